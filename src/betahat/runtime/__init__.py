@@ -1,0 +1,1 @@
+"""What all numerical code stands on: kernels, threads, seeds, progress and errors."""

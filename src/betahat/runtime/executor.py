@@ -1,0 +1,67 @@
+"""Where independent tasks run: on this process's threads, or wherever `use_executor` says."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from betahat.runtime.progress import progress
+from betahat.runtime.threads import parallel_each
+
+Shared = TypeVar("Shared")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+class Executor(Protocol):
+    """Runs `work(shared, task)` for every task, and delivers the results in the tasks' order."""
+
+    def __call__(
+        self,
+        work: Callable[[Any, Any], Any],
+        shared: Any,
+        tasks: Sequence[Any],
+        deliver: Callable[[Any], object],
+    ) -> None: ...
+
+
+def _on_threads(
+    work: Callable[[Any, Any], Any],
+    shared: Any,
+    tasks: Sequence[Any],
+    deliver: Callable[[Any], object],
+) -> None:
+    parallel_each(partial(work, shared), tasks, deliver)
+
+
+_executor: ContextVar[Executor] = ContextVar("executor", default=_on_threads)
+
+
+@contextmanager
+def use_executor(executor: Executor) -> Iterator[None]:
+    """Send the tasks of the enclosed calls to `executor`."""
+    token = _executor.set(executor)
+    try:
+        yield
+    finally:
+        _executor.reset(token)
+
+
+def run_tasks(
+    work: Callable[[Shared, Task], Result], shared: Shared, tasks: Sequence[Task], label: str
+) -> list[Result]:
+    """`[work(shared, task) for task in tasks]`, in parallel and with progress.
+
+    The tasks may run in other processes: `work` is a module-level function, everything pickles,
+    large data go in `shared`, and results come back by value.
+    """
+    results: list[Result] = []
+    with progress(label, len(tasks)) as advance:
+
+        def deliver(result: Result) -> None:
+            results.append(result)
+            advance(1)
+
+        _executor.get()(work, shared, tasks, deliver)
+    return results

@@ -1,0 +1,14 @@
+"""Sizes past which input is refused at once. Each is far above real use."""
+
+FORMULA_CHARACTERS = 2_000_000
+FORMULA_DEPTH = 60
+TERMS = 200_000
+DESIGN_COLUMNS = 1_000_000
+LEVELS = 100_000
+# Of one transform: the degree of `poly`, a spline's `df`, the breaks of `cut`.
+BASIS_COLUMNS = 1_000
+# Of models that hold a columns-by-columns matrix.
+GRAM_COLUMNS = 12_000
+# Values in one dense array made from a design: 8 GB.
+DENSE_VALUES = 1_000_000_000
+MODEL_FILE_BYTES = 8 << 30

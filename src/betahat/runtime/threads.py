@@ -1,0 +1,228 @@
+"""One pool of threads under one budget, which includes BLAS.
+
+The caller always works too, and takes helpers only while the budget has some to spare. So nested
+loops cannot deadlock or oversubscribe, and an inner loop picks up the threads that an outer one
+has finished with.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from numbers import Integral
+from typing import Any, Generic, TypeVar
+
+from betahat.runtime.errors import OptionError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _Budget:
+    """The pool, and the count of threads that no one is using."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.spare = threads - 1
+        self.lock = threading.Lock()
+        # Waiting threads lend their share, so more can exist than ever run at once.
+        self.pool = ThreadPoolExecutor(8 * threads, thread_name_prefix="betahat")
+
+    def take(self) -> bool:
+        with self.lock:
+            available = self.spare > 0
+            self.spare -= available
+            return available
+
+    def give(self, count: int = 1) -> None:
+        with self.lock:
+            self.spare += count
+
+
+def _default_threads() -> int:
+    for variable in ("BETAHAT_THREADS", "OMP_NUM_THREADS"):
+        if (value := os.environ.get(variable, "")).isdecimal() and int(value) > 0:
+            return int(value)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_budget = _Budget(_default_threads())
+_enclosing_loops: ContextVar[tuple["_Loop[Any, Any]", ...]] = ContextVar("loops", default=())
+
+
+def set_threads(n: int) -> None:
+    """Use at most `n` threads, BLAS included. Results do not depend on it."""
+    global _budget
+    if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
+        raise OptionError(f"The number of threads must be a whole number from 1 up, not {n!r}.")
+    _budget = _Budget(int(n))
+
+
+def thread_count() -> int:
+    """The budget."""
+    return _budget.threads
+
+
+def check_cancelled() -> None:
+    """Stop a task whose enclosing loop has failed or was interrupted. Call it in long loops."""
+    for loop in _enclosing_loops.get():
+        if loop.cancelled:
+            raise CancelledError
+
+
+class _Loop(Generic[Item, Result]):
+    """Items that several threads take in turn. Results are delivered in the items' order."""
+
+    def __init__(
+        self, work: Callable[[Item], Result], items: list[Item], deliver: Callable[[Result], object]
+    ) -> None:
+        self.work, self.items, self.deliver = work, items, deliver
+        self.budget = _budget
+        self.lock = threading.Lock()
+        self.started = self.delivered = 0
+        self.finished: dict[int, Result] = {}
+        self.errors: dict[int, Exception] = {}
+        self.cancelled = False
+        self.helpers: list[Future[None]] = []
+
+    def run(self) -> None:
+        token = _enclosing_loops.set((*_enclosing_loops.get(), self))
+        try:
+            self._drain(recruit=True)
+            self._wait_for_helpers()
+        except BaseException:
+            self.cancelled = True
+            raise
+        finally:
+            _enclosing_loops.reset(token)
+        if self.errors:
+            # The earliest item's error, so that the message does not depend on timing.
+            raise self.errors[min(self.errors)]
+
+    def _drain(self, recruit: bool) -> None:
+        while not self.errors:
+            with self.lock:
+                index, self.started = self.started, self.started + 1
+            if index >= len(self.items):
+                return
+            if recruit:
+                self._recruit(len(self.items) - index - 1)
+            try:
+                check_cancelled()
+                self._finish(index, self.work(self.items[index]))
+            except Exception as error:
+                self.errors[index] = error
+
+    def _finish(self, index: int, result: Result) -> None:
+        with self.lock:
+            self.finished[index] = result
+            while self.delivered in self.finished:
+                self.deliver(self.finished.pop(self.delivered))
+                self.delivered += 1
+
+    def _recruit(self, remaining: int) -> None:
+        while len(self.helpers) < remaining and self.budget.take():
+            self.helpers.append(self.budget.pool.submit(copy_context().run, self._help))
+
+    def _help(self) -> None:
+        try:
+            self._drain(recruit=False)
+        finally:
+            self.budget.give()
+
+    def _wait_for_helpers(self) -> None:
+        self.budget.give(1 + sum(helper.cancel() for helper in self.helpers))
+        try:
+            wait([helper for helper in self.helpers if not helper.done()])
+        finally:
+            self.budget.give(-1)
+
+
+def parallel_each(
+    work: Callable[[Item], Result], items: Iterable[Item], deliver: Callable[[Result], object]
+) -> None:
+    """Run `work` on the pool, and pass the results to `deliver` one at a time, in order."""
+    listed = list(items)
+    if len(listed) == 1:
+        deliver(work(listed[0]))
+        return
+    with serial_blas:
+        _Loop(work, listed, deliver).run()
+
+
+def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`[work(item) for item in items]`, on the pool."""
+    results: list[Result] = []
+    parallel_each(work, items, results.append)
+    return results
+
+
+def row_ranges(count: int, size: int) -> list[tuple[int, int]]:
+    """Near-equal (start, stop) ranges of at most `size`. They ignore the number of threads."""
+    parts = max(1, -(-count // max(1, size)))
+    return [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, found only once loaded.)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _set_blas_threads(counts: Iterable[int]) -> None:
+    for library, count in zip(_blas_libraries(), counts, strict=True):
+        library.set_num_threads(count)
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread while any betahat call runs, then restores the user's setting."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.depth = 0
+        self.saved: list[int] = []
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if self.depth == 0:
+                self.saved = [library.get_num_threads() for library in _blas_libraries()]
+                _set_blas_threads(1 for _ in self.saved)
+            self.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.depth -= 1
+            if self.depth == 0:
+                _set_blas_threads(self.saved)
+
+
+serial_blas = _SerialBlas()
+
+
+@contextmanager
+def threaded_blas() -> Iterator[None]:
+    """Lend the whole budget to BLAS for one large factorisation, unless a loop is using it."""
+    with serial_blas:
+        lend = not _enclosing_loops.get()
+        if lend:
+            _set_blas_threads(min(count, thread_count()) for count in serial_blas.saved)
+        try:
+            yield
+        finally:
+            if lend:
+                _set_blas_threads(1 for _ in serial_blas.saved)
+
+
+def _reset_after_fork() -> None:
+    """A child inherits the pool and the locks, but none of the threads."""
+    set_threads(_budget.threads)
+    serial_blas.lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_after_fork)
