@@ -1,0 +1,24 @@
+"""The built-in data sets. `SOURCES.md`, beside them, gives each one's origin and terms."""
+
+from pathlib import Path
+
+import polars as pl
+
+from betahat.runtime.errors import DataError, suggestion
+
+
+def dataset_files() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(Path(__file__).parent.glob("*.parquet"))}
+
+
+def dataset(name: str) -> pl.DataFrame:
+    """A built-in data set, with R's factors as Enum columns in R's level order.
+
+    The names, in any letter case: Boston, Cars93, biopsy, USArrests, iris, diamonds, gapminder,
+    Smarket, NCI60, LetterRecognition.
+    """
+    files = dataset_files()
+    for known, file in files.items():
+        if known.casefold() == str(name).casefold():
+            return pl.read_parquet(file, glob=False)
+    raise DataError(f"There is no built-in data set '{name}'. {suggestion(str(name), files)}")
