@@ -1,0 +1,1 @@
+"""R's formulas: from text to terms, and from a table to numbers."""

@@ -1,0 +1,108 @@
+"""What training learned about the columns, as plain data."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from betahat.data.factor import Level, level_names
+from betahat.formula.contrasts import Contrast
+from betahat.formula.layout import Layout
+from betahat.formula.terms import formula_text
+from betahat.runtime.errors import counted, listing
+from betahat.runtime.records import Record, require
+
+
+@dataclass(frozen=True, eq=False)
+class Variable(Record):
+    """A column or an expression such as `poly(x, 3)`: numbers, several numbers, or a factor."""
+
+    # As R writes it, backticks included. It parses back to the expression.
+    label: str
+    # The table's columns that it reads.
+    columns: tuple[str, ...]
+    # What its transforms learned; None for a bare column.
+    state: dict[str, Any] | None = None
+    # The suffix of each numeric column's name.
+    suffixes: tuple[str, ...] = ("",)
+    # None unless it is a factor.
+    levels: tuple[Level, ...] | None = None
+    ordered: bool = False
+    contrast: Contrast = "treatment"
+    # The code of the most frequent level.
+    commonest: int = 0
+
+    @property
+    def name(self) -> str:
+        """For tables and messages: a bare column without backticks."""
+        return self.columns[0] if self.state is None else self.label
+
+    @property
+    def is_factor(self) -> bool:
+        return self.levels is not None
+
+    @cached_property
+    def level_names(self) -> tuple[str, ...]:
+        return level_names(self.levels or ())
+
+    def check(self) -> None:
+        require(len(self.columns) >= 1 and len(self.suffixes) >= 1, "variable")
+        if self.levels is not None:
+            require(0 <= self.commonest < len(self.levels), "levels")
+            require(len(set(self.level_names)) == len(self.levels), "levels")
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint(Record):
+    """The only road from a table to numbers, in fitting and in predicting."""
+
+    response: Variable | None
+    variables: tuple[Variable, ...]
+    # Each term is positions in `variables`.
+    terms: tuple[tuple[int, ...], ...]
+    intercept: bool
+    offsets: tuple[Variable, ...] = ()
+
+    @cached_property
+    def term_labels(self) -> tuple[str, ...]:
+        return tuple(":".join(self.variables[i].label for i in term) for term in self.terms)
+
+    @property
+    def formula(self) -> str:
+        """The formula written out, with no `.`."""
+        labels = [*self.term_labels, *(offset.label for offset in self.offsets)]
+        return formula_text(self.response and self.response.label, labels, self.intercept)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The table's columns that a prediction needs."""
+        used = (name for variable in self.variables + self.offsets for name in variable.columns)
+        return tuple(dict.fromkeys(used))
+
+    @property
+    def classes(self) -> tuple[Level, ...] | None:
+        """The levels of the response, if it is a factor."""
+        return None if self.response is None else self.response.levels
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The columns of the model matrix."""
+        return Layout(self.variables, self.terms, self.intercept)
+
+    def check(self) -> None:
+        known = range(len(self.variables))
+        require(all(term and all(i in known for i in term) for term in self.terms), "terms")
+
+
+@dataclass(frozen=True)
+class Dropped(Record):
+    """How many rows were left out for missing values, and how many each column accounts for."""
+
+    rows: int = 0
+    by_column: dict[str, int] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return self.rows > 0
+
+    def __str__(self) -> str:
+        causes = listing(f"{name} ({count:,})" for name, count in self.by_column.items())
+        return f"{counted(self.rows, 'row')} dropped for missing values in: {causes}"

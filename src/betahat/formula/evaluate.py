@@ -1,0 +1,207 @@
+"""Computing one variable of a formula from a table."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from betahat.data.factor import Factor, as_factor, logical, number_text
+from betahat.data.table import Table
+from betahat.formula.contrasts import contrast_in_call
+from betahat.formula.functions import FUNCTIONS, apply_operator, apply_prefix
+from betahat.formula.levels import spelled_numbers, to_factor, with_training_levels
+from betahat.formula.syntax import Call, Chain, Constant, Group, Name, Node, Unary
+from betahat.formula.values import Matrix, State, UnsuitableError, Value
+from betahat.runtime.arrays import Bools, Floats
+from betahat.runtime.errors import DataError, FormulaError, suggestion
+
+# Used only where the table has no column of the name.
+_BUILT_IN = {"pi": np.pi, "T": True, "F": False, "True": True, "False": False}
+_READS_TEXT = {"factor", "as.factor", "ordered", "as.ordered", "as.numeric", "as.character"}
+
+
+class Evaluation:
+    """Evaluates one variable. In training it fills `state`; afterwards it only reads it."""
+
+    def __init__(self, table: Table, state: dict[str, Any] | None = None) -> None:
+        self.table = table
+        self.training = state is None
+        self.state = {} if state is None else state
+        # The columns that the variable reads.
+        self.columns: dict[str, None] = {}
+        self._undefined: list[tuple[Node, Bools, Floats]] = []
+
+    def variable(self, node: Node) -> Value:
+        """One value per row. Where it is undefined: an error in training, and missing later."""
+        with np.errstate(all="ignore"):
+            value = self._value(node)
+        if not self.columns:
+            raise FormulaError(f"'{node}' uses no column of the data.")
+        if len(value.values if isinstance(value, Matrix) else value) != self.table.height:
+            raise FormulaError(f"'{node}' does not give one value per row.")
+        if self.training and not isinstance(value, Factor):
+            self._refuse_undefined(value.values if isinstance(value, Matrix) else value)
+        return value
+
+    def _refuse_undefined(self, values: Floats) -> None:
+        """Only what reaches the result counts, so `ifelse(x > 0, log(x), 0)` is fine."""
+        for node, undefined, argument in self._undefined:
+            rows = np.flatnonzero(undefined & ~np.isfinite(values).reshape(len(values), -1).all(1))
+            if len(rows):
+                where = f"row {self.table.row_number(rows[0]):,}"
+                where += f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+                given = number_text(argument[rows[0] % len(argument)], 7)
+                raise DataError(
+                    f"{node} is infinite or undefined in {where}, where it is given {given}. "
+                    "Remove such rows, or use a transform that allows them."
+                )
+
+    def _value(self, node: Node, text_is_meant: bool = False) -> Value:
+        try:
+            match node:
+                case Name(name):
+                    return self._column(name, text_is_meant)
+                case Constant(value):
+                    return _constant(value)
+                case Group(inner):
+                    return self._value(inner)
+                case Unary(operator, operand):
+                    return apply_prefix(operator, self._value(operand))
+                case Chain():
+                    return self._chain(node)
+                case Call():
+                    return self._call(node)
+        except UnsuitableError as error:
+            raise DataError(f"Cannot compute {node}: {error}.") from None
+        except (DataError, FormulaError):
+            raise
+        except ValueError as error:
+            raise FormulaError(f"Cannot compute {node}: its arguments do not fit.") from error
+
+    def _column(self, name: str, text_is_meant: bool) -> Value:
+        key = f"column {name}"
+        absent = name not in self.table if self.training else key not in self.state
+        if absent and name in _BUILT_IN:
+            return _constant(_BUILT_IN[name])
+        column = self.table.column(name)
+        self.columns[name] = None
+        if self.training and not text_is_meant and isinstance(column, Factor):
+            refuse_stray_text(name, column, self.table)
+        if not self._remember(key, lambda: isinstance(column, Factor)):
+            return column if text_is_meant else expect_numbers(name, column, self.table)
+        return with_training_levels(partial(self._remember, f"levels {name}"), as_factor(column))
+
+    def _remember(self, key: str, learn: Callable[[], State]) -> State:
+        if self.training and key not in self.state:
+            self.state[key] = learn()
+        return self.state[key]
+
+    def _chain(self, node: Chain) -> Value:
+        value = self._value(node.first)
+        for operator, operand in node.rest:
+            left, right = value, self._value(operand)
+            value = apply_operator(operator, left, right)
+            self._note_undefined(node, value, [left, right] if operator == "^" else [right, left])
+        return value
+
+    def _call(self, node: Call) -> Value:
+        if node.function == "C":
+            contrast_in_call(node)
+            return to_factor(self._value(node.arguments[0][1], text_is_meant=True))
+        function = FUNCTIONS.get(node.function)
+        if function is None:
+            hint = suggestion(node.function.rpartition(".")[2], FUNCTIONS)
+            raise FormulaError(f"Formulas have no function '{node.function}'. {hint}")
+        reads_text = node.function in _READS_TEXT
+        values = [(key, self._value(argument, reads_text)) for key, argument in node.arguments]
+        positional: list[Any] = [value for key, value in values if key is None]
+        named = {key.lower().replace(".", "_"): value for key, value in values if key}
+        signature = _signature(function)
+        if "remember" in signature.parameters:
+            positional.insert(0, partial(self._remember, str(node)))
+        try:
+            _bind(signature, positional, named)
+        except TypeError as error:
+            raise FormulaError(f"Wrong arguments in {node}: {error}.") from None
+        result = function(*positional, **named)
+        if node.function == "cbind" and isinstance(result, Matrix):
+            names = (str(arg) if isinstance(arg, Name) else "" for _, arg in node.arguments)
+            return Matrix(result.values, tuple(names))
+        if node.function != "ifelse":
+            self._note_undefined(node, result, [value for _, value in values])
+        return result
+
+    def _note_undefined(self, node: Node, result: Value, arguments: list[Value]) -> None:
+        if not self.training or not isinstance(result, np.ndarray):
+            return
+        inputs = [
+            argument
+            for argument in arguments
+            if isinstance(argument, np.ndarray) and len(argument) in (1, len(result))
+        ]
+        undefined = ~np.isfinite(result)
+        if len(result) != self.table.height or len(inputs) < len(arguments) or not undefined.any():
+            return
+        for argument in inputs:
+            undefined &= ~np.isnan(argument)
+        if not (isinstance(node, Call) and node.function in ("cut", "I", "offset")):
+            self._undefined.append((node, undefined, inputs[0]))
+
+
+_signature = cache(inspect.signature)
+
+
+def _bind(signature: inspect.Signature, positional: list[Any], named: dict[str, Any]) -> None:
+    """Complete abbreviated argument names in place, as R does, and check the call."""
+    for key in [key for key in named if key not in signature.parameters]:
+        matches = [name for name in signature.parameters if name.startswith(key)]
+        if len(matches) == 1:
+            named[matches[0]] = named.pop(key)
+    signature.bind(*positional, **named)
+
+
+def _constant(value: float | str | bool | None) -> Value:
+    if isinstance(value, str):
+        return Factor(np.zeros(1, dtype=np.int32), (value,), declared=False)
+    if isinstance(value, float):
+        return np.array([value])
+    return logical(np.array([bool(value)]), np.array([value is None]))
+
+
+def expect_numbers(name: str, column: Floats | Factor, table: Table) -> Floats:
+    """A column that held numbers in training, as numbers."""
+    if not isinstance(column, Factor):
+        return column
+    spelled = np.array([0.0, 1.0]) if column.is_logical else spelled_numbers(column)
+    values = np.append(spelled, np.nan)[column.codes]
+    stray = np.isnan(values) & (column.codes >= 0)
+    if stray.any():
+        _raise_stray(name, column, table, stray, "Correct it, or make it missing.")
+    return values
+
+
+def refuse_stray_text(name: str, column: Factor, table: Table) -> None:
+    """A few words among numbers are a slip, and must not turn the numbers into levels.
+
+    Few means up to a fifth of the rows among five or more different numbers, or else up to 2%.
+    """
+    if column.declared or table.resampled:
+        return
+    is_number = ~np.isnan(spelled_numbers(column))
+    if is_number.all() or not is_number.any():
+        return
+    stray_rows = column.counts[~is_number].sum()
+    allowed_share = 0.2 if is_number.sum() >= 5 else 0.02
+    if 0 < stray_rows <= allowed_share * column.counts.sum():
+        way_out = f"Correct it or make it missing; if these are levels, write factor({Name(name)})."
+        _raise_stray(name, column, table, np.append(~is_number, False)[column.codes], way_out)
+
+
+def _raise_stray(name: str, column: Factor, table: Table, stray: Bools, way_out: str) -> NoReturn:
+    row = int(np.argmax(stray))
+    raise DataError(
+        f"Column '{name}' should hold numbers, but row {table.row_number(row):,} has "
+        f"{column.names[column.codes[row]][:60]!r}. {way_out}"
+    )

@@ -1,0 +1,231 @@
+"""The columns of the model matrix, and how they relate to the cells that are actually stored.
+
+A design keeps a term with factors as one integer per row: the cell of levels that the row falls in.
+Kernels work in *cell space*: a constant, then the purely numeric columns, then an indicator for
+each cell (times the term's numeric part, if any). The model matrix is a linear map of that space:
+a selection for treatment contrasts, and a small matrix for the others.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property, reduce
+from itertools import product
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat.formula.contrasts import Contrast, contrast_matrix, contrast_suffixes
+from betahat.runtime import limits
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import FormulaError
+
+if TYPE_CHECKING:
+    from betahat.formula.blueprint import Variable
+
+Coding: TypeAlias = Contrast | Literal["indicators", "numeric"]
+# The numeric columns to multiply: (variable, column within it).
+Product: TypeAlias = tuple[tuple[int, int], ...]
+
+
+class CellFactor(NamedTuple):
+    variable: int
+    # 1 if its first level has no column, else 0.
+    skipped: int
+    size: int
+
+
+class Slot(NamedTuple):
+    """Each row's one nonzero entry among the cells of a term's factors."""
+
+    factors: tuple[CellFactor, ...]
+    product: Product
+    # Where its cells begin, counted from the first cell of the first slot.
+    start: int
+
+
+class _Mapping(NamedTuple):
+    columns: Ints
+    cells: Ints
+    # Cells by columns; None if each column is its cell.
+    matrix: Floats | None
+
+
+class Layout:
+    def __init__(
+        self, variables: Sequence["Variable"], terms: Sequence[tuple[int, ...]], intercept: bool
+    ) -> None:
+        self.variables, self.terms, self.intercept = variables, terms, intercept
+        self.codings = _codings(variables, terms, intercept)
+        widths = [self._term_width(position) for position in range(len(terms))]
+        self.width = intercept + sum(widths)
+        self._widest = max(range(len(terms)), key=widths.__getitem__, default=0)
+        if self.width > limits.DESIGN_COLUMNS:
+            raise FormulaError(
+                f"The formula expands to {self.width:,} columns, past the limit of "
+                f"{limits.DESIGN_COLUMNS:,}. Its widest term is {self.widest_term}."
+            )
+        # Term t has the columns from bounds[t] up to bounds[t + 1].
+        self.bounds: Ints = np.cumsum([int(intercept), *widths])
+        self.numeric: list[Product] = []
+        self.slots: list[Slot] = []
+        self._cell_count = 0
+        self._mappings: list[_Mapping] = []
+        numeric_columns: list[int] = []
+        for position, start in enumerate(self.bounds[:-1].tolist()):
+            if all(coding == "numeric" for coding in self.codings[position]):
+                self.numeric += self._products(terms[position])
+                numeric_columns += range(start, start + widths[position])
+            elif widths[position]:
+                self._add_slots(position)
+        self.numeric_columns: Ints = np.array(numeric_columns, dtype=np.int64)
+        self.first_cell = 1 + len(self.numeric)
+        self.cell_width = self.first_cell + self._cell_count
+        self._selected = self._selection()
+        self._contrasted = [mapping for mapping in self._mappings if mapping.matrix is not None]
+
+    @property
+    def widest_term(self) -> str:
+        return ":".join(self.variables[index].label for index in self.terms[self._widest])
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """R's names for the columns."""
+        names = ["(Intercept)"] * self.intercept
+        for position, term in enumerate(self.terms):
+            parts = [
+                [self.variables[index].label + suffix for suffix in suffixes]
+                for index, suffixes in zip(term, self._suffixes(position), strict=True)
+            ]
+            # The first variable varies fastest.
+            names += [":".join(choice[::-1]) for choice in product(*parts[::-1])]
+        return _made_unique(names)
+
+    @cached_property
+    def assign(self) -> Ints:
+        """Each column's term, counted from 1; 0 for the intercept."""
+        return np.repeat(np.arange(len(self.bounds)), np.diff(self.bounds, prepend=0))
+
+    def from_cells(self, values: Floats) -> Floats:
+        """Turn rows indexed by cell space, as of X'v, into rows indexed by column."""
+        result = values[self._selected]
+        for columns, cells, matrix in self._contrasted:
+            assert matrix is not None
+            result[columns] = matrix.T @ values[self.first_cell + cells]
+        return result
+
+    def to_cells(self, coefficients: Floats) -> Floats:
+        """Coefficients over cell space that give the same linear predictor."""
+        result = np.zeros((self.cell_width, *coefficients.shape[1:]))
+        result[self._selected] = coefficients
+        for columns, cells, matrix in self._contrasted:
+            assert matrix is not None
+            result[self.first_cell + cells] = matrix @ coefficients[columns]
+        return result
+
+    def _suffixes(self, position: int) -> list[Sequence[str]]:
+        return [
+            _suffixes(self.variables[index], coding)
+            for index, coding in zip(self.terms[position], self.codings[position], strict=True)
+        ]
+
+    def _term_width(self, position: int) -> int:
+        return math.prod(map(len, self._suffixes(position)))
+
+    def _products(self, variables: Sequence[int]) -> list[Product]:
+        parts = [[(i, k) for k in range(len(self.variables[i].suffixes))] for i in variables]
+        return [choice[::-1] for choice in product(*parts[::-1])]
+
+    def _add_slots(self, position: int) -> None:
+        term, codings = self.terms[position], self.codings[position]
+        numeric = [axis for axis, coding in enumerate(codings) if coding == "numeric"]
+        coded = [axis for axis, coding in enumerate(codings) if coding != "numeric"]
+        factors = tuple(_cell_factor(term[a], self.variables[term[a]], codings[a]) for a in coded)
+        matrix = _cell_matrix(factors, [codings[axis] for axis in coded])
+        # Rows at a skipped level share a first cell that belongs to no column.
+        spare = max(factor.skipped for factor in factors)
+        count = math.prod(factor.size for factor in factors)
+        products = self._products([term[axis] for axis in numeric])
+        shape = [len(suffixes) for suffixes in self._suffixes(position)]
+        grid = np.arange(*self.bounds[position : position + 2]).reshape(shape, order="F")
+        grid = grid.transpose(coded + numeric).reshape((-1, len(products)), order="F")
+        for columns, numeric_part in zip(grid.T, products, strict=True):
+            cells = self._cell_count + spare + np.arange(count)
+            self._mappings.append(_Mapping(columns, cells, matrix))
+            self.slots.append(Slot(factors, numeric_part, self._cell_count))
+            self._cell_count += spare + count
+
+    def _selection(self) -> Ints:
+        """The cell that each column copies. A contrast's columns are overwritten afterwards."""
+        selected = np.zeros(self.width, dtype=np.int64)
+        selected[self.numeric_columns] = np.arange(1, self.first_cell)
+        for columns, cells, _ in self._mappings:
+            selected[columns] = self.first_cell + cells[: len(columns)]
+        return selected
+
+
+def _suffixes(variable: "Variable", coding: Coding) -> Sequence[str]:
+    if coding == "numeric":
+        return variable.suffixes
+    if coding == "indicators":
+        return variable.level_names
+    return contrast_suffixes(coding, variable.level_names)
+
+
+def _cell_factor(index: int, variable: "Variable", coding: Coding) -> CellFactor:
+    skipped = int(coding == "treatment")
+    return CellFactor(index, skipped, len(variable.level_names) - skipped)
+
+
+def _cell_matrix(factors: Sequence[CellFactor], codings: Sequence[Coding]) -> Floats | None:
+    plain = ("treatment", "indicators", "numeric")
+    if all(coding in plain for coding in codings):
+        return None
+    cells = math.prod(factor.size for factor in factors)
+    if cells > limits.GRAM_COLUMNS:
+        raise FormulaError(
+            f"A term with polynomial, sum or Helmert contrasts has {cells:,} cells, past the "
+            f"limit of {limits.GRAM_COLUMNS:,}. Use treatment contrasts."
+        )
+    parts: list[Any] = [
+        np.eye(factor.size) if coding in plain else contrast_matrix(coding, factor.size)  # type: ignore[arg-type]
+        for factor, coding in zip(factors, codings, strict=True)
+    ]
+    return reduce(np.kron, parts[::-1])
+
+
+def _codings(
+    variables: Sequence["Variable"], terms: Sequence[tuple[int, ...]], intercept: bool
+) -> list[list[Coding]]:
+    """R's rule: a factor takes contrasts if an earlier term contains the rest of its term.
+
+    Otherwise it gets a column for every level. Without an intercept, so does the first factor.
+    """
+    terms_with: list[set[int]] = [set() for _ in variables]
+    spanned = intercept
+    result = []
+    for position, term in enumerate(terms):
+        codings: list[Coding] = []
+        for index in term:
+            if not variables[index].is_factor:
+                codings.append("numeric")
+                continue
+            rest = sorted((terms_with[other] for other in term if other != index), key=len)
+            covered = not rest or any(all(t in others for others in rest) for t in rest[0])
+            codings.append(variables[index].contrast if covered and spanned else "indicators")
+            spanned = True
+        for index in term:
+            terms_with[index].add(position)
+        result.append(codings)
+    return result
+
+
+def _made_unique(names: list[str]) -> tuple[str, ...]:
+    """R lets a column `ab` clash with level `b` of `a`. Here the later one gains `.1`."""
+    unique: dict[str, None] = {}
+    for name in names:
+        candidate, copies = name, 0
+        while candidate in unique:
+            copies += 1
+            candidate = f"{name}.{copies}"
+        unique[candidate] = None
+    return tuple(unique)

@@ -1,0 +1,155 @@
+"""The formula functions that make, reorder or read factors."""
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.data.factor import MISSING, Factor, Level, as_factor, level_name, recode
+from betahat.formula.values import Memory, UnsuitableError, Value, flag, numbers, observed, whole
+from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import suggestion
+
+
+def to_factor(value: Value) -> Factor:
+    return value if isinstance(value, Factor) else as_factor(numbers(value))
+
+
+def _listed(value: Value) -> list[Level]:
+    """The items of a `c(...)`, in order."""
+    items = to_factor(value)
+    if items.has_missing:
+        raise UnsuitableError("levels and labels cannot be missing")
+    return [items.levels[code] for code in items.codes]
+
+
+def factor(
+    remember: Memory, x: Value, levels: Any = None, labels: Any = None, *, ordered: Any = None
+) -> Factor:
+    result = to_factor(x)
+    if levels is not None:
+        wanted = _listed(levels)
+        if len(set(wanted)) < len(wanted):
+            raise UnsuitableError("a level is listed twice")
+        result = result.with_levels(wanted)
+    else:
+        result = with_training_levels(remember, result.without_unused())
+    if labels is not None:
+        result = _relabelled(result, _listed(labels))
+    is_ordered = result.ordered if ordered is None else flag(ordered, "ordered")
+    return replace(result, ordered=is_ordered, declared=True)
+
+
+def ordered(remember: Memory, x: Value, levels: Any = None, labels: Any = None) -> Factor:
+    return factor(remember, x, levels, labels, ordered=True)
+
+
+def with_training_levels(remember: Memory, x: Factor) -> Factor:
+    """The levels in their training order. Any that training did not see follow, to be refused."""
+    levels, is_ordered = remember(lambda: (list(x.levels), x.ordered))
+    known = {level_name(level) for level in levels}
+    new = [level for level in x.without_unused().levels if level_name(level) not in known]
+    return replace(x.with_levels([*levels, *new]), ordered=is_ordered)
+
+
+def _relabelled(x: Factor, labels: list[Level]) -> Factor:
+    if len(labels) != len(x.levels):
+        raise UnsuitableError(f"it has {len(labels)} labels for {len(x.levels)} levels")
+    position = {label: code for code, label in enumerate(dict.fromkeys(labels))}
+    return Factor(recode(x.codes, [position[label] for label in labels]), tuple(position))
+
+
+def relevel(remember: Memory, x: Value, ref: Value) -> Factor:
+    result, (reference, *others) = to_factor(x), _listed(ref)
+    if result.ordered or others:
+        raise UnsuitableError("it needs an unordered factor and one reference level")
+    first = remember(lambda: _reference_level(result, reference, by_position=isinstance(x, Factor)))
+    rest = [level for level in result.levels if level_name(level) != level_name(first)]
+    return replace(result.with_levels([first, *rest]), declared=True)
+
+
+def _reference_level(x: Factor, reference: Level, by_position: bool) -> Level:
+    if by_position and type(reference) is int and 1 <= reference <= len(x.levels):
+        return x.levels[reference - 1]
+    name = level_name(reference)
+    if name not in x.names:
+        raise UnsuitableError(f"there is no level '{name}'. {suggestion(name, x.names)[:-1]}")
+    return x.levels[x.names.index(name)]
+
+
+def as_numeric(remember: Memory, x: Value) -> Floats:
+    """A factor's level numbers; for plain text, the numbers that it spells."""
+    if not isinstance(x, Factor) or x.is_logical:
+        return numbers(x)
+    declared, count = remember(lambda: (x.declared, len(x.levels)))
+    if not declared:
+        return np.append(spelled_numbers(x), np.nan)[x.codes]
+    if len(x.levels) > count:
+        raise UnsuitableError(f"the level '{x.names[count]}' was not in the training data")
+    return np.where(x.codes < 0, np.nan, x.codes + 1.0)
+
+
+def spelled_numbers(x: Factor) -> Floats:
+    """The number that each level spells, or NaN."""
+    names = pl.Series(x.names, dtype=pl.String)
+    return names.str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
+
+
+def as_character(x: Value) -> Factor:
+    result = to_factor(x)
+    return Factor(result.codes, result.names, declared=False)
+
+
+def cut(
+    remember: Memory,
+    x: Value,
+    breaks: Value,
+    labels: Any = None,
+    include_lowest: Any = False,
+    right: Any = True,
+    dig_lab: Any = 3,
+    ordered_result: Any = False,
+) -> Value:
+    values, closed_right = numbers(x), flag(right, "right")
+    edges = np.array(remember(lambda: _cut_points(values, numbers(breaks))))
+    codes = np.searchsorted(edges, values, side="left" if closed_right else "right") - 1
+    names = _interval_names(edges, whole(dig_lab, "dig.lab"), closed_right)
+    if flag(include_lowest, "include.lowest"):
+        if closed_right:
+            codes[values == edges[0]], names[0] = 0, "[" + names[0][1:]
+        else:
+            codes[values == edges[-1]], names[-1] = len(names) - 1, names[-1][:-1] + "]"
+    codes[codes == len(names)] = MISSING
+    result = Factor(codes.astype(np.int32), tuple(names))
+    if isinstance(labels, Factor) and labels.is_logical and not flag(labels, "labels"):
+        return np.where(codes < 0, np.nan, codes + 1.0)
+    if labels is not None:
+        result = _relabelled(result, _listed(labels))
+    return replace(result, ordered=flag(ordered_result, "ordered_result"))
+
+
+def _cut_points(values: Floats, breaks: Floats) -> list[float]:
+    if len(breaks) > 1:
+        edges = np.sort(breaks)
+    else:
+        seen = observed(values)
+        edges = np.linspace(seen.min(), seen.max(), whole(breaks, "breaks", 2) + 1)
+        # R widens the range by a thousandth, so that the extremes fall inside.
+        edges[[0, -1]] += np.array([-1, 1]) * np.ptp(seen) / 1000
+    if not np.all(edges[1:] > edges[:-1]):
+        raise UnsuitableError("its breaks must all differ")
+    return edges.tolist()
+
+
+def _interval_names(edges: Floats, least_digits: int, closed_right: bool) -> list[str]:
+    """With as few digits as tell the breaks apart."""
+    for digits in range(min(least_digits, 17), 18):
+        texts = [f"{edge + 0.0:.{digits}g}".replace("inf", "Inf") for edge in edges]
+        if len(set(texts)) == len(texts):
+            break
+    # R pads an unsigned infinity to the width of a signed one.
+    texts = [" Inf" if text == "Inf" else text for text in texts]
+    template = "({},{}]" if closed_right else "[{},{})"
+    return [template.format(low, high) for low, high in pairwise(texts)]
