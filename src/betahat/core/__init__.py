@@ -1,0 +1,1 @@
+"""What every model shares: specs, fits, folds, scores, printing and saving."""

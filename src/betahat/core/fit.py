@@ -1,0 +1,238 @@
+"""A fit: a spec, what training learned about the columns, and plain arrays."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid
+from betahat.core.result import Result
+from betahat.core.spec import Spec
+from betahat.core.storage import Saveable
+from betahat.data.factor import MISSING, Column, Factor, Level, level_names
+from betahat.data.table import Data, Table, as_table
+from betahat.formula.blueprint import Blueprint, Dropped
+from betahat.formula.frame import Frame, replay, replay_variable
+from betahat.formula.inverse import response_inverse
+from betahat.formula.terms import update_formula
+from betahat.runtime.arrays import Array, Codes, Floats
+from betahat.runtime.errors import DataError, OptionError, listing
+from betahat.runtime.records import UNSAVED, Record, checked, require
+from betahat.runtime.threads import serial_blas
+
+PredictionType: TypeAlias = Literal["response", "class", "prob", "link"]
+
+
+@dataclass(frozen=True, eq=False)
+class Training(Record):
+    """What a fit remembers of its data. The rows themselves are never saved."""
+
+    blueprint: Blueprint
+    nobs: int
+    dropped: Dropped
+    frame: Frame | None = field(default=None, metadata=UNSAVED)
+
+    @classmethod
+    def of(cls, frame: Frame) -> Self:
+        """As in R, a row of weight zero is not an observation."""
+        nobs = frame.height if frame.weights is None else int(np.count_nonzero(frame.weights))
+        return cls(frame.blueprint, nobs, frame.dropped, frame)
+
+    def check(self) -> None:
+        require(self.nobs >= 0 and self.blueprint.response is not None, "training record")
+
+
+class Prediction(NamedTuple):
+    """All that scoring needs of some rows."""
+
+    # Means in the units of the response's column, or a probability for each of `classes.levels`.
+    # None for a classifier without probabilities.
+    values: Floats | None
+    classes: Factor | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Fit(Result, Saveable):
+    """Subclasses are `@dataclass(frozen=True, eq=False, kw_only=True, repr=False)`.
+
+    A model implements `_predict`, `tidy` and `glance`, and `_classify` and `_link` if it declares
+    them. A composition overrides `predict_array` instead.
+    """
+
+    spec: Spec[Any]
+    training: Training
+
+    # The keywords that `predict` passes on to `_predict`, `_classify` and `_link`.
+    predict_options: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def blueprint(self) -> Blueprint:
+        return self.training.blueprint
+
+    @property
+    def nobs(self) -> int:
+        return self.training.nobs
+
+    @property
+    def dropped(self) -> Dropped:
+        """The rows left out for missing values."""
+        return self.training.dropped
+
+    @property
+    def classes(self) -> tuple[Level, ...] | None:
+        """The response's levels, or None for a number. Of two, the second is the positive one."""
+        return self.blueprint.classes
+
+    def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
+        """One prediction per row of `data`, or of the training table; missing where it must be.
+
+        "response" gives means, or the positive class's probability; "class" labels; "prob" a table
+        with a column per class; "link" the linear predictor or decision value.
+        """
+        kind = self._prediction_type(type)
+        for name in options.keys() - set(self.predict_options):
+            known = listing(["data", "type", *self.predict_options])
+            raise OptionError(f"This model's predict has no option '{name}'. It takes: {known}.")
+        table = self.table_or_training(data)
+        if self.classes is None or kind == "link":
+            return self.predict_array(table, kind, **options)
+        if kind == "class":
+            return Factor(self.predict_array(table, kind, **options), self.classes).labels()
+        shares = self.predict_array(table, "prob", **options)
+        if kind == "response":
+            return np.ascontiguousarray(shares[:, 1])
+        columns = dict(zip(level_names(self.classes), shares.T, strict=True))
+        return pl.DataFrame(columns, nan_to_null=True)
+
+    def predict_array(self, table: Table, kind: PredictionType, **options: Any) -> Array:
+        """Predictions as one array: codes for "class", and a column per class for "prob"."""
+        frame = self.frame_for(table)
+        with serial_blas:
+            if kind == "class":
+                codes = self._classify(frame, **options).astype(np.int32, copy=False)
+                return frame.spread(codes, MISSING)
+            return frame.spread((self._link if kind == "link" else self._predict)(frame, **options))
+
+    def predict_for_scoring(self, table: Table, **options: Any) -> Prediction:
+        if self.classes is None:
+            means = self.predict_array(table, "response", **options)
+            return Prediction(in_original_units(self.blueprint, means))
+        can = self.spec.capabilities
+        shares = self.predict_array(table, "prob", **options) if can.probabilities else None
+        if shares is None or can.own_decision:
+            codes = self.predict_array(table, "class", **options)
+        else:
+            codes = most_probable(shares)
+        return Prediction(shares, Factor(codes, self.classes))
+
+    def _predict(self, frame: Frame) -> Floats:
+        """A mean per row, or a column of probabilities per class. The frame may have no rows."""
+        raise NotImplementedError
+
+    def _classify(self, frame: Frame, **options: Any) -> Codes:
+        return most_probable(self._predict(frame, **options))
+
+    def _link(self, frame: Frame) -> Floats:
+        raise NotImplementedError
+
+    def _default_type(self) -> PredictionType:
+        return "response" if self.classes is None else "class"
+
+    def _prediction_type(self, asked: PredictionType | None) -> PredictionType:
+        can, classes = self.spec.capabilities, self.classes
+        offered = {
+            "response": classes is None or (len(classes) == 2 and can.probabilities),
+            "class": classes is not None,
+            "prob": classes is not None and can.probabilities,
+            "link": can.link,
+        }
+        kind = checked("type", asked, PredictionType | None) or self._default_type()
+        if not offered[kind]:
+            choices = listing(repr(name) for name, possible in offered.items() if possible)
+            raise OptionError(f"This fit cannot predict type='{kind}'. It offers: {choices}.")
+        return kind
+
+    def tidy(self) -> pl.DataFrame:
+        """A row per term."""
+        raise NotImplementedError
+
+    def glance(self) -> pl.DataFrame:
+        """One row about the whole fit."""
+        raise NotImplementedError
+
+    def augment(self, data: Data = None) -> Any:
+        """Every row of `data`, or of the training table, with what the model says about it."""
+        table = self.table_or_training(data)
+        return table.export(self._row_results(table))
+
+    def _row_results(self, table: Table) -> dict[str, Column]:
+        if self.classes is not None:
+            shares, classes = self.predict_for_scoring(table)
+            assert classes is not None
+            columns = () if shares is None else zip(classes.names, shares.T, strict=True)
+            return {"fitted": classes, **{f"prob_{name}": share for name, share in columns}}
+        fitted, response = self.predict_array(table, "response"), self.blueprint.response
+        if response is None or len(response.suffixes) > 1 or not self.has_response(table):
+            return {"fitted": fitted}
+        return {"fitted": fitted, "resid": np.ravel(replay_variable(response, table)) - fitted}  # type: ignore[arg-type]
+
+    def update(self, formula: str = ". ~ .", data: Data = None, **options: Any) -> Self:
+        """Fit again with a changed formula, as in ". ~ . - age", other data or other options."""
+        changed = update_formula(self.blueprint.formula, checked("formula", formula, str))
+        spec = self.spec.with_options(formula=changed, **options)
+        return spec.fit(self.table_or_training(data))
+
+    def summary(self) -> Summary:
+        return Summary(self.heading(), frame_grid(self.tidy()), "", frame_grid(self.glance()))
+
+    def heading(self) -> Summary:
+        """How every printout of a fit begins: the call, the classes and the dropped rows."""
+        return Summary("Call:", repr(self.spec), "", *training_notes(self.training))
+
+    def has_response(self, table: Table) -> bool:
+        response = self.blueprint.response
+        return response is not None and all(name in table for name in response.columns)
+
+    def table_or_training(self, data: Data) -> Table:
+        return self.training_frame().table if data is None else as_table(data)
+
+    def frame_for(self, table: Table) -> Frame:
+        """The rows of a table that can be predicted."""
+        return replay(self.blueprint, table, keep_missing=self.spec.capabilities.missing)
+
+    def training_frame(self, data: Data = None) -> Frame:
+        """The rows that the model was fitted to, or those of `data` with their response."""
+        if data is not None:
+            return replay(
+                self.blueprint,
+                as_table(data),
+                keep_missing=self.spec.capabilities.missing,
+                with_response=True,
+                weights=getattr(self.spec, "weights", None),
+            )
+        if self.training.frame is None:
+            raise DataError("This fit does not hold its training rows. Pass them as data=.")
+        return self.training.frame
+
+
+def most_probable(shares: Floats) -> Codes:
+    """The first of the most probable classes, or missing."""
+    return np.where(np.isnan(shares[:, 0]), MISSING, shares.argmax(axis=1)).astype(np.int32)
+
+
+def in_original_units(blueprint: Blueprint, means: Floats) -> Floats:
+    """Predictions of `log(price)` as prices. A response that cannot be undone stays as it is."""
+    undo = response_inverse(blueprint.response) if blueprint.response else None
+    return means if undo is None else undo(means)
+
+
+def training_notes(training: Training) -> list[str]:
+    """The positive class and the dropped rows, followed by a blank line if there is either."""
+    notes, response = [], training.blueprint.response
+    if response is not None and len(response.level_names) == 2:
+        negative, positive = response.level_names
+        notes.append(f"Positive class: {positive} (against {negative})")
+    if training.dropped:
+        notes.append(str(training.dropped))
+    return [*notes, ""] if notes else []

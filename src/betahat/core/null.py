@@ -1,0 +1,81 @@
+"""The baseline that every model must beat."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from betahat.core.fit import Fit, Training
+from betahat.core.spec import Candidate, Capabilities, Model, fit_function
+from betahat.data.factor import Factor, level_names
+from betahat.data.table import Table
+from betahat.formula.frame import Frame
+from betahat.formula.learn import formula_terms
+from betahat.formula.syntax import Name
+from betahat.formula.terms import formula_text
+from betahat.runtime.arrays import Floats
+from betahat.runtime.records import require
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class NullFit(Fit):
+    # The mean, or each class's share.
+    estimates: Floats
+    # The mean squared error, or the share misclassified.
+    error: float
+
+    def _predict(self, frame: Frame) -> Floats:
+        if self.classes is not None:
+            return np.tile(self.estimates, (frame.height, 1))
+        return np.full(frame.height, self.estimates[0]) + _offset(frame)
+
+    def tidy(self) -> pl.DataFrame:
+        terms = ("(Intercept)",) if self.classes is None else level_names(self.classes)
+        return pl.DataFrame({"term": terms, "estimate": self.estimates})
+
+    def glance(self) -> pl.DataFrame:
+        score = {"error": self.error} if self.classes else {"rmse": self.error**0.5}
+        return pl.DataFrame({"nobs": self.nobs, **score})
+
+    def check(self) -> None:
+        require(self.estimates.shape == (len(self.classes or [0]),), "estimates")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Null(Model[NullFit]):
+    """Predicts the response's mean, or its class shares, and ignores the predictors."""
+
+    weights: str | None = None
+
+    capabilities = Capabilities(missing=True, offset=True, trials=True)
+
+    def prepare(self, table: Table) -> Frame:
+        terms = formula_terms(self.formula, table, self.weights)
+        for node in terms.variables:
+            if isinstance(node, Name):
+                table.require(node.name)
+        bare = formula_text(terms.response, [str(offset) for offset in terms.offsets], True)
+        return Model.prepare(self.with_options(formula=bare), table)
+
+    def fit_frame(self, frame: Frame) -> NullFit:
+        if isinstance(frame.response, Factor):
+            totals = np.bincount(frame.response.codes, frame.weights, len(frame.response.levels))
+            estimates = totals / totals.sum()
+            error = 1 - estimates.max()
+        else:
+            y, weights = frame.means()
+            y = y - _offset(frame)
+            estimates = np.array([np.average(y, weights=weights)])
+            error = np.average((y - estimates[0]) ** 2, weights=weights)
+        return NullFit(spec=self, training=Training.of(frame), estimates=estimates, error=error)
+
+    @classmethod
+    def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
+        return {"null": Candidate(cls(formula))}
+
+
+def _offset(frame: Frame) -> Floats | float:
+    return 0.0 if frame.offset is None else frame.offset
+
+
+null = fit_function(Null, "null")

@@ -1,0 +1,39 @@
+"""What every result can do: print, hand over its tables, and plot."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from betahat.core.display import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class Result:
+    """Subclasses that are dataclasses pass `repr=False`, to keep this printout."""
+
+    def summary(self) -> Summary:
+        """The full printout."""
+        raise NotImplementedError
+
+    def brief(self) -> Summary:
+        """What `print` shows."""
+        return self.summary()
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """The result as named tables, for JSON output and reports."""
+        return {name: getattr(self, name)() for name in ("tidy", "glance") if hasattr(self, name)}
+
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None, **options: Any) -> "Figure":
+        """Draw the result's usual plot, or the kind named."""
+        # By name, so that no model depends on drawing code.
+        return importlib.import_module("betahat.plots").draw(self, kind, ax, **options)
+
+    def __repr__(self) -> str:
+        return repr(self.brief())
+
+    def _repr_html_(self) -> str:
+        return self.brief()._repr_html_()

@@ -1,0 +1,209 @@
+"""Scores of predictions, with standard errors.
+
+Each score gives its value and every row's first-order contribution to it. Summing contributions
+within folds gives a standard error for any score and any fold size, leave-one-out included, and
+subtracting two models' contributions gives a paired one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from betahat.core.fit import Prediction
+from betahat.data.factor import Column, Factor
+from betahat.formula.evaluate import expect_numbers
+from betahat.formula.frame import Frame
+from betahat.formula.inverse import response_inverse
+from betahat.runtime.arrays import Array, Bools, Floats, Ints
+
+# A probability of zero for what happened costs this much, not infinity.
+_LEAST_PROBABILITY = 1e-15
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """What predictions are scored against."""
+
+    name: str
+    values: Column
+    weights: Floats | None = None
+
+    @classmethod
+    def of(cls, frame: Frame) -> "Truth":
+        """A frame's response, in its column's own units if its transform can be undone."""
+        response = frame.blueprint.response
+        assert response is not None
+        if isinstance(frame.response, Factor):
+            return cls(response.name, frame.response, frame.weights)
+        if response_inverse(response) is None:
+            return cls(response.name, *frame.means())
+        name = response.columns[0]
+        original = expect_numbers(name, frame.table.column(name), frame.table)
+        return cls(name, original[frame.rows], frame.weights)
+
+    def take(self, rows: Ints | Bools) -> "Truth":
+        weights = None if self.weights is None else self.weights[rows]
+        return Truth(self.name, self.values[rows], weights)
+
+    @property
+    def shares(self) -> Floats:
+        """The weights, scaled to sum to one."""
+        count = len(self.values)
+        return (
+            np.full(count, 1 / count) if self.weights is None else self.weights / self.weights.sum()
+        )
+
+
+class Estimate(NamedTuple):
+    value: float
+    # They sum to zero.
+    contributions: Floats
+
+
+@dataclass(frozen=True)
+class Score:
+    """Predictions of classes must be under the truth's levels; see `aligned`."""
+
+    compute: Callable[[Truth, Prediction], Estimate]
+    needs: Literal["means", "classes", "probabilities"]
+    higher_is_better: bool = False
+
+
+def _mean(values: Array, truth: Truth) -> Estimate:
+    shares = truth.shares
+    value = float(shares @ values)
+    return Estimate(value, shares * (values - value))
+
+
+def _errors(truth: Truth, prediction: Prediction) -> Floats:
+    assert prediction.values is not None and not isinstance(truth.values, Factor)
+    return truth.values - prediction.values
+
+
+def _rmse(truth: Truth, prediction: Prediction) -> Estimate:
+    value, contributions = _mean(_errors(truth, prediction) ** 2, truth)
+    return Estimate(value**0.5, contributions / (2 * value**0.5 or 1))
+
+
+def _mae(truth: Truth, prediction: Prediction) -> Estimate:
+    return _mean(np.abs(_errors(truth, prediction)), truth)
+
+
+def _r_squared(truth: Truth, prediction: Prediction) -> Estimate:
+    assert not isinstance(truth.values, Factor)
+    residual = _mean(_errors(truth, prediction) ** 2, truth)
+    total = _mean((truth.values - truth.shares @ truth.values) ** 2, truth)
+    if np.ptp(truth.values) == 0:
+        return Estimate(np.nan, np.full(len(truth.values), np.nan))
+    ratio = residual.value / total.value
+    return Estimate(1 - ratio, (ratio * total.contributions - residual.contributions) / total.value)
+
+
+def _accuracy(truth: Truth, prediction: Prediction) -> Estimate:
+    assert prediction.classes is not None and isinstance(truth.values, Factor)
+    return _mean(prediction.classes.codes == truth.values.codes, truth)
+
+
+def _error(truth: Truth, prediction: Prediction) -> Estimate:
+    assert prediction.classes is not None and isinstance(truth.values, Factor)
+    return _mean(prediction.classes.codes != truth.values.codes, truth)
+
+
+def _probability_of_truth(truth: Truth, prediction: Prediction) -> Floats:
+    assert prediction.values is not None and isinstance(truth.values, Factor)
+    return prediction.values[np.arange(len(truth.values)), truth.values.codes]
+
+
+def _log_loss(truth: Truth, prediction: Prediction) -> Estimate:
+    given = np.maximum(_probability_of_truth(truth, prediction), _LEAST_PROBABILITY)
+    return _mean(-np.log(given), truth)
+
+
+def _brier(truth: Truth, prediction: Prediction) -> Estimate:
+    """For two classes the squared error of one probability; for more, the sum over classes."""
+    assert prediction.values is not None
+    given = _probability_of_truth(truth, prediction)
+    if prediction.values.shape[1] == 2:
+        return _mean((1 - given) ** 2, truth)
+    return _mean((1 - given) ** 2 + ((prediction.values**2).sum(axis=1) - given**2), truth)
+
+
+def _auc(truth: Truth, prediction: Prediction) -> Estimate:
+    """For more than two classes, the mean over classes of each against the rest."""
+    assert prediction.values is not None and isinstance(truth.values, Factor)
+    shares, codes = truth.shares, truth.values.codes
+    present = np.flatnonzero(np.bincount(codes, shares))
+    if len(present) < 2:
+        return Estimate(np.nan, np.full(len(codes), np.nan))
+    positives = present[1:] if prediction.values.shape[1] == 2 else present
+    each = [
+        area_under_curve(codes == code, prediction.values[:, code], shares) for code in positives
+    ]
+    values, contributions = zip(*each, strict=True)
+    return Estimate(float(np.mean(values)), np.mean(contributions, axis=0))
+
+
+def area_under_curve(positive: Bools, score: Floats, weights: Floats) -> Estimate:
+    """The chance that a positive outscores a negative, with ties counting half."""
+    _, rank = np.unique(score, return_inverse=True)
+    hits, misses = weights * positive, weights * ~positive
+    hits, misses = hits / hits.sum(), misses / misses.sum()
+    hits_at, misses_at = np.bincount(rank, hits), np.bincount(rank, misses)
+    beaten = (np.cumsum(misses_at) - misses_at / 2)[rank]
+    beaten_by = (1 - np.cumsum(hits_at) + hits_at / 2)[rank]
+    area = float(hits @ beaten)
+    return Estimate(area, hits * (beaten - area) + misses * (beaten_by - area))
+
+
+SCORES = {
+    "rmse": Score(_rmse, "means"),
+    "mae": Score(_mae, "means"),
+    "r_squared": Score(_r_squared, "means", higher_is_better=True),
+    "accuracy": Score(_accuracy, "classes", higher_is_better=True),
+    "error": Score(_error, "classes"),
+    "log_loss": Score(_log_loss, "probabilities"),
+    "brier": Score(_brier, "probabilities"),
+    "auc": Score(_auc, "probabilities", higher_is_better=True),
+}
+
+
+def score_names(truth: Truth, probabilities: bool) -> list[str]:
+    """The scores that suit this response."""
+    given = {"classes", "probabilities" if probabilities else ""}
+    given = given if isinstance(truth.values, Factor) else {"means"}
+    return [name for name, score in SCORES.items() if score.needs in given]
+
+
+def default_score(truth: Truth, probabilities: bool) -> str:
+    """The score that ranks models unless the user names another."""
+    if not isinstance(truth.values, Factor):
+        return "rmse"
+    return "log_loss" if probabilities else "error"
+
+
+def aligned(prediction: Prediction, truth: Truth) -> Prediction:
+    """A prediction under the truth's levels. A class that training lacked has probability zero."""
+    values, classes = prediction
+    if classes is None:
+        return prediction
+    if not isinstance(truth.values, Factor):
+        # A fold of binomial shares held only zeros and ones, and was read as two classes.
+        assert values is not None
+        return Prediction(values[:, 1])
+    if values is not None and classes.names != truth.values.names:
+        position = {name: column for column, name in enumerate(classes.names)}
+        padded = np.column_stack([values, np.zeros(len(values))])
+        values = padded[:, [position.get(name, -1) for name in truth.values.names]]
+    return Prediction(values, classes.with_levels(truth.values.levels))
+
+
+def standard_error(contributions: Floats, folds: Array) -> float:
+    """From the spread between folds. For a mean over equal folds, it is sd / sqrt(folds)."""
+    totals = np.bincount(folds, contributions)[np.bincount(folds) > 0]
+    return (
+        float(np.sqrt(totals @ totals * len(totals) / (len(totals) - 1)))
+        if totals[1:].size
+        else np.nan
+    )

@@ -1,0 +1,244 @@
+"""A spec is a formula and options, with no data. Fitting it gives an immutable fit."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypeVar,
+)
+
+import numpy as np
+
+from betahat.data.factor import Factor
+from betahat.data.table import Data, Table, as_table
+from betahat.formula.frame import Frame
+from betahat.formula.learn import learn
+from betahat.formula.parser import parse_formula
+from betahat.runtime.errors import DataError, FormulaError, OptionError, listing, suggestion
+from betahat.runtime.records import Record, checked, field_types
+from betahat.runtime.threads import serial_blas
+
+if TYPE_CHECKING:
+    from betahat.core.fit import Fit, Prediction
+    from betahat.core.folds import Folds
+
+FitT = TypeVar("FitT", bound="Fit", covariant=True)
+Options = ParamSpec("Options")
+Task: TypeAlias = Literal["regression", "binary", "multiclass"]
+ALL_TASKS: tuple[Task, ...] = ("regression", "binary", "multiclass")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a spec can do. It is checked before fitting, and the contract suite tests it."""
+
+    tasks: tuple[Task, ...] = ALL_TASKS
+    # Takes rows whose predictors are incomplete.
+    missing: bool = False
+    offset: bool = False
+    # Takes `cbind(successes, failures)` as its response.
+    trials: bool = False
+    # Predicts `type="prob"` when it classifies, and `type="link"`.
+    probabilities: bool = True
+    link: bool = False
+    # Its class is not simply the most probable one.
+    own_decision: bool = False
+    # A saved fit holds training rows.
+    keeps_rows: bool = False
+    # The option whose many values one fit can serve; see `Spec.predict_path`.
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model's entry in `compare`, with the few values to tune it over inside each fold."""
+
+    spec: "Spec[Any]"
+    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+
+class Configured(Record):
+    """A frozen dataclass of options, each checked against its declared type when it is made."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        for name in options:
+            if name not in cls.__dataclass_fields__:
+                hint = suggestion(name, field_types(cls))
+                raise OptionError(f"{cls.__name__} has no option '{name}'. {hint}")
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for name, value in self.changed_options().items():
+            object.__setattr__(self, name, checked(name, value, field_types(type(self))[name]))
+        super().__post_init__()
+
+    def changed_options(self) -> dict[str, Any]:
+        """The options that are not at their defaults."""
+        values = ((option, getattr(self, option.name)) for option in dataclasses.fields(self))
+        return {
+            option.name: value
+            for option, value in values
+            if type(value) is not type(option.default) or value != option.default
+        }
+
+    def with_options(self, **options: Any) -> Self:
+        """A copy with some options changed."""
+        return dataclasses.replace(self, **options)
+
+    def __repr__(self) -> str:
+        positional = {option.name for option in dataclasses.fields(self) if not option.kw_only}
+        parts = (
+            ("" if name in positional else f"{name}=")
+            + (f"<{value.shape} array>" if isinstance(value, np.ndarray) else repr(value))
+            for name, value in self.changed_options().items()
+        )
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+class Spec(Configured, Generic[FitT]):
+    """Anything that turns a table into a fit: a model, or a composition of models.
+
+    Subclasses are `@dataclass(frozen=True, kw_only=True, repr=False)`.
+    """
+
+    if TYPE_CHECKING:
+
+        @property
+        def formula(self) -> str: ...
+
+        @property
+        def capabilities(self) -> Capabilities: ...
+
+    def fit(self, data: Data) -> FitT:
+        """Fit to a table."""
+        with serial_blas:
+            return self.fit_frame(self.prepare(as_table(data)))
+
+    def prepare(self, table: Table) -> Frame:
+        """The response and the rows that a fit would use. Raises if the data do not suit."""
+        raise NotImplementedError
+
+    def fit_frame(self, frame: Frame) -> FitT:
+        """Fit to what `prepare` returned."""
+        raise NotImplementedError
+
+    @classmethod
+    def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
+        """What this model enters in `compare` for these data, by name."""
+        return {}
+
+    def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
+        """The values to tune over when the user names none."""
+        return {}
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        """Roughly what one fit and as many predictions cost on one core, if that can be long."""
+        return 0.0
+
+    def predict_path(self, train: Table, test: Table, values: Sequence[Any]) -> list["Prediction"]:
+        """Predictions for `test` at each value of `capabilities.path`, from one fit to `train`."""
+        raise NotImplementedError
+
+    def predict_held_out(self, table: Table, folds: "Folds") -> "list[Prediction] | None":
+        """What refitting for each of `folds.splits` would predict, if there is a shorter way."""
+        return None
+
+
+@dataclass(frozen=True, repr=False)
+class Model(Spec[FitT]):
+    """A spec for one kind of model. Options named `weights` and `contrasts` work by themselves."""
+
+    formula: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if parse_formula(self.formula).response is None:
+            raise FormulaError("The formula needs a response to the left of '~', as in 'y ~ x'.")
+
+    def prepare(self, table: Table) -> Frame:
+        frame = self.read_response(
+            learn(
+                self.formula,
+                table,
+                weights=getattr(self, "weights", None),
+                keep_missing=self.capabilities.missing,
+                contrasts=getattr(self, "contrasts", None),
+            )
+        )
+        self._require_capabilities(frame)
+        return frame
+
+    def read_response(self, frame: Frame) -> Frame:
+        """The place to read numbers as classes, or to refuse values that the model cannot take."""
+        return frame
+
+    def _require_capabilities(self, frame: Frame) -> None:
+        model, response = type(self).__name__, frame.blueprint.response
+        assert response is not None and frame.response is not None
+        if frame.offset is not None and not self.capabilities.offset:
+            raise FormulaError(f"{model} cannot use an offset. Remove it from the formula.")
+        if len(response.suffixes) > 1 + self.capabilities.trials:
+            raise FormulaError(
+                f"The response {response.label} has several columns. Only a binomial glm takes "
+                "two, as cbind(successes, failures)."
+            )
+        if isinstance(frame.response, Factor) and np.count_nonzero(frame.response.counts) < 2:
+            only = frame.response.names[frame.response.codes[0]]
+            raise DataError(
+                f"The response '{response.name}' has only one class ('{only}'), so there is "
+                "nothing to tell apart."
+            )
+        task = task_of(frame)
+        if task == "regression" and task not in self.capabilities.tasks:
+            raise DataError(
+                f"{model} classifies, but '{response.name}' holds numbers. "
+                f"If they are classes, write factor({response.label})."
+            )
+        if task not in self.capabilities.tasks:
+            classes = response.level_names
+            takes = "two classes" if "binary" in self.capabilities.tasks else "a numeric response"
+            way_out = "glm with family='binomial'" if task == "binary" else "multinom"
+            raise DataError(
+                f"{model} needs {takes} here, but '{response.name}' has {len(classes):,} classes "
+                f"({listing(classes, 4)}). Use a model for them, such as {way_out}."
+            )
+
+
+def task_of(frame: Frame) -> Task:
+    """The response decides: a factor is classified, and a number is regressed."""
+    classes = frame.blueprint.classes
+    return "regression" if classes is None else "binary" if len(classes) <= 2 else "multiclass"
+
+
+class FitFunction(Protocol[Options, FitT]):
+    def __call__(
+        self, formula: str, data: Data, *args: Options.args, **options: Options.kwargs
+    ) -> FitT: ...
+
+
+def fit_function(
+    spec: Callable[Concatenate[str, Options], Spec[FitT]], name: str
+) -> FitFunction[Options, FitT]:
+    """The lower-case function of a spec: `lm(formula, data)` is `LM(formula).fit(data)`."""
+
+    def fit(formula: str, data: Data, *args: Options.args, **options: Options.kwargs) -> FitT:
+        if args:
+            raise OptionError(f"The options of {name} are given by name, as in option=value.")
+        return spec(formula, *args, **options).fit(data)
+
+    _, formula, *rest = inspect.signature(spec.__init__).parameters.values()
+    data = inspect.Parameter("data", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    fit.__name__ = fit.__qualname__ = name
+    fit.__module__, fit.__doc__ = spec.__module__, spec.__doc__
+    fit.__signature__ = inspect.Signature([formula, data, *rest])  # type: ignore[attr-defined]
+    return fit
