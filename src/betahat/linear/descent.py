@@ -1,0 +1,67 @@
+"""The loop of IRLS, apart from any model: propose a step, halve it until it helps, repeat."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from betahat.runtime.arrays import Floats
+from betahat.runtime.progress import progress
+
+_MOST_HALVINGS = 40
+# A short step says little about the distance left, so a fit that needed one must do better.
+_TOLERANCE_AFTER_HALVING = 1e-5
+
+
+class Point(Protocol):
+    @property
+    def coefficients(self) -> Floats: ...
+
+    @property
+    def objective(self) -> float:
+        """Infinite where the coefficients are not allowed."""
+
+
+PointT = TypeVar("PointT", bound=Point)
+
+
+@dataclass(frozen=True)
+class Descent(Generic[PointT]):
+    last: PointT
+    # The point from which the last step was proposed.
+    previous: PointT
+    iterations: int
+    converged: bool
+
+
+def relative_change(before: float, after: float) -> float:
+    """R's measure of convergence."""
+    return abs(after - before) / (abs(after) + 0.1)
+
+
+def descend(
+    start: PointT,
+    propose: Callable[[PointT], Floats],
+    evaluate: Callable[[Floats], PointT],
+    *,
+    tolerance: float,
+    max_iterations: int,
+) -> Descent[PointT]:
+    """Minimise from `start`. `propose` is the inner solver: it gives the next coefficients."""
+    point = previous = start
+    target = tolerance
+    with progress("Fitting", max_iterations) as advance:
+        for iteration in range(1, max_iterations + 1):
+            previous, point = point, evaluate(propose(point))
+            for _ in range(_MOST_HALVINGS):
+                change = relative_change(previous.objective, point.objective)
+                if point.objective <= previous.objective or change < target:
+                    break
+                target = tolerance * _TOLERANCE_AFTER_HALVING
+                point = evaluate((previous.coefficients + point.coefficients) / 2)
+            else:
+                # No step helps: the minimum, to within rounding, or the edge of what is allowed.
+                return Descent(previous, previous, iteration, change < tolerance)
+            if change < target:
+                return Descent(point, previous, iteration, True)
+            advance(1)
+    return Descent(point, previous, max_iterations, False)

@@ -1,0 +1,225 @@
+"""Families: the response's side of a generalised linear model."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal, TypeAlias
+
+import numpy as np
+from scipy import special
+
+from betahat.linear.links import Link, LinkName, Means, link_named
+from betahat.linear.rows import Batch
+from betahat.runtime.arrays import Bools, Floats
+from betahat.runtime.errors import OptionError, listing
+
+FamilyName: TypeAlias = Literal[
+    "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "quasibinomial", "quasipoisson"
+]
+
+_TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class Family:
+    link: Link
+
+    # The first is the default.
+    links: ClassVar[tuple[LinkName, ...]]
+    support: ClassVar[str] = "any number"
+    estimates_dispersion: ClassVar[bool] = True
+    # The parameters that the likelihood has beside the coefficients.
+    extra_parameters: ClassVar[int] = 1
+
+    def allows(self, y: Floats) -> Bools:
+        return np.ones(len(y), dtype=np.bool_)
+
+    def allows_means(self, means: Means) -> bool:
+        return bool(means.mean.min() > 0)
+
+    def start(self, batch: Batch) -> Floats:
+        """First guesses at the means, which the link can take."""
+        return batch.y
+
+    def variance(self, means: Means) -> Floats:
+        raise NotImplementedError
+
+    def difference(self, y: Floats, means: Means) -> Floats:
+        return y - means.mean
+
+    def unit_deviance(self, y: Floats, means: Means) -> Floats:
+        raise NotImplementedError
+
+    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
+        """The log-likelihood of means equal to y; NaN if the family has no likelihood."""
+        raise NotImplementedError
+
+    def likelihood_dispersion(self, deviance: float, nobs: int, total_weight: float) -> float:
+        """The dispersion at which R evaluates the likelihood."""
+        return deviance / total_weight if self.estimates_dispersion else 1.0
+
+    def boundary(self, y: Floats) -> Floats:
+        """-1 or 1 where only an infinite linear predictor of that sign fits y exactly, else 0."""
+        return np.zeros_like(y)
+
+
+def _y_log_ratio(y: Floats, mean: Floats) -> Floats:
+    """y log(y / mean), which is zero where y is."""
+    return y * np.log(np.maximum(y / mean, _TINY))
+
+
+class Gaussian(Family):
+    links = ("identity", "log", "inverse")
+
+    def allows_means(self, means: Means) -> bool:
+        return True
+
+    def start(self, batch: Batch) -> Floats:
+        if self.link.name == "identity":
+            return batch.y
+        usable = batch.y > 0 if self.link.name == "log" else batch.y != 0
+        return np.where(usable, batch.y, np.abs(batch.y).mean() / 10 or 0.1)
+
+    def variance(self, means: Means) -> Floats:
+        return np.ones_like(means.mean)
+
+    def unit_deviance(self, y: Floats, means: Means) -> Floats:
+        return (y - means.mean) ** 2
+
+    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
+        weights = np.ones(len(batch.y)) if batch.weights is None else batch.weights
+        return float(np.log(weights[weights > 0] / (2 * np.pi * dispersion)).sum() / 2)
+
+    def likelihood_dispersion(self, deviance: float, nobs: int, total_weight: float) -> float:
+        return deviance / nobs
+
+
+class Binomial(Family):
+    links = ("logit", "probit", "cloglog", "cauchit", "log", "identity")
+    support = "between 0 and 1"
+    estimates_dispersion = False
+    extra_parameters = 0
+
+    def allows(self, y: Floats) -> Bools:
+        return (y >= 0) & (y <= 1)
+
+    def allows_means(self, means: Means) -> bool:
+        return bool(means.mean.min() > 0 and means.complement.min() > 0)
+
+    def start(self, batch: Batch) -> Floats:
+        trials = batch.weights if batch.trials is None else batch.trials
+        return (batch.y + 0.5) / 2 if trials is None else (trials * batch.y + 0.5) / (trials + 1)
+
+    def variance(self, means: Means) -> Floats:
+        return means.mean * means.complement
+
+    def difference(self, y: Floats, means: Means) -> Floats:
+        return y * means.complement - (1 - y) * means.mean
+
+    def unit_deviance(self, y: Floats, means: Means) -> Floats:
+        return 2 * (_y_log_ratio(y, means.mean) + _y_log_ratio(1 - y, means.complement))
+
+    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
+        mixed = np.flatnonzero((batch.y > 0) & (batch.y < 1))
+        y = batch.y[mixed]
+        weights = np.ones(len(y)) if batch.weights is None else batch.weights[mixed]
+        trials = weights if batch.trials is None else batch.trials[mixed]
+        ways = -np.log1p(trials) - special.betaln(trials * y + 1, trials * (1 - y) + 1)
+        entropy = y * np.log(y) + (1 - y) * np.log1p(-y)
+        return float(weights @ (ways / np.maximum(trials, _TINY) + entropy))
+
+    def boundary(self, y: Floats) -> Floats:
+        return (y == 1).astype(np.float64) - (y == 0)
+
+
+class Poisson(Family):
+    links = ("log", "identity", "sqrt")
+    support = "zero or more"
+    estimates_dispersion = False
+    extra_parameters = 0
+
+    def allows(self, y: Floats) -> Bools:
+        return y >= 0
+
+    def start(self, batch: Batch) -> Floats:
+        return batch.y + 0.1
+
+    def variance(self, means: Means) -> Floats:
+        return means.mean
+
+    def unit_deviance(self, y: Floats, means: Means) -> Floats:
+        return 2 * (_y_log_ratio(y, means.mean) - (y - means.mean))
+
+    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
+        y = batch.y
+        return float(batch.weighted(special.xlogy(y, y) - y - special.gammaln(y + 1)).sum())
+
+    def boundary(self, y: Floats) -> Floats:
+        return -(y == 0).astype(np.float64)
+
+
+class _Quasi(Family):
+    estimates_dispersion = True
+
+    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
+        return np.nan
+
+
+class QuasiBinomial(_Quasi, Binomial):
+    pass
+
+
+class QuasiPoisson(_Quasi, Poisson):
+    pass
+
+
+class _Positive(Family):
+    support = "above zero"
+
+    def allows(self, y: Floats) -> Bools:
+        return y > 0
+
+
+class Gamma(_Positive):
+    links = ("inverse", "log", "identity")
+
+    def variance(self, means: Means) -> Floats:
+        return means.mean**2
+
+    def unit_deviance(self, y: Floats, means: Means) -> Floats:
+        ratio = y / means.mean
+        return 2 * (ratio - 1 - np.log(ratio))
+
+    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
+        shape = np.divide(1, dispersion)
+        constant = shape * np.log(shape) - shape - special.gammaln(shape)
+        return float(batch.weighted(constant - np.log(batch.y)).sum())
+
+
+class InverseGaussian(_Positive):
+    links = ("1/mu^2", "inverse", "log", "identity")
+
+    def variance(self, means: Means) -> Floats:
+        return means.mean**3
+
+    def unit_deviance(self, y: Floats, means: Means) -> Floats:
+        return (y / means.mean - 1) ** 2 / y
+
+    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
+        return float(batch.weighted(-np.log(2 * np.pi * dispersion * batch.y**3) / 2).sum())
+
+
+_FAMILIES: dict[str, type[Family]] = {
+    "gaussian": Gaussian,
+    "binomial": Binomial,
+    "poisson": Poisson,
+    "gamma": Gamma,
+    "inverse_gaussian": InverseGaussian,
+    "quasibinomial": QuasiBinomial,
+    "quasipoisson": QuasiPoisson,
+}
+
+
+def family_named(name: FamilyName, link: LinkName | None = None) -> Family:
+    family = _FAMILIES[name]
+    if link is not None and link not in family.links:
+        raise OptionError(f"The {name} family has no {link} link. It has: {listing(family.links)}.")
+    return family(link_named(link or family.links[0]))

@@ -1,0 +1,202 @@
+"""Fisher scoring for a generalised linear model.
+
+The start, the stopping rule and the weights behind the standard errors are those that R documents,
+so wherever R converges the numbers are R's, down to the count of iterations.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.linear.descent import Descent, descend, relative_change
+from betahat.linear.families import Family
+from betahat.linear.least_squares import Solution, has_gram, solve
+from betahat.linear.links import Means
+from betahat.linear.rows import Batch, Rows
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import DataError
+
+_ALIASING_TOLERANCE = 1e-11
+_SEPARATION_PROBES = 6
+# A finite estimate stops moving. Under separation, some linear predictors never do.
+_STILL_MOVING = 0.01
+
+
+def linear_predictor(family: Family, coefficients: Floats | None, batch: Batch) -> Floats:
+    """At these coefficients, or at the family's first guess if there are none yet."""
+    if coefficients is None:
+        return family.link.forward(family.start(batch))
+    return batch.predictor(coefficients)
+
+
+def working(family: Family, batch: Batch, means: Means) -> tuple[Floats, Floats]:
+    """The working weights and residuals."""
+    weights = batch.weighted(means.slope * (means.slope / family.variance(means)))
+    return weights, family.difference(batch.y, means) / means.slope
+
+
+def deviance(family: Family, batch: Batch, means: Means) -> float:
+    """Infinite where the family does not allow the means."""
+    total = float(batch.weighted(family.unit_deviance(batch.y, means)).sum())
+    return total if np.isfinite(total) and family.allows_means(means) else np.inf
+
+
+def _problem_at(
+    family: Family, batch: Batch, predictor: Floats, means: Means, is_start: bool
+) -> tuple[Floats, Floats]:
+    """The regression that gives the step; from the first guess, the coefficients themselves."""
+    weights, response = working(family, batch, means)
+    if is_start:
+        response += predictor if batch.offset is None else predictor - batch.offset
+    return weights, response
+
+
+def _problem(family: Family, coefficients: Floats | None, batch: Batch) -> tuple[Floats, Floats]:
+    predictor = linear_predictor(family, coefficients, batch)
+    means = family.link.inverse(predictor)
+    return _problem_at(family, batch, predictor, means, coefficients is None)
+
+
+def _sums(
+    family: Family, coefficients: Floats | None, with_gram: bool, batch: Batch
+) -> tuple[float, Floats | float]:
+    with np.errstate(all="ignore"):
+        predictor = linear_predictor(family, coefficients, batch)
+        means = family.link.inverse(predictor)
+        total = deviance(family, batch, means)
+        if not with_gram or total == np.inf:
+            return total, 0.0
+        problem = _problem_at(family, batch, predictor, means, coefficients is None)
+        return total, batch.design.gram(*problem)
+
+
+class Iterate(NamedTuple):
+    coefficients: Floats
+    objective: float
+    gram: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """A fitted model. Its coefficients are for the shifted design, and zero where aliased."""
+
+    coefficients: Floats
+    deviance: float
+    # Where the weights of `solution` were taken; None for the family's first guess.
+    weights_at: Floats | None
+    solution: Solution
+    # From the first iteration, which settles the rank.
+    first: Solution
+    iterations: int
+    converged: bool
+
+
+class Scoring:
+    """One pass over the rows gives both the deviance at a point and the next step from it."""
+
+    def __init__(self, rows: Rows, family: Family, tolerance: float = 1e-8) -> None:
+        self.rows, self.family, self.tolerance = rows, family, tolerance
+        self._nearly_done = False
+        self._kept: Ints | None = None
+
+    def fit(self, max_iterations: int = 100) -> Scored:
+        guessed, gram = self._measure(None)
+        first = self._latest = self._solve(None, gram)
+        self._kept = first.kept
+        start = self._allowed_start(first.coefficients)
+        if relative_change(guessed, start.objective) < self.tolerance:
+            return Scored(start.coefficients, start.objective, None, first, first, 1, True)
+        path = self.descend(start, max_iterations - 1)
+        last, weights_at = path.last, path.previous.coefficients
+        return Scored(
+            last.coefficients,
+            last.objective,
+            weights_at,
+            self._latest,
+            first,
+            1 + path.iterations,
+            path.converged,
+        )
+
+    def descend(self, start: Iterate, max_iterations: int) -> Descent[Iterate]:
+        return descend(
+            start,
+            self.propose,
+            self.evaluate,
+            tolerance=self.tolerance,
+            max_iterations=max_iterations,
+        )
+
+    def evaluate(self, coefficients: Floats) -> Iterate:
+        return Iterate(coefficients, *self._measure(coefficients))
+
+    def propose(self, point: Iterate) -> Floats:
+        solution = self._latest = self._solve(point.coefficients, point.gram)
+        gain = np.square(solution.r @ solution.coefficients[solution.kept]).sum()
+        # If this step should be the last, the next pass need not prepare another.
+        self._nearly_done = (
+            relative_change(point.objective + gain, point.objective) < self.tolerance
+        )
+        return point.coefficients + solution.coefficients
+
+    def _measure(self, coefficients: Floats | None) -> tuple[float, Floats | None]:
+        with_gram = has_gram(self.rows) and not self._nearly_done
+        total, gram = self.rows.total(partial(_sums, self.family, coefficients, with_gram))
+        return total, gram if isinstance(gram, np.ndarray) and total < np.inf else None
+
+    def _solve(self, coefficients: Floats | None, gram: Floats | None) -> Solution:
+        problem = partial(_problem, self.family, coefficients)
+        return solve(self.rows, problem, _ALIASING_TOLERANCE, gram=gram, kept=self._kept)
+
+    def _allowed_start(self, coefficients: Floats) -> Iterate:
+        """Where the first step leaves the family's range, R gives up. Start from a constant."""
+        point = self.evaluate(coefficients)
+        if point.objective < np.inf:
+            return point
+        total, count = self.rows.total(partial(_guess_sums, self.family))
+        constant = self.family.link.forward(np.array([total / count]))[0]
+        flat = solve(self.rows, partial(_constant_problem, constant), 0.0, kept=self._kept)
+        point = self.evaluate(flat.coefficients)
+        if point.objective == np.inf:
+            raise DataError(
+                f"No coefficients were found that keep the means in range under the "
+                f"{self.family.link.name} link. Use the family's default link, or a log link."
+            )
+        return point
+
+    def separated_columns(self, scored: Scored) -> Ints:
+        """The columns whose estimates are running off to infinity, if any."""
+        before, after = scored.weights_at, scored.coefficients
+        for probe in range(_SEPARATION_PROBES + 1):
+            if probe:
+                point = self.evaluate(after)
+                if point.objective > scored.deviance + 1e-6 * (scored.deviance + 0.1):
+                    return np.empty(0, dtype=np.int64)
+                before, after = after, self.propose(point)
+            if (
+                before is None
+                or not self.rows.total(partial(_fleeing, self.family, after - before))[0]
+            ):
+                return np.empty(0, dtype=np.int64)
+        assert before is not None
+        kept = scored.first.kept
+        lengths = np.linalg.norm(scored.first.unshifted_r(self.rows.shift), axis=0)
+        drift = np.abs(self.rows.unshift(after - before)[kept]) * lengths
+        return kept[drift > 1e-4 * drift.max()]
+
+
+def _guess_sums(family: Family, batch: Batch) -> tuple[float, int]:
+    return float(family.start(batch).sum()), len(batch.y)
+
+
+def _constant_problem(constant: float, batch: Batch) -> tuple[Floats | None, Floats]:
+    target = np.full(len(batch.y), constant)
+    return batch.weights, target if batch.offset is None else target - batch.offset
+
+
+def _fleeing(family: Family, step: Floats, batch: Batch) -> tuple[int]:
+    """How many rows the step still moves towards a mean that no finite predictor reaches."""
+    towards = batch.design.times(step) * family.boundary(batch.y) > _STILL_MOVING
+    return (int(np.count_nonzero(batch.weighted(towards))),)  # type: ignore[arg-type]

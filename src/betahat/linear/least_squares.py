@@ -1,0 +1,223 @@
+"""Weighted least squares, with R's rule for aliased columns.
+
+The normal equations need one cheap pass and no dummy columns, but square the condition number. So
+they are trusted only when well conditioned, and otherwise the rows go through a blocked QR.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from betahat.linear.rows import Batch, Rows
+from betahat.linear.triangular import (
+    invert_upper,
+    ordered_cholesky,
+    skip_aliased,
+    solve_upper,
+    triangle,
+)
+from betahat.runtime import limits
+from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.errors import DataError
+from betahat.runtime.seeds import generator
+from betahat.runtime.threads import check_cancelled, row_ranges
+
+# Gives a batch's weights and response.
+Problem: TypeAlias = Callable[[Batch], tuple[Floats | None, Floats]]
+
+# Past this variance inflation, a Cholesky factor has fewer than about ten good digits.
+_MOST_INFLATION = 1e6
+# A pivot this small beside its diagonal entry may be only rounding.
+_PIVOT_NOISE = 1e-11
+_QR_BLOCK_VALUES = 1 << 17
+_EXTENDED_REFINEMENTS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """All of it refers to the shifted design."""
+
+    # Zero where aliased.
+    coefficients: Floats
+    kept: Ints
+    # Upper triangular, with R'R = X'WX over the kept columns.
+    r: Floats
+    # A random direction in which the coefficients are not determined; None at full rank.
+    null_direction: Floats | None
+    well_conditioned: bool
+
+    def unshifted_r(self, shift: Floats) -> Floats:
+        return _unshifted(self.r, shift[self.kept])
+
+    def step(self, gradient: Floats, r: Floats) -> Floats:
+        """(X'WX)⁻¹ times a vector, over the kept columns."""
+        step = np.zeros_like(self.coefficients)
+        step[self.kept] = solve_upper(r, solve_upper(r, gradient[self.kept], transposed=True))
+        return step
+
+
+def has_gram(rows: Rows) -> bool:
+    """Whether the normal equations are the smaller problem. Refuses if neither is small enough."""
+    width = rows.layout.width
+    if min(width, rows.height) > limits.GRAM_COLUMNS or (
+        width <= rows.height and rows.layout.cell_width > 1.5 * limits.GRAM_COLUMNS
+    ):
+        raise DataError(
+            f"The model has {width:,} columns, past the limit of {limits.GRAM_COLUMNS:,} for least "
+            f"squares. Its widest term is {rows.layout.widest_term}."
+        )
+    return 0 < width <= rows.height
+
+
+def solve(
+    rows: Rows,
+    problem: Problem,
+    tol: float,
+    *,
+    gram: Floats | None = None,
+    kept: Ints | None = None,
+) -> Solution:
+    """Solve over the columns that are not aliased, or over `kept` if that is already settled.
+
+    A column is aliased if the earlier ones leave less than `tol` of its length. `gram` saves a pass
+    if the caller has the problem's `Design.gram` already.
+    """
+    if has_gram(rows):
+        if gram is None:
+            (gram,) = rows.total(partial(_gram, problem))
+        solution = _by_cholesky(rows, problem, gram, tol, kept)
+        if solution is not None:
+            return solution
+    factor = rows.reduce(partial(_qr_factor, problem), _merge_factors)
+    if not np.isfinite(factor).all():
+        raise DataError("The values are too large to square. Rescale the largest columns.")
+    lengths = np.linalg.norm(_unshifted(factor[:, :-1], rows.shift), axis=0)
+    bounds = tol * lengths if kept is None else _only(kept, np.zeros(len(lengths)))
+    return _solution(*skip_aliased(factor, bounds), lengths, well_conditioned=False)
+
+
+def _gram(problem: Problem, batch: Batch) -> tuple[Floats]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return (batch.design.gram(*problem(batch)),)
+
+
+def _only(kept: Ints, bounds: Floats) -> Floats:
+    """Bounds that no column outside `kept` can pass."""
+    result = np.full(len(bounds), np.inf)
+    result[kept] = bounds[kept]
+    return result
+
+
+def _by_cholesky(
+    rows: Rows, problem: Problem, gram: Floats, tol: float, settled: Ints | None
+) -> Solution | None:
+    if not np.isfinite(gram[:-1]).all():
+        return None
+    squares, shift = gram.diagonal()[:-1], rows.shift
+    raw_squares = np.maximum(squares + shift * (2 * gram[0, :-1] + shift * gram[0, 0]), 0)
+    noise = _PIVOT_NOISE * squares
+    bounds = np.maximum(noise, tol**2 * raw_squares) if settled is None else _only(settled, noise)
+    factor, kept = ordered_cholesky(gram, bounds)
+    solution = _solution(factor, kept, np.sqrt(raw_squares), well_conditioned=True)
+    inflation = np.square(invert_upper(solution.r)).sum(axis=1) * squares[kept]
+    if not inflation.max(initial=0) < _MOST_INFLATION:
+        return None
+    if settled is not None:
+        return solution if len(kept) == len(settled) else None
+    if solution.null_direction is not None and len(kept) < np.count_nonzero(squares):
+        # The Gram matrix cannot tell `tol` from rounding, so ask the rows themselves.
+        (left,) = rows.total(partial(_squared_length, problem, solution.null_direction))
+        if left > (tol / 10) ** 2:
+            return None
+    return solution
+
+
+def _squared_length(problem: Problem, direction: Floats, batch: Batch) -> tuple[float]:
+    weights, squares = problem(batch)[0], batch.design.times(direction) ** 2
+    return (float(squares.sum() if weights is None else squares @ weights),)
+
+
+def _solution(factor: Floats, kept: Ints, lengths: Floats, *, well_conditioned: bool) -> Solution:
+    width = len(lengths)
+    r = np.ascontiguousarray(factor[:, kept])
+    coefficients = np.zeros(width)
+    coefficients[kept] = solve_upper(r, factor[:, -1])
+    direction = None
+    if len(kept) < width:
+        direction = generator(0, "aliased").uniform(1, 2, width) / np.where(lengths > 0, lengths, 1)
+        direction[kept] = 0
+        direction[kept] = -solve_upper(r, factor[:, :-1] @ direction)
+    return Solution(coefficients, kept, r, direction, well_conditioned)
+
+
+def _unshifted(factor: Floats, shift: Floats) -> Floats:
+    """Shifting adds a multiple of the first column, so only the factor's first row changes."""
+    result = factor.copy()
+    result[:1] += result[:1, :1] * shift
+    return result
+
+
+def _qr_factor(problem: Problem, batch: Batch) -> Floats:
+    design = batch.design
+    weights, response = problem(batch)
+    factor = np.empty((0, design.width + 1))
+    size = max(4 * design.width, _QR_BLOCK_VALUES // (design.width + 1))
+    for start, stop in row_ranges(design.height, size):
+        check_cancelled()
+        stacked = np.empty((len(factor) + stop - start, design.width + 1), order="F")
+        stacked[: len(factor)], block = factor, stacked[len(factor) :]
+        block[:, :-1], block[:, -1] = design.rows(start, stop).to_array(), response[start:stop]
+        if weights is not None:
+            block *= np.sqrt(weights[start:stop])[:, None]
+        factor = triangle(stacked)
+    return factor
+
+
+def _merge_factors(first: Floats, second: Floats) -> Floats:
+    return triangle(np.vstack([first, second]))
+
+
+def least_squares(rows: Rows, tol: float) -> tuple[Solution, Floats, float]:
+    """Regress y less the offset. Returns the solution, refined unshifted coefficients and the RSS.
+
+    Refinement solves again for the residuals, which recovers the digits that the factor lost. For
+    an ill-conditioned design, the residuals are taken in extended precision.
+    """
+    solution = solve(rows, plain_problem, tol)
+    if solution.well_conditioned:
+        gradient, rss = rows.total(partial(_residual_sums, solution.coefficients))
+        step = solution.step(gradient, solution.r)
+        solution = replace(solution, coefficients=solution.coefficients + step)
+        return solution, rows.unshift(solution.coefficients), max(float(rss - step @ gradient), 0.0)
+    coefficients, r = rows.unshift(solution.coefficients), solution.unshifted_r(rows.shift)
+    for _ in range(_EXTENDED_REFINEMENTS):
+        gradient, rss = rows.unshifted().total(partial(_extended_residual_sums, coefficients))
+        gradient = gradient.astype(np.float64)
+        step = solution.step(gradient, r)
+        coefficients = coefficients + step
+    return solution, coefficients, max(float(rss - step @ gradient), 0.0)
+
+
+def plain_problem(batch: Batch) -> tuple[Floats | None, Floats]:
+    return batch.weights, batch.y if batch.offset is None else batch.y - batch.offset
+
+
+def _residual_sums(coefficients: Floats, batch: Batch) -> tuple[Array, float]:
+    residuals = batch.y - batch.predictor(coefficients)
+    weighted = batch.weighted(residuals)
+    return batch.design.cross(weighted), float(weighted @ residuals)
+
+
+def _extended_residual_sums(coefficients: Floats, batch: Batch) -> tuple[Array, float]:
+    design, (weights, response) = batch.design, plain_problem(batch)
+    gradient, rss = np.zeros(design.width, dtype=np.longdouble), 0.0
+    for start, stop in row_ranges(design.height, _QR_BLOCK_VALUES // (design.width + 1)):
+        block = design.rows(start, stop).to_array().astype(np.longdouble)
+        residuals = response[start:stop] - block.dot(coefficients)
+        weighted = residuals if weights is None else residuals * weights[start:stop]
+        gradient += weighted.dot(block)
+        rss += float(weighted.dot(residuals))
+    return gradient, rss

@@ -1,0 +1,45 @@
+"""Reading a response as a family needs it."""
+
+import numpy as np
+
+from betahat.data.factor import Factor, number_text
+from betahat.formula.frame import Frame
+from betahat.formula.learn import with_classes
+from betahat.linear.families import Binomial, Family, Poisson
+from betahat.runtime.arrays import Bools, Floats
+from betahat.runtime.errors import DataError, warn
+
+
+def read_family_response(frame: Frame, family: Family, name: str) -> Frame:
+    """Refuse values outside the family's range. A binomial 0 or 1 becomes a class."""
+    assert frame.blueprint.response is not None
+    if isinstance(frame.response, Factor):
+        return frame
+    label, y = frame.blueprint.response.name, frame.y
+    if y.ndim == 2:
+        lowest = y.min(axis=1)
+        _require(lowest >= 0, lowest, frame, f"The counts in {label} cannot be negative")
+        if not frame.means()[1].any():  # type: ignore[union-attr]
+            raise DataError(f"{label} has no trials in any row.")
+        return frame
+    _require(
+        family.allows(y), y, frame, f"In the {name} family, '{label}' must be {family.support}"
+    )
+    if isinstance(family, Binomial):
+        if np.all((y == 0) | (y == 1)):
+            return with_classes(frame, (0, 1))
+        y = y if frame.weights is None else y * frame.weights
+    counts = isinstance(family, Binomial | Poisson) and not family.estimates_dispersion
+    if counts and np.abs(y - np.round(y)).max() > 1e-3:
+        warn(
+            f"The {name} family is for whole counts, which '{label}' does not give, so its errors "
+            f"and AIC may mislead. The quasi{name} family does not assume them."
+        )
+    return frame
+
+
+def _require(allowed: Bools, values: Floats, frame: Frame, rule: str) -> None:
+    if not allowed.all():
+        position = int(np.argmin(allowed))
+        row = frame.table.row_number(frame.rows[position])
+        raise DataError(f"{rule}, but row {row:,} has {number_text(values[position], 7)}.")

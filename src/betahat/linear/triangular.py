@@ -1,0 +1,103 @@
+"""Triangular factors that take columns in order, and skip any that the earlier ones span."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.kernel import kernel
+from betahat.runtime.threads import check_cancelled
+
+_PANEL = 96
+
+
+def ordered_cholesky(gram: Floats, least_pivots: Floats) -> tuple[Floats, Ints]:
+    """The rows of R, across all of the Gram matrix's columns, and the columns that they belong to.
+
+    A column is skipped if its pivot is not above its bound. Columns past the bounds ride along.
+    """
+    count = len(least_pivots)
+    factor = np.zeros((count, len(gram)))
+    is_kept = np.zeros(count, dtype=np.bool_)
+    for start in range(0, count, _PANEL):
+        check_cancelled()
+        rows = slice(start, min(start + _PANEL, count))
+        panel = gram[rows, start:] - factor[:start, rows].T @ factor[:start, start:]
+        _factor_panel(panel, least_pivots[rows], is_kept[rows])
+        factor[rows, start:] = panel
+    kept = np.flatnonzero(is_kept)
+    return factor if len(kept) == count else factor[kept], kept
+
+
+@kernel(reorder=True)
+def _factor_panel(panel: Floats, least_pivots: Floats, is_kept: Bools) -> None:
+    for row in range(len(panel)):
+        tail = panel[row, row:]
+        for above in range(row):
+            multiple, source = panel[above, row], panel[above, row:]
+            panel[row, above] = 0.0
+            for column in range(len(tail)):
+                tail[column] -= multiple * source[column]
+        is_kept[row] = tail[0] > least_pivots[row]
+        scale = 1 / np.sqrt(tail[0]) if is_kept[row] else 0.0
+        for column in range(len(tail)):
+            tail[column] *= scale
+
+
+def triangle(matrix: Floats) -> Floats:
+    """The R of a QR factorisation without pivoting. It may overwrite the matrix."""
+    if 0 in matrix.shape:
+        return matrix[:0]
+    packed = lapack.dgeqrt(min(32, *matrix.shape), matrix, overwrite_a=True)[0]
+    return np.triu(packed[: matrix.shape[1]])
+
+
+def skip_aliased(factor: Floats, least_norms: Floats) -> tuple[Floats, Ints]:
+    """Like `ordered_cholesky`, from a QR factor: the bounds are on what is left of each column."""
+    by_column = np.array(factor.T, order="C")
+    is_kept = np.zeros(len(least_norms), dtype=np.bool_)
+    _retriangulate(by_column, least_norms, is_kept)
+    kept = np.flatnonzero(is_kept)
+    return by_column.T[: len(kept)], kept
+
+
+@kernel(reorder=True)
+def _retriangulate(columns: Floats, least_norms: Floats, is_kept: Bools) -> None:
+    """Each skipped column leaves a step below the diagonal, which one short reflection removes."""
+    rank = 0
+    for current in range(len(least_norms)):
+        stop = min(current + 1, columns.shape[1])
+        remainder = columns[current, rank:stop]
+        squares = 0.0
+        for value in remainder:
+            squares += value * value
+        norm = np.sqrt(squares)
+        is_kept[current] = norm > least_norms[current]
+        if is_kept[current] and len(remainder) > 1:
+            diagonal = -norm if remainder[0] > 0 else norm
+            remainder[0] -= diagonal
+            for later in range(current + 1, len(columns)):
+                _reflect(remainder, 1 / (diagonal * remainder[0]), columns[later, rank:stop])
+            remainder[0] = diagonal
+        for row in range(is_kept[current], len(remainder)):
+            remainder[row] = 0.0
+        rank += is_kept[current]
+
+
+@kernel(reorder=True, inline=True)
+def _reflect(direction: Floats, scale: float, target: Floats) -> None:
+    overlap = 0.0
+    for row in range(len(direction)):
+        overlap += direction[row] * target[row]
+    for row in range(len(direction)):
+        target[row] += scale * overlap * direction[row]
+
+
+def solve_upper(r: Floats, values: Floats, *, transposed: bool = False) -> Floats:
+    """R⁻¹v, or R⁻ᵀv."""
+    if not values.size:
+        return np.zeros(values.shape)
+    return lapack.dtrtrs(r.T, values, lower=True, trans=not transposed)[0]
+
+
+def invert_upper(r: Floats) -> Floats:
+    return lapack.dtrtri(r.T, lower=True)[0].T if r.size else np.zeros(r.shape)
