@@ -1,0 +1,1 @@
+"""Work that is written once for every model: validation, tuning and comparison."""
