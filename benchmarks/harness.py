@@ -1,0 +1,118 @@
+"""Racing betahat against its rivals. Each runs in a process of its own, one after another."""
+
+import importlib
+import json
+import os
+import pickle
+import pkgutil
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+LEAST_SECONDS = 1.5
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    # Above what the process held before the call.
+    peak_megabytes: float
+    answer: Any
+
+
+@dataclass(frozen=True)
+class Job:
+    """`make_data()` gives the data. An entrant takes them, prepares whatever is not to be timed,
+    and returns the call to time, whose result is its answer; or else a `Timing` of its own.
+    """
+
+    description: str
+    make_data: Callable[[], Any]
+    # The first is betahat.
+    entrants: dict[str, Callable[[Any], Callable[[], Any] | Timing]]
+    # Takes our answer and a rival's. Says whether ours is as good, and shows the figures.
+    agree: Callable[[Any, Any], tuple[bool, str]]
+    targets: dict[str, float] = field(default_factory=dict)
+
+
+def same_numbers(tolerance):
+    def agree(ours, theirs):
+        ours, theirs = np.ravel(ours), np.ravel(theirs)
+        gap = np.abs(ours - theirs).max() / np.abs(theirs).max()
+        return gap <= tolerance, f"differ by {gap:.0e}"
+
+    return agree
+
+
+def loss_within(share):
+    """For answers that are a loss: ours may be higher by at most this share."""
+    return lambda ours, theirs: (ours <= theirs * (1 + share), f"loss {ours:.5g} v {theirs:.5g}")
+
+
+def all_jobs():
+    folder = Path(__file__).parent / "jobs"
+    names = (f"benchmarks.jobs.{module.name}" for module in pkgutil.iter_modules([str(folder)]))
+    return {name: job for m in names for name, job in importlib.import_module(m).JOBS.items()}
+
+
+def _megabytes(key):
+    return int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def measure(call):
+    """The best of several calls, after one to warm up. A call of over 3 s is timed just once."""
+    times = []
+    while len(times) < 3 or sum(times[1:]) < LEAST_SECONDS:
+        if len(times) < 2:
+            Path("/proc/self/clear_refs").write_text("5")
+            held = _megabytes("VmRSS")
+        started = time.perf_counter()
+        answer = call()
+        times.append(time.perf_counter() - started)
+        if times[-1] > 3 and (len(times) > 1 or "numba" not in sys.modules):
+            break
+    return Timing(min(times), _megabytes("VmHWM") - held, answer)
+
+
+def in_r(tables, setup, timed, answer, repeats=1):
+    """Time the R expression `timed`, whose value is `result` in `answer`.
+
+    `tables` maps R names to polars frames. Text columns arrive as factors.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        reads = ""
+        for name, table in tables.items():
+            table.write_csv(f"{folder}/{name}.csv")
+            reads += f"{name} <- data.table::fread('{folder}/{name}.csv', data.table = FALSE, "
+            reads += "stringsAsFactors = TRUE)\n"
+        script = f"""{reads}{setup}
+            held <- sum(gc(reset = TRUE)[, 2]); times <- c()
+            while (sum(times) < {LEAST_SECONDS}) times <- c(times,
+              system.time(for (i in seq_len({repeats})) result <- {{ {timed} }})[["elapsed"]])
+            peak <- sum(gc()[, 6]) - held
+            jsonlite::write_json(list(min(times) / {repeats}, peak, {answer}),
+              '{folder}/timing.json', digits = NA, auto_unbox = TRUE)"""
+        Path(folder, "run.R").write_text(script)
+        subprocess.run(["Rscript", f"{folder}/run.R"], check=True, stdout=subprocess.DEVNULL)
+        return Timing(*json.loads(Path(folder, "timing.json").read_text()))
+
+
+def run_entrant(job, entrant):
+    """Its timing, or the reason that it could not run."""
+    # Where set, these hold BLAS to an older processor's code.
+    slowing = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    environment = {key: value for key, value in os.environ.items() if key not in slowing}
+    with tempfile.NamedTemporaryFile() as file:
+        command = [sys.executable, "-m", "benchmarks.entrant", job, entrant, file.name]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        if done.returncode:
+            return (done.stderr.strip().splitlines() or ["crashed"])[-1]
+        return pickle.loads(Path(file.name).read_bytes())

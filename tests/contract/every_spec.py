@@ -1,0 +1,42 @@
+"""Every spec on every task that it declares, from the files in `cases/`, and data to fit."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+RESPONSES = {"regression": "y", "binary": "two", "multiclass": "three"}
+
+
+def _specs():
+    for file in sorted((Path(__file__).parent / "cases").glob("*.py")):
+        for name, make in runpy.run_path(str(file))["CASES"].items():
+            for task, response in RESPONSES.items():
+                spec = make(response)
+                if spec is not None and task in spec.capabilities.tasks:
+                    yield f"{name}-{task}", spec
+
+
+SPECS = dict(_specs())
+
+
+def make_table(rows=240, seed=0):
+    stream = np.random.default_rng(seed)
+    x1, x2, noise = stream.normal(size=(3, rows))
+    g = stream.integers(3, size=rows)
+    y = 2 * x1 - x2 + g + noise
+    return pl.DataFrame(
+        {
+            "x1": x1,
+            "x2": x2,
+            "g": np.array(["elm", "fir", "oak"])[g],
+            "w": stream.integers(1, 4, rows),
+            "y": y,
+            "two": np.where(y > 1, "yes", "no"),
+            "three": pl.Series(
+                np.array(["low", "mid", "high"])[np.digitize(y, [0, 2])],
+                dtype=pl.Enum(["low", "mid", "high"]),
+            ),
+        }
+    )
