@@ -1,0 +1,1 @@
+"""Support vector machines, the perceptron and the threshold model."""

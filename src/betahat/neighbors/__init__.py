@@ -1,0 +1,1 @@
+"""Distances, exact search and k nearest neighbours."""

@@ -1,0 +1,194 @@
+"""Short vectors for kernels: a value that holds several numbers, and stays in registers.
+
+The compiler vectorises one loop at a time, so it cannot keep a tile of a matrix product in
+registers and then test or transform it there. With these it can. Arithmetic and comparisons work
+lane by lane, and a plain number stands for itself in every lane. LLVM splits a vector into
+whatever the processor has, so nothing here is tied to an instruction set.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, codegen, config
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+# Four vectors take half of the registers.
+_BYTES = 256 if "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 64
+# The number of lanes for float64, and for float32.
+DOUBLES, SINGLES = _BYTES // 8, _BYTES // 4
+
+lowest_bit = trailing_zeros
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype}, {count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+def _lanes_of(dtype: Any) -> Lanes:
+    return Lanes(dtype, 8 * _BYTES // dtype.bitwidth)
+
+
+def _among(*kinds: Any) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, Lanes)), None)
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
+    if isinstance(kind, Lanes):
+        return value
+    blank = ir.Constant(context.get_value_type(lanes), ir.Undefined)
+    number = context.cast(builder, value, kind, lanes.dtype)
+    first = builder.insert_element(blank, number, cgutils.int32_t(0))
+    zeros = ir.Constant(ir.VectorType(cgutils.int32_t, lanes.count), None)
+    return builder.shuffle_vector(first, blank, zeros)
+
+
+def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    lanes = _among(*kinds)
+    return [_spread(context, builder, *pair, lanes) for pair in zip(values, kinds, strict=True)]
+
+
+def _define(operation: Any, emit: Callable[..., Any], compares: bool = False) -> None:
+    @type_callable(operation)
+    def _(context: Any) -> Any:
+        def result(left: Any, right: Any) -> Any:
+            lanes = _among(left, right)
+            return Lanes(types.boolean, lanes.count) if compares and lanes is not None else lanes
+
+        return result
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *_operands(context, builder, signature.args, values))
+
+    for kinds in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+        lower_builtin(operation, *kinds)(generate)
+
+
+# "contract" lets a product and a sum become one instruction.
+_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+_define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
+_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+_define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+_define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), compares=True)
+_define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
+
+
+def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+    """Where `array[index]` is, as a pointer to lanes. Bounds checks cover the last lane too."""
+    (kind, index_kind), lanes = kinds[:2], _lanes_of(kinds[0].dtype)
+    array = context.make_array(kind)(context, builder, values[0])
+    parts = [(values[1], index_kind)]
+    if isinstance(index_kind, types.BaseTuple):
+        parts = list(zip(cgutils.unpack_tuple(builder, values[1]), index_kind, strict=True))
+    index = [context.cast(builder, *part, types.intp) for part in parts]
+    checked = bool(context.enable_boundscheck)
+    if checked:
+        last = [*index[:-1], builder.add(index[-1], cgutils.intp_t(lanes.count - 1))]
+        cgutils.get_item_pointer(context, builder, kind, array, last, boundscheck=True)
+    pointer = cgutils.get_item_pointer(context, builder, kind, array, index, boundscheck=checked)
+    return builder.bitcast(pointer, context.get_value_type(lanes).as_pointer())
+
+
+@intrinsic
+def load(context: Any, array: Any, index: Any) -> Any:
+    """The values of a C-ordered array from `array[index]` on, along its last axis."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature.args, values), align=1)
+
+    return (_lanes_of(array.dtype)(array, index), generate) if array.layout == "C" else None
+
+
+@intrinsic
+def store(context: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """The reverse of `load`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], _address(context, builder, signature.args, values), align=1)
+        return context.get_dummy_value()
+
+    fits = array.layout == "C" and array.mutable and lanes == _lanes_of(array.dtype)
+    return (types.none(array, index, lanes), generate) if fits else None
+
+
+@intrinsic
+def filled(context: Any, number: Any) -> Any:
+    """A float32 or float64 in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _spread(context, builder, values[0], number, signature.return_type)
+
+    return _lanes_of(number)(number), generate
+
+
+@intrinsic
+def lane(context: Any, lanes: Any, position: Any) -> Any:
+    """The number in one lane."""
+    return lanes.dtype(lanes, position), lambda _, builder, __, v: builder.extract_element(*v)
+
+
+@intrinsic
+def where(context: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """As NumPy's."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(
+            values[0], *_operands(context, builder, signature.args[1:], values[1:])
+        )
+
+    return _among(chosen, otherwise)(condition, chosen, otherwise), generate
+
+
+@intrinsic
+def false_bits(context: Any, condition: Any) -> Any:
+    """A uint64 with a bit set for each lane where a comparison fails, as it does for NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.not_(builder.bitcast(values[0], ir.IntType(condition.count)))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.uint64(condition), generate
+
+
+@intrinsic
+def largest(context: Any, lanes: Any) -> Any:
+    """The largest of the lanes, none of which may be NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, count = values[0], lanes.count
+        while count > 1:
+            count //= 2
+            positions = ir.VectorType(cgutils.int32_t, count)
+            low, high = (
+                builder.shuffle_vector(vector, vector, positions(list(range(at, at + count))))
+                for at in (0, count)
+            )
+            vector = builder.select(builder.fcmp_ordered(">", low, high), low, high)
+        return builder.extract_element(vector, cgutils.int32_t(0))
+
+    return lanes.dtype(lanes), generate
+
+
+@intrinsic
+def shifted_bits(context: Any, lanes: Any, places: Any) -> Any:
+    """The float64 lanes whose bits are those of `lanes`, moved up by some places."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole = Lanes(types.int64, lanes.count)
+        bits = builder.bitcast(values[0], context.get_value_type(whole))
+        moved = builder.shl(bits, _spread(context, builder, values[1], places, whole))
+        return builder.bitcast(moved, values[0].type)
+
+    return lanes(lanes, places), generate

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from betahat.neighbors import distances
+from betahat.neighbors.distances import run_distances, screen_tile, tile_distances
+from betahat.neighbors.lanes import DOUBLES, SINGLES, store
+from betahat.runtime.kernel import kernel
+
+
+@kernel
+def exact_four_ways(rows, points, columns, panels, out):
+    for i in range(len(rows)):
+        distances.squared_distances_to(rows[i], columns, 0, out[3, i, : len(points)])
+        for j in range(len(points)):
+            out[0, i, j] = distances.squared_distance(rows, i, points, j)
+        for panel in range(len(panels)):
+            start = panel * DOUBLES
+            store(out, (1, i, start), run_distances(rows, i, columns, start))
+            store(out, (2, i, start), tile_distances(rows, i, panels, panel)[0])
+
+
+@kernel
+def screened(screen, rows, out):
+    for i in range(len(rows)):
+        for panel in range(len(screen.panels)):
+            store(out, (i, panel * SINGLES), screen_tile(screen, rows, i, panel)[0])
+
+
+def plain(rows, points):
+    return ((rows[:, None] - points) ** 2).sum(axis=2)
+
+
+def test_exact_distances_lose_nothing_to_an_offset():
+    stream = np.random.default_rng(0)
+    rows, points = (1.7e12 + stream.integers(100, size=(count, 5)) for count in (7, 70))
+    order, out = np.arange(70), np.zeros((4, 7, 70 + DOUBLES))
+    columns, panels = distances.by_column(points, order), distances.in_panels(points, order)
+    exact_four_ways(rows, points, columns, panels, out)
+    for way in out:
+        np.testing.assert_array_equal(way[:, :70], plain(rows, points))
+
+
+@pytest.mark.parametrize("width", [1, 3, 40, 700])
+def test_screen_is_a_close_lower_bound(width):
+    stream = np.random.default_rng(width)
+    points = stream.normal(size=(100, width)) * 10 ** stream.uniform(-4, 4, (100, 1))
+    queries = points[:50] * (1 + 1e-6 * stream.normal(size=(50, width)))
+    center, scale = np.zeros(width), np.ones(width)
+    rows, norms = distances.screen_rows(queries, center, scale)
+    out = np.zeros((50, 100 + SINGLES), dtype=np.float32)
+    screened(distances.screen_points(points, center, scale), rows, out)
+    shortfall = plain(queries, points) - (out[:, :100].astype(float) + norms[:, None])
+    lengths = (queries**2).sum(axis=1)[:, None] + (points**2).sum(axis=1)
+    assert (shortfall >= 0).all()
+    assert (shortfall <= 2 * distances.rounding_margin(width) * lengths).all()
