@@ -1,0 +1,61 @@
+"""The table of estimates and their tests, as data and as R prints it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from betahat.core.display import Grid
+from betahat.core.numbers import format_numbers, format_p_values, stars
+from betahat.runtime.arrays import Floats
+from betahat.runtime.records import OpenShare, checked
+
+
+def critical_value(level: float, df: float | Floats) -> Any:
+    """The half-width of an interval, in standard errors. With infinite `df`, the normal's."""
+    return special.stdtrit(df, (1 + checked("level", level, OpenShare)) / 2)
+
+
+def wald_tests(estimates: Floats, errors: Floats, df: float | Floats) -> dict[str, Floats]:
+    """Columns for the test of each estimate against zero."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistics = estimates / errors
+    return {
+        "estimate": estimates,
+        "std_error": errors,
+        "statistic": statistics,
+        "p_value": 2 * special.stdtr(df, -np.abs(statistics)),
+    }
+
+
+def interval_columns(estimates: Floats, margins: Floats) -> dict[str, Floats]:
+    return {"conf_low": estimates - margins, "conf_high": estimates + margins}
+
+
+def exponentiated(columns: Mapping[str, Floats]) -> dict[str, Floats]:
+    """Estimates and intervals as ratios. As in broom, errors and tests stay on the log scale."""
+    with np.errstate(over="ignore"):
+        return {
+            name: np.exp(values) if name in ("estimate", "conf_low", "conf_high") else values
+            for name, values in columns.items()
+        }
+
+
+def coefficient_grid(table: pl.DataFrame, letter: str) -> Grid:
+    """A tidy table as R prints it. Estimates and their errors share one format."""
+    values = np.concatenate([table["estimate"].to_numpy(), table["std_error"].to_numpy()])
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    decimals = max(1, 3 - int(np.floor(np.log10(sizes.min())))) if len(sizes) else 1
+    both = format_numbers(round(value, decimals) for value in values.tolist())
+    columns = (
+        table["term"],
+        both[: table.height],
+        both[table.height :],
+        format_numbers(table["statistic"].round(3)),
+        format_p_values(table["p_value"]),
+        [stars(p_value) for p_value in table["p_value"]],
+    )
+    header = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""]
+    return Grid(header, list(zip(*columns, strict=True)), left=(0, 5))
