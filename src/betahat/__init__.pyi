@@ -10,6 +10,8 @@ from .linear.glm import GLM as GLM
 from .linear.glm import glm as glm
 from .linear.lm import LM as LM
 from .linear.lm import lm as lm
+from .linear.multinom import Multinom as Multinom
+from .linear.multinom import multinom as multinom
 from .runtime.errors import BetahatError as BetahatError
 from .runtime.errors import BetahatWarning as BetahatWarning
 from .runtime.errors import ConvergenceWarning as ConvergenceWarning
