@@ -5,6 +5,7 @@ from .core.spec import Spec as Spec
 from .core.storage import load as load
 from .data.datasets import dataset as dataset
 from .data.reading import read as read
+from .data.skim import skim as skim
 from .formula.design import model_matrix as model_matrix
 from .linear.glm import GLM as GLM
 from .linear.glm import glm as glm
