@@ -107,8 +107,9 @@ def in_r(tables, setup, timed, answer, repeats=1):
 
 def run_entrant(job, entrant):
     """Its timing, or the reason that it could not run."""
-    # Where set, these hold BLAS to an older processor's code.
-    slowing = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    # Where set, these hold BLAS to an older processor's code, and make a checkout parse its source
+    # at every start, which no installed package does.
+    slowing = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
     environment = {key: value for key, value in os.environ.items() if key not in slowing}
     with tempfile.NamedTemporaryFile() as file:
         command = [sys.executable, "-m", "benchmarks.entrant", job, entrant, file.name]

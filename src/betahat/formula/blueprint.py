@@ -6,7 +6,7 @@ from typing import Any
 
 from betahat.data.factor import Level, level_names
 from betahat.formula.contrasts import Contrast
-from betahat.formula.layout import Layout
+from betahat.formula.layout import Layout, Shape, shared_layout
 from betahat.formula.terms import formula_text
 from betahat.runtime.errors import counted, listing
 from betahat.runtime.records import Record, require
@@ -43,6 +43,12 @@ class Variable(Record):
     @cached_property
     def level_names(self) -> tuple[str, ...]:
         return level_names(self.levels or ())
+
+    @property
+    def shape(self) -> Shape:
+        if self.levels is None:
+            return Shape(self.label, self.suffixes, None)
+        return Shape(self.label, self.level_names, self.contrast)
 
     def check(self) -> None:
         require(len(self.columns) >= 1 and len(self.suffixes) >= 1, "variable")
@@ -86,7 +92,7 @@ class Blueprint(Record):
     @cached_property
     def layout(self) -> Layout:
         """The columns of the model matrix."""
-        return Layout(self.variables, self.terms, self.intercept)
+        return shared_layout(tuple(v.shape for v in self.variables), self.terms, self.intercept)
 
     def check(self) -> None:
         known = range(len(self.variables))

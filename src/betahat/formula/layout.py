@@ -8,9 +8,9 @@ a selection for treatment contrasts, and a small matrix for the others.
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import product
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,12 +19,19 @@ from betahat.runtime import limits
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import FormulaError
 
-if TYPE_CHECKING:
-    from betahat.formula.blueprint import Variable
-
 Coding: TypeAlias = Contrast | Literal["indicators", "numeric"]
 # The numeric columns to multiply: (variable, column within it).
 Product: TypeAlias = tuple[tuple[int, int], ...]
+
+
+class Shape(NamedTuple):
+    """All that a layout needs to know of a variable."""
+
+    label: str
+    # A factor's levels, or the suffixes of numeric columns.
+    names: tuple[str, ...]
+    # None unless it is a factor.
+    contrast: Contrast | None
 
 
 class CellFactor(NamedTuple):
@@ -52,11 +59,19 @@ class _Mapping(NamedTuple):
 
 class Layout:
     def __init__(
-        self, variables: Sequence["Variable"], terms: Sequence[tuple[int, ...]], intercept: bool
+        self, variables: Sequence[Shape], terms: Sequence[tuple[int, ...]], intercept: bool
     ) -> None:
         self.variables, self.terms, self.intercept = variables, terms, intercept
         self.codings = _codings(variables, terms, intercept)
-        widths = [self._term_width(position) for position in range(len(terms))]
+        # For each term, and each of its variables, the suffixes of that variable's columns.
+        self._suffixes = [
+            [
+                _suffixes(variables[index], coding)
+                for index, coding in zip(term, codings, strict=True)
+            ]
+            for term, codings in zip(terms, self.codings, strict=True)
+        ]
+        widths = [math.prod(map(len, suffixes)) for suffixes in self._suffixes]
         self.width = intercept + sum(widths)
         self._widest = max(range(len(terms)), key=widths.__getitem__, default=0)
         if self.width > limits.DESIGN_COLUMNS:
@@ -94,7 +109,7 @@ class Layout:
         for position, term in enumerate(self.terms):
             parts = [
                 [self.variables[index].label + suffix for suffix in suffixes]
-                for index, suffixes in zip(term, self._suffixes(position), strict=True)
+                for index, suffixes in zip(term, self._suffixes[position], strict=True)
             ]
             # The first variable varies fastest.
             names += [":".join(choice[::-1]) for choice in product(*parts[::-1])]
@@ -122,17 +137,8 @@ class Layout:
             result[self.first_cell + cells] = matrix @ coefficients[columns]
         return result
 
-    def _suffixes(self, position: int) -> list[Sequence[str]]:
-        return [
-            _suffixes(self.variables[index], coding)
-            for index, coding in zip(self.terms[position], self.codings[position], strict=True)
-        ]
-
-    def _term_width(self, position: int) -> int:
-        return math.prod(map(len, self._suffixes(position)))
-
     def _products(self, variables: Sequence[int]) -> list[Product]:
-        parts = [[(i, k) for k in range(len(self.variables[i].suffixes))] for i in variables]
+        parts = [[(i, k) for k in range(len(self.variables[i].names))] for i in variables]
         return [choice[::-1] for choice in product(*parts[::-1])]
 
     def _add_slots(self, position: int) -> None:
@@ -145,7 +151,7 @@ class Layout:
         spare = max(factor.skipped for factor in factors)
         count = math.prod(factor.size for factor in factors)
         products = self._products([term[axis] for axis in numeric])
-        shape = [len(suffixes) for suffixes in self._suffixes(position)]
+        shape = [len(suffixes) for suffixes in self._suffixes[position]]
         grid = np.arange(*self.bounds[position : position + 2]).reshape(shape, order="F")
         grid = grid.transpose(coded + numeric).reshape((-1, len(products)), order="F")
         for columns, numeric_part in zip(grid.T, products, strict=True):
@@ -163,17 +169,19 @@ class Layout:
         return selected
 
 
-def _suffixes(variable: "Variable", coding: Coding) -> Sequence[str]:
-    if coding == "numeric":
-        return variable.suffixes
-    if coding == "indicators":
-        return variable.level_names
-    return contrast_suffixes(coding, variable.level_names)
+# Folds, groups and refits nearly always have the same columns.
+shared_layout = lru_cache(maxsize=16)(Layout)
 
 
-def _cell_factor(index: int, variable: "Variable", coding: Coding) -> CellFactor:
+def _suffixes(variable: Shape, coding: Coding) -> Sequence[str]:
+    if coding == "numeric" or coding == "indicators":
+        return variable.names
+    return contrast_suffixes(coding, variable.names)
+
+
+def _cell_factor(index: int, variable: Shape, coding: Coding) -> CellFactor:
     skipped = int(coding == "treatment")
-    return CellFactor(index, skipped, len(variable.level_names) - skipped)
+    return CellFactor(index, skipped, len(variable.names) - skipped)
 
 
 def _cell_matrix(factors: Sequence[CellFactor], codings: Sequence[Coding]) -> Floats | None:
@@ -194,7 +202,7 @@ def _cell_matrix(factors: Sequence[CellFactor], codings: Sequence[Coding]) -> Fl
 
 
 def _codings(
-    variables: Sequence["Variable"], terms: Sequence[tuple[int, ...]], intercept: bool
+    variables: Sequence[Shape], terms: Sequence[tuple[int, ...]], intercept: bool
 ) -> list[list[Coding]]:
     """R's rule: a factor takes contrasts if an earlier term contains the rest of its term.
 
@@ -206,12 +214,13 @@ def _codings(
     for position, term in enumerate(terms):
         codings: list[Coding] = []
         for index in term:
-            if not variables[index].is_factor:
+            contrast = variables[index].contrast
+            if contrast is None:
                 codings.append("numeric")
                 continue
             rest = sorted((terms_with[other] for other in term if other != index), key=len)
             covered = not rest or any(all(t in others for others in rest) for t in rest[0])
-            codings.append(variables[index].contrast if covered and spanned else "indicators")
+            codings.append(contrast if covered and spanned else "indicators")
             spanned = True
         for index in term:
             terms_with[index].add(position)

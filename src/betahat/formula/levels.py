@@ -115,6 +115,9 @@ def cut(
     values, closed_right = numbers(x), flag(right, "right")
     edges = np.array(remember(lambda: _cut_points(values, numbers(breaks))))
     codes = np.searchsorted(edges, values, side="left" if closed_right else "right") - 1
+    if len(numbers(breaks)) == 1:
+        # These breaks were meant to cover everything, so the outer intervals take new extremes.
+        codes = np.where(np.isnan(values), MISSING, codes.clip(0, len(edges) - 2))
     names = _interval_names(edges, whole(dig_lab, "dig.lab"), closed_right)
     if flag(include_lowest, "include.lowest"):
         if closed_right:

@@ -17,8 +17,9 @@ from betahat.runtime.kernel import kernel
 
 def addresses(columns: Sequence[Array], dtype: type[np.generic], length: int) -> Ints:
     """Where each column starts. The columns must be contiguous, of this type and length."""
+    wanted = (np.dtype(dtype), (length,), True)
     for column in columns:
-        if column.dtype != dtype or column.shape != (length,) or not column.flags.c_contiguous:
+        if (column.dtype, column.shape, column.flags.c_contiguous) != wanted:
             raise TypeError(f"expected a contiguous {dtype.__name__} column of {length} values")
     return np.array([column.ctypes.data for column in columns], dtype=np.int64)
 

@@ -4,12 +4,13 @@ import hashlib
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
 import numba
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 from betahat.runtime.progress import announce
 
@@ -22,28 +23,52 @@ _OWN_IMPORT = re.compile(r"^from betahat\.([\w.]+) import (\([^)]*\)|.*)", re.MU
 @overload
 def kernel(function: Function, /) -> Function: ...
 @overload
-def kernel(*, reorder: bool = False, inline: bool = False) -> Callable[[Function], Function]: ...
-def kernel(function: Any = None, /, *, reorder: bool = False, inline: bool = False) -> Any:
+def kernel(
+    *, reorder: bool = False, inline: bool = False, allocates: bool = True
+) -> Callable[[Function], Function]: ...
+def kernel(
+    function: Any = None, /, *, reorder: bool = False, inline: bool = False, allocates: bool = True
+) -> Any:
     """Compile a function on first call, without the GIL, and keep the result on disk.
 
     `reorder` lets the compiler regroup float arithmetic, which vectorises sums; NaN keeps its
-    meaning. `inline` is for small helpers of hot loops.
+    meaning. `inline` copies it into the kernels that call it. One that neither makes nor returns an
+    array may say `allocates=False`, which drops the reference counts on every slice.
     """
 
     def compile_lazily(function: Any) -> Any:
-        dispatcher = numba.njit(
-            function,
-            nogil=True,
-            error_model="numpy",
-            fastmath={"reassoc", "contract"} if reorder else False,
-            forceinline=inline,
-            no_cfunc_wrapper=True,
-        )
+        dispatcher = _jit(function, reorder, forceinline=inline, _nrt=allocates)
         if not numba.config.DISABLE_JIT:
             dispatcher._cache = _KernelCache(function)
         return dispatcher
 
     return compile_lazily if function is None else compile_lazily(function)
+
+
+@overload
+def helper(function: Function, /) -> Function: ...
+@overload
+def helper(*, reorder: bool = False, inline: bool = True) -> Callable[[Function], Function]: ...
+def helper(function: Any = None, /, *, reorder: bool = False, inline: bool = True) -> Any:
+    """A part of a kernel, which makes no arrays and which Python must never call.
+
+    Having no entry from Python, it compiles several times faster. It is cached with its callers.
+    """
+    compile_lazily = partial(
+        _jit, reorder=reorder, forceinline=inline, _nrt=False, no_cpython_wrapper=True
+    )
+    return compile_lazily if function is None else compile_lazily(function)
+
+
+def _jit(function: Any, reorder: bool, **options: bool) -> Any:
+    return numba.njit(
+        function,
+        nogil=True,
+        error_model="numpy",
+        fastmath={"reassoc", "contract"} if reorder else False,
+        no_cfunc_wrapper=True,
+        **options,
+    )
 
 
 class _KernelCache(caching.NullCache):
@@ -69,7 +94,7 @@ class _KernelCache(caching.NullCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         compiled = None
         try:
-            compiled = self._disk.load_overload(signature, context)
+            compiled = self._disk.load_overload(signature, _LoadingContext(context))
         except Exception:  # A damaged cache file can fail in any way; start it afresh.
             with suppress(OSError):
                 self._disk.flush()
@@ -80,6 +105,22 @@ class _KernelCache(caching.NullCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):
             self._disk.save_overload(signature, compiled)
+
+
+class _LoadingContext:
+    """Numba's target context, less the import of its whole compiler before every load.
+
+    Compiled code needs only the memory runtime, and the rest is a fifth of a short script's time.
+    """
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def refresh(self) -> None:
+        rtsys.initialize(self._context)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
 
 
 @cache
