@@ -1,0 +1,102 @@
+"""The cells of a regular text file: plain numbers as numbers, and all else as text.
+
+The first rows only suggest each column's type. polars refuses any later value that does not fit.
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeAlias
+
+import polars as pl
+
+from betahat.data.reading.layout import Layout
+from betahat.data.reading.options import Options
+
+Source: TypeAlias = Path | bytes
+Schema: TypeAlias = dict[str, type[pl.DataType]]
+
+_WHOLE = re.compile(r"(-?(0|[1-9][0-9]{0,17})\n)+")
+_DECIMAL = re.compile(r"(-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?\n)+")
+_SURE_POINT = re.compile(r"\.(\d\d?|\d{4,})\n")
+_TYPED_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Hints:
+    # By the column's position, as text.
+    schema: Schema
+    # The spellings of a missing value that were seen. Each one slows polars down.
+    missing: list[str]
+    # For whole numbers that all have one length, the least number of that length.
+    floors: dict[int, int]
+
+    @classmethod
+    def of(cls, layout: Layout, separator: str, options: Options) -> Self:
+        rows = [row for row in layout.sample if len(row) == layout.width]
+        missing = set(options.missing_texts)
+        columns = [
+            [row[at] for row in rows if row[at] not in missing] for at in range(layout.width)
+        ]
+        texts = ["\n".join([*values, ""]) for values in columns]
+        decimals = _points_are_decimal("".join(texts), separator, options.decimal)
+        schema: Schema = {}
+        floors = {}
+        for at, (name, values, text) in enumerate(zip(layout.names, columns, texts, strict=True)):
+            schema[str(at)] = (
+                pl.String if options.type_of(name) == "text" else _type(text, decimals)
+            )
+            if schema[str(at)] == pl.Int64 and len(set(map(len, values))) == 1 < len(values[0]):
+                floors[at] = 10 ** (len(values[0]) - 1)
+        seen = missing.intersection(cell for row in rows for cell in row)
+        return cls(schema, sorted(seen - {""}), floors)
+
+
+def _points_are_decimal(values: str, separator: str, decimal: str | None) -> bool:
+    """Beside decimal commas, which go with semicolons, 1.234 may be a whole number."""
+    if decimal is not None:
+        return decimal == "."
+    if re.search(r"\d,\d+\n", values):
+        return False
+    return separator != ";" or _SURE_POINT.search(values) is not None
+
+
+def _type(values: str, decimals: bool) -> type[pl.DataType]:
+    if _WHOLE.fullmatch(values):
+        return pl.Int64
+    return pl.Float64 if decimals and _DECIMAL.fullmatch(values) else pl.String
+
+
+def read_cells(source: Source, separator: str, skipped: int, hints: Hints) -> pl.DataFrame:
+    def parse(schema: Schema, columns: list[int] | None = None) -> pl.DataFrame:
+        return pl.read_csv(
+            source,
+            has_header=False,
+            separator=separator,
+            skip_lines=skipped,
+            schema=schema,
+            columns=columns,
+            null_values=hints.missing or None,
+            raise_if_empty=False,
+            glob=False,
+        )
+
+    schema = dict(hints.schema)
+    all_text: Schema = dict.fromkeys(schema, pl.String)
+    for _ in range(_TYPED_ATTEMPTS):
+        try:
+            cells = parse(schema)
+        except pl.exceptions.ComputeError as error:
+            culprit = re.search(r"at column '(\d+)'", str(error))
+            if culprit is None or schema.get(culprit[1]) == pl.String:
+                raise
+            schema[culprit[1]] = pl.String
+            continue
+        # Numbers that turn shorter further down may have lost a zero, as 02134 after 90210.
+        padded = [
+            at
+            for at, floor in hints.floors.items()
+            if schema[str(at)] == pl.Int64 and cells.to_series(at).is_between(0, floor - 1).any()
+        ]
+        return cells.with_columns(parse(all_text, padded)) if padded else cells
+    return parse(all_text)

@@ -1,0 +1,140 @@
+"""From cells to a table: the columns' names, and the type that each whole column has."""
+
+from collections import Counter
+
+import polars as pl
+
+from betahat.data.reading.dates import as_dates
+from betahat.data.reading.footer import footer_rows, has_totals
+from betahat.data.reading.layout import Layout, tidy_text
+from betahat.data.reading.numerals import Numerals, decimal_marks
+from betahat.data.reading.options import PLACEHOLDERS, Options
+from betahat.runtime.errors import DataError, collect_warnings, listing, suggestion, warn
+
+_PROBE_VALUES = 500
+_UNTIDY = r"^\s|\s$|[\u00a0\u0300-\u036f\u1100-\u11ff\u3099\u309a]"
+# What pandas and readr call row names that they have read, and may have written again.
+_ROW_NAME_HEADERS = ("", "Unnamed: 0", "...1")
+
+
+def finish_table(
+    cells: pl.DataFrame, layout: Layout, options: Options, separator: str | None = None
+) -> pl.DataFrame:
+    """`cells` has a column of text or of numbers for each of the layout's names."""
+    if layout.subheader is not None:
+        shown = listing(filter(None, layout.subheader), 4)
+        warn(f"The row below the header ({shown}) holds no data, and was left out.")
+    cells = pl.DataFrame([_tidied(column, options) for column in cells])
+    cells = cells.head(max(0, cells.height - footer_rows(cells, options)))
+    with collect_warnings() as messages:
+        table = _typed_table(cells, layout, options, separator)
+    if options.skip_footer is None and has_totals(table, cells):
+        return _typed_table(cells.head(-1), layout, options, separator)
+    for message in messages:
+        warn(message)
+    return table
+
+
+def _typed_table(
+    cells: pl.DataFrame, layout: Layout, options: Options, separator: str | None
+) -> pl.DataFrame:
+    columns = _named(cells, layout.names, options)
+    for name in (options.types or {}).keys() - columns.keys():
+        raise DataError(f"it has no column '{name}'. {suggestion(name, columns)}")
+    unsettled = {
+        name: numerals
+        for name, column in columns.items()
+        if column.dtype == pl.String and options.type_of(name) != "text"
+        if (numerals := _unless_words(column.alias(name), options.type_of(name) == "number"))
+    }
+    has_points = any(column.dtype == pl.Float64 for column in columns.values())
+    marks = decimal_marks(list(unsettled.values()), has_points)
+    for name, numerals in unsettled.items():
+        typed = _as_truths(numerals.values)
+        typed = as_dates(numerals.values, options.day_first) if typed is None else typed
+        typed = numerals.read(options.decimal, marks, separator) if typed is None else typed
+        columns[name] = columns[name] if typed is None else typed
+    return pl.DataFrame(columns)
+
+
+def _probe(column: pl.Series) -> pl.Series:
+    """Some values from all over a column."""
+    values = column.drop_nulls()
+    return values.gather_every(max(1, len(values) // _PROBE_VALUES))
+
+
+def _tidied(column: pl.Series, options: Options) -> pl.Series:
+    """Text in one spelling, and null where it is missing."""
+    if column.dtype != pl.String:
+        return column
+    probe = _probe(column)
+    distinct = column.unique() if 2 * probe.n_unique() < len(probe) else column
+    untidy = distinct.filter(distinct.str.contains(_UNTIDY))
+    if len(untidy):
+        column = column.str.strip_chars()
+        inner = untidy.str.strip_chars()
+        inner = inner.filter(inner.str.contains(_UNTIDY)).unique().to_list()
+        column = column.replace(inner, list(map(tidy_text, inner))) if inner else column
+    elif not distinct.is_in(options.missing_texts).any():
+        return column
+    return _blanked(column, column.is_in(options.missing_texts))
+
+
+def _blanked(column: pl.Series, where: pl.Series) -> pl.Series:
+    return pl.select(pl.when(~where).then(column)).to_series() if where.any() else column
+
+
+def _unless_words(column: pl.Series, is_number: bool) -> Numerals | None:
+    """A column's values without placeholders, unless it is plainly one of words."""
+    probe = _probe(column).str.to_lowercase()
+    probe = probe.filter(~probe.is_in(PLACEHOLDERS))
+    typed = probe.str.contains(r"^(\W*\d|[a-z]{3,9}\.? \d|(true|false|t|f|-?inf(inity)?)$)")
+    if not is_number and (2 * typed.sum() < len(probe) or (column.count() and not len(probe))):
+        return None
+    return Numerals(_blanked(column, column.str.to_lowercase().is_in(PLACEHOLDERS)), is_number)
+
+
+def _as_truths(values: pl.Series) -> pl.Series | None:
+    if not _probe(values).str.contains("(?i)^(true|false|t|f)$").all():
+        return None
+    lowered = values.str.to_lowercase()
+    found = set(lowered.drop_nulls().unique())
+    # F alone is more likely a sex.
+    if found and (found <= {"true", "false"} or set(values.drop_nulls().unique()) == {"T", "F"}):
+        return lowered.str.starts_with("t")
+    return None
+
+
+def _named(cells: pl.DataFrame, names: tuple[str, ...], options: Options) -> dict[str, pl.Series]:
+    """The columns under distinct names, without row names or blank margins."""
+    entries = [
+        (name, column)
+        for name, column in zip(names, cells, strict=True)
+        if name or column.null_count() < len(column)
+    ]
+    if len(entries) > 1 and entries[0][0] in _ROW_NAME_HEADERS and _are_row_names(entries[0][1]):
+        _, labels = entries.pop(0)
+        entries[:0] = [(options.row_names, labels)] if options.row_names else []
+    taken, repeats = {name for name, _ in entries}, Counter[str]()
+    columns: dict[str, pl.Series] = {}
+    renamed = []
+    for position, (given, column) in enumerate(entries, 1):
+        name = stem = given or f"V{position}"
+        while name in columns or (name != given and name in taken):
+            repeats[stem] += 1
+            name = f"{stem}.{repeats[stem]}"
+        columns[name] = column
+        renamed += [f"column {position} is '{name}'"] * (name != given)
+    if renamed:
+        warn(f"The header has empty or repeated names, so {listing(renamed, 5)}.")
+    return columns
+
+
+def _are_row_names(column: pl.Series) -> bool:
+    if column.dtype == pl.Float64 or column.null_count() > 1:
+        return False
+    if column.dtype == pl.String and column.str.contains(r"^-?\d+([.,]\d+)?$").all():
+        # R numbers the copies of a row as 7.1, 7.2, so some decimals are in order.
+        whole = column.str.contains(r"^\d+$")
+        return 2 * whole.sum() > len(column) and column.is_unique().all()
+    return column.n_unique() == len(column)

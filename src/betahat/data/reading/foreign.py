@@ -1,0 +1,162 @@
+"""The files of other programs: Arrow, workbooks, R, Stata and SPSS."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.data.reading.columns import finish_table
+from betahat.data.reading.layout import SAMPLE_ROWS, find_layout
+from betahat.data.reading.options import Options
+from betahat.runtime.errors import (
+    BetahatError,
+    DataError,
+    import_extra,
+    listing,
+    suggestion,
+    warn,
+)
+
+
+@contextmanager
+def _opening(kind: str) -> Iterator[None]:
+    """Other libraries fail on a damaged file in ways of their own."""
+    try:
+        yield
+    except (BetahatError, PermissionError):
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        raise DataError(f"it is damaged, or not {kind} ({cause}).") from error
+
+
+def _chosen(names: Sequence[str], wanted: str | int, noun: str) -> str:
+    if str(wanted) in names:
+        return str(wanted)
+    if isinstance(wanted, int) and 0 <= wanted < len(names):
+        return names[wanted]
+    raise DataError(f"it has no {noun} '{wanted}'. {suggestion(str(wanted), names)}")
+
+
+def read_arrow(file: Path, options: Options) -> pl.DataFrame:
+    content = file.read_bytes()
+    return (pl.read_ipc if content.startswith(b"ARROW1") else pl.read_ipc_stream)(content)
+
+
+def read_workbook(file: Path, options: Options) -> pl.DataFrame:
+    """A sheet's cells go the way of a text file's, so that no type is guessed from a sample."""
+    fastexcel = import_extra("fastexcel", "files")
+    with _opening("a workbook"):
+        book = fastexcel.read_excel(file.read_bytes())
+        name = _sheet_name(book, options.sheet)
+        texts, numbers = (
+            book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind).to_polars()
+            for kind in ("string", "float")
+        )
+    cells = pl.DataFrame([_exact(*pair) for pair in zip(texts, numbers, strict=True)])
+    sample = cells.head(SAMPLE_ROWS + (options.skip or 0)).fill_null("")
+    layout = find_layout(sample.rows(), options)
+    body = cells.slice(layout.first_row)
+    filled = pl.any_horizontal(pl.all().str.strip_chars() != "")
+    return finish_table(body.filter(filled) if body.width > 1 else body, layout, options)
+
+
+def _sheet_name(book: Any, wanted: str | int | None) -> str:
+    names: list[str] = book.sheet_names
+    if wanted is not None or len(names) == 1:
+        return _chosen(names, wanted or 0, "sheet")
+    sheets = (book.load_sheet(name, header_row=None, n_rows=1, dtypes="string") for name in names)
+    first, *others = [s.name for s in sheets if s.visible == "visible" and s.width] or names[:1]
+    if others:
+        warn(f"Read the sheet '{first}'. Choose another with sheet=: {listing(others)}.")
+    return first
+
+
+def _exact(text: pl.Series, number: pl.Series) -> pl.Series:
+    """As text, a number is cut to nine decimals. As a number, TRUE is 1 and '007 is 7."""
+    rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
+    return number.cast(pl.String).zip_with(rounded, text).alias(text.name)
+
+
+def read_r(file: Path, options: Options) -> pl.DataFrame:
+    rdata = import_extra("rdata", "files")
+    constructors = {
+        "data.frame": lambda columns, attributes: _RFrame(columns, attributes["row.names"]),
+        "factor": _r_factor,
+        "Date": lambda days, _: _r_vector(days).cast(pl.Int32).cast(pl.Date),
+        "POSIXct": lambda seconds, _: (_r_vector(seconds) * 1e6).cast(pl.Datetime("us", "UTC")),
+    }
+    with _opening("an R data file"), warnings.catch_warnings():
+        # It warns of each class that it passes over, such as a tibble's.
+        warnings.simplefilter("ignore")
+        parsed = rdata.parser.parse_file(file, extension=file.suffix)
+        content = rdata.conversion.convert(parsed, constructors, default_encoding="utf-8")
+    objects = content if isinstance(content, dict) else {file.stem: content}
+    frames = {str(name): item for name, item in objects.items() if isinstance(item, _RFrame)}
+    if not frames:
+        raise DataError("it holds no data frame. In R, save as.data.frame() of the object.")
+    if len(frames) > 1 and options.sheet is None:
+        raise DataError(f"it holds several tables ({listing(frames)}). Choose one with sheet=.")
+    return frames[_chosen(list(frames), options.sheet or 0, "table")].table(options.row_names)
+
+
+class _RFrame:
+    def __init__(self, columns: Mapping[str, Any], row_names: Any) -> None:
+        self.columns, self.row_names = columns, np.asarray(row_names)
+
+    def table(self, row_names: str | None) -> pl.DataFrame:
+        named = row_names is not None and self.row_names.dtype.kind in "UO"
+        columns = {**({row_names: self.row_names} if named else {}), **self.columns}
+        plain = {
+            str(name): _r_vector(values)
+            for name, values in columns.items()
+            if isinstance(values, pl.Series) or getattr(values, "shape", (0, 0))[1:] in ((), (1,))
+        }
+        if others := [name for name in columns if name not in plain]:
+            warn(f"Columns that hold lists or matrices were left out: {listing(others)}.")
+        return pl.DataFrame(plain)
+
+
+def _r_vector(values: Any) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values
+    array = np.asarray(values).ravel()
+    if array.dtype.kind in "UO":
+        return pl.Series(array.tolist(), dtype=pl.String)
+    series = pl.Series(array.astype(array.dtype.newbyteorder("=")), nan_to_null=True)
+    return series.scatter(np.flatnonzero(np.ma.getmask(values)), None)
+
+
+def _r_factor(codes: Any, attributes: Mapping[str, Any]) -> pl.Series:
+    levels = _r_vector(attributes["levels"])
+    return levels.cast(pl.Enum(levels.drop_nulls())).gather(_r_vector(codes) - 1)
+
+
+def read_labelled(function: str, file: Path, options: Options) -> pl.DataFrame:
+    """Stata or SPSS. A column whose values all have labels becomes a factor, in their order."""
+    pyreadstat = import_extra("pyreadstat", "files")
+    with _opening("a Stata or SPSS file"):
+        table, about = getattr(pyreadstat, function)(str(file), output_format="polars")
+    return pl.DataFrame([_labelled(c, about.variable_value_labels.get(c.name, {})) for c in table])
+
+
+def _labelled(column: pl.Series, labels: Mapping[Any, str]) -> pl.Series:
+    if column.dtype == pl.String:
+        column = column.replace("", None)
+    values = column.drop_nulls().unique().sort().to_list() if labels else []
+    named = [value for value in values if value in labels]
+    if named and len(named) == len(values):
+        names = [labels[value] for value in values]
+        levels = pl.Enum(list(dict.fromkeys(names)))
+        return column.replace_strict(values, names, return_dtype=levels)
+    if named:
+        shown = listing((f"{value} = {labels[value]}" for value in named), 4)
+        warn(
+            f"Column '{column.name}' has labels for only some values ({shown}), so it keeps its "
+            "codes. If any mean missing, list them in missing=."
+        )
+    return column

@@ -1,0 +1,300 @@
+"""Text files as people save them give the table that a clean one does, or a message."""
+
+import bz2
+import gzip
+import subprocess
+import sys
+from datetime import UTC, date, datetime, time
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import betahat as bh
+
+pytestmark = pytest.mark.filterwarnings("error::betahat.BetahatWarning")
+
+CLEAN = "name,x,n,ok\nZoë,1.5,3,TRUE\nAnn Lee,1234.25,40,FALSE\nNone,-2,5000,TRUE\nDi,,7,FALSE\n"
+TABLE = pl.DataFrame(
+    {
+        "name": ["Zoë", "Ann Lee", "None", "Di"],
+        "x": [1.5, 1234.25, -2, None],
+        "n": [3, 40, 5000, 7],
+        "ok": [True, False, True, False],
+    }
+)
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="table.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return bh.read(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.fixture
+def column(read):
+    """The values that these cells give, in a file with one other column."""
+
+    def column(cells, separator=",", **options):
+        rows = (f'"{cell}"{separator}r{at}' for at, cell in enumerate(cells))
+        return read("\n".join([f"v{separator}id", *rows]), **options)["v"].to_list()
+
+    return column
+
+
+SAME = {
+    "clean": CLEAN,
+    "windows": CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": GERMAN,
+    "thousands points": GERMAN.replace("1234", "1.234").replace("5000", "5.000"),
+    "thousands spaces": GERMAN.replace("1234", "1\xa0234"),
+    "thousands commas": CLEAN.replace("1234.25", '"1,234.25"').replace("5000", '"5,000"'),
+    "cp1252": CLEAN.encode("cp1252"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16 unmarked": CLEAN.encode("utf-16-le"),
+    "byte order mark": CLEAN.encode("utf-8-sig"),
+    "separate accents": CLEAN.replace("ë", "e\u0308"),
+    "no-break space": CLEAN.replace("Ann ", "Ann\xa0"),
+    "title": "Survey of 2024\n\n" + CLEAN,
+    "title with commas": "Survey, first wave\n" + GERMAN,
+    "padded title": "Survey,,,\n,,,\n" + CLEAN,
+    "details": "Exported:,2024-01-31\nRows:,4\n\n" + CLEAN,
+    "comments": "# made by a script, version 2\n" + CLEAN,
+    "excel's separator line": "sep=;\n" + GERMAN,
+    "empty rows": "\n" + CLEAN.replace("\n", "\n\n") + "  \n,,,\n",
+    "spaces": CLEAN.replace(",", ", "),
+    "spaces and quotes": CLEAN.replace(",", " , ").replace("TRUE", '"TRUE"'),
+    "separator at the end": CLEAN.replace("\n", ",\n"),
+    "separator after data": CLEAN.replace("E\n", "E,\n"),
+    "empty margin": "," + CLEAN.replace("\n", "\n,"),
+    "letter case": CLEAN.replace("TRUE", "True").replace("FALSE", "false"),
+    "minus sign": CLEAN.replace("-2", "−2"),
+    "accountants": CLEAN.replace("-2", "(2)"),
+    **{f"missing {m}": CLEAN.replace(",,", f",{m},") for m in ("NA", "na", "?", " ?", "N/A", ".")},
+}
+
+
+@pytest.mark.parametrize("variant", SAME)
+def test_variant_gives_the_clean_table(read, variant):
+    assert_frame_equal(read(SAME[variant]), TABLE)
+
+
+@pytest.mark.parametrize(
+    ("name", "pack"),
+    [("t.csv.gz", gzip.compress), ("T.CSV.BZ2", bz2.compress), ("t [1].CSV", bytes)],
+)
+def test_endings(read, name, pack):
+    assert_frame_equal(read(pack(GERMAN.encode("cp1252")), name), TABLE)
+
+
+def test_level_none_is_kept_in_a_fit(tmp_path):
+    path = tmp_path / "cover.csv"
+    path.write_text("cover,y\nNone,1\nNone,2\nPart,4\nPart,6\nFull,9\nFull,12")
+    expected = {"(Intercept)": 10.5, "coverNone": -9, "coverPart": -5.5}
+    assert bh.lm("y ~ cover", path).coef == pytest.approx(expected)
+
+
+def test_title_over_two_columns(read):
+    expected = pl.DataFrame({"a": [1, 2, 3], "b": [4.5, 5.5, 6.5]})
+    for title in ("Results\n", "Results, 2024\n\n", "Source,lab\n\n"):
+        assert_frame_equal(read(title + "a,b\n1,4.5\n2,5.5\n3,6.5\n"), expected)
+
+
+def test_one_column(read):
+    assert read("x\n1,5\n2,5\n3\n4,25\n")["x"].to_list() == [1.5, 2.5, 3, 4.25]
+    assert read("x\n1\n\n3\n4\n\n")["x"].to_list() == [1, None, 3, 4]
+    assert read("who\nAnn Lee\nBo Ek\n")["who"].to_list() == ["Ann Lee", "Bo Ek"]
+
+
+def test_rows_of_missing_values_are_kept(read):
+    assert read("a,b\n1,2\nNA,NA\n\n3,4\n").rows() == [(1, 2), (None, None), (3, 4)]
+
+
+def test_late_values_decide_the_type(read):
+    rows = [f"{at},{at},{at},{99_999 - at},café" for at in range(60_000)]
+    text = "\n".join(["a,b,c,zip,d", *rows, "0.5,NA,<5,02134,café"])
+    with pytest.warns(bh.BetahatWarning) as caught:
+        table = read(text)
+    assert table.row(-1) == (0.5, None, "<5", "02134", "café")
+    assert "row 60,001 has '<5'" in str(caught[0].message)
+    assert "02134" in str(caught[1].message)
+
+
+def test_late_accent_in_cp1252(read):
+    text = "a,b\n" + "some text,1\n" * 100_000 + "é,2\n"
+    assert read(text.encode("cp1252"))["a"][-1] == "é"
+
+
+def test_named_encoding(read):
+    assert read("a,b\nМосква,1\n".encode("cp1251"), encoding="cp1251")["a"][0] == "Москва"
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_stray_text_is_refused_by_a_model(read, mark):
+    rows = [f"{at};{at}{mark}5" for at in range(12)]
+    rows[6] = "6;<5"
+    with pytest.warns(bh.BetahatWarning, match="row 7"):
+        table = read("\n".join(["y;x", *rows]))
+    with pytest.raises(bh.DataError, match=r"'x'.*row 7.*'<5'"):
+        bh.lm("y ~ x", table)
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator", "expected"),
+    [
+        (["1,234", "5"], ",", [1234, 5]),
+        (["1.234", "5"], ",", [1.234, 5]),
+        (["1.234", "5"], "\t", [1.234, 5]),
+        (["1,234", "5"], ";", [1.234, 5]),
+        (["1.234", "0.567"], ";", [1.234, 0.567]),
+        (["1.234", "1.234.567"], ";", [1234, 1234567]),
+        (["12,34,567", "1'000"], ",", [1234567, 1000]),
+        (["Inf", "-Inf", "1e3"], ",", [float("inf"), float("-inf"), 1000]),
+        (["T", "F"], ",", [True, False]),
+        (["F", "F"], ",", ["F", "F"]),
+        (["Na", "K", "N/A", "null"], ",", ["Na", "K", "N/A", "null"]),
+        (["10 mg", "20 mg", "10 mg"], ",", ["10 mg", "20 mg", "10 mg"]),
+        (["1-2", "3-4"], ",", ["1-2", "3-4"]),
+        (["9007199254740993", "1"], ",", [9007199254740993, 1]),
+        (["10:30", "1:05:07 PM"], ",", [time(10, 30), time(13, 5, 7)]),
+    ],
+)
+def test_values(column, cells, separator, expected):
+    assert column(cells, separator) == expected
+
+
+@pytest.mark.parametrize(("cell", "separator"), [("1.234", ";"), ("1,234", "\t")])
+def test_ambiguous_number(column, cell, separator):
+    with pytest.raises(bh.DataError, match=f"{cell} in column 'v'.*decimal="):
+        column([cell, "5"], separator)
+    assert column([cell, "5"], separator, decimal=cell[1]) == [1.234, 5]
+
+
+def test_named_decimal_mark_overrides_the_look(read):
+    assert read("a,b\n1.234,x\n5.000,y\n7,z\n", decimal=",")["a"].to_list() == [1234, 5000, 7]
+
+
+def test_units_and_codes(column):
+    with pytest.warns(bh.BetahatWarning, match="unit '\\$'"):
+        assert column(["$1,200.50", "-$3", "($4)"]) == [1200.5, -3, -4]
+    with pytest.warns(bh.BetahatWarning, match="007"):
+        assert column(["007", "7", "12"]) == ["007", "7", "12"]
+    assert column(["007", "12"], types={"v": "number"}) == [7, 12]
+    assert column(["1.50", "TRUE", "2"], types={"v": "text"}) == ["1.50", "TRUE", "2"]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m/%d/%y"),
+        *("%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%Y-%m-%d 00:00:00"),
+    ],
+)
+def test_dates(column, spelling):
+    days = [date(2024, 2, 1), date(2024, 1, 31)]
+    assert column([*(day.strftime(spelling) for day in days), "NA"]) == [*days, None]
+
+
+def test_times_with_offsets(column):
+    cells = ["2024-01-31T10:00:00Z", "2024-01-31 15:30+05:30", "2024-01-31T06:30:00-0330"]
+    assert column(cells) == [datetime(2024, 1, 31, 10, tzinfo=UTC)] * 3
+
+
+def test_ambiguous_date(column):
+    with pytest.raises(bh.DataError, match=r"01/02/2024 in column 'v'.*day_first"):
+        column(["01/02/2024", "03/04/2024"])
+    assert column(["01/02/2024"], day_first=True) == [date(2024, 2, 1)]
+    assert column(["01/02/2024"], day_first=False) == [date(2024, 1, 2)]
+
+
+def test_missing_option(read):
+    table = read("land,x\nNA,-99.0\nZA,NA\n-,2.5\n", missing=[-99, "-"])
+    assert table.rows() == [("NA", None), ("ZA", None), (None, 2.5)]
+
+
+def test_no_header(read):
+    text = "5.1,3.5,setosa\n4.9,3.0,setosa\n6.3,3.3,virginica\n"
+    with pytest.raises(bh.DataError, match="header=False"):
+        read(text)
+    assert read(text, header=False).row(0, named=True) == {"V1": 5.1, "V2": 3.5, "V3": "setosa"}
+    assert read("land,1990,2000\nCuba,1,2\nPeru,3,4\n").columns == ["land", "1990", "2000"]
+
+
+def test_repeated_and_empty_names(read):
+    with pytest.warns(bh.BetahatWarning, match=r"column 2 is 'a\.2', column 3 is 'V3'"):
+        assert read("a,a,,a.1\n1,2,3,4\n5,6,7,8\n").columns == ["a", "a.2", "V3", "a.1"]
+
+
+def test_totals(read):
+    with pytest.warns(bh.BetahatWarning, match="totals"):
+        assert_frame_equal(read(CLEAN + "Total,1233.75,5050,\n"), TABLE)
+    with pytest.warns(bh.BetahatWarning, match="totals"):
+        assert read("year,n\n2020,1\n2021,2\n2022,4\nTOTAL,7\n")["year"].dtype == pl.Int64
+    for text in (CLEAN + "Total,1,1,\n", "a,b\n1,2\n3,4\n5,6\n7,8\n16,20\n"):
+        with pytest.raises(bh.DataError, match="skip_footer=1"):
+            read(text)
+        assert [read(text, skip_footer=rows).height for rows in (0, 1)] == [5, 4]
+
+
+def test_units_row_and_notes(read):
+    with pytest.warns(bh.BetahatWarning, match="kg, pcs"):
+        assert_frame_equal(read(CLEAN.replace("\n", "\n,kg,pcs,\n", 1)), TABLE)
+    with pytest.warns(bh.BetahatWarning, match="Source"):
+        assert_frame_equal(read(CLEAN + "\nSource: the registry\n"), TABLE)
+    assert_frame_equal(read(CLEAN + "a,b,c,d,e,f\n", skip_footer=1), TABLE)
+
+
+def test_ragged_rows(read):
+    with pytest.raises(bh.DataError, match="line 3 has 5 cells"):
+        read(CLEAN.replace("Ann Lee", "Lee, Ann"))
+    with pytest.warns(bh.BetahatWarning, match="line 4"):
+        assert read(CLEAN.replace(",5000,TRUE", "")).row(2) == ("None", -2, None, None)
+
+
+def test_quotes(read):
+    table = read('a,b\n5" pipe,1\n"two\nlines",2\n6" pipe,3\n"say ""hi""",4\n')
+    assert table["a"].to_list() == ['5" pipe', "two\nlines", '6" pipe', 'say "hi"']
+    with pytest.raises(bh.DataError, match="line 3 opens a quote"):
+        read('a,b\n1,x\n2,"y\n3,z\n4,w\n')
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        (b"", "t.csv", "empty"),
+        (bytes(range(256)) * 9, "t.csv", "not text"),
+        (b"a,b", "t.csv.gz", "gzip"),
+        (b"[]", "t.json", "CSV or Parquet"),
+        *((b"a,b\n1,2\n", f"t.{e}", "Cannot read") for e in ("parquet", "arrow", "xlsx", "rds")),
+        (b"a,b\n1,2\n", "t.dta", "damaged"),
+    ],
+)
+def test_unreadable(read, content, name, message):
+    with pytest.raises(bh.DataError, match=message):
+        read(content, name)
+
+
+def test_wrong_path_and_options(read, tmp_path):
+    assert read("a,b\n").shape == (0, 2)
+    with pytest.raises(bh.DataError, match=r"Did you mean 'table\.csv'"):
+        bh.read(tmp_path / "tabel.csv")
+    with pytest.raises(bh.DataError, match="folder"):
+        bh.read(tmp_path)
+    for options in ({"decimal": ";"}, {"separator": "ab"}, {"encoding": "none"}, {"skip": -1}):
+        with pytest.raises(bh.OptionError):
+            read(CLEAN, **options)
+
+
+def test_clean_file_imports_nothing_heavy(tmp_path):
+    (tmp_path / "t.csv").write_text(CLEAN, encoding="utf-8")
+    script = "import sys, betahat; betahat.read('t.csv'); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert not {"chardet", "clevercsv", "numba", "scipy", "pandas"} & set(modules.split())

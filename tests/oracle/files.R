@@ -1,0 +1,23 @@
+# One small table, saved in each way that R can save it. Run from the project's root.
+folder <- "tests/fixtures/files"
+path <- function(name) file.path(folder, name)
+d <- data.frame(
+  y = c(1.5, 2.25, NA, 1234.567, -5, 6e-20),
+  count = c(1L, NA, 3L, 4L, 5L, 60000L),
+  cover = factor(c("None", "Part", "Full", NA, "None", "Full"), c("None", "Part", "Full")),
+  note = c("a b", "x, y", "say \"hi\"", "p;q", NA, "Zo\u00eb"),
+  ok = c(TRUE, FALSE, NA, TRUE, TRUE, FALSE),
+  day = as.Date("2024-01-30") + c(0:4, NA),
+  row.names = c("ash", "elm", "fir", "oak", "box", "yew")
+)
+write.csv(d, path("write_csv.csv"), fileEncoding = "UTF-8")
+write.csv2(d, path("write_csv2.csv"), fileEncoding = "UTF-8")
+write.table(d, path("write_table.txt"), fileEncoding = "UTF-8")
+write.table(d, path("write_table_tabs.tsv"), sep = "\t", quote = FALSE, fileEncoding = "UTF-8")
+saveRDS(d, path("frame.rds"))
+saveRDS(tibble::as_tibble(transform(d, cover = as.ordered(cover))), path("tibble.rds"))
+saveRDS(1:3, path("vector.rds"))
+other <- data.frame(at = as.POSIXct("2024-01-30 10:30:00", tz = "UTC") + 0:1, z = scale(1:2))
+save(d, other, folder, file = path("two.RData"))
+haven::write_dta(d, path("frame.dta"))
+haven::write_sav(d, path("frame.sav"))
