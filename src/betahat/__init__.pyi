@@ -13,6 +13,8 @@ from .linear.lm import LM as LM
 from .linear.lm import lm as lm
 from .linear.multinom import Multinom as Multinom
 from .linear.multinom import multinom as multinom
+from .linear.penalized.glmnet import Glmnet as Glmnet
+from .linear.penalized.glmnet import glmnet as glmnet
 from .runtime.errors import BetahatError as BetahatError
 from .runtime.errors import BetahatWarning as BetahatWarning
 from .runtime.errors import ConvergenceWarning as ConvergenceWarning
