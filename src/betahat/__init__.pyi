@@ -13,6 +13,8 @@ from .linear.lm import LM as LM
 from .linear.lm import lm as lm
 from .linear.multinom import Multinom as Multinom
 from .linear.multinom import multinom as multinom
+from .linear.penalized.cv_glmnet import CVGlmnet as CVGlmnet
+from .linear.penalized.cv_glmnet import cv_glmnet as cv_glmnet
 from .linear.penalized.glmnet import Glmnet as Glmnet
 from .linear.penalized.glmnet import glmnet as glmnet
 from .runtime.errors import BetahatError as BetahatError
