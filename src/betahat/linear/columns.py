@@ -1,0 +1,182 @@
+"""Chosen columns of a design, for solvers that need few of very many, or many vectors at once.
+
+Vectors are rows here: coefficients are vectors by columns, and values are vectors by rows.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from betahat.formula.design import Design
+from betahat.formula.layout import Layout
+from betahat.linear import column_kernels as kernels
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.threads import check_cancelled, row_ranges
+
+# A tile stays in the processor's second-level cache.
+_TILE_VALUES = 1 << 16
+_TILE_ROWS = 1024
+_DENSE_BLOCK_ROWS = 2048
+# What adding one value to a cell costs, in multiplications by BLAS.
+_SCATTER_COST = 40
+_MOST_CELLS_FOR_GRAM = 6_000
+
+
+class Columns:
+    def __init__(self, layout: Layout, chosen: Ints | None = None) -> None:
+        """`chosen` ascends. With none, every column is."""
+        self.layout = layout
+        self.chosen = np.arange(layout.width) if chosen is None else chosen
+        self.count = len(self.chosen)
+        self._constant = int(layout.intercept and self.count > 0 and self.chosen[0] == 0)
+        among_numeric = np.full(layout.width, -1)
+        among_numeric[layout.numeric_columns] = np.arange(len(layout.numeric_columns))
+        sources = among_numeric[self.chosen]
+        # Positions among the chosen: of plain numbers, and of the columns that involve factors.
+        self._numeric = np.flatnonzero(sources >= 0)
+        self._coded = np.flatnonzero(sources < 0)[self._constant :]
+        self._sources = sources[self._numeric]
+
+    @cached_property
+    def _origins(self) -> Ints:
+        """For each coded column: its slot, and its position among that slot's columns."""
+        origins = np.zeros((2, self.layout.width), dtype=np.int64)
+        if len(self._coded):
+            for slot, mapping in enumerate(self.layout.mappings):
+                origins[0, mapping.columns] = slot
+                origins[1, mapping.columns] = np.arange(len(mapping.columns))
+        return origins[:, self.chosen[self._coded]]
+
+    @cached_property
+    def _slots(self) -> Ints:
+        return np.unique(self._origins[0])
+
+    @property
+    def product_cost(self) -> float:
+        """Of `times` or `cross` for one vector and row, in multiplications by BLAS."""
+        return 1 + len(self._numeric) + _SCATTER_COST * len(self._slots)
+
+    @property
+    def dense_gram_cost(self) -> float:
+        """For one row."""
+        return self.count * (self.count / 2 + _SCATTER_COST)
+
+    def gram_cost(self, rows: int) -> float:
+        """For one row among so many."""
+        return min(self.dense_gram_cost, self._whole_gram_cost(rows))
+
+    def _whole_gram_cost(self, rows: int) -> float:
+        numeric, slots = self.layout.first_cell, len(self.layout.slots)
+        if not slots or self.layout.cell_width > _MOST_CELLS_FOR_GRAM:
+            return np.inf
+        scattered = slots * (slots + numeric / 4) / 2 + 8 * self.layout.cell_width**2 / rows
+        return numeric * (numeric / 2 + _SCATTER_COST) + _SCATTER_COST * scattered
+
+    def times(self, design: Design, coefficients: Floats) -> Floats:
+        out = np.empty((len(coefficients), design.height))
+        out[:] = coefficients[:, :1] if self._constant else 0.0
+        slopes = coefficients[:, self._numeric]
+        for columns, rows, tile in self._tiles(design):
+            out[:, rows] += slopes[:, columns] @ tile
+        if len(self._coded):
+            whole = np.zeros((self.layout.width, len(coefficients)))
+            whole[self.chosen] = coefficients.T
+            effects = np.ascontiguousarray(self.layout.to_cells(whole).T)
+            kernels.gather(design.storage, design.start, self._slots, effects, out)
+        return out
+
+    def cross(self, design: Design, values: Floats, *, squared: bool = False) -> Floats:
+        """X'v for each v; or with `squared`, the same for the squares of X's entries."""
+        out = np.empty((len(values), self.count))
+        out[:, : self._constant] = values.sum(axis=1, keepdims=True)
+        sums = np.zeros((len(self._numeric), len(values)))
+        for columns, rows, tile in self._tiles(design):
+            sums[columns] += (np.square(tile, out=tile) if squared else tile) @ values[:, rows].T
+        out[:, self._numeric] = sums.T
+        if len(self._coded):
+            cells = np.zeros((len(values), self.layout.cell_width))
+            values = np.require(values, np.float64, ["C", "W"])
+            kernels.scatter(design.storage, design.start, self._slots, values, squared, cells)
+            whole = self.layout.from_cells(cells.T)
+            for columns, among, matrix in self.layout.mappings if squared else ():
+                if matrix is not None:
+                    whole[columns] = np.square(matrix.T) @ cells.T[self.layout.first_cell + among]
+            out[:, self._coded] = whole[self.chosen[self._coded]].T
+        return out
+
+    def gram(
+        self, design: Design, weights: Floats | None, response: Floats | None = None
+    ) -> Floats:
+        """As `Design.gram`, by whichever way is cheaper."""
+        extra = int(response is not None)
+        if self._whole_gram_cost(design.height) < self.dense_gram_cost:
+            gram = design.gram(weights, response)
+            kept = np.append(self.chosen, [design.width] * extra).astype(np.int64)
+            return gram if self.count == design.width else gram[np.ix_(kept, kept)]
+        total = None
+        for rows, block in self.blocks(design, extra):
+            if response is not None:
+                block[-1] = response[rows]
+            if weights is not None:
+                block *= np.sqrt(weights[rows])
+            part = block @ block.T
+            total = part if total is None else np.add(total, part, out=total)
+        assert total is not None
+        return total
+
+    def blocks(
+        self, design: Design, spare: int = 0, spread: int = 0
+    ) -> Iterator[tuple[slice, Floats]]:
+        """Ranges of rows, each with the dense columns, and `spare` more, as the rows of an array.
+
+        The ranges suit a Gram matrix of these columns, or of the `spread` that are made from them.
+        """
+        count = max(self.count, spread) + 1
+        size = max(min(4 * count, _DENSE_BLOCK_ROWS), _TILE_VALUES // count)
+        for start, stop in row_ranges(design.height, size):
+            check_cancelled()
+            block = np.empty((self.count + spare, stop - start))
+            block[: self._constant] = 1
+            kernels.load_numeric(
+                design.storage, design.start + start, self._sources, self._numeric, block
+            )
+            if len(self._coded):
+                kernels.load_coded(design.storage, design.start + start, *self._entries, block)
+            yield slice(start, stop), block
+
+    @cached_property
+    def _entries(self) -> tuple[Ints, Ints, Ints, Floats]:
+        """For each coded column: its position, its slot, and its value in each of that slot's cells.
+
+        The values are stored end to end, and the third array says where each column's begin.
+        """
+        layout, tables = self.layout, []
+        for slot, position in self._origins.T.tolist():
+            _, cells, matrix = layout.mappings[slot]
+            cells = cells - layout.slots[slot].start
+            table = np.zeros(cells[-1] + 1)
+            if matrix is None:
+                table[cells[position]] = 1
+            else:
+                table[cells] = matrix[:, position]
+            tables.append(table)
+        starts = np.cumsum([0, *map(len, tables)])
+        return self._coded.copy(), self._origins[0].copy(), starts, np.concatenate(tables)
+
+    def _tiles(self, design: Design) -> Iterator[tuple[slice, slice, Floats]]:
+        """The plain numbers, a few columns by a few rows at a time, in one reused array."""
+        count, height = len(self._numeric), design.height
+        if not count or not height:
+            return
+        length = min(height, max(_TILE_ROWS, _TILE_VALUES // count))
+        breadth = min(count, _TILE_VALUES // length)
+        room, targets = np.empty(length * breadth), np.arange(breadth)
+        for start, stop in row_ranges(height, length):
+            check_cancelled()
+            for first, last in row_ranges(count, breadth):
+                tile = room[: (last - first) * (stop - start)].reshape(last - first, -1)
+                kernels.load_numeric(
+                    design.storage, design.start + start, self._sources[first:last], targets, tile
+                )
+                yield slice(first, last), slice(start, stop), tile

@@ -1,0 +1,113 @@
+"""All that least squares needs of some rows. A fold's are the whole's less the held-out rows'."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from betahat.formula.frame import Frame
+from betahat.linear.columns import Columns
+from betahat.linear.least_squares import plain_problem
+from betahat.linear.rows import Batch, Rows
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import DataError
+from betahat.runtime.records import Record, require
+
+# A difference this small beside what it was taken from has too few digits left.
+_FEW_DIGITS = 1e-6
+_ROUNDING = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class Moments(Record):
+    """Weighted sums over the design's columns and, last, the response less the offset."""
+
+    # What was subtracted from each; zero if there is no intercept to absorb it.
+    shift: Floats
+    weight: float
+    sums: Floats
+    products: Floats
+
+    @classmethod
+    def of(cls, rows: Rows, shift: Floats | None = None) -> Self:
+        if shift is None:
+            total, weight = rows.total(_response_sum) if rows.layout.intercept else (0.0, 1.0)
+            shift = np.append(rows.shift, total / weight)
+        measure = partial(_sums, Columns(rows.layout), shift[-1])
+        weight, sums, products = replace(rows, shift=shift[:-1]).total(measure)
+        require_finite(products.diagonal())
+        return cls(shift, weight, sums, products)
+
+    @property
+    def variances(self) -> Floats:
+        """With divisor n. Exactly zero for a column that is constant."""
+        return variances(
+            self.shift, self.sums / self.weight, self.products.diagonal() / self.weight
+        )
+
+    def squared_errors(self, columns: Ints, coefficients: Floats) -> Floats:
+        """The weighted sum, for each row of coefficients on these columns of the design itself."""
+        combinations = np.empty((len(coefficients), len(columns) + 1))
+        combinations[:, :-1], combinations[:, -1] = coefficients, -1
+        used = np.append(columns, len(self.sums) - 1)
+        # Only a model with an intercept is shifted, and that is then its first column.
+        combinations[:, 0] += combinations @ self.shift[used]
+        whole = len(used) == len(self.sums)
+        products = self.products if whole else self.products[np.ix_(used, used)]
+        return np.maximum(np.einsum("ij,ij->i", combinations @ products, combinations), 0)
+
+    def split(self, frame: Frame, train: Ints, test: Ints) -> tuple[Self, Self]:
+        """The moments of two sets of a frame's rows, given that these are the whole frame's."""
+        held = self.of(Rows.of(frame.take(test)), self.shift)
+        if len(train) + len(test) == frame.height and held.weight < 0.9 * self.weight:
+            weight, sums = self.weight - held.weight, self.sums - held.sums
+            products, whole = self.products - held.products, self.products.diagonal()
+            spread = products.diagonal() - sums**2 / weight
+            measured = np.append(frame.design.layout.numeric_columns, len(sums) - 1)
+            if (spread >= _FEW_DIGITS * whole)[measured].all():
+                # The levels that the held-out rows alone have.
+                empty = products.diagonal() < _ROUNDING * whole
+                sums[empty] = products[empty] = products[:, empty] = 0
+                return type(self)(self.shift, weight, sums, products), held
+        return self.of(Rows.of(frame.take(train))), held
+
+    def check(self) -> None:
+        size = self.sums.size
+        require(self.shift.shape == self.sums.shape == (size,) and self.weight > 0, "moments")
+        require(self.products.shape == (size, size), "moments")
+        require(
+            all(np.isfinite(v).all() for v in (self.shift, self.sums, self.products)), "moments"
+        )
+
+
+def variances(shift: Floats, means: Floats, squares: Floats) -> Floats:
+    """From the means of shifted values and of their squares. What may be only rounding is zero."""
+    spread = squares - means**2
+    noise = np.maximum(_ROUNDING * 100 * squares, np.square(_ROUNDING / 100 * (shift + means)))
+    return np.where(spread > noise, spread, 0.0)
+
+
+def require_finite(squares: Floats) -> None:
+    if not np.isfinite(squares).all():
+        raise DataError("The values are too large to square. Rescale the largest columns.")
+
+
+def row_weights(batch: Batch) -> Floats:
+    return np.ones(len(batch.y)) if batch.weights is None else batch.weights
+
+
+def _response_sum(batch: Batch) -> tuple[float, float]:
+    weights = row_weights(batch)
+    return float(weights @ plain_problem(batch)[1]), float(weights.sum())
+
+
+def _sums(columns: Columns, centre: float, batch: Batch) -> tuple[float, Floats, Floats]:
+    response = plain_problem(batch)[1] - centre
+    with np.errstate(over="ignore", invalid="ignore"):
+        products = columns.gram(batch.design, batch.weights, response)
+    if columns.layout.intercept:
+        return float(products[0, 0]), products[0].copy(), products
+    weights = row_weights(batch)
+    sums = np.append(columns.cross(batch.design, weights[None]), weights @ response)
+    return float(weights.sum()), sums, products

@@ -1,0 +1,135 @@
+"""Ways to minimise a quadratic plus the penalty, and the choice among them.
+
+Each has the `solve` of `DenseQuadratic`, and is `exact` if one call is enough.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from betahat.linear.penalized.objectives import FromRows, Objective, Parameters
+from betahat.linear.penalized.quadratic import DAMPING, DenseQuadratic
+from betahat.linear.triangular import invert_upper
+from betahat.runtime.arrays import Bools, Floats
+
+_MOST_DENSE_PARAMETERS = 2_500
+# A Hessian is not worth forming if it costs more than this many products with it.
+_MOST_PRODUCTS = 1_000
+_LEAST_FOR_SPECTRUM = 50
+_MOST_ROUNDS = 6
+_MOST_CONJUGATE_STEPS = 100
+_MOST_HALVINGS = 30
+
+
+class RidgeSpectrum:
+    """Ridge alone. One decomposition makes the Hessian and the penalty both diagonal."""
+
+    exact = True
+
+    def __init__(self, hessian: Floats, ridge: Floats, lam: float) -> None:
+        self.hessian, self.ridge, self.lam = hessian, ridge, lam
+        penalised = hessian + np.diag(lam * ridge + DAMPING * hessian.diagonal())
+        whitening = invert_upper(np.linalg.cholesky(penalised).T)
+        scaled = whitening * np.sqrt(ridge)[:, None]
+        self.spectrum, rotation = np.linalg.eigh(scaled.T @ scaled)
+        self.basis = whitening @ rotation
+
+    def solve(
+        self, coefficients: Floats, slopes: Floats, lambdas: Floats, tolerance: float, chained: bool
+    ) -> bool:
+        curvatures = 1 + (lambdas[:, None] - self.lam) * self.spectrum
+        # The second round takes out the damping.
+        for _ in range(2 if chained else 1):
+            pull = slopes - lambdas[:, None] * self.ridge * coefficients
+            step = (pull @ self.basis / curvatures) @ self.basis.T
+            coefficients += step
+            slopes -= step @ self.hessian
+        return True
+
+
+class ImplicitQuadratic:
+    """For a Hessian too large to form: Newton's method by conjugate gradients.
+
+    Each round holds the coefficients' signs, and stops at zero any that would change theirs.
+    """
+
+    exact = False
+
+    def __init__(
+        self, times: Callable[[Floats], Floats], diagonal: Floats, lasso: Floats, ridge: Floats
+    ) -> None:
+        self.times, self.diagonal, self.lasso, self.ridge = times, diagonal, lasso, ridge
+
+    def solve(
+        self, coefficients: Floats, slopes: Floats, lambdas: Floats, tolerance: float, chained: bool
+    ) -> bool:
+        lasso, ridge = lambdas[:, None] * self.lasso, lambdas[:, None] * self.ridge
+        scales, enough = 1 / (self.diagonal + ridge + 1e-300), None
+        for _ in range(_MOST_ROUNDS):
+            smooth = slopes - ridge * coefficients
+            signs = np.sign(np.where(coefficients != 0, coefficients, smooth))
+            free = (coefficients != 0) | (np.abs(smooth) > lasso)
+            pull = (smooth - lasso * signs) * free
+            sizes = _dots(pull * scales, pull)
+            enough = np.maximum(1e-3 * sizes, tolerance) if enough is None else enough
+            if (sizes <= enough).all():
+                break
+            step = self._conjugate_gradients(pull, free, ridge, scales, enough / 2)
+            for _ in range(_MOST_HALVINGS):
+                crossing = ((coefficients + step) * signs < 0) & (lasso > 0)
+                move = np.where(crossing, -coefficients, step)
+                bent = self.times(move)
+                is_worse = _dots(move, pull - (bent + ridge * move) / 2) < 0
+                if not is_worse.any():
+                    break
+                step *= np.where(is_worse, 0.5, 1.0)
+            coefficients += move
+            slopes -= bent
+        return True
+
+    def _conjugate_gradients(
+        self, pull: Floats, free: Bools, ridge: Floats, scales: Floats, enough: Floats
+    ) -> Floats:
+        step, left, direction = np.zeros_like(pull), pull.copy(), pull * scales
+        sizes = _dots(direction, left)
+        for _ in range(_MOST_CONJUGATE_STEPS):
+            going = sizes > enough
+            if not going.any():
+                break
+            bent = (self.times(direction) + ridge * direction) * free
+            # The floor stops a step along a direction of no curvature from being endless.
+            length = going * sizes / (np.maximum(_dots(direction, bent), DAMPING * sizes) + 1e-300)
+            step += length * direction
+            left -= length * bent
+            scaled = left * scales
+            before, sizes = sizes, _dots(scaled, left)
+            direction = scaled + sizes / (before + 1e-300) * direction
+        return step
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    return np.einsum("ij,ij->i", left, right)[:, None]
+
+
+Curvature: TypeAlias = DenseQuadratic | RidgeSpectrum | ImplicitQuadratic
+
+
+def curvature_at(
+    objective: Objective, used: Parameters, at: Floats, lasso: Floats, ridge: Floats, lam: float
+) -> Curvature:
+    """For these parameters, with their penalties, and lambdas down to about `lam`."""
+    if isinstance(objective, FromRows) and not _is_worth_forming(used, objective.rows.height):
+        times = partial(objective.hessian_times, used, at)
+        return ImplicitQuadratic(times, objective.hessian_diagonal(used, at), lasso, ridge)
+    hessian = objective.hessian(used, at)
+    if lam > 0 and len(used) >= _LEAST_FOR_SPECTRUM and ridge.any() and not lasso.any():
+        return RidgeSpectrum(hessian, ridge, lam)
+    return DenseQuadratic(hessian, lasso, ridge)
+
+
+def _is_worth_forming(used: Parameters, height: int) -> bool:
+    cost = used.columns.gram_cost(height) if used.outputs == 1 else len(used) ** 2 / 2
+    product = 2 * used.outputs * used.columns.product_cost
+    return len(used) <= _MOST_DENSE_PARAMETERS and cost <= _MOST_PRODUCTS * product

@@ -1,0 +1,168 @@
+"""Choosing lambda by cross-validation."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from betahat.core.fit import Training
+from betahat.core.folds import Folds, FoldsOption, Split, fold_column, frame_folds
+from betahat.core.spec import Candidate, fit_function, task_of
+from betahat.data.factor import Factor
+from betahat.data.table import Table
+from betahat.formula.frame import Frame
+from betahat.linear.moments import Moments, row_weights
+from betahat.linear.penalized.fit import CVGlmnetFit
+from betahat.linear.penalized.glmnet import PenalizedModel
+from betahat.linear.penalized.objectives import FromMoments, FromRows, Parameters, blocks_of
+from betahat.linear.penalized.problem import Path, Problem
+from betahat.linear.rows import Batch, Rows
+from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.errors import ConvergenceWarning, DataError, counted, warn
+from betahat.runtime.executor import run_tasks
+from betahat.runtime.records import Seed
+
+# A fold's coefficients serve only to score it.
+_FOLD_SLACK = 1e3
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class CVGlmnet(PenalizedModel[CVGlmnetFit]):
+    """`Glmnet` with lambda chosen by cross-validation, as R's `cv.glmnet`.
+
+    `folds` is a count, "loo", or the name of a column. The fit predicts at the lambda with the
+    least error (`rule="min"`), or the largest within one standard error of that (`rule="1se"`).
+    """
+
+    folds: FoldsOption = 10
+    rule: Literal["1se", "min"] = "1se"
+    seed: Seed = 0
+
+    def prepare(self, table: Table) -> Frame:
+        return super().prepare(table.with_roles(reserved=fold_column(self.folds)))
+
+    def fit_frame(self, frame: Frame) -> CVGlmnetFit:
+        folds, rows = frame_folds(frame, self.folds, seed=self.seed), Rows.of(frame)
+        pinned = _rows_kept_for_training(frame, folds, self.family_for(frame.blueprint))
+        problem, fields = self.fitted_path(rows, Training.of(frame))
+        moments = problem.objective.moments if isinstance(problem.objective, FromMoments) else None
+        study = _Study(self, frame, folds, pinned, fields["lambdas"], moments)
+        scores = run_tasks(_score_fold, study, folds.splits, "Cross-validating")
+        if failures := [score.failed_at for score in scores if score.failed_at is not None]:
+            warn(
+                f"{counted(len(failures), 'fold')} did not converge at lambda = {max(failures):.4g} "
+                "or below, and kept the last solution found. Raise max_iter or tol.",
+                ConvergenceWarning,
+            )
+        errors, std_errors = _pooled([score for score in scores if score.weight > 0], frame)
+        return CVGlmnetFit(**fields, errors=errors, std_errors=std_errors)
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        folds = self.folds if isinstance(self.folds, int) else 10
+        shares_moments = self.family_for(frame.blueprint) == "gaussian"
+        return super().estimated_seconds(frame) * (2 + folds / 4 if shares_moments else 1 + folds)
+
+    @classmethod
+    def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
+        task = task_of(frame)
+        if task == "multiclass" and frame.offset is not None:
+            return {}
+        is_plain = task == "regression" and frame.y.ndim == 1
+        light: dict[str, Any] = {"folds": 5} if is_plain else {"folds": 3, "tol": 1e-7}
+        spec = cls(formula, rule="min", n_lambdas=40 if is_plain else 16, **light)
+        # R's default ridge path stops while it still shrinks hard, and would lose for that alone.
+        is_tall = frame.height > frame.blueprint.layout.width
+        ridge = spec.with_options(alpha=0.0, lambda_min_ratio=1e-7 if is_tall else 1e-4)
+        return {"ridge": Candidate(ridge), "lasso": Candidate(spec)}
+
+
+class _Study(NamedTuple):
+    spec: CVGlmnet
+    frame: Frame
+    folds: Folds
+    pinned: Bools
+    lambdas: Floats
+    moments: Moments | None
+
+
+class _Score(NamedTuple):
+    weight: float
+    # The weighted sum over the held-out rows, at each lambda.
+    deviances: Floats
+    failed_at: float | None = None
+
+
+def _rows_kept_for_training(frame: Frame, folds: Folds, family: str) -> Bools:
+    """The rows without which some fold would lack a class, or would have only counts of zero.
+
+    Within a resample that is chance, and they are never held out. Otherwise it is an error.
+    """
+    pinned = np.zeros(frame.height, dtype=np.bool_)
+    if family == "gaussian":
+        return pinned
+    y, weights = frame.means()
+    kinds = {"above zero": y > 0} | ({"below one": y < 1} if family == "binomial" else {})
+    if isinstance(frame.response, Factor):
+        kinds = {f"in the class '{name}'": y == at for at, name in enumerate(frame.response.names)}
+    for kind, rows in kinds.items():
+        found = folds.assignment[0, rows if weights is None else rows & (weights > 0)]
+        if len(found) and (found.min() > 0 if folds.in_time_order else found.min() == found.max()):
+            if not frame.table.resampled:
+                raise DataError(
+                    f"With {counted(len(found), 'row')} {kind}, the response is too rare for these "
+                    "folds: one of them would have no such row to learn from. Merge or drop rare "
+                    "classes, or use glmnet with a given lambda."
+                )
+            pinned |= rows
+    return pinned
+
+
+def _score_fold(study: _Study, split: Split) -> _Score:
+    spec, frame, lambdas = study.spec, study.frame, study.lambdas
+    in_train = study.pinned.copy()
+    in_train[study.folds.train(split)] = True
+    test, batch = study.folds.test(split), Batch.of(frame)
+    test, weights = test[~in_train[test]], row_weights(batch)
+    if not weights[test].any() or not weights[in_train].any():
+        return _Score(0.0, lambdas)
+
+    def solve(objective: FromMoments | FromRows) -> tuple[Problem, Path]:
+        problem = spec.problem(objective, frame.blueprint, lenient=True)
+        return problem, replace(problem, tolerance=min(spec.tol * _FOLD_SLACK, 0.01)).path(lambdas)
+
+    if study.moments is not None:
+        trained, held = study.moments.split(frame, np.flatnonzero(in_train), test)
+        _, path = solve(FromMoments(trained, frame.design.layout))
+        deviances = held.squared_errors(path.parameters, path.coefficients)
+    else:
+        # Rows are held out by a weight of zero, so that no fold copies the table.
+        rows = replace(Rows.of(frame), source=replace(batch, weights=weights * in_train))
+        problem, path = solve(FromRows(rows, spec.loss_for(frame.blueprint)))
+        deviances = _held_out_deviances(problem, path, batch, test)
+    carried = np.minimum(np.arange(len(lambdas)), len(deviances) - 1)
+    return _Score(float(weights[test].sum()), deviances[carried], path.failed_at)
+
+
+def _held_out_deviances(problem: Problem, path: Path, batch: Batch, test: Ints) -> Floats:
+    loss, total = problem.objective.loss, np.zeros(len(path.lambdas))
+    used = Parameters(problem.objective.layout, loss.outputs, path.parameters)
+    for rows, block in blocks_of(batch, len(total) * loss.outputs):
+        held = test[slice(*test.searchsorted([rows.start, rows.stop]))] - rows.start
+        if len(held):
+            predictors = used.predictors(block, path.coefficients).take(held, axis=2)
+            total += loss.held_out_deviance(block.y[held], predictors) @ row_weights(block)[held]
+    return total
+
+
+def _pooled(scores: list[_Score], frame: Frame) -> tuple[Floats, Floats]:
+    """The mean over all held-out rows, and its standard error from the spread between folds."""
+    if not scores:
+        raise DataError("No fold has rows with weight both to learn from and to hold out.")
+    weights = np.array([score.weight for score in scores])
+    means = np.array([score.deviances for score in scores]) / weights[:, None]
+    mean = weights @ means / weights.sum()
+    spread = weights @ np.square(means - mean) / weights.sum()
+    return mean, np.sqrt(spread / (len(scores) - 1 or np.nan))
+
+
+cv_glmnet = fit_function(CVGlmnet, "cv_glmnet")

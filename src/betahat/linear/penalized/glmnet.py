@@ -1,0 +1,226 @@
+"""Ridge, lasso and elastic net along a path of lambdas."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from betahat.core.fit import Prediction, Training
+from betahat.core.spec import Capabilities, Model, fit_function
+from betahat.data.factor import Factor
+from betahat.data.table import Table
+from betahat.formula.blueprint import Blueprint
+from betahat.formula.contrasts import Contrast
+from betahat.formula.frame import Frame
+from betahat.formula.learn import with_classes
+from betahat.linear.families import family_named
+from betahat.linear.penalized.fit import GlmnetFit
+from betahat.linear.penalized.losses import Loss, PenalizedFamily, loss_named
+from betahat.linear.penalized.objectives import FromMoments, Objective
+from betahat.linear.penalized.penalty import PenaltyFactor, Shrinkage, column_factors
+from betahat.linear.penalized.problem import Grid, Path, Problem, objective_of
+from betahat.linear.response import read_family_response
+from betahat.linear.rows import Rows
+from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import (
+    ConvergenceWarning,
+    DataError,
+    OptionError,
+    SeparationWarning,
+    collect_warnings,
+    warn,
+)
+from betahat.runtime.records import Count, NonNegative, OpenShare, Share
+from betahat.runtime.threads import serial_blas
+
+FitT = TypeVar("FitT", bound=GlmnetFit, covariant=True)
+
+_MOST_NUMBERED_CLASSES = 100
+_MOST_COLUMNS_OF_SAVED_MOMENTS = 300
+_SEARCHED_LAMBDAS = 30
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class PenalizedModel(Model[FitT]):
+    """The options and the fitting that `Glmnet` and `CVGlmnet` share."""
+
+    family: PenalizedFamily | None = None
+    alpha: Share = 1.0
+    lambdas: NonNegative | Sequence[NonNegative] | None = None
+    n_lambdas: Count = 100
+    lambda_min_ratio: OpenShare | None = None
+    standardize: bool = True
+    penalty_factor: PenaltyFactor | None = None
+    weights: str | None = None
+    contrasts: Mapping[str, Contrast] | None = None
+    tol: OpenShare = 1e-12
+    max_iter: Count = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lambdas == ():
+            raise OptionError("lambdas is empty. Give at least one, or None for the default path.")
+        given = self.penalty_factor
+        if not all(v >= 0 for v in (given.values() if isinstance(given, Mapping) else given or ())):
+            raise OptionError("penalty_factor cannot be negative or missing.")
+
+    @property
+    def capabilities(self) -> Capabilities:
+        tasks: Any = {
+            None: ("regression", "binary", "multiclass"),
+            "binomial": ("regression", "binary"),
+            "multinomial": ("binary", "multiclass"),
+        }.get(self.family, ("regression",))
+        return Capabilities(
+            tasks=tasks,
+            offset=self.family != "multinomial",
+            trials=self.family in (None, "binomial"),
+            link=True,
+            path="lambdas" if isinstance(self, Glmnet) else None,
+        )
+
+    def read_response(self, frame: Frame) -> Frame:
+        if isinstance(frame.response, Factor):
+            if frame.offset is not None and len(frame.response.levels) > 2:
+                raise OptionError("A multinomial model cannot use an offset. Remove it.")
+            return frame
+        family = self.family_for(frame.blueprint)
+        if family == "multinomial":
+            values = np.unique(frame.y)
+            are_classes = len(values) <= _MOST_NUMBERED_CLASSES and not (values % 1).any()
+            return with_classes(frame) if are_classes and frame.y.ndim == 1 else frame
+        # Its warning is about standard errors, and there are none here.
+        with collect_warnings():
+            return read_family_response(frame, family_named(family), family)
+
+    def family_for(self, blueprint: Blueprint) -> PenalizedFamily:
+        """The option, or else what the response calls for."""
+        assert blueprint.response is not None
+        if blueprint.classes is not None:
+            return self.family or ("binomial" if len(blueprint.classes) <= 2 else "multinomial")
+        return self.family or ("binomial" if len(blueprint.response.suffixes) > 1 else "gaussian")
+
+    def loss_for(self, blueprint: Blueprint) -> Loss:
+        return loss_named(self.family_for(blueprint), len(blueprint.classes or ()))
+
+    def problem(self, objective: Objective, blueprint: Blueprint, lenient: bool) -> Problem:
+        """If `lenient`, what chance can do to a fold is no error."""
+        _require_variation(objective, blueprint, lenient)
+        factors = column_factors(self.penalty_factor, blueprint, lenient)
+        shrinkage = Shrinkage(self.alpha, factors, self.standardize)
+        return Problem(objective, shrinkage, self.tol, self.max_iter)
+
+    def wanted_lambdas(self, training: Training) -> Floats | Grid:
+        if self.lambdas is not None:
+            return np.unique(self.lambdas)[::-1].copy()
+        layout = training.blueprint.layout
+        is_wide = training.nobs < layout.width - layout.intercept
+        return Grid(self.n_lambdas, self.lambda_min_ratio or (1e-2 if is_wide else 1e-4))
+
+    def solved(self, problem: Problem, wanted: Floats | Grid) -> Path:
+        """The path as far as it converges, which must be for one lambda at least."""
+        path = problem.path(wanted)
+        if path.failed_at is not None:
+            cause = f"The fit did not converge at lambda = {path.failed_at:.4g}"
+            way_out = "Use larger lambdas, or raise max_iter or tol."
+            if not isinstance(wanted, Grid) and path.failed_at == wanted[0]:
+                raise DataError(f"{cause}. {way_out}")
+            warn(f"{cause}, so the path ends before it. {way_out}", ConvergenceWarning)
+        classifies = problem.objective.loss.name in ("binomial", "multinomial")
+        if (
+            classifies
+            and path.deviances[-1] < 1e-8 * path.null_deviance
+            and (path.lambdas[-1] == 0 or not problem.shrinkage.factors.all())
+        ):
+            warn(
+                "The classes are told apart perfectly by terms that have no penalty, so those have "
+                "no finite estimates. Give them some penalty.",
+                SeparationWarning,
+            )
+        return path
+
+    def fitted_path(self, rows: Rows, training: Training) -> tuple[Problem, dict[str, Any]]:
+        """The problem that was solved, and the fields of a `GlmnetFit`."""
+        blueprint, frame = training.blueprint, training.frame
+        objective = objective_of(rows, self.loss_for(blueprint))
+        problem = self.problem(objective, blueprint, frame is not None and frame.table.resampled)
+        path = self.solved(problem, self.wanted_lambdas(training))
+        # With few rows, the moments would give them away.
+        is_small = rows.layout.width <= min(_MOST_COLUMNS_OF_SAVED_MOMENTS, training.nobs - 2)
+        return problem, {
+            "spec": self,
+            "training": training,
+            "family": objective.loss.name,
+            "lambdas": path.lambdas,
+            "parameters": path.parameters,
+            "coefficients": path.coefficients,
+            "explained": 1 - path.deviances / (path.null_deviance or 1),
+            "converged": path.failed_at is None,
+            "moments": objective.moments
+            if isinstance(objective, FromMoments) and is_small
+            else None,
+            "streamed": rows if frame is None else None,
+        }
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        layout, outputs = frame.blueprint.layout, len(frame.blueprint.classes or ())
+        stored = layout.first_cell + 8 * len(layout.slots)
+        lambdas = self.n_lambdas if self.lambdas is None else np.size(self.lambdas) + 8
+        size = min(layout.width * (outputs if outputs > 2 else 1), 2 * frame.height)
+        hessian = frame.height * (stored + size**2 / 50) + size**3 / 20
+        if self.family_for(frame.blueprint) == "gaussian":
+            passes = lambdas * frame.height * stored / 4 if layout.width > frame.height else 0
+            return 1e-9 * (1e6 + hessian + passes + 10 * lambdas * size**2)
+        each = 3e4 + 2 * size**2 + frame.height * (20 + max(outputs, 1) * (3 + stored / 10))
+        return 1e-9 * (12 * hessian + 6 * lambdas * each)
+
+
+def _require_variation(objective: Objective, blueprint: Blueprint, lenient: bool) -> None:
+    assert blueprint.response is not None
+    name, family = blueprint.response.name, objective.loss.name
+    means = objective.response_means
+    shares = np.append(1 - means, means) if family == "binomial" else means
+    if family != "gaussian" and blueprint.classes is not None and shares.min() <= 0:
+        empty = blueprint.response.level_names[int(np.argmin(shares))]
+        raise DataError(f"The class '{empty}' of '{name}' has no rows with any weight.")
+    is_degenerate = family != "gaussian" and shares.min() <= 0
+    # An offset, or a model through the origin, leaves something to explain.
+    is_idle = blueprint.intercept and (family == "gaussian" or not blueprint.offsets)
+    if is_degenerate or (objective.is_constant and is_idle and not lenient):
+        raise DataError(f"The response '{name}' is constant, so there is nothing to explain.")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Glmnet(PenalizedModel[GlmnetFit]):
+    """The lasso (`alpha=1`), ridge (`alpha=0`) and the elastic net between, as R's `glmnet`.
+
+    `family` follows the response unless it is given. Without `lambdas`, the path has up to
+    `n_lambdas`, from the one that leaves every column out down to `lambda_min_ratio` of that.
+    `penalty_factor` maps terms or columns to multiples of the penalty, or lists one for each.
+    """
+
+    def fit_frame(self, frame: Frame) -> GlmnetFit:
+        return self.fit_rows(Rows.of(frame), Training.of(frame))
+
+    def fit_rows(self, rows: Rows, training: Training) -> GlmnetFit:
+        return GlmnetFit(**self.fitted_path(rows, training)[1])
+
+    def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
+        with serial_blas:
+            fit = self.with_options(lambdas=None, n_lambdas=_SEARCHED_LAMBDAS).fit_frame(frame)
+        return {"lambdas": fit.lambdas.tolist()}
+
+    def predict_path(self, train: Table, test: Table, values: Sequence[Any]) -> list[Prediction]:
+        wanted = [self.with_options(lambdas=value).lambdas for value in values]
+        # A fit predicts at its smallest lambda, which for a default path depends on the rows.
+        lambdas = [None if value is None else float(np.min(value)) for value in wanted]
+        given = [lam for lam in lambdas if lam is not None]
+        fit = self.with_options(lambdas=given or None).fit(train)
+        default = self.with_options(lambdas=None).fit(train) if given and None in lambdas else fit
+        return [
+            (default if lam is None else fit).predict_for_scoring(test, lam=lam) for lam in lambdas
+        ]
+
+
+glmnet = fit_function(Glmnet, "glmnet")

@@ -1,0 +1,230 @@
+"""Following the solution down a sequence of lambdas, a stretch of them at a time.
+
+A stretch is solved on a working set of the parameters. One pass then checks that none of the
+others would enter, at any of its lambdas.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.linear.penalized.curvature import Curvature, curvature_at
+from betahat.linear.penalized.objectives import FromMoments, Objective, Parameters
+from betahat.linear.penalized.penalty import Penalty
+from betahat.linear.penalized.scoring import Fits, PenalizedScoring
+from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.errors import DataError
+
+# As in R, ridge starts where a lasso with this much weight would.
+_LEAST_ALPHA = 1e-3
+# A parameter joins the working set if its slope is heading for this share of its bound.
+_NEAR_ENTRY = 0.9
+_FEW_PARAMETERS = 64
+_LONGEST_STRETCH = 25
+# Spans are logs of the ratio between the lambda before a stretch and its last.
+_FIRST_SPAN, _WIDEST_SPAN, _SCREENED_SPAN = 0.8, 2.4, 0.45
+_MOST_SHARED_ITERATIONS = 20
+
+
+class Stretch(NamedTuple):
+    lambdas: Floats
+    parameters: Ints
+    # A row for each lambda, for the shifted design.
+    coefficients: Floats
+    deviances: Floats
+
+
+class _Solved(NamedTuple):
+    """The solution at one lambda, over all the parameters."""
+
+    lam: float
+    coefficients: Floats
+    slopes: Floats
+
+
+class PathSolver:
+    """Starts at the model of the unpenalised parameters alone, which is `null`."""
+
+    def __init__(
+        self, objective: Objective, penalty: Penalty, tolerance: float, max_iterations: int
+    ) -> None:
+        self.objective, self.tolerance, self.max_iterations = objective, tolerance, max_iterations
+        self.lasso, self.ridge, self.allowed = penalty.lasso, penalty.ridge, penalty.allowed
+        self._everything = self._parameters(np.ones_like(self.allowed))
+        self._kept: tuple[Parameters, Curvature] | None = None
+        self._span = _FIRST_SPAN
+        intercepts = np.zeros_like(self.allowed)
+        intercepts[:: max(objective.layout.width, 1)] = objective.layout.intercept
+        start = np.zeros(len(intercepts))
+        if objective.layout.intercept:
+            start[intercepts] = objective.loss.intercepts(objective.response_means)
+        used = self._parameters(intercepts)
+        deviances, slopes = objective.measure(used, start[None, intercepts], self._everything)
+        self._last = self._earlier = _Solved(np.inf, start, slopes[0])
+        self.null = Stretch(np.zeros(1), used.chosen, start[None, intercepts], deviances)
+        self.null_deviance = float(deviances[0])
+        if not objective.is_quadratic:
+            # With an offset, the intercept is not simply the link of the mean.
+            self.null_deviance = float(self._fit_unpenalised(intercepts).deviances[0])
+        elif self.null_deviance > 0:
+            self.ridge = self.ridge / np.sqrt(self.null_deviance)
+        unpenalised = self.allowed & (penalty.sizes == 0)
+        if (unpenalised != intercepts).any():
+            self._fit_unpenalised(unpenalised)
+        penalised = self.allowed & ~unpenalised
+        pulls = np.abs(self._last.slopes[penalised]) / penalty.sizes[penalised]
+        self.largest_lambda = float(pulls.max(initial=0)) / max(penalty.alpha, _LEAST_ALPHA)
+        self._last = self._earlier = self._last._replace(lam=self.largest_lambda)
+
+    def _fit_unpenalised(self, chosen: Bools) -> Stretch:
+        used, lambdas = self._parameters(chosen), np.zeros(1)
+        fits = self._solve_on(used, lambdas, None) if len(used) else None
+        if fits is None and len(used):
+            raise DataError(
+                "The model of the unpenalised terms alone did not converge. Check any offset for "
+                "extreme values, give every term some penalty, or raise max_iter."
+            )
+        if fits is not None:
+            self.null = self._accept(used, lambdas, self._checked(used, fits))
+        return self.null
+
+    def follow(self, lambdas: Floats) -> Iterator[Stretch]:
+        """Solve for descending lambdas. It ends early if one does not converge."""
+        done = 0
+        while done < len(lambdas):
+            count = self._stretch_length(lambdas[done:])
+            stepping_stone = self._stepping_stone(lambdas[done])
+            chosen = lambdas[done : done + count] if stepping_stone is None else stepping_stone
+            stretch = self._solve(np.array(chosen))
+            if stretch is None and len(chosen) == 1:
+                return
+            if stretch is None:
+                self._span = min(self._span, np.log(chosen[0] / chosen[-1])) / 2
+            elif stepping_stone is None:
+                done += count
+                yield stretch
+
+    @property
+    def _is_direct(self) -> bool:
+        """Whether one call of the inner solver, on all parameters, gives the answer."""
+        return isinstance(self.objective, FromMoments)
+
+    @property
+    def _screens(self) -> bool:
+        return len(self.lasso) > _FEW_PARAMETERS and not self._is_direct and self.lasso.any()
+
+    def _stretch_length(self, lambdas: Floats) -> int:
+        if self._is_direct:
+            is_cheap = len(self.lasso) <= _FEW_PARAMETERS or not self.lasso.any()
+            return len(lambdas) if is_cheap else min(len(lambdas), _LONGEST_STRETCH // 2)
+        span = self._span
+        if self._screens and 2 * np.count_nonzero(self._last.coefficients) < len(self.lasso):
+            span = min(span, _SCREENED_SPAN)
+        reach = min(self._last.lam, lambdas[0] * np.exp(span / 2)) * np.exp(-span)
+        return max(1, int(np.count_nonzero(lambdas[:_LONGEST_STRETCH] > reach)))
+
+    def _stepping_stone(self, lam: float) -> Floats | None:
+        """A lambda to pass through if the next is far off, so that each start is a good one."""
+        between = self._last.lam / (2 if self._screens else 5)
+        needed = self.lasso.any() and between > max(lam, 1e-5 * self.largest_lambda)
+        return np.array([between]) if needed and not self._is_direct else None
+
+    def _solve(self, lambdas: Floats) -> Stretch | None:
+        working, start = self._working_set(lambdas[-1]), None
+        while True:
+            used = self._parameters(working)
+            fits = self._solve_on(used, lambdas, start)
+            if fits is None:
+                return None
+            fits = self._checked(used, fits)
+            outside = self.allowed & ~working
+            if not outside.any():
+                return self._accept(used, lambdas, fits)
+            pulls = (np.abs(fits.slopes) - lambdas[:, None] * self.lasso).max(axis=0)
+            if not (outside & (pulls > 1e-9 * lambdas[-1] * self.lasso)).any():
+                return self._accept(used, lambdas, fits)
+            wider = working | (outside & (pulls > (_NEAR_ENTRY - 1) / 2 * lambdas[-1] * self.lasso))
+            coefficients = np.zeros((len(lambdas), np.count_nonzero(wider)))
+            coefficients[:, working[wider]] = fits.coefficients
+            slopes = np.ascontiguousarray(fits.slopes[:, wider])
+            working, start = wider, Fits(coefficients, slopes, fits.deviances)
+
+    def _working_set(self, lam: float) -> Bools:
+        """Slopes are nearly linear in lambda, which shows the parameters that may enter by `lam`."""
+        if not self._screens:
+            return self.allowed
+        last, earlier = self._last, self._earlier
+        ahead = (last.lam - lam) / (earlier.lam - last.lam) if earlier.lam > last.lam else 0.0
+        expected = last.slopes + min(ahead, 2) * (last.slopes - earlier.slopes)
+        near = np.abs(expected) >= _NEAR_ENTRY * lam * self.lasso
+        working = self.allowed & (near | (last.coefficients != 0))
+        return self.allowed if 4 * working.sum() > 3 * self.allowed.sum() else working
+
+    def _solve_on(self, used: Parameters, lambdas: Floats, start: Fits | None) -> Fits | None:
+        """From `start`, or else from the last solution."""
+        quadratic, count = self.objective.is_quadratic, len(lambdas)
+        penalties = self.lasso[used.chosen], self.ridge[used.chosen]
+
+        def curvature_near(at: Floats) -> Curvature:
+            return curvature_at(self.objective, used, at, *penalties, lambdas[-1])
+
+        is_fresh = start is None
+        if start is None:
+            each = (values[None, used.chosen].repeat(count, axis=0) for values in self._last[1:])
+            start = Fits(next(each), next(each), np.zeros(count))
+        if not (quadratic and self._kept and np.array_equal(self._kept[0].chosen, used.chosen)):
+            extrapolate = is_fresh and count > 1 and not quadratic
+            at = (
+                self._expected(lambdas)[used.chosen]
+                if extrapolate
+                else start.coefficients[count // 2]
+            )
+            self._kept = used, curvature_near(at)
+        curvature = self._kept[1]
+        if quadratic or (is_fresh and count > 1):
+            tolerance = self.tolerance * self.null_deviance * (1e-8 if quadratic else 1)
+            solved = curvature.solve(start.coefficients, start.slopes, lambdas, tolerance, is_fresh)
+            if quadratic and curvature.exact:
+                return start if solved else None
+        scoring = PenalizedScoring(
+            self.objective, used, penalties, lambdas, curvature, curvature_near, self.tolerance
+        )
+        most = self.max_iterations if count == 1 else _MOST_SHARED_ITERATIONS
+        fits = scoring.fit(start.coefficients, min(most, self.max_iterations))
+        if fits is not None:
+            # Spans settle where each iteration gains about two digits of the objective.
+            pace = -np.log10(self.tolerance) / 2 / scoring.iterations
+            self._span = min(self._span * min(max(pace, 0.7), 1.5), _WIDEST_SPAN)
+        return fits
+
+    def _expected(self, lambdas: Floats) -> Floats:
+        """Roughly the coefficients in the middle of the next stretch."""
+        last, earlier = self._last, self._earlier
+        if not earlier.lam > last.lam > lambdas[-1] > 0:
+            return last.coefficients
+        middle = np.sqrt(lambdas[0] * lambdas[-1])
+        ahead = np.log(last.lam / middle) / np.log(earlier.lam / last.lam)
+        return last.coefficients + min(ahead, 10) * (last.coefficients - earlier.coefficients)
+
+    def _checked(self, used: Parameters, fits: Fits) -> Fits:
+        """With the deviances, and the slopes of every parameter."""
+        if not self.objective.is_quadratic and len(used) == np.count_nonzero(self.allowed):
+            slopes = np.zeros((len(fits.slopes), len(self.allowed)))
+            slopes[:, used.chosen] = fits.slopes
+            return fits._replace(slopes=slopes)
+        deviances, slopes = self.objective.measure(used, fits.coefficients, self._everything)
+        return Fits(fits.coefficients, slopes, deviances)
+
+    def _accept(self, used: Parameters, lambdas: Floats, fits: Fits) -> Stretch:
+        for row in sorted({max(len(lambdas) - 3, 0), len(lambdas) - 1}):
+            coefficients = np.zeros(len(self.allowed))
+            coefficients[used.chosen] = fits.coefficients[row]
+            self._earlier = self._last
+            self._last = _Solved(float(lambdas[row]), coefficients, fits.slopes[row])
+        return Stretch(lambdas, used.chosen, fits.coefficients, fits.deviances)
+
+    def _parameters(self, chosen: Bools) -> Parameters:
+        return Parameters(
+            self.objective.layout, self.objective.loss.outputs, np.flatnonzero(chosen)
+        )

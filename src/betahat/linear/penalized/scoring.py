@@ -1,0 +1,124 @@
+"""Penalised IRLS for several neighbouring lambdas at once.
+
+They share one Hessian, taken near the middle one, and each pass over the rows serves them all by
+matrix products. Each fit has its own exact slope, so sharing changes the steps and not the answer.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.linear.descent import descend
+from betahat.linear.penalized.curvature import Curvature
+from betahat.linear.penalized.objectives import Objective, Parameters
+from betahat.runtime.arrays import Floats
+
+# `descend` adds 0.1 to an objective before it takes a relative change, so ours are made large.
+_OBJECTIVE_SIZE = 1e3
+_MOST_STIFFENING = 4.0
+# A lone lambda gets a new Hessian unless its steps shrink at least this fast.
+_FAST_PROGRESS = 1e-2
+
+
+class Fits(NamedTuple):
+    """A row of coefficients and of slopes for each lambda."""
+
+    coefficients: Floats
+    slopes: Floats
+    deviances: Floats
+    objective: float = 0.0
+
+
+class PenalizedScoring:
+    def __init__(
+        self,
+        objective: Objective,
+        used: Parameters,
+        penalties: tuple[Floats, Floats],
+        lambdas: Floats,
+        curvature: Curvature,
+        renew: Callable[[Floats], Curvature],
+        tolerance: float,
+    ) -> None:
+        self.objective, self.used, self.lambdas = objective, used, lambdas
+        self.lasso, self.ridge = penalties
+        self.curvature, self.renew, self.tolerance = curvature, renew, tolerance
+        self.iterations = 0
+        # Each fit's curvature along its last step, over that of the shared Hessian.
+        self._stiffness = np.ones((len(lambdas), 1))
+        self._gains = (np.inf, np.inf)
+        self._last: tuple[Fits, Floats] | None = None
+        self._final: Fits | None = None
+        self._units = 1.0
+
+    def fit(self, start: Floats, max_iterations: int) -> Fits | None:
+        """None if it does not converge."""
+        first = self.evaluate(start)
+        if not np.isfinite(first.objective):
+            return None
+        self._units = _OBJECTIVE_SIZE / (first.objective or 1)
+        path = descend(
+            first._replace(objective=first.objective * self._units),
+            self.propose,
+            self.evaluate,
+            tolerance=self.tolerance / len(self.lambdas) / 10,
+            max_iterations=max_iterations,
+        )
+        self.iterations = path.iterations
+        return path.last if path.converged else None
+
+    def evaluate(self, coefficients: Floats) -> Fits:
+        if self._final is not None:
+            return self._final
+        deviances, slopes = self.objective.measure(self.used, coefficients, self.used)
+        total = float((deviances + self._penalties(coefficients)).sum() * self._units)
+        return Fits(coefficients, slopes, deviances, total if np.isfinite(total) else np.inf)
+
+    def propose(self, point: Fits) -> Floats:
+        self._adapt(point)
+        stiffness = self._stiffness
+        moved, slopes = point.coefficients.copy(), point.slopes / stiffness
+        lambdas = self.lambdas / stiffness[:, 0]
+        sizes = point.deviances + self._penalties(point.coefficients) + 1e-8 / self._units
+        solved = self.curvature.solve(
+            moved, slopes, lambdas, 1e-3 * self.tolerance * sizes.min(), False
+        )
+        slopes *= stiffness
+        step = moved - point.coefficients
+        bends = _dots(step, point.slopes - slopes)
+        gain = ((bends + self.lambdas * (np.square(step) @ self.ridge)) / sizes).max()
+        self._last, self._gains = (
+            (point, (point.slopes - slopes) / stiffness),
+            (self._gains[1], gain),
+        )
+        if solved and gain < self.tolerance:
+            # So short a step needs no pass to check it.
+            deviances = point.deviances - _dots(step, point.slopes + slopes)
+            self._final = Fits(moved, slopes, deviances, point.objective)
+        self._proposed = step
+        return moved
+
+    def _adapt(self, point: Fits) -> None:
+        if self._last is None or self.objective.is_quadratic:
+            return
+        earlier, latest = self._gains
+        if len(self.lambdas) == 1 and not (earlier < np.inf and latest < _FAST_PROGRESS * earlier):
+            self.curvature, self._stiffness = self.renew(point.coefficients[0]), np.ones((1, 1))
+            return
+        before, bent = self._last
+        step = point.coefficients - before.coefficients
+        # `descend` may have taken only part of the step.
+        share = _dots(step, bent) / (_dots(self._proposed, bent) + 1e-300)
+        expected, found = share * _dots(step, bent), _dots(step, before.slopes - point.slopes)
+        known = expected > 1e-20 * point.deviances
+        ratios = (found[known] / expected[known]).clip(1 / _MOST_STIFFENING, _MOST_STIFFENING)
+        self._stiffness[known, 0] = ratios
+
+    def _penalties(self, coefficients: Floats) -> Floats:
+        sizes = 2 * np.abs(coefficients) @ self.lasso + np.square(coefficients) @ self.ridge
+        return self.lambdas * sizes
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    return np.einsum("ij,ij->i", left, right)

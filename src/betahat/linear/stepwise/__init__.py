@@ -1,0 +1,1 @@
+"""Choosing terms or columns one at a time."""
