@@ -26,7 +26,6 @@ _TYPED_ATTEMPTS = 3
 class Hints:
     # By the column's position, as text.
     schema: Schema
-    # The spellings of a missing value that were seen. Each one slows polars down.
     missing: list[str]
     # For whole numbers that all have one length, the least number of that length.
     floors: dict[int, int]
@@ -48,8 +47,7 @@ class Hints:
             )
             if schema[str(at)] == pl.Int64 and len(set(map(len, values))) == 1 < len(values[0]):
                 floors[at] = 10 ** (len(values[0]) - 1)
-        seen = missing.intersection(cell for row in rows for cell in row)
-        return cls(schema, sorted(seen - {""}), floors)
+        return cls(schema, sorted(missing - {""}), floors)
 
 
 def _points_are_decimal(values: str, separator: str, decimal: str | None) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 
 import polars as pl
 
-from betahat.data.reading.dates import as_dates
+from betahat.data.reading.dates import LIKE_A_DATE, as_dates
 from betahat.data.reading.footer import footer_rows, has_totals
 from betahat.data.reading.layout import Layout, tidy_text
 from betahat.data.reading.numerals import Numerals, decimal_marks
@@ -12,6 +12,8 @@ from betahat.data.reading.options import PLACEHOLDERS, Options
 from betahat.runtime.errors import DataError, collect_warnings, listing, suggestion, warn
 
 _PROBE_VALUES = 500
+_TRUTH = "^(?i:true|false|t|f)$"
+_PLACEHOLDER = f"^(?i:{'|'.join(map(pl.escape_regex, PLACEHOLDERS))})$"
 _UNTIDY = r"^\s|\s$|[\u00a0\u0300-\u036f\u1100-\u11ff\u3099\u309a]"
 # What pandas and readr call row names that they have read, and may have written again.
 _ROW_NAME_HEADERS = ("", "Unnamed: 0", "...1")
@@ -86,16 +88,21 @@ def _blanked(column: pl.Series, where: pl.Series) -> pl.Series:
 
 def _unless_words(column: pl.Series, is_number: bool) -> Numerals | None:
     """A column's values without placeholders, unless it is plainly one of words."""
-    probe = _probe(column).str.to_lowercase()
-    probe = probe.filter(~probe.is_in(PLACEHOLDERS))
-    typed = probe.str.contains(r"^(\W*\d|[a-z]{3,9}\.? \d|(true|false|t|f|-?inf(inity)?)$)")
-    if not is_number and (2 * typed.sum() < len(probe) or (column.count() and not len(probe))):
+    probe = _probe(column)
+    probe = probe.filter(~probe.str.contains(_PLACEHOLDER))
+    if not is_number and column.count() and not _may_be_typed(probe):
         return None
-    return Numerals(_blanked(column, column.str.to_lowercase().is_in(PLACEHOLDERS)), is_number)
+    return Numerals(_blanked(column, column.str.contains(_PLACEHOLDER)), is_number)
+
+
+def _may_be_typed(probe: pl.Series) -> bool:
+    if 2 * probe.str.contains(rf"{_TRUTH}|{LIKE_A_DATE}").sum() >= len(probe):
+        return not probe.is_empty()
+    return bool(probe.str.contains(r"\d").any()) and Numerals(probe, True).are_most_numbers
 
 
 def _as_truths(values: pl.Series) -> pl.Series | None:
-    if not _probe(values).str.contains("(?i)^(true|false|t|f)$").all():
+    if not _probe(values).str.contains(_TRUTH).all():
         return None
     lowered = values.str.to_lowercase()
     found = set(lowered.drop_nulls().unique())

@@ -25,6 +25,7 @@ _DAYS = {
 }
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
 _ZONE = r"Z|UTC|[-+]\d\d(?::?\d\d)?"
+LIKE_A_DATE = f"^({'|'.join([*_DAYS, _CLOCK])})"
 _CLOCK_FORMATS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%p", "%I:%M%p")
 
 

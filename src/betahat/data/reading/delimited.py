@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from betahat.data.reading.cells import Hints, Source, read_cells
@@ -16,6 +17,7 @@ from betahat.data.reading.footer import is_note
 from betahat.data.reading.layout import SAMPLE_ROWS, Layout, find_layout
 from betahat.data.reading.options import Options
 from betahat.runtime.errors import DataError, OptionError, counted, listing, warn
+from betahat.runtime.threads import parallel_map
 
 _HEAD_BYTES = 1 << 20
 _DIALECT_CHARACTERS = 20_000
@@ -56,7 +58,13 @@ def _read_as_it_is(source: Source, options: Options) -> tuple[str, Layout, pl.Da
         raise _IrregularError
     skipped = lines[layout.first_row] - 1
     cells = read_cells(source, separator, skipped, Hints.of(layout, separator, options))
-    return separator, layout, _without_empty_rows(cells, source, separator, skipped)
+    if cells.width > 1 and cells[:, -1].has_nulls():
+        # polars fills empty and short lines with nulls, and says nothing.
+        above = "".join(head.split("\n", skipped)[:skipped]).count(separator)
+        blank = cells.select(pl.all_horizontal(pl.all().is_null()).any()).item()
+        if blank or _count(source, separator) != above + cells.height * (cells.width - 1):
+            cells = _without_empty_lines(cells, source, separator, skipped)
+    return separator, layout, cells
 
 
 def _read_made_regular(source: Source, options: Options) -> tuple[str, Layout, pl.DataFrame]:
@@ -158,12 +166,18 @@ def _evened(
         )
 
 
-def _without_empty_rows(
+def _count(source: Source, character: str) -> int:
+    content = (
+        np.memmap(source, mode="r") if isinstance(source, Path) else np.frombuffer(source, "B")
+    )
+    blocks = np.array_split(np.asarray(content), len(content) // _HEAD_BYTES + 1)
+    return sum(parallel_map(lambda block: int(np.count_nonzero(block == ord(character))), blocks))
+
+
+def _without_empty_lines(
     cells: pl.DataFrame, source: Source, separator: str, skipped: int
 ) -> pl.DataFrame:
-    """polars fills empty and short lines with nulls, so look at the lines if there may be any."""
-    if cells.width == 1 or not cells[:, -1].has_nulls():
-        return cells
+    """Raises if a line is short, or if lines and rows do not correspond."""
     line = pl.first()
     empty, short = (
         pl.scan_lines(source, glob=False)

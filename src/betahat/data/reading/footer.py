@@ -10,7 +10,7 @@ from betahat.runtime.errors import DataError, warn
 
 _MOST_NOTES = 20
 _TOTAL = re.compile(
-    r"(?i)((grand|sub) ?)?(totals?|totale|totaal|sum|summe|suma|gesamt|insgesamt|合计|合計)\b.{0,20}"
+    r"(?i)((grand|sub) ?)?(total[se]?|totaal|sum|summe|suma|gesamt|insgesamt|合计|合計)\b.{0,20}"
 )
 _OTHER_SUMMARY = re.compile(r"(?i)(mean|average|avg|all|overall)\W*")
 

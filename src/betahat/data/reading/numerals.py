@@ -58,23 +58,32 @@ class Numerals:
 
     @cached_property
     def _fits(self) -> dict[str, pl.Series]:
+        """Which values are numbers, under each decimal mark."""
+        if self._is_plain and not self.values.head(1000).str.contains(_grammar(",")).all():
+            # Plain decimals, as nearly always, need no search.
+            everywhere = self.values == self.values
+            return {".": everywhere, ",": ~everywhere}
         return {mark: self._bare.str.contains(_grammar(mark)) for mark in _OTHER_MARK}
 
     @cached_property
     def mark(self) -> str | None:
         """The decimal mark under which more of the values are numbers."""
         point, comma = (self._fits[mark].sum() for mark in ".,")
-        if point == comma or 2 * max(point, comma) < self.values.count():
+        if point == comma or not self.are_most_numbers:
             return None
         return "." if point > comma else ","
+
+    @property
+    def are_most_numbers(self) -> bool:
+        return 2 * max(fits.sum() for fits in self._fits.values()) >= self.values.count()
 
     def read(self, decimal: str | None, marks: set[str], separator: str | None) -> pl.Series | None:
         """Numbers; or text in which the numbers are plain, if some values are none; or None."""
         name, count = self.values.name, self.values.count()
-        if 2 * max(fits.sum() for fits in self._fits.values()) < count:
+        if not self.are_most_numbers:
             return None
         mark = decimal or self.mark or self._usual_mark(marks, separator)
-        fits = self._fits[mark]
+        fits = self._fits[mark] if decimal is None else self._bare.str.contains(_grammar(mark))
         plain = self._bare
         if mark == "," or not self._is_plain:
             plain = plain.str.replace_all(rf"[{_OTHER_MARK[mark]} '’\u202f\u2009]", "")
@@ -109,6 +118,8 @@ class Numerals:
 
     def _code(self) -> str | None:
         """A value with a leading zero, or with more digits than a number can hold."""
+        if self.values.str.contains(".", literal=True).any():
+            return None
         codes = self.values.filter(self.values.str.contains(r"^(0[0-9]+|[0-9]{20,})$"))
         return codes[0] if len(codes) and self.values.str.contains("^[0-9]+$").all() else None
 
