@@ -149,8 +149,13 @@ class Spec(Configured, Generic[FitT]):
         """Predictions for `test` at each value of `capabilities.path`, from one fit to `train`."""
         raise NotImplementedError
 
-    def predict_held_out(self, table: Table, folds: "Folds") -> "list[Prediction] | None":
-        """What refitting for each of `folds.splits` would predict, if there is a shorter way."""
+    def predict_held_out(
+        self, table: Table, folds: "Folds"
+    ) -> "Sequence[Prediction | None] | None":
+        """What refitting for each of `folds.splits` would predict, where there is a shorter way.
+
+        None, for one split or for all, asks for the refit.
+        """
         return None
 
 

@@ -35,7 +35,7 @@ class Design:
     def __init__(self, layout: Layout, predictors: Sequence[Column], height: int) -> None:
         self.layout, self.height, self.width = layout, height, layout.width
         self.shift: Floats = np.zeros(layout.width)
-        self._start = 0
+        self.start = 0
         require_room(height, sum(len(part) > 1 for part in layout.numeric) + len(layout.slots) // 2)
         multiply = cache(lambda part: _multiplied(predictors, part))
         locate = cache(lambda factors: _cells(predictors, factors))
@@ -46,7 +46,7 @@ class Design:
         values[[bool(slot.product) for slot in layout.slots]] = addresses(
             self._values, np.float64, height
         )
-        self._storage = kernels.Storage(
+        self.storage = kernels.Storage(
             addresses(self._numeric, np.float64, height),
             np.zeros(len(self._numeric)),
             addresses(self._cells, np.int32, height),
@@ -67,7 +67,7 @@ class Design:
         if not 0 <= start <= stop <= self.height:
             raise IndexError("rows out of range")
         view = copy.copy(self)
-        view._start, view.height = self._start + start, stop - start
+        view.start, view.height = self.start + start, stop - start
         return view
 
     def batches(self) -> list[tuple[int, int]]:
@@ -83,7 +83,7 @@ class Design:
         shift = np.zeros(self.width)
         if self.layout.intercept and self.height:
             means = np.empty(len(self._numeric))
-            kernels.sampled_means(self._storage.numeric, self._start, self.height, means)
+            kernels.sampled_means(self.storage.numeric, self.start, self.height, means)
             shift[self.layout.numeric_columns] = means
         return shift
 
@@ -91,7 +91,7 @@ class Design:
         """A view of X less `shift`, which is zero outside the purely numeric columns."""
         view = copy.copy(self)
         view.shift = shift
-        view._storage = self._storage._replace(shift=shift[self.layout.numeric_columns])
+        view.storage = self.storage._replace(shift=shift[self.layout.numeric_columns])
         return view
 
     def times(self, coefficients: Floats) -> Floats:
@@ -107,11 +107,11 @@ class Design:
 
     def _times_vector(self, coefficients: Floats, out: Floats) -> None:
         for start, stop in row_ranges(self.height, _TASK_ROWS):
-            kernels.times_vector(self._storage, self._start + start, coefficients, out[start:stop])
+            kernels.times_vector(self.storage, self.start + start, coefficients, out[start:stop])
 
     def _times_matrix(self, coefficients: Floats, out: Floats) -> None:
         first_cell = self.layout.first_cell
-        for rows, block, cells, values in self._blocks():
+        for rows, block, cells, values in self.blocks():
             np.matmul(block, coefficients[:first_cell], out=out[rows])
             kernels.gather_rows(cells, values, coefficients[first_cell:], out[rows])
 
@@ -123,9 +123,9 @@ class Design:
         sums = np.zeros((self.layout.cell_width, *values.shape[1:]))
         if values.ndim == 1:
             for start, stop in row_ranges(self.height, _TASK_ROWS):
-                kernels.cross_vector(self._storage, self._start + start, values[start:stop], sums)
+                kernels.cross_vector(self.storage, self.start + start, values[start:stop], sums)
         else:
-            for rows, block, cells, cell_values in self._blocks():
+            for rows, block, cells, cell_values in self.blocks():
                 sums[:first_cell] += block.T @ values[rows]
                 kernels.scatter_rows(cells, cell_values, values[rows], sums[first_cell:])
         return self.layout.from_cells(sums)
@@ -137,7 +137,7 @@ class Design:
         by_numeric = np.zeros((numeric + extra + count, numeric + extra))
         pairs = np.zeros((count, count))
         scale = None if weights is None else np.sqrt(weights)
-        for rows, block, cells, values in self._blocks(scale, extra):
+        for rows, block, cells, values in self.blocks(scale, extra):
             if response is not None:
                 np.multiply(response[rows], block[:, 0], out=block[:, -1])
             by_numeric[: numeric + extra] += block.T @ block
@@ -166,19 +166,19 @@ class Design:
         """The dense matrix, stored by column, dummies and all."""
         layout = self.layout
         require_room(self.height, layout.cell_width)
-        rows = slice(self._start, self._start + self.height)
+        rows = slice(self.start, self.start + self.height)
         in_cells = np.zeros((layout.cell_width, self.height))
         in_cells[0] = 1
-        for target, column, shift in zip(in_cells[1:], self._numeric, self._storage.shift):  # noqa: B905
+        for target, column, shift in zip(in_cells[1:], self._numeric, self.storage.shift):  # noqa: B905
             np.subtract(column[rows], shift, out=target)
         if not layout.slots:
             return in_cells[1 - layout.intercept :].T
         positions, values = np.arange(self.height), iter(self._values)
-        for slot, cells, start in zip(layout.slots, self._cells, self._storage.starts, strict=True):
+        for slot, cells, start in zip(layout.slots, self._cells, self.storage.starts, strict=True):
             in_cells[start + cells[rows], positions] = next(values)[rows] if slot.product else 1
         return layout.from_cells(in_cells).T
 
-    def _blocks(
+    def blocks(
         self, scale: Floats | None = None, spare_columns: int = 0
     ) -> Iterator[tuple[slice, Floats, Ints, Floats]]:
         """Blocks of rows times `scale`: their range, numeric part, cells and cell values.
@@ -194,9 +194,9 @@ class Design:
         ones = np.ones(size)
         for start, stop in row_ranges(self.height, size):
             factors = ones[: stop - start] if scale is None else scale[start:stop]
-            kernels.load_numeric(self._storage, self._start + start, factors, block[: stop - start])
+            kernels.load_numeric(self.storage, self.start + start, factors, block[: stop - start])
             if slots:
-                kernels.load_slots(self._storage, self._start + start, factors, cells, values)
+                kernels.load_slots(self.storage, self.start + start, factors, cells, values)
             yield slice(start, stop), block[: stop - start], cells, values
 
     def _require_one_per_row(self, values: Floats) -> None:

@@ -50,7 +50,7 @@ class Slot(NamedTuple):
     start: int
 
 
-class _Mapping(NamedTuple):
+class SlotColumns(NamedTuple):
     columns: Ints
     cells: Ints
     # Cells by columns; None if each column is its cell.
@@ -84,7 +84,7 @@ class Layout:
         self.numeric: list[Product] = []
         self.slots: list[Slot] = []
         self._cell_count = 0
-        self._mappings: list[_Mapping] = []
+        self.mappings: list[SlotColumns] = []
         numeric_columns: list[int] = []
         for position, start in enumerate(self.bounds[:-1].tolist()):
             if all(coding == "numeric" for coding in self.codings[position]):
@@ -96,7 +96,7 @@ class Layout:
         self.first_cell = 1 + len(self.numeric)
         self.cell_width = self.first_cell + self._cell_count
         self._selected = self._selection()
-        self._contrasted = [mapping for mapping in self._mappings if mapping.matrix is not None]
+        self._contrasted = [mapping for mapping in self.mappings if mapping.matrix is not None]
 
     @property
     def widest_term(self) -> str:
@@ -156,7 +156,7 @@ class Layout:
         grid = grid.transpose(coded + numeric).reshape((-1, len(products)), order="F")
         for columns, numeric_part in zip(grid.T, products, strict=True):
             cells = self._cell_count + spare + np.arange(count)
-            self._mappings.append(_Mapping(columns, cells, matrix))
+            self.mappings.append(SlotColumns(columns, cells, matrix))
             self.slots.append(Slot(factors, numeric_part, self._cell_count))
             self._cell_count += spare + count
 
@@ -164,7 +164,7 @@ class Layout:
         """The cell that each column copies. A contrast's columns are overwritten afterwards."""
         selected = np.zeros(self.width, dtype=np.int64)
         selected[self.numeric_columns] = np.arange(1, self.first_cell)
-        for columns, cells, _ in self._mappings:
+        for columns, cells, _ in self.mappings:
             selected[columns] = self.first_cell + cells[: len(columns)]
         return selected
 

@@ -94,12 +94,17 @@ class Scored:
 
 
 class Scoring:
-    """One pass over the rows gives both the deviance at a point and the next step from it."""
+    """One pass over the rows gives both the deviance at a point and the next step from it.
 
-    def __init__(self, rows: Rows, family: Family, tolerance: float = 1e-8) -> None:
+    With `kept`, only those columns are fitted.
+    """
+
+    def __init__(
+        self, rows: Rows, family: Family, tolerance: float = 1e-8, kept: Ints | None = None
+    ) -> None:
         self.rows, self.family, self.tolerance = rows, family, tolerance
         self._nearly_done = False
-        self._kept: Ints | None = None
+        self._kept = kept
 
     def fit(self, max_iterations: int = 100) -> Scored:
         guessed, gram = self._measure(None)

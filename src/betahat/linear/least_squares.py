@@ -50,7 +50,7 @@ class Solution:
     well_conditioned: bool
 
     def unshifted_r(self, shift: Floats) -> Floats:
-        return _unshifted(self.r, shift[self.kept])
+        return unshifted_factor(self.r, shift[self.kept])
 
     def step(self, gradient: Floats, r: Floats) -> Floats:
         """(X'WX)⁻¹ times a vector, over the kept columns."""
@@ -91,10 +91,10 @@ def solve(
         solution = _by_cholesky(rows, problem, gram, tol, kept)
         if solution is not None:
             return solution
-    factor = rows.reduce(partial(_qr_factor, problem), _merge_factors)
+    factor = qr_factor(rows, problem)
     if not np.isfinite(factor).all():
         raise DataError("The values are too large to square. Rescale the largest columns.")
-    lengths = np.linalg.norm(_unshifted(factor[:, :-1], rows.shift), axis=0)
+    lengths = np.linalg.norm(unshifted_factor(factor[:, :-1], rows.shift), axis=0)
     bounds = tol * lengths if kept is None else _only(kept, np.zeros(len(lengths)))
     return _solution(*skip_aliased(factor, bounds), lengths, well_conditioned=False)
 
@@ -153,11 +153,16 @@ def _solution(factor: Floats, kept: Ints, lengths: Floats, *, well_conditioned: 
     return Solution(coefficients, kept, r, direction, well_conditioned)
 
 
-def _unshifted(factor: Floats, shift: Floats) -> Floats:
+def unshifted_factor(factor: Floats, shift: Floats) -> Floats:
     """Shifting adds a multiple of the first column, so only the factor's first row changes."""
     result = factor.copy()
     result[:1] += result[:1, :1] * shift
     return result
+
+
+def qr_factor(rows: Rows, problem: Problem) -> Floats:
+    """The triangular factor of the weighted design, with the response as its last column."""
+    return rows.reduce(partial(_qr_factor, problem), _merge_factors)
 
 
 def _qr_factor(problem: Problem, batch: Batch) -> Floats:

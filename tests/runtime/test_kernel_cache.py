@@ -1,0 +1,65 @@
+"""The disk cache, seen from fresh processes that run a small copy of the package."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import betahat
+
+KERNEL = """
+from betahat.constants import ANSWER
+from betahat.runtime.kernel import kernel
+
+@kernel
+def read(values, index):
+    return ANSWER + values[index]
+"""
+SCRIPT = """
+import sys, numpy
+from betahat.sample import read
+try:
+    print(read(numpy.zeros(4)[:2], int(sys.argv[1])), len(read.stats.cache_misses))
+except IndexError:
+    print("out of bounds")
+"""
+
+
+@pytest.fixture
+def package(tmp_path):
+    folder = tmp_path / "betahat"
+    runtime = Path(betahat.__file__).parent / "runtime"
+    shutil.copytree(runtime, folder / "runtime", ignore=shutil.ignore_patterns("__pycache__"))
+    (folder / "__init__.py").touch()
+    (folder / "constants.py").write_text("ANSWER = 1")
+    (folder / "sample.py").write_text(KERNEL)
+    return folder
+
+
+def run(package, index=0, **variables):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}
+    command = [sys.executable, "-B", "-c", SCRIPT, str(index)]
+    return subprocess.check_output(
+        command, cwd=package.parent, env=inherited | variables, text=True
+    ).strip()
+
+
+def test_cache_is_reused_until_anything_it_depends_on_changes(package):
+    assert run(package) == "1.0 1"
+    assert run(package) == "1.0 0"
+    assert run(package, index=3, NUMBA_BOUNDSCHECK="1") == "out of bounds"
+    (package / "constants.py").write_text("ANSWER = 2")
+    assert run(package) == "2.0 1"
+    for file in package.glob("__pycache__/*.nb?"):
+        file.write_bytes(file.read_bytes()[:20])
+    assert run(package) == "2.0 1"
+
+
+def test_works_where_no_cache_can_be_written(package):
+    # A file where each folder should be stops even the superuser.
+    blocked = package / "__pycache__"
+    blocked.touch()
+    assert run(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == "1.0 1"
