@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint
 
 demo: $(VENV)/installed
-	$(BIN)/betahat compare Boston "medv ~ ."
+	$(BIN)/betahat compare Boston "medv ~ ." --report report.html
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n 2

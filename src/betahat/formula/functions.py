@@ -204,7 +204,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "is.na": _is_na,
     "mean": _summary(np.mean),
     "median": _summary(np.median),
-    "sd": _summary(lambda x: np.std(x, ddof=1)),
+    "sd": _summary(lambda x: np.std(x, ddof=1) if len(x) > 1 else np.nan),
     "min": _summary(np.min),
     "max": _summary(np.max),
     "quantile": _quantile,

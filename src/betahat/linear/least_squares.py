@@ -32,6 +32,7 @@ Problem: TypeAlias = Callable[[Batch], tuple[Floats | None, Floats]]
 _MOST_INFLATION = 1e6
 # A pivot this small beside its diagonal entry may be only rounding.
 _PIVOT_NOISE = 1e-11
+_LARGEST_LENGTH = 1e150
 _QR_BLOCK_VALUES = 1 << 17
 _EXTENDED_REFINEMENTS = 2
 
@@ -92,9 +93,10 @@ def solve(
         if solution is not None:
             return solution
     factor = qr_factor(rows, problem)
-    if not np.isfinite(factor).all():
+    unshifted = unshifted_factor(factor, np.append(rows.shift, 0))
+    if not np.abs(unshifted).max(initial=0) < _LARGEST_LENGTH:
         raise DataError("The values are too large to square. Rescale the largest columns.")
-    lengths = np.linalg.norm(unshifted_factor(factor[:, :-1], rows.shift), axis=0)
+    lengths = np.linalg.norm(unshifted[:, :-1], axis=0)
     bounds = tol * lengths if kept is None else _only(kept, np.zeros(len(lengths)))
     return _solution(*skip_aliased(factor, bounds), lengths, well_conditioned=False)
 
@@ -114,9 +116,9 @@ def _only(kept: Ints, bounds: Floats) -> Floats:
 def _by_cholesky(
     rows: Rows, problem: Problem, gram: Floats, tol: float, settled: Ints | None
 ) -> Solution | None:
-    if not np.isfinite(gram[:-1]).all():
-        return None
     squares, shift = gram.diagonal()[:-1], rows.shift
+    if not np.sqrt(gram.diagonal().max()) + np.abs(shift).max() < _LARGEST_LENGTH:
+        return None
     raw_squares = np.maximum(squares + shift * (2 * gram[0, :-1] + shift * gram[0, 0]), 0)
     noise = _PIVOT_NOISE * squares
     bounds = np.maximum(noise, tol**2 * raw_squares) if settled is None else _only(settled, noise)
@@ -156,7 +158,8 @@ def _solution(factor: Floats, kept: Ints, lengths: Floats, *, well_conditioned: 
 def unshifted_factor(factor: Floats, shift: Floats) -> Floats:
     """Shifting adds a multiple of the first column, so only the factor's first row changes."""
     result = factor.copy()
-    result[:1] += result[:1, :1] * shift
+    with np.errstate(over="ignore", invalid="ignore"):
+        result[:1] += result[:1, :1] * shift
     return result
 
 
