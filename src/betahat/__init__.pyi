@@ -11,6 +11,7 @@ from .linear.glm import GLM as GLM
 from .linear.glm import glm as glm
 from .linear.inference.anova import anova as anova
 from .linear.inference.hypotheses import linear_hypothesis as linear_hypothesis
+from .linear.inference.pairwise import tukey as tukey
 from .linear.inference.variance import vif as vif
 from .linear.lm import LM as LM
 from .linear.lm import lm as lm
