@@ -12,7 +12,14 @@ from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import OptionError, listing
 
 FamilyName: TypeAlias = Literal[
-    "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "quasibinomial", "quasipoisson"
+    "gaussian",
+    "binomial",
+    "poisson",
+    "gamma",
+    "inverse_gaussian",
+    "quasibinomial",
+    "quasipoisson",
+    "negative_binomial",
 ]
 
 _TINY = 1e-300
@@ -156,6 +163,32 @@ class Poisson(Family):
         return -(y == 0).astype(np.float64)
 
 
+@dataclass(frozen=True)
+class NegativeBinomial(Poisson):
+    """Counts of variance mean + mean² / theta. With an infinite theta, it is the Poisson."""
+
+    theta: float = np.inf
+
+    def variance(self, means: Means) -> Floats:
+        return means.mean * (1 + means.mean / self.theta)
+
+    def unit_deviance(self, y: Floats, means: Means) -> Floats:
+        if self.theta == np.inf:
+            return super().unit_deviance(y, means)
+        # log((y + theta) / (mean + theta)), in a form that keeps its digits for any theta.
+        gap = y - means.mean
+        log_ratio = np.log1p(np.abs(gap) / (np.minimum(y, means.mean) + self.theta))
+        return 2 * (_y_log_ratio(y, means.mean) - (y + self.theta) * np.copysign(log_ratio, gap))
+
+    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
+        if self.theta == np.inf:
+            return super().saturated_log_lik(batch, dispersion)
+        y, theta = batch.y, self.theta
+        ways = -np.log(theta + y) - special.betaln(theta, y + 1)
+        chance = special.xlogy(y, y / (theta + y)) - theta * np.log1p(y / theta)
+        return float(batch.weighted(ways + chance).sum())
+
+
 class _Quasi(Family):
     estimates_dispersion = True
 
@@ -215,6 +248,7 @@ _FAMILIES: dict[str, type[Family]] = {
     "inverse_gaussian": InverseGaussian,
     "quasibinomial": QuasiBinomial,
     "quasipoisson": QuasiPoisson,
+    "negative_binomial": NegativeBinomial,
 }
 
 

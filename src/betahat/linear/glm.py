@@ -1,7 +1,7 @@
 """The generalised linear model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated
 
@@ -12,14 +12,16 @@ from betahat.core.display import Summary
 from betahat.core.fit import PredictionType, Training
 from betahat.core.numbers import format_number, format_numbers
 from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
+from betahat.data.table import Data
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
-from betahat.linear.families import Binomial, Family, FamilyName, family_named
+from betahat.linear.families import Binomial, Family, FamilyName, NegativeBinomial, family_named
 from betahat.linear.irls import Scored, Scoring, deviance, linear_predictor, working
-from betahat.linear.linear_fit import LinearFit
+from betahat.linear.linear_fit import LinearFit, RobustType, RowParts, gram_seconds
 from betahat.linear.links import LinkName
 from betahat.linear.response import read_family_response
 from betahat.linear.rows import Batch, Rows
+from betahat.linear.theta import estimate_theta
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import (
     ConvergenceWarning,
@@ -28,7 +30,7 @@ from betahat.runtime.errors import (
     listing,
     warn,
 )
-from betahat.runtime.records import OpenShare, Range, require
+from betahat.runtime.records import OpenShare, Positive, Range, require
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -41,14 +43,23 @@ class GLMFit(LinearFit):
     converged: bool
     # The coefficients that have no finite estimate.
     separated: tuple[str, ...] = ()
+    # Of the negative binomial alone. A theta that was given has no standard error.
+    theta: float | None = None
+    theta_std_error: float | None = None
+
+    further_residuals = ("pearson_resid",)
 
     @property
     def family(self) -> Family:
-        return self.spec.response_family
+        return _with_theta(self.spec.response_family, self.theta)
 
     @property
     def parameters(self) -> int:
-        return self.rank + self.family.extra_parameters
+        return self.rank + self.family.extra_parameters + (self.theta_std_error is not None)
+
+    @property
+    def studentises(self) -> bool:
+        return self.family.estimates_dispersion or self.theta is not None
 
     @property
     def test_df(self) -> float:
@@ -58,15 +69,29 @@ class GLMFit(LinearFit):
     def df_null(self) -> int:
         return self.nobs - self.blueprint.intercept
 
-    @property
-    def residuals(self) -> Floats:
-        batch = Batch.of(self.training_frame())
-        means = self.family.link.inverse(batch.predictor(self.coefficients))
-        squares = batch.weighted(self.family.unit_deviance(batch.y, means))
-        return np.copysign(np.sqrt(np.maximum(squares, 0)), self.family.difference(batch.y, means))
+    def row_parts(self, batch: Batch) -> RowParts:
+        family = self.family
+        means = family.link.inverse(batch.predictor(self.coefficients))
+        earlier = family.link.inverse(linear_predictor(family, self.weights_at, batch))
+        gaps = family.difference(batch.y, means)
+        squares = batch.weighted(family.unit_deviance(batch.y, means))
+        usual = np.copysign(np.sqrt(np.maximum(squares, 0)), gaps)
+        pearson = gaps * np.sqrt(batch.weighted(1 / family.variance(means)))
+        weights = working(family, batch, earlier)[0]
+        return RowParts(means.mean, weights, usual, pearson, gaps / means.slope, gaps, usual)
+
+    def df_for(self, vcov: RobustType | None) -> float:
+        return self.test_df if vcov is None else np.inf
+
+    def _profiled(self, level: float, data: Data) -> dict[str, Floats]:
+        from betahat.linear.inference.profile import profile_limits
+
+        low, high = profile_limits(self, self.own_frame(data), level).T.copy()
+        return {"conf_low": self._padded(low), "conf_high": self._padded(high)}
 
     def glance(self) -> pl.DataFrame:
-        own = ("null_deviance", "df_null", "dispersion", "converged")
+        own = ["null_deviance", "df_null", "dispersion", "converged"]
+        own += [] if self.theta is None else ["theta", "theta_std_error"]
         return pl.DataFrame(self._common_glance() | {name: getattr(self, name) for name in own})
 
     def _default_type(self) -> PredictionType:
@@ -82,7 +107,7 @@ class GLMFit(LinearFit):
         means = self.family.link.inverse(self._link(frame))
         return np.column_stack([means.complement, means.mean]).clip(0, 1)
 
-    def _unscaled_noise(self, frame: Frame) -> float:
+    def unscaled_noise(self, frame: Frame) -> float:
         raise OptionError("A glm has confidence intervals only. For prediction intervals, use lm.")
 
     def problems(self) -> list[str]:
@@ -97,6 +122,11 @@ class GLMFit(LinearFit):
             return [
                 f"The fit did not converge in {self.iterations} iterations. Its best means may lie "
                 "at the edge of what the link allows; try the default link, or raise max_iter."
+            ]
+        if self.theta == np.inf:
+            return [
+                "The counts vary no more than Poisson counts do, so theta is infinite and this is "
+                "the Poisson fit. Use family='poisson'."
             ]
         return []
 
@@ -119,11 +149,15 @@ class GLMFit(LinearFit):
 
     def _deviance_lines(self, digits: int) -> list[str]:
         texts = format_numbers([self.null_deviance, self.deviance], digits)
+        theta = [] if self.theta is None else [f"Theta: {format_number(self.theta, digits)}"]
+        if self.theta_std_error is not None and np.isfinite(self.theta_std_error):
+            theta[0] += f"  (Std. Err. {format_number(self.theta_std_error, 3)})"
         null, residual = (text.rjust(max(map(len, texts))) for text in texts)
         return [
             f"    Null deviance: {null}  on {self.df_null}  degrees of freedom",
             f"Residual deviance: {residual}  on {self.df_residual}  degrees of freedom",
             f"AIC: {format_number(self.aic, digits)}",
+            *theta,
         ]
 
     def check(self) -> None:
@@ -132,6 +166,9 @@ class GLMFit(LinearFit):
             self.weights_at is None or self.weights_at.shape == self.coefficients.shape, "weights"
         )
         require(self.classes is None or len(self.classes) == 2, "classes")
+        has_theta = isinstance(self.spec.response_family, NegativeBinomial)
+        require(has_theta == (self.theta is not None) and (self.theta or 1) > 0, "theta")
+        require(has_theta or self.theta_std_error is None, "theta")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -140,22 +177,26 @@ class GLM(Model[GLMFit]):
 
     A binomial response is two classes, 0 and 1, a share with its trials as `weights`, or
     `cbind(successes, failures)`. Iterations stop when the deviance changes by less than `epsilon`.
+    The negative binomial's `theta` is estimated, as by `MASS::glm.nb`, unless it is given.
     """
 
     family: FamilyName = "gaussian"
     link: LinkName | None = None
     weights: str | None = None
+    theta: Positive | None = None
     contrasts: Mapping[str, Contrast] | None = None
     epsilon: OpenShare = 1e-8
     max_iter: Annotated[int, Range(at_least=2)] = 100
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        family_named(self.family, self.link)
+        family = family_named(self.family, self.link)
+        if self.theta is not None and not isinstance(family, NegativeBinomial):
+            raise OptionError("theta is an option of family='negative_binomial' alone.")
 
     @property
     def response_family(self) -> Family:
-        return family_named(self.family, self.link)
+        return _with_theta(family_named(self.family, self.link), self.theta)
 
     @property
     def capabilities(self) -> Capabilities:
@@ -172,8 +213,21 @@ class GLM(Model[GLMFit]):
         return self.fit_rows(Rows.of(frame), Training(frame.blueprint, nobs, frame.dropped, frame))
 
     def fit_rows(self, rows: Rows, training: Training) -> GLMFit:
-        family, nobs = self.response_family, training.nobs
-        scoring = Scoring(rows, family, self.epsilon)
+        family = self.response_family
+        if not isinstance(family, NegativeBinomial) or self.theta is not None:
+            fit = self._fit_family(rows, training, family, self.epsilon)
+        else:
+            theta = estimate_theta(rows, family)
+            # As tightly as the alternation with theta would have left it.
+            fit = self._fit_family(rows, training, _with_theta(family, theta.estimate), 1e-13)
+            converged = fit.converged and theta.converged
+            fit = replace(fit, theta_std_error=theta.std_error, converged=converged)
+        for problem in fit.problems():
+            warn(problem, SeparationWarning if fit.separated else ConvergenceWarning)
+        return fit
+
+    def _fit_family(self, rows: Rows, training: Training, family: Family, epsilon: float) -> GLMFit:
+        nobs, scoring = training.nobs, Scoring(rows, family, epsilon)
         scored = scoring.fit(self.max_iter)
         df_residual = nobs - len(scored.solution.kept)
         total_weight, total, has_offset = rows.total(_response_sums)
@@ -183,10 +237,10 @@ class GLM(Model[GLMFit]):
             partial(_closing_sums, family, scored, likelihood_dispersion, mean)
         )
         if rows.layout.intercept and has_offset:
-            null_deviance = Scoring(rows.intercept_only(), family, self.epsilon).fit().deviance
+            null_deviance = Scoring(rows.intercept_only(), family, epsilon).fit().deviance
         dispersion = pearson / df_residual if df_residual else np.nan
         direction = scored.first.null_direction
-        fit = GLMFit(
+        return GLMFit(
             spec=self,
             training=training,
             coefficients=rows.unshift(scored.coefficients),
@@ -201,15 +255,21 @@ class GLM(Model[GLMFit]):
             iterations=scored.iterations,
             converged=scored.converged,
             separated=tuple(rows.layout.names[at] for at in scoring.separated_columns(scored)),
+            theta=family.theta if isinstance(family, NegativeBinomial) else None,
         )
-        for problem in fit.problems():
-            warn(problem, SeparationWarning if fit.separated else ConvergenceWarning)
-        return fit
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        steps = 30 if self.family == "negative_binomial" else 8
+        return steps * (gram_seconds(frame) + 2e-8 * frame.height)
 
     @classmethod
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
         suits = task_of(frame) == "binary" or frame.y.ndim == 2
         return {"glm": Candidate(cls(formula, family="binomial"))} if suits else {}
+
+
+def _with_theta(family: Family, theta: float | None) -> Family:
+    return family if theta is None else NegativeBinomial(family.link, theta)
 
 
 def _response_sums(batch: Batch) -> tuple[float, float, int]:

@@ -2,46 +2,73 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import polars as pl
-from scipy import special
 
 from betahat.core.display import Grid, Summary, named_values
-from betahat.core.fit import Fit, PredictionType
-from betahat.core.numbers import SIGNIFICANCE_CODES, format_numbers, format_p_values, stars
-from betahat.data.table import Data
+from betahat.core.fit import PredictionType
+from betahat.core.numbers import SIGNIFICANCE_CODES, format_numbers
+from betahat.data.factor import Column
+from betahat.data.table import Data, Table
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
+from betahat.linear.coefficients import (
+    coefficient_grid,
+    critical_value,
+    exponentiated,
+    interval_columns,
+    term_table,
+    wald_tests,
+)
+from betahat.linear.likelihood import LikelihoodFit
+from betahat.linear.rows import Batch
 from betahat.linear.triangular import invert_upper
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import OptionError, counted, listing, warn
-from betahat.runtime.records import OpenShare, checked, require
-from betahat.runtime.threads import parallel_map, row_ranges, serial_blas
+from betahat.runtime.records import checked, require
+from betahat.runtime.threads import serial_blas
 
 Interval: TypeAlias = Literal["confidence", "prediction"]
+RobustType: TypeAlias = Literal["HC0", "HC1", "HC2", "HC3"]
+ResidualType: TypeAlias = Literal["deviance", "pearson", "working", "response"]
 
-_BLOCK_VALUES = 1 << 18
 _QUARTILE_NAMES = ("Min", "1Q", "Median", "3Q", "Max")
 
 
+class RowParts(NamedTuple):
+    """A fit at each of some rows."""
+
+    mean: Floats
+    # Those of the last least-squares step; None if they are all one.
+    weights: Floats | None
+    # The residuals of each `ResidualType`, and the one that R's `residuals` gives.
+    deviance: Floats
+    pearson: Floats
+    working: Floats
+    response: Floats
+    usual: Floats
+
+
+class QR(NamedTuple):
+    q: Floats
+    r: Floats
+
+
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class LinearFit(Fit):
-    # Zero where aliased.
-    coefficients: Floats
-    # The columns that are not aliased.
-    kept: Ints
+class LinearFit(LikelihoodFit):
     # Upper triangular, with R'R = X'WX over the kept columns.
     r_factor: Floats
     # A direction in which the coefficients are not determined; None at full rank.
     null_direction: Floats | None
-    deviance: float
-    null_deviance: float
     dispersion: float
     log_lik: float
     # Set when saving, since the summary needs it and the rows stay behind.
     residual_quartiles: Floats | None = None
+
+    # The residuals that `augment` gives beside the usual ones.
+    further_residuals: ClassVar[tuple[str, ...]] = ()
 
     @property
     def rank(self) -> int:
@@ -70,15 +97,15 @@ class LinearFit(Fit):
         return self.df_residual
 
     @property
+    def studentises(self) -> bool:
+        """Whether a studentised residual is scaled by the fit without its row."""
+        return True
+
+    @property
     def coef(self) -> dict[str, float]:
         """The estimates by R's names, NaN where aliased."""
         estimates = self._padded(self.coefficients[self.kept])
         return dict(zip(self.blueprint.layout.names, estimates.tolist(), strict=True))
-
-    @property
-    def aliased(self) -> list[str]:
-        """The columns that earlier ones determine, and that therefore have no estimate."""
-        return np.delete(self.blueprint.layout.names, self.kept).tolist()
 
     @cached_property
     def inverse_factor(self) -> Floats:
@@ -92,9 +119,14 @@ class LinearFit(Fit):
     def vcov(self) -> Floats:
         """The covariance of the estimates, NaN where aliased."""
         inverse = self.inverse_factor[self.kept]
-        covariance = np.full((len(self.coefficients),) * 2, np.nan)
-        covariance[np.ix_(self.kept, self.kept)] = self.dispersion * (inverse @ inverse.T)
-        return covariance
+        return self._padded_square(self.dispersion * (inverse @ inverse.T))
+
+    def robust_vcov(self, type: RobustType = "HC3", data: Data = None) -> Floats:
+        """A covariance that holds whatever each row's variance, as `sandwich::vcovHC`."""
+        from betahat.linear.inference.influence import robust_covariance
+
+        kind = checked("vcov", type, RobustType)
+        return self._padded_square(robust_covariance(self, self.own_frame(data), kind))
 
     @property
     def fitted(self) -> Floats:
@@ -104,26 +136,106 @@ class LinearFit(Fit):
     @property
     def residuals(self) -> Floats:
         """As R's `residuals`: for a glm, the deviance residuals."""
+        return self.row_parts(Batch.of(self.training_frame())).usual
+
+    def resid(self, type: ResidualType, data: Data = None) -> Floats:
+        """Residuals of a given type, for the complete rows of `data` or those of training."""
+        parts = self.row_parts(Batch.of(self.training_frame(data)))
+        return getattr(parts, checked("type", type, ResidualType))
+
+    def row_parts(self, batch: Batch) -> RowParts:
         raise NotImplementedError
 
-    def tidy(self, conf_int: bool = False, level: float = 0.95) -> pl.DataFrame:
-        """A row per column of the model matrix; NaN where it is aliased."""
-        estimates = self._padded(self.coefficients[self.kept])
-        variances = np.einsum("ij,ij->i", self.inverse_factor, self.inverse_factor)
-        errors = self._padded(np.sqrt(self.dispersion * variances[self.kept]))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            statistics = estimates / errors
-        columns = {
-            "term": self.blueprint.layout.names,
-            "estimate": estimates,
-            "std_error": errors,
-            "statistic": statistics,
-            "p_value": 2 * special.stdtr(self.test_df, -np.abs(statistics)),
-        }
-        if conf_int:
-            margin = self._critical_value(level) * errors
-            columns |= {"conf_low": estimates - margin, "conf_high": estimates + margin}
-        return pl.DataFrame(columns, schema_overrides={"term": pl.String})
+    def deviance_on(self, frame: Frame) -> float:
+        residuals = self.row_parts(Batch.of(frame)).deviance
+        return float(residuals @ residuals)
+
+    def untestable(self) -> str | None:
+        """Why the residuals cannot give the scale that tests need, if so."""
+        if self.test_df == 0:
+            return f"The fit is exact: {counted(self.nobs, 'row')} leave no degrees of freedom."
+        if self.test_df < np.inf and self.dispersion * self.df_residual <= self._rounding():
+            return "The fit is essentially perfect: its residuals are only rounding."
+        return None
+
+    def _rounding(self) -> float:
+        effects = self.r_factor @ self.coefficients[self.kept]
+        return 1e-26 * self.null_deviance + 1e-30 * float(effects @ effects)
+
+    def tidy(
+        self,
+        conf_int: bool | Literal["wald"] = False,
+        level: float = 0.95,
+        vcov: RobustType | None = None,
+        *,
+        exponentiate: bool = False,
+        data: Data = None,
+    ) -> pl.DataFrame:
+        """A row per column of the model matrix; NaN where it is aliased.
+
+        A glm's intervals are by profile likelihood, unless `conf_int` is "wald" or `vcov` asks for
+        robust errors. `exponentiate` gives odds or rate ratios. A loaded fit may need `data`.
+        """
+        if (flaw := self.untestable()) is not None:
+            warn(f"{flaw} Its standard errors and tests mean nothing.")
+        columns, df = self._tests(vcov, data), self.df_for(vcov)
+        if conf_int is not False and checked("conf_int", conf_int, bool | Literal["wald"]):
+            margins = critical_value(level, df) * columns["std_error"]
+            columns |= interval_columns(columns["estimate"], margins)
+            if conf_int != "wald" and vcov is None and flaw is None:
+                columns |= self._profiled(level, data)
+        if exponentiate is not False and checked("exponentiate", exponentiate, bool):
+            columns = exponentiated(columns)
+        return term_table(self.blueprint.layout.names, columns)
+
+    def df_for(self, vcov: RobustType | None) -> float:
+        """The degrees of freedom of tests with this covariance."""
+        return self.test_df
+
+    def _tests(self, vcov: RobustType | None = None, data: Data = None) -> dict[str, Floats]:
+        if vcov is None:
+            variances = np.square(self.inverse_factor[self.kept]).sum(axis=1)
+            errors = self._padded(np.sqrt(self.dispersion * variances))
+        else:
+            errors = np.sqrt(np.maximum(self.robust_vcov(vcov, data).diagonal(), 0))
+        return wald_tests(self._padded(self.coefficients[self.kept]), errors, self.df_for(vcov))
+
+    def _profiled(self, level: float, data: Data) -> dict[str, Floats]:
+        """The limits of the intervals, where they differ from Wald's."""
+        return {}
+
+    def diagnostics(self, data: Data = None) -> pl.DataFrame:
+        """The columns that `augment` adds, for the rows used alone. `row` counts from 0."""
+        from betahat.linear.inference.influence import diagnostics
+
+        frame = self.own_frame(data)
+        return pl.DataFrame({"row": frame.rows, **diagnostics(self, frame)}, nan_to_null=True)
+
+    def _row_results(self, table: Table) -> dict[str, Column]:
+        """Only the rows that the fit was made from have a leverage and an influence on it."""
+        from betahat.linear.inference.influence import diagnostics
+
+        if (frame := self.own_frame_in(table)) is not None:
+            return {name: frame.spread(found) for name, found in diagnostics(self, frame).items()}
+        results: dict[str, Column] = {"fitted": self._fitted_on(table)}
+        if self.has_response(table):
+            frame = self.frame_with_response(table)
+            with np.errstate(all="ignore"):
+                results["resid"] = frame.spread(self.row_parts(Batch.of(frame)).usual)
+        return results
+
+    def _fitted_on(self, table: Table) -> Floats:
+        frame = self.frame_for(table)
+        return frame.spread(self._mean(self._link(frame)))
+
+    def qr(self, data: Data = None) -> QR:
+        """The factors of the model matrix, less aliased columns, with rows times root weights."""
+        frame = self.own_frame(data)
+        matrix = frame.design.to_array()[:, self.kept]
+        if (weights := self.row_parts(Batch.of(frame)).weights) is not None:
+            matrix *= np.sqrt(weights)[:, None]
+        with serial_blas:
+            return QR(*np.linalg.qr(matrix))
 
     def _common_glance(self) -> dict[str, float]:
         names = ("nobs", "df_residual", "log_lik", "aic", "bic", "deviance")
@@ -143,12 +255,14 @@ class LinearFit(Fit):
             return super().predict(data, type, **options)
         if self._prediction_type(type) not in ("response", "link"):
             raise OptionError("An interval needs type='response' or type='link'.")
+        if (flaw := self.untestable()) is not None:
+            warn(f"{flaw} Its intervals mean nothing.")
         frame = self.frame_for(self.table_or_training(data))
         variance = self.unscaled_variance(frame.design)
         if interval == "prediction":
-            variance += self._unscaled_noise(frame)
+            variance += self.unscaled_noise(frame)
         middle = self._link(frame)
-        margin = self._critical_value(level) * np.sqrt(self.dispersion * variance)
+        margin = critical_value(level, self.test_df) * np.sqrt(self.dispersion * variance)
         bands = np.column_stack([middle, middle - margin, middle + margin])
         if type != "link":
             bands = self._mean(bands)
@@ -159,20 +273,13 @@ class LinearFit(Fit):
 
     def unscaled_variance(self, design: Design) -> Floats:
         """x'(X'WX)⁻¹x for each row x of a design."""
+        from betahat.linear.inference.leverage import quadratic_forms
 
-        def squared_lengths(part: tuple[int, int]) -> Floats:
-            rotated = design.rows(*part).times(self.inverse_factor)
-            return np.einsum("ij,ij->i", rotated, rotated)
+        return quadratic_forms(design, self.inverse_factor)
 
-        parts = row_ranges(design.height, max(512, _BLOCK_VALUES // (self.rank + 1)))
-        return np.concatenate(parallel_map(squared_lengths, parts))
-
-    def _unscaled_noise(self, frame: Frame) -> Floats | float:
+    def unscaled_noise(self, frame: Frame) -> Floats | float:
         """The variance of a new response about its mean, over the dispersion."""
         raise NotImplementedError
-
-    def _critical_value(self, level: float) -> float:
-        return float(special.stdtrit(self.test_df, (1 + checked("level", level, OpenShare)) / 2))
 
     def _mean(self, predictor: Floats) -> Floats:
         return predictor
@@ -202,8 +309,15 @@ class LinearFit(Fit):
             )
 
     def _padded(self, values: Floats) -> Floats:
+        if len(values) == len(self.coefficients):
+            return values
         result = np.full(len(self.coefficients), np.nan)
         result[self.kept] = values
+        return result
+
+    def _padded_square(self, values: Floats) -> Floats:
+        result = np.full((len(self.coefficients),) * 2, np.nan)
+        result[np.ix_(self.kept, self.kept)] = values
         return result
 
     def brief(self) -> Summary:
@@ -212,7 +326,7 @@ class LinearFit(Fit):
         return Summary(self.heading(), "Coefficients:" if coef else "No coefficients", *values)
 
     def _residual_summary(self, title: str) -> Summary | None:
-        quartiles = self.for_saving().residual_quartiles
+        quartiles = self._quartiles()
         if quartiles is None:
             return None
         largest = np.abs(quartiles).max()
@@ -226,44 +340,33 @@ class LinearFit(Fit):
         if self.aliased:
             title += f" ({len(self.aliased):,} not defined because of singularities)"
             notes.append(f"Aliased with earlier columns: {listing(self.aliased)}")
-        if self.df_residual == 0:
-            notes.append(
-                f"The fit is exact: {counted(self.nobs, 'row')} leave no degrees of freedom."
-            )
-        grid = coefficient_grid(self.tidy(), "z" if self.test_df == np.inf else "t")
+        if (flaw := self.untestable()) is not None:
+            notes.append(f"{flaw} Its tests mean nothing.")
+        table = term_table(self.blueprint.layout.names, self._tests())
+        grid = coefficient_grid(table, "z" if self.test_df == np.inf else "t")
         return Summary(title, grid, "---", SIGNIFICANCE_CODES, *notes, "")
 
-    def _summary_residuals(self) -> Floats:
-        return self.residuals
+    def _quartiles(self) -> Floats | None:
+        if self.training.frame is None:
+            return self.residual_quartiles
+        residuals = self.row_parts(Batch.of(self.training.frame)).deviance
+        return np.quantile(residuals, [0, 0.25, 0.5, 0.75, 1])
 
     def for_saving(self) -> Self:
-        if self.training.frame is None:
-            return self
-        quartiles = np.quantile(self._summary_residuals(), [0, 0.25, 0.5, 0.75, 1])
-        return replace(self, residual_quartiles=quartiles)
+        return replace(self, residual_quartiles=self._quartiles())
 
     def check(self) -> None:
+        super().check()
         width = self.blueprint.layout.width
         vectors = (self.coefficients, self.null_direction)
         require(all(v is None or v.shape == (width,) for v in vectors), "coefficients")
-        require(np.array_equal(self.kept, np.intersect1d(self.kept, np.arange(width))), "columns")
         require(self.r_factor.shape == (self.rank, self.rank) and self.rank <= self.nobs, "factor")
         require(self.residual_quartiles is None or self.residual_quartiles.shape == (5,), "summary")
 
 
-def coefficient_grid(table: pl.DataFrame, letter: str) -> Grid:
-    """A tidy table as R prints it. Estimates and their errors share one format."""
-    values = np.concatenate([table["estimate"].to_numpy(), table["std_error"].to_numpy()])
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    decimals = max(1, 3 - int(np.floor(np.log10(sizes.min())))) if len(sizes) else 1
-    both = format_numbers(round(value, decimals) for value in values.tolist())
-    columns = (
-        table["term"],
-        both[: table.height],
-        both[table.height :],
-        format_numbers(table["statistic"].round(3)),
-        format_p_values(table["p_value"]),
-        [stars(p_value) for p_value in table["p_value"]],
-    )
-    header = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""]
-    return Grid(header, list(zip(*columns, strict=True)), left=(0, 5))
+def gram_seconds(frame: Frame) -> float:
+    """Roughly what one least-squares step costs on one core."""
+    layout = frame.blueprint.layout
+    numeric, slots, rank = layout.first_cell, len(layout.slots), min(layout.width, frame.height)
+    per_row = 10 + 2 * numeric + numeric**2 / 40 + slots * (slots + numeric / 4)
+    return 3e-4 + 1e-9 * (frame.height * per_row + layout.width * rank * (10 + rank / 30))

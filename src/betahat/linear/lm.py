@@ -1,32 +1,56 @@
 """The linear model."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 import polars as pl
 from scipy import special
 
 from betahat.core.display import Summary
-from betahat.core.fit import Training
+from betahat.core.fit import Prediction, PredictionType, Training
+from betahat.core.folds import Folds
 from betahat.core.numbers import format_number, format_p_values
 from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
+from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame, read_weights
+from betahat.formula.inverse import response_inverse
 from betahat.linear.least_squares import least_squares
-from betahat.linear.linear_fit import LinearFit
+from betahat.linear.linear_fit import Interval, LinearFit, RowParts, gram_seconds
 from betahat.linear.rows import Batch, Rows
 from betahat.runtime.arrays import Floats
-from betahat.runtime.records import OpenShare, require
+from betahat.runtime.records import OpenShare, checked, require
+
+
+def explained_variance(rss: Any, total: Any, df_model: Any, df_residual: Any) -> dict[str, Any]:
+    """R squared and the overall F test, of one fit or of many at once."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        unexplained = np.where(df_model > 0, np.divide(rss, total), 1.0)
+        dispersion = np.divide(rss, df_residual)
+        statistic = np.where(df_model > 0, np.divide(total - rss, df_model) / dispersion, np.nan)
+        return {
+            "r_squared": 1 - unexplained,
+            "adj_r_squared": 1 - unexplained * (df_model + df_residual) / df_residual,
+            "sigma": np.sqrt(dispersion),
+            "statistic": statistic[()],
+            "p_value": special.fdtrc(df_model, df_residual, statistic),
+        }
+
+
+def normal_log_lik(rss: Any, nobs: Any, log_weights: Any) -> Any:
+    with np.errstate(divide="ignore"):
+        return (log_weights - nobs * (np.log(2 * np.pi * rss / nobs) + 1)) / 2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class LMFit(LinearFit):
     """`deviance` is the residual sum of squares, and `null_deviance` the total."""
 
-    @property
-    def residuals(self) -> Floats:
-        return self.training_frame().y - self.fitted
+    spec: "LM"
+    # Set when saving, if the response is transformed: what smearing needs of the residuals.
+    residual_quadrature: Floats | None = None
 
     @property
     def sigma(self) -> float:
@@ -39,45 +63,76 @@ class LMFit(LinearFit):
     @property
     def r_squared(self) -> float:
         """Measured from the mean; from zero, as in R, if there is no intercept."""
-        if self.df_model == 0:
-            return 0.0
-        return 1 - self.deviance / self.null_deviance if self.null_deviance else np.nan
+        return self._explained()["r_squared"]
 
     @property
     def adj_r_squared(self) -> float:
-        if self.df_residual == 0:
-            return np.nan
-        return 1 - (1 - self.r_squared) * (self.df_model + self.df_residual) / self.df_residual
+        return self._explained()["adj_r_squared"]
 
-    def _f_test(self) -> tuple[float, float]:
-        if self.df_model == 0 or not self.null_deviance:
-            return np.nan, np.nan
-        explained = (self.null_deviance - self.deviance) / self.df_model
-        statistic = explained / self.dispersion if self.dispersion else np.inf
-        return statistic, float(special.fdtrc(self.df_model, self.df_residual, statistic))
+    def _explained(self) -> dict[str, float]:
+        found = explained_variance(
+            self.deviance, self.null_deviance, self.df_model, self.df_residual
+        )
+        return {name: float(value) for name, value in found.items()}
+
+    def r_squared_shares(self, data: Data = None) -> pl.DataFrame:
+        """Each term's part in R squared.
+
+        `share` is what it adds to the terms before it; these sum to R squared. `unique` is what it
+        adds to all that do not contain it, and `partial` is that over itself plus what is left.
+        """
+        from betahat.linear.inference.variance import r_squared_shares
+
+        return r_squared_shares(self, data)
+
+    def row_parts(self, batch: Batch) -> RowParts:
+        mean = batch.predictor(self.coefficients)
+        plain = batch.y - mean
+        scaled = plain if batch.weights is None else plain * np.sqrt(batch.weights)
+        return RowParts(mean, batch.weights, scaled, scaled, plain, plain, plain)
+
+    def predict(
+        self,
+        data: Data = None,
+        type: PredictionType | None = None,
+        *,
+        interval: Interval | None = None,
+        level: float = 0.95,
+        scale: Literal["model", "original"] | None = None,
+        smearing: bool = False,
+        **options: Any,
+    ) -> Any:
+        """One prediction per row. With `interval`, a table of `fit`, `lower` and `upper`.
+
+        For a response such as `log(price)`, `scale="original"` gives prices: their median, or with
+        `smearing` their mean.
+        """
+        scale = scale and checked("scale", scale, Literal["model", "original"])
+        if smearing is False and scale != "original":
+            return super().predict(data, type, interval=interval, level=level, **options)
+        from betahat.linear.inference.original_scale import on_original_scale
+
+        table = self.table_or_training(data)
+        predicted = super().predict(table, type, interval=interval, level=level, **options)
+        return on_original_scale(self, table, predicted, interval, scale, smearing)
 
     def glance(self) -> pl.DataFrame:
-        statistic, p_value = self._f_test()
-        own = {name: getattr(self, name) for name in ("r_squared", "adj_r_squared", "sigma")}
-        test = {"statistic": statistic, "p_value": p_value}
-        return pl.DataFrame({**own, **test, **self._common_glance()})
+        return pl.DataFrame(self._explained() | self._common_glance())
 
     def summary(self) -> Summary:
-        weighted = getattr(self.spec, "weights", None) is not None
+        weighted = self.spec.weights is not None
         lines = [
             f"Residual standard error: {format_number(self.sigma)} "
             f"on {self.df_residual} degrees of freedom"
         ]
         if self.df_model:
-            statistic, p_value = self._f_test()
+            *_, statistic, p_value = self._explained().values()
             lines += [
                 f"Multiple R-squared:  {self.r_squared:.4g},  "
                 f"Adjusted R-squared:  {self.adj_r_squared:.4g}",
                 f"F-statistic: {statistic:.4g} on {self.df_model} and {self.df_residual} DF,  "
                 f"p-value: {format_p_values([p_value], 4)[0]}",
             ]
-        if self.df_residual and self.deviance <= 1e-26 * self.null_deviance:
-            lines.append("The fit is essentially perfect, so its tests mean nothing.")
         return Summary(
             self.heading(),
             self._residual_summary("Weighted Residuals:" if weighted else "Residuals:"),
@@ -85,19 +140,25 @@ class LMFit(LinearFit):
             *lines,
         )
 
-    def _summary_residuals(self) -> Floats:
-        weights = self.training_frame().weights
-        return self.residuals if weights is None else self.residuals * np.sqrt(weights)
-
-    def _unscaled_noise(self, frame: Frame) -> Floats | float:
+    def unscaled_noise(self, frame: Frame) -> Floats | float:
         """New rows have the weight in their own column, or one if they have no such column."""
-        name = getattr(self.spec, "weights", None)
+        name = self.spec.weights
         weights = read_weights(name, frame.table) if name and name in frame.table else None
         with np.errstate(divide="ignore"):
             return 1.0 if weights is None else 1 / weights[frame.rows]
 
+    def for_saving(self) -> Self:
+        fit, response = super().for_saving(), self.blueprint.response
+        if self.training.frame is None or response is None or response_inverse(response) is None:
+            return fit
+        from betahat.linear.inference.original_scale import residual_quadrature
+
+        return replace(fit, residual_quadrature=residual_quadrature(self))
+
     def check(self) -> None:
         super().check()
+        rule = self.residual_quadrature
+        require(rule is None or (rule.ndim == 2 and len(rule) == 2), "residuals")
         require(self.classes is None and not self.dispersion < 0, "response")
 
 
@@ -126,8 +187,6 @@ class LM(Model[LMFit]):
         effects = (solution.r @ solution.coefficients[solution.kept])[rows.layout.intercept :]
         (log_weights,) = (0.0,) if self.weights is None else rows.total(_log_weights)
         direction = solution.null_direction
-        with np.errstate(divide="ignore"):
-            log_lik = (log_weights - nobs * (np.log(2 * np.pi * rss / nobs) + 1)) / 2
         return LMFit(
             spec=self,
             training=training,
@@ -138,8 +197,16 @@ class LM(Model[LMFit]):
             deviance=float(rss),
             null_deviance=float(rss + effects @ effects),
             dispersion=float(rss / (nobs - rank)) if nobs > rank else np.nan,
-            log_lik=float(log_lik),
+            log_lik=float(normal_log_lik(rss, nobs, log_weights)),
         )
+
+    def predict_held_out(self, table: Table, folds: Folds) -> Sequence[Prediction | None] | None:
+        from betahat.linear.held_out import predict_held_out
+
+        return predict_held_out(self, self.prepare(table), folds)
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        return 1.5 * gram_seconds(frame)
 
     @classmethod
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:

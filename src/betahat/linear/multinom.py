@@ -10,7 +10,7 @@ import polars as pl
 from scipy import special
 
 from betahat.core.display import Grid, Summary
-from betahat.core.fit import Fit, Training
+from betahat.core.fit import Training
 from betahat.core.numbers import SIGNIFICANCE_CODES, format_number, format_numbers
 from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
 from betahat.data.factor import Factor, level_names
@@ -24,10 +24,11 @@ from betahat.linear.coefficients import (
     interval_columns,
     wald_tests,
 )
-from betahat.linear.rows import Rows
-from betahat.linear.softmax import Softmax, pass_seconds, probabilities
+from betahat.linear.likelihood import LikelihoodFit
+from betahat.linear.rows import Batch, Rows
+from betahat.linear.softmax import Softmax, deviance_and_score, pass_seconds, probabilities
 from betahat.runtime import limits
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import ConvergenceWarning, SeparationWarning, listing, warn
 from betahat.runtime.records import Count, checked, require
 from betahat.runtime.threads import serial_blas
@@ -36,15 +37,9 @@ _MOST_NUMBERED_CLASSES = 100
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class MultinomFit(Fit):
-    """Coefficients are log odds of each class against the first."""
+class MultinomFit(LikelihoodFit):
+    """`coefficients` has a column for each class after the first: its log odds against that."""
 
-    # A row per column of the model matrix, zero where aliased; a column per class after the first.
-    coefficients: Floats
-    # The columns that are not aliased.
-    kept: Ints
-    deviance: float
-    null_deviance: float
     total_weight: float
     iterations: int
     converged: bool
@@ -79,11 +74,6 @@ class MultinomFit(Fit):
         return self.deviance + float(np.log(self.total_weight)) * self.parameters
 
     @property
-    def aliased(self) -> list[str]:
-        """The columns that earlier ones determine, and that therefore have no estimate."""
-        return np.delete(self.blueprint.layout.names, self.kept).tolist()
-
-    @property
     def coef(self) -> dict[str, dict[str, float]]:
         """For each class after the first, its estimates by R's names; NaN where aliased."""
         return {
@@ -113,6 +103,9 @@ class MultinomFit(Fit):
     def residuals(self) -> Floats:
         """One for a row's own class and zero for the others, less `fitted`."""
         return (self.training_frame().y[:, None] == np.arange(len(self.levels))) - self.fitted
+
+    def deviance_on(self, frame: Frame) -> float:
+        return deviance_and_score(self.coefficients, Batch.of(frame))[0]
 
     def _estimates(self) -> Floats:
         estimates = np.full(self.coefficients.T.shape, np.nan)
@@ -180,10 +173,10 @@ class MultinomFit(Fit):
         return replace(self, saved_covariance=self.vcov)
 
     def check(self) -> None:
+        super().check()
         width, covariance = self.blueprint.layout.width, self.saved_covariance
         require(len(self.levels) >= 2, "classes")
         require(self.coefficients.shape == (width, len(self.levels) - 1), "coefficients")
-        require(np.array_equal(self.kept, np.intersect1d(self.kept, np.arange(width))), "columns")
         size = self.coefficients.size
         require(covariance is not None and covariance.shape == (size, size), "covariance")
 

@@ -31,9 +31,10 @@ def read_family_response(frame: Frame, family: Family, name: str) -> Frame:
         y = y if frame.weights is None else y * frame.weights
     counts = isinstance(family, Binomial | Poisson) and not family.estimates_dispersion
     if counts and np.abs(y - np.round(y)).max() > 1e-3:
+        quasi = "quasibinomial" if isinstance(family, Binomial) else "quasipoisson"
         warn(
             f"The {name} family is for whole counts, which '{label}' does not give, so its errors "
-            f"and AIC may mislead. The quasi{name} family does not assume them."
+            f"and AIC may mislead. The {quasi} family does not assume them."
         )
     return frame
 

@@ -7,6 +7,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from betahat.formula.layout import Layout
+from betahat.linear import softmax_kernels as kernels
 from betahat.linear.least_squares import Solution, solve
 from betahat.linear.newton import information_factor, minimise
 from betahat.linear.rows import Batch, Rows
@@ -14,7 +15,6 @@ from betahat.linear.triangular import invert_upper
 from betahat.runtime import limits
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
-from betahat.runtime.kernel import kernel
 from betahat.runtime.threads import check_cancelled, row_ranges
 
 _ALIASING_TOLERANCE = 1e-7
@@ -30,49 +30,9 @@ def probabilities(log_odds: Floats) -> tuple[Floats, Floats]:
     """Each row's probability of every class, and the log of its baseline's reciprocal."""
     shares = np.empty((len(log_odds), log_odds.shape[1] + 1))
     largest, totals = np.empty((2, len(log_odds)))
-    _subtract_largest(log_odds, shares, largest)
-    _normalise(np.exp(shares, out=shares), totals)
+    kernels.subtract_largest(log_odds, shares, largest)
+    kernels.normalise(np.exp(shares, out=shares), totals)
     return shares, largest + np.log(totals)
-
-
-@kernel
-def _subtract_largest(log_odds: Floats, out: Floats, largest: Floats) -> None:
-    for row in range(len(log_odds)):
-        top = 0.0
-        for column in range(log_odds.shape[1]):
-            top = max(top, log_odds[row, column])
-        largest[row] = top
-        # The floor keeps products of probabilities from going subnormal, which is slow.
-        out[row, 0] = max(-top, -150.0)
-        for column in range(log_odds.shape[1]):
-            out[row, np.uint64(column + 1)] = max(log_odds[row, column] - top, -150.0)
-
-
-@kernel(reorder=True)
-def _normalise(shares: Floats, totals: Floats) -> None:
-    for row in range(len(shares)):
-        total = 0.0
-        for column in range(shares.shape[1]):
-            total += shares[row, column]
-        totals[row], scale = total, 1 / total
-        for column in range(shares.shape[1]):
-            shares[row, column] *= scale
-
-
-@kernel
-def _to_residuals(
-    classes: Floats, weights: Floats, shares: Floats, log_odds: Floats, losses: Floats
-) -> None:
-    """Turn the log odds into weighted residuals, and the baseline's loss into the row's own."""
-    for row in range(len(classes)):
-        own, weight = int(classes[row]) - 1, weights[row]
-        if own >= 0:
-            losses[row] -= log_odds[row, own]
-        losses[row] *= weight
-        for column in range(log_odds.shape[1]):
-            log_odds[row, column] = -weight * shares[row, np.uint64(column + 1)]
-        if own >= 0:
-            log_odds[row, own] += weight
 
 
 def _weights(batch: Batch) -> Floats:
@@ -84,13 +44,13 @@ def _class_totals(count: int, batch: Batch) -> tuple[Floats, int]:
     return np.bincount(batch.y.astype(np.int64), weights, count), np.count_nonzero(weights)
 
 
-def _deviance_and_score(coefficients: Floats, batch: Batch) -> tuple[float, Floats]:
+def deviance_and_score(coefficients: Floats, batch: Batch) -> tuple[float, Floats]:
     deviance, score = 0.0, np.zeros(coefficients.shape)
     for part in row_ranges(len(batch.y), max(512, _BLOCK_VALUES // coefficients.shape[1])):
         block = batch.rows(*part)
         residuals = block.design.times(coefficients)
         shares, losses = probabilities(residuals)
-        _to_residuals(block.y, _weights(block), shares, residuals, losses)
+        kernels.to_residuals(block.y, _weights(block), shares, residuals, losses)
         deviance += 2 * losses.sum()
         score += block.design.cross(residuals)
     return deviance, score
@@ -192,7 +152,7 @@ class Softmax:
         return np.linalg.solve(self._mixing, rotated.T).ravel() / np.sqrt(self.mean_weight)
 
     def evaluate(self, position: Floats) -> tuple[float, Floats]:
-        deviance, score = self.rows.total(partial(_deviance_and_score, self.coefficients(position)))
+        deviance, score = self.rows.total(partial(deviance_and_score, self.coefficients(position)))
         score = (self._mixing.T @ score.T @ self.basis).ravel()
         return deviance / self.mean_weight, score / self.mean_weight
 

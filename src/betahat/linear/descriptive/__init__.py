@@ -1,0 +1,1 @@
+"""Tables that describe data before any model: counts and correlations."""

@@ -1,0 +1,140 @@
+"""Cross-validating least squares without refitting.
+
+A fold's training Gram matrix is the sum of the other folds', and leaving one row out follows from
+its leverage. Wherever that might differ from a refit, the answer is None, which asks for one.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from betahat.core.fit import Prediction, in_original_units
+from betahat.core.folds import Folds
+from betahat.formula.frame import Frame
+from betahat.linear.least_squares import has_gram, plain_problem, solve
+from betahat.linear.rows import Batch, Rows
+from betahat.linear.subsets import has_fixed_span
+from betahat.linear.triangular import ordered_cholesky, solve_upper
+from betahat.runtime.arrays import Codes, Floats, Ints
+from betahat.runtime.errors import collect_warnings
+from betahat.runtime.threads import parallel_map, row_ranges
+
+if TYPE_CHECKING:
+    from betahat.linear.lm import LM
+
+_GRAM_VALUES = 1 << 25
+_LEAST_FOLD_ROWS = 8192
+_BLOCK_VALUES = 1 << 17
+# Of a column's sum of squares, or of a row's own response. With less left, rounding would show.
+_LEAST_REMAINDER = 1e-6
+_DEFAULT_TOLERANCE = 1e-7
+
+
+def predict_held_out(spec: "LM", frame: Frame, folds: Folds) -> list[Prediction | None] | None:
+    if (
+        frame.kept is not None
+        or folds.groups is not None
+        or spec.tol > _DEFAULT_TOLERANCE
+        or not has_fixed_span(frame.blueprint)
+        or not has_gram(rows := Rows.of(frame))
+    ):
+        return None
+    if folds.count == frame.height and not folds.in_time_order:
+        return _leaving_one_out(spec, frame, folds)
+    if folds.count * rows.layout.cell_width**2 > _GRAM_VALUES:
+        return None
+    return [
+        prediction
+        for assignment in folds.assignment
+        for prediction in _by_fold(spec, frame, rows, replace(folds, assignment=assignment[None]))
+    ]
+
+
+def _has_weightless_rows(frame: Frame) -> bool:
+    """The other rows need not determine their predictions, unless the rank is full."""
+    return frame.weights is not None and not frame.weights.all()
+
+
+def _leaving_one_out(spec: "LM", frame: Frame, folds: Folds) -> list[Prediction | None] | None:
+    with collect_warnings():
+        fit = spec.fit_frame(frame)
+    if fit.aliased and _has_weightless_rows(frame):
+        return None
+    left = 1 - Batch.of(frame).weighted(fit.unscaled_variance(frame.design))
+    means = frame.y - fit.residuals / np.maximum(left, _LEAST_REMAINDER)
+    means = in_original_units(frame.blueprint, means)
+    return [
+        Prediction(means[row : row + 1]) if left[row] > _LEAST_REMAINDER else None
+        for assignment in folds.assignment
+        for row in np.argsort(assignment).tolist()
+    ]
+
+
+def _by_fold(spec: "LM", frame: Frame, rows: Rows, folds: Folds) -> list[Prediction | None]:
+    (assignment,), first = folds.assignment, int(folds.in_time_order)
+    parts = row_ranges(frame.height, max(_LEAST_FOLD_ROWS * folds.count, frame.height // 8 + 1))
+    measured = parallel_map(lambda part: _fold_grams(frame, rows.shift, folds, *part), parts)
+    grams = sum((gram for gram, _ in measured), np.zeros(()))
+    kept = solve(rows, plain_problem, spec.tol, gram=grams.sum(axis=0)).kept
+    if len(kept) < rows.layout.width and _has_weightless_rows(frame):
+        return [None] * len(folds.splits)
+    # Summed from both ends, since subtracting a fold that holds an outlier would lose digits.
+    training = np.zeros_like(grams)
+    for fold in range(1, folds.count):
+        training[fold] = training[fold - 1] + grams[fold - 1]
+    later = np.zeros_like(grams[0])
+    for fold in () if folds.in_time_order else reversed(range(folds.count)):
+        training[fold] += later
+        later += grams[fold]
+    solved = parallel_map(lambda gram: _solved(gram, kept, rows.shift), training)
+    coefficients = np.column_stack([np.zeros(len(rows.shift)) if b is None else b for b in solved])
+    means = in_original_units(frame.blueprint, _own(frame, rows.shift, coefficients, assignment))
+    return [
+        None
+        if solved[fold] is None
+        else Prediction(means[np.concatenate([members[fold] for _, members in measured])])
+        for fold in range(first, folds.count)
+    ]
+
+
+def _fold_grams(
+    frame: Frame, shift: Floats, folds: Folds, start: int, stop: int
+) -> tuple[Floats, list[Ints]]:
+    """For a range of rows: each fold's Gram matrix, and which rows are its own."""
+    assignment = folds.assignment[0, start:stop]
+    # NumPy sorts small integers by radix.
+    order = start + np.argsort(assignment.astype(np.min_scalar_type(folds.count)), kind="stable")
+    members = np.split(order, np.bincount(assignment, minlength=folds.count).cumsum()[:-1])
+    whole, grams, at = Batch.of(frame.take(order)), [], 0
+    for own in members:
+        batch, at = whole.rows(at, at + len(own)), at + len(own)
+        grams.append(batch.design.shifted(shift).gram(*plain_problem(batch)))
+    return np.array(grams), members
+
+
+def _solved(gram: Floats, kept: Ints, shift: Floats) -> Floats | None:
+    """None if these rows leave some column weak, as when they lack a level."""
+    squares = gram.diagonal()[:-1]
+    raw_squares = squares + shift * (2 * gram[0, :-1] + shift * gram[0, 0])
+    bounds = np.maximum(_LEAST_REMAINDER * squares, _DEFAULT_TOLERANCE**2 * raw_squares)
+    columns = np.append(kept, len(shift))
+    factor, strong = ordered_cholesky(gram[np.ix_(columns, columns)], bounds[kept])
+    if len(strong) < len(kept) or not np.isfinite(factor).all():
+        return None
+    coefficients = np.zeros(len(shift))
+    coefficients[kept] = solve_upper(factor[:, :-1], factor[:, -1])
+    return coefficients
+
+
+def _own(frame: Frame, shift: Floats, coefficients: Floats, assignment: Codes) -> Floats:
+    """Each row's prediction from the coefficients of its own fold."""
+    design = frame.design.shifted(shift)
+
+    def predict(part: tuple[int, int]) -> Floats:
+        by_fold = design.rows(*part).times(coefficients)
+        return np.take_along_axis(by_fold, assignment[slice(*part), None], axis=1)[:, 0]
+
+    parts = row_ranges(frame.height, _BLOCK_VALUES // coefficients.shape[1])
+    means = np.concatenate(parallel_map(predict, parts))
+    return means if frame.offset is None else means + frame.offset

@@ -1,0 +1,1 @@
+"""What follows a linear fit: tests, intervals and diagnostics. Fitting imports none of it."""

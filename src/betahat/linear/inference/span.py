@@ -1,0 +1,52 @@
+"""The model matrix in as many dimensions as its rank, where terms can be added and taken away."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.formula.frame import Frame
+from betahat.linear.inference.influence import cross_products
+from betahat.linear.triangular import invert_upper, skip_aliased, triangle
+from betahat.runtime.arrays import Bools, Floats, Ints
+
+
+class Addition(NamedTuple):
+    # Columns that span the base with none to spare, and those that the new ones add to them.
+    base: Ints
+    added: Ints
+    # The fall in the sum of squares of the vector given.
+    explained: float
+
+
+class Span:
+    """`factor` has a column for each of X's, aliased or not, and the same cross products."""
+
+    def __init__(self, r: Floats, kept: Ints, width: int, tol: float) -> None:
+        self.kept, self.tol = kept, tol
+        self.is_kept = np.isin(np.arange(width), kept)
+        self.factor, self.inverse = np.zeros((len(kept), width)), np.zeros((width, len(kept)))
+        self.factor[:, kept], self.inverse[kept] = r, invert_upper(r)
+
+    def place_aliased(self, frame: Frame, weights: Floats | None) -> None:
+        """Without a term, a column that it aliased may count again. R alone does not say so."""
+        aliased = np.flatnonzero(~self.is_kept)
+        if len(aliased):
+            picks = np.equal.outer(np.arange(len(self.is_kept)), aliased).astype(np.float64)
+            self.factor[:, aliased] = cross_products(frame, weights, self.inverse, picks)
+
+    def add(self, base: Bools, new: Bools, vector: Floats | None = None) -> Addition:
+        """What the new columns add to the base's, and what that explains of a vector."""
+        # The rows of R⁻¹ for the columns left out span all that the base's kept columns do not.
+        beyond = np.linalg.qr(self.inverse[self.is_kept & ~base].T)[0]
+        revived = np.flatnonzero(base & ~self.is_kept)
+        columns = np.concatenate([revived, np.flatnonzero(new)])
+        target = np.zeros(len(self.kept)) if vector is None else vector
+        projected = beyond.T @ np.column_stack([self.factor[:, columns], target])
+        bounds = self.tol * np.linalg.norm(self.factor[:, columns], axis=0)
+        factor, used = skip_aliased(triangle(projected), bounds)
+        is_new = used >= len(revived)
+        return Addition(
+            np.union1d(np.flatnonzero(base & self.is_kept), columns[used[~is_new]]),
+            columns[used[is_new]],
+            float(np.square(factor[is_new, -1]).sum()),
+        )

@@ -1,0 +1,80 @@
+"""A glm fitted again with some of its coefficients held fixed."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from betahat.formula.frame import Frame
+from betahat.linear.families import Family
+from betahat.linear.glm import GLMFit
+from betahat.linear.inference.influence import for_shifted
+from betahat.linear.irls import Scoring, deviance, working
+from betahat.linear.newton import Minimum, minimise
+from betahat.linear.rows import Batch, Rows
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import DataError
+
+_COLD_TOLERANCE = 1e-11
+
+
+class Submodels:
+    """Near the fit its information is a fine guide, so most submodels need no Gram matrix."""
+
+    def __init__(self, fit: GLMFit, frame: Frame) -> None:
+        self.rows, self.family = Rows.of(frame), fit.family
+        # Far below anything that a test or an interval would show.
+        self.tolerance = 1e-8 * np.nan_to_num(fit.dispersion) + 1e-11 * fit.deviance + 1e-300
+
+    def near(self, origin: Floats, basis: Floats, start: Floats | None = None) -> Minimum:
+        """The least deviance over `origin + basis @ position`, for a basis of unit information."""
+        plane = _Plane(self.rows, self.family, origin, basis)
+        start = np.zeros(basis.shape[1]) if start is None else start
+        return minimise(plane, start, self.tolerance, max_iterations=60)
+
+    def afresh(self, free: Ints, fixed: Floats) -> float:
+        """The least deviance over the `free` columns, from the family's own first guess."""
+        rows = self.rows.changed(partial(_with_offset, fixed))
+        rows = rows if 0 in free else rows.unshifted()
+        try:
+            with np.errstate(all="ignore"):
+                return Scoring(rows, self.family, _COLD_TOLERANCE, free).fit().deviance
+        except DataError:  # No coefficients keep the means in range.
+            return np.inf
+
+
+class _Plane:
+    information_cost = 6.0
+
+    def __init__(self, rows: Rows, family: Family, origin: Floats, basis: Floats) -> None:
+        self.rows, self.family = rows, family
+        self.origin, self.basis = for_shifted(origin, rows.shift), for_shifted(basis, rows.shift)
+
+    def evaluate(self, position: Floats) -> tuple[float, Floats]:
+        at = self.origin + self.basis @ position
+        total, score = self.rows.total(partial(_deviance_and_score, self.family, at))
+        return total, score @ self.basis
+
+    def information(self, position: Floats) -> Floats:
+        at = self.origin + self.basis @ position
+        return self.basis.T @ self.rows.total(partial(_gram, self.family, at))[0] @ self.basis
+
+
+def _deviance_and_score(family: Family, coefficients: Floats, batch: Batch) -> tuple[float, Floats]:
+    with np.errstate(all="ignore"):
+        means = family.link.inverse(batch.predictor(coefficients))
+        total = deviance(family, batch, means)
+        if total == np.inf:
+            return total, np.zeros(len(coefficients))
+        weights, residuals = working(family, batch, means)
+        return total, batch.design.cross(weights * residuals)
+
+
+def _gram(family: Family, coefficients: Floats, batch: Batch) -> tuple[Floats]:
+    with np.errstate(all="ignore"):
+        means = family.link.inverse(batch.predictor(coefficients))
+        return (batch.design.gram(working(family, batch, means)[0]),)
+
+
+def _with_offset(coefficients: Floats, batch: Batch) -> Batch:
+    return replace(batch, offset=batch.predictor(coefficients))

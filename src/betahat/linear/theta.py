@@ -1,0 +1,94 @@
+"""The negative binomial's theta, by maximum likelihood."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from betahat.linear.families import NegativeBinomial
+from betahat.linear.irls import Scoring
+from betahat.linear.rows import Batch, Rows
+from betahat.runtime.arrays import Floats
+
+_MOST_ROUNDS = 50
+_MOST_STEPS = 100
+# Past this, the likelihood cannot be told from the Poisson's.
+_LARGEST = 1e7
+_TOLERANCE = 1e-7
+
+
+class Theta(NamedTuple):
+    # Infinite if the counts vary no more than Poisson counts do.
+    estimate: float
+    std_error: float
+    converged: bool
+
+
+def estimate_theta(rows: Rows, family: NegativeBinomial) -> Theta:
+    """Alternate between the coefficients and theta. They are orthogonal, so few rounds suffice."""
+    scored = Scoring(rows, replace(family, theta=np.inf)).fit()
+    coefficients, counts = scored.coefficients, rows.reduce(_tally, _merge_tallies)
+    excess, squares = rows.total(partial(_moments, family, coefficients))
+    # The excess is the likelihood's slope in 1 / theta, at the Poisson fit.
+    if excess * _LARGEST <= squares:
+        return Theta(np.inf, np.nan, True)
+    theta = squares / excess
+    for _ in range(_MOST_ROUNDS):
+        earlier, (theta, information) = theta, _best(rows, family, coefficients, counts, theta)
+        if theta >= _LARGEST:
+            return Theta(np.inf, np.nan, True)
+        if is_settled := abs(np.log(theta / earlier)) < _TOLERANCE * max(1, theta / 10):
+            break
+        scoring = Scoring(rows, replace(family, theta=theta), 1e-12, scored.first.kept)
+        coefficients = scoring.descend(scoring.evaluate(coefficients), 25).last.coefficients
+    return Theta(theta, information**-0.5 if information > 0 else np.nan, bool(is_settled))
+
+
+def _best(
+    rows: Rows, family: NegativeBinomial, coefficients: Floats, counts: Floats, theta: float
+) -> tuple[float, float]:
+    """Newton's method on log theta at fixed means. Also returns the information about theta."""
+    (values, weights), longest, step = counts, 1.0, 0.0
+    for _ in range(_MOST_STEPS):
+        score, information = rows.total(partial(_derivatives, family, coefficients, theta))
+        score += weights @ (special.digamma(theta + values) - special.digamma(theta))
+        information += weights @ (special.zeta(2, theta) - special.zeta(2, theta + values))
+        bend = theta * information - score
+        longest /= 2 if score * step < 0 else 1
+        step = float(np.clip(score / bend if bend > 0 else np.sign(score), -longest, longest))
+        theta *= np.exp(step)
+        if abs(step) < _TOLERANCE**0.5 or theta >= _LARGEST:
+            break
+    return float(theta), float(information)
+
+
+def _tally(batch: Batch) -> Floats:
+    """The distinct counts and their weights, since the costly terms depend on the count alone."""
+    return _tallied(batch.y, batch.weights)
+
+
+def _tallied(values: Floats, weights: Floats | None) -> Floats:
+    distinct, codes = np.unique(values, return_inverse=True)
+    return np.array([distinct, np.bincount(codes, weights)])
+
+
+def _merge_tallies(first: Floats, second: Floats) -> Floats:
+    return _tallied(*np.hstack([first, second]))
+
+
+def _moments(family: NegativeBinomial, coefficients: Floats, batch: Batch) -> tuple[float, float]:
+    mean = family.link.inverse(batch.predictor(coefficients)).mean
+    return batch.weighted((batch.y - mean) ** 2 - batch.y).sum(), batch.weighted(mean**2).sum()
+
+
+def _derivatives(
+    family: NegativeBinomial, coefficients: Floats, theta: float, batch: Batch
+) -> tuple[float, float]:
+    """The parts of the score and of the information that involve the means."""
+    mean = family.link.inverse(batch.predictor(coefficients)).mean
+    total = theta + mean
+    gap = (mean - batch.y) / total
+    score, information = gap - np.log1p(mean / theta), (gap - mean / theta) / total
+    return batch.weighted(score).sum(), batch.weighted(information).sum()
