@@ -40,3 +40,16 @@ def make_table(rows=240, seed=0):
             ),
         }
     )
+
+
+TRAIN, NEW = make_table(), make_table(60, seed=1)
+
+
+def outputs(fit, data):
+    """The finest prediction that the fit offers, as numbers."""
+    if fit.classes is None:
+        return fit.predict(data)
+    if fit.spec.capabilities.probabilities:
+        return fit.predict(data, type="prob").to_numpy()
+    codes = {level: code for code, level in enumerate(fit.classes)}
+    return np.array([codes.get(label, np.nan) for label in fit.predict(data, type="class")])

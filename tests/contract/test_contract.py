@@ -7,33 +7,11 @@ import zipfile
 import numpy as np
 import polars as pl
 import pytest
-from contract.every_spec import SPECS, make_table
+from contract.every_spec import NEW, SPECS, TRAIN, outputs
 
 import betahat as bh
 from betahat.core.catalog import models
 from betahat.runtime.threads import thread_count
-
-TRAIN, NEW = make_table(), make_table(60, seed=1)
-
-
-@pytest.fixture(scope="module", params=SPECS.values(), ids=SPECS)
-def spec(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def fit(spec):
-    return spec.fit(TRAIN)
-
-
-def outputs(fit, data):
-    """The finest prediction that the fit offers, as numbers."""
-    if fit.classes is None:
-        return fit.predict(data)
-    if fit.spec.capabilities.probabilities:
-        return fit.predict(data, type="prob").to_numpy()
-    codes = {level: code for code, level in enumerate(fit.classes)}
-    return np.array([codes.get(label, np.nan) for label in fit.predict(data, type="class")])
 
 
 def with_gap(table, column, row):

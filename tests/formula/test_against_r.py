@@ -67,6 +67,13 @@ def test_products_equal_the_dense_matrix_on_any_rows(case):
         assert_close(ours, dense, atol=1e-12 * np.abs(dense).max())
 
 
+@pytest.mark.parametrize("case", R["cases"][:-400], ids=lambda case: case["formula"])
+def test_blueprint_survives_saving(case, tmp_path):
+    fit = bh.lm(case["formula"], TRAIN)
+    fit.save(tmp_path / "model.bh")
+    np.testing.assert_array_equal(bh.load(tmp_path / "model.bh").predict(TRAIN), fit.predict())
+
+
 @pytest.mark.parametrize(("old", "change", "expected"), R["updates"])
 def test_update_is_rs(old, change, expected):
     assert update_formula(old, change) == expected

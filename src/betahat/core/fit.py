@@ -1,5 +1,6 @@
 """A fit: a spec, what training learned about the columns, and plain arrays."""
 
+import importlib
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
@@ -41,6 +42,11 @@ class Training(Record):
 
     def check(self) -> None:
         require(self.nobs >= 0 and self.blueprint.response is not None, "training record")
+        blueprint = self.blueprint
+        for variable in (blueprint.response, *blueprint.variables, *blueprint.offsets):
+            if variable is not None and variable.state is not None:
+                # A transform's state is sound if the transform runs.
+                replay_variable(variable, as_table({name: [np.nan] for name in variable.columns}))
 
 
 class Prediction(NamedTuple):
@@ -182,6 +188,11 @@ class Fit(Result, Saveable):
         changed = update_formula(self.blueprint.formula, checked("formula", formula, str))
         spec = self.spec.with_options(formula=changed, **options)
         return spec.fit(self.table_or_training(data))
+
+    def with_threshold(self, threshold: float) -> "Fit":
+        """A classifier that says the positive class where its probability is at least this."""
+        # By name, since the class that wraps a fit is in a later layer.
+        return importlib.import_module("betahat.workflow.cutoff").with_threshold(self, threshold)
 
     def summary(self) -> Summary:
         return Summary(self.heading(), frame_grid(self.tidy()), "", frame_grid(self.glance()))
