@@ -13,13 +13,13 @@ import numpy as np
 
 from betahat.neighbors.lanes import DOUBLES, SINGLES, filled, load
 from betahat.runtime.arrays import Array, Floats, Ints
-from betahat.runtime.kernel import kernel
+from betahat.runtime.kernel import helper, kernel
 
 TILE_ROWS = 4
 _CACHE_LINE = 64
 
 
-@kernel(reorder=True, inline=True)
+@helper(reorder=True)
 def squared_distance(
     left: Floats, i: int, right: Floats, j: int, scale: Floats | None = None
 ) -> float:
@@ -33,7 +33,7 @@ def squared_distance(
     return total
 
 
-@kernel
+@kernel(allocates=False)
 def squared_distances_to(point: Floats, columns: Floats, start: int, out: Floats) -> None:
     """From a point to `len(out)` points from `start` on, which are stored by column.
 
@@ -48,7 +48,7 @@ def squared_distances_to(point: Floats, columns: Floats, start: int, out: Floats
             out[place] += difference * difference
 
 
-@kernel(inline=True)
+@helper
 def run_distances(
     rows: Floats, i: int, columns: Floats, start: int, scale: Floats | None = None
 ) -> Any:
@@ -62,7 +62,7 @@ def run_distances(
     return total
 
 
-@kernel(inline=True)
+@helper
 def tile_rows(first: int, count: int) -> tuple[Any, Any, Any, Any]:
     """The rows of the tile that starts at `first`. Past the end, the last row stands in."""
     last = count - 1
@@ -74,7 +74,7 @@ def tile_rows(first: int, count: int) -> tuple[Any, Any, Any, Any]:
     )
 
 
-@kernel(inline=True)
+@helper
 def tile_distances(rows: Floats, first: int, panels: Floats, panel: int) -> Any:
     """For each row of a tile, lanes of its exact distances to a panel's points."""
     i, j, k, m = tile_rows(first, len(rows))
@@ -87,7 +87,7 @@ def tile_distances(rows: Floats, first: int, panels: Floats, panel: int) -> Any:
     return a, b, c, d
 
 
-@kernel(inline=True)
+@helper
 def tile_products(rows: Array, first: int, panels: Array, panel: int, start: Any) -> Any:
     """For each row of a tile, the lanes `start` plus its dot products with a panel's points."""
     i, j, k, m = tile_rows(first, len(rows))
@@ -106,17 +106,24 @@ def aligned(shape: tuple[int, ...], dtype: type[np.generic] = np.float64) -> Arr
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE)
 
 
+def frozen(array: Array) -> Array:
+    """A read-only view. A fit's arrays are read-only, and kernels compile once for each kind."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
 def by_column(points: Floats, order: Ints) -> Floats:
     """`points[order].T`, with room for `run_distances` to read past the last point."""
     columns = np.empty((1, points.shape[1], len(order) + DOUBLES))
-    _transpose(points, order, columns)
+    _transpose(frozen(points), order, columns)
     return columns[0]
 
 
 def in_panels(points: Floats, order: Ints) -> Floats:
     """`points[order]` as panels. Zeros fill the last one up."""
     panels = aligned((-(-len(order) // DOUBLES), points.shape[1], DOUBLES))
-    _transpose(points, order, panels)
+    _transpose(frozen(points), order, panels)
     return panels
 
 
@@ -162,7 +169,8 @@ def screen_points(points: Floats, center: Floats, scale: Floats) -> Screen:
     panels = aligned((count, points.shape[1], SINGLES), np.float32)
     norms = np.full(count * SINGLES, np.inf, dtype=np.float32)
     panels[-1:] = 0
-    _round(points, center, scale, -2.0, rounding_margin(points.shape[1]), panels, norms)
+    margin = rounding_margin(points.shape[1])
+    _round(frozen(points), frozen(center), frozen(scale), -2.0, margin, panels, norms)
     return Screen(panels, norms)
 
 
@@ -170,7 +178,8 @@ def screen_rows(queries: Floats, center: Floats, scale: Floats) -> tuple[Array, 
     """Queries in float32, and their squared lengths less their share of the margin."""
     rows = np.empty((*queries.shape, 1), dtype=np.float32)
     norms = np.empty(len(queries), dtype=np.float32)
-    _round(queries, center, scale, 1.0, rounding_margin(queries.shape[1]), rows, norms)
+    margin = rounding_margin(queries.shape[1])
+    _round(frozen(queries), frozen(center), frozen(scale), 1.0, margin, rows, norms)
     return rows.reshape(queries.shape), norms
 
 
@@ -194,7 +203,7 @@ def _round(
         norms[row] = norm * (1 - margin) - _LEAST_MARGIN
 
 
-@kernel(inline=True)
+@helper
 def screen_tile(screen: Screen, rows: Array, first: int, panel: int) -> Any:
     """For each row of a tile, lanes of its lower bounds, less its own norm; see `Screen`."""
     return tile_products(rows, first, screen.panels, panel, load(screen.norms, panel * SINGLES))

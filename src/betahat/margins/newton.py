@@ -1,0 +1,136 @@
+"""The linear kernel, solved for its weights by the method of multipliers and Newton's method.
+
+Each stage rounds off the loss's corners around the last stage's duals, which leaves a piecewise
+quadratic in the weights. Only rows on a rounded corner enter its Hessian. The corners sharpen from
+stage to stage, so the work hardly depends on the cost or on the columns' units.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from betahat.margins.problem import Problem, Solution
+from betahat.runtime.arrays import Bools, Floats
+from betahat.runtime.errors import DataError
+from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.threads import check_cancelled
+
+_SHARPENING = 5.0
+# A stage ends when a Newton step is this small beside the last stage's violation.
+_STAGE_PROGRESS = 0.03
+# Near the optimum a further digit costs about one step, so go well past the tolerance.
+_EXTRA_PRECISION = 1e-4
+_RIDGE = 1e-14
+_LINE_SEARCH_STEPS = 60
+_BLOCK_ROWS = 4096
+
+
+class _Stage(NamedTuple):
+    anchors: Floats
+    lower: Floats
+    upper: Floats
+    epsilon: float
+    sharpness: float
+
+
+@helper
+def _dual(stage: _Stage, row: int, residual: float) -> tuple[float, bool]:
+    """The slope of a row's rounded loss, and whether the row is on a corner."""
+    pushed = stage.anchors[row] + stage.sharpness * residual
+    tube = stage.sharpness * stage.epsilon
+    free = pushed - min(max(pushed, -tube), tube)
+    lower, upper = stage.lower[row], stage.upper[row]
+    return min(max(free, lower), upper), (abs(pushed) >= tube) & (lower < free) & (free < upper)
+
+
+@kernel(allocates=False)
+def _duals(stage: _Stage, residuals: Floats, duals: Floats, curved: Bools) -> None:
+    for row in range(len(residuals)):
+        duals[row], curved[row] = _dual(stage, row, residuals[row])
+
+
+@kernel(reorder=True, allocates=False)
+def _line_search(
+    stage: _Stage, residuals: Floats, changes: Floats, slope: float, curvature: float
+) -> float:
+    """The best multiple of a step. `slope` and `curvature` are those of the weights' penalty."""
+    length, low, high = 1.0, 0.0, np.inf
+    for _ in range(_LINE_SEARCH_STEPS):
+        pull = bend = 0.0
+        for row in range(len(residuals)):
+            change = changes[row]
+            dual, curved = _dual(stage, row, residuals[row] - length * change)
+            pull += dual * change
+            bend += change * change if curved else 0.0
+        derivative = slope + length * curvature - pull
+        if derivative == 0:
+            break
+        low, high = (low, length) if derivative > 0 else (length, high)
+        better = length - derivative / (curvature + stage.sharpness * bend)
+        if abs(better - length) <= 1e-3 * length:
+            return better
+        length = better if low < better < high else min((low + high) / 2, 4 * length)
+    return length
+
+
+def _newton_step(points: Floats, curved: Bools, sharpness: float, descent: Floats) -> Floats:
+    """For the weights and, last, the intercept."""
+    width, rows = points.shape[1], np.flatnonzero(curved)
+    hessian = np.zeros((width + 1, width + 1))
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block = points.take(rows[start : start + _BLOCK_ROWS], axis=0)
+        hessian[:-1, :-1] += block.T @ block
+        hessian[-1, :-1] += np.ones(len(block)) @ block
+    hessian[-1, -1] = max(len(rows), 1)
+    diagonal = hessian.reshape(-1)[:: width + 2]
+    diagonal[:-1] += 1 / sharpness
+    # Rounding can hide the penalty beside a large sum. A damped step still leads downhill.
+    for ridge in _RIDGE * 1e3 ** np.arange(5):
+        diagonal *= 1 + ridge
+        _, step, failed = lapack.dposv(hessian, descent / sharpness, lower=True)
+        if not failed and np.isfinite(step).all():
+            return step
+    raise DataError("The columns' values are too large to fit as they are. Use scale=True.")
+
+
+def solve_linear(problem: Problem, tolerance: float, most_steps: int) -> Solution:
+    """The points should be centred."""
+    points, _, lower, upper, epsilon = problem
+    count, tolerance = len(points), tolerance * _EXTRA_PRECISION
+    weights, residuals = np.zeros(points.shape[1]), problem.targets.copy()
+    duals, curved = np.zeros(count), np.empty(count, dtype=np.bool_)
+    violation = float(np.ptp(residuals)) / 2
+    typical = float(np.vdot(points, points)) / count
+    sharpness = min(float((upper - lower).mean()) / (violation or 1), 100 / (typical or 1))
+    steps, converged = 0, False
+    with np.errstate(over="ignore", invalid="ignore"):
+        while not converged and steps < most_steps:
+            stage = _Stage(duals.copy(), lower, upper, epsilon, sharpness)
+            _duals(stage, residuals, duals, curved)
+            enough, size = max(tolerance, _STAGE_PROGRESS * violation), np.inf
+            while size > enough and steps < most_steps:
+                check_cancelled()
+                descent = np.append(duals @ points - weights, duals.sum())
+                step = _newton_step(points, curved, sharpness, descent)
+                turn = step[:-1]
+                changes = points @ turn + step[-1]
+                length = _line_search(stage, residuals, changes, weights @ turn, turn @ turn)
+                weights += length * turn
+                residuals -= length * changes
+                _duals(stage, residuals, duals, curved)
+                size, steps = max(length, 1) * np.abs(changes).max(), steps + 1
+            violation = float(np.abs(duals - stage.anchors).max()) / sharpness
+            converged = bool(max(violation, size) <= tolerance)
+            sharpness *= _SHARPENING
+    duals = _snapped(duals, lower, upper)
+    intercept = problem.intercept(duals, problem.targets - points @ weights)
+    return Solution(duals, intercept, weights, steps, converged)
+
+
+def _snapped(duals: Floats, lower: Floats, upper: Floats) -> Floats:
+    """Duals that only rounding keeps from zero or a bound, put there."""
+    noise = 1e-9 * np.abs(duals).max()
+    for rest in (0.0, lower, upper):
+        duals = np.where(np.abs(duals - rest) <= noise, rest, duals)
+    return duals

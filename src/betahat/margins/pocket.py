@@ -1,0 +1,85 @@
+"""The perceptron's updates. Rows come multiplied by their class's sign, so right is positive."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.neighbors.distances import in_panels
+from betahat.neighbors.lanes import DOUBLES, filled, lane, load, where
+from betahat.runtime.arrays import Floats
+from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.progress import progress
+
+# Scoring weights takes a look at every row. A pass may spend this many looks on it, or one scoring.
+_LOOKS_PER_PASS = 1_000_000
+_WORK_PER_CALL = 100_000_000
+# A row this near the boundary counts as wrong, since rounding could put it on either side.
+_TOO_NEAR = 1e-9
+
+
+class _Rows(NamedTuple):
+    signed: Floats
+    panels: Floats
+    # How many rows each stands for, padded with zeros to whole panels.
+    counts: Floats
+
+
+def pocket_weights(signed: Floats, counts: Floats, most_passes: int) -> tuple[Floats, int, int]:
+    """The best weights seen, their errors, and the passes made. Column 0 is the intercept's."""
+    count, width = signed.shape
+    rows = _Rows(signed, in_panels(signed, np.arange(count)), np.append(counts, np.zeros(DOUBLES)))
+    # The rule to beat always names the larger class.
+    weights, best = np.zeros((2, width))
+    best[0] = 1.0 if counts @ signed[:, 0] > 0 else -1.0
+    errors, passes = float(counts[signed[:, 0] != best[0]].sum()), 0
+    spacing = min(count * count // _LOOKS_PER_PASS, count)
+    batch = 1 + _WORK_PER_CALL // (width * max(count, _LOOKS_PER_PASS))
+    with progress("Perceptron", most_passes) as advance:
+        while errors and passes < most_passes:
+            made, errors = _learn(
+                rows, spacing, min(batch, most_passes - passes), weights, best, errors
+            )
+            passes += made
+            advance(made)
+    return best, int(errors), passes
+
+
+@kernel(reorder=True, allocates=False)
+def _learn(
+    rows: _Rows, spacing: int, passes: int, weights: Floats, best: Floats, fewest: float
+) -> tuple[int, float]:
+    """Weights are scored at the end of each pass, and after updates `spacing` rows apart."""
+    signed = rows.signed
+    for made in range(passes):
+        due = spacing
+        for row in range(len(signed)):
+            value = 0.0
+            for column in range(len(weights)):
+                value += signed[row, column] * weights[column]
+            wrong = value <= 2 * _TOO_NEAR
+            if wrong:
+                for column in range(len(weights)):
+                    weights[column] += signed[row, column]
+            if (wrong and row >= due) or row == len(signed) - 1:
+                due, errors = row + spacing, _errors(rows, weights)
+                if errors < fewest:
+                    fewest = errors
+                    for column in range(len(weights)):
+                        best[column] = weights[column]
+                if errors == 0:
+                    return made + 1, 0.0
+    return passes, fewest
+
+
+@helper
+def _errors(rows: _Rows, weights: Floats) -> float:
+    errors = filled(0.0)
+    for panel in range(len(rows.panels)):
+        values = filled(0.0)
+        for column in range(len(weights)):
+            values = values + load(rows.panels, (panel, column, 0)) * weights[column]
+        errors = errors + where(values > _TOO_NEAR, 0.0, load(rows.counts, panel * DOUBLES))
+    total = 0.0
+    for place in range(DOUBLES):
+        total += lane(errors, place)
+    return total

@@ -1,0 +1,119 @@
+"""An SVM's kernel function, here called its similarity, computed a tile at a time."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.neighbors.distances import TILE_ROWS, aligned, frozen, tile_distances, tile_products
+from betahat.neighbors.lanes import DOUBLES, filled, load, shifted_bits, store, where
+from betahat.runtime.arrays import Floats
+from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.threads import parallel_map, row_ranges
+
+KINDS = ("linear", "polynomial", "radial", "sigmoid")
+LINEAR, POLYNOMIAL, RADIAL, SIGMOID = range(4)
+
+_LOG2_E = 1 / math.log(2)
+# The series of 2 ** x, highest power first. From -1/2 to 1/2 it is good to 1e-14.
+_SERIES = np.array([math.log(2) ** power / math.factorial(power) for power in range(11, -1, -1)])
+# Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
+_ROUNDER = 2.0**52 + 1023
+# Far enough from the end of float64's range that no product becomes slow and subnormal.
+_MOST_DOUBLINGS = 500.0
+# Multiplications in a task: enough to be worth a thread, and few enough for Ctrl-C.
+_LEAST_WORK, _MOST_WORK, _TASKS = 1 << 23, 1 << 31, 16
+
+
+class Similarity(NamedTuple):
+    kind: int
+    gamma: float
+    coef0: float
+    degree: int
+
+
+@helper
+def _two_to_the(power: Any) -> Any:
+    power = where(power > -_MOST_DOUBLINGS, power, -_MOST_DOUBLINGS)
+    rounded = power + _ROUNDER
+    fraction = power - (rounded - _ROUNDER)
+    value = filled(_SERIES[0])
+    for term in range(1, len(_SERIES)):
+        value = value * fraction + _SERIES[term]
+    return value * shifted_bits(rounded, 52)
+
+
+@helper
+def _of_product(similarity: Similarity, product: Any) -> Any:
+    if similarity.kind == LINEAR:
+        return product
+    base = product * similarity.gamma + similarity.coef0
+    if similarity.kind == SIGMOID:
+        decay = _two_to_the(where(base > 0.0, base, 0.0 - base) * (-2 * _LOG2_E))
+        return where(base > 0.0, 1.0 - decay, decay - 1.0) / (1.0 + decay)
+    value = base
+    for _ in range(1, similarity.degree):
+        value = value * base
+    return value
+
+
+@helper
+def fill_tile(
+    similarity: Similarity,
+    rows: Floats,
+    first: int,
+    panels: Floats,
+    panel: int,
+    out: Floats,
+    start: int,
+) -> None:
+    """Write a tile's similarities to the rows of `out`, from column `start`."""
+    if similarity.kind == RADIAL:
+        a, b, c, d = tile_distances(rows, first, panels, panel)
+        rate = -similarity.gamma * _LOG2_E
+        store(out, (0, start), _two_to_the(a * rate))
+        store(out, (1, start), _two_to_the(b * rate))
+        store(out, (2, start), _two_to_the(c * rate))
+        store(out, (3, start), _two_to_the(d * rate))
+        return
+    a, b, c, d = tile_products(rows, first, panels, panel, filled(0.0))
+    store(out, (0, start), a)
+    store(out, (1, start), b)
+    store(out, (2, start), c)
+    store(out, (3, start), d)
+    for row in range(TILE_ROWS):
+        store(out, (row, start), _of_product(similarity, load(out, (row, start))))
+
+
+def expand(similarity: Similarity, rows: Floats, duals: Floats, panels: Floats) -> Floats:
+    """`similarities(panels' points, rows) @ duals`, without ever holding the similarities."""
+    rows, outputs = frozen(rows), duals.shape[1]
+    padded = np.zeros((len(rows) + TILE_ROWS, outputs))
+    padded[: len(rows)] = duals
+    sums = aligned((len(panels), outputs, DOUBLES))
+
+    def add_up(span: tuple[int, int]) -> None:
+        part = slice(*span)
+        _expand(similarity, rows, padded, panels[part], aligned((TILE_ROWS, DOUBLES)), sums[part])
+
+    per_panel = 1 + len(rows) * DOUBLES * (rows.shape[1] + outputs + 10)
+    work = min(max(per_panel * len(panels) // _TASKS, _LEAST_WORK), _MOST_WORK)
+    parallel_map(add_up, row_ranges(len(panels), 1 + work // per_panel))
+    return sums.transpose(0, 2, 1).reshape(-1, outputs)
+
+
+@kernel(allocates=False)
+def _expand(
+    similarity: Similarity, rows: Floats, duals: Floats, panels: Floats, tile: Floats, sums: Floats
+) -> None:
+    for panel in range(len(panels)):
+        for output in range(duals.shape[1]):
+            store(sums, (panel, output, 0), filled(0.0))
+        for first in range(0, len(rows), TILE_ROWS):
+            fill_tile(similarity, rows, first, panels, panel, tile, 0)
+            a, b = load(tile, (0, 0)), load(tile, (1, 0))
+            c, d = load(tile, (2, 0)), load(tile, (3, 0))
+            four = duals[first:]
+            for output in range(duals.shape[1]):
+                total = load(sums, (panel, output, 0)) + a * four[0, output] + b * four[1, output]
+                store(sums, (panel, output, 0), total + c * four[2, output] + d * four[3, output])

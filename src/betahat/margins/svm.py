@@ -1,0 +1,367 @@
+"""Support vector machines."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid, named_values
+from betahat.core.fit import Fit, Prediction, Training
+from betahat.core.numbers import format_number
+from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
+from betahat.data.factor import MISSING, Factor, Level, level_name, level_names
+from betahat.data.table import Table
+from betahat.formula.frame import Frame
+from betahat.margins.calibration import calibrate, probabilities
+from betahat.margins.machines import Examples, Machines, Settings, class_pairs, train, vote
+from betahat.margins.similarity import KINDS, Similarity
+from betahat.neighbors.distances import frozen
+from betahat.neighbors.encoding import Space, moments, suits_points
+from betahat.neighbors.repeats import Repeats, find_repeats
+from betahat.runtime.arrays import Codes, Floats, Ints
+from betahat.runtime.errors import (
+    ConvergenceWarning,
+    DataError,
+    OptionError,
+    counted,
+    suggestion,
+    warn,
+)
+from betahat.runtime.records import Count, NonNegative, Positive, Range, Seed, require
+from betahat.runtime.threads import serial_blas
+
+_MOST_CLASSES = 1000
+
+
+class _Prepared(NamedTuple):
+    """Training rows as the solver sees them, and how they were brought to that."""
+
+    examples: Examples
+    repeats: Repeats
+    center: Floats
+    column_scale: Floats
+    response_center: float
+    response_sd: float
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SVM(Model["SVMFit"]):
+    """A support vector machine, as e1071's `svm`: C-classification or epsilon regression.
+
+    `gamma` defaults to one over the number of columns. `scale` standardises the numeric columns
+    and a numeric response, so that `epsilon` is in standard deviations. `class_weights` multiplies
+    the cost by class: a dict, or "inverse" for one over each class's size. Each machine caches at
+    most `cache_mb` megabytes of kernel rows. `seed` deals the folds that calibrate probabilities.
+    """
+
+    kernel: Literal["linear", "polynomial", "radial", "sigmoid"] = "radial"
+    cost: Annotated[float, Range(above=0, at_most=1e100)] = 1.0
+    gamma: Positive | None = None
+    degree: Annotated[int, Range(at_least=1, at_most=100)] = 3
+    coef0: Annotated[float, Range(at_least=-1e100, at_most=1e100)] = 0.0
+    epsilon: NonNegative = 0.1
+    scale: bool = True
+    class_weights: Mapping[Level, Positive] | Literal["inverse"] | None = None
+    tolerance: Annotated[float, Range(at_least=1e-10, below=1)] = 1e-3
+    max_iter: Count | None = None
+    cache_mb: Annotated[float, Range(at_least=1)] = 40.0
+    seed: Seed = 0
+
+    capabilities = Capabilities(link=True, own_decision=True, keeps_rows=True)
+
+    def fit_frame(self, frame: Frame) -> "SVMFit":
+        space = Space(frame.blueprint, as_in_r=True)
+        prepared = self.examples(space, frame)
+        examples, repeats = prepared.examples, prepared.repeats
+        space.report_constants(prepared.column_scale, frame)
+        gamma = self.gamma or 1 / max(np.count_nonzero(prepared.column_scale), 1)
+        trained = train(examples, repeats.counts, self.settings(gamma))
+        if not trained.converged:
+            warn(
+                f"The SVM stopped at its limit, after {counted(trained.iterations, 'iteration')}. "
+                "Raise max_iter, lower the cost, or scale the columns.",
+                ConvergenceWarning,
+            )
+        support = _support(repeats, trained.reliance / examples.costs)
+        codes = frame.y[support].astype(np.int64) if examples.classes else np.zeros_like(support)
+        return SVMFit(
+            spec=self,
+            training=Training.of(frame),
+            center=prepared.center,
+            column_scale=prepared.column_scale,
+            response_center=prepared.response_center,
+            response_sd=prepared.response_sd,
+            gamma=float(gamma),
+            machines=trained.machines,
+            support=frame.rows[support],
+            support_counts=np.bincount(codes, minlength=max(examples.classes, 1)),
+            iterations=trained.iterations,
+            converged=trained.converged,
+        )
+
+    def examples(self, space: Space, frame: Frame) -> _Prepared:
+        """Repeated rows merge, and come in an order of their own, so row order changes nothing."""
+        classes = len(frame.blueprint.classes or ())
+        if classes > _MOST_CLASSES:
+            raise DataError(
+                f"An SVM fits a machine for each pair of classes, and takes at most "
+                f"{_MOST_CLASSES:,} classes, not {classes:,}."
+            )
+        points = space.points(frame)
+        repeats = find_repeats(points, frame.y)
+        firsts, counts = repeats.firsts, repeats.counts
+        points, responses = points.take(firsts, axis=0), frame.y[firsts]
+        mean, sd = moments(points, counts)
+        scale = space.scale(sd) if self.scale else np.ones(space.width)
+        # A linear fit does not depend on the origin, and is better conditioned around the mean.
+        center = np.where((self.scale & ~space.coded) | (self.kernel == "linear"), mean, 0.0)
+        points -= center
+        points *= scale
+        level, spread = 0.0, 1.0
+        if not classes:
+            (level,), (response_sd,) = moments(responses[:, None], counts)
+            spread = response_sd if self.scale and response_sd > 0 else 1.0
+            responses = (responses - level) / spread
+        costs = self.cost * self._weights(frame)[firsts]
+        examples = Examples(points, responses, costs, classes, self.epsilon)
+        return _Prepared(examples, repeats, center, scale, float(level), float(spread))
+
+    def _weights(self, frame: Frame) -> Floats:
+        response = frame.response
+        if self.class_weights is None:
+            return np.ones(frame.height)
+        if not isinstance(response, Factor):
+            raise OptionError("class_weights needs classes, but the response holds numbers.")
+        if self.class_weights == "inverse":
+            return 1 / response.counts[response.codes]
+        given = {level_name(level): weight for level, weight in self.class_weights.items()}
+        for name in given:
+            if name not in response.names and not frame.table.resampled:
+                hint = suggestion(name, response.names)
+                raise OptionError(f"class_weights names '{name}', which is not a class. {hint}")
+        return np.array([given.get(name, 1.0) for name in response.names])[response.codes]
+
+    def settings(self, gamma: float) -> Settings:
+        similarity = Similarity(KINDS.index(self.kernel), gamma, self.coef0, self.degree)
+        return Settings(similarity, self.tolerance, self.cache_mb * 1e6, self.max_iter)
+
+    @classmethod
+    def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
+        if not suits_points(frame) or len(frame.blueprint.classes or ()) > _MOST_CLASSES:
+            return {}
+        grid = {"cost": [1.0, 8.0]} if frame.height <= 10_000 else {}
+        return {"svm": Candidate(cls(formula), grid)}
+
+    def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
+        if self.kernel == "linear":
+            return {"cost": [0.001, 0.01, 0.1, 1.0, 10.0, 100.0]}
+        width = Space(frame.blueprint, as_in_r=True).width
+        gammas = [multiple / width for multiple in (0.0625, 0.25, 1, 4)]
+        return {"cost": [0.25, 1.0, 4.0, 16.0, 64.0], "gamma": gammas}
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        rows, width = frame.height, Space(frame.blueprint, as_in_r=True).width
+        classes = max(len(frame.blueprint.classes or ()), 2)
+        machines, each = classes * (classes - 1) / 2, 2 * rows / classes
+        if self.kernel == "linear":
+            one = 2e-3 + each * (1e-6 + 2e-8 * width + 1e-10 * width * min(width, each))
+        else:
+            effort = max(self.cost, 1) ** 0.5
+            one = 3e-4 + effort * each * (2e-6 + each * 2e-11 * (width + 15))
+        # Calibration refits on five folds, or on fewer as the rows grow.
+        refits = 0 if task_of(frame) == "regression" else 0.7 * min(5, 1 + 4000 / each)
+        return 1e-3 + machines * one * (1 + refits)
+
+
+def _support(repeats: Repeats, needed: Floats) -> Ints:
+    """The rows that carry the duals, given how many rows' worth of cost each point has used."""
+    counts = np.diff(repeats.bounds)
+    place = np.arange(len(repeats.order)) - np.repeat(repeats.bounds[:-1], counts)
+    return np.sort(repeats.order[place < np.repeat(needed * (1 - 1e-12), counts)])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class SVMFit(Fit):
+    """A decision value is positive for the later class of its pair."""
+
+    spec: SVM
+    # The machines see `(x - center) * column_scale`, and a numeric response scaled likewise.
+    center: Floats
+    column_scale: Floats
+    response_center: float
+    response_sd: float
+    gamma: float
+    machines: Machines
+    # The positions of the support vectors in the training table, and how many each class has.
+    support: Ints
+    support_counts: Ints
+    iterations: int
+    converged: bool
+    # Each machine's sigmoid. It takes further fits, so it waits until it is used or saved.
+    calibration: Floats | None = None
+
+    @cached_property
+    def _space(self) -> Space:
+        return Space(self.blueprint, as_in_r=True)
+
+    @property
+    def pairs(self) -> list[tuple[Level, Level]]:
+        """The negative and positive class of each machine: the columns of `type="link"`."""
+        classes = self.classes
+        return [(classes[i], classes[j]) for i, j in class_pairs(len(classes))] if classes else []
+
+    def _sigmoids(self) -> Floats:
+        # Not a cached_property, whose lock in Python 3.11 would make the folds of `cv` take turns.
+        if self.calibration is None:
+            frame = self.training_frame()
+            examples, repeats, *_ = self.spec.examples(self._space, frame)
+            settings, in_order = self.spec.settings(self.gamma), frame.take(repeats.order)
+            runs = repeats.runs[repeats.order]
+            with serial_blas:
+                sigmoids = calibrate(examples, settings, in_order, runs, self.spec.seed)
+            object.__setattr__(self, "calibration", frozen(sigmoids))
+        assert self.calibration is not None
+        return self.calibration
+
+    def for_saving(self) -> Self:
+        return self if self.classes is None else replace(self, calibration=self._sigmoids())
+
+    def _decide(self, frame: Frame, finish: Any) -> Any:
+        points = self._space.points(frame)
+        points -= self.center
+        points *= self.column_scale
+        similarity = self.spec.settings(self.gamma).similarity
+        return self.machines.decide_in_blocks(similarity, points, finish)
+
+    def _link(self, frame: Frame) -> Floats:
+        values = self._decide(frame, np.asarray)
+        if values.shape[1] > 1:
+            return values
+        return values[:, 0] * self.response_sd + self.response_center
+
+    def _classify(self, frame: Frame, **options: Any) -> Codes:
+        return self._decide(frame, partial(vote, classes=len(self.classes or ())))
+
+    def _predict(self, frame: Frame) -> Floats:
+        if self.classes is None:
+            return self._link(frame)
+        coupled = partial(probabilities, sigmoids=self._sigmoids(), classes=len(self.classes))
+        return self._decide(frame, coupled)
+
+    def predict_for_scoring(self, table: Table, **options: Any) -> Prediction:
+        if self.classes is None:
+            return super().predict_for_scoring(table)
+        frame, count, sigmoids = self.frame_for(table), len(self.classes), self._sigmoids()
+
+        def shares_and_class(values: Floats) -> Floats:
+            return np.column_stack([probabilities(values, sigmoids, count), vote(values, count)])
+
+        with serial_blas:
+            both = self._decide(frame, shares_and_class)
+        codes = frame.spread(both[:, -1].astype(np.int32), MISSING)
+        return Prediction(frame.spread(both[:, :-1]), Factor(codes, self.classes))
+
+    def _hyperplanes(self) -> Floats:
+        """For each machine, its intercept and weights in the columns' own units."""
+        if self.spec.kernel != "linear":
+            raise _NotLinearError(
+                f"Only the linear kernel has weights and a margin, not the {self.spec.kernel} one."
+            )
+        weights = self.machines.vectors * self.column_scale
+        planes = np.column_stack([self.machines.intercepts - weights @ self.center, weights])
+        planes *= self.response_sd
+        planes[:, 0] += self.response_center
+        return planes
+
+    def _by_pair(self, values: list[Any]) -> Any:
+        return values[0] if len(values) == 1 else dict(zip(self.pairs, values, strict=True))
+
+    @property
+    def coef(self) -> Any:
+        """The linear kernel's weights by term. With several machines, such a dict for each pair."""
+        terms, planes = ("(Intercept)", *self._space.names), self._hyperplanes().tolist()
+        return self._by_pair([dict(zip(terms, plane, strict=True)) for plane in planes])
+
+    @property
+    def margin(self) -> Any:
+        """From a linear boundary to either edge of its margin, in the columns' own units."""
+        lengths = np.linalg.norm(self._hyperplanes()[:, 1:], axis=1)
+        if self.classes is None:
+            raise _NotLinearError("A margin lies between classes, and this fit is a regression.")
+        with np.errstate(divide="ignore"):
+            return self._by_pair((1 / lengths).tolist())
+
+    def tidy(self) -> pl.DataFrame:
+        """The linear kernel's weights; for the others, how each column was scaled."""
+        names = self._space.names
+        if self.spec.kernel != "linear":
+            return pl.DataFrame({"term": names, "center": self.center, "scale": self.column_scale})
+        planes = self._hyperplanes()
+        table = {"term": ["(Intercept)", *names] * len(planes), "estimate": planes.ravel()}
+        if len(planes) == 1:
+            return pl.DataFrame(table)
+        pairs = np.array([level_names(pair) for pair in self.pairs]).repeat(len(names) + 1, axis=0)
+        return pl.DataFrame({"negative": pairs[:, 0], "positive": pairs[:, 1], **table})
+
+    def glance(self) -> pl.DataFrame:
+        row = {"nobs": self.nobs, "kernel": self.spec.kernel, **self._parameters()}
+        row["support_vectors"] = len(self.support)
+        if self.spec.kernel == "linear" and len(self.pairs) == 1:
+            row["margin"] = self.margin
+        return pl.DataFrame({**row, "iterations": self.iterations, "converged": self.converged})
+
+    def _parameters(self) -> dict[str, Any]:
+        """Those that the kernel and the task use."""
+        spec = self.spec
+        used = {
+            "cost": True,
+            "degree": spec.kernel == "polynomial",
+            "gamma": spec.kernel != "linear",
+            "coef0": spec.kernel in ("polynomial", "sigmoid"),
+            "epsilon": self.classes is None,
+        }
+        values = vars(spec) | {"gamma": self.gamma}
+        return {name: values[name] for name, is_used in used.items() if is_used}
+
+    def brief(self) -> Summary:
+        task = "eps-regression" if self.classes is None else "C-classification"
+        numbers = {name: format_number(value, 7) for name, value in self._parameters().items()}
+        lines = {"SVM-Type": task, "SVM-Kernel": self.spec.kernel, **numbers}
+        return Summary(
+            self.heading(),
+            "Parameters:",
+            *(f"{name:>11}:  {value}" for name, value in lines.items()),
+            "",
+            f"Number of Support Vectors:  {len(self.support)}",
+            None if self.converged else "The solver stopped at its iteration limit.",
+        )
+
+    def summary(self) -> Summary:
+        parts: list[Any] = []
+        if self.classes is not None:
+            parts += ["", *named_values(level_names(self.classes), self.support_counts)]
+        if self.spec.kernel == "linear":
+            parts += ["", "Coefficients:", frame_grid(self.tidy())]
+            if len(self.pairs) == 1:
+                parts += ["", f"Margin on each side:  {format_number(self.margin)}"]
+        return Summary(self.brief(), *parts)
+
+    def check(self) -> None:
+        width, classes = self._space.width, len(self.classes or ())
+        require(classes <= _MOST_CLASSES and classes != 1, "classes")
+        require(self.center.shape == self.column_scale.shape == (width,), "scaling")
+        require(self.support.ndim == 1, "support vectors")
+        require(self.support_counts.shape == (max(classes, 1),), "support vectors")
+        self.machines.require_shape(classes, width, self.spec.kernel == "linear")
+        shape = None if self.calibration is None else self.calibration.shape
+        require(shape == ((len(self.pairs), 2) if classes else None), "calibration")
+
+
+class _NotLinearError(OptionError, AttributeError):
+    """Also an AttributeError, so that `hasattr(fit, "coef")` answers."""
+
+
+svm = fit_function(SVM, "svm")

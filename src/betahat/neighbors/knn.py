@@ -1,0 +1,250 @@
+"""k nearest neighbours."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary
+from betahat.core.fit import Fit, Prediction, Training, in_original_units
+from betahat.core.folds import Folds
+from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
+from betahat.data.factor import MISSING, Factor
+from betahat.data.table import Table
+from betahat.formula.frame import Frame
+from betahat.neighbors.distances import frozen
+from betahat.neighbors.encoding import Space, moments, suits_points
+from betahat.neighbors.repeats import find_repeats, repeats_are_common
+from betahat.neighbors.search import Index, scan_seconds
+from betahat.neighbors.votes import Absent, Tally, Voters, count_votes
+from betahat.runtime.arrays import Bools, Codes, Floats, Ints
+from betahat.runtime.errors import DataError, counted
+from betahat.runtime.records import UNSAVED, Count, checked, require
+
+_USUAL_KS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 75, 100)
+# Leaving out a row that carries nearly all of a column's variance calls for a real refit.
+_LEAST_VARIANCE_LEFT = 1e-3
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class KNN(Model["KNNFit"]):
+    """Predicts the class shares, or the mean, of the `k` nearest training rows.
+
+    Every row as near as the k-th one votes. A tied vote goes to the class whose voters are nearer
+    on average, and then to the first level. `scale` divides numeric columns by their standard
+    deviations. With `weighting="distance"` a vote counts by one over its distance, and rows that
+    match the query exactly take all of it.
+    """
+
+    k: Count = 5
+    scale: bool = True
+    weighting: Literal["uniform", "distance"] = "uniform"
+
+    capabilities = Capabilities(own_decision=True, keeps_rows=True, path="k")
+
+    def fit_frame(self, frame: Frame) -> "KNNFit":
+        _require_rows(self.k, frame.height)
+        space = Space(frame.blueprint)
+        points, responses = space.points(frame), frame.y
+        counts, runs = np.ones(len(points)), None
+        # Repeated rows merge if they are of one class; their numeric responses are averaged.
+        labels = counts if task_of(frame) == "regression" else responses
+        if repeats_are_common(points, labels):
+            repeats = find_repeats(points, labels)
+            points, counts, runs = points.take(repeats.firsts, axis=0), repeats.counts, repeats.runs
+            responses = np.bincount(runs, responses) / counts
+        scale = space.scale(moments(points, counts).sd) if self.scale else np.ones(space.width)
+        space.report_constants(scale, frame)
+        return KNNFit(
+            spec=self,
+            training=Training.of(frame),
+            points=points,
+            counts=counts,
+            responses=frozen(responses),
+            column_scale=scale,
+            point_of_row=runs,
+        )
+
+    def predict_path(self, train: Table, test: Table, values: Sequence[Any]) -> list[Prediction]:
+        ks = [checked("k", value, Count) for value in values]
+        return self.with_options(k=max(ks)).fit(train).predictions_at(test, ks)
+
+    def predict_held_out(self, table: Table, folds: Folds) -> list[Prediction] | None:
+        """Leave-one-out in one search, with each row's columns scaled by the other rows alone."""
+        if folds.count != table.height or folds.in_time_order or len(folds.assignment) > 1:
+            return None
+        frame = self.prepare(table.take(np.arange(table.height)))
+        variables = [*frame.blueprint.variables, frame.blueprint.response]
+        if frame.kept is not None or any(v is not None and v.state for v in variables):
+            return None
+        _require_rows(self.k, frame.height - 1)
+        fit = self.fit_frame(frame)
+        (values, classes), unusual = fit.leave_one_out(frame)
+        predictions = []
+        for row in np.argsort(folds.assignment[0]).tolist():
+            assert values is not None
+            one = slice(row, row + 1)
+            if unusual[row]:
+                refit = self.fit(table.take(np.delete(frame.rows, row)))
+                predictions.append(refit.predict_for_scoring(table.take(np.array([row]))))
+            else:
+                predictions.append(
+                    Prediction(values[one], None if classes is None else classes[one])
+                )
+        return predictions
+
+    @classmethod
+    def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
+        if not suits_points(frame):
+            return {}
+        # A share of few votes is often exactly zero, which log loss punishes hard.
+        ks = (3, 5, 10, 20, 40) if task_of(frame) == "regression" else (5, 10, 20, 40, 80)
+        possible = _possible(ks, frame)
+        return {"knn": Candidate(cls(formula, k=possible[0]), {"k": possible})}
+
+    def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
+        return {"k": _possible(_USUAL_KS, frame)}
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        rows, width = frame.height, Space(frame.blueprint).width
+        # A tree opens about twice as many leaves for each further column.
+        searched = min(rows, 50 * 2 ** min(width, 40))
+        return 1e-3 + rows * (scan_seconds(searched, width) + 3e-7 * (self.k + 5))
+
+
+def _require_rows(k: int, rows: int) -> None:
+    if k > rows:
+        raise DataError(
+            f"k is {k:,}, but the model has only {counted(rows, 'row')} to train on. "
+            "Choose a smaller k."
+        )
+
+
+def _possible(ks: Sequence[int], frame: Frame) -> list[int]:
+    """The values that leave room for folds within folds."""
+    return [k for k in ks if k <= frame.height // 4] or [1]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class KNNFit(Fit):
+    spec: KNN
+    # The training rows in their own units. Each stands for `counts` equal rows.
+    points: Floats
+    counts: Floats
+    # The code of each point's class, or the mean response of its rows.
+    responses: Floats
+    # What each column's differences are multiplied by.
+    column_scale: Floats
+    # None if each training row is its own point.
+    point_of_row: Ints | None = field(default=None, metadata=UNSAVED)
+
+    @cached_property
+    def _space(self) -> Space:
+        return Space(self.blueprint)
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index(self.points, self.column_scale)
+
+    def __getstate__(self) -> dict[str, object]:
+        """An index is quicker to build than to send."""
+        return {name: value for name, value in vars(self).items() if name != "_index"}
+
+    def _tally(
+        self,
+        queries: Floats,
+        ks: Sequence[int],
+        absent: Absent | None = None,
+        scales: Floats | None = None,
+    ) -> Tally:
+        count, classifies = len(queries), self.classes is not None
+        wanted = max(ks) + (absent is not None)
+        by_distance = self.spec.weighting == "distance"
+        voters = Voters(frozen(self.counts), frozen(self.responses), classifies, by_distance)
+        left_out = absent or Absent(np.full(count, -1), np.zeros(count))
+        values = np.empty((len(ks), count, len(self.classes or [0])))
+        tally = Tally(np.array(ks), values, np.empty((len(ks), count), dtype=np.int32))
+        self._index.search(
+            queries, wanted, lambda *found: count_votes(voters, left_out, *found, tally), scales
+        )
+        return tally
+
+    def _predict(self, frame: Frame) -> Floats:
+        values = self._tally(self._space.points(frame), [self.spec.k]).values[0]
+        return values[:, 0] if self.classes is None else values
+
+    def _classify(self, frame: Frame, **options: Any) -> Codes:
+        return self._tally(self._space.points(frame), [self.spec.k]).winners[0]
+
+    def predict_for_scoring(self, table: Table, **options: Any) -> Prediction:
+        return self.predictions_at(table, [self.spec.k])[0]
+
+    def predictions_at(self, table: Table, ks: Sequence[int]) -> list[Prediction]:
+        """What this fit would predict with each k, from one search."""
+        frame = self.frame_for(table)
+        return self._predictions(frame, self._tally(self._space.points(frame), ks))
+
+    def _predictions(self, frame: Frame, tally: Tally) -> list[Prediction]:
+        if self.classes is None:
+            means = (frame.spread(values[:, 0]) for values in tally.values)
+            return [Prediction(in_original_units(self.blueprint, mean)) for mean in means]
+        return [
+            Prediction(frame.spread(shares), Factor(frame.spread(codes, MISSING), self.classes))
+            for shares, codes in zip(tally.values, tally.winners, strict=True)
+        ]
+
+    def leave_one_out(self, frame: Frame) -> tuple[Prediction, Bools]:
+        """Each training row as the others predict it, and the rows for which that needs a refit.
+
+        Those are the only rows of their level, or carry nearly all of a column's variance.
+        """
+        queries, rows = self._space.points(frame), frame.height
+        unusual, scales = np.zeros(rows, dtype=np.bool_), None
+        for column in frame.predictors:
+            if isinstance(column, Factor):
+                unusual |= column.counts[column.codes] == 1
+        if self.spec.scale:
+            scaled = ~self._space.coded & (self.column_scale > 0)
+            deviations = queries - queries[0]
+            deviations = (deviations - deviations.mean(axis=0)) * (scaled * self.column_scale)
+            variances = (rows - 1 - deviations**2 * (rows / (rows - 1))) / max(rows - 2, 1)
+            unusual |= (variances < _LEAST_VARIANCE_LEFT).any(axis=1)
+            shrunk = np.sqrt(np.maximum(variances, _LEAST_VARIANCE_LEFT))
+            scales = self.column_scale / np.where(scaled, shrunk, 1.0)
+        own = np.arange(rows) if self.point_of_row is None else self.point_of_row.copy()
+        tally = self._tally(queries, [self.spec.k], Absent(own, frame.y.copy()), scales)
+        return self._predictions(frame, tally)[0], unusual
+
+    def tidy(self) -> pl.DataFrame:
+        """A row per column of the space, with what its differences are multiplied by."""
+        return pl.DataFrame({"term": self._space.names, "scale": self.column_scale})
+
+    def glance(self) -> pl.DataFrame:
+        return pl.DataFrame({"nobs": self.nobs, "k": self.spec.k, "columns": self._space.width})
+
+    def summary(self) -> Summary:
+        task = "regression" if self.classes is None else "classification"
+        votes = ", weighted by distance" if self.spec.weighting == "distance" else ""
+        return Summary(
+            self.heading(),
+            f"{self.spec.k}-nearest-neighbour {task}{votes}",
+            f"{counted(self.nobs, 'row')} in {counted(self._space.width, 'column')}, "
+            + ("scaled" if self.spec.scale else "not scaled"),
+        )
+
+    def check(self) -> None:
+        count, width = len(self.counts), self._space.width
+        require(count >= 1 and self.points.shape == (count, width), "points")
+        require(self.counts.shape == self.responses.shape == (count,), "points")
+        require(np.isfinite(self.points).all() and (self.counts >= 1).all(), "points")
+        require(self.spec.k <= self.counts.sum() == self.nobs < 2**53, "number of rows")
+        scale = self.column_scale
+        require(scale.shape == (width,) and (np.isfinite(scale) & (scale >= 0)).all(), "scale")
+        if self.classes is not None:
+            require(np.isin(self.responses, range(len(self.classes))).all(), "classes")
+
+
+knn = fit_function(KNN, "knn")
