@@ -21,6 +21,8 @@ from .linear.penalized.cv_glmnet import CVGlmnet as CVGlmnet
 from .linear.penalized.cv_glmnet import cv_glmnet as cv_glmnet
 from .linear.penalized.glmnet import Glmnet as Glmnet
 from .linear.penalized.glmnet import glmnet as glmnet
+from .neighbors.knn import KNN as KNN
+from .neighbors.knn import knn as knn
 from .runtime.errors import BetahatError as BetahatError
 from .runtime.errors import BetahatWarning as BetahatWarning
 from .runtime.errors import ConvergenceWarning as ConvergenceWarning
