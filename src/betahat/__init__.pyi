@@ -21,6 +21,8 @@ from .linear.penalized.cv_glmnet import CVGlmnet as CVGlmnet
 from .linear.penalized.cv_glmnet import cv_glmnet as cv_glmnet
 from .linear.penalized.glmnet import Glmnet as Glmnet
 from .linear.penalized.glmnet import glmnet as glmnet
+from .margins.perceptron import Perceptron as Perceptron
+from .margins.perceptron import perceptron as perceptron
 from .margins.svm import SVM as SVM
 from .margins.svm import svm as svm
 from .neighbors.knn import KNN as KNN
