@@ -25,6 +25,8 @@ from .margins.perceptron import Perceptron as Perceptron
 from .margins.perceptron import perceptron as perceptron
 from .margins.svm import SVM as SVM
 from .margins.svm import svm as svm
+from .margins.threshold import Threshold as Threshold
+from .margins.threshold import threshold as threshold
 from .neighbors.knn import KNN as KNN
 from .neighbors.knn import knn as knn
 from .runtime.errors import BetahatError as BetahatError
