@@ -34,7 +34,7 @@ _DEFAULT_TOLERANCE = 1e-7
 def predict_held_out(spec: "LM", frame: Frame, folds: Folds) -> list[Prediction | None] | None:
     if (
         frame.kept is not None
-        or folds.groups is not None
+        or (folds.in_time_order and frame.table.groups is not None)
         or spec.tol > _DEFAULT_TOLERANCE
         or not has_fixed_span(frame.blueprint)
         or not has_gram(rows := Rows.of(frame))
