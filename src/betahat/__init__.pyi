@@ -39,6 +39,7 @@ from .runtime.errors import OptionError as OptionError
 from .runtime.errors import SeparationWarning as SeparationWarning
 from .runtime.threads import set_threads as set_threads
 from .workflow.comparison import compare as compare
+from .workflow.grouped import fit_by as fit_by
 from .workflow.splitting import split as split
 from .workflow.validation import cv as cv
 
