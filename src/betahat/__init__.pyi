@@ -7,6 +7,7 @@ from .data.datasets import dataset as dataset
 from .data.reading import read as read
 from .data.skim import skim as skim
 from .formula.design import model_matrix as model_matrix
+from .linear.descriptive.crosstab import crosstab as crosstab
 from .linear.glm import GLM as GLM
 from .linear.glm import glm as glm
 from .linear.inference.anova import anova as anova
