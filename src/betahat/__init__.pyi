@@ -7,6 +7,8 @@ from .data.datasets import dataset as dataset
 from .data.reading import read as read
 from .data.skim import skim as skim
 from .formula.design import model_matrix as model_matrix
+from .linear.descriptive.correlation import cor as cor
+from .linear.descriptive.correlation import cov as cov
 from .linear.descriptive.crosstab import crosstab as crosstab
 from .linear.glm import GLM as GLM
 from .linear.glm import glm as glm
