@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import polars as pl
@@ -20,8 +20,12 @@ from betahat.formula.inverse import response_inverse
 from betahat.linear.least_squares import least_squares
 from betahat.linear.linear_fit import Interval, LinearFit, RowParts, gram_seconds
 from betahat.linear.rows import Batch, Rows
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import DataError
 from betahat.runtime.records import OpenShare, checked, require
+
+if TYPE_CHECKING:
+    from betahat.linear.batched import BatchedFits
 
 
 def explained_variance(rss: Any, total: Any, df_model: Any, df_residual: Any) -> dict[str, Any]:
@@ -204,6 +208,16 @@ class LM(Model[LMFit]):
         from betahat.linear.held_out import predict_held_out
 
         return predict_held_out(self, self.prepare(table), folds)
+
+    def fit_groups(self, table: Table, rows: Ints, bounds: Ints) -> "BatchedFits | None":
+        """For `fit_by`: the fits of all ordinary groups at once, where the formula allows that."""
+        from betahat.linear.batched import fit_groups
+
+        try:
+            frame = self.prepare(table)
+        except DataError:  # The fault may lie in one group alone.
+            return None
+        return fit_groups(frame, self.tol, rows, bounds)
 
     def estimated_seconds(self, frame: Frame) -> float:
         return 1.5 * gram_seconds(frame)

@@ -1,0 +1,51 @@
+"""Many small least-squares problems, one after another."""
+
+import numpy as np
+
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.kernel import helper, kernel
+
+
+@kernel(reorder=True, allocates=False)
+def factor_each(columns: Floats, bounds: Ints, factors: Floats) -> None:
+    """Modified Gram-Schmidt on each range of rows. The response is the last column.
+
+    It leaves Q in place of the others and the residuals in place of the response, and fills R.
+    """
+    last = len(columns) - 1
+    for group in range(len(factors)):
+        start, stop = bounds[group], bounds[group + 1]
+        for current in range(last + 1):
+            column = columns[current, start:stop]
+            for earlier in range(current):
+                basis = columns[earlier, start:stop]
+                overlap = factors[group, earlier, current] = _dot(basis, column)
+                for row in range(len(column)):
+                    column[row] -= overlap * basis[row]
+            length = factors[group, current, current] = np.sqrt(_dot(column, column))
+            scale = 1 / length if current < last else 1.0
+            for row in range(len(column)):
+                column[row] *= scale
+
+
+@helper(reorder=True)
+def _dot(left: Floats, right: Floats) -> float:
+    total = 0.0
+    for row in range(len(left)):
+        total += left[row] * right[row]
+    return total
+
+
+@kernel(allocates=False)
+def solve_each(factors: Floats, work: Floats, coefficients: Floats, variances: Floats) -> None:
+    """Add up R⁻¹ times the effects, and the squares of R⁻¹, a column of R⁻¹ at a time."""
+    width = len(work)
+    for group in range(len(factors)):
+        for column in range(width):
+            for row in range(column, -1, -1):
+                total = 1.0 if row == column else 0.0
+                for later in range(row + 1, column + 1):
+                    total -= factors[group, row, later] * work[later]
+                work[row] = total / factors[group, row, row]
+                coefficients[group, row] += work[row] * factors[group, column, width]
+                variances[group, row] += work[row] ** 2

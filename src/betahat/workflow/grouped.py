@@ -1,0 +1,287 @@
+"""Many models at once: one spec, fitted to each group of a table's rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid
+from betahat.core.fit import Fit, PredictionType
+from betahat.core.result import Result
+from betahat.core.spec import Spec
+from betahat.data.table import Data, Table, as_table
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import (
+    BetahatError,
+    DataError,
+    OptionError,
+    collect_warnings,
+    counted,
+    listing,
+    warn,
+)
+from betahat.runtime.executor import run_tasks
+from betahat.runtime.records import checked
+from betahat.runtime.threads import check_cancelled, row_ranges, serial_blas
+from betahat.workflow.grouped_rows import Groups, placed, placed_columns
+from betahat.workflow.study import require_spec
+
+Found = TypeVar("Found")
+
+_MOST_TASKS = 64
+_SHOWN_GROUPS = 10
+
+
+class Batched(Protocol):
+    """What a spec's `fit_groups` returns, if it has one: fits of some groups, as arrays."""
+
+    @property
+    def groups(self) -> Ints: ...
+
+    def tidy(self, **options: Any) -> pl.DataFrame | None:
+        """Equally many rows for each group; None for options that need the fits themselves."""
+
+    def glance(self) -> pl.DataFrame: ...
+
+    def row_results(self) -> dict[str, Floats]: ...
+
+    def predict(self, table: Table, groups: Ints) -> Floats: ...
+
+
+class _Outcome(NamedTuple):
+    # The fit, or why there is none.
+    fit: Fit | BetahatError
+    warnings: list[str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupedFit(Result):
+    """A fit for each group, by its key: `fits["Rwanda"]`, or a tuple for several columns."""
+
+    spec: Spec[Any]
+    table: Table
+    groups: Groups
+    batched: Batched | None
+    # Of the groups that are not batched.
+    outcomes: dict[int, _Outcome]
+    # Of batched groups, each made when it is first asked for.
+    _made: dict[int, Fit] = field(default_factory=dict)
+
+    @property
+    def failures(self) -> pl.DataFrame:
+        """The groups that could not be fitted, with the `reason`."""
+        return self._messages("reason", lambda o: [] if isinstance(o.fit, Fit) else [str(o.fit)])
+
+    @property
+    def warnings(self) -> pl.DataFrame:
+        """What the groups' fits warned of, as `message`."""
+        return self._messages("message", lambda outcome: outcome.warnings)
+
+    def _messages(self, name: str, read: Callable[[_Outcome], list[str]]) -> pl.DataFrame:
+        found = [(group, text) for group, o in self.outcomes.items() for text in read(o)]
+        texts = pl.Series(name, [text for _, text in found], pl.String).to_frame()
+        return self.groups.leading(np.array([group for group, _ in found], dtype=np.int64), texts)
+
+    def __len__(self) -> int:
+        return len(self._fitted())
+
+    def __iter__(self) -> Iterator[Any]:
+        """The keys of the groups that were fitted."""
+        keys = self.groups.keys[self._fitted()]
+        return iter(keys.rows() if keys.width > 1 else keys.to_series())
+
+    def __getitem__(self, key: Any) -> Fit:
+        group = self.groups.numbers.get(key if isinstance(key, tuple) else (key,))
+        if group is None:
+            raise DataError(f"There is no group {key!r}. They are: {listing(map(repr, self), 5)}.")
+        return self._fit(group)
+
+    def _fit(self, group: int) -> Fit:
+        if group in self.outcomes:
+            fit = self.outcomes[group].fit
+            if not isinstance(fit, Fit):
+                raise DataError(f"{self.groups.label(group)} could not be fitted. {fit}")
+            return fit
+        if group not in self._made:
+            self._made[group] = self.spec.fit(self._rows_of(self.table, self.groups, group))
+        return self._made[group]
+
+    @staticmethod
+    def _rows_of(table: Table, groups: Groups, group: int) -> Table:
+        return table.take(groups.rows(group), resampled=False)
+
+    def _separate(self) -> list[int]:
+        return [group for group, outcome in self.outcomes.items() if isinstance(outcome.fit, Fit)]
+
+    def _fitted(self) -> list[int]:
+        batched = [] if self.batched is None else self.batched.groups.tolist()
+        return sorted([*batched, *self._separate()])
+
+    def _each(self, groups: list[int], ask: Callable[[int, Fit], Found]) -> list[Found]:
+        """Ask each fit, with one warning for all, and with errors that name their group."""
+        answers, warned = [], {}
+        with serial_blas, collect_warnings() as messages:
+            for group in groups:
+                try:
+                    answers.append(ask(group, self._fit(group)))
+                except DataError as error:
+                    raise DataError(f"For {self.groups.label(group)}: {error}") from error
+                if messages:
+                    warned[group] = messages[0]
+                    messages.clear()
+        _report(self.groups, warned, "gave warnings")
+        return answers
+
+    def tidy(self, **options: Any) -> pl.DataFrame:
+        """Each fit's `tidy`, after the group columns."""
+        return self._stacked(self.batched and self.batched.tidy(**options), "tidy", options)
+
+    def glance(self) -> pl.DataFrame:
+        """A row per group that was fitted."""
+        return self._stacked(self.batched and self.batched.glance(), "glance", {})
+
+    def _stacked(self, batch: Any, method: str, options: dict[str, Any]) -> pl.DataFrame:
+        groups = self._fitted() if batch is None else self._separate()
+        tables = self._each(groups, lambda _, fit: getattr(fit, method)(**options))
+        owners = np.repeat(np.array(groups, dtype=np.int64), [table.height for table in tables])
+        if batch is not None and self.batched is not None:
+            served = self.batched.groups
+            tables.append(batch)
+            owners = np.append(owners, served.repeat(batch.height // len(served)))
+        results = pl.concat(tables, how="diagonal_relaxed", rechunk=True)
+        if batch is not None and groups:
+            order = np.argsort(owners, kind="stable")
+            owners, results = owners[order], results[order]
+        return self.groups.leading(owners, results)
+
+    def augment(self, data: Data = None) -> Any:
+        """Every row in its place, the group columns first, with what its own model says of it."""
+        if data is None:
+            table, parts = self.table, self._training_results()
+        else:
+            table = as_table(data)
+            parts = self._on_rows(table, self._fitted(), lambda fit, rows: fit._row_results(rows))
+        rows = table.export(placed_columns(parts, table.height))
+        first = [table.names.index(name) for name in self.groups.keys.columns]
+        order = first + [at for at in range(rows.shape[1]) if at not in first]
+        if isinstance(rows, pl.DataFrame):
+            return rows[:, order]
+        return rows.iloc[:, order] if hasattr(rows, "iloc") else rows.select(order)
+
+    def _training_results(self) -> list[tuple[Any, dict[str, Any]]]:
+        parts: list[tuple[Any, dict[str, Any]]] = []
+        if self.batched is not None:
+            parts.append((slice(None), self.batched.row_results()))
+            if alone := np.count_nonzero(parts[0][1]["hat"] == 1):
+                warn(f"The leverage is one in {counted(alone, 'row')}: no scaled residual exists.")
+        return parts + self._each(
+            self._separate(),
+            lambda at, fit: (self.groups.rows(at), fit._row_results(fit.table_or_training(None))),
+        )
+
+    def _on_rows(
+        self, table: Table, wanted: list[int], ask: Callable[[Fit, Table], Found]
+    ) -> list[tuple[Ints, Found]]:
+        """Ask the wanted groups' fits about their own rows of a table."""
+        new = Groups.of(table, self.groups.keys.columns)
+        theirs = {ours: at for at, ours in enumerate(self.groups.matching(new, table).tolist())}
+        present = [group for group in wanted if group in theirs]
+        if not present and wanted:
+            # An empty answer still says what columns and types there are.
+            none = np.empty(0, dtype=np.int64)
+            return [(none, ask(self._fit(wanted[0]), table.take(none, resampled=False)))]
+        return self._each(
+            present,
+            lambda at, fit: (new.rows(theirs[at]), ask(fit, self._rows_of(table, new, theirs[at]))),
+        )
+
+    def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
+        """One prediction per row, by its group's model; missing where that could not be fitted."""
+        table = self.table if data is None else as_table(data)
+        batched = None if options or type not in (None, "response", "link") else self.batched
+        wanted = self._fitted() if batched is None else self._separate()
+        parts: list[tuple[Ints, Any]] = []
+        if batched is not None:
+            new, owners = Groups.of(table, self.groups.keys.columns), np.empty(table.height, int)
+            owners[new.order] = self.groups.matching(new, table).repeat(np.diff(new.bounds))
+            rows = np.flatnonzero(np.isin(owners, batched.groups))
+            served = table if len(rows) == table.height else table.take(rows, resampled=False)
+            parts.append((rows, batched.predict(served, owners[rows])))
+        if wanted:
+            parts += self._on_rows(table, wanted, lambda fit, t: fit.predict(t, type, **options))
+        if not isinstance(parts[0][1], pl.DataFrame):
+            return placed(parts, table.height)
+        arrays = [(rows, {s.name: s.to_numpy() for s in part}) for rows, part in parts]
+        result = pl.DataFrame(placed_columns(arrays, table.height), nan_to_null=True)
+        if type != "prob":
+            return result
+        # A class that a group never saw has no chance there.
+        is_known = pl.any_horizontal(pl.all().is_not_null())
+        return result.select(pl.when(is_known).then(pl.all().fill_null(0)))
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {**super().tables(), "failures": self.failures}
+
+    def summary(self) -> Summary:
+        glance, failures = self.glance(), self.failures
+        more = glance.height - _SHOWN_GROUPS
+        return Summary(
+            f"{self.spec!r} by {listing(self.groups.keys.columns)}: {counted(len(self), 'fit')}",
+            "",
+            frame_grid(glance.head(_SHOWN_GROUPS)),
+            f"and {more:,} more" if more > 0 else None,
+            f"\n{counted(failures.height, 'group')} not fitted:" if failures.height else None,
+            frame_grid(failures.head(_SHOWN_GROUPS)) if failures.height else None,
+        )
+
+
+def fit_by(spec: Spec[Any], data: Data, by: str | Sequence[str]) -> GroupedFit:
+    """Fit a spec to each group of rows that share their values of the `by` columns.
+
+    A group that cannot be fitted is listed in `failures`, and the others carry on. `.` in the
+    formula leaves the group columns out.
+    """
+    require_spec(spec)
+    names = checked("by", (by,) if isinstance(by, str) else by, Sequence[str])
+    if not names or len(set(names)) < len(names):
+        raise OptionError("by must name one or more different columns.")
+    table = as_table(data).with_roles(reserved=names)
+    if table.height == 0:
+        raise DataError("The data have no rows.")
+    groups, batched = Groups.of(table, names), None
+    if hasattr(spec, "fit_groups"):
+        with serial_blas:
+            batched = spec.fit_groups(table, groups.order, groups.bounds)
+    rest = np.delete(np.arange(len(groups)), [] if batched is None else batched.groups).tolist()
+    tasks = [rest[slice(*part)] for part in row_ranges(len(rest), -(-len(rest) // _MOST_TASKS))]
+    done = run_tasks(_fit_groups, (spec, table, groups), tasks, "Fitting groups") if rest else []
+    outcomes = dict(zip(rest, (outcome for part in done for outcome in part), strict=True))
+    errors = {at: o.fit for at, o in outcomes.items() if isinstance(o.fit, BetahatError)}
+    if len(errors) == len(groups):
+        raise type(errors[0])(f"No group could be fitted. For {groups.label(0)}: {errors[0]}")
+    _report(groups, errors, "could not be fitted (see .failures)")
+    warned = {at: outcome.warnings[0] for at, outcome in outcomes.items() if outcome.warnings}
+    _report(groups, warned, "gave warnings (see .warnings)")
+    return GroupedFit(spec, table, groups, batched, outcomes)
+
+
+def _fit_groups(shared: tuple[Spec[Any], Table, Groups], numbers: list[int]) -> list[_Outcome]:
+    (spec, table, groups), outcomes = shared, []
+    for group in numbers:
+        check_cancelled()
+        with collect_warnings() as messages:
+            try:
+                fit = spec.fit(table.take(groups.rows(group), resampled=False))
+            except BetahatError as error:
+                fit = error.with_traceback(None)
+        outcomes.append(_Outcome(fit, messages))
+    return outcomes
+
+
+def _report(groups: Groups, messages: dict[int, Any], what: str) -> None:
+    if messages:
+        group, message = next(iter(messages.items()))
+        share = f"{len(messages):,} of {counted(len(groups), 'group')}"
+        warn(f"{share} {what}. For {groups.label(group)}: {message}")

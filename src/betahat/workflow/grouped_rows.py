@@ -1,0 +1,114 @@
+"""Splitting a table's rows by the values of some columns, and putting results back together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.data.factor import MISSING, Column, Factor, recode
+from betahat.data.sources import series_to_column
+from betahat.data.table import Table
+from betahat.runtime.arrays import Array, Ints
+from betahat.runtime.errors import DataError
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Group k has the values `keys[k]` and the rows `order[bounds[k] : bounds[k + 1]]`."""
+
+    keys: pl.DataFrame
+    order: Ints
+    bounds: Ints
+
+    @classmethod
+    def of(cls, table: Table, by: Sequence[str]) -> "Groups":
+        """In the order of a factor's levels. As in dplyr, a missing value is a group, the last."""
+        # By position, since the caller's names could be anything, regular expressions included.
+        columns = {str(at): _key_series(table, name) for at, name in enumerate(by)}
+        found = pl.DataFrame(columns).with_row_index("rows").group_by(*columns).agg("rows")
+        found = found.sort([_sortable(found[name]) for name in columns], nulls_last=True)
+        return cls(
+            pl.DataFrame([found[str(at)].alias(name) for at, name in enumerate(by)]),
+            found["rows"].explode().to_numpy().astype(np.int64),
+            np.append(0, found["rows"].list.len().to_numpy().cumsum(dtype=np.int64)),
+        )
+
+    def __len__(self) -> int:
+        return self.keys.height
+
+    def rows(self, group: int) -> Ints:
+        return self.order[self.bounds[group] : self.bounds[group + 1]]
+
+    @cached_property
+    def numbers(self) -> dict[tuple[Any, ...], int]:
+        return {key: number for number, key in enumerate(self.keys.rows())}
+
+    def label(self, group: int) -> str:
+        return ", ".join(f"{k} = {v}" for k, v in self.keys.row(group, named=True).items())
+
+    def leading(self, groups: Ints, results: pl.DataFrame) -> pl.DataFrame:
+        """Results after their group's keys. A result whose name is taken gains a leading dot."""
+        taken = {name: f".{name}" for name in self.keys.columns if name in results.columns}
+        return self.keys[groups].hstack(results.rename(taken))
+
+    def matching(self, other: "Groups", table: Table) -> Ints:
+        """For each group of another table, its number here; -1 if it is new for a missing value."""
+        numbers = np.array([self.numbers.get(key, -1) for key in other.keys.rows()], dtype=np.int64)
+        for group in np.flatnonzero(numbers < 0).tolist():
+            if None not in other.keys.row(group):
+                row = table.row_number(other.rows(group)[0])
+                raise DataError(
+                    f"Row {row:,} has {other.label(group)}, a group that no model was fitted to."
+                )
+        return numbers
+
+
+def _key_series(table: Table, name: str) -> pl.Series:
+    series = table.series(name)
+    if series.dtype.is_nested() or series.dtype == pl.Object:
+        raise DataError(f"Column '{name}' holds neither numbers nor levels, so it cannot group.")
+    return series.fill_nan(None) if series.dtype.is_float() else series
+
+
+def _sortable(keys: pl.Series) -> pl.Series:
+    """Text sorts as a factor's levels do, and everything else by itself."""
+    if keys.dtype not in (pl.String, pl.Categorical):
+        return keys
+    levels = series_to_column(keys)
+    assert isinstance(levels, Factor)
+    return pl.Series(keys.name, levels.codes).replace(MISSING, None)
+
+
+def placed(parts: Sequence[tuple[Ints, Any]], height: int) -> Any:
+    """Arrays or factors for some rows each, as one for all rows; missing where none has the row."""
+    first = parts[0][1]
+    if isinstance(first, Factor):
+        levels = tuple(dict.fromkeys(level for _, part in parts for level in part.levels))
+        codes = np.full(height, MISSING, dtype=np.int32)
+        for rows, part in parts:
+            codes[rows] = recode(part.codes, [levels.index(level) for level in part.levels])
+        return Factor(codes, levels)
+    if len({part.shape[1:] for _, part in parts}) > 1:
+        raise DataError("The groups have different classes, so these results cannot be stacked.")
+    kinds, shape = {part.dtype for _, part in parts}, (height, *first.shape[1:])
+    result: Array
+    if kinds == {np.dtype(np.float64)}:
+        result = np.full(shape, np.nan)
+    elif len(kinds) == 1 and sum(len(rows) for rows, _ in parts) == height:
+        result = np.empty(shape, dtype=first.dtype)
+    else:
+        result = np.full(shape, None, dtype=object)
+    for rows, part in parts:
+        result[rows] = part
+    return result
+
+
+def placed_columns(parts: Sequence[tuple[Ints, dict[str, Any]]], height: int) -> dict[str, Column]:
+    names = dict.fromkeys(name for _, columns in parts for name in columns)
+    return {
+        name: placed([(rows, columns[name]) for rows, columns in parts if name in columns], height)
+        for name in names
+    }
