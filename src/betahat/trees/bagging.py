@@ -1,0 +1,131 @@
+"""Many trees, each on its own sample of the rows: the engine of forests and of imputation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.data.factor import Column
+from betahat.runtime.arrays import Array, Codes, Floats, Ints
+from betahat.runtime.executor import run_tasks
+from betahat.runtime.kernel import kernel
+from betahat.runtime.seeds import task_seeds
+from betahat.runtime.threads import row_ranges
+from betahat.trees.binning import Binned
+from betahat.trees.cart import Rule, Target
+from betahat.trees.growing import UNLIMITED_DEPTH, grow_trees
+from betahat.trees.intrinsics import index, random_share
+from betahat.trees.nodes import Ensemble, join
+from betahat.trees.routing import sum_trees
+
+# A task grows trees on about this many rows in all.
+_TASK_ROWS = 30_000
+_LEAST_TASKS = 8
+
+
+class Strata(NamedTuple):
+    """Stratum s has `rows[bounds[s]:bounds[s + 1]]`, of which `sizes[s]` are drawn."""
+
+    rows: Ints
+    bounds: Ints
+    sizes: Ints
+    # The running sum of the rows' weights, from 0; empty if they are equally likely.
+    cumulative: Floats
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Says how often each tree draws each row."""
+
+    height: int
+    # Two for each tree: for its rows, and for its features.
+    seeds: Array
+    # A line of counts per tree, if they are not drawn at random.
+    plan: Strata | Codes
+
+    def __len__(self) -> int:
+        return len(self.seeds) // 2
+
+    def counts(self, first: int, stop: int) -> Codes:
+        if not isinstance(self.plan, Strata):
+            return np.array(self.plan[first:stop])
+        counts = np.zeros((stop - first, self.height), dtype=np.int32)
+        _draw(self.plan, self.seeds[2 * first : 2 * stop : 2].copy(), counts)
+        return counts
+
+
+def make_sampler(height: int, trees: int, seed: int, plan: Strata | Codes) -> Sampler:
+    return Sampler(height, task_seeds(seed, 2 * trees, "forest"), plan)
+
+
+def bootstrap_of(rows: Ints) -> Strata:
+    return Strata(rows, np.array([0, len(rows)]), np.array([len(rows)]), np.zeros(0))
+
+
+@kernel(allocates=False)
+def _draw(strata: Strata, seeds: Array, counts: Codes) -> None:
+    cumulative = strata.cumulative
+    for tree in range(len(seeds)):
+        drawn = 0
+        for stratum in range(len(strata.sizes)):
+            start, stop = strata.bounds[stratum], strata.bounds[stratum + 1]
+            for _ in range(strata.sizes[stratum]):
+                share, drawn = random_share(seeds[tree], drawn), drawn + 1
+                at = start + int(share * (stop - start))
+                if len(cumulative):
+                    goal = cumulative[start] + share * (cumulative[stop] - cumulative[start])
+                    at, width = start, stop - start
+                    while width > 1:
+                        half = width >> 1
+                        at += half * (cumulative[index(at + half)] <= goal)
+                        width -= half
+                counts[tree, index(strata.rows[index(at)])] += 1
+
+
+def forest_rule(
+    mtry: int, classes: int, min_leaf: int | None = None, max_depth: int | None = None
+) -> Rule:
+    """R's default: a node of numbers is split if it has over five rows."""
+    least = min(min_leaf or 1, UNLIMITED_DEPTH)
+    min_split = 2 * least if min_leaf or classes else 6
+    return Rule(mtry, least, min_split, min(max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH))
+
+
+class Bag(NamedTuple):
+    ensemble: Ensemble
+    # Each feature's gain, averaged over the trees.
+    gains: Floats
+    # A line of bits per tree, set for the rows that it drew.
+    in_bag: Array
+
+
+def grow_bag(binned: Binned, target: Target, rule: Rule, sampler: Sampler) -> Bag:
+    """With a numeric response, each leaf's code is one of its rows."""
+    trees = len(sampler)
+    tasks = row_ranges(trees, min(_TASK_ROWS // sampler.height, -(-trees // _LEAST_TASKS)))
+    parts = run_tasks(_grow_part, (binned, target, rule, sampler), tasks, "Growing trees")
+    ensembles, gains, in_bag = zip(*parts, strict=True)
+    return Bag(join(ensembles), np.sum(gains, axis=0) / trees, np.concatenate(in_bag))
+
+
+def _grow_part(shared: tuple[Binned, Target, Rule, Sampler], trees: tuple[int, int]) -> Bag:
+    (binned, target, rule, sampler), (first, stop) = shared, trees
+    counts, seeds = sampler.counts(first, stop), sampler.seeds[2 * first + 1 : 2 * stop : 2].copy()
+    ensemble, gains = grow_trees(binned, target, rule, counts, seeds)
+    by_feature = ensemble.gain_by_feature(gains, len(binned.sizes))
+    return Bag(ensemble, by_feature, np.packbits(counts > 0, axis=1, bitorder="little"))
+
+
+def left_out(in_bag: Array, height: int) -> Array:
+    """One for each row that a tree, or each of some trees, did not draw."""
+    return np.unpackbits(~in_bag, axis=-1, count=height, bitorder="little")
+
+
+def out_of_bag(ensemble: Ensemble, in_bag: Array, columns: Sequence[Column], height: int) -> Floats:
+    """Each row's mean over the trees that did not draw it; NaN if there are none."""
+    totals = sum_trees(ensemble, columns, height, skipped=in_bag)
+    judges = np.zeros(height)
+    for first, stop in row_ranges(len(in_bag), 64):
+        judges += left_out(in_bag[first:stop], height).sum(axis=0, dtype=np.uint8)
+    return totals / np.where(judges > 0, judges, np.nan)[:, None]

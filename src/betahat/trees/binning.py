@@ -1,0 +1,203 @@
+"""Columns as small integer keys, which is all that a split search looks at.
+
+Key 0 is a missing value. A column with at most 255 distinct values, or levels, loses nothing in its
+byte. Any other is *blurred*, and may also keep each row's exact rank.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.data.factor import Column, Factor
+from betahat.runtime.arrays import Array, Bools, Floats, Ints
+from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.threads import parallel_map, row_ranges
+from betahat.trees.features import level_counts, stack
+from betahat.trees.intrinsics import index
+from betahat.trees.jumps import MOST_JUMPS, find_jumps
+
+KEYS = 256
+# The share of a blurred column's bins that shrink geometrically towards its extremes, where
+# equal counts would lump the most unlike values of a heavy tail together.
+_TAIL_SHARE = 0.2
+_BATCH_VALUES = 100_000
+_LEAST_ROWS_FOR_JUMPS = 2_000
+
+
+class Binned(NamedTuple):
+    # A line of bytes per feature; all 0 for a factor with too many levels.
+    bins: Array
+    # One more than each feature's greatest key.
+    sizes: Ints
+    nominal: Bools
+    # The least and the greatest value in each bin.
+    lows: Floats
+    highs: Floats
+    # Each feature's line in the next three arrays, or -1.
+    rank_lines: Ints
+    # Each row's rank among the distinct values, from 1; for a factor, its code plus one.
+    ranks: Array
+    # The value at each rank, and the first rank in each bin.
+    values: Floats
+    first_ranks: Ints
+
+
+class Guide(NamedTuple):
+    """A response whose jumps should fall between bins, and the rows that may be consulted."""
+
+    response: Floats
+    rows: Ints
+
+
+def bin_columns(
+    columns: Sequence[Column], height: int, *, ranked: bool, guide: Guide | None = None
+) -> Binned:
+    """With `ranked`, blurred numbers keep their ranks. Factors with many levels always do."""
+    count, levels = len(columns), level_counts(columns)
+    keeps_ranks = np.where(levels > 0, levels >= KEYS, ranked)
+    lines = int(keeps_ranks.sum())
+    binned = Binned(
+        bins=np.zeros((count, height), dtype=np.uint8),
+        sizes=levels + 1,
+        nominal=levels > 0,
+        lows=np.full((count, KEYS), np.inf),
+        highs=np.full((count, KEYS), np.inf),
+        rank_lines=np.where(keeps_ranks, np.cumsum(keeps_ranks) - 1, -1),
+        ranks=np.zeros((lines, height), dtype=np.uint32),
+        values=np.zeros((lines, height + 1)),
+        first_ranks=np.zeros((lines, KEYS + 1), dtype=np.int64),
+    )
+    for feature, column in enumerate(columns):
+        if isinstance(column, Factor):
+            line = binned.rank_lines[feature]
+            (binned.bins[feature] if line < 0 else binned.ranks[line])[:] = column.codes + 1
+    numeric = np.flatnonzero(levels == 0)
+    guide = guide if height >= _LEAST_ROWS_FOR_JUMPS else None
+
+    def bin_batch(batch: tuple[int, int]) -> None:
+        features = numeric[slice(*batch)]
+        block = stack([columns[feature] for feature in features], slice(None), height)
+        _bin_numbers(binned, features, block, ranked, guide)
+
+    parallel_map(bin_batch, row_ranges(len(numeric), _BATCH_VALUES // height))
+    return binned
+
+
+def _bin_numbers(
+    binned: Binned, features: Ints, block: Floats, ranked: bool, guide: Guide | None
+) -> None:
+    # Real values are finite, and NumPy sorts far faster without NaN.
+    np.fmin(block, np.inf, out=block)
+    ascending = np.sort(block)
+    blurred = np.zeros(len(features), dtype=np.bool_)
+    spare = 0 if guide is None else MOST_JUMPS
+    _choose_bins(
+        binned, features, ascending, spare, np.empty(block.shape[1], dtype=np.int64), blurred
+    )
+    _assign_bins(binned, features, block)
+    if guide is not None:
+        for at in np.flatnonzero(blurred):
+            feature = features[at]
+            if jumps := find_jumps(block[at], binned.bins[feature], *guide):
+                _insert_edges(binned, feature, ascending[at], jumps)
+                _assign_bins(binned, features[at : at + 1], block[at : at + 1])
+    if ranked:
+        binned.rank_lines[features[~blurred]] = -1
+        _assign_ranks(binned, features[blurred], ascending[blurred], np.argsort(block[blurred]))
+
+
+def _insert_edges(binned: Binned, feature: int, ascending: Floats, edges: list[float]) -> None:
+    """End a bin at each of these values."""
+    highs = np.union1d(binned.highs[feature, 1 : binned.sizes[feature]], edges)
+    binned.sizes[feature] = size = len(highs) + 1
+    binned.highs[feature, 1:size] = highs
+    binned.lows[feature, 2:size] = ascending[np.searchsorted(ascending, highs[:-1], side="right")]
+
+
+@kernel(allocates=False)
+def _choose_bins(
+    binned: Binned, features: Ints, ascending: Floats, spare: int, run_starts: Ints, blurred: Bools
+) -> None:
+    """Set the bounds of the bins, at the finest resolution that leaves `spare` bins unused."""
+    for at in range(len(features)):
+        values, feature = ascending[at], features[at]
+        observed = distinct = start = 0
+        while observed < len(values) and values[observed] < np.inf:
+            is_new = observed == 0 or values[observed] != values[observed - 1]
+            start = observed if is_new else start
+            run_starts[observed] = start
+            distinct += is_new
+            observed += 1
+        blurred[at] = distinct >= KEYS
+        lows, highs = binned.lows[feature], binned.highs[feature]
+        fits, too_fine = (64.0, 65536.0) if blurred[at] else (np.inf, np.inf)
+        for tries_left in range(8 * blurred[at], -1, -1):
+            resolution = np.sqrt(fits * too_fine) if tries_left else fits
+            size = _lay_bins(values, run_starts, observed, resolution, lows, highs)
+            if size <= KEYS - spare:
+                fits = resolution
+            else:
+                too_fine = resolution
+            binned.sizes[feature] = size
+        for key in range(binned.sizes[feature], KEYS):
+            highs[key] = np.inf
+
+
+@helper
+def _lay_bins(
+    values: Floats, run_starts: Ints, count: int, resolution: float, lows: Floats, highs: Floats
+) -> int:
+    """Lay about `resolution` bins, never through equal values. Returns the keys that it takes."""
+    tail_density = _TAIL_SHARE / (2 * np.log(count / 3 + 2))
+    start, key = 0, 1
+    while start < count:
+        if key == KEYS:
+            return KEYS + 1
+        tails = 1 / (start + 3) + 1 / (count - start + 3)
+        density = (1 - _TAIL_SHARE) / count + tail_density * tails
+        stop = start + max(1, int(1 / (density * resolution) + 0.5))
+        if stop < count and run_starts[stop] > start:
+            stop = run_starts[stop]
+        while stop < count and run_starts[stop] == start:
+            stop += 1
+        stop = min(stop, count)
+        lows[key], highs[key] = values[start], values[stop - 1]
+        start, key = stop, key + 1
+    return key
+
+
+@kernel(allocates=False)
+def _assign_bins(binned: Binned, features: Ints, block: Floats) -> None:
+    for at in range(len(features)):
+        values, bins, highs = block[at], binned.bins[features[at]], binned.highs[features[at]]
+        for row in range(len(values)):
+            below = 0
+            for power in range(7, -1, -1):
+                below += (highs[index(below + (1 << power))] < values[row]) << power
+            bins[row] = below + 1 if values[row] < np.inf else 0
+
+
+@kernel(allocates=False)
+def _assign_ranks(binned: Binned, features: Ints, ascending: Floats, order: Ints) -> None:
+    for at in range(len(features)):
+        feature, line = features[at], binned.rank_lines[features[at]]
+        rank = key = 0
+        for position in range(ascending.shape[1]):
+            value = ascending[at, position]
+            if value == np.inf:
+                break
+            rank += position == 0 or value != ascending[at, position - 1]
+            if key == 0 or value > binned.highs[feature, key]:
+                key += 1
+                binned.first_ranks[line, key] = rank
+            binned.values[line, rank] = value
+            binned.ranks[line, order[at, position]] = rank
+        binned.first_ranks[line, key + 1] = rank + 1
+
+
+@helper
+def midpoint(below: float, above: float) -> float:
+    """A threshold that `above` reaches and `below` does not, even if they are adjacent floats."""
+    middle = below / 2 + above / 2
+    return middle if middle > below else above

@@ -1,0 +1,305 @@
+"""Gradient boosting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary
+from betahat.core.fit import Prediction, Training
+from betahat.core.folds import holdout
+from betahat.core.numbers import format_number
+from betahat.core.spec import Candidate, Capabilities, Model, fit_function
+from betahat.data.factor import Factor, number_text
+from betahat.data.table import Table
+from betahat.formula.frame import Frame
+from betahat.formula.learn import with_classes
+from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import DataError, FormulaError, OptionError, counted, warn
+from betahat.runtime.progress import progress
+from betahat.runtime.records import Count, NonNegative, Range, Seed, checked, require
+from betahat.trees import losses
+from betahat.trees.binning import Guide, bin_columns
+from betahat.trees.boosting import Booster, Problem
+from betahat.trees.features import feature_columns
+from betahat.trees.fit import TreesFit, warn_if_unsplit
+from betahat.trees.growing import UNLIMITED_DEPTH, as_target
+from betahat.trees.leafwise import Recipe
+from betahat.trees.losses import LOSSES, Family
+from betahat.trees.routing import Block, add_trees, sum_trees
+
+Fraction = Annotated[float, Range(above=0, at_most=1)]
+
+_MOST_ROUNDS = 5_000
+# Below this many rows, those held out are missed: the chosen rounds are run again on all of them.
+_PLENTY_OF_ROWS = 20_000
+# Below this many, one held-out set is too noisy, and the losses of several are averaged.
+_FEW_ROWS = 2_000
+# Progress is a fall in the held-out loss by this share of it, and by this share of the first.
+_LEAST_FALL, _LEAST_FALL_OF_FIRST = 5e-4, 2e-5
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class BoostFit(TreesFit):
+    family: Family
+    # The scores before the first tree, one for each tree of a round.
+    start: Floats
+    # After each round that was tried: the mean loss on the training rows and on those held out.
+    losses: Floats
+
+    predict_options = ("rounds",)
+
+    @property
+    def rounds(self) -> int:
+        """The rounds that the model keeps."""
+        return self.n_trees // len(self.start)
+
+    @property
+    def history(self) -> pl.DataFrame:
+        """A row per round that was tried: `round, train_loss, held_out_loss`."""
+        columns = dict(zip(("train_loss", "held_out_loss"), self.losses.T, strict=True))
+        rounds = np.arange(1, len(self.losses) + 1)
+        return pl.DataFrame({"round": rounds, **columns}, nan_to_null=True)
+
+    def _link(self, frame: Frame, rounds: int | None = None) -> Floats:
+        scores = self._scores(frame, rounds)
+        return scores if len(self.start) > 1 else scores[:, 0]
+
+    def _predict(self, frame: Frame, rounds: int | None = None) -> Floats:
+        return self._as_prediction(losses.means(self.family, self._scores(frame, rounds)))
+
+    def _scores(self, frame: Frame, rounds: int | None) -> Floats:
+        ensemble, outputs = self.ensemble, len(self.start)
+        if rounds is not None:
+            kept = checked("rounds", rounds, Annotated[int, Range(1, at_most=self.rounds)])
+            ensemble = ensemble.trees(0, kept * outputs)
+        totals = sum_trees(ensemble, feature_columns(frame), frame.height, outputs=outputs)
+        return totals + self.start + (0 if frame.offset is None else frame.offset[:, None])
+
+    def predict_block(self, block: Block, offset: Floats | None) -> Floats:
+        totals = np.tile(self.start, (block.lines.shape[1], 1))
+        add_trees(self.ensemble, block, totals)
+        totals += 0 if offset is None else offset[:, None]
+        return self._as_prediction(losses.means(self.family, totals))
+
+    def _node_predictions(self, means: Floats) -> Floats:
+        """A boosting tree gives a change of score, even for classes."""
+        return means[:, 0]
+
+    def glance(self) -> pl.DataFrame:
+        scores = self.history[self.rounds - 1].drop("round")
+        return pl.DataFrame({"nobs": self.nobs, "rounds": self.rounds}).hstack(scores)
+
+    def brief(self) -> Summary:
+        training, held_out = self.losses[self.rounds - 1]
+        stopped = not np.isnan(held_out)
+        return Summary(
+            self.heading(),
+            f"Boosted trees, {self.family} family: {counted(self.rounds, 'round')}"
+            + (f", the best of {len(self.losses):,} on held-out rows" if stopped else ""),
+            f"{LOSSES[self.family].name.capitalize()}: {format_number(training)} in training"
+            + (f", {format_number(held_out)} held out" if stopped else ""),
+        )
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {**super().tables(), "history": self.history}
+
+    def check(self) -> None:
+        self._check_trees(classes=0)
+        classes = len(self.classes or ())
+        require(self.start.shape == (classes if classes > 2 else 1,), "starting scores")
+        require((self.family == "multinomial") == (classes > 2), "family")
+        require(classes != 2 or self.family == "binomial", "family")
+        require(self.losses.shape[1:] == (2,) and len(self.losses) >= self.rounds >= 1, "losses")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Boost(Model[BoostFit]):
+    """Gradient-boosted trees, each grown by splitting the leaf that gains most.
+
+    With `rounds` it runs that many. Without, or with `early_stopping`, it holds rows out and stops
+    once `early_stopping` rounds in a row have not improved their loss. Options left at None are
+    chosen by the number of rows.
+    """
+
+    rounds: Count | None = None
+    learning_rate: Annotated[float, Range(above=0, at_most=2)] | None = None
+    leaves: Annotated[int, Range(at_least=2)] = 31
+    max_depth: Count | None = None
+    min_leaf: Count | None = None
+    subsample: Fraction = 1.0
+    colsample: Fraction = 1.0
+    l1: NonNegative = 0.0
+    l2: NonNegative | None = None
+    min_gain: NonNegative = 0.0
+    min_child_weight: NonNegative | None = None
+    early_stopping: Count | bool | None = None
+    family: Family | None = None
+    weights: str | None = None
+    seed: Seed = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.early_stopping is False and self.rounds is None:
+            raise OptionError("Without early stopping, say how many rounds to run, as rounds=200.")
+
+    @property
+    def capabilities(self) -> Capabilities:
+        offset = self.family in ("gaussian", "binomial", "poisson")
+        return Capabilities(missing=True, link=True, offset=offset, path="rounds")
+
+    def read_response(self, frame: Frame) -> Frame:
+        assert frame.blueprint.response is not None
+        name, classes = frame.blueprint.response.name, frame.blueprint.classes
+        if frame.offset is not None and self.family is None:
+            raise FormulaError("An offset is on the scale of a link, so name the family too.")
+        if classes is not None:
+            suited = (
+                ("multinomial", None) if len(classes) > 2 else ("binomial", "multinomial", None)
+            )
+            if self.family not in suited:
+                raise DataError(
+                    f"The {self.family} family does not suit '{name}', which has "
+                    f"{len(classes):,} classes. Leave the family out."
+                )
+        elif self.family == "multinomial":
+            return with_classes(frame)
+        elif self.family in ("binomial", "poisson") and frame.y.ndim == 1:
+            y, is_share = frame.y, self.family == "binomial"
+            if (outside := (y < 0) | ((y > 1) & is_share)).any():
+                at = int(np.argmax(outside))
+                raise DataError(
+                    f"In the {self.family} family, '{name}' must be "
+                    f"{'between 0 and 1' if is_share else 'zero or more'}, but row "
+                    f"{frame.table.row_number(frame.rows[at]):,} has {number_text(y[at], 7)}."
+                )
+            if is_share and np.isin(y, (0, 1)).all():
+                return with_classes(frame, (0, 1))
+        return frame
+
+    def fit_frame(self, frame: Frame) -> BoostFit:
+        weights = np.ones(frame.height) if frame.weights is None else np.array(frame.weights)
+        stops_early = self.rounds is None or bool(self.early_stopping)
+        signed = self._hold_out(frame, weights) if stops_early else [weights]
+        problem = self._problem(frame, weights, np.min(signed, axis=0) > 0)
+        boosters = [Booster(problem, each) for each in signed]
+        patience = self._patience(problem.recipe.learning_rate) if stops_early else None
+        history = _run(boosters, self.rounds or _MOST_ROUNDS, patience)
+        rounds = 1 + int(np.argmin(history[:, 1])) if stops_early else len(history)
+        if len(history) == _MOST_ROUNDS and self.rounds is None:
+            warn(
+                f"The held-out loss was still falling after {_MOST_ROUNDS:,} rounds. "
+                "Raise learning_rate, or set rounds."
+            )
+        if stops_early and frame.height < _PLENTY_OF_ROWS:
+            boosters = [Booster(problem, weights)]
+            _run(boosters, rounds, None)
+        ensemble, gains = boosters[0].result(rounds)
+        limits = ("min_leaf", "min_child_weight", "min_gain", "l1")
+        warn_if_unsplit(ensemble, frame, {name: getattr(self, name) for name in limits})
+        return BoostFit(
+            spec=self,
+            training=Training.of(frame),
+            ensemble=ensemble,
+            gains=gains,
+            family=problem.family,
+            start=boosters[0].start,
+            losses=history,
+        )
+
+    def _hold_out(self, frame: Frame, weights: Floats) -> list[Floats]:
+        """For each held-out set, the weights with its rows' made negative."""
+        usable = np.flatnonzero(weights)
+        if len(usable) < 2:
+            raise DataError("Early stopping needs two rows or more. Set rounds.")
+        table = frame.table.take(frame.rows[usable], resampled=False)
+        strata = frame.response[usable] if isinstance(frame.response, Factor) else None
+        share = 0.2 if frame.height < _PLENTY_OF_ROWS else 0.1
+        signed = []
+        for repeat in range(3 if frame.height < _FEW_ROWS and table.time is None else 1):
+            held = holdout(table, share, strata=strata, seed=3 * self.seed + repeat)
+            signed.append(weights.copy())
+            signed[-1][usable[held]] *= -1
+        return signed
+
+    def _patience(self, learning_rate: float) -> int:
+        if isinstance(self.early_stopping, bool) or self.early_stopping is None:
+            return max(10, round(2.5 / learning_rate))
+        return self.early_stopping
+
+    def _problem(self, frame: Frame, weights: Floats, trained_on: np.ndarray) -> Problem:
+        assert frame.response is not None
+        y, _, classes = as_target(frame.response)
+        by_classes: Family = "multinomial" if classes > 2 else "binomial"
+        family = by_classes if classes else self.family or "gaussian"
+        rows = int(np.count_nonzero(weights))
+        mean_weight = float(weights.sum()) / rows
+        usual_leaf = min(max(rows // 40, 1), 20) if self.min_child_weight is None else 1
+        slow = self.rounds is None and rows < _PLENTY_OF_ROWS
+        recipe = Recipe(
+            leaves=min(self.leaves, rows + 1),
+            max_depth=min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH),
+            min_leaf=min(self.min_leaf or usual_leaf, rows),
+            min_child_weight=_or(self.min_child_weight, 1e-3 * mean_weight * (family != "poisson")),
+            min_gain=self.min_gain,
+            learning_rate=self.learning_rate or (0.05 if slow else 0.1),
+            longest_step=LOSSES[family].longest_step,
+            subsample=self.subsample,
+            seed=self.seed,
+        )
+        guide = Guide(y, np.flatnonzero(trained_on))
+        binned = bin_columns(feature_columns(frame), frame.height, ranked=False, guide=guide)
+        outputs, l2 = classes if classes > 2 else 1, _or(self.l2, mean_weight)
+        return Problem(
+            binned, family, y, frame.offset, outputs, recipe, self.l1, l2, self.colsample
+        )
+
+    def predict_path(self, train: Table, test: Table, values: Sequence[Any]) -> list[Prediction]:
+        specs = [self.with_options(rounds=value) for value in values]
+        if self.early_stopping or None in values:
+            return [spec.fit(train).predict_for_scoring(test) for spec in specs]
+        fit = max(specs, key=lambda spec: spec.rounds or 0).fit(train)
+        return [fit.predict_for_scoring(test, rounds=spec.rounds) for spec in specs]
+
+    @classmethod
+    def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
+        return {} if frame.offset is not None else {"boost": Candidate(cls(formula))}
+
+    def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
+        return {"leaves": [4, 12, 31, 96], "colsample": [0.4, 1.0], "subsample": [0.7, 1.0]}
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        classes, features = len(frame.blueprint.classes or ()), len(frame.predictors)
+        trees = (self.rounds or 500) * (classes if classes > 2 else 1)
+        return trees * (5e-5 + 1e-5 * features + frame.height * (features + 20) * 1e-9)
+
+
+def _or(given: float | None, default: float) -> float:
+    return default if given is None else given
+
+
+def _run(boosters: list[Booster], most: int, patience: int | None) -> Floats:
+    """Advance them together. Returns their mean losses after each round."""
+    history = []
+    lowest = first = np.mean([booster.losses[1] for booster in boosters])
+    last_progress = 0
+    with progress("Boosting", most) as advance:
+        for done in range(1, most + 1):
+            for booster in boosters:
+                booster.advance()
+            history.append(sum(booster.losses for booster in boosters) / len(boosters))
+            advance(1)
+            if not np.isfinite(history[-1][0]):
+                raise DataError(
+                    "The loss overflowed. Rescale the response, or lower learning_rate."
+                )
+            if history[-1][1] < lowest * (1 - _LEAST_FALL) - first * _LEAST_FALL_OF_FIRST:
+                lowest, last_progress = history[-1][1], done
+            if patience is not None and done - last_progress >= patience:
+                break
+    return np.array(history)
+
+
+boost = fit_function(Boost, "boost")

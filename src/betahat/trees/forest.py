@@ -1,0 +1,199 @@
+"""Random forests and bagging."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from betahat.core.fit import Training
+from betahat.core.spec import Candidate, Capabilities, Model, fit_function
+from betahat.data.factor import Column
+from betahat.data.table import Table
+from betahat.formula.frame import Frame
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import OptionError, counted
+from betahat.runtime.records import Count, Range, Seed
+from betahat.trees.bagging import Bag, Sampler, forest_rule, grow_bag, make_sampler, out_of_bag
+from betahat.trees.binning import Binned, bin_columns
+from betahat.trees.cart import Rule, Target
+from betahat.trees.features import describe_features, feature_columns
+from betahat.trees.fit import as_prediction, warn_if_unsplit
+from betahat.trees.forest_fit import ForestFit, oob_scores
+from betahat.trees.growing import as_target
+from betahat.trees.nodes import Ensemble
+from betahat.trees.sampling import SampleSize, given_counts, plan_strata
+
+_USUAL_TREES = 500
+_TREES_TO_CHOOSE_MTRY = 40
+_KEPT_QUANTILES = 4_096
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Forest(Model[ForestFit]):
+    """A random forest, with R's defaults. `mtry="all"` is bagging.
+
+    `mtry` is a third of the predictors for a number and their square root for classes; "oob" takes
+    the best of a few values on out-of-bag rows. Without `min_leaf`, a regression tree splits nodes
+    of more than five rows, and a classification tree grows until it is pure.
+
+    Each tree draws `sample_size` rows with replacement, in proportion to `weights`. With a size for
+    each class, or each level of `strata`, it draws within them. `samples` gives each tree's row
+    positions instead, and with that the number of trees.
+    """
+
+    trees: Annotated[int, Range(at_least=1, at_most=1_000_000)] = _USUAL_TREES
+    mtry: Count | Literal["all", "oob"] | None = None
+    min_leaf: Count | None = None
+    max_depth: Count | None = None
+    sample_size: SampleSize | None = None
+    strata: str | None = None
+    samples: Sequence[Ints] | None = None
+    weights: str | None = None
+    seed: Seed = 0
+
+    capabilities = Capabilities(missing=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.samples is None:
+            return
+        for sample in self.samples:
+            sample.setflags(write=False)
+        if self.sample_size is not None or self.strata is not None:
+            raise OptionError(
+                "samples fixes each tree's rows, so leave out sample_size and strata."
+            )
+        if not self.samples or self.trees not in (_USUAL_TREES, len(self.samples)):
+            raise OptionError(
+                f"There must be a sample for each tree, but there are {len(self.samples):,} for "
+                f"{counted(self.trees, 'tree')}."
+            )
+
+    def __eq__(self, other: object) -> bool:
+        """Arrays do not compare as one value, so the samples are compared as bytes."""
+        return isinstance(other, Forest) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash((self.formula, self.trees, self.mtry, self.seed))
+
+    def _identity(self) -> dict[str, Any]:
+        return {**vars(self), "samples": [sample.tobytes() for sample in self.samples or ()]}
+
+    def __repr__(self) -> str:
+        if self.samples is None:
+            return super().__repr__()
+        return f"{repr(replace(self, samples=None))[:-1]}, samples=<{len(self.samples):,} samples>)"
+
+    def prepare(self, table: Table) -> Frame:
+        if self.strata is not None:
+            table.require(self.strata)
+        frame = super().prepare(table)
+        if isinstance(self.mtry, int) and self.mtry > (count := _feature_count(frame)):
+            if not table.resampled:
+                raise OptionError(
+                    f"mtry is {self.mtry:,}, but the formula has only "
+                    f"{counted(count, 'predictor')}. Use from 1 to {count:,}, or 'all'."
+                )
+        return frame
+
+    def fit_frame(self, frame: Frame) -> ForestFit:
+        assert frame.response is not None
+        columns, height = feature_columns(frame), frame.height
+        if self.samples is None:
+            plan = plan_strata(frame, self.sample_size, self.strata)
+            sampler = make_sampler(height, self.trees, self.seed, plan)
+        else:
+            counts = given_counts(self.samples, frame)
+            sampler = make_sampler(height, len(counts), self.seed, counts)
+        # Weights that did not decide the draws count in the trees.
+        target = as_target(frame.response, None if self.samples is None else frame.weights)
+        binned = bin_columns(columns, height, ranked=True)
+        rule = self._rule(len(columns), target.classes)
+        if self.mtry == "oob":
+            rule = _with_best_mtry(binned, target, rule, sampler, columns)
+        bag = grow_bag(binned, target, rule, sampler)
+        limits = {"min_leaf": self.min_leaf, "sample_size": self.sample_size}
+        warn_if_unsplit(bag.ensemble, frame, limits)
+        held_out = _oob_predictions(bag, target, columns)
+        error, baseline, confusion = oob_scores(held_out, target.response, frame.weights)
+        ensemble, quantiles = (bag.ensemble, np.zeros(0))
+        if not target.classes:
+            ensemble, quantiles = _with_quantiles(bag.ensemble, target.response)
+        return ForestFit(
+            spec=self,
+            training=Training.of(frame),
+            ensemble=ensemble,
+            gains=bag.gains,
+            mtry=rule.mtry,
+            oob_error=error,
+            null_error=baseline,
+            oob_counts=confusion,
+            quantiles=quantiles,
+            held_out=held_out,
+            in_bag=bag.in_bag,
+            sampler=sampler,
+        )
+
+    def _rule(self, features: int, classes: int) -> Rule:
+        usual = max(1, math.isqrt(features) if classes else features // 3)
+        mtry = (
+            features if self.mtry == "all" else self.mtry if isinstance(self.mtry, int) else usual
+        )
+        return forest_rule(min(mtry, features), classes, self.min_leaf, self.max_depth)
+
+    @classmethod
+    def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
+        if frame.offset is not None:
+            return {}
+        trees = 300 if frame.height < 10_000 else 100
+        return {"forest": Candidate(cls(formula, trees=trees, mtry="oob"))}
+
+    def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
+        count = max(_feature_count(frame), 1)
+        tries = {max(1, round(m)) for m in (count**0.5 / 2, count**0.5, count / 3, count * 2 / 3)}
+        return {"mtry": sorted({*tries, count}), "min_leaf": [10, 3, 1]}
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        mtry = self._rule(_feature_count(frame), len(frame.blueprint.classes or ())).mtry
+        trees = self.trees * (2 if self.mtry == "oob" else 1)
+        return 3e-9 * trees * frame.height * math.log2(frame.height + 1) * (mtry + 3)
+
+
+def _feature_count(frame: Frame) -> int:
+    return len(describe_features(frame.blueprint))
+
+
+def _oob_predictions(bag: Bag, target: Target, columns: Sequence[Column]) -> Floats:
+    means = out_of_bag(bag.ensemble, bag.in_bag, columns, len(target.response))
+    return as_prediction(means, target.classes)
+
+
+def _with_best_mtry(
+    binned: Binned, target: Target, rule: Rule, sampler: Sampler, columns: Sequence[Column]
+) -> Rule:
+    """Try small forests on the same samples, and judge them by squared error or Brier's score."""
+    trial = replace(sampler, seeds=sampler.seeds[: 2 * _TREES_TO_CHOOSE_MTRY])
+    y = target.response
+    truth = y[:, None] == np.arange(target.classes) if target.classes else y
+
+    def error(candidate: Rule) -> float:
+        held_out = _oob_predictions(grow_bag(binned, target, candidate, trial), target, columns)
+        return float(np.nansum(np.square(held_out - truth)))
+
+    tries = (min(m, len(columns)) for m in (rule.mtry, max(rule.mtry // 2, 1), 2 * rule.mtry))
+    return min((rule._replace(mtry=mtry) for mtry in dict.fromkeys(tries)), key=error)
+
+
+def _with_quantiles(ensemble: Ensemble, y: Floats) -> tuple[Ensemble, Floats]:
+    """Recode each leaf's row as the nearest of some quantiles of the response."""
+    distinct, ranks = np.unique(y, return_inverse=True)
+    step = max(1.0, (len(distinct) - 1) / (_KEPT_QUANTILES - 1))
+    kept = np.round(np.arange(round((len(distinct) - 1) / step) + 1) * step).astype(np.int64)
+    nearest = np.round(ranks / step).astype(np.int32)
+    codes = np.where(ensemble.is_leaf, nearest.take(ensemble.codes, mode="clip"), ensemble.codes)
+    return replace(ensemble, codes=codes), distinct[kept]
+
+
+forest = fit_function(Forest, "forest")

@@ -1,0 +1,252 @@
+"""A fitted forest: what its out-of-bag rows say, and its prediction intervals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid
+from betahat.core.fit import PredictionType, most_probable
+from betahat.core.numbers import format_number
+from betahat.data.factor import MISSING, Factor, level_names
+from betahat.data.table import Data
+from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.errors import DataError, OptionError, counted
+from betahat.runtime.progress import progress
+from betahat.runtime.records import UNSAVED, OpenShare, Share, checked, require
+from betahat.runtime.seeds import generator
+from betahat.runtime.threads import parallel_map
+from betahat.trees import explain
+from betahat.trees.bagging import Sampler, left_out
+from betahat.trees.features import feature_columns, stack
+from betahat.trees.fit import TreesFit
+from betahat.trees.routing import Block, add_trees, as_block, find_leaves, map_blocks, sum_trees
+
+_HISTORY_POINTS = 100
+_PRINTED_CLASSES = 12
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class ForestFit(TreesFit):
+    mtry: int
+    # The mean squared error, or the share misclassified, of the rows that were ever out of bag;
+    # and the same for the best constant.
+    oob_error: float
+    null_error: float
+    # Those rows by true class and predicted class.
+    oob_counts: Ints
+    # Of a numeric response. Each leaf's code picks the one nearest to a random row of the leaf.
+    quantiles: Floats
+    held_out: Floats | None = field(default=None, metadata=UNSAVED)
+    in_bag: Array | None = field(default=None, metadata=UNSAVED)
+    sampler: Sampler | None = field(default=None, metadata=UNSAVED)
+
+    usual_importance = "permutation"
+
+    def predict(
+        self,
+        data: Data = None,
+        type: PredictionType | None = None,
+        *,
+        interval: Literal["prediction"] | None = None,
+        level: float = 0.95,
+        **options: Any,
+    ) -> Any:
+        """As for any fit. `interval="prediction"` gives the table `fit, lower, upper`.
+
+        Without `data` it predicts the training rows from all trees; see `oob_predictions`.
+        """
+        if checked("interval", interval, Literal["prediction"] | None) is None:
+            return super().predict(data, type, **options)
+        tail = (1 - checked("level", level, OpenShare)) / 2
+        table = self.table_or_training(data)
+        lower, upper = self.predict_quantiles(table, [tail, 1 - tail])
+        means = super().predict(table, type, **options)
+        return pl.DataFrame({"fit": means, "lower": lower, "upper": upper})
+
+    def predict_quantiles(
+        self, data: Data = None, probabilities: Sequence[float] = (0.1, 0.5, 0.9)
+    ) -> pl.DataFrame:
+        """Quantiles of the response given each row (Meinshausen 2006), a column for each."""
+        if self.classes is not None:
+            raise OptionError("Intervals and quantiles need a numeric response. Use type='prob'.")
+        wanted = checked("probabilities", probabilities, Sequence[Share])
+        frame, trees = self.frame_for(self.table_or_training(data)), self.ensemble
+        # Ranks of k / (n + 1), at which a new draw is covered as often as promised.
+        ranks = np.clip(np.array(wanted) * (len(trees) + 1) - 1, 0, len(trees) - 1)
+        below, above = np.floor(ranks).astype(np.int64), np.ceil(ranks).astype(np.int64)
+
+        def on_block(block: Block, rows: slice) -> Floats:
+            drawn = trees.codes[find_leaves(trees, block) + trees.starts[:-1, None]].T.copy()
+            drawn.sort()
+            low, high = self.quantiles[drawn[:, below]], self.quantiles[drawn[:, above]]
+            return low + (high - low) * (ranks - below)
+
+        found = map_blocks(on_block, feature_columns(frame), frame.height, len(trees))
+        return pl.DataFrame(dict(zip(map(str, wanted), np.concatenate(found).T, strict=True)))
+
+    @property
+    def oob_predictions(self) -> Array:
+        """For each row of the table, the mean or the class by the trees that did not draw it."""
+        held_out, frame = self._unsaved(self.held_out), self.training_frame()
+        if self.classes is None:
+            return frame.spread(held_out).copy()
+        return Factor(frame.spread(most_probable(held_out), MISSING), self.classes).labels()
+
+    @property
+    def oob_probabilities(self) -> pl.DataFrame:
+        """The same, with a column per class."""
+        shares = self.training_frame().spread(self._unsaved(self.held_out))
+        return pl.DataFrame(dict(zip(self._class_names(), shares.T, strict=True)), nan_to_null=True)
+
+    @property
+    def oob_confusion(self) -> pl.DataFrame:
+        """A row per true class: a count for each predicted class, and `class_error`."""
+        names, counts = self._class_names(), self.oob_counts
+        totals = np.where(counts.any(axis=1), counts.sum(axis=1), np.nan)
+        truth, error = (_unused(name, names) for name in ("truth", "class_error"))
+        by_class = dict(zip(names, counts.T, strict=True))
+        columns = {truth: names, **by_class, error: 1 - counts.diagonal() / totals}
+        return pl.DataFrame(columns, nan_to_null=True)
+
+    @property
+    def samples(self) -> Ints:
+        """A line per tree, with the positions in the table of the rows that it drew.
+
+        Pass it as `samples=` to grow another forest on the same rows.
+        """
+        if (given := getattr(self.spec, "samples", None)) is not None:
+            return np.array(given) if len(set(map(len, given))) == 1 else given
+        sampler, rows = self._unsaved(self.sampler), self.training_frame().rows
+        return np.array([rows.repeat(sampler.counts(t, t + 1)[0]) for t in range(self.n_trees)])
+
+    @cached_property
+    def history(self) -> pl.DataFrame:
+        """`trees, oob_error`: the error as the forest grows, at up to 100 sizes."""
+        in_bag, frame = self._unsaved(self.in_bag), self.training_frame()
+        columns, height = feature_columns(frame), frame.height
+        sizes = np.unique(np.linspace(1, self.n_trees, _HISTORY_POINTS).round().astype(np.int64))
+        totals, judges, errors = np.zeros((height, 1)), np.zeros(height), []
+        for first, stop in zip([0, *sizes], sizes, strict=False):
+            some, drawn = self.ensemble.trees(first, stop), in_bag[first:stop]
+            totals = totals + sum_trees(some, columns, height, skipped=drawn)
+            judges += left_out(drawn, height).sum(axis=0)
+            means = self._as_prediction(totals / np.where(judges > 0, judges, np.nan)[:, None])
+            errors.append(oob_scores(means, frame.y, frame.weights)[0])
+        return pl.DataFrame({"trees": sizes, "oob_error": errors})
+
+    def _permutation_importance(self, data: Data, seed: int) -> Floats:
+        """Breiman's: the rise in each tree's error on its own out-of-bag rows, averaged."""
+        if data is not None:
+            return super()._permutation_importance(data, seed)
+        if self.in_bag is None:
+            raise DataError(
+                "This fit does not hold its training rows. Pass rows as data=, or use method='gain'."
+            )
+        in_bag, frame = self.in_bag, self.training_frame()
+        whole = stack(feature_columns(frame), slice(None), frame.height)
+        variables = explain.feature_variables(frame)
+        weights = np.ones(frame.height) if frame.weights is None else frame.weights
+
+        def rises_in(number: int) -> Floats | None:
+            advance(1)
+            rows = np.flatnonzero(left_out(in_bag[number], frame.height) * weights)
+            if not len(rows):
+                return None
+            tree, block = (
+                self.ensemble.trees(number, number + 1),
+                as_block(whole.take(rows, axis=1)),
+            )
+            y, shares = frame.y[rows], weights[rows] / weights[rows].sum()
+
+            def error() -> float:
+                totals = np.zeros((len(rows), tree.shares.shape[1] or 1))
+                add_trees(tree, block, totals)
+                return float(np.sum(shares * explain.errors(self._as_prediction(totals), y)))
+
+            order = generator(seed, "shuffle", number).permutation(len(rows))
+            rises, before = np.zeros(len(frame.predictors)), error()
+            each = max(len(block.lines) // max(len(whole), 1), 1)
+            for variable, (first, stop) in explain.lines_by_variable(tree, variables).items():
+                lines = block.lines[each * first : each * stop]
+                original, lines[:] = lines.copy(), lines[:, order]
+                rises[variable], lines[:] = error() - before, original
+            return rises
+
+        with progress("Shuffling", self.n_trees) as advance:
+            found = [r for r in parallel_map(rises_in, range(self.n_trees)) if r is not None]
+        if not found:
+            raise DataError("No row was ever out of bag. Pass other rows as data=.")
+        return np.mean(found, axis=0)
+
+    def glance(self) -> pl.DataFrame:
+        row = {"nobs": self.nobs, "trees": self.n_trees, "mtry": self.mtry}
+        explained = {} if self.classes else {"oob_r_squared": self._explained}
+        return pl.DataFrame({**row, "oob_error": self.oob_error, **explained})
+
+    @property
+    def _explained(self) -> float:
+        return 1 - self.oob_error / self.null_error if self.null_error else np.nan
+
+    def brief(self) -> Summary:
+        kind = "Bagging" if self.mtry == len(self.features) else "Random forest"
+        parts: list[Any] = [
+            f"{kind}: {counted(self.n_trees, 'tree')} on {counted(self.nobs, 'row')}, trying "
+            f"{self.mtry:,} of {counted(len(self.features), 'predictor')} at each split"
+        ]
+        if np.isnan(self.oob_error):
+            parts.append("No row was ever out of bag, so there is no estimate of the error.")
+        elif self.classes is None:
+            parts.append(f"Out-of-bag mean squared error: {format_number(self.oob_error)}")
+            parts.append(f"Variance explained: {self._explained:.2%}" if self.null_error else None)
+        else:
+            parts.append(f"Out-of-bag error: {self.oob_error:.2%}")
+            if len(self.classes) <= _PRINTED_CLASSES:
+                parts += ["", "Out-of-bag confusion:", frame_grid(self.oob_confusion)]
+        return Summary(self.heading(), *parts)
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return super().tables() | ({"oob_confusion": self.oob_confusion} if self.classes else {})
+
+    def _class_names(self) -> tuple[str, ...]:
+        if self.classes is None:
+            raise OptionError("This forest predicts numbers, not classes.")
+        return level_names(self.classes)
+
+    def _unsaved(self, value: Any) -> Any:
+        if value is None:
+            raise DataError(
+                "A saved forest keeps nothing about single training rows. Fit it again to get this."
+            )
+        return value
+
+    def check(self) -> None:
+        classes = len(self.classes or ())
+        self._check_trees(classes)
+        require(self.oob_counts.shape == (classes, classes) and self.quantiles.ndim == 1, "forest")
+        drawn = self.ensemble.codes[self.ensemble.is_leaf]
+        require(classes or (drawn < len(self.quantiles)).all(), "quantiles")
+
+
+def oob_scores(held_out: Floats, y: Floats, weights: Floats | None) -> tuple[float, float, Ints]:
+    """The error, the best constant's error and the confusion, of the rows that have predictions."""
+    classes = held_out.shape[1] if held_out.ndim == 2 else 0
+    mass = ~np.isnan(held_out[:, 0] if classes else held_out) * (1 if weights is None else weights)
+    scored = np.flatnonzero(mass)
+    if not len(scored):
+        return np.nan, np.nan, np.zeros((classes, classes), dtype=np.int64)
+    held_out, y, shares = held_out[scored], y[scored], mass[scored] / mass.sum()
+    error = float(np.average(explain.errors(held_out, y), weights=mass[scored]))
+    if not classes:
+        variance = shares @ np.square(y - shares @ y) if np.ptp(y) else 0.0
+        return error, float(variance), np.zeros((0, 0), dtype=np.int64)
+    truth = y.astype(np.int64)
+    counts = np.bincount(truth * classes + held_out.argmax(axis=1), minlength=classes**2)
+    return error, float(1 - np.bincount(truth, shares).max()), counts.reshape(classes, classes)
+
+
+def _unused(name: str, taken: Sequence[str]) -> str:
+    return _unused(f".{name}", taken) if name in taken else name

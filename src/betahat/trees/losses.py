@@ -1,0 +1,155 @@
+"""The losses that boosting minimises, and their derivatives."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat.runtime.arrays import Floats
+from betahat.runtime.kernel import helper, kernel
+from betahat.trees.intrinsics import bits_float, float_bits
+
+Family: TypeAlias = Literal["gaussian", "binomial", "multinomial", "poisson"]
+GAUSSIAN, BINOMIAL, MULTINOMIAL, POISSON = range(4)
+# The columns of the sums that `differentiate` gives. The losses are in the first line alone.
+ABSOLUTE, SQUARES, CURVATURE, TRAINING_LOSS, HELD_OUT_LOSS = range(5)
+
+_LOG_TWO = float(np.log(2))
+_ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
+_LEAST_MEAN = 1e-12
+
+
+class Loss(NamedTuple):
+    code: int
+    name: str
+    # Newton's step is unbounded where the curvature vanishes, so a leaf's is held to this.
+    longest_step: float
+
+
+LOSSES: dict[Family, Loss] = {
+    "gaussian": Loss(GAUSSIAN, "mean squared error", np.inf),
+    "binomial": Loss(BINOMIAL, "log loss", 10.0),
+    "multinomial": Loss(MULTINOMIAL, "log loss", 10.0),
+    "poisson": Loss(POISSON, "mean deviance", 3.0),
+}
+
+
+def best_constant(
+    family: Family, y: Floats, weights: Floats, offset: Floats | None, outputs: int
+) -> Floats:
+    """The scores that boosting starts from."""
+    if family == "multinomial":
+        totals = np.bincount(y.astype(np.int64), weights, outputs)
+        return np.log(np.maximum(totals / totals.sum(), _LEAST_MEAN))
+    shift = np.zeros(1) if offset is None else offset
+    if family == "gaussian":
+        # From one of the values, so that a constant response is met exactly.
+        rest = y - shift
+        return np.array([rest[0] + np.average(rest - rest[0], weights=weights)])
+    mean = max(float(np.average(y, weights=weights)), _LEAST_MEAN)
+    if family == "poisson":
+        return np.log([mean * weights.sum() / np.sum(weights * np.exp(shift))])
+    return np.log([mean / max(1 - mean, _LEAST_MEAN)]) - shift.mean()
+
+
+def means(family: Family, scores: Floats) -> Floats:
+    """From a row of scores to the response's mean, or each class's probability."""
+    if family == "multinomial":
+        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+    if family == "binomial":
+        return 1 / (1 + np.exp(np.minimum(-scores[:, 0], 700)))
+    return np.exp(scores[:, 0]) if family == "poisson" else scores[:, 0]
+
+
+@helper
+def _exp(x: float) -> float:
+    """Good to 13 digits. Unlike the C library's, it vectorises."""
+    x = min(max(x, -700.0), 700.0)
+    twos = np.floor(x / _LOG_TWO + 0.5)
+    rest, series = x - twos * _LOG_TWO, 1.0
+    for power in range(11, 0, -1):
+        series = 1 + series * (rest * (1 / power))
+    return series * bits_float((int(twos) + 1023) << 52)
+
+
+@helper
+def _log(x: float) -> float:
+    """The same for the logarithm of a positive number."""
+    twos = (float_bits(x) - _ROOT_HALF_BITS) >> 52
+    near_one = bits_float(float_bits(x) - (twos << 52))
+    ratio, series = (near_one - 1) / (near_one + 1), 0.0
+    for power in range(7, -1, -1):
+        series = 2 / (2 * power + 1) + series * (ratio * ratio)
+    return twos * _LOG_TWO + ratio * series
+
+
+@helper
+def _at_row(code: int, score: float, y: float, classes: int) -> tuple[float, float, float]:
+    """One row's loss, and its first two derivatives. A multinomial score is a log probability."""
+    if code == GAUSSIAN:
+        return (score - y) * (score - y), score - y, 1.0
+    if code == BINOMIAL:
+        odds = _exp(-abs(score))
+        likelier = 1 / (1 + odds)
+        loss = max(score, 0.0) - y * score + _log(1 + odds)
+        return loss, likelier * (1.0 if score > 0 else odds) - y, odds * likelier * likelier
+    mean = _exp(score)
+    if code == POISSON:
+        return 2 * (mean - y + y * (_log(max(y, 1e-300)) - score)), mean - y, mean
+    return -y * score, mean - y, mean * (1 - mean) * (classes / (classes - 1))
+
+
+@helper
+def _log_totals(scores: Floats, start: int, stop: int, scratch: Floats) -> None:
+    """Put the log of each row's sum of exponentials in scratch[0]."""
+    highest, totals = scratch[0, start:stop], scratch[1, start:stop]
+    for row in range(len(highest)):
+        highest[row], totals[row] = -np.inf, 0.0
+    for line in range(len(scores)):
+        values = scores[line, start:stop]
+        for row in range(len(values)):
+            highest[row] = max(highest[row], values[row])
+    for line in range(len(scores)):
+        values = scores[line, start:stop]
+        for row in range(len(values)):
+            totals[row] += _exp(values[row] - highest[row])
+    for row in range(len(highest)):
+        highest[row] += _log(totals[row])
+
+
+@kernel(reorder=True, allocates=False)
+def differentiate(
+    code: int,
+    y: Floats,
+    weights: Floats,
+    scores: Floats,
+    bounds: tuple[int, int],
+    scratch: Floats,
+    gradients: Floats,
+    hessians: Floats,
+    sums: Floats,
+) -> None:
+    """The weighted derivatives of some rows, a line per output. Held-out weights are negative."""
+    start, stop = bounds
+    if code == MULTINOMIAL:
+        _log_totals(scores, start, stop, scratch)
+    truths, signed, log_totals = y[start:stop], weights[start:stop], scratch[0, start:stop]
+    training = held_out = 0.0
+    for line in range(len(scores)):
+        values = scores[line, start:stop]
+        slopes, curvatures = gradients[line, start:stop], hessians[line, start:stop]
+        absolute = squares = curvature = 0.0
+        for row in range(len(values)):
+            score, truth, weight = values[row], truths[row], max(signed[row], 0.0)
+            if code == MULTINOMIAL:
+                score, truth = score - log_totals[row], 1.0 if truth == line else 0.0
+            loss, first, second = _at_row(code, score, truth, len(scores))
+            slopes[row], curvatures[row] = weight * first, weight * second
+            training += weight * loss
+            held_out += (weight - signed[row]) * loss
+            absolute += abs(weight * first)
+            squares += (weight * first) ** 2
+            curvature += weight * second
+        sums[line, ABSOLUTE], sums[line, SQUARES] = absolute, squares
+        sums[line, CURVATURE] = curvature
+    sums[0, TRAINING_LOSS], sums[0, HELD_OUT_LOSS] = training, held_out

@@ -1,0 +1,208 @@
+"""The missForest method (Stekhoven and Bühlmann 2012): each column in turn from the others."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from betahat.data.factor import Column, Factor, Level, is_missing, level_names
+from betahat.runtime.arrays import Array, Bools, Floats, Ints
+from betahat.runtime.progress import progress
+from betahat.runtime.records import Record, require
+from betahat.runtime.seeds import task_seeds
+from betahat.trees.bagging import Sampler, bootstrap_of, forest_rule, grow_bag, out_of_bag
+from betahat.trees.binning import bin_columns
+from betahat.trees.features import level_positions
+from betahat.trees.fit import as_prediction
+from betahat.trees.forest_fit import oob_scores
+from betahat.trees.growing import as_target
+from betahat.trees.nodes import Ensemble
+from betahat.trees.routing import sum_trees
+
+# Which forests to keep for new rows: those of the columns that had gaps, or one for every column.
+Keep: TypeAlias = Literal["none", "needed", "all"]
+
+MOST_ITERATIONS = 10
+# A factor with more levels than this, or with about one for each row, is no use to a forest.
+_MOST_LEVELS = 2_000
+_LEAST_IDENTIFIER_LEVELS = 20
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ColumnModel(Record):
+    """How one column is filled."""
+
+    name: str
+    # None for numbers.
+    levels: tuple[Level, ...] | None
+    ordered: bool
+    # The mean, or the mode's code. None if nothing was observed.
+    usual: float | None
+    # Its gaps in training.
+    missing: int
+    # Whether it takes part in the forests. Each of them splits on all the others that do.
+    informative: bool
+    forest: Ensemble | None = None
+    oob_error: float = math.nan
+
+    @property
+    def filled_by(self) -> str:
+        if self.usual is None:
+            return "nothing"
+        return "forest" if self.forest is not None else "mean" if self.levels is None else "mode"
+
+    def check(self) -> None:
+        require(self.missing in range(2**63), "count")
+        require(self.usual is not None or not self.informative, "column")
+        require(self.informative or self.forest is None, "column")
+        if self.usual is not None:
+            require(math.isfinite(self.usual), "usual value")
+        if self.usual is not None and self.levels is not None:
+            require(
+                0 <= self.usual < len(self.levels) and len(self.levels) > self.informative, "mode"
+            )
+            require(len(set(level_names(self.levels))) == len(self.levels), "levels")
+
+
+def describe(name: str, column: Column) -> ColumnModel:
+    """The column's mean or mode. A factor has no unused levels."""
+    gaps = is_missing(column)
+    observed, usual, informative = column[~gaps], None, False
+    if isinstance(observed, Factor) and len(observed):
+        usual, count = float(np.argmax(observed.counts)), len(observed.levels)
+        identifier = count >= _LEAST_IDENTIFIER_LEVELS and count > 0.9 * len(observed)
+        informative = 1 < count <= _MOST_LEVELS and not identifier
+    elif not isinstance(observed, Factor) and len(observed):
+        informative = bool(np.ptp(observed) > 0)
+        usual = float(observed.mean() if informative else observed[0])
+    return ColumnModel(
+        name=name,
+        levels=column.levels if isinstance(column, Factor) else None,
+        ordered=isinstance(column, Factor) and column.ordered,
+        usual=usual,
+        missing=int(gaps.sum()),
+        informative=informative,
+    )
+
+
+def learn(
+    models: Sequence[ColumnModel], columns: Sequence[Column], trees: int, seed: int, keep: Keep
+) -> tuple[list[ColumnModel], list[Column], int]:
+    """The models with their forests, the filled columns, and the iterations that gave them.
+
+    It stops when neither the numbers nor the levels change less than they did the time before,
+    and returns what it had then.
+    """
+    gaps, current = _start(models, columns)
+    order = _sweep_order(models)
+    incomplete, models = [at for at in order if models[at].missing], list(models)
+
+    def refit(at: int, iteration: int) -> None:
+        seeds = task_seeds(seed, 2 * trees, "impute", iteration, at)
+        predictors = _predictors(models, current, at)
+        forest, error, predictions = _grow(predictors, current[at], gaps[at], seeds)
+        current[at] = _with_values(current[at], gaps[at], predictions[gaps[at]])
+        models[at] = replace(models[at], forest=None if keep == "none" else forest, oob_error=error)
+        advance(1)
+
+    iterations, last_change = 1, np.full(2, np.inf)
+    # One incomplete column has nothing to settle with.
+    most = MOST_ITERATIONS if len(incomplete) > 1 else 1
+    with progress("Imputing", most * len(incomplete)) as advance:
+        for iteration in range(1, most + 1):
+            before = list(models), list(current)
+            for at in incomplete:
+                refit(at, iteration)
+            change = _change(before[1], current, gaps, incomplete)
+            if not (change < last_change).any():
+                models, current = before
+                break
+            iterations, last_change = iteration, change
+        for at in order if keep == "all" else ():
+            if not models[at].missing:
+                refit(at, 0)
+    return models, current, iterations
+
+
+def fill(models: Sequence[ColumnModel], columns: Sequence[Column], sweeps: int) -> list[Column]:
+    """Start from the means and modes, and apply the forests a fixed number of times."""
+    gaps, current = _start(models, columns)
+    pending = [at for at in _sweep_order(models) if gaps[at].any()]
+    for at in pending * sweeps:
+        if (forest := models[at].forest) is not None:
+            rows = np.flatnonzero(gaps[at])
+            predictors = _predictors(models, [column[rows] for column in current], at)
+            means = sum_trees(forest, predictors, len(rows)) / len(forest)
+            predictions = as_prediction(means, len(models[at].levels or ()))
+            current[at] = _with_values(current[at], rows, predictions)
+    return current
+
+
+def check_forests(models: Sequence[ColumnModel]) -> None:
+    for model in models:
+        if model.forest is not None:
+            others = (other for other in models if other.informative and other is not model)
+            levels = [0 if other.ordered else len(other.levels or ()) for other in others]
+            require(len(model.forest) > 0, "forest")
+            model.forest.check_against(np.array(levels, dtype=np.int64), len(model.levels or ()))
+
+
+def _start(
+    models: Sequence[ColumnModel], columns: Sequence[Column]
+) -> tuple[list[Bools], list[Column]]:
+    gaps = [is_missing(column) for column in columns]
+    return gaps, [
+        column if model.usual is None else _with_values(column, gap, np.array(model.usual))
+        for model, column, gap in zip(models, columns, gaps, strict=True)
+    ]
+
+
+def _sweep_order(models: Sequence[ColumnModel]) -> list[int]:
+    """The columns that forests can fill, the most complete first."""
+    useful = [at for at, model in enumerate(models) if model.informative]
+    return sorted(useful, key=lambda at: models[at].missing) if len(useful) > 1 else []
+
+
+def _predictors(models: Sequence[ColumnModel], columns: Sequence[Column], of: int) -> list[Column]:
+    return [
+        level_positions(column) if isinstance(column, Factor) and model.ordered else column
+        for at, (model, column) in enumerate(zip(models, columns, strict=True))
+        if model.informative and at != of
+    ]
+
+
+def _with_values(column: Column, rows: Bools | Ints, values: Floats) -> Column:
+    """A copy with numbers, or codes, or the most probable of a column per level, in these rows."""
+    filled = np.array(column.codes if isinstance(column, Factor) else column)
+    filled[rows] = values.argmax(axis=1) if values.ndim == 2 else values
+    return replace(column, codes=filled) if isinstance(column, Factor) else filled
+
+
+def _grow(
+    predictors: list[Column], response: Column, gaps: Bools, seeds: Array
+) -> tuple[Ensemble, float, Floats]:
+    """A forest, its error, and out-of-bag predictions. The rows to fill are never in a bag."""
+    target, height, observed = as_target(response), len(gaps), np.flatnonzero(~gaps)
+    sampler = Sampler(height, seeds, bootstrap_of(observed))
+    rule = forest_rule(math.isqrt(len(predictors) + 1), target.classes)
+    bag = grow_bag(bin_columns(predictors, height, ranked=True), target, rule, sampler)
+    means = out_of_bag(bag.ensemble, bag.in_bag, predictors, height)
+    predictions = as_prediction(means, target.classes)
+    error, _, _ = oob_scores(predictions[observed], target.response[observed], None)
+    return bag.ensemble, error, predictions
+
+
+def _change(
+    old: Sequence[Column], new: Sequence[Column], gaps: Sequence[Bools], positions: list[int]
+) -> Floats:
+    """The numbers' squared change, each in its own standard deviations; and the levels changed."""
+    change = np.zeros(2)
+    for at in positions:
+        before, after = old[at], new[at]
+        if isinstance(before, Factor) and isinstance(after, Factor):
+            change[1] += np.count_nonzero(before.codes != after.codes)
+        elif not isinstance(before, Factor) and not isinstance(after, Factor):
+            change[0] += np.sum(np.square((after - before) / after[~gaps[at]].std()))
+    return change

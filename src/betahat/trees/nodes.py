@@ -1,0 +1,145 @@
+"""The node format of every tree, forest and boosted model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from betahat.runtime.arrays import Array, Bools, Codes, Floats, Ints
+from betahat.runtime.records import Record, require
+
+# The low bits of a split's code. The rest is its feature.
+NOMINAL = 1
+MISSING_RIGHT = 2
+FEATURE_SHIFT = 2
+
+
+class Nodes(NamedTuple):
+    """The arrays that kernels read and write; see `Ensemble`."""
+
+    children: Codes
+    codes: Codes
+    values: Floats
+    subsets: Array
+    shares: Floats
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Ensemble(Record):
+    """Any number of trees, end to end. A tree's root is its first node, and children follow.
+
+    A numeric split sends a row right if its number is at least the node's value. A nominal split
+    does so if, counting from the node's value, bit `code + 1` of `subsets` is set.
+    """
+
+    # Tree t has the nodes from starts[t] up to starts[t + 1].
+    starts: Ints
+    # The left child, counted from the tree's root; the right child is next to it. 0 for a leaf.
+    children: Codes
+    # Of a split: its feature and flags. Of a leaf: its line in `shares`, if there are any.
+    codes: Codes
+    # Of a split: its threshold, or where its bits start. Of a leaf: its prediction.
+    values: Floats
+    subsets: Array
+    # With three or more classes, the leaves' class shares, starting with a pure line per class.
+    shares: Floats
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def nodes(self) -> Nodes:
+        return Nodes(self.children, self.codes, self.values, self.subsets, self.shares)
+
+    @cached_property
+    def is_leaf(self) -> Bools:
+        return self.children == 0
+
+    def span(self, tree: int) -> slice:
+        return slice(int(self.starts[tree]), int(self.starts[tree + 1]))
+
+    def trees(self, first: int, stop: int) -> Self:
+        """A view of some of the trees."""
+        nodes = slice(self.starts[first], self.starts[stop])
+        return replace(
+            self,
+            starts=self.starts[first : stop + 1] - self.starts[first],
+            children=self.children[nodes],
+            codes=self.codes[nodes],
+            values=self.values[nodes],
+        )
+
+    def gain_by_feature(self, gains: Floats, features: int) -> Floats:
+        """Add up a figure of each split."""
+        splits = np.flatnonzero(self.children)
+        totals = np.bincount(self.codes[splits] >> FEATURE_SHIFT, gains[splits], features)
+        return totals.astype(np.float64)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Pickling may make the arrays writable, for which kernels would compile again."""
+        vars(self).update(state)
+        self.__post_init__()
+
+    def check(self) -> None:
+        count, starts = self.values.size, self.starts
+        require(self.values.shape == self.children.shape == self.codes.shape == (count,), "nodes")
+        require(starts.ndim == 1 and len(starts) > 0 and starts[0] == 0, "trees")
+        require(starts[-1] == count and (starts[1:] > starts[:-1]).all(), "trees")
+        require(self.subsets.dtype == np.uint8 and self.subsets.ndim == 1, "subsets")
+        require(self.shares.ndim == 2 and np.isfinite(self.shares).all(), "shares")
+        splits = np.flatnonzero(self.children)
+        tree = np.repeat(np.arange(len(self)), np.diff(starts))[splits]
+        left = starts[tree] + self.children[splits]
+        require(((left > splits) & (left + 1 < starts[tree + 1])).all(), "children")
+        parents = np.bincount(np.concatenate([starts[:-1], left, left + 1]), minlength=count)
+        require((parents == 1).all() and (self.codes >= 0).all(), "children")
+        require(np.isfinite(self.values[self.is_leaf]).all(), "leaves")
+        if self.shares.size:
+            require(len(self.shares) >= self.shares.shape[1], "shares")
+            require((self.codes[self.is_leaf] < len(self.shares)).all(), "leaves")
+
+    def check_against(self, levels: Ints, classes: int) -> None:
+        """Require that the trees suit features with these `level_counts`, and so many shares."""
+        require(self.shares.shape[1] == (classes if classes > 2 else 0), "classes")
+        require(self.shares.size or classes <= 2, "shares")
+        codes, values = self.codes[~self.is_leaf], self.values[~self.is_leaf]
+        require((codes >> FEATURE_SHIFT < len(levels)).all(), "features")
+        counts, nominal = levels[codes >> FEATURE_SHIFT], codes & NOMINAL > 0
+        require(np.array_equal(counts > 0, nominal), "kinds of split")
+        inside = (values >= 0) & (values + counts < 8 * len(self.subsets))
+        require(inside[nominal].all() and not np.isnan(values).any(), "splits")
+
+
+def pure_shares(classes: int) -> Floats:
+    """The lines that `Ensemble.shares` starts with."""
+    return np.eye(classes if classes > 2 else 0)
+
+
+def join(parts: Sequence[Ensemble]) -> Ensemble:
+    """The trees of all the parts, in order. There is at least one part."""
+    if len(parts) == 1:
+        return parts[0]
+    classes = parts[0].shares.shape[1]
+    firsts = np.cumsum([0, *(len(part.values) for part in parts)])
+    children = np.concatenate([part.children for part in parts])
+    codes = np.concatenate([part.codes for part in parts])
+    values = np.concatenate([part.values for part in parts])
+    bits = lines = 0
+    for first, part in zip(firsts.tolist(), parts, strict=False):
+        nodes = slice(first, first + len(part.values))
+        if len(part.subsets):
+            values[nodes][(part.children > 0) & (part.codes & NOMINAL > 0)] += bits
+        if len(part.shares) > classes:
+            codes[nodes][(part.children == 0) & (part.codes >= classes)] += lines
+        bits, lines = bits + 8 * len(part.subsets), lines + len(part.shares) - classes
+    starts = [part.starts[1:] + first for part, first in zip(parts, firsts, strict=False)]
+    return Ensemble(
+        starts=np.concatenate([firsts[:1], *starts]),
+        children=children,
+        codes=codes,
+        values=values,
+        subsets=np.concatenate([part.subsets for part in parts]),
+        shares=np.concatenate([pure_shares(classes), *(part.shares[classes:] for part in parts)]),
+    )

@@ -1,0 +1,76 @@
+"""What every grower does with keys: ordering levels, recording subsets and dividing rows."""
+
+import numpy as np
+
+from betahat.runtime.arrays import Array, Floats
+from betahat.runtime.kernel import helper
+from betahat.trees.intrinsics import index
+from betahat.trees.routing import has_bit
+
+# A factor with this many levels has no more freedom than a number with its many thresholds.
+_FREE_LEVELS = 4
+
+
+@helper
+def sort_by(scores: Floats, keys: Array, count: int) -> None:
+    """Sort the first entries of both by score. Shell's method is small, and quick on few."""
+    gap = 1
+    while gap < count // 5:
+        gap = gap * 9 // 4 + 2
+    while gap:
+        for start in range(gap, count):
+            at, score, key = start, scores[index(start)], keys[index(start)]
+            while at >= gap and scores[index(at - gap)] > score:
+                scores[index(at)], keys[index(at)] = scores[index(at - gap)], keys[index(at - gap)]
+                at -= gap
+            scores[index(at)], keys[index(at)] = score, key
+        gap = 0 if gap == 1 else max(1, gap * 4 // 9)
+
+
+@helper
+def discounted(gain: float, levels: int, noise: float) -> float:
+    """A nominal split's gain, less what so many levels would gain on noise of this variance.
+
+    The best division of pure noise explains 2 / pi of the variance between its levels. Without
+    this, a factor with many levels wins nearly every split, whether or not it says anything.
+    """
+    return max(gain - 2 / np.pi * max(levels - _FREE_LEVELS, 0) * noise, 1e-6 * gain)
+
+
+@helper
+def write_subset(
+    subsets: Array, start: int, size: int, order: Array, count: int, cut: int, rest_right: bool
+) -> int:
+    """From byte `start`, mark `order[cut:count]` as going right. Returns the next free byte.
+
+    The levels that the node did not see go with the larger child.
+    """
+    stop = start + (size + 7) // 8
+    for at in range(start, stop):
+        subsets[index(at)] = 255 * rest_right
+    for at in range(count):
+        key = np.int64(order[at])
+        subsets[index(start + (key >> 3))] ^= ((at >= cut) != rest_right) << (key & 7)
+    return stop
+
+
+@helper
+def divide(
+    rows: Array, spare: Array, keys: Array, last_left: int, missing_right: int, subset: Array
+) -> int:
+    """Move the rows that go left to the front, keeping both sides in order. Returns their count.
+
+    `keys` is indexed by row. A nominal split is given by `subset`, which is otherwise empty.
+    """
+    left = 0
+    # Less one and unsigned, the missing key is the greatest.
+    bound = index(last_left - missing_right)
+    for at in range(len(rows)):
+        row = rows[at]
+        key = np.int64(keys[row])
+        right = has_bit(subset, key) if len(subset) else int(index(key - missing_right) > bound)
+        rows[index(left)] = spare[index(at - left)] = row
+        left += 1 - right
+    for at in range(len(rows) - left):
+        rows[index(left + at)] = spare[at]
+    return left

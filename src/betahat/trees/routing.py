@@ -1,0 +1,184 @@
+"""The predictor: sending rows down trees.
+
+A tile of rows goes through one tree a level at a time, without branches, so that the processor
+has many rows in flight and no wrong guesses to undo.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from betahat.data.factor import Column
+from betahat.runtime.arrays import Array, Codes, Floats, Ints
+from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.threads import parallel_map, row_ranges
+from betahat.trees.features import stack
+from betahat.trees.intrinsics import index
+from betahat.trees.nodes import FEATURE_SHIFT, NOMINAL, Ensemble, Nodes
+
+Result = TypeVar("Result")
+
+_BLOCK_VALUES = 1 << 20
+_BLOCK_VISITS = 1 << 20
+_LEAST_TILE, _MOST_TILE = 256, 8192
+_NOTHING_SKIPPED = np.zeros((0, 0), dtype=np.uint8)
+
+
+class Block(NamedTuple):
+    """Rows to route. If any value is missing, each feature has two lines: one with NaN, which fails
+    every threshold, and one with infinity, which passes them all. A split's code picks its line.
+    """
+
+    lines: Floats
+    # Turns a split's code into its line.
+    shift: int
+
+
+def as_block(stacked: Floats) -> Block:
+    if not stacked.size:
+        return Block(np.zeros((1, stacked.shape[1])), FEATURE_SHIFT)
+    if not np.isnan(stacked.max()):
+        return Block(stacked, FEATURE_SHIFT)
+    lines = np.repeat(stacked, 2, axis=0)
+    np.fmin(stacked, np.inf, out=lines[1::2])
+    return Block(lines, FEATURE_SHIFT - 1)
+
+
+def map_blocks(
+    work: Callable[[Block, slice], Result], columns: Sequence[Column], height: int, trees: int
+) -> list[Result]:
+    """Call `work` with each block of rows and its range, in parallel."""
+    size = min(_BLOCK_VALUES // max(len(columns), 1), _BLOCK_VISITS // max(trees, 1), _MOST_TILE)
+
+    def on_range(bounds: tuple[int, int]) -> Result:
+        rows = slice(*bounds)
+        return work(as_block(stack(columns, rows, rows.stop - rows.start)), rows)
+
+    return parallel_map(on_range, row_ranges(height, max(size, _LEAST_TILE)))
+
+
+def sum_trees(
+    ensemble: Ensemble,
+    columns: Sequence[Column],
+    height: int,
+    *,
+    outputs: int = 1,
+    skipped: Array = _NOTHING_SKIPPED,
+) -> Floats:
+    """Each row's sum of leaf values, or of class shares; see `add_trees`."""
+    totals = np.zeros((height, ensemble.shares.shape[1] or outputs))
+    map_blocks(
+        lambda block, rows: add_trees(ensemble, block, totals[rows], skipped, rows.start),
+        columns,
+        height,
+        len(ensemble),
+    )
+    return totals
+
+
+def add_trees(
+    ensemble: Ensemble,
+    block: Block,
+    totals: Floats,
+    skipped: Array = _NOTHING_SKIPPED,
+    first_row: int = 0,
+) -> None:
+    """Add what the trees say to `totals`. Trees without shares take its columns in turn.
+
+    `skipped` has a line of bits per tree, set for the rows of the table that it must not judge.
+    """
+    scratch = _scratch(ensemble, block)
+    _add_trees(ensemble.starts, ensemble.nodes, block, skipped, first_row, scratch, totals)
+
+
+def find_leaves(ensemble: Ensemble, block: Block) -> Codes:
+    """A line per tree, with each row's leaf counted from that tree's root."""
+    leaves = np.empty((len(ensemble), block.lines.shape[1]), dtype=np.int32)
+    _find_leaves(ensemble.starts, ensemble.nodes, block, _scratch(ensemble, block), leaves)
+    return leaves
+
+
+def leaves_of(tree: Ensemble, columns: Sequence[Column], height: int) -> Codes:
+    """Each row's leaf in a single tree."""
+    return np.concatenate(map_blocks(lambda b, _: find_leaves(tree, b)[0], columns, height, 1))
+
+
+def _scratch(ensemble: Ensemble, block: Block) -> Array:
+    """A large tree takes more rows at once, since fetching it costs more than fetching them."""
+    tile = min(max(len(ensemble.values) // max(len(ensemble), 1), _LEAST_TILE), _MOST_TILE)
+    return np.empty((4, max(1, min(tile, block.lines.shape[1]))), dtype=np.uint32)
+
+
+@helper
+def has_bit(bits: Array, position: int) -> int:
+    return (bits[index(position >> 3)] >> (position & 7)) & 1
+
+
+@helper
+def _route(nodes: Nodes, root: int, block: Block, first: int, count: int, scratch: Array) -> None:
+    """For the `count` rows in scratch[0], counted from `first`, put the leaf in scratch[1]."""
+    leaves, rows, places = scratch[1], scratch[2], scratch[3]
+    children, codes, values = nodes.children[root:], nodes.codes[root:], nodes.values[root:]
+    for at in range(count):
+        rows[at], places[at] = scratch[0, at], 0
+    while count:
+        kept = 0
+        for at in range(count):
+            row, node = rows[at], places[at]
+            leaves[row] = node
+            child = children[node]
+            # Rows at a leaf take a harmless step too, and are then overwritten.
+            code = codes[node] * (child != 0)
+            value = block.lines[index(code >> (block.shift & 3)), index(first + row)]
+            right = int(value >= values[node])
+            if len(nodes.subsets):
+                nominal = code & NOMINAL
+                bit = has_bit(nodes.subsets, int(values[node] + value if nominal else 0.0))
+                right ^= (right ^ bit) & nominal
+            rows[index(kept)], places[index(kept)] = row, child + right
+            kept += child != 0
+        count = kept
+
+
+@kernel(allocates=False)
+def _add_trees(
+    starts: Ints,
+    nodes: Nodes,
+    block: Block,
+    skipped: Array,
+    first_row: int,
+    scratch: Array,
+    totals: Floats,
+) -> None:
+    height, width = totals.shape
+    for first in range(0, height, scratch.shape[1]):
+        for tree in range(len(starts) - 1):
+            count = 0
+            for row in range(min(scratch.shape[1], height - first)):
+                scratch[0, index(count)] = row
+                count += 1 - has_bit(skipped[tree], first_row + first + row) if len(skipped) else 1
+            _route(nodes, starts[tree], block, first, count, scratch)
+            output = index(tree % width)
+            for at in range(count):
+                row = index(first + scratch[0, at])
+                leaf = index(starts[tree] + scratch[1, scratch[0, at]])
+                if not len(nodes.shares):
+                    totals[row, output] += nodes.values[leaf]
+                elif nodes.codes[leaf] < width:
+                    totals[row, index(nodes.codes[leaf])] += 1
+                else:
+                    for level in range(width):
+                        totals[row, level] += nodes.shares[index(nodes.codes[leaf]), level]
+
+
+@kernel(allocates=False)
+def _find_leaves(starts: Ints, nodes: Nodes, block: Block, scratch: Array, leaves: Codes) -> None:
+    for first in range(0, leaves.shape[1], scratch.shape[1]):
+        count = min(scratch.shape[1], leaves.shape[1] - first)
+        for row in range(count):
+            scratch[0, row] = row
+        for tree in range(len(starts) - 1):
+            _route(nodes, starts[tree], block, first, count, scratch)
+            for row in range(count):
+                leaves[tree, first + row] = scratch[1, row]

@@ -1,0 +1,90 @@
+"""One tree in words, and sums over its nodes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from betahat.data.factor import number_text
+from betahat.runtime.arrays import Codes, Floats
+from betahat.runtime.errors import listing
+from betahat.runtime.kernel import kernel
+from betahat.trees.features import Feature
+from betahat.trees.nodes import FEATURE_SHIFT, MISSING_RIGHT, Ensemble
+
+_SCHEMA = {
+    "node": pl.Int64,
+    "parent": pl.Int64,
+    "depth": pl.Int64,
+    "condition": pl.String,
+    "takes_missing": pl.Boolean,
+    "leaf": pl.Boolean,
+    "term": pl.String,
+    "threshold": pl.Float64,
+}
+
+
+def outline(tree: Ensemble, features: Sequence[Feature], max_depth: int | None) -> pl.DataFrame:
+    """A row per node in preorder: the branch that leads to it, and the split that it makes."""
+    rows = []
+    # The last item holds, for each factor split so far, the codes that can still occur.
+    pending: list[tuple[int, int | None, int, str, bool | None, dict[int, list[int]]]]
+    pending = [(0, None, 0, "root", None, {})]
+    while pending:
+        *branch, reachable = pending.pop()
+        node, depth = branch[0], branch[2]
+        assert isinstance(node, int) and isinstance(depth, int)
+        if tree.is_leaf[node]:
+            rows.append((*branch, True, None, None))
+            continue
+        position, value = int(tree.codes[node]) >> FEATURE_SHIFT, float(tree.values[node])
+        feature = features[position]
+        rows.append((*branch, False, feature.name, None if feature.levels else value))
+        if depth == max_depth:
+            continue
+        codes = reachable.get(position, list(range(len(feature.levels))))
+        missing_right, *right = _directions(tree, node, feature, codes)
+        for side in (True, False):
+            kept = [code for code, goes in zip(codes, right, strict=True) if goes == side]
+            child, text = int(tree.children[node]) + side, _condition(feature, value, side, kept)
+            narrowed = {**reachable, position: kept}
+            pending.append((child, node, depth + 1, text, missing_right == side, narrowed))
+    return pl.DataFrame(rows, _SCHEMA, orient="row")  # type: ignore[arg-type]
+
+
+def _directions(tree: Ensemble, node: int, feature: Feature, codes: list[int]) -> list[bool]:
+    """Whether a missing value goes right, and then whether each of these levels does."""
+    value = tree.values[node]
+    if not feature.nominal:
+        return [bool(tree.codes[node] & MISSING_RIGHT), *(code >= value for code in codes)]
+    bits = int(value) + 1 + np.array([-1, *codes])
+    return (tree.subsets[bits >> 3] >> (bits & 7) & 1 > 0).tolist()
+
+
+def _condition(feature: Feature, threshold: float, right: bool, codes: list[int]) -> str:
+    if threshold == -math.inf or (feature.levels and not codes):
+        return f"{feature.name} is {'not ' * (right and threshold == -math.inf)}missing"
+    if feature.levels:
+        return f"{feature.name} = {listing((feature.levels[code] for code in codes), 12)}"
+    return f"{feature.name} {'>=' if right else '<'} {number_text(threshold, 7 + _big(threshold))}"
+
+
+def _big(number: float) -> int:
+    """The further digits that keep a large number's units, such as a time's seconds."""
+    return min(max(len(str(int(abs(number)))) - 6, 0), 8)
+
+
+@kernel(allocates=False)
+def _add_children(children: Codes, figures: Floats) -> None:
+    for node in range(len(children) - 1, -1, -1):
+        for column in range(figures.shape[1] if children[node] else 0):
+            left = children[node]
+            figures[node, column] = figures[left, column] + figures[left + 1, column]
+
+
+def sum_upwards(children: Codes, figures: Floats) -> Floats:
+    """Given a line of figures for each leaf, give every other node the sum of its leaves'."""
+    sums = np.array(figures, dtype=np.float64, order="C")
+    _add_children(children, sums)
+    return sums

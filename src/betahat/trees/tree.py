@@ -1,0 +1,329 @@
+"""A single classification or regression tree (CART)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid
+from betahat.core.fit import Prediction, Training
+from betahat.core.folds import FoldsOption, Split, fold_column, frame_folds
+from betahat.core.numbers import format_number
+from betahat.core.spec import Candidate, Capabilities, Model, fit_function
+from betahat.data.factor import is_missing, level_names
+from betahat.data.table import Table
+from betahat.formula.frame import Frame
+from betahat.runtime.arrays import Bools, Codes, Floats
+from betahat.runtime.errors import DataError, OptionError, counted
+from betahat.runtime.progress import progress
+from betahat.runtime.records import Count, NonNegative, Range, Seed, checked, require
+from betahat.runtime.threads import parallel_map
+from betahat.trees import pruning
+from betahat.trees.binning import bin_columns
+from betahat.trees.cart import Rule
+from betahat.trees.features import feature_columns
+from betahat.trees.fit import TreesFit, warn_if_unsplit
+from betahat.trees.growing import UNLIMITED_DEPTH, as_target, grow_trees
+from betahat.trees.nodes import FEATURE_SHIFT, Ensemble
+from betahat.trees.pruning import NodeFigures
+from betahat.trees.routing import leaves_of
+
+_USUAL_MIN_LEAF, _USUAL_MIN_SPLIT = 7, 20
+_PRINTED_NODES, _PRINTED_STEPS = 127, 30
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class TreeFit(TreesFit):
+    figures: NodeFigures
+    # The complexity that the tree is pruned at.
+    cp: float
+    # A line per tree of the nested sequence, with the columns of `cp_table`.
+    sequence: Floats
+    # Whether each feature had missing values in training.
+    incomplete: Bools
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.ensemble.values)
+
+    @property
+    def n_leaves(self) -> int:
+        return (self.n_nodes + 1) // 2
+
+    @cached_property
+    def depth(self) -> int:
+        """The splits on the longest way from the root to a leaf."""
+        depth, left = 0, self.ensemble.children[:1]
+        while len(left := left[left > 0]):
+            depth, left = depth + 1, self.ensemble.children[np.concatenate([left, left + 1])]
+        return depth
+
+    @property
+    def cp_table(self) -> pl.DataFrame:
+        """`cp, n_splits, rel_error`, and with cp="cv" `cv_error, cv_std_error`, as `printcp`."""
+        names = ("cp", "n_splits", "rel_error", "cv_error", "cv_std_error")
+        table = pl.DataFrame(dict(zip(names, self.sequence.T, strict=False)))
+        return table.cast({"n_splits": pl.Int64})
+
+    def prune(self, cp: float) -> Self:
+        """The tree that a larger `cp` would have given."""
+        cp = checked("cp", cp, NonNegative)
+        if cp < self.cp:
+            raise OptionError(
+                f"This tree is already pruned at cp={self.cp:g}. For a larger tree, fit again with "
+                f"update(cp={cp:g})."
+            )
+        tree, figures = pruning.prune(self.ensemble, self.figures, cp)
+        return replace(
+            self,
+            spec=self.spec.with_options(cp=cp),
+            ensemble=tree,
+            gains=tree.gain_by_feature(figures.gains, len(self.gains)),
+            figures=figures,
+            cp=cp,
+            sequence=_sequence(tree, figures, cp),
+        )
+
+    def _node_figures(self, tree: Ensemble) -> dict[str, Any]:
+        figures, names = self.figures, level_names(self.classes or ())
+        if not names:
+            return {"n": figures.rows, "deviance": figures.risks, "prediction": figures.means[:, 0]}
+        return {
+            "n": figures.rows,
+            "loss": figures.risks,
+            "prediction": pl.Series(names)[figures.means.argmax(axis=1)],
+            **{f"prob_{name}": share for name, share in zip(names, figures.means.T, strict=True)},
+        }
+
+    def glance(self) -> pl.DataFrame:
+        error = self.figures.risks[self.ensemble.is_leaf].sum() / self.figures.weights[0]
+        sizes = {"n_nodes": self.n_nodes, "n_leaves": self.n_leaves, "depth": self.depth}
+        score = {"error": error} if self.classes else {"rmse": error**0.5}
+        return pl.DataFrame({"nobs": self.nobs, **sizes, "cp": self.cp, **score})
+
+    def rules(self, max_depth: int | None = None) -> str:
+        """The tree as indented rules, numbered as rpart numbers them. A star marks a leaf."""
+        numbers: dict[int, int] = {}
+        lines, codes = [], self.ensemble.codes
+        for node in self.nodes(max_depth=max_depth).iter_rows(named=True):
+            parent = node["parent"]
+            side = 0 if parent is None else node["node"] - int(self.ensemble.children[parent])
+            numbers[node["node"]] = number = 1 if parent is None else 2 * numbers[parent] + side
+            if self.classes is None:
+                said = (
+                    f"{format_number(node['deviance'], 7)} {format_number(node['prediction'], 7)}"
+                )
+            else:
+                shares = " ".join(f"{share:.3f}" for share in self.figures.means[node["node"]])
+                said = f"{format_number(node['loss'], 7)} {node['prediction']} ({shares})"
+            gaps = node["takes_missing"] and self.incomplete[codes[parent] >> FEATURE_SHIFT]
+            condition = node["condition"]
+            condition += " or missing" * bool(gaps and not condition.endswith(" is missing"))
+            star = " *" * node["leaf"]
+            lines.append(f"{'  ' * node['depth']}{number}) {condition}  {node['n']} {said}{star}")
+        return "\n".join(lines)
+
+    def brief(self) -> Summary:
+        shown = None if self.n_nodes <= _PRINTED_NODES else 5
+        leaves = f"{self.n_leaves:,} {'leaf' if self.n_leaves == 1 else 'leaves'}"
+        shares = " ".join(level_names(self.classes or ()))
+        return Summary(
+            self.heading(),
+            f"{counted(self.nobs, 'row')}, {leaves}, depth {self.depth}, cp {self.cp:.4g}",
+            "",
+            "node) split  n " + (f"loss class ({shares})" if shares else "deviance mean"),
+            "* marks a leaf",
+            "",
+            self.rules(shown),
+            None if shown is None else f"Shown to depth {shown}. rules() gives all of it.",
+        )
+
+    def summary(self) -> Summary:
+        steps = self.cp_table
+        rest = steps.height - _PRINTED_STEPS
+        return Summary(
+            super().summary(),
+            "",
+            frame_grid(steps.head(_PRINTED_STEPS)),
+            f"and {rest:,} more in cp_table" if rest > 0 else None,
+        )
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {**super().tables(), "nodes": self.nodes(), "cp_table": self.cp_table}
+
+    def check(self) -> None:
+        classes, complexities = len(self.classes or ()), self.figures.complexities
+        self._check_trees(classes)
+        require(self.n_trees == 1 and self.cp >= 0, "tree")
+        require(self.incomplete.shape == self.gains.shape, "features")
+        require(self.figures.means.shape == (self.n_nodes, classes or 1), "node figures")
+        require(self.sequence.shape[1:] in ((3,), (5,)), "cp table")
+        splits = ~self.ensemble.is_leaf
+        left = self.ensemble.children[splits]
+        highest = np.maximum(complexities[left], complexities[left + 1])
+        require((highest <= complexities[splits]).all(), "complexities")
+        require(not complexities[~splits].any(), "complexities")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Tree(Model[TreeFit]):
+    """A tree with exact splits, and rpart's defaults.
+
+    `min_leaf` is 7, or a third of a given `min_split`; `min_split` is 20, or twice a given
+    `min_leaf`. A split is kept if it lowers the error by `cp` of the root's. `cp="cv"` chooses that
+    by cross-validation over `folds`: the best, or with `rule="1se"` the simplest that is near it.
+    """
+
+    min_leaf: Count | None = None
+    min_split: Annotated[int, Range(at_least=2)] | None = None
+    max_depth: Count | None = None
+    cp: NonNegative | Literal["cv"] = 0.01
+    criterion: Literal["gini", "entropy", "squared_error"] | None = None
+    folds: FoldsOption = 10
+    rule: Literal["min", "1se"] = "min"
+    weights: str | None = None
+    seed: Seed = 0
+
+    capabilities = Capabilities(missing=True, path="cp")
+
+    def prepare(self, table: Table) -> Frame:
+        return super().prepare(table.with_roles(reserved=fold_column(self.folds)))
+
+    def read_response(self, frame: Frame) -> Frame:
+        assert frame.blueprint.response is not None
+        classifies = frame.blueprint.classes is not None
+        if self.criterion is not None and classifies == (self.criterion == "squared_error"):
+            holds = "classes" if classifies else "numbers"
+            raise DataError(
+                f"criterion='{self.criterion}' does not suit '{frame.blueprint.response.name}', "
+                f"which holds {holds}. Leave the criterion out."
+            )
+        return frame
+
+    def fit_frame(self, frame: Frame) -> TreeFit:
+        grower = _Grower(self, frame)
+        cp = 0.0 if isinstance(self.cp, str) else self.cp
+        tree, figures = pruning.prune(*grower.grow(grower.weights, cp)[:2], cp)
+        sequence = _sequence(tree, figures, cp)
+        if isinstance(self.cp, str):
+            errors = grower.cross_validate(sequence[:, 0]) / (figures.risks[0] or 1)
+            sequence = np.column_stack([sequence, *errors])
+            best = int(np.argmin(errors[0]))
+            bound = errors[0, best] + (errors[1, best] if self.rule == "1se" else 0)
+            cp = float(sequence[np.argmax(errors[0] <= bound), 0])
+        if not isinstance(self.cp, str) or len(sequence) == 1:
+            limits = {"min_leaf": grower.rule.min_leaf, "min_split": grower.rule.min_split}
+            warn_if_unsplit(tree, frame, {**limits, "cp": cp})
+        tree, figures = pruning.prune(tree, figures, cp)
+        return TreeFit(
+            spec=self,
+            training=Training.of(frame),
+            ensemble=tree,
+            gains=tree.gain_by_feature(figures.gains, len(grower.columns)),
+            figures=figures,
+            cp=cp,
+            sequence=sequence,
+            incomplete=np.array(
+                [is_missing(column).any() for column in grower.columns], dtype=bool
+            ),
+        )
+
+    def predict_path(self, train: Table, test: Table, values: Sequence[Any]) -> list[Prediction]:
+        numbers = [value for value in values if value != "cv"]
+        largest = self.with_options(cp=min(numbers)).fit(train) if numbers else None
+        fits = (
+            largest.prune(cp) if largest and cp != "cv" else self.with_options(cp=cp).fit(train)
+            for cp in values
+        )
+        return [fit.predict_for_scoring(test) for fit in fits]
+
+    @classmethod
+    def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
+        if frame.offset is not None:
+            return {}
+        return {"tree": Candidate(cls(formula, cp="cv", folds=5))}
+
+    def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
+        return {"cp": [0.1, 0.03, 0.01, 0.003, 1e-3, 3e-4, 1e-4, 1e-5], "min_leaf": [20, 7, 2]}
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        fits = 1 + (self.cp == "cv") * (self.folds if isinstance(self.folds, int) else 10)
+        return 1e-7 * fits * frame.height * len(frame.predictors)
+
+
+class _Grower:
+    """Grows trees on some of a frame's rows. The columns are ranked once for all of them."""
+
+    def __init__(self, spec: Tree, frame: Frame) -> None:
+        assert frame.response is not None
+        self.spec, self.frame, self.columns = spec, frame, feature_columns(frame)
+        self.binned = bin_columns(self.columns, frame.height, ranked=True)
+        self.target = as_target(frame.response, frame.weights)
+        self.weights = np.ones(frame.height) if frame.weights is None else frame.weights
+        by_split = max(1, round(spec.min_split / 3)) if spec.min_split else _USUAL_MIN_LEAF
+        min_split = spec.min_split or (2 * spec.min_leaf if spec.min_leaf else _USUAL_MIN_SPLIT)
+        self.rule = Rule(
+            mtry=len(self.columns),
+            min_leaf=min(spec.min_leaf or by_split, UNLIMITED_DEPTH),
+            min_split=min(min_split, UNLIMITED_DEPTH),
+            max_depth=min(spec.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH),
+            entropy=spec.criterion == "entropy",
+            exact=True,
+        )
+
+    def grow(self, weights: Floats, cp: float) -> tuple[Ensemble, NodeFigures, Codes]:
+        """A tree that holds the one pruned at `cp`, and every row's leaf."""
+        y = self.target.response
+        if self.target.classes:
+            risk = weights.sum() - np.bincount(y.astype(np.int64), weights).max()
+        else:
+            risk = weights @ np.square(y - np.average(y, weights=weights))
+        # To tell every row apart, even a split that gains nothing may be needed, as in XOR.
+        interpolates = cp == 0 and self.rule.min_leaf == 1
+        rule = self.rule._replace(
+            least_risk=float(cp * risk), least_gain=-1.0 if interpolates else 1e-14
+        )
+        sample, seeds = (weights > 0).astype(np.int32)[None], np.zeros(1, dtype=np.uint64)
+        tree, gains = grow_trees(self.binned, self.target, rule, sample, seeds)
+        leaves = leaves_of(tree, self.columns, self.frame.height)
+        return tree, pruning.measure(tree, gains, leaves, self.target, weights), leaves
+
+    def cross_validate(self, steps: Floats) -> Floats:
+        """The held-out risk of the tree at each step of `cp`, and its standard error."""
+        frame, asked = self.frame, self.spec.folds
+        if frame.table.resampled and isinstance(asked, int):
+            asked = min(asked, frame.height)
+        folds = frame_folds(frame, asked, seed=self.spec.seed)
+        # Each tree is the best over a range of cp, for which the geometric middle stands.
+        typical = np.append(np.inf, np.sqrt(steps[1:] * steps[:-1]))
+
+        def losses_in(split: Split) -> Floats:
+            train, test, weights = folds.train(split), folds.test(split), np.zeros(frame.height)
+            weights[train] = self.weights[train]
+            if not weights.any():
+                raise DataError("A fold holds every row of positive weight. Ask for other folds.")
+            tree, figures, leaves = self.grow(weights, 0.0)
+            held = leaves[test], self.target.response[test], self.weights[test]
+            by_node = pruning.held_out_losses(tree, figures, *held)
+            advance(1)
+            return np.array([pruning.sum_over_leaves(tree, figures, v, typical) for v in by_node])
+
+        with progress("Pruning", len(folds.splits)) as advance:
+            total, squares = np.sum(parallel_map(losses_in, folds.splits), axis=0)
+        scored, whole = self.weights[folds.assignment[0] >= folds.in_time_order], self.weights.sum()
+        mean = total / scored.sum()
+        variance = np.maximum(squares / scored.sum() - mean**2, 0) / np.count_nonzero(scored)
+        return whole * np.array([mean, np.sqrt(variance)])
+
+
+def _sequence(tree: Ensemble, figures: NodeFigures, cp: float) -> Floats:
+    steps = pruning.cp_steps(figures, cp)
+    leaves = pruning.sum_over_leaves(tree, figures, np.ones(len(figures.risks)), steps)
+    risks = pruning.sum_over_leaves(tree, figures, figures.risks, steps)
+    return np.column_stack([steps, leaves - 1, np.maximum(risks, 0) / (figures.risks[0] or 1)])
+
+
+tree = fit_function(Tree, "tree")
