@@ -41,6 +41,9 @@ from .runtime.errors import ModelFileError as ModelFileError
 from .runtime.errors import OptionError as OptionError
 from .runtime.errors import SeparationWarning as SeparationWarning
 from .runtime.threads import set_threads as set_threads
+from .trees.tree import Tree as Tree
+from .trees.tree import TreeFit as TreeFit
+from .trees.tree import tree as tree
 from .workflow.comparison import compare as compare
 from .workflow.grouped import fit_by as fit_by
 from .workflow.splitting import split as split
