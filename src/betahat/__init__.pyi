@@ -41,6 +41,8 @@ from .runtime.errors import ModelFileError as ModelFileError
 from .runtime.errors import OptionError as OptionError
 from .runtime.errors import SeparationWarning as SeparationWarning
 from .runtime.threads import set_threads as set_threads
+from .trees.forest import Forest as Forest
+from .trees.forest import forest as forest
 from .trees.tree import Tree as Tree
 from .trees.tree import TreeFit as TreeFit
 from .trees.tree import tree as tree
