@@ -43,6 +43,7 @@ from .runtime.errors import SeparationWarning as SeparationWarning
 from .runtime.threads import set_threads as set_threads
 from .trees.forest import Forest as Forest
 from .trees.forest import forest as forest
+from .trees.forest_fit import ForestFit as ForestFit
 from .trees.tree import Tree as Tree
 from .trees.tree import TreeFit as TreeFit
 from .trees.tree import tree as tree
