@@ -41,6 +41,9 @@ from .runtime.errors import ModelFileError as ModelFileError
 from .runtime.errors import OptionError as OptionError
 from .runtime.errors import SeparationWarning as SeparationWarning
 from .runtime.threads import set_threads as set_threads
+from .trees.boost import Boost as Boost
+from .trees.boost import BoostFit as BoostFit
+from .trees.boost import boost as boost
 from .trees.forest import Forest as Forest
 from .trees.forest import forest as forest
 from .trees.forest_fit import ForestFit as ForestFit
