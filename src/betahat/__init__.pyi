@@ -47,6 +47,9 @@ from .trees.boost import boost as boost
 from .trees.forest import Forest as Forest
 from .trees.forest import forest as forest
 from .trees.forest_fit import ForestFit as ForestFit
+from .trees.imputation import Imputer as Imputer
+from .trees.imputation import impute as impute
+from .trees.imputation import imputer as imputer
 from .trees.tree import Tree as Tree
 from .trees.tree import TreeFit as TreeFit
 from .trees.tree import tree as tree
