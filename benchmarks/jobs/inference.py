@@ -1,0 +1,168 @@
+"""What follows a linear fit, many small fits, and multinomial regression.
+
+Where the target is "at most three fits", the rival is the fit itself and the target ratio a third.
+"""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+import betahat as bh
+from benchmarks.harness import Job, in_r, loss_within, same_numbers
+from benchmarks.jobs.linear import mixed_table
+
+SLOPES = ("x1", "x2", "x3")
+
+
+def small_groups(text=False):
+    """10,000 groups of 50 rows. With text keys, the rows are also shuffled."""
+    stream, rows = np.random.default_rng(0), 500_000
+    columns = {name: stream.normal(size=rows) for name in SLOPES}
+    y = sum(columns.values()) + stream.normal(size=rows)
+    table = pl.DataFrame({"g": np.arange(rows) // 50, **columns, "y": y})
+    if text:
+        table = table[stream.permutation(rows)].with_columns(
+            g=pl.format("shop{}", pl.col("g") + 10**5)
+        )
+    return table
+
+
+def ours_by_group(table):
+    return lambda: bh.fit_by(bh.LM("y ~ ."), table, by="g").tidy()["estimate"].to_numpy()
+
+
+def with_data_table(table):
+    """Coefficients alone, where betahat also gives errors and p-values."""
+    timed = "d[, as.list(.lm.fit(cbind(1, x1, x2, x3), y)$coefficients), keyby = g]"
+    setup = "library(data.table); setDT(d); setDTthreads(0)"
+    return in_r({"d": table}, setup, timed, "c(t(as.matrix(result[, -1])))")
+
+
+def with_polars_ds(table):
+    import polars_ds
+
+    line = polars_ds.lin_reg(*SLOPES, target="y", add_bias=True).alias("b")
+
+    def fit():
+        found = table.group_by("g").agg(line).sort("g")["b"].list.to_array(4).to_numpy()
+        return np.roll(found, 1, axis=1)
+
+    return fit
+
+
+def by_group(description, targets, **shape):
+    entrants = {
+        "betahat": ours_by_group,
+        "data.table": with_data_table,
+        "polars-ds": with_polars_ds,
+    }
+    return Job(description, partial(small_groups, **shape), entrants, same_numbers(1e-6), targets)
+
+
+def after_fit(description, spec, work, rows=10**6):
+    def ours(table):
+        fit = spec.fit(table)
+        return lambda: work(fit, table) is None
+
+    def the_fit(table):
+        return lambda: spec.fit(table) is None
+
+    data = partial(mixed_table, rows, binary=isinstance(spec, bh.GLM))
+    entrants = {"betahat": ours, "one fit": the_fit}
+    return Job(description, data, entrants, lambda *_: (True, ""), {"one fit": 0.333})
+
+
+def classes_table(rows, columns, classes):
+    """Correlated numbers, and classes drawn from a multinomial model of them."""
+    stream = np.random.default_rng(0)
+    x = stream.normal(size=(rows, columns)) + stream.normal(size=(rows, 1)) / 2
+    log_odds = x @ stream.normal(0, 1.5 / np.sqrt(columns), (columns, classes))
+    labels = (log_odds + stream.gumbel(size=(rows, classes))).argmax(axis=1)
+    names = [f"c{number}" for number in range(classes)]
+    return pl.DataFrame(x).with_columns(y=pl.Series(names, dtype=pl.Enum(names))[labels])
+
+
+def ours_multinom(table):
+    return lambda: bh.multinom("y ~ .", table).deviance
+
+
+def with_sklearn(solver, tol, table):
+    """Standardised, which its solvers need, and with the loosest `tol` that reaches the deviance."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import log_loss
+    from sklearn.preprocessing import StandardScaler
+
+    from benchmarks.harness import Timing, measure
+
+    x = bh.model_matrix("y ~ .", table).drop("(Intercept)").to_numpy(order="c")
+    y = table["y"].to_physical().to_numpy()
+    model = LogisticRegression(C=np.inf, solver=solver, tol=tol, max_iter=10_000)
+    timing = measure(lambda: model.fit(StandardScaler().fit_transform(x), y))
+    shares = model.predict_proba(StandardScaler().fit_transform(x))
+    return Timing(timing.seconds, timing.peak_megabytes, 2 * log_loss(y, shares, normalize=False))
+
+
+def multinomial(description, data, **tolerances):
+    rivals = {
+        name.replace("_", "-"): partial(with_sklearn, name.replace("_", "-"), tol)
+        for name, tol in tolerances.items()
+    }
+    entrants = {"betahat": ours_multinom, **rivals}
+    return Job(description, data, entrants, loss_within(1e-9), dict.fromkeys(rivals, 2))
+
+
+def ours_predicting(table):
+    fit = bh.multinom("y ~ .", table[:20_000])
+    return lambda: fit.predict(table, type="prob").to_numpy()[:100]
+
+
+def sklearn_predicting(table):
+    from sklearn.linear_model import LogisticRegression
+
+    x, y = table.drop("y"), table["y"].to_physical().to_numpy()
+    model = LogisticRegression(C=np.inf, tol=1e-7).fit(x[:20_000], y[:20_000])
+    return lambda: model.predict_proba(x)[:100]
+
+
+LM, LOGIT = bh.LM("y ~ ."), bh.GLM("y ~ .", family="binomial")
+EVERY_SOLVER = {"lbfgs": 1e-4, "newton_cg": 1e-4, "newton_cholesky": 1e-4}
+
+JOBS = {
+    "fit-by": by_group("10,000 regressions of 50 rows", {"data.table": 2, "polars-ds": 12}),
+    "fit-by-text": by_group("the same with text keys, in no order", {"data.table": 2}, text=True),
+    "lm-anova": after_fit("anova of lm on 1M rows", LM, lambda fit, _: bh.anova(fit)),
+    "lm-anova-3": after_fit("the same, type 3", LM, lambda fit, _: bh.anova(fit, type=3)),
+    "lm-vif": after_fit("vif of lm on 1M rows", LM, lambda fit, _: bh.vif(fit)),
+    "lm-augment": after_fit("augment of lm on 1M rows", LM, lambda fit, _: fit.augment()),
+    "lm-robust": after_fit("HC3 errors of lm on 1M rows", LM, lambda fit, _: fit.tidy(vcov="HC3")),
+    "lm-cv": after_fit("10-fold cv of lm on 1M rows", LM, lambda _, table: bh.cv(LM, table).scores),
+    "glm-anova": after_fit("anova of glm on 1M rows", LOGIT, lambda fit, _: bh.anova(fit)),
+    "glm-augment": after_fit("augment of glm on 1M rows", LOGIT, lambda fit, _: fit.augment()),
+    "multinom": multinomial(
+        "200,000 x 20, 5 classes", partial(classes_table, 200_000, 20, 5), **EVERY_SOLVER
+    ),
+    "multinom-wide": multinomial(
+        "20,000 x 200, 10 classes",
+        partial(classes_table, 20_000, 200, 10),
+        lbfgs=1e-4,
+        newton_cg=1e-4,
+    ),
+    "multinom-letters": multinomial(
+        "letters: 20,000 x 16, 26 classes",
+        lambda: bh.dataset("LetterRecognition").rename({"lettr": "y"}),
+        **EVERY_SOLVER,
+    ),
+    "multinom-diamonds": multinomial(
+        "diamonds' cut: 53,940 rows, 7 numbers, 2 factors",
+        lambda: bh.dataset("diamonds").rename({"y": "width", "cut": "y"}),
+        **EVERY_SOLVER,
+    ),
+    "multinom-predict": Job(
+        "probabilities of 5 classes for 1M rows",
+        partial(classes_table, 10**6, 20, 5),
+        {"betahat": ours_predicting, "scikit-learn": sklearn_predicting},
+        same_numbers(1e-4),
+        {"scikit-learn": 2},
+    ),
+}
