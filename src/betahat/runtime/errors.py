@@ -43,6 +43,12 @@ class SeparationWarning(BetahatWarning):
     """Some coefficients have no finite estimate."""
 
 
+class Message(str):
+    """A collected warning's text. It remembers its class, so that it can be given again."""
+
+    category: type[BetahatWarning] = BetahatWarning
+
+
 _collected: ContextVar[list[str] | None] = ContextVar("collected_warnings", default=None)
 
 
@@ -50,7 +56,9 @@ def warn(message: str, category: type[BetahatWarning] = BetahatWarning) -> None:
     """Warn at the caller's line, or add to the enclosing `collect_warnings`."""
     collected = _collected.get()
     if collected is not None:
-        collected.append(message)
+        entry = Message(message)
+        entry.category = category
+        collected.append(entry)
         return
     level = 1
     frame: FrameType | None = sys._getframe()

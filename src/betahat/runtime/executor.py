@@ -57,11 +57,22 @@ def run_tasks(
     large data go in `shared`, and results come back by value.
     """
     results: list[Result] = []
+    run_each(work, shared, tasks, results.append, label)
+    return results
+
+
+def run_each(
+    work: Callable[[Shared, Task], Result],
+    shared: Shared,
+    tasks: Sequence[Task],
+    deliver: Callable[[Result], object],
+    label: str,
+) -> None:
+    """As `run_tasks`, but passes each result to `deliver`, in order, and keeps none."""
     with progress(label, len(tasks)) as advance:
 
-        def deliver(result: Result) -> None:
-            results.append(result)
+        def deliver_and_count(result: Result) -> None:
+            deliver(result)
             advance(1)
 
-        _executor.get()(work, shared, tasks, deliver)
-    return results
+        _executor.get()(work, shared, tasks, deliver_and_count)

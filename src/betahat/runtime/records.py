@@ -40,6 +40,11 @@ class Record:
             if isinstance(value, np.ndarray):
                 value.setflags(write=False)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unpickled arrays are writable, so freeze them again."""
+        vars(self).update(state)
+        Record.__post_init__(self)
+
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
         """The record that a file describes."""
