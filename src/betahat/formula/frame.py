@@ -75,7 +75,7 @@ class Frame:
         return replace(
             self,
             predictors=tuple(column[positions] for column in self.predictors),
-            kept=self.rows[positions],
+            kept=positions if self.kept is None else self.kept[positions],
             response=None if self.response is None else self.response[positions],
             weights=None if self.weights is None else self.weights[positions],
             offset=None if self.offset is None else self.offset[positions],

@@ -52,12 +52,15 @@ def descend(
     with progress("Fitting", max_iterations) as advance:
         for iteration in range(1, max_iterations + 1):
             previous, point = point, evaluate(propose(point))
-            for _ in range(_MOST_HALVINGS):
+            for halving in range(_MOST_HALVINGS):
                 change = relative_change(previous.objective, point.objective)
                 if point.objective <= previous.objective or change < target:
                     break
                 target = tolerance * _TOLERANCE_AFTER_HALVING
-                point = evaluate((previous.coefficients + point.coefficients) / 2)
+                # A step that ten halvings did not tame may be too long by many powers of ten.
+                share = 1 / 2 if halving < 10 else 1 / 16
+                step = point.coefficients - previous.coefficients
+                point = evaluate(previous.coefficients + share * step)
             else:
                 # No step helps: the minimum, to within rounding, or the edge of what is allowed.
                 return Descent(previous, previous, iteration, change < tolerance)
