@@ -1,0 +1,175 @@
+"""PCA, k-means, distances and linkage. Rivals get the pandas frame or array that suits them."""
+
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+import polars as pl
+
+import betahat as bh
+from benchmarks.harness import Job, in_r, loss_within, same_numbers
+
+
+def blobs(rows, columns, groups=20, spread=1.0):
+    """Overlapping groups; with no spread, pure noise."""
+    stream = np.random.default_rng(0)
+    means = stream.normal(0, spread, (groups, columns))
+    x = means[stream.integers(groups, size=rows)] + stream.normal(size=(rows, columns))
+    return pl.DataFrame(x, [f"x{j}" for j in range(columns)])
+
+
+def first_scores(scores):
+    return np.abs(scores[:50, :3])
+
+
+def our_pca(table, **options):
+    return lambda: first_scores(bh.pca(table, scale=False, **options).scores)
+
+
+def sklearn_pca(table, package="sklearn", components=None):
+    model, x = import_module(f"{package}.decomposition").PCA(components), table.to_numpy()
+    return lambda: first_scores(np.asarray(model.fit_transform(x)))
+
+
+def pca_job(rows, columns, components=None):
+    entrants = {
+        "betahat": partial(our_pca, components=components),
+        "scikit-learn": partial(sklearn_pca, components=components),
+        "intelex": partial(sklearn_pca, package="sklearnex", components=components),
+    }
+    kept = f", {components} components" if components else ""
+    description = f"PCA with scores; {rows:,} x {columns:,}{kept}"
+    targets = {"scikit-learn": 2, "intelex": 2}
+    return Job(description, partial(blobs, rows, columns), entrants, same_numbers(1e-2), targets)
+
+
+def our_transform(table):
+    fit = bh.pca(table, scale=False)
+    return lambda: first_scores(fit.transform(table))
+
+
+def sklearn_transform(table):
+    from sklearn.decomposition import PCA
+
+    x = table.to_numpy()
+    model = PCA().fit(x)
+    return lambda: first_scores(model.transform(x))
+
+
+def our_kmeans(k, same_start, table):
+    centers = table[:k].to_numpy() if same_start else None
+    return lambda: bh.kmeans(table, k, centers=centers).total_within_ss
+
+
+def sklearn_kmeans(k, same_start, table):
+    from sklearn.cluster import KMeans
+
+    x = table.to_numpy(order="c")
+    model = KMeans(k, init=x[:k], n_init=1) if same_start else KMeans(k, n_init=10, random_state=0)
+    return lambda: model.fit(x).inertia_
+
+
+def r_kmeans(k, table):
+    return in_r({"d": table}, "", f"kmeans(d, {k}, 100, 10)", "result$tot.withinss", repeats=20)
+
+
+def kmeans_job(description, data, k, same_start=True, **others):
+    entrants = {
+        "betahat": partial(our_kmeans, k, same_start),
+        "scikit-learn": partial(sklearn_kmeans, k, same_start),
+        **others,
+    }
+    agree = loss_within(1e-9 if same_start else 1e-3)
+    return Job(description, data, entrants, agree, {"scikit-learn": 2})
+
+
+def our_predict(table):
+    fit = bh.kmeans(table[:6000], centers=table[:32])
+    return lambda: fit.predict(table)
+
+
+def sklearn_predict(table):
+    from sklearn.cluster import KMeans
+
+    x = table.to_numpy(order="c")
+    model = KMeans(32, init=x[:32], n_init=1, tol=0).fit(x[:6000])
+    return lambda: model.predict(x)
+
+
+def our_linkage(method, table):
+    return lambda: bh.hclust(table, method).heights
+
+
+def fastcluster_linkage(method, table):
+    import fastcluster
+
+    link = fastcluster.linkage_vector if method in ("ward", "single") else fastcluster.linkage
+    x = table.to_numpy(order="c")
+    return lambda: link(x, method)[:, 2]
+
+
+def linkage_job(method, rows=15_000, columns=10):
+    entrants = {
+        "betahat": partial(our_linkage, method),
+        "fastcluster": partial(fastcluster_linkage, method),
+    }
+    description, data = f"{method} linkage; {rows:,} x {columns:,}", partial(blobs, rows, columns)
+    return Job(description, data, entrants, same_numbers(1e-9), {"fastcluster": 2})
+
+
+def our_dist(metric, table):
+    return lambda: bh.dist(table, metric).condensed[::997].copy()
+
+
+def scipy_dist(metric, table):
+    from scipy.spatial.distance import pdist
+
+    x = table.to_numpy(order="c")
+    return lambda: pdist(x, {"manhattan": "cityblock"}.get(metric, metric))[::997].copy()
+
+
+def dist_job(metric, rows, columns):
+    entrants = {"betahat": partial(our_dist, metric), "SciPy": partial(scipy_dist, metric)}
+    description, data = f"{metric} distances; {rows:,} x {columns:,}", partial(blobs, rows, columns)
+    return Job(description, data, entrants, same_numbers(1e-9), {"SciPy": 2})
+
+
+def against_sklearn(description, data, ours, theirs):
+    entrants = {"betahat": ours, "scikit-learn": theirs}
+    return Job(description, data, entrants, same_numbers(1e-7), {"scikit-learn": 2})
+
+
+TALL = partial(blobs, 500_000, 16)
+JOBS = {
+    "pca-tall": pca_job(500_000, 50),
+    "pca-wide": pca_job(200, 20_000),
+    "pca-few": pca_job(5_000, 1_000, components=5),
+    "pca-transform": against_sklearn(
+        "PCA scores of new rows; 500,000 x 50",
+        partial(blobs, 500_000, 50),
+        our_transform,
+        sklearn_transform,
+    ),
+    "kmeans": kmeans_job("k-means, k = 32, same start; 500,000 x 16 in 20 groups", TALL, 32),
+    "kmeans-noise": kmeans_job("the same on pure noise", partial(TALL, spread=0), 32),
+    "kmeans-wide": kmeans_job("k = 30, same start; 20,000 x 300", partial(blobs, 20_000, 300), 30),
+    "kmeans-starts": kmeans_job(
+        "k = 10, 10 starts; 100,000 x 8", partial(blobs, 100_000, 8), 10, False
+    ),
+    "kmeans-small": kmeans_job(
+        "k = 3, 10 starts; iris",
+        lambda: bh.dataset("iris")[:, :4],
+        3,
+        False,
+        R=partial(r_kmeans, 3),
+    ),
+    "kmeans-predict": against_sklearn(
+        "nearest of 32 centres; 500,000 x 16", TALL, our_predict, sklearn_predict
+    ),
+    **{f"linkage-{m}": linkage_job(m) for m in ("complete", "average", "ward", "single")},
+    **{f"large-linkage-{m}": linkage_job(m, 100_000, 4) for m in ("ward", "single")},
+    "dist": dist_job("euclidean", 15_000, 10),
+    "dist-wide": dist_job("euclidean", 2_000, 500),
+    "dist-manhattan": dist_job("manhattan", 5_000, 50),
+    "dist-correlation": dist_job("correlation", 5_000, 50),
+}

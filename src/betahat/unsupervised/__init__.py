@@ -1,0 +1,1 @@
+"""PCA, factor analysis and clustering."""

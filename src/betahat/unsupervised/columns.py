@@ -1,0 +1,197 @@
+"""From a table to the numbers that an analysis uses, in fitting and on new rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from betahat.data.factor import Column, Factor, Level, is_missing, level_names
+from betahat.data.table import Table
+from betahat.formula.blueprint import Dropped, Variable
+from betahat.formula.design import require_room
+from betahat.formula.evaluate import refuse_stray_text
+from betahat.formula.frame import refuse_infinite, replay_variable
+from betahat.formula.levels import spelled_numbers
+from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.errors import DataError, OptionError, listing
+from betahat.runtime.records import Record, checked, require
+from betahat.unsupervised.values import Values
+
+Names: TypeAlias = Sequence[str] | str | None
+
+# A spread this small beside the mean is only rounding.
+_CONSTANT = 2e-15
+_PEEKED_ROWS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class ChosenColumns(Record):
+    """The columns that an analysis reads. A factor gives an indicator for each of its `levels`."""
+
+    used: tuple[str, ...]
+    levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)
+    # Those passed over, when no one named any, for not being numbers.
+    left_out: tuple[str, ...] = ()
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """A name for each column of numbers."""
+        return tuple(name + suffix for name, suffix in self._coded()) if self.levels else self.used
+
+    def _coded(self) -> list[tuple[str, str]]:
+        return [
+            (name, suffix)
+            for name in self.used
+            for suffix in level_names(self.levels.get(name, ("",)))
+        ]
+
+    def column(self, table: Table, name: str) -> Column:
+        """One column as it was in training: numbers, or a factor under the same levels."""
+        return replay_variable(Variable(name, (name,), levels=self.levels.get(name)), table)
+
+    def read(self, table: Table) -> Values:
+        """Every row, with NaN where a value is missing."""
+        if not self.levels and set(table.numeric_names()).issuperset(self.used):
+            return Values(table.numbers(self.used), table.height)
+        absent = [name for name in self.used if name not in table]
+        if len(absent) > 1:
+            raise DataError(f"The data lack columns that the analysis needs: {listing(absent)}.")
+        require_room(table.height, len(self.names))
+        columns = (self.column(table, name) for name in self.used)
+        return Values([part for column in columns for part in _numbers(column)], table.height)
+
+    def gaps(self, values: Values, table: Table) -> dict[str, Bools]:
+        """The missing rows of each column that has any. Infinite values are refused."""
+        positions = values.incomplete()
+        sources = [name for name, _ in self._coded()] if self.levels else self.used
+        for position in positions:
+            refuse_infinite(sources[position], values.by_column[position], table)
+        return {sources[position]: is_missing(values.by_column[position]) for position in positions}
+
+    def complete(self, table: Table) -> tuple[Values, Ints | None, Dropped]:
+        """The complete rows, their positions unless they are all, and a count of the others."""
+        values = self.read(table)
+        gaps = self.gaps(values, table)
+        if not gaps:
+            return values, None, Dropped()
+        kept = np.flatnonzero(~np.logical_or.reduce(list(gaps.values())))
+        counts = Counter({name: int(gap.sum()) for name, gap in gaps.items()})
+        return (
+            values.take(kept),
+            kept,
+            Dropped(table.height - len(kept), dict(counts.most_common())),
+        )
+
+    def without_unused_levels(self, table: Table) -> "ChosenColumns":
+        factors = {name: table.column(name) for name in self.levels}
+        return replace(self, levels=_levels_in_use(factors))
+
+    def check(self) -> None:
+        require(self.used and all(self.levels.values()), "columns")
+        require(set(self.levels) <= set(self.used), "columns")
+
+
+def _numbers(column: Column) -> list[Floats]:
+    if not isinstance(column, Factor):
+        return [column]
+    unknown = np.where(column.codes < 0, np.nan, 0.0)
+    return [unknown + (column.codes == code) for code in range(len(column.levels))]
+
+
+def _levels_in_use(columns: dict[str, Column]) -> dict[str, tuple[Level, ...]]:
+    levels = {
+        name: column.without_unused().levels
+        for name, column in columns.items()
+        if isinstance(column, Factor)
+    }
+    for name in levels:
+        if not levels[name]:
+            raise DataError(f"'{name}' has no observed values. Leave it out of columns=.")
+    return levels
+
+
+def listed_names(option: str, names: Names, table: Table) -> tuple[str, ...]:
+    """An option's column names, each of which the table has."""
+    if names is None:
+        return ()
+    listed = [names] if isinstance(names, str) else checked(option, names, Sequence[str | int])
+    # A pandas column may be named by a number.
+    texts = tuple(map(str, listed))
+    for name in texts:
+        table.require(name)
+    if len(set(texts)) < len(texts):
+        raise OptionError(f"{option} names '{Counter(texts).most_common(1)[0][0]}' twice.")
+    return texts
+
+
+def choose_columns(table: Table, columns: Names, set_aside: Sequence[str] = ()) -> ChosenColumns:
+    """The columns named, or else every numeric one that is not set aside for another role."""
+    numeric, named = table.numeric_names(), listed_names("columns", columns, table)
+    is_numeric, aside = set(numeric), {*set_aside}
+    if columns is not None:
+        used = tuple(name for name in named if name not in aside)
+        if not used:
+            raise OptionError("columns must name at least one column to analyse.")
+        others = {name: table.column(name) for name in used if name not in is_numeric}
+        for name, column in others.items():
+            if isinstance(column, Factor):
+                refuse_stray_text(name, column, table)
+        return ChosenColumns(used, _levels_in_use(others))
+    aside |= table.reserved
+    used = tuple(name for name in numeric if name not in aside)
+    left_out = tuple(name for name in table.names if name not in is_numeric and name not in aside)
+    for name in left_out:
+        _refuse_spoilt_numbers(name, table)
+    if not used:
+        raise DataError(
+            "The data have no numeric column to analyse. To use factors, name them in columns=."
+        )
+    return ChosenColumns(used, {}, left_out)
+
+
+def _refuse_spoilt_numbers(name: str, table: Table) -> None:
+    """A slip in one cell must not take a whole column out of the analysis."""
+    first = table.series(name).head(_PEEKED_ROWS)
+    if first.dtype != pl.String:
+        return
+    texts = first.drop_nulls().to_list()
+    spelled = spelled_numbers(Factor(np.arange(len(texts), dtype=np.int32), tuple(texts)))
+    if np.isnan(spelled).sum() < len(texts) / 2:
+        column = table.column(name)
+        assert isinstance(column, Factor)
+        refuse_stray_text(name, column, table)
+
+
+def require_rows(count: int, dropped: Dropped, analysis: str) -> None:
+    if count < 2:
+        have = "only one row" if count else "no rows"
+        cause = f" left ({dropped})" if dropped else ""
+        raise DataError(f"The data have {have}{cause}, and {analysis} needs at least two.")
+
+
+def spreads(
+    means: Floats, squares: Floats, divisor: int, names: Sequence[str], *, must_vary: bool
+) -> Floats:
+    """Standard deviations from sums of squares: zero for a column that is constant."""
+    if not np.isfinite(squares).all():
+        name = names[int(np.argmin(np.isfinite(squares)))]
+        raise DataError(f"The values of '{name}' are too large to square. Rescale it.")
+    deviations = np.sqrt(np.maximum(squares, 0) / divisor)
+    deviations[deviations <= _CONSTANT * np.abs(means)] = 0
+    if must_vary and not deviations.all():
+        constant = [f"'{names[position]}'" for position in np.flatnonzero(deviations == 0)]
+        subject = "is constant, so it" if len(constant) == 1 else "are constant, so they"
+        raise DataError(
+            f"{listing(constant)} {subject} cannot be scaled to unit variance. "
+            "Name the other columns in columns=."
+        )
+    return deviations
+
+
+def divisors(deviations: Floats, scaled: bool) -> Floats:
+    """What each column is divided by."""
+    return np.where(deviations > 0, deviations, 1.0) if scaled else np.ones(len(deviations))

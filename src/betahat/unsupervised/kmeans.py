@@ -1,0 +1,240 @@
+"""k-means clustering."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid
+from betahat.data.factor import MISSING, Factor
+from betahat.data.table import Data, Table, as_table
+from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.errors import ConvergenceWarning, DataError, OptionError, counted, warn
+from betahat.runtime.records import Count, Range, Seed, checked, require
+from betahat.runtime.threads import row_ranges, serial_blas
+from betahat.unsupervised.analysis import Analysis, Sample, complete_rows, matrix_summary
+from betahat.unsupervised.columns import ChosenColumns, Names, choose_columns, divisors, spreads
+from betahat.unsupervised.distances import Space
+from betahat.unsupervised.kmeans_search import (
+    MOST_ROUNDS,
+    best_of_starts,
+    from_centers,
+    nearest_centers,
+)
+from betahat.unsupervised.partitions import first_appearances
+from betahat.unsupervised.silhouette import Silhouette, silhouette_of
+
+_PRINTED_CLUSTERS = 20
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class KMeansFit(Analysis):
+    """`labels` has a cluster for each of `rows`. Sums of squares are after any scaling."""
+
+    scaled: bool
+    labels: Ints
+    # Centred, and scaled if the columns were.
+    standardized_centers: Floats
+    within_ss: Floats
+    total_ss: float
+    converged: bool
+
+    @property
+    def k(self) -> int:
+        return len(self.within_ss)
+
+    @property
+    def centers(self) -> Floats:
+        """A row per cluster, in the data's own units."""
+        return self.standardized_centers * self.scale + self.center
+
+    @property
+    def sizes(self) -> Ints:
+        return np.bincount(self.labels, minlength=self.k)
+
+    @property
+    def total_within_ss(self) -> float:
+        return float(self.within_ss.sum())
+
+    @property
+    def between_ss(self) -> float:
+        return max(self.total_ss - self.total_within_ss, 0.0)
+
+    @property
+    def explained(self) -> float:
+        """The share of the total sum of squares that lies between the clusters."""
+        return self.between_ss / self.total_ss if self.total_ss else 0.0
+
+    def points(self) -> Floats:
+        """The rows that were clustered, in the data's own units."""
+        width = len(self.names)
+        return self._read(None)[0].points(np.zeros(width), np.ones(width))
+
+    def predict(self, data: Data = None) -> Array:
+        """The nearest cluster for every row of `data`; None for a row that is incomplete."""
+        return self._clusters(data)[1].labels()
+
+    def _clusters(self, data: Data) -> tuple[Table, Factor]:
+        if data is None:
+            sample, labels = self._sample(), self.labels.astype(np.int32)
+        else:
+            values, sample = self._read(data)
+            points = values.points(self.center, self.scale)
+            labels = nearest_centers(points, self.standardized_centers)
+        return sample.table, Factor(sample.spread(labels, MISSING), tuple(range(self.k)))
+
+    def silhouette(self) -> Silhouette:
+        """How well each clustered row sits in its cluster."""
+        by_column = self._read(None)[0].standardized(self.center, self.scale)
+        return silhouette_of(Space(by_column, row_labels=self.row_labels), self.labels)
+
+    def tidy(self) -> pl.DataFrame:
+        """A row per cluster, with its centre."""
+        own = as_table(self._per_cluster())
+        return own.export(dict(zip(self.names, self.centers.T, strict=True)))
+
+    def _per_cluster(self) -> pl.DataFrame:
+        return pl.DataFrame(
+            {"cluster": np.arange(self.k), "size": self.sizes, "within_ss": self.within_ss}
+        )
+
+    def glance(self) -> pl.DataFrame:
+        names = ("nobs", "k", "total_ss", "total_within_ss", "between_ss", "explained", "converged")
+        return pl.DataFrame({name: getattr(self, name) for name in names})
+
+    def augment(self, data: Data = None) -> Any:
+        """Every row of `data`, or of the clustered table, with its `cluster`."""
+        table, clusters = self._clusters(data)
+        return table.export({"cluster": clusters})
+
+    def summary(self) -> Summary:
+        variables = counted(len(self.names), "scaled variable" if self.scaled else "variable")
+        numbers = [str(cluster) for cluster in range(self.k)]
+        unprinted = self.k - _PRINTED_CLUSTERS
+        return Summary(
+            f"K-means clustering of {counted(self.nobs, 'row')} on {variables}, "
+            f"with {counted(self.k, 'cluster')}",
+            self._notes(),
+            None if self.converged else "It did not converge.",
+            "",
+            frame_grid(self._per_cluster().head(_PRINTED_CLUSTERS), 7),
+            f"... and {counted(unprinted, 'more cluster')}" if unprinted > 0 else None,
+            f"(between_SS / total_SS = {100 * self.explained:.1f} %)",
+            matrix_summary("Cluster means:", numbers, self.names, self.centers),
+        )
+
+    def check(self) -> None:
+        super().check()
+        require(self.within_ss.ndim == 1 and self.labels.shape == (self.nobs,), "clusters")
+        require(self.labels.min() >= 0 and self.labels.max() < self.k, "labels")
+        require(self.standardized_centers.shape == (self.k, len(self.names)), "centres")
+        require(np.isfinite(self.standardized_centers).all(), "centres")
+
+
+def kmeans(
+    data: Data,
+    k: int | None = None,
+    columns: Names = None,
+    *,
+    starts: int = 10,
+    centers: Any = None,
+    scale: bool = False,
+    max_iter: int = MOST_ROUNDS,
+    seed: int = 0,
+) -> KMeansFit:
+    """Split the rows into k clusters with the least sum of squares that `starts` searches find.
+
+    `centers`, an array or a table in the data's units, replaces the random starts, and its rows
+    number the clusters. Otherwise they are numbered from 0 in order of first appearance.
+    Incomplete rows are dropped.
+    """
+    k = checked("k", k, Count | None)
+    starts, seed = checked("starts", starts, Count), checked("seed", seed, Seed)
+    max_iter = checked("max_iter", max_iter, Annotated[int, Range(at_least=1, at_most=10**9)])
+    if k is None and centers is None:
+        raise OptionError("kmeans needs k, the number of clusters, or centers to start from.")
+    points, shared = cluster_points(data, columns, scale)
+    with serial_blas:
+        if centers is None:
+            assert k is not None
+            require_distinct(points, k)
+            _, clusters, converged = best_of_starts(points, k, starts, seed, max_iter)
+            order = first_appearances(clusters.labels)
+        else:
+            given = _given_centers(centers, shared["columns"], k)
+            require_distinct(points, len(given))
+            first = (given - shared["center"]) / shared["scale"]
+            _, clusters, converged = from_centers(points, first, max_iter)
+            order = np.arange(len(given))
+    if not converged:
+        warn(
+            f"k-means did not converge in {max_iter:,} rounds. Raise max_iter.", ConvergenceWarning
+        )
+    labels = np.argsort(order)[clusters.labels]
+    return KMeansFit(
+        **shared,
+        labels=labels,
+        standardized_centers=clusters.centers[order],
+        within_ss=np.bincount(labels, clusters.distances),
+        converged=converged,
+    )
+
+
+def cluster_points(data: Data, columns: Names, scale: bool) -> tuple[Floats, dict[str, Any]]:
+    """The complete rows, centred, and the fields of a fit that do not depend on the clusters."""
+    table, scaled = as_table(data), checked("scale", scale, bool)
+    chosen, values, kept, dropped = complete_rows(table, choose_columns(table, columns), "k-means")
+    center, squares = values.moments()
+    deviations = spreads(center, squares, values.height - 1, chosen.names, must_vary=scaled)
+    unit = divisors(deviations, scaled)
+    return values.points(center, unit), {
+        "columns": chosen,
+        "nobs": values.height,
+        "dropped": dropped,
+        "center": center,
+        "scale": unit,
+        "sample": Sample(table, kept),
+        "scaled": scaled,
+        "total_ss": float((squares / unit**2).sum()),
+    }
+
+
+def count_distinct(points: Floats, most: int) -> int:
+    """How many different rows there are, counting no further than `most`."""
+    seen = set()
+    for start, stop in row_ranges(len(points), 4 * most):
+        # Adding zero makes the two zeros one.
+        seen.update(map(np.ndarray.tobytes, points[start:stop] + 0.0))
+        if len(seen) >= most:
+            return most
+    return len(seen)
+
+
+def require_distinct(points: Floats, k: int) -> None:
+    if (distinct := count_distinct(points, k)) < k:
+        raise DataError(
+            f"k is {k:,}, but the data have only {counted(distinct, 'distinct row')}. "
+            "Ask for fewer clusters."
+        )
+
+
+def _given_centers(centers: Any, columns: ChosenColumns, k: int | None) -> Floats:
+    """An array is read by position, and a table by name."""
+    width = len(columns.names)
+    if isinstance(centers, np.ndarray | list | tuple):
+        given = checked("centers", centers, Floats)
+        given = given[:, None] if given.ndim == 1 and width == 1 else given
+    elif isinstance(centers, int | np.integer):
+        raise OptionError(f"centers holds starting points. For a count, write k={centers}.")
+    else:
+        values = ChosenColumns(columns.names).read(as_table(centers))
+        given = values.points(np.zeros(width), np.ones(width))
+    if given.shape != (k or max(len(np.atleast_1d(given)), 1), width):
+        raise OptionError(
+            f"centers needs a row for each of {k or 'the'} clusters and a column for each of "
+            f"{counted(width, 'variable')}, but its shape is {given.shape}."
+        )
+    if not (np.abs(given) < 1e150).all():
+        raise OptionError("centers has a value that is missing, infinite or too large to square.")
+    return given

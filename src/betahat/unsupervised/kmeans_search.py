@@ -1,0 +1,208 @@
+"""Finding the partition with the least sum of squares.
+
+Lloyd's method is quick on many rows, but on few it stops at partitions that moving one row would
+improve. There Hartigan's method takes over, and the best starts are then shaken by moving a centre.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.linear.triangular import triangle
+from betahat.neighbors.distances import aligned
+from betahat.neighbors.lanes import DOUBLES
+from betahat.runtime.arrays import Codes, Floats
+from betahat.runtime.progress import progress
+from betahat.runtime.seeds import generator
+from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
+from betahat.unsupervised import kmeans_kernels as kernels
+from betahat.unsupervised.kmeans_kernels import Bounds, Clusters
+from betahat.unsupervised.values import folded
+
+MOST_ROUNDS = 10_000
+_FEW_ROWS = 5_000
+# Starts are compared once their centres' squared moves are this share of a column's variance.
+_ROUGH = 1e-4
+_SHAKEN_STARTS = 4
+_SHAKES_PER_CLUSTER = 8
+# Work is counted in products: rows by clusters by columns.
+_SHAKING_WORK = 3_000_000
+_CALL_WORK = 100_000_000
+_TASK_ROWS = 65_536
+_JUDGING_ROWS = 512
+
+
+class Solution(NamedTuple):
+    total: float
+    clusters: Clusters
+    converged: bool
+
+
+def nearest_centers(points: Floats, centers: Floats) -> Codes:
+    lloyd = _Lloyd(points, len(centers))
+    lloyd.assign(np.array(centers, order="C"))
+    return lloyd.bounds.labels
+
+
+def from_centers(points: Floats, centers: Floats, max_iter: int) -> Solution:
+    """Lloyd's method to its end, and then on few rows Hartigan's."""
+    solution = _lloyd(points, np.array(centers, order="C"), max_iter, 0.0)
+    if len(points) > _FEW_ROWS or not solution.converged:
+        return solution
+    return _hartigan(points, solution.clusters, max_iter)
+
+
+def best_of_starts(points: Floats, k: int, starts: int, seed: int, max_iter: int) -> Solution:
+    if len(points) <= _FEW_ROWS:
+        found = _search_few(_fewest_columns(points), k, starts, seed, max_iter)
+        return _summarized(points, _blank(points, k, found.clusters.labels), found.converged)
+    if starts == 1:
+        return _lloyd(points, _seeded(points, k, seed, 0).centers, max_iter, 0.0)
+    rough = _ROUGH * float(np.vdot(points, points)) / points.size
+    with progress("k-means starts", starts) as advance:
+
+        def run(start: int) -> tuple[float, Floats]:
+            found = _lloyd(points, _seeded(points, k, seed, start).centers, max_iter, rough)
+            advance(1)
+            return found.total, found.clusters.centers
+
+        _, centers = min(parallel_map(run, range(starts)), key=lambda found: found[0])
+    return _lloyd(points, centers, max_iter, 0.0)
+
+
+def _fewest_columns(points: Floats) -> Floats:
+    """n rows span at most n dimensions, and turning the axes changes no distance."""
+    count, width = points.shape
+    if width <= 2 * count or count > 1000:
+        return points
+    return np.ascontiguousarray(triangle(np.array(points.T, order="F")).T)
+
+
+def _search_few(points: Floats, k: int, starts: int, seed: int, max_iter: int) -> Solution:
+    work = _work(points, k)
+    shakes = min(_SHAKES_PER_CLUSTER * k, _SHAKING_WORK // work) if k > 1 else 0
+
+    def run(start: int) -> Solution:
+        return _hartigan(points, _seeded(points, k, seed, start), max_iter)
+
+    def shake(rank: int) -> Solution:
+        best, drawn = ranked[rank], np.empty(1, dtype=np.int64)
+        trial = _blank(points, k)
+        for turn, uniform in enumerate(generator(seed, "shakes", rank).random(shakes).tolist()):
+            kernels.relocate(points, best.clusters, turn % k, uniform, trial, drawn)
+            if (found := _hartigan(points, trial, max_iter)).total < best.total * (1 - 1e-12):
+                best, trial = found, _blank(points, k)
+        return best
+
+    # Threads would only queue for the interpreter between very short kernel calls.
+    each = parallel_map if work > 20_000 else map
+    ranked = sorted(each(run, range(starts)), key=lambda found: found.total)
+    return min(each(shake, range(min(starts, _SHAKEN_STARTS))), key=lambda found: found.total)
+
+
+def _work(points: Floats, k: int) -> int:
+    # A distance costs about eight columns' worth to begin and end.
+    return len(points) * k * (points.shape[1] + 8)
+
+
+def _blank(points: Floats, k: int, labels: Codes | None = None) -> Clusters:
+    labels = np.empty(len(points), dtype=np.int32) if labels is None else labels
+    return Clusters(labels, np.empty((k, points.shape[1])), np.empty(k), np.empty(len(points)))
+
+
+def _summarized(points: Floats, clusters: Clusters, converged: bool) -> Solution:
+    return Solution(kernels.summarize(points, clusters), clusters, converged)
+
+
+def _seeded(points: Floats, k: int, seed: int, start: int) -> Clusters:
+    """Centres by k-means++, and each row's nearest."""
+    labels, centers, apart, closest = clusters = _blank(points, k)
+    trials = 2 + int(math.log(k))
+    uniforms = generator(seed, "start", start).random((k, 1 + trials))
+    drawn = np.empty(min(_JUDGING_ROWS, max(trials, len(points) // 8)), dtype=np.int64)
+    row = int(uniforms[0, 0] * len(points))
+    for new in range(k):
+        check_cancelled()
+        centers[new] = points[row]
+        total = kernels.add_center(points, centers, new, labels, closest, apart)
+        if new + 1 < k:
+            row = kernels.best_candidate(points, closest, total, uniforms[new + 1], drawn)
+    return clusters
+
+
+def _hartigan(points: Floats, clusters: Clusters, max_iter: int) -> Solution:
+    """From the labels. An empty cluster costs nothing to join, so it does not stay empty."""
+    count, k = len(points), len(clusters.sizes)
+    kernels.summarize(points, clusters)
+    changed, step, last = np.zeros(k, dtype=np.int64), 0, count * (max_iter + 1)
+    while step < last:
+        check_cancelled()
+        stop = min(last, step + 1 + count * _CALL_WORK // _work(points, k))
+        if (step := kernels.transfer(points, clusters, changed, step, stop)) < stop:
+            break
+    return _summarized(points, clusters, step < last)
+
+
+class _Lloyd:
+    """The labels and each cluster's sums, kept up to date as the centres move."""
+
+    def __init__(self, points: Floats, k: int) -> None:
+        count, width = points.shape
+        self.points, self.k = points, k
+        # Every row starts in an extra cluster, which is never given a centre.
+        labels = np.full(count, k, dtype=np.int32)
+        self.bounds = Bounds(labels, np.full(count, -np.inf), np.zeros(k + 1))
+        self.sums = np.zeros((k + 1, width + 1))
+        self.doubtful = np.empty(count, dtype=np.int32)
+        size = min(max(_TASK_ROWS, count // 32), max(4 * k, _CALL_WORK // (k * width)))
+        self.parts = row_ranges(count, min(size, max(_FEW_ROWS, -(-count // 2))))
+
+    def assign(self, centers: Floats) -> None:
+        """Move each row to its nearest centre."""
+
+        def assign_part(part: tuple[int, int]) -> Floats:
+            panel, changes = aligned((1, centers.shape[1], DOUBLES)), np.zeros(self.sums.shape)
+            panel.fill(0)
+            room = self.doubtful[slice(*part)]
+            kernels.reassign(self.points, centers, self.bounds, part[0], room, panel, changes)
+            return changes
+
+        self.sums += folded(assign_part, self.parts, np.add)
+
+    def means(self) -> Floats:
+        if not self.sums[:-1, -1].all():
+            self._fill_empty()
+        return self.sums[:-1, :-1] / self.sums[:-1, -1:]
+
+    def note_moves(self, moves: Floats) -> None:
+        farthest = int(moves.argmax())
+        others = np.full(self.k, moves[farthest])
+        others[farthest] = np.partition(moves, -2)[-2] if self.k > 1 else 0
+        self.bounds.drift[:-1] += moves + others
+
+    def _fill_empty(self) -> None:
+        """Give each empty cluster the row farthest from its mean, of those that can be spared."""
+        labels, sizes = self.bounds.labels, self.sums[:-1, -1]
+        distances = _summarized(self.points, _blank(self.points, self.k, labels), False)[
+            1
+        ].distances
+        for empty in np.flatnonzero(sizes == 0):
+            row = int(np.argmax(np.where(sizes[labels] > 1, distances, -1)))
+            self.sums[empty] = np.append(self.points[row], 1)
+            self.sums[labels[row]] -= self.sums[empty]
+            labels[row], self.bounds.slack[row] = empty, -np.inf
+
+
+def _lloyd(points: Floats, centers: Floats, max_iter: int, tolerance: float) -> Solution:
+    """Until no row moves, or the centres' squared moves come to no more than `tolerance`."""
+    lloyd, converged = _Lloyd(points, len(centers)), False
+    for _ in range(max_iter):
+        check_cancelled()
+        lloyd.assign(centers)
+        previous, centers = centers, lloyd.means()
+        squares = np.square(centers - previous).sum(axis=1)
+        if converged := bool(squares.sum() <= tolerance):
+            break
+        lloyd.note_moves(np.sqrt(squares))
+    return _summarized(points, _blank(points, len(centers), lloyd.bounds.labels), converged)
