@@ -54,6 +54,7 @@ from .trees.tree import Tree as Tree
 from .trees.tree import TreeFit as TreeFit
 from .trees.tree import tree as tree
 from .unsupervised.choose_k import choose_k as choose_k
+from .unsupervised.distances import dist as dist
 from .unsupervised.factor_analysis import factor_analysis as factor_analysis
 from .unsupervised.kmeans import kmeans as kmeans
 from .unsupervised.pca import pca as pca
