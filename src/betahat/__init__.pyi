@@ -57,6 +57,7 @@ from .unsupervised.choose_k import choose_k as choose_k
 from .unsupervised.distances import dist as dist
 from .unsupervised.factor_analysis import factor_analysis as factor_analysis
 from .unsupervised.given_distances import as_dist as as_dist
+from .unsupervised.hclust import hclust as hclust
 from .unsupervised.kmeans import kmeans as kmeans
 from .unsupervised.pca import pca as pca
 from .workflow.comparison import compare as compare
