@@ -60,6 +60,7 @@ from .unsupervised.given_distances import as_dist as as_dist
 from .unsupervised.hclust import hclust as hclust
 from .unsupervised.kmeans import kmeans as kmeans
 from .unsupervised.pca import pca as pca
+from .unsupervised.silhouette import silhouette as silhouette
 from .workflow.comparison import compare as compare
 from .workflow.grouped import fit_by as fit_by
 from .workflow.splitting import split as split
