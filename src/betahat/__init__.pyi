@@ -59,6 +59,7 @@ from .unsupervised.factor_analysis import factor_analysis as factor_analysis
 from .unsupervised.given_distances import as_dist as as_dist
 from .unsupervised.hclust import hclust as hclust
 from .unsupervised.kmeans import kmeans as kmeans
+from .unsupervised.partitions import compare_clusters as compare_clusters
 from .unsupervised.pca import pca as pca
 from .unsupervised.silhouette import silhouette as silhouette
 from .workflow.comparison import compare as compare
