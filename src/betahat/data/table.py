@@ -1,6 +1,5 @@
 """The one kind of table that the rest of the library sees."""
 
-import copy
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,22 +10,28 @@ import polars as pl
 
 from betahat.data.factor import Column
 from betahat.data.sources import (
-    ArrowSource,
-    PandasSource,
+    ArraySource,
     PolarsSource,
     Source,
+    array_names,
+    array_series,
     column_to_series,
     objects_to_series,
+    require_distinct,
     series_to_column,
 )
-from betahat.runtime.arrays import Ints
+from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.errors import DataError, suggestion
 from betahat.runtime.threads import parallel_map
 
-# A polars or pandas frame, anything that speaks Arrow, a dict of columns, or a file's path.
+# A polars or pandas frame, anything that speaks Arrow, a dict of columns, a two-dimensional array
+# or a file's path. Where rows can stream, also a LazyFrame or a glob of Parquet files.
 Data: TypeAlias = Any
 
 _ROWS_WORTH_THREADS = 50_000
+# Many short columns cost less to copy at once than to view one by one.
+_COLUMNS_WORTH_A_MATRIX = 32
+_ROWS_WORTH_VIEWS = 2_000
 
 
 class Table:
@@ -37,7 +42,6 @@ class Table:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._converted: dict[str, Column] = {}
         self._rows: Ints | None = None
         self._taken: dict[str, Column] = {}
         self._added: dict[str, Column] = {}
@@ -64,19 +68,44 @@ class Table:
         self.require(name)
         if name in self._added:
             return self._added[name]
-        if name not in self._converted:
-            self._converted[name] = self._source.column(name)
         if self._rows is None:
-            return self._converted[name]
+            return self._source.converted_column(name)
         if name not in self._taken:
-            self._taken[name] = self._converted[name][self._rows]
+            self._taken[name] = self._source.converted_column(name)[self._rows]
         return self._taken[name]
 
     def columns(self, names: Sequence[str]) -> list[Column]:
-        """Several columns, converted in parallel if the table is tall."""
+        """Several columns: converted in parallel if they are long, and at once if they are many."""
+        if self._is_wide(names):
+            source = self._source
+            wanted = self._known.intersection(names).difference(source.converted, self._added)
+            source.convert_numbers([name for name in source.numeric_names() if name in wanted])
         if self.height < _ROWS_WORTH_THREADS:
             return [self.column(name) for name in names]
         return parallel_map(self.column, names)
+
+    def numeric_names(self) -> tuple[str, ...]:
+        """The columns of plain numbers: not dates, booleans or text."""
+        numeric = self._source.numeric_names()
+        if self.names is self._source.names:
+            return tuple(numeric)
+        added = (name for name, column in self._added.items() if isinstance(column, np.ndarray))
+        chosen = set(numeric).difference(self._added).union(added)
+        return tuple(name for name in self.names if name in chosen)
+
+    def numbers(self, names: Sequence[str]) -> Any:
+        """Numeric columns, to be read only: a list of them, or for a wide table an array's rows."""
+        if self._is_wide(names) and self._rows is None and not self._added:
+            return self._source.number_matrix(tuple(names))
+        return self.columns(names)
+
+    def _is_wide(self, names: Sequence[str]) -> bool:
+        return len(names) >= _COLUMNS_WORTH_A_MATRIX and self._source.height < _ROWS_WORTH_VIEWS
+
+    def row_labels(self) -> pl.Series | None:
+        """A pandas index as text, unless it is made of integers."""
+        labels = self._source.row_labels()
+        return labels if labels is None or self._rows is None else labels.gather(self._rows)
 
     def series(self, name: str) -> pl.Series:
         """A column in the type that the caller gave it."""
@@ -88,7 +117,9 @@ class Table:
 
     def row_number(self, position: int) -> int:
         """For messages: where a row stands in the caller's frame, counting from 1."""
-        return 1 + int(position if self._rows is None else self._rows[position])
+        return 1 + int(
+            self._source.origins[position if self._rows is None else self._rows[position]]
+        )
 
     def take(self, rows: Ints, *, resampled: bool = True) -> "Table":
         """The rows at these positions."""
@@ -139,9 +170,26 @@ class Table:
         return self._source.export(self._rows, names, added)
 
     def _changed(self, **changes: object) -> "Table":
-        table = copy.copy(self)
-        vars(table).update(changes)
+        table = object.__new__(Table)
+        vars(table).update(vars(self), **changes)
         return table
+
+    def __copy__(self) -> "Table":
+        return self._changed()
+
+    def shared_state(self) -> dict[str, Any]:
+        """What to pickle where the source travels apart, once for all of its subsets."""
+        return vars(self) | {"_taken": {}}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A subset takes along its own rows, and nothing of the others."""
+        if self._rows is None or self.height >= self._source.height:
+            return self.shared_state()
+        source = self._source.subset(self._rows)
+        origins = self._source.origins
+        is_range = isinstance(origins, range)
+        source.origins = self._rows + origins[0] if is_range else np.asarray(origins)[self._rows]
+        return self.shared_state() | {"_source": source, "_rows": None}
 
 
 def as_table(data: Data) -> Table:
@@ -149,29 +197,75 @@ def as_table(data: Data) -> Table:
     return data if isinstance(data, Table) else Table(_as_source(data))
 
 
-def _as_source(data: Data) -> Source:
-    if isinstance(data, pl.DataFrame):
-        return PolarsSource(data)
-    if isinstance(data, pl.LazyFrame):
-        return PolarsSource(data.collect())
-    if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
-        return PandasSource(data)
+def is_stream(data: Data) -> bool:
+    """Whether the data are to be read in blocks: a LazyFrame, or a pattern that names files."""
     if isinstance(data, str | os.PathLike):
-        from betahat.data.reading import read
+        return any(mark in str(data) for mark in "*?[") and not os.path.exists(data)  # noqa: PTH110
+    return isinstance(data, pl.LazyFrame)
 
-        return PolarsSource(read(data))
-    if isinstance(data, Mapping):
-        return PolarsSource(_frame_from_dict(data))
-    if hasattr(data, "__arrow_c_stream__"):
-        is_pyarrow = type(data).__module__.startswith("pyarrow")
-        return (ArrowSource if is_pyarrow else PolarsSource)(pl.DataFrame(data))
-    raise DataError(
-        "Data must be a polars or pandas frame, an Arrow table, a dict of columns or a file's "
-        f"path, not {type(data).__name__}."
+
+def must_collect(what: str, data: Data) -> DataError:
+    """The error for something that was given a stream, and needs all the rows at once."""
+    collect = (
+        "data.collect()" if isinstance(data, pl.LazyFrame) else f"pl.read_parquet({str(data)!r})"
+    )
+    return DataError(
+        f"{what} cannot stream: only lm, glm, glmnet, pca and predict read data in blocks. "
+        f"Collect the data first, with {collect}, or a sample of them."
     )
 
 
-def _frame_from_dict(columns: Mapping[Any, Any]) -> pl.DataFrame:
+def _as_source(data: Data) -> Source:
+    if isinstance(data, pl.DataFrame):
+        return PolarsSource(data)
+    if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
+        from betahat.data.pandas_source import PandasSource
+
+        return PandasSource(data)
+    if is_stream(data):
+        raise must_collect("This call", data)
+    if isinstance(data, str | os.PathLike):
+        from betahat.data.reading import read
+
+        return PolarsSource(read(data), private=True)
+    if isinstance(data, Mapping):
+        return _dict_source(data)
+    if isinstance(data, np.ndarray):
+        return _array_source(data)
+    return _arrow_source(data)
+
+
+def _array_source(array: Array) -> Source:
+    if array.dtype.names:
+        return _as_source({name: array[name] for name in array.dtype.names})
+    if array.ndim != 2:
+        raise DataError(
+            f"An array of data needs rows and columns, but this one has the shape {array.shape}."
+        )
+    if array.dtype.kind in "fiu":
+        masked = isinstance(array, np.ma.MaskedArray)
+        return ArraySource(
+            np.ma.filled(array.astype(float), np.nan) if masked else np.asarray(array)
+        )
+    return _as_source(dict(zip(array_names(array.shape[1]), array.T, strict=True)))
+
+
+def _arrow_source(data: Data) -> Source:
+    from betahat.data.arrow_source import ArrowSource, duckdb_source
+
+    library = type(data).__module__.partition(".")[0].lstrip("_")
+    if library == "duckdb" and hasattr(data, "to_arrow_table"):
+        return duckdb_source(data)
+    is_column = hasattr(data, "dtype") or hasattr(data, "chunks")
+    if hasattr(data, "__arrow_c_stream__") and not is_column:
+        return ArrowSource(data) if library == "pyarrow" else PolarsSource(pl.DataFrame(data))
+    raise DataError(
+        "Data must be a polars or pandas frame, an Arrow table, a dict of columns, a "
+        f"two-dimensional array or a file's path, not {type(data).__name__}."
+    )
+
+
+def _dict_source(columns: Mapping[Any, Any]) -> Source:
     series = [as_series(str(name), values) for name, values in columns.items()]
     for other in series[1:]:
         if len(other) != len(series[0]):
@@ -179,19 +273,29 @@ def _frame_from_dict(columns: Mapping[Any, Any]) -> pl.DataFrame:
                 f"Columns differ in length: '{series[0].name}' has {len(series[0]):,} values "
                 f"and '{other.name}' has {len(other):,}."
             )
-    return pl.DataFrame(series)
+    require_distinct([column.name for column in series])
+    source = PolarsSource(pl.DataFrame(series))
+    # A polars column cannot say that it is ordered, or that its numbers are levels.
+    source.factors = {
+        str(name): as_column(str(name), values)
+        for name, values in columns.items()
+        if _is_pandas(values) and str(getattr(values, "dtype", "")) == "category"
+    }
+    return source
 
 
 def as_series(name: str, values: Any) -> pl.Series:
     """A private copy of one column: a list, an array, a series or a single value."""
     if isinstance(values, pl.Series):
         return values.alias(name)
-    if type(values).__module__.startswith("pandas"):
-        return PandasSource(sys.modules["pandas"].DataFrame({name: values})).series(name)
-    if isinstance(values, np.ndarray) and values.dtype != object:
-        if values.ndim > 1:
-            raise DataError(f"Column '{name}' must have one dimension, not {values.ndim}.")
-        return pl.Series(name, np.array(values, ndmin=1))
+    if getattr(values, "ndim", 1) > 1:
+        raise DataError(f"Column '{name}' must have one dimension, not {values.ndim}.")
+    if _is_pandas(values):
+        from betahat.data.pandas_source import pandas_series
+
+        return pandas_series(name, sys.modules["pandas"].Series(values))
+    if isinstance(values, np.ndarray):
+        return array_series(name, np.atleast_1d(values))
     if hasattr(values, "__arrow_c_array__") or hasattr(values, "__arrow_c_stream__"):
         return pl.Series(name, values)
     single = isinstance(values, str) or not isinstance(values, Iterable)
@@ -200,4 +304,12 @@ def as_series(name: str, values: Any) -> pl.Series:
 
 def as_column(name: str, values: Any) -> Column:
     """One of our columns from a list, an array or a series."""
+    if _is_pandas(values) and getattr(values, "ndim", 1) == 1:
+        from betahat.data.pandas_source import pandas_column
+
+        return pandas_column(name, sys.modules["pandas"].Series(values, copy=True))
     return series_to_column(as_series(name, values))
+
+
+def _is_pandas(values: Any) -> bool:
+    return type(values).__module__.startswith("pandas")

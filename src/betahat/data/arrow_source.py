@@ -1,0 +1,136 @@
+"""pyarrow tables and DuckDB results, read column by column so that an unused one cannot matter."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.data.factor import MISSING, Column, recode
+from betahat.data.sources import (
+    Source,
+    categories_to_factor,
+    column_to_series,
+    series_to_column,
+    unusable,
+)
+from betahat.runtime.arrays import Ints
+from betahat.runtime.errors import DataError
+
+# Where pyarrow puts a pandas index that has no name.
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+# As DuckDB counts it.
+_DAYS_PER_MONTH = 30
+
+
+class ArrowSource(Source):
+    """Rows come back as a pyarrow table if `exports_arrow`, and otherwise as a polars frame."""
+
+    shares_memory = True
+
+    def __init__(self, table: Any, *, exports_arrow: bool = True) -> None:
+        import pyarrow as pa
+
+        table = pa.table(table)
+        indexes = list(filter(_PANDAS_INDEX.fullmatch, table.column_names))
+        self.table, self.exports_arrow = table.drop_columns(indexes), exports_arrow
+        super().__init__(self.table.column_names, table.num_rows)
+
+    def column(self, name: str) -> Column:
+        position = self.positions[name]
+        return arrow_column(name, self.table.column(position), self.table.field(position).metadata)
+
+    def series(self, name: str) -> pl.Series:
+        position = self.positions[name]
+        return arrow_series(name, self.table.column(position), self.table.field(position).metadata)
+
+    def numeric_names(self) -> list[str]:
+        types = zip(self.names, self.table.schema.types, strict=True)
+        return [name for name, kind in types if is_arrow_number(kind)]
+
+    def subset(self, rows: Ints) -> Source:
+        return ArrowSource(self.table.take(rows), exports_arrow=self.exports_arrow)
+
+    def export(self, rows: Ints | None, names: list[str], added: Mapping[str, pl.Series]) -> Any:
+        if not self.exports_arrow:
+            return super().export(rows, names, added)
+        import pyarrow as pa
+
+        own = self.table if rows is None else self.table.take(rows)
+        new = pl.DataFrame(dict(added)).to_arrow()
+        parts = [(new if name in added else own, name) for name in names]
+        schema = pa.schema([table.field(name) for table, name in parts])
+        return pa.table([table.column(name) for table, name in parts], schema=schema)
+
+
+def duckdb_source(result: Any) -> ArrowSource:
+    """Through pyarrow, since polars would lose the order of an ENUM and refuse an INTERVAL."""
+    import duckdb
+
+    try:
+        # A cursor gives only a reader without complaint.
+        return ArrowSource(result.to_arrow_reader().read_all(), exports_arrow=False)
+    except ImportError as error:
+        raise DataError(
+            "DuckDB hands over its results through pyarrow: pip install pyarrow"
+        ) from error
+    except duckdb.Error as error:
+        raise DataError(
+            f"DuckDB could not give its result: {str(error).splitlines()[0]}"
+        ) from error
+
+
+def is_arrow_number(kind: Any) -> bool:
+    from pyarrow import types
+
+    return types.is_floating(kind) or types.is_integer(kind) or types.is_decimal(kind)
+
+
+def arrow_column(name: str, values: Any, metadata: Mapping[bytes, bytes] | None = None) -> Column:
+    """A chunked array as a column. A dictionary declares levels, as it does to pandas and R."""
+    if not _declares_levels(values, metadata):
+        return series_to_column(arrow_series(name, values, metadata))
+    whole = values.unify_dictionaries().combine_chunks()
+    entries = whole.dictionary.to_pylist()
+    levels = list(dict.fromkeys(entry for entry in entries if entry is not None))
+    position = {level: code for code, level in enumerate(levels)}
+    indices = whole.indices.cast("int32").fill_null(MISSING).to_numpy()
+    codes = recode(indices, [position.get(entry, MISSING) for entry in entries])
+    return categories_to_factor(name, levels, codes, values.type.ordered)
+
+
+def arrow_series(
+    name: str, values: Any, metadata: Mapping[bytes, bytes] | None = None
+) -> pl.Series:
+    import pyarrow as pa
+
+    if _declares_levels(values, metadata):
+        return column_to_series(name, arrow_column(name, values))
+    if pa.types.is_interval(values.type):
+        values = _durations(values.combine_chunks())
+    try:
+        schema = pa.schema([pa.field(name, values.type, metadata=metadata)])
+        return pl.DataFrame(pa.table([values], schema=schema)).to_series()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise unusable(name, str(values.type)) from error
+
+
+def _declares_levels(values: Any, metadata: Mapping[bytes, bytes] | None) -> bool:
+    """polars marks its own Enums and Categoricals, which keep the meaning that they have there."""
+    from pyarrow import types
+
+    from_polars = any(key.startswith(b"_PL_") for key in metadata or ())
+    return types.is_dictionary(values.type) and not from_polars
+
+
+def _durations(intervals: Any) -> Any:
+    import pyarrow as pa
+
+    count = intervals.offset + len(intervals)
+    parts = np.frombuffer(intervals.buffers()[1] or b"", _INTERVAL, count)[intervals.offset :]
+    days = parts["months"].astype(np.int64) * _DAYS_PER_MONTH + parts["days"]
+    microseconds = days * 86_400_000_000 + parts["nanoseconds"] // 1000
+    missing = intervals.is_null().to_numpy(zero_copy_only=False)
+    return pa.array(microseconds, pa.duration("us"), mask=missing)
