@@ -24,6 +24,8 @@ from .linear.penalized.cv_glmnet import CVGlmnet as CVGlmnet
 from .linear.penalized.cv_glmnet import cv_glmnet as cv_glmnet
 from .linear.penalized.glmnet import Glmnet as Glmnet
 from .linear.penalized.glmnet import glmnet as glmnet
+from .linear.stepwise.forward import Forward as Forward
+from .linear.stepwise.forward import forward as forward
 from .linear.stepwise.step import Step as Step
 from .linear.stepwise.step import step as step
 from .margins.perceptron import Perceptron as Perceptron
