@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from betahat.formula.blueprint import Blueprint
 from betahat.formula.design import Design
 from betahat.formula.layout import Layout
 from betahat.linear import column_kernels as kernels
@@ -147,7 +148,7 @@ class Columns:
 
     @cached_property
     def _entries(self) -> tuple[Ints, Ints, Ints, Floats]:
-        """For each coded column: its position, its slot, and its value in each of that slot's cells.
+        """For each coded column: its position, its slot, and its value in each of the slot's cells.
 
         The values are stored end to end, and the third array says where each column's begin.
         """
@@ -180,3 +181,9 @@ class Columns:
                     design.storage, design.start + start, self._sources[first:last], targets, tile
                 )
                 yield slice(first, last), slice(start, stop), tile
+
+
+def terms_of(blueprint: Blueprint, columns: Ints) -> tuple[str, ...]:
+    """The labels of the terms that these columns belong to, in the formula's order."""
+    terms = np.unique(blueprint.layout.assign[columns]).tolist()
+    return tuple(blueprint.term_labels[term - 1] for term in terms if term)

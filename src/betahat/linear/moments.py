@@ -31,9 +31,7 @@ class Moments(Record):
 
     @classmethod
     def of(cls, rows: Rows, shift: Floats | None = None) -> Self:
-        if shift is None:
-            total, weight = rows.total(_response_sum) if rows.layout.intercept else (0.0, 1.0)
-            shift = np.append(rows.shift, total / weight)
+        shift = np.append(rows.shift, response_centre(rows)) if shift is None else shift
         measure = partial(_sums, Columns(rows.layout), shift[-1])
         weight, sums, products = replace(rows, shift=shift[:-1]).total(measure)
         require_finite(products.diagonal())
@@ -95,6 +93,12 @@ def require_finite(squares: Floats) -> None:
 
 def row_weights(batch: Batch) -> Floats:
     return np.ones(len(batch.y)) if batch.weights is None else batch.weights
+
+
+def response_centre(rows: Rows) -> float:
+    """The mean of the response less the offset, if there is an intercept to absorb it."""
+    total, weight = rows.total(_response_sum) if rows.layout.intercept else (0.0, 1.0)
+    return total / weight
 
 
 def _response_sum(batch: Batch) -> tuple[float, float]:

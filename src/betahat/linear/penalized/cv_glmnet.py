@@ -14,10 +14,11 @@ from betahat.formula.frame import Frame
 from betahat.linear.moments import Moments, row_weights
 from betahat.linear.penalized.fit import CVGlmnetFit
 from betahat.linear.penalized.glmnet import PenalizedModel
-from betahat.linear.penalized.objectives import FromMoments, FromRows, Parameters, blocks_of
-from betahat.linear.penalized.problem import Path, Problem
+from betahat.linear.penalized.held_out import FoldScore, held_out_deviances, pooled, weighted_to
+from betahat.linear.penalized.objectives import FromMoments, FromRows, Objective
+from betahat.linear.penalized.problem import Path
 from betahat.linear.rows import Batch, Rows
-from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import ConvergenceWarning, DataError, counted, warn
 from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import Seed
@@ -47,14 +48,14 @@ class CVGlmnet(PenalizedModel[CVGlmnetFit]):
         problem, fields = self.fitted_path(rows, Training.of(frame))
         moments = problem.objective.moments if isinstance(problem.objective, FromMoments) else None
         study = _Study(self, frame, folds, pinned, fields["lambdas"], moments)
-        scores = run_tasks(_score_fold, study, folds.splits, "Cross-validating")
-        if failures := [score.failed_at for score in scores if score.failed_at is not None]:
+        results = [r for r in run_tasks(_score_fold, study, folds.splits, "Cross-validating") if r]
+        if failures := [failed_at for _, failed_at in results if failed_at is not None]:
             warn(
-                f"{counted(len(failures), 'fold')} did not converge at lambda = {max(failures):.4g} "
-                "or below, and kept the last solution found. Raise max_iter or tol.",
+                f"{counted(len(failures), 'fold')} did not converge by lambda = "
+                f"{max(failures):.4g}, and kept the last solution found. Raise max_iter or tol.",
                 ConvergenceWarning,
             )
-        errors, std_errors = _pooled([score for score in scores if score.weight > 0], frame)
+        errors, std_errors = pooled([score for score, _ in results], len(study.lambdas))
         return CVGlmnetFit(**fields, errors=errors, std_errors=std_errors)
 
     def estimated_seconds(self, frame: Frame) -> float:
@@ -85,13 +86,6 @@ class _Study(NamedTuple):
     moments: Moments | None
 
 
-class _Score(NamedTuple):
-    weight: float
-    # The weighted sum over the held-out rows, at each lambda.
-    deviances: Floats
-    failed_at: float | None = None
-
-
 def _rows_kept_for_training(frame: Frame, folds: Folds, family: str) -> Bools:
     """The rows without which some fold would lack a class, or would have only counts of zero.
 
@@ -117,52 +111,29 @@ def _rows_kept_for_training(frame: Frame, folds: Folds, family: str) -> Bools:
     return pinned
 
 
-def _score_fold(study: _Study, split: Split) -> _Score:
-    spec, frame, lambdas = study.spec, study.frame, study.lambdas
-    in_train = study.pinned.copy()
+def _score_fold(study: _Study, split: Split) -> tuple[FoldScore, float | None] | None:
+    """With the lambda at which it failed, if it did. None if either side has no weight."""
+    spec, frame, batch = study.spec, study.frame, Batch.of(study.frame)
+    in_train, weights = study.pinned.copy(), row_weights(batch)
     in_train[study.folds.train(split)] = True
-    test, batch = study.folds.test(split), Batch.of(frame)
-    test, weights = test[~in_train[test]], row_weights(batch)
-    if not weights[test].any() or not weights[in_train].any():
-        return _Score(0.0, lambdas)
+    train, test = np.flatnonzero(in_train), study.folds.test(split)
+    test = test[~in_train[test]]
+    if not weights[test].any() or not weights[train].any():
+        return None
 
-    def solve(objective: FromMoments | FromRows) -> tuple[Problem, Path]:
+    def solve(objective: Objective) -> Path:
         problem = spec.problem(objective, frame.blueprint, lenient=True)
-        return problem, replace(problem, tolerance=min(spec.tol * _FOLD_SLACK, 0.01)).path(lambdas)
+        return replace(problem, tolerance=min(spec.tol * _FOLD_SLACK, 0.01)).path(study.lambdas)
 
     if study.moments is not None:
-        trained, held = study.moments.split(frame, np.flatnonzero(in_train), test)
-        _, path = solve(FromMoments(trained, frame.design.layout))
+        trained, held = study.moments.split(frame, train, test)
+        path = solve(FromMoments(trained, frame.design.layout))
         deviances = held.squared_errors(path.parameters, path.coefficients)
     else:
-        # Rows are held out by a weight of zero, so that no fold copies the table.
-        rows = replace(Rows.of(frame), source=replace(batch, weights=weights * in_train))
-        problem, path = solve(FromRows(rows, spec.loss_for(frame.blueprint)))
-        deviances = _held_out_deviances(problem, path, batch, test)
-    carried = np.minimum(np.arange(len(lambdas)), len(deviances) - 1)
-    return _Score(float(weights[test].sum()), deviances[carried], path.failed_at)
-
-
-def _held_out_deviances(problem: Problem, path: Path, batch: Batch, test: Ints) -> Floats:
-    loss, total = problem.objective.loss, np.zeros(len(path.lambdas))
-    used = Parameters(problem.objective.layout, loss.outputs, path.parameters)
-    for rows, block in blocks_of(batch, len(total) * loss.outputs):
-        held = test[slice(*test.searchsorted([rows.start, rows.stop]))] - rows.start
-        if len(held):
-            predictors = used.predictors(block, path.coefficients).take(held, axis=2)
-            total += loss.held_out_deviance(block.y[held], predictors) @ row_weights(block)[held]
-    return total
-
-
-def _pooled(scores: list[_Score], frame: Frame) -> tuple[Floats, Floats]:
-    """The mean over all held-out rows, and its standard error from the spread between folds."""
-    if not scores:
-        raise DataError("No fold has rows with weight both to learn from and to hold out.")
-    weights = np.array([score.weight for score in scores])
-    means = np.array([score.deviances for score in scores]) / weights[:, None]
-    mean = weights @ means / weights.sum()
-    spread = weights @ np.square(means - mean) / weights.sum()
-    return mean, np.sqrt(spread / (len(scores) - 1 or np.nan))
+        loss = spec.loss_for(frame.blueprint)
+        path = solve(FromRows(weighted_to(frame, train), loss))
+        deviances = held_out_deviances(batch, test, loss, path.parameters, path.coefficients)
+    return FoldScore(float(weights[test].sum()), deviances), path.failed_at
 
 
 cv_glmnet = fit_function(CVGlmnet, "cv_glmnet")

@@ -12,6 +12,7 @@ from betahat.core.numbers import format_numbers
 from betahat.data.factor import level_names
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
+from betahat.linear.columns import terms_of
 from betahat.linear.moments import Moments
 from betahat.linear.penalized.losses import Loss, PenalizedFamily, loss_named
 from betahat.linear.penalized.objectives import FromMoments
@@ -72,8 +73,7 @@ class GlmnetFit(Fit):
     @property
     def selected_terms(self) -> tuple[str, ...]:
         """The labels of the formula's terms that have a nonzero coefficient."""
-        terms = np.unique(self.blueprint.layout.assign[self._solution(None).any(axis=0)])
-        return tuple(self.blueprint.term_labels[term - 1] for term in terms if term)
+        return terms_of(self.blueprint, np.flatnonzero(self._solution(None).any(axis=0)))
 
     @property
     def nonzero(self) -> Ints:

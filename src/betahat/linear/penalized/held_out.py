@@ -1,0 +1,56 @@
+"""Scoring a whole sequence of linear fits on the rows that a fold held out."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.formula.frame import Frame
+from betahat.linear.moments import row_weights
+from betahat.linear.penalized.losses import Loss
+from betahat.linear.penalized.objectives import Parameters, blocks_of
+from betahat.linear.rows import Batch, Rows
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import DataError
+
+
+class FoldScore(NamedTuple):
+    weight: float
+    # For each fit, the weighted sum over the held-out rows.
+    deviances: Floats
+
+
+def weighted_to(frame: Frame, train: Ints) -> Rows:
+    """The frame's rows, with a weight of zero for all but these. So no fold copies the table."""
+    batch, weights = Batch.of(frame), np.zeros(frame.height)
+    weights[train] = row_weights(batch)[train]
+    return replace(Rows.of(frame), source=replace(batch, weights=weights))
+
+
+def held_out_deviances(
+    batch: Batch, test: Ints, loss: Loss, parameters: Ints, coefficients: Floats
+) -> Floats:
+    used, total = (
+        Parameters(batch.design.layout, loss.outputs, parameters),
+        np.zeros(len(coefficients)),
+    )
+    for rows, block in blocks_of(batch, len(total) * loss.outputs):
+        held = test[slice(*test.searchsorted([rows.start, rows.stop]))] - rows.start
+        if len(held):
+            predictors = used.predictors(block, coefficients).take(held, axis=2)
+            total += loss.held_out_deviance(block.y[held], predictors) @ row_weights(block)[held]
+    return total
+
+
+def pooled(scores: list[FoldScore], count: int) -> tuple[Floats, Floats]:
+    """The mean over all held-out rows, and its standard error from the spread between folds.
+
+    A fold with fewer than `count` fits stays at its last.
+    """
+    if not scores:
+        raise DataError("No fold has rows with weight both to learn from and to hold out.")
+    weights = np.array([score.weight for score in scores])
+    sums = np.array([score.deviances.take(np.arange(count), mode="clip") for score in scores])
+    mean = sums.sum(axis=0) / weights.sum()
+    spread = weights @ np.square(sums / weights[:, None] - mean) / weights.sum()
+    return mean, np.sqrt(spread / (len(scores) - 1 or np.nan))

@@ -1,0 +1,222 @@
+"""Forward selection from a large basis, with its size chosen by cross-validation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid
+from betahat.core.fit import Fit, Training
+from betahat.core.folds import Folds, FoldsOption, Split, fold_column, frame_folds
+from betahat.core.spec import Capabilities, Model, fit_function
+from betahat.data.table import Table
+from betahat.formula.contrasts import Contrast
+from betahat.formula.design import require_room
+from betahat.formula.frame import Frame
+from betahat.linear.penalized.held_out import FoldScore, held_out_deviances, pooled, weighted_to
+from betahat.linear.columns import terms_of
+from betahat.linear.moments import Moments, row_weights
+from betahat.linear.penalized.losses import loss_named
+from betahat.linear.rows import Batch, Rows
+from betahat.linear.stepwise.greedy import Products, Selection, select
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import OptionError, counted
+from betahat.runtime.executor import run_tasks
+from betahat.runtime.records import Count, Range, Seed, checked, require
+
+Size: TypeAlias = Annotated[int, Range(at_least=0)] | None
+
+_DEFAULT_STEPS = 200
+_MOST_COLUMNS_FOR_MOMENTS = 4_000
+_MOST_PRINTED_STEPS = 30
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class ForwardFit(Fit):
+    """A model's size counts its columns beside the intercept. The default is `best_size`."""
+
+    # In the order of entry, after any intercept.
+    columns: Ints
+    # Each has an entry for every size, from zero. The errors are mean squares.
+    coefficients: Floats
+    rss: Floats
+    cv_errors: Floats
+    std_errors: Floats
+    total_weight: float
+
+    predict_options = ("size",)
+
+    @property
+    def best_size(self) -> int:
+        """The one with the least cross-validated error."""
+        return int(np.argmin(self.cv_errors))
+
+    @property
+    def steps(self) -> pl.DataFrame:
+        """A row per column added, with the in-sample and cross-validated error once it is in."""
+        return pl.DataFrame(
+            {
+                "size": np.arange(1, len(self.rss)),
+                "term": self._names(self.columns[self.blueprint.intercept :]),
+                "rss": self.rss[1:],
+                "train_error": self.rss[1:] / self.total_weight,
+                "cv_error": self.cv_errors[1:],
+                "std_error": self.std_errors[1:],
+            }
+        )
+
+    @property
+    def coef(self) -> dict[str, float]:
+        return self.coef_at(None)
+
+    def coef_at(self, size: Size) -> dict[str, float]:
+        """The least-squares coefficients of the columns that are in, in the order of entry."""
+        columns, values = self._model(size)
+        return dict(zip(self._names(columns), values.tolist(), strict=True))
+
+    @property
+    def selected_terms(self) -> tuple[str, ...]:
+        """The labels of the formula's terms that have a column in the best model."""
+        return terms_of(self.blueprint, self._model(None)[0])
+
+    def tidy(self, size: Size = None) -> pl.DataFrame:
+        columns, values = self._model(size)
+        return pl.DataFrame({"term": self._names(columns), "estimate": values})
+
+    def glance(self) -> pl.DataFrame:
+        best = self.best_size
+        errors = {"cv_error": self.cv_errors[best], "std_error": self.std_errors[best]}
+        return pl.DataFrame({"nobs": self.nobs, "best_size": best, "rss": self.rss[best], **errors})
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return super().tables() | {"steps": self.steps}
+
+    def brief(self) -> Summary:
+        steps, best = self.steps, self.best_size
+        shown = steps.filter((pl.col("size") <= _MOST_PRINTED_STEPS) | (pl.col("size") == best))
+        available = counted(self.blueprint.layout.width - self.blueprint.intercept, "column")
+        return Summary(
+            self.heading(),
+            frame_grid(shown) if shown.height else None,
+            f"({shown.height} of {steps.height} steps)" if shown.height < steps.height else None,
+            "",
+            f"Best size: {best} of {available}, with a cross-validated mean squared error of "
+            f"{self.cv_errors[best]:.4g} against {self.cv_errors[0]:.4g} for none.",
+            "The error was still falling at the last step. Raise max_steps."
+            if best == steps.height == (getattr(self.spec, "max_steps", None) or _DEFAULT_STEPS)
+            else None,
+        )
+
+    def summary(self) -> Summary:
+        return Summary(self.brief(), "", "Coefficients:", frame_grid(self.tidy()))
+
+    def _names(self, columns: Ints) -> pl.Series:
+        names = self.blueprint.layout.names
+        return pl.Series([names[column] for column in columns.tolist()], dtype=pl.String)
+
+    def _model(self, size: Size) -> tuple[Ints, Floats]:
+        size = self.best_size if size is None else int(checked("size", size, Size))
+        if size >= len(self.rss):
+            raise OptionError(
+                f"size must be at most {len(self.rss) - 1:,}, the steps that were taken."
+            )
+        count = size + self.blueprint.intercept
+        return self.columns[:count], self.coefficients[size, :count]
+
+    def _predict(self, frame: Frame, size: Size = None) -> Floats:
+        coefficients, (columns, values) = np.zeros(frame.design.width), self._model(size)
+        coefficients[columns] = values
+        predictor = frame.design.times(coefficients)
+        return predictor if frame.offset is None else predictor + frame.offset
+
+    def check(self) -> None:
+        count, layout = self.columns.size, self.blueprint.layout
+        sizes = count + 1 - layout.intercept
+        require(
+            self.columns.ndim == 1 and np.isin(self.columns, range(layout.width)).all(), "columns"
+        )
+        require(self.coefficients.shape == (sizes, count) and sizes > 0, "coefficients")
+        require(
+            self.rss.shape == self.cv_errors.shape == self.std_errors.shape == (sizes,), "errors"
+        )
+        require(self.classes is None and self.total_weight > 0, "response")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Forward(Model[ForwardFit]):
+    """Add, one at a time, the column that lowers the residual sum of squares most.
+
+    The selection is redone inside each of the `folds`, and the fit predicts with the size that does
+    best there. There may be far more columns than rows. By default it takes at most 200 steps.
+    """
+
+    max_steps: Count | None = None
+    folds: FoldsOption = 5
+    seed: Seed = 0
+    weights: str | None = None
+    contrasts: Mapping[str, Contrast] | None = None
+
+    capabilities = Capabilities(tasks=("regression",), offset=True)
+
+    def prepare(self, table: Table) -> Frame:
+        return super().prepare(table.with_roles(reserved=fold_column(self.folds)))
+
+    def fit_frame(self, frame: Frame) -> ForwardFit:
+        training, rows = Training.of(frame), Rows.of(frame)
+        folds, layout = frame_folds(frame, self.folds, seed=self.seed), rows.layout
+        most = min(self.max_steps or _DEFAULT_STEPS, max(training.nobs - 1 - layout.intercept, 0))
+        require_room(min(most, layout.width), layout.width)
+        moments = Moments.of(rows) if layout.width <= _MOST_COLUMNS_FOR_MOMENTS else None
+        study = _Study(frame, folds, most, moments)
+        whole, *scores = run_tasks(_run, study, [None, *folds.splits], "Selecting")
+        assert isinstance(whole, Selection)
+        errors, std_errors = pooled([s for s in scores if isinstance(s, FoldScore)], len(whole.rss))
+        return ForwardFit(
+            spec=self,
+            training=training,
+            columns=whole.columns,
+            coefficients=whole.coefficients,
+            rss=whole.rss,
+            cv_errors=errors,
+            std_errors=std_errors,
+            total_weight=float(frame.height if frame.weights is None else frame.weights.sum()),
+        )
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        layout = frame.blueprint.layout
+        steps = min(self.max_steps or _DEFAULT_STEPS, layout.width)
+        products = frame.height * (layout.first_cell + 8 * len(layout.slots)) ** 2 / 20
+        return 1e-9 * (1e6 + products + 6 * steps * (2e4 + steps * layout.width / 4))
+
+
+class _Study(NamedTuple):
+    frame: Frame
+    folds: Folds
+    most: int
+    moments: Moments | None
+
+
+def _run(study: _Study, split: Split | None) -> Selection | FoldScore | None:
+    """With no split, the selection on all the rows."""
+    frame, moments, intercept = study.frame, study.moments, study.frame.blueprint.intercept
+    if split is None:
+        whole = Products.on_demand(Rows.of(frame)) if moments is None else Products.stored(moments)
+        return select(whole, intercept, study.most)
+    train, test, batch = study.folds.train(split), study.folds.test(split), Batch.of(frame)
+    weights = row_weights(batch)
+    if not weights[train].any() or not weights[test].any():
+        return None
+    if moments is None:
+        products = Products.on_demand(weighted_to(frame, train))
+    else:
+        products = Products.stored(moments.split(frame, train, test)[0])
+    columns, coefficients, _ = select(products, intercept, study.most)
+    order = np.argsort(columns)
+    loss = loss_named("gaussian", 0)
+    deviances = held_out_deviances(batch, test, loss, columns[order], coefficients[:, order])
+    return FoldScore(float(weights[test].sum()), deviances)
+
+
+forward = fit_function(Forward, "forward")

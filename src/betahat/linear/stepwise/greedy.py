@@ -1,0 +1,103 @@
+"""Forward selection of columns by least squares: a Cholesky factor that chooses its own pivots."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.linear.columns import Columns
+from betahat.linear.least_squares import plain_problem
+from betahat.linear.moments import Moments, require_finite, response_centre, row_weights
+from betahat.linear.rows import Batch, Rows
+from betahat.linear.triangular import invert_upper
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.progress import progress
+
+# What is left of a column's sum of squares must be above this share of it, to be more than rounding.
+_LEAST_LEFT = 1e-11
+_TIE = 1e-9
+
+
+class Selection(NamedTuple):
+    # In the order of entry, after any intercept.
+    columns: Ints
+    # For the design itself: a row before any column is chosen, and one after each.
+    coefficients: Floats
+    rss: Floats
+
+
+class Products(NamedTuple):
+    """Weighted cross products of the shifted columns, with the response as the last."""
+
+    shift: Floats
+    squares: Floats
+    row: Callable[[int], Floats]
+
+    @classmethod
+    def stored(cls, moments: Moments) -> "Products":
+        return cls(moments.shift, moments.products.diagonal(), moments.products.__getitem__)
+
+    @classmethod
+    def on_demand(cls, rows: Rows) -> "Products":
+        """For more columns than a square matrix can hold: each row takes a pass."""
+        columns, centre = Columns(rows.layout), response_centre(rows)
+        (squares,) = rows.total(partial(_squares, columns, centre))
+        require_finite(squares)
+        return cls(
+            np.append(rows.shift, centre),
+            squares,
+            lambda column: rows.total(partial(_row, columns, centre, column))[0],
+        )
+
+
+def _squares(columns: Columns, centre: float, batch: Batch) -> tuple[Floats]:
+    weights, response = row_weights(batch), plain_problem(batch)[1] - centre
+    with np.errstate(over="ignore"):
+        sums = columns.cross(batch.design, weights[None], squared=True)
+        return (np.append(sums, weights @ response**2),)
+
+
+def _row(columns: Columns, centre: float, column: int, batch: Batch) -> tuple[Floats]:
+    values = response = plain_problem(batch)[1] - centre
+    if column < columns.count:
+        values = Columns(columns.layout, np.array([column])).times(batch.design, np.ones((1, 1)))[0]
+    weighted = batch.weighted(values)
+    return (np.append(columns.cross(batch.design, weighted[None]), weighted @ response),)
+
+
+def select(products: Products, intercept: bool, most: int) -> Selection:
+    """Add the column that lowers the residual sum of squares most, until none can."""
+    width = len(products.squares) - 1
+    left, least = products.squares.copy(), _LEAST_LEFT * products.squares
+    # Each column's product with the residuals; last, their sum of squares.
+    overlaps = products.row(width).copy()
+    factor = np.empty((min(most + intercept, width), width + 1))
+    chosen: list[int] = []
+    rss = [] if intercept else [overlaps[-1]]
+    with progress("Selecting", len(factor)) as advance:
+        for size, row in enumerate(factor):
+            column = 0 if intercept and not size else _best(overlaps, left, least)
+            if column is None:
+                break
+            np.subtract(products.row(column), factor[:size, column] @ factor[:size], out=row)
+            row *= left[column] ** -0.5
+            left -= row * row
+            left[column] = 0
+            overlaps -= row[-1] * row
+            chosen.append(column)
+            rss.append(max(overlaps[-1], 0.0))
+            advance(1)
+    factor = factor[: len(chosen)]
+    effects = invert_upper(np.triu(factor[:, chosen])) * factor[:, -1]
+    coefficients = np.vstack([np.zeros((1 - intercept, len(chosen))), effects.cumsum(axis=1).T])
+    if intercept:
+        coefficients[:, 0] += products.shift[-1] - coefficients @ products.shift[chosen]
+    return Selection(np.array(chosen, dtype=np.int64), coefficients, np.array(rss))
+
+
+def _best(overlaps: Floats, left: Floats, least: Floats) -> int | None:
+    """Of columns that tie, the first."""
+    gains = np.square(overlaps[:-1]) / np.where(left > least, left, np.inf)[:-1]
+    most = gains.max()
+    return int(np.argmax(gains >= most * (1 - _TIE))) if most > 1e-3 * least[-1] else None

@@ -1,0 +1,280 @@
+"""Stepwise selection of whole terms by AIC or BIC."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid
+from betahat.core.fit import Fit, PredictionType
+from betahat.core.spec import Capabilities, Model, fit_function
+from betahat.data.table import Data, Table
+from betahat.formula.contrasts import Contrast
+from betahat.formula.frame import Frame
+from betahat.formula.terms import expand_formula, update_formula
+from betahat.linear.glm import GLM
+from betahat.linear.linear_fit import LinearFit
+from betahat.linear.links import LinkName
+from betahat.linear.lm import LM
+from betahat.linear.stepwise.judges import (
+    Criterion,
+    Judge,
+    LeastSquaresJudge,
+    LikelihoodJudge,
+    RefittingJudge,
+    Verdict,
+)
+from betahat.linear.stepwise.scope import Scope, Subset
+from betahat.runtime import limits
+from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.errors import DataError, OptionError, counted, suggestion
+from betahat.runtime.progress import progress
+from betahat.runtime.records import checked, require
+
+# A move must gain this much, and moves this close are tied.
+_LEAST_GAIN = 1e-7
+
+OPTIMISM = (
+    "The terms were chosen on these same rows, so p-values after selection are optimistic, as are "
+    "standard errors and measures of fit. For an honest error, use cv on this spec."
+)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class StepFit(Fit):
+    """It predicts and tabulates as `best`, the lm or glm fit of the terms that were kept."""
+
+    best: LinearFit
+    # The formula that was searched, with no `.`.
+    scope: str
+    selected_terms: tuple[str, ...]
+    # For the starting model and after each move, such as "- age".
+    moves: tuple[str, ...]
+    ranks: Ints
+    deviances: Floats
+    criteria: Floats
+
+    @property
+    def steps(self) -> pl.DataFrame:
+        """A row for the starting model, then one for each move. `df` is the change in columns."""
+        return pl.DataFrame(
+            {
+                "step": self.moves,
+                "term": pl.Series([move[2:] or None for move in self.moves], dtype=pl.String),
+                "df": [None, *np.diff(self.ranks).tolist()],
+                "df_residual": self.nobs - self.ranks,
+                "deviance": self.deviances,
+                getattr(self.spec, "criterion", "aic"): self.criteria,
+            },
+            schema_overrides={"df": pl.Int64},
+        )
+
+    @property
+    def coef(self) -> dict[str, float]:
+        return self.best.coef
+
+    def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
+        return self.best.predict(data, type, **options)
+
+    def predict_array(self, table: Table, kind: PredictionType, **options: Any) -> Array:
+        return self.best.predict_array(table, kind, **options)
+
+    def tidy(self, *arguments: Any, **options: Any) -> pl.DataFrame:
+        return self.best.tidy(*arguments, **options)
+
+    def glance(self) -> pl.DataFrame:
+        return self.best.glance()
+
+    def augment(self, data: Data = None) -> Any:
+        return self.best.augment(data)
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return super().tables() | {"steps": self.steps}
+
+    def update(self, formula: str = ". ~ .", data: Data = None, **options: Any) -> Self:
+        """Search again. Here `.` stands for the terms that were searched, not those kept."""
+        changed = update_formula(self.scope, checked("formula", formula, str))
+        return self.spec.with_options(formula=changed, **options).fit(self.table_or_training(data))
+
+    def brief(self) -> Summary:
+        return self._around(self.best.brief())
+
+    def summary(self) -> Summary:
+        return self._around(self.best.summary())
+
+    def _around(self, best: Summary) -> Summary:
+        steps = frame_grid(self.steps.drop("term"), 6)
+        return Summary("Stepwise search:", repr(self.spec), "", steps, "", best, "", OPTIMISM)
+
+    def check(self) -> None:
+        shapes = (self.ranks.shape, self.deviances.shape, self.criteria.shape)
+        require(self.moves and shapes == ((len(self.moves),),) * 3, "steps")
+        require(self.classes == self.best.classes, "classes")
+
+
+class _Visit(NamedTuple):
+    move: str
+    subset: Subset
+    verdict: Verdict
+    criterion: float
+
+    @property
+    def rank(self) -> int:
+        return len(self.verdict.kept)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Step(Model[StepFit]):
+    """Add or drop one term at a time while that lowers AIC or BIC, as R's `step`.
+
+    The formula is the largest model. A forward search starts from `keep`, the terms that always
+    stay; the others start from the whole formula, unless `start` lists other terms.
+    """
+
+    direction: Literal["both", "backward", "forward"] = "both"
+    criterion: Literal["aic", "bic"] = "aic"
+    family: Literal["gaussian", "binomial", "poisson", "gamma", "inverse_gaussian"] = "gaussian"
+    link: LinkName | None = None
+    keep: str | Sequence[str] = ()
+    start: str | Sequence[str] | None = None
+    weights: str | None = None
+    contrasts: Mapping[str, Contrast] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._model(self.formula)
+
+    def _model(self, formula: str, contrasts: Mapping[str, Contrast] | None = None) -> LM | GLM:
+        shared: dict[str, Any] = {"weights": self.weights, "contrasts": contrasts or None}
+        if self.family == "gaussian" and self.link in (None, "identity"):
+            return LM(formula, **shared)
+        return GLM(formula, family=self.family, link=self.link, **shared)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        can = self._model(self.formula).capabilities
+        return Capabilities(tasks=can.tasks, offset=True, trials=can.trials, link=True)
+
+    def read_response(self, frame: Frame) -> Frame:
+        return self._model(self.formula).read_response(frame)
+
+    def fit_frame(self, frame: Frame) -> StepFit:
+        scope = Scope(frame)
+        if scope.layout.width > limits.GRAM_COLUMNS:
+            raise DataError(
+                f"The formula has {scope.layout.width:,} columns, past the limit of "
+                f"{limits.GRAM_COLUMNS:,} for step. Use forward or glmnet."
+            )
+        visits = self._search(scope)
+        chosen = scope.frame_of(visits[-1].subset)
+        names = {variable.name for variable in chosen.blueprint.variables}
+        contrasts = {name: kind for name, kind in (self.contrasts or {}).items() if name in names}
+        best = self._model(chosen.blueprint.formula, contrasts).fit_frame(chosen)
+        return StepFit(
+            spec=self,
+            training=best.training,
+            best=best,
+            scope=frame.blueprint.formula,
+            selected_terms=tuple(frame.blueprint.term_labels[t] for t in sorted(visits[-1].subset)),
+            moves=tuple(visit.move for visit in visits),
+            ranks=np.array([visit.rank for visit in visits]),
+            deviances=np.array([visit.verdict.deviance for visit in visits]),
+            criteria=np.array([visit.criterion for visit in visits]),
+        )
+
+    def _search(self, scope: Scope) -> list[_Visit]:
+        judge, criterion = self._judge(scope)
+        fixed = _named(scope, "keep", self.keep)
+        subset = scope.with_margins(fixed | _named(scope, "start", self.start or ()))
+        if self.start is None and self.direction != "forward":
+            subset = scope.everything
+        verdict = judge.first(subset)
+        visits = [_Visit("", subset, verdict, criterion(verdict.deviance, len(verdict.kept)))]
+        # With no degrees of freedom left, an estimated dispersion makes any criterion infinite.
+        most_columns = criterion.nobs - (self.family not in ("binomial", "poisson"))
+        if visits[0].rank > most_columns:
+            raise DataError(
+                f"The starting model fits its {counted(criterion.nobs, 'row')} exactly, so it has "
+                f"no {self.criterion.upper()}. Use direction='forward', or fewer terms."
+            )
+        with progress("Searching", len(scope.everything)) as advance:
+            while moves := self._moves(scope, visits[-1].subset, fixed):
+                verdicts = judge.around(visits[-1].subset, visits[-1].verdict, list(moves.values()))
+                neighbours = [
+                    _Visit(move, subset, verdict, criterion(verdict.deviance, len(verdict.kept)))
+                    for (move, subset), verdict in zip(moves.items(), verdicts, strict=True)
+                    if len(verdict.kept) <= most_columns
+                ]
+                following = _next(visits[-1], neighbours)
+                if following is None:
+                    break
+                visits.append(following)
+                advance(1)
+        return visits
+
+    def _judge(self, scope: Scope) -> tuple[Judge, Criterion]:
+        model, frame = self._model(self.formula), scope.frame
+        family, weights = (
+            model.response_family if isinstance(model, GLM) else None,
+            frame.means()[1],
+        )
+        nobs = frame.height if weights is None else int(np.count_nonzero(weights))
+        criterion = Criterion(frame, family, nobs, 2.0 if self.criterion == "aic" else np.log(nobs))
+
+        def judge(of: Scope) -> Judge:
+            return (
+                LeastSquaresJudge(of) if family is None else LikelihoodJudge(of, family, criterion)
+            )
+
+        return judge(scope) if scope.has_fixed_columns else RefittingJudge(scope, judge), criterion
+
+    def _moves(self, scope: Scope, subset: Subset, fixed: set[int]) -> dict[str, Subset]:
+        labels, moves = scope.blueprint.term_labels, {}
+        for term in scope.droppable(subset) if self.direction != "forward" else ():
+            if term not in fixed:
+                at = subset.index(term)
+                moves[f"- {labels[term]}"] = subset[:at] + subset[at + 1 :]
+        for term in scope.addable(subset) if self.direction != "backward" else ():
+            moves[f"+ {labels[term]}"] = (*subset, term)
+        return moves
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        width, terms = frame.blueprint.layout.width, len(frame.blueprint.terms)
+        each = 2e4 + 2 * width**2 + (self.family != "gaussian") * frame.height * (20 + width / 5)
+        return 1e-9 * (1e6 + frame.height * width**2 / 5 + terms**2 / 2 * each)
+
+
+def _next(current: _Visit, neighbours: list[_Visit]) -> _Visit | None:
+    """As in R, a term that adds no column goes first, the last of them before the others."""
+    for visit in reversed(neighbours):
+        if visit.rank == current.rank and len(visit.subset) < len(current.subset):
+            if visit.criterion < current.criterion + 1e3 * _LEAST_GAIN:
+                return visit
+    least = min((visit.criterion for visit in neighbours), default=np.inf)
+    if not least < current.criterion - 2 * _LEAST_GAIN:
+        return None
+    return next(visit for visit in neighbours if visit.criterion <= least + _LEAST_GAIN)
+
+
+def _named(scope: Scope, option: str, names: str | Sequence[str]) -> set[int]:
+    """The positions of the terms that pieces of a formula, such as "a * b", stand for."""
+    if not names:
+        return set()
+    blueprint, found = scope.blueprint, set()
+    labels = [variable.label for variable in blueprint.variables]
+    known = {frozenset(labels[i] for i in term): at for at, term in enumerate(blueprint.terms)}
+    text = names if isinstance(names, str) else " + ".join(names)
+    given = expand_formula(text if "~" in text else f"~ {text}", ())
+    for term in given.terms:
+        parts = [str(given.variables[index]) for index in term]
+        if frozenset(parts) not in known:
+            label = ":".join(parts)
+            hint = suggestion(label, blueprint.term_labels)
+            raise OptionError(f"{option} names '{label}', which the formula lacks. {hint}")
+        found.add(known[frozenset(parts)])
+    return found
+
+
+step = fit_function(Step, "step")
