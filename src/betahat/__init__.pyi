@@ -70,6 +70,7 @@ from .workflow.comparison import compare as compare
 from .workflow.exploration import explore as explore
 from .workflow.grouped import fit_by as fit_by
 from .workflow.splitting import split as split
+from .workflow.tuning import Tuned as Tuned
 from .workflow.validation import cv as cv
 
 __version__: str
