@@ -69,6 +69,7 @@ from .unsupervised.silhouette import silhouette as silhouette
 from .workflow.comparison import compare as compare
 from .workflow.exploration import explore as explore
 from .workflow.grouped import fit_by as fit_by
+from .workflow.pipeline import Pipeline as Pipeline
 from .workflow.searching import Between as Between
 from .workflow.splitting import split as split
 from .workflow.tuning import Tuned as Tuned
