@@ -72,6 +72,10 @@ from .workflow.grouped import fit_by as fit_by
 from .workflow.pipeline import Pipeline as Pipeline
 from .workflow.searching import Between as Between
 from .workflow.splitting import split as split
+from .workflow.steps import PCA as PCA
+from .workflow.steps import Impute as Impute
+from .workflow.steps import Scale as Scale
+from .workflow.steps import Select as Select
 from .workflow.tuning import Tuned as Tuned
 from .workflow.validation import cv as cv
 
