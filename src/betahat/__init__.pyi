@@ -71,6 +71,7 @@ from .workflow.cutoff import Cutoff as Cutoff
 from .workflow.exploration import explore as explore
 from .workflow.grouped import fit_by as fit_by
 from .workflow.pipeline import Pipeline as Pipeline
+from .workflow.roc_curve import roc as roc
 from .workflow.searching import Between as Between
 from .workflow.splitting import split as split
 from .workflow.steps import PCA as PCA
