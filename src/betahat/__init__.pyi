@@ -67,6 +67,7 @@ from .unsupervised.partitions import compare_clusters as compare_clusters
 from .unsupervised.pca import pca as pca
 from .unsupervised.silhouette import silhouette as silhouette
 from .workflow.comparison import compare as compare
+from .workflow.confusion_table import confusion as confusion
 from .workflow.cutoff import Cutoff as Cutoff
 from .workflow.exploration import explore as explore
 from .workflow.grouped import fit_by as fit_by
