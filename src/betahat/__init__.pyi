@@ -66,6 +66,7 @@ from .unsupervised.kmeans import kmeans as kmeans
 from .unsupervised.partitions import compare_clusters as compare_clusters
 from .unsupervised.pca import pca as pca
 from .unsupervised.silhouette import silhouette as silhouette
+from .workflow.bootstrapping import bootstrap as bootstrap
 from .workflow.calibration import calibration as calibration
 from .workflow.comparison import compare as compare
 from .workflow.confusion_table import confusion as confusion
