@@ -73,6 +73,7 @@ from .workflow.confusion_table import confusion as confusion
 from .workflow.cutoff import Cutoff as Cutoff
 from .workflow.exploration import explore as explore
 from .workflow.grouped import fit_by as fit_by
+from .workflow.learning import learning_curve as learning_curve
 from .workflow.pipeline import Pipeline as Pipeline
 from .workflow.roc_curve import roc as roc
 from .workflow.searching import Between as Between
