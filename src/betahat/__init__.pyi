@@ -71,6 +71,7 @@ from .workflow.calibration import calibration as calibration
 from .workflow.comparison import compare as compare
 from .workflow.confusion_table import confusion as confusion
 from .workflow.cutoff import Cutoff as Cutoff
+from .workflow.decomposition import bias_variance as bias_variance
 from .workflow.exploration import explore as explore
 from .workflow.grouped import fit_by as fit_by
 from .workflow.learning import learning_curve as learning_curve
