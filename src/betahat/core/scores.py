@@ -7,16 +7,19 @@ subtracting two models' contributions gives a paired one.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from betahat.core.fit import Prediction
+from betahat.core.ranking import Ranked, area_contributions
 from betahat.data.factor import Column, Factor
 from betahat.formula.evaluate import expect_numbers
 from betahat.formula.frame import Frame
 from betahat.formula.inverse import response_inverse
 from betahat.runtime.arrays import Array, Bools, Floats, Ints
+from betahat.runtime.errors import OptionError, listing, suggestion
 
 # A probability of zero for what happened costs this much, not infinity.
 _LEAST_PROBABILITY = 1e-15
@@ -43,17 +46,24 @@ class Truth:
         original = expect_numbers(name, frame.table.column(name), frame.table)
         return cls(name, original[frame.rows], frame.weights)
 
-    def take(self, rows: Ints | Bools) -> "Truth":
+    def take(self, rows: Ints | Bools | slice) -> "Truth":
         weights = None if self.weights is None else self.weights[rows]
         return Truth(self.name, self.values[rows], weights)
 
-    @property
-    def shares(self) -> Floats:
+    @cached_property
+    def shares(self) -> Floats | float:
         """The weights, scaled to sum to one."""
-        count = len(self.values)
-        return (
-            np.full(count, 1 / count) if self.weights is None else self.weights / self.weights.sum()
-        )
+        return 1 / len(self.values) if self.weights is None else self.weights / self.weights.sum()
+
+    def mean(self, values: Array) -> float:
+        return float(values.mean() if self.weights is None else (self.shares * values).sum())
+
+    def baseline(self) -> Floats | float:
+        """The best guess that uses no predictor: the mean, or the classes' shares."""
+        if not isinstance(self.values, Factor):
+            return self.mean(self.values)
+        totals = np.bincount(self.values.codes, self.weights, len(self.values.levels))
+        return totals / totals.sum()
 
 
 class Estimate(NamedTuple):
@@ -70,11 +80,16 @@ class Score:
     needs: Literal["means", "classes", "probabilities"]
     higher_is_better: bool = False
 
+    def loss(self, value: float) -> float:
+        """For ranking: lower is better, and a score that is undefined is the worst."""
+        return np.inf if np.isnan(value) else -value if self.higher_is_better else value
+
 
 def _mean(values: Array, truth: Truth) -> Estimate:
-    shares = truth.shares
-    value = float(shares @ values)
-    return Estimate(value, shares * (values - value))
+    value = truth.mean(values)
+    contributions = values - value
+    contributions *= truth.shares
+    return Estimate(value, contributions)
 
 
 def _errors(truth: Truth, prediction: Prediction) -> Floats:
@@ -94,7 +109,7 @@ def _mae(truth: Truth, prediction: Prediction) -> Estimate:
 def _r_squared(truth: Truth, prediction: Prediction) -> Estimate:
     assert not isinstance(truth.values, Factor)
     residual = _mean(_errors(truth, prediction) ** 2, truth)
-    total = _mean((truth.values - truth.shares @ truth.values) ** 2, truth)
+    total = _mean((truth.values - truth.mean(truth.values)) ** 2, truth)
     if np.ptp(truth.values) == 0:
         return Estimate(np.nan, np.full(len(truth.values), np.nan))
     ratio = residual.value / total.value
@@ -133,28 +148,24 @@ def _brier(truth: Truth, prediction: Prediction) -> Estimate:
 def _auc(truth: Truth, prediction: Prediction) -> Estimate:
     """For more than two classes, the mean over classes of each against the rest."""
     assert prediction.values is not None and isinstance(truth.values, Factor)
-    shares, codes = truth.shares, truth.values.codes
-    present = np.flatnonzero(np.bincount(codes, shares))
+    weights, codes = truth.weights, truth.values.codes
+    present = np.flatnonzero(np.bincount(codes, weights))
     if len(present) < 2:
         return Estimate(np.nan, np.full(len(codes), np.nan))
     positives = present[1:] if prediction.values.shape[1] == 2 else present
     each = [
-        area_under_curve(codes == code, prediction.values[:, code], shares) for code in positives
+        area_under_curve(codes == code, prediction.values[:, code], weights) for code in positives
     ]
     values, contributions = zip(*each, strict=True)
     return Estimate(float(np.mean(values)), np.mean(contributions, axis=0))
 
 
-def area_under_curve(positive: Bools, score: Floats, weights: Floats) -> Estimate:
+def area_under_curve(positive: Bools, score: Floats, weights: Floats | None) -> Estimate:
     """The chance that a positive outscores a negative, with ties counting half."""
-    _, rank = np.unique(score, return_inverse=True)
-    hits, misses = weights * positive, weights * ~positive
-    hits, misses = hits / hits.sum(), misses / misses.sum()
-    hits_at, misses_at = np.bincount(rank, hits), np.bincount(rank, misses)
-    beaten = (np.cumsum(misses_at) - misses_at / 2)[rank]
-    beaten_by = (1 - np.cumsum(hits_at) + hits_at / 2)[rank]
-    area = float(hits @ beaten)
-    return Estimate(area, hits * (beaten - area) + misses * (beaten_by - area))
+    classes = (Ranked.of(rows, score, weights) for rows in (positive, ~positive))
+    contributions = np.empty(len(score))
+    area, contributions[positive], contributions[~positive] = area_contributions(*classes)
+    return Estimate(area, contributions)
 
 
 SCORES = {
@@ -183,6 +194,26 @@ def default_score(truth: Truth, probabilities: bool) -> str:
     return "log_loss" if probabilities else "error"
 
 
+def require_score(name: str | None) -> None:
+    if name is not None and name not in SCORES:
+        raise OptionError(f"There is no score '{name}'. {suggestion(name, SCORES)}")
+
+
+def chosen_score(name: str | None, truth: Truth, probabilities: bool) -> str:
+    """The score that the user named, if it suits, or else the default."""
+    require_score(name)
+    suitable = score_names(truth, probabilities)
+    if name is None or name in suitable:
+        return name or default_score(truth, probabilities)
+    if name in score_names(truth, True):
+        cause = "needs probabilities, which not every model here gives"
+    elif isinstance(truth.values, Factor):
+        cause = f"is for numbers, but '{truth.name}' holds classes"
+    else:
+        cause = f"is for classes, but '{truth.name}' holds numbers"
+    raise OptionError(f"The score '{name}' {cause}. Use one of: {listing(suitable)}.")
+
+
 def aligned(prediction: Prediction, truth: Truth) -> Prediction:
     """A prediction under the truth's levels. A class that training lacked has probability zero."""
     values, classes = prediction
@@ -201,9 +232,9 @@ def aligned(prediction: Prediction, truth: Truth) -> Prediction:
 
 def standard_error(contributions: Floats, folds: Array) -> float:
     """From the spread between folds. For a mean over equal folds, it is sd / sqrt(folds)."""
-    totals = np.bincount(folds, contributions)[np.bincount(folds) > 0]
-    return (
-        float(np.sqrt(totals @ totals * len(totals) / (len(totals) - 1)))
-        if totals[1:].size
-        else np.nan
-    )
+    totals = np.bincount(folds, contributions)[folds.min() :]
+    # With one held-out set, only the spread between its rows is left to go by.
+    totals = contributions if len(totals) == 1 else totals
+    if len(totals) < 2:
+        return np.nan
+    return float(np.sqrt(np.square(totals).sum() * len(totals) / (len(totals) - 1)))

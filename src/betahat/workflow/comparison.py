@@ -1,25 +1,38 @@
 """Many models on the same folds."""
 
+import importlib
+import time as clock
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from time import perf_counter
 from typing import Any
 
+import numpy as np
 import polars as pl
+from scipy import special
 
-from betahat.core.catalog import models
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit
 from betahat.core.folds import FoldsOption
 from betahat.core.result import Result
-from betahat.core.scores import SCORES, default_score
+from betahat.core.scores import SCORES, chosen_score, require_score
 from betahat.core.spec import Spec
-from betahat.data.table import Data, Table
-from betahat.formula.learn import learn
-from betahat.runtime.errors import OptionError
-from betahat.workflow.study import Study, plan_study, require_spec, table_with_roles
-from betahat.workflow.validation import Validation, describe_study, validate
+from betahat.data.table import Data
+from betahat.runtime.errors import OptionError, listing, warn
+from betahat.runtime.files import PathLike
+from betahat.runtime.records import Positive, checked
+from betahat.runtime.threads import thread_count
+from betahat.workflow.held_out import Entry, describe_failure, predict_held_out
+from betahat.workflow.lineup import BASELINE, Lineup, default_lineup, given_lineup
+from betahat.workflow.pipeline import Pipeline
+from betahat.workflow.steps import Impute
+from betahat.workflow.study import Study, plan_study, table_with_roles
+from betahat.workflow.validation import Validation
+
+# Without a budget, a default model may take this long on one core, or this long for each row. So
+# the models whose cost grows only as the rows do are never skipped for the table's height.
+_MOST_SECONDS = 150.0
+_MOST_SECONDS_PER_ROW = 2.5e-3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,43 +40,96 @@ class Comparison(Result):
     study: Study
     # Best first.
     validations: dict[str, Validation]
-    seconds: dict[str, float]
     metric: str
+    # Why each model that has no scores has none.
+    skipped: dict[str, str]
+    # Why each column that looks like an identifier or a copy of the response does.
+    suspects: dict[str, str]
+    # What was done to the formula, and to the models.
+    preparation: tuple[str, ...]
+    # Whether the models are the default ones.
+    automatic: bool
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        """A row per model, best first: its scores, their standard errors, and seconds."""
-        return pl.DataFrame(
-            {
-                "model": name,
-                **validation.scores,
-                **{f"{score}_se": error for score, error in validation.std_errors.items()},
-                "seconds": self.seconds[name],
-            }
-            for name, validation in self.validations.items()
-        )
+        """A row per model, best first.
+
+        `difference` is how much worse than the best it scored on the same rows, and `tied` says
+        that this is within chance, by a paired t test over the folds at the 5% level.
+        """
+        leader = next(iter(self.validations.values()))
+        folds = self.study.folds
+        critical = special.stdtrit(max(folds.count - folds.in_time_order - 1, 1), 0.975)
+        rows = []
+        for name, validation in self.validations.items():
+            gap, error = validation.difference(leader, self.metric)
+            rows.append(
+                {
+                    "model": name,
+                    **validation.scores,
+                    **{f"{score}_se": value for score, value in validation.std_errors.items()},
+                    "difference": abs(gap),
+                    "difference_se": error,
+                    "tied": not abs(gap) > critical * error,
+                    "seconds": validation.outcome.seconds,
+                }
+            )
+        return pl.DataFrame(rows, infer_schema_length=None)
+
+    @property
+    def tied(self) -> list[str]:
+        """The other models that cannot be told apart from the best."""
+        return self.table["model"].filter(self.table["tied"]).to_list()[1:]
 
     @cached_property
     def best(self) -> Fit:
-        """The best model, fitted to all the rows."""
-        return next(iter(self.validations.values())).spec.fit(self.study.whole)
+        """The best model, fitted to all the rows. A default model fills gaps in new rows."""
+        spec = next(iter(self.validations.values())).spec
+        if self.automatic and not spec.capabilities.missing:
+            spec = Pipeline(Impute(), spec)
+        return spec.fit(self.study.whole)
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            *self.preparation,
+            *self.study.notes,
+            *(f"{name} was skipped: {reason}" for name, reason in self.skipped.items()),
+            *(f"{n}: {note}" for n, run in self.validations.items() for note in run.outcome.notes),
+        ]
+
+    def report(self, path: PathLike) -> None:
+        """Write the findings, plots and tables as one HTML file."""
+        # By name, so that comparing depends on no drawing code.
+        importlib.import_module("betahat.report").write_report(self, path)
 
     def tidy(self) -> pl.DataFrame:
         return self.table
 
     def summary(self) -> Summary:
-        hidden = [f"{score}_se" for score in SCORES if score != self.metric]
-        warnings = [f"{name}: {w}" for name, run in self.validations.items() for w in run.warnings]
+        others = [name for name in SCORES if name in self.table.columns and name != self.metric]
+        columns = ["model", self.metric, f"{self.metric}_se", "difference", "difference_se"]
+        columns += [name for name in others if name != "error"]
+        shown = self.table[columns].hstack([self.table["seconds"].round(2)])
+        shown.columns = [*columns[:2], "se", "behind", "(se)", *shown.columns[5:]]
         return Summary(
-            f"{describe_study(self.study)}, ranked by {self.metric}",
+            f"{self.study}, ranked by {self.metric}",
             "",
-            frame_grid(
-                self.table.drop(hidden, strict=False).with_columns(pl.col("seconds").round(2))
-            ),
+            frame_grid(shown),
             "",
-            *self.study.notes,
-            *warnings,
+            self._verdict(),
+            *self.notes,
         )
+
+    def _verdict(self) -> str | None:
+        leader, tied = next(iter(self.validations)), self.tied
+        if len(self.validations) == 1:
+            return None
+        if self.automatic and BASELINE in (leader, *tied):
+            return f"Best: {leader}. No model is clearly better than the null model."
+        if tied:
+            return f"Best: {leader}. Cannot be told apart from it: {listing(tied, 20)}."
+        return f"Best: {leader}, clearly ahead of the others."
 
 
 def compare(
@@ -71,29 +137,81 @@ def compare(
     data: Data,
     folds: FoldsOption = 10,
     seed: int = 0,
+    *,
+    repeats: int = 1,
+    groups: str | None = None,
+    time: str | None = None,
+    metric: str | None = None,
+    budget: float | None = None,
 ) -> Comparison:
-    """Cross-validate several models on the same rows and folds, and rank them.
+    """Cross-validate several models on the same rows and folds, and rank them by `metric`.
 
-    Given a formula, the models are all that suit its response, with the null model as baseline.
+    Given a formula, the models are all that suit its response, each tuned inside the folds, with
+    the null model as baseline. A model that fails, or would take too long, is skipped and named.
+    `budget` is in seconds: the quickest models go first, and no fit begins after it has run out.
     """
-    table = table_with_roles(data, folds)
-    specs = _specs(formula_or_dict_of_specs, table)
-    study = plan_study([spec.prepare(table) for spec in specs.values()], folds, 1, seed)
-    validations, seconds = {}, {}
-    for name, spec in specs.items():
-        started = perf_counter()
-        validations[name] = validate(spec, study)
-        seconds[name] = perf_counter() - started
-    metric = default_score(study.truth, all(s.capabilities.probabilities for s in specs.values()))
-    ranked = sorted(validations, key=lambda name: validations[name].scores[metric])
-    return Comparison(study, {name: validations[name] for name in ranked}, seconds, metric)
-
-
-def _specs(given: str | Mapping[str, Spec[Any]], table: Table) -> dict[str, Spec[Any]]:
-    if isinstance(given, Mapping) and given:
-        return {str(name): require_spec(spec) for name, spec in given.items()}
-    if not isinstance(given, str):
+    budget, given = checked("budget", budget, Positive | None), formula_or_dict_of_specs
+    deadline = np.inf if budget is None else clock.time() + budget
+    require_score(checked("metric", metric, str | None))
+    table, automatic = table_with_roles(data, folds, groups, time), isinstance(given, str)
+    if not isinstance(given, str) and not (isinstance(given, Mapping) and given):
         raise OptionError("compare takes a formula, or a dict from names to specs.")
-    frame = learn(given, table, keep_missing=True)
-    offered = (model.candidates(given, frame) for model in models())
-    return {name: entry.spec for entries in offered for name, entry in entries.items()}
+    lineup = default_lineup(given, table) if isinstance(given, str) else given_lineup(given, table)
+    if not lineup.specs:
+        raise next(iter(lineup.failures.values()))
+    study = plan_study(list(lineup.frames.values()), folds, repeats, seed)
+    probabilities = all(spec.capabilities.probabilities for spec in lineup.specs.values())
+    metric = chosen_score(metric, study.truth, probabilities)
+
+    specs, too_slow = _affordable(lineup, study, budget, automatic)
+    results = predict_held_out(list(map(Entry, specs.values())), study, "Comparing", deadline)
+    validations, failures = {}, dict(lineup.failures)
+    for (name, spec), (outcome,) in zip(specs.items(), results, strict=True):
+        if outcome.failure is None:
+            validations[name] = Validation(spec, study, outcome)
+        else:
+            failures[name] = outcome.failure
+    if not validations:
+        raise next(iter(failures.values()))
+    skipped = {name: describe_failure(error) for name, error in failures.items()} | too_slow
+    for name, reason in () if automatic else skipped.items():
+        warn(f"{name} was skipped: {reason}")
+    losses = {
+        name: SCORES[metric].loss(run.measure(metric)[0]) for name, run in validations.items()
+    }
+    ranked = {name: validations[name] for name in sorted(losses, key=losses.__getitem__)}
+    notes = tuple(lineup.notes)
+    return Comparison(study, ranked, metric, skipped, lineup.suspects, notes, automatic)
+
+
+def _affordable(
+    lineup: Lineup, study: Study, budget: float | None, automatic: bool
+) -> tuple[dict[str, Spec[Any]], dict[str, str]]:
+    """The specs to run, and why the others are not."""
+    if budget is None and not automatic:
+        return lineup.specs, {}
+    fits = len(study.folds.splits)
+
+    def cost(name: str, spec: Spec[Any]) -> float:
+        return fits * spec.estimated_seconds(lineup.frames[name])
+
+    costs = {name: cost(name, spec) for name, spec in lineup.specs.items()}
+    if budget is None:
+        # It must not depend on the threads, since it decides the result.
+        usual = max(_MOST_SECONDS, _MOST_SECONDS_PER_ROW * len(study.rows))
+        allowed = usual * len(study.folds.assignment)
+    else:
+        allowed = budget * thread_count()
+    specs: dict[str, Spec[Any]] = {}
+    too_slow = {}
+    for name in sorted(costs, key=costs.__getitem__):
+        untuned = lineup.untuned.get(name)
+        if costs[name] <= allowed or not specs:
+            specs[name] = lineup.specs[name]
+        elif untuned is not None and cost(name, untuned) <= allowed:
+            specs[name] = untuned
+            lineup.notes.append(f"{name} was not tuned, to save time.")
+        else:
+            seconds = costs[name] / thread_count()
+            too_slow[name] = f"it would take about {seconds:,.0f} s. A larger budget lets it run."
+    return specs, too_slow

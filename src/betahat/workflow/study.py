@@ -1,33 +1,106 @@
 """The rows, truth and folds that one or more specs are validated on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from betahat.core.folds import Folds, FoldsOption, fold_column, make_folds
+from betahat.core.folds import Folds, FoldsOption, fold_column, make_folds, stable_order
 from betahat.core.scores import Truth
 from betahat.core.spec import Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Ints
-from betahat.runtime.errors import DataError, OptionError, counted, listing
+from betahat.runtime.errors import DataError, OptionError, counted, listing, warn
 from betahat.runtime.records import Count, Seed, checked
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
-    # The caller's table, and the positions in it of the rows that every spec can use.
-    whole: Table
+class Cases:
+    """The rows that every one of some specs can use."""
+
+    frames: tuple[Frame, ...]
+    # Their positions in the caller's table.
     rows: Ints
-    # Those rows. The truth and the folds refer to them.
     table: Table
     truth: Truth
+    weightless: int
+
+    @property
+    def whole(self) -> Table:
+        """The caller's table."""
+        return self.frames[0].table
+
+    @property
+    def classes(self) -> Factor | None:
+        return self.truth.values if isinstance(self.truth.values, Factor) else None
+
+    @property
+    def left_out(self) -> list[str]:
+        """Which of the caller's rows are not here, and why."""
+        notes = [*dict.fromkeys(str(frame.dropped) for frame in self.frames if frame.dropped)]
+        zero = f"{counted(self.weightless, 'row')} of weight zero left out"
+        return [*notes, zero] if self.weightless else notes
+
+
+@dataclass(frozen=True, eq=False)
+class Study(Cases):
+    """Cases and their folds."""
+
     folds: Folds
-    notes: tuple[str, ...]
+
+    @cached_property
+    def scored(self) -> Ints | slice:
+        """The cases that are ever held out."""
+        return np.flatnonzero(self.folds.assignment[0]) if self.folds.in_time_order else slice(None)
+
+    @cached_property
+    def places(self) -> Ints:
+        """For each repeat, where each scored case stands when the folds are laid end to end."""
+        assignment = self.folds.assignment[:, self.scored]
+        places = np.empty(assignment.shape, dtype=np.int64)
+        for line, folds in zip(places, assignment, strict=True):
+            line[stable_order(folds)] = np.arange(len(folds))
+        return places
+
+    @cached_property
+    def scored_truth(self) -> Truth:
+        return self.truth.take(self.scored)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        notes = self.left_out
+        if self.classes is not None and (rare := _untrained_levels(self.classes, self.folds)):
+            notes.append(
+                f"Classes too rare to be in every training set, and counted as missed: "
+                f"{listing(rare)}"
+            )
+        factors = {
+            variable.name: column[_among(frame, self.rows)]
+            for frame in self.frames
+            for variable, column in zip(frame.blueprint.variables, frame.predictors, strict=True)
+            if isinstance(column, Factor)
+        }
+        return notes + [
+            f"'{name}' has rare levels that fell wholly in a held-out fold, where they were "
+            f"predicted as its commonest level: {listing(rare)}"
+            for name, column in factors.items()
+            if (rare := _untrained_levels(column, self.folds))
+        ]
+
+    def __str__(self) -> str:
+        count, repeats = self.folds.count - self.folds.in_time_order, len(self.folds.assignment)
+        scheme = "Leave-one-out" if count == len(self.rows) else f"{count}-fold"
+        text = f"{scheme} cross-validation of {self.truth.name} on {counted(len(self.rows), 'row')}"
+        text += f", grouped by {self.table.groups}" if self.table.groups else ""
+        text += f", in order of {self.table.time}" if self.table.time else ""
+        text += f", repeated {repeats} times" if repeats > 1 else ""
+        if self.classes is not None and len(self.classes.levels) == 2:
+            text += f" (positive class: {self.classes.names[1]})"
+        return text
 
 
 def table_with_roles(
@@ -50,28 +123,49 @@ def require_spec(spec: object) -> Spec[Any]:
     return spec
 
 
-def plan_study(frames: Sequence[Frame], folds: FoldsOption, repeats: int, seed: int) -> Study:
-    """Folds over the rows that all the frames share. The frames come from one table."""
-    whole = frames[0].table
+def shared_rows(frames: Sequence[Frame]) -> Ints:
+    """The positions of the rows that all the frames have. The frames come from one table."""
     incomplete = [frame.kept for frame in frames if frame.kept is not None]
     rows = reduce(np.intersect1d, incomplete) if incomplete else frames[0].rows
     if not len(rows):
         raise DataError("No row is complete for every one of the models.")
-    table = whole.take(rows, resampled=False) if incomplete else whole
-    truth = _shared_truth(frames, rows)
-    classes = truth.values if isinstance(truth.values, Factor) else None
-    dealt = make_folds(
-        table,
-        folds,
-        strata=classes,
-        repeats=checked("repeats", repeats, Count),
-        seed=checked("seed", seed, Seed),
+    return rows
+
+
+def shared_cases(frames: Sequence[Frame]) -> Cases:
+    """As in R, a row of weight zero is not an observation."""
+    whole, rows = frames[0].table, shared_rows(frames)
+    truth, count = _shared_truth(frames, rows), len(rows)
+    if truth.weights is not None and not truth.weights.all():
+        rows, truth = rows[truth.weights > 0], truth.take(truth.weights > 0)
+    table = whole if len(rows) == whole.height else whole.take(rows, resampled=False)
+    return Cases(tuple(frames), rows, table, truth, count - len(rows))
+
+
+def with_folds(cases: Cases, deal: Callable[[Table, Factor | None], Folds]) -> Study:
+    folds = deal(cases.table, cases.classes)
+    if cases.classes is not None:
+        _require_learnable(cases.truth.name, cases.classes, folds)
+    return Study(cases.frames, cases.rows, cases.table, cases.truth, cases.weightless, folds)
+
+
+def plan_study(frames: Sequence[Frame], folds: FoldsOption, repeats: int, seed: int) -> Study:
+    """Folds over the rows that all the frames share."""
+    repeats, seed = checked("repeats", repeats, Count), checked("seed", seed, Seed)
+    study = with_folds(
+        shared_cases(frames),
+        lambda table, classes: make_folds(table, folds, strata=classes, repeats=repeats, seed=seed),
     )
-    notes = [*dict.fromkeys(str(frame.dropped) for frame in frames if frame.dropped)]
-    if classes is not None:
-        notes += _class_notes(truth.name, classes, dealt)
-    notes += _rare_level_notes(frames, rows, dealt)
-    return Study(whole, rows, table, truth, dealt, tuple(notes))
+    classes, count = study.classes, study.folds.count
+    is_stratified = isinstance(folds, int) and not study.folds.in_time_order
+    if classes is not None and is_stratified and count < len(classes) and not study.table.resampled:
+        sizes = zip(classes.names, classes.counts.tolist(), strict=True)
+        if rare := [f"{name} ({size})" for name, size in sizes if 0 < size < count]:
+            warn(
+                f"Some classes of '{study.truth.name}' have too few rows to be in each of {count} "
+                f"folds, so their scores are rough: {listing(rare)}."
+            )
+    return study
 
 
 def _among(frame: Frame, rows: Ints) -> Ints | slice:
@@ -79,7 +173,7 @@ def _among(frame: Frame, rows: Ints) -> Ints | slice:
 
 
 def _shared_truth(frames: Sequence[Frame], rows: Ints) -> Truth:
-    first, *others = (Truth.of(frame).take(_among(frame, rows)) for frame in frames)  # type: ignore[arg-type]
+    first, *others = (Truth.of(frame).take(_among(frame, rows)) for frame in frames)
     for other in others:
         a, b = first.values, other.values
         if isinstance(a, Factor) and isinstance(b, Factor):
@@ -104,7 +198,12 @@ def _described(truth: Truth) -> str:
 def _untrained_levels(column: Factor, folds: Folds) -> list[str]:
     """The levels that some fold is asked about without any of their rows to train on."""
     untrained = np.zeros(len(column.levels) + 1, dtype=np.bool_)
-    for assignment in folds.assignment:
+    if folds.groups is not None:
+        for split in folds.splits:
+            untrained[
+                np.setdiff1d(*(column.codes[f(split)] for f in (folds.test, folds.train)))
+            ] = 1
+    for assignment in folds.assignment if folds.groups is None else ():
         first = np.full(len(untrained), folds.count, dtype=np.int32)
         last = np.full(len(untrained), -1, dtype=np.int32)
         np.minimum.at(first, column.codes, assignment)
@@ -113,28 +212,13 @@ def _untrained_levels(column: Factor, folds: Folds) -> list[str]:
     return [column.names[code] for code in np.flatnonzero(untrained[:-1])]
 
 
-def _class_notes(name: str, classes: Factor, folds: Folds) -> list[str]:
-    rare = _untrained_levels(classes, folds)
-    if rare and len(classes.levels) == 2:
-        count = counted(int(classes.counts[classes.names.index(rare[0])]), "row")
+def _require_learnable(name: str, classes: Factor, folds: Folds) -> None:
+    """Of two classes, every training set needs both."""
+    if np.count_nonzero(classes.counts) > 2:
+        return
+    for rare in _untrained_levels(classes, folds):
+        count = counted(int(classes.counts[classes.names.index(rare)]), "row")
         raise DataError(
-            f"The class '{rare[0]}' of '{name}' ({count}) is too rare for these folds: "
+            f"The class '{rare}' of '{name}' ({count}) is too rare for these folds: "
             "one of them would have none of it to learn from."
         )
-    note = f"Classes too rare to be in every training set, and counted as missed: {listing(rare)}"
-    return [note] if rare else []
-
-
-def _rare_level_notes(frames: Sequence[Frame], rows: Ints, folds: Folds) -> list[str]:
-    factors = {
-        variable.name: column[_among(frame, rows)]
-        for frame in frames
-        for variable, column in zip(frame.blueprint.variables, frame.predictors, strict=True)
-        if isinstance(column, Factor)
-    }
-    return [
-        f"'{name}' has rare levels that fell wholly in a held-out fold, where they were "
-        f"predicted as its commonest level: {listing(rare)}"
-        for name, column in factors.items()
-        if (rare := _untrained_levels(column, folds))
-    ]

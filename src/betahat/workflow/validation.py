@@ -1,6 +1,6 @@
 """Cross-validation."""
 
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,17 +10,23 @@ import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Prediction
-from betahat.core.folds import Folds, FoldsOption, Split
+from betahat.core.folds import FoldsOption
 from betahat.core.result import Result
-from betahat.core.scores import SCORES, Estimate, aligned, score_names, standard_error
+from betahat.core.scores import SCORES, Estimate, Truth, score_names, standard_error
 from betahat.core.spec import Spec
 from betahat.data.factor import MISSING, Factor
-from betahat.data.table import Data, Table
-from betahat.runtime.arrays import Array, Ints
-from betahat.runtime.errors import DataError, collect_warnings, counted
-from betahat.runtime.executor import run_tasks
-from betahat.runtime.threads import serial_blas
+from betahat.data.table import Data
+from betahat.runtime.arrays import Array, Floats
+from betahat.runtime.errors import DataError, OptionError, suggestion
+from betahat.workflow.calibration import Calibration
+from betahat.workflow.composition import settings_table
+from betahat.workflow.confusion_table import Confusion
+from betahat.workflow.held_out import Entry, Outcome, predict_held_out
+from betahat.workflow.labels import Scored
+from betahat.workflow.roc_curve import Roc
 from betahat.workflow.study import Study, plan_study, require_spec, table_with_roles
+
+_FOLDS_SHOWN = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,41 +35,54 @@ class Validation(Result):
 
     spec: Spec[Any]
     study: Study
-    # For each repeat, the predictions of the rows in `scored`.
-    held_out: tuple[Prediction, ...]
-    # The positions in the study of the rows that were ever held out.
-    scored: Ints
-    # What the fits in the folds warned of.
-    warnings: tuple[str, ...]
+    outcome: Outcome
+
+    @property
+    def held_out(self) -> tuple[Prediction, ...]:
+        """For each repeat, the predictions of `truth`."""
+        return self.outcome.held_out
+
+    @property
+    def truth(self) -> Truth:
+        """The response in the rows that were held out."""
+        return self.study.scored_truth
+
+    def estimates(self, score: str) -> list[Estimate]:
+        """A score in each repeat."""
+        return [SCORES[score].compute(self.truth, prediction) for prediction in self.held_out]
+
+    def measure(self, score: str) -> tuple[float, float]:
+        """A score and its standard error."""
+        return self._summed_up(self.estimates(score))
+
+    def difference(self, other: "Validation", score: str) -> tuple[float, float]:
+        """This score less that of another model on the same folds, and its standard error."""
+        pairs = zip(self.estimates(score), other.estimates(score), strict=True)
+        return self._summed_up(
+            [Estimate(a.value - b.value, a.contributions - b.contributions) for a, b in pairs]
+        )
+
+    def _summed_up(self, estimates: Sequence[Estimate]) -> tuple[float, float]:
+        """Repeats reuse the rows, so they do not shrink the standard error."""
+        folds = self.study.folds.assignment[:, self.study.scored]
+        errors = list(map(standard_error, (one.contributions for one in estimates), folds))
+        value = float(np.mean([one.value for one in estimates]))
+        return value, float(np.sqrt(np.mean(np.square(errors))))
 
     @cached_property
-    def estimates(self) -> dict[str, list[Estimate]]:
-        """Each score in each repeat."""
-        truth = self.study.truth.take(self.scored)
-        return {
-            name: [SCORES[name].compute(truth, prediction) for prediction in self.held_out]
-            for name in score_names(truth, self.held_out[0].values is not None)
-        }
+    def _measures(self) -> dict[str, tuple[float, float]]:
+        names = score_names(self.truth, self.held_out[0].values is not None)
+        return {name: self.measure(name) for name in names}
 
     @property
     def scores(self) -> dict[str, float]:
         """From the pooled held-out predictions, averaged over repeats."""
-        return {
-            name: float(np.mean([estimate.value for estimate in estimates]))
-            for name, estimates in self.estimates.items()
-        }
+        return {name: value for name, (value, _) in self._measures.items()}
 
     @property
     def std_errors(self) -> dict[str, float]:
-        return {
-            name: self.standard_error([estimate.contributions for estimate in estimates])
-            for name, estimates in self.estimates.items()
-        }
-
-    def standard_error(self, contributions: list[Array]) -> float:
-        """From the spread between folds. Repeats reuse the rows, so they do not shrink it."""
-        folds = self.study.folds.assignment[:, self.scored]
-        return float(np.sqrt(np.mean(np.square(list(map(standard_error, contributions, folds))))))
+        """From the spread between folds."""
+        return {name: error for name, (_, error) in self._measures.items()}
 
     @property
     def predictions(self) -> Array:
@@ -79,43 +98,78 @@ class Validation(Result):
     def folds(self) -> Array:
         """The fold in which each input row was held out, from 0; -1 if it never was."""
         folds = self.study.folds
-        return self._spread(list(folds.assignment[:, self.scored] - folds.in_time_order), -1)
+        return self._spread(list(folds.assignment[:, self.study.scored] - folds.in_time_order), -1)
+
+    @property
+    def chosen(self) -> pl.DataFrame | None:
+        """For a spec that tunes itself, what it chose in each fold."""
+        if not any(self.outcome.choices):
+            return None
+        folds = self.study.folds
+        where = pl.DataFrame(folds.splits, ["repeat", "fold"], orient="row")
+        where = where.with_columns(pl.col("fold") - int(folds.in_time_order))
+        where = where if len(folds.assignment) > 1 else where.drop("repeat")
+        return where.hstack(settings_table(list(self.outcome.choices)))
 
     @property
     def notes(self) -> list[str]:
-        return [*self.study.notes, *self.warnings]
+        return [*self.study.notes, *self.outcome.notes]
+
+    def confusion(self) -> Confusion:
+        """The held-out classes against the truth, in the first repeat."""
+        truth, predicted = self._classes(), self.held_out[0].classes
+        assert predicted is not None
+        return Confusion.of(truth, predicted, self.truth.weights)
+
+    def roc(self, positive: str | None = None) -> Roc:
+        """The ROC curve of the held-out probabilities, averaged over any repeats.
+
+        Of more than two classes, name the one to set against the rest.
+        """
+        return Roc(self._scored(positive))
+
+    def calibration(self, bins: int = 10, positive: str | None = None) -> Calibration:
+        """The held-out probabilities against how often the class came true."""
+        return Calibration.of(self._scored(positive), bins)
+
+    def _classes(self) -> Factor:
+        if not isinstance(self.truth.values, Factor):
+            raise DataError(f"'{self.truth.name}' holds numbers, and this needs classes.")
+        return self.truth.values
+
+    def _scored(self, positive: str | None) -> Scored:
+        truth = self._classes()
+        shares: list[Floats] = [held.values for held in self.held_out if held.values is not None]
+        if not shares:
+            raise OptionError("This model gives no probabilities.")
+        if positive is None and len(truth.levels) > 2:
+            hint = suggestion("", truth.names)
+            raise OptionError(f"Name the class to set against the rest as positive=. {hint}")
+        return Scored.of(truth, np.mean(shares, axis=0), positive, self.truth.weights)
 
     def _spread(self, by_repeat: list[Array], fill: float) -> Array:
         result = np.full((self.study.whole.height, len(by_repeat)), fill, dtype=by_repeat[0].dtype)
-        result[self.study.rows[self.scored]] = np.column_stack(by_repeat)
+        result[self.study.rows[self.study.scored]] = np.column_stack(by_repeat)
         return result[:, 0] if len(by_repeat) == 1 else result
 
     def tidy(self) -> pl.DataFrame:
-        scores, errors = self.scores, list(self.std_errors.values())
-        return pl.DataFrame(
-            {"score": list(scores), "value": list(scores.values()), "std_error": errors}
-        )
+        rows = [(name, *measure) for name, measure in self._measures.items()]
+        return pl.DataFrame(rows, ["score", "value", "std_error"], orient="row")
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return super().tables() | ({} if self.chosen is None else {"chosen": self.chosen})
 
     def summary(self) -> Summary:
+        chosen, choices = self.chosen, None
+        if chosen is not None and chosen.height > _FOLDS_SHOWN:
+            options = chosen.drop("repeat", "fold", strict=False)
+            counts = options.group_by(options.columns, maintain_order=True).len("times")
+            chosen = counts.sort("times", descending=True, maintain_order=True).head(_FOLDS_SHOWN)
+        if chosen is not None:
+            choices = Summary("Chosen inside the folds:", frame_grid(chosen), "")
         return Summary(
-            describe_study(self.study),
-            repr(self.spec),
-            "",
-            frame_grid(self.tidy()),
-            "",
-            *self.notes,
+            str(self.study), repr(self.spec), "", frame_grid(self.tidy()), "", choices, *self.notes
         )
-
-
-def describe_study(study: Study) -> str:
-    folds, truth = study.folds, study.truth
-    count, repeats = folds.count - folds.in_time_order, len(folds.assignment)
-    scheme = "Leave-one-out" if count == len(study.rows) else f"{count}-fold"
-    text = f"{scheme} cross-validation of {truth.name} on {counted(len(study.rows), 'row')}"
-    text += f", repeated {repeats} times" if repeats > 1 else ""
-    if isinstance(truth.values, Factor) and len(truth.values.levels) == 2:
-        text += f" (positive class: {truth.values.names[1]})"
-    return text
 
 
 def cv(
@@ -137,54 +191,7 @@ def cv(
 
 
 def validate(spec: Spec[Any], study: Study) -> Validation:
-    folds, messages = study.folds, Counter[str]()
-    with serial_blas:
-        predictions = spec.predict_held_out(study.table, folds)
-        if predictions is None:
-            shared = (spec, study.table, folds)
-            results = run_tasks(_fit_and_predict, shared, folds.splits, "Cross-validating")
-            predictions = [prediction for prediction, _ in results]
-            messages.update(message for _, warned in results for message in dict.fromkeys(warned))
-    scored = np.flatnonzero(folds.assignment[0] >= folds.in_time_order)
-    per_repeat = len(folds.splits) // len(folds.assignment)
-    held_out = tuple(
-        _pooled(
-            predictions[repeat * per_repeat : (repeat + 1) * per_repeat], assignment[scored], study
-        )
-        for repeat, assignment in enumerate(folds.assignment)
-    )
-    warnings = tuple(
-        f"In {count} of {len(folds.splits)} folds: {message}"
-        for message, count in messages.most_common(3)
-    )
-    return Validation(spec, study, held_out, scored, warnings)
-
-
-def _fit_and_predict(
-    shared: tuple[Spec[Any], Table, Folds], split: Split
-) -> tuple[Prediction, list[str]]:
-    spec, table, folds = shared
-    with collect_warnings() as messages:
-        fit = spec.fit(table.take(folds.train(split)))
-        return fit.predict_for_scoring(table.take(folds.test(split))), messages
-
-
-def _pooled(by_fold: list[Prediction], assignment: Array, study: Study) -> Prediction:
-    """The folds' predictions, back in the rows' order."""
-    parts = [aligned(prediction, study.truth) for prediction in by_fold]
-    position = np.empty(len(assignment), dtype=np.int64)
-    position[np.argsort(assignment, kind="stable")] = np.arange(len(assignment))
-    values = classes = None
-    if arrays := [part.values for part in parts if part.values is not None]:
-        values = np.concatenate(arrays)[position]
-        if not np.isfinite(values).all():
-            count = np.count_nonzero(~np.isfinite(values.reshape(len(values), -1)).all(axis=1))
-            raise DataError(
-                f"The model could not predict {counted(count, 'held-out row')}, so it has no fair "
-                "score. A term such as cut(x, 3) is undefined past its training range."
-            )
-    if factors := [part.classes for part in parts if part.classes is not None]:
-        classes = Factor(
-            np.concatenate([part.codes for part in factors])[position], factors[0].levels
-        )
-    return Prediction(values, classes)
+    ((outcome,),) = predict_held_out([Entry(spec)], study, "Cross-validating")
+    if outcome.failure is not None:
+        raise outcome.failure
+    return Validation(spec, study, outcome)

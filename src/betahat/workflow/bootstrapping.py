@@ -1,0 +1,204 @@
+"""The bootstrap: refits to resampled rows, for coefficient intervals and out-of-bag scores."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid
+from betahat.core.fit import Fit
+from betahat.core.folds import role_codes
+from betahat.core.result import Result
+from betahat.core.scores import Truth, score_names
+from betahat.core.spec import Spec
+from betahat.data.table import Data, Table, as_table
+from betahat.runtime.arrays import Codes, Floats
+from betahat.runtime.errors import DataError, counted
+from betahat.runtime.executor import run_tasks
+from betahat.runtime.records import OpenShare, Range, Seed, checked
+from betahat.runtime.seeds import generator
+from betahat.runtime.threads import serial_blas
+from betahat.workflow.composition import CompositeFit
+from betahat.workflow.held_out import (
+    Attempt,
+    Entry,
+    attempt,
+    attempt_notes,
+    describe_failure,
+    scores_of,
+)
+from betahat.workflow.study import require_spec, shared_cases
+
+_TERMS_SHOWN = 50
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap(Result):
+    # To all the rows.
+    fit: Fit
+    # A row per resample and a column per coefficient; null where it had no estimate.
+    replicates: pl.DataFrame
+    # A row per resample and a column per score, on the rows that it left out.
+    out_of_bag: pl.DataFrame
+    notes: tuple[str, ...]
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Each score's mean over the resamples."""
+        return {series.name: _mean_and_spread(series)[0] for series in self.out_of_bag}
+
+    @property
+    def std_errors(self) -> dict[str, float]:
+        """Each score's standard deviation over the resamples."""
+        return {series.name: _mean_and_spread(series)[1] for series in self.out_of_bag}
+
+    def tidy(self, level: float = 0.95) -> pl.DataFrame:
+        """A row per coefficient, with its bootstrap standard error and percentile interval."""
+        tail = (1 - checked("level", level, OpenShare)) / 2
+        rows = []
+        for term, estimate in _coefficients(self.fit).items():
+            values = self.replicates[term].drop_nulls().to_numpy()
+            ends = np.quantile(values, [tail, 1 - tail]).tolist() if len(values) else [np.nan] * 2
+            rows.append((term, estimate, _mean_and_spread(self.replicates[term])[1], *ends))
+        numbers = dict.fromkeys(["estimate", "std_error", "conf_low", "conf_high"], float)
+        return pl.DataFrame(rows, {"term": str, **numbers}, orient="row")
+
+    def glance(self) -> pl.DataFrame:
+        return pl.DataFrame({"times": self.out_of_bag.height, **self.scores})
+
+    def summary(self) -> Summary:
+        rows = [(series.name, *_mean_and_spread(series)) for series in self.out_of_bag]
+        scores = pl.DataFrame(rows, ["score", "value", "std_error"], orient="row")
+        terms, intervals = self.tidy(), None
+        if terms.height:
+            more = f"... and {terms.height - _TERMS_SHOWN:,} more" * (terms.height > _TERMS_SHOWN)
+            title = "Coefficients, with 95% percentile intervals:"
+            intervals = Summary(title, frame_grid(terms.head(_TERMS_SHOWN)), more or None, "")
+        return Summary(
+            f"Bootstrap of {counted(self.out_of_bag.height, 'resample')}",
+            repr(self.fit.spec),
+            "",
+            intervals,
+            "Out of bag:",
+            frame_grid(scores),
+            "",
+            *self.notes,
+        )
+
+
+class _Work(NamedTuple):
+    spec: Spec[Any]
+    table: Table
+    truth: Truth
+    # What is drawn: each row's group, or the row itself.
+    units: Codes
+    scores: list[str]
+    terms: list[str]
+    baselines: dict[str, tuple[str, ...]]
+    seed: int
+
+
+def bootstrap(
+    spec: Spec[Any], data: Data, times: int = 1000, seed: int = 0, *, groups: str | None = None
+) -> Bootstrap:
+    """Refit to `times` resamples of the rows, or of whole `groups`, drawn with replacement."""
+    times = checked("times", times, Annotated[int, Range(at_least=2)])
+    seed = checked("seed", seed, Seed)
+    whole = as_table(data).with_roles(groups=checked("groups", groups, str | None))
+    cases = shared_cases([frame := require_spec(spec).prepare(whole)])
+    table = _with_units(cases.table)
+    units = role_codes(table, str(table.groups), "groups")
+    if units.max() == 0:
+        raise DataError(f"The bootstrap needs at least two {'groups' if groups else 'rows'}.")
+    names = score_names(cases.truth, spec.capabilities.probabilities)
+    with serial_blas:
+        fit = spec.fit_frame(frame)
+        terms = list(_coefficients(fit))
+        work = _Work(spec, table, cases.truth, units, names, terms, _baselines(fit), seed)
+        results = run_tasks(_resample, work, range(times), "Bootstrapping")
+    attempts, notes = [made for made, _ in results], cases.left_out
+    if failures := [error for made in attempts for error in made.results]:
+        if len(failures) == times:
+            raise failures[0]  # type: ignore[misc]
+        cause = describe_failure(failures[0])  # type: ignore[arg-type]
+        notes.append(f"{len(failures):,} of {times:,} resamples failed. The first: {cause}")
+    replicates = {
+        term: np.array([made.findings.get(term, np.nan) for made in attempts], dtype=np.float64)
+        for term in terms
+    }
+    scores = np.array([scores for _, scores in results]).T
+    return Bootstrap(
+        fit,
+        pl.DataFrame(replicates, nan_to_null=True),
+        pl.DataFrame(dict(zip(names, scores, strict=True)), nan_to_null=True),
+        (*notes, *attempt_notes(attempts, 0, "resamples")),
+    )
+
+
+def _with_units(table: Table) -> Table:
+    """The copies of a row are a group, so that no inner loop tests on a row that it trained on."""
+    if table.groups is not None:
+        return table
+    name = ".row"
+    while name in table:
+        name = f".{name}"
+    numbers = np.arange(table.height, dtype=np.float64)
+    return table.with_columns({name: numbers}).with_roles(groups=name)
+
+
+def _resample(work: _Work, number: int) -> tuple[Attempt, Floats]:
+    """The attempt, whose results are only its failure if any, and its out-of-bag scores."""
+    count = int(work.units.max()) + 1
+    drawn = generator(work.seed, "bootstrap", number).integers(count, size=count)
+    copies = np.bincount(drawn, minlength=count)[work.units]
+    bag, left_out = np.repeat(np.arange(len(copies)), copies), np.flatnonzero(copies == 0)
+    tables = work.table.take(bag), work.table.take(left_out)
+    made = attempt(Entry(work.spec), *tables, partial(_comparable, work))
+    scores = np.full(len(work.scores), np.nan)
+    if not isinstance(prediction := made.results[0], Exception):
+        made.results = []
+        if len(left_out):
+            truths = work.truth.take(left_out), work.truth.take(bag)
+            scores[:] = scores_of(prediction, *truths, work.scores)
+    return made, scores
+
+
+def _model(fit: Fit) -> Fit:
+    return fit.model if isinstance(fit, CompositeFit) else fit
+
+
+def _coefficients(fit: Fit) -> dict[str, float]:
+    """By name; with one set per class, as "level:term". Empty for a model that has none."""
+    coefficients = getattr(_model(fit), "coef", None)
+    flat: dict[str, float] = {}
+    for name, value in coefficients.items() if isinstance(coefficients, dict) else ():
+        each = value if isinstance(value, dict) else {None: value}
+        flat |= {name if term is None else f"{name}:{term}": v for term, v in each.items()}
+    return flat
+
+
+def _baselines(fit: Fit) -> dict[str, tuple[str, ...]]:
+    """For each factor, the levels without which its coefficients would mean something else."""
+    blueprint = _model(fit).blueprint
+    return {
+        variable.label: variable.level_names[: 1 if variable.contrast == "treatment" else None]
+        for variable in (blueprint.response, *blueprint.variables)
+        if variable is not None and variable.is_factor
+    }
+
+
+def _comparable(work: _Work, fit: Fit) -> dict[str, float]:
+    """A resample's estimates of the whole fit's coefficients, if they mean the same."""
+    if any(work.baselines.get(label, kept) != kept for label, kept in _baselines(fit).items()):
+        return {}
+    # A term that selection left out has the coefficient zero. A level that was not drawn has none.
+    offered = set(fit.blueprint.layout.names) if work.terms else set()
+    return dict.fromkeys(offered.intersection(work.terms), 0.0) | _coefficients(fit)
+
+
+def _mean_and_spread(series: pl.Series) -> tuple[float, float]:
+    values = series.drop_nulls().to_numpy()
+    mean = float(values.mean()) if len(values) else np.nan
+    return mean, float(values.std(ddof=1)) if len(values) > 1 else np.nan

@@ -1,0 +1,149 @@
+"""What specs and fits that are built around another one share."""
+
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import polars as pl
+
+from betahat.core.display import Summary
+from betahat.core.fit import Fit, Prediction, PredictionType
+from betahat.core.spec import Capabilities, Configured, Spec
+from betahat.data.table import Data, Table
+from betahat.formula.frame import Frame
+from betahat.formula.terms import update_formula
+from betahat.runtime.arrays import Array
+from betahat.runtime.errors import OptionError, suggestion
+from betahat.runtime.records import checked, field_types, require
+
+CompositeT = TypeVar("CompositeT", bound="CompositeFit", covariant=True)
+
+
+class Composition(Spec[CompositeT]):
+    """A spec around another. `with_options` reaches the options of the specs inside it."""
+
+    @property
+    def inner(self) -> Spec[Any]:
+        """The spec that it wraps."""
+        raise NotImplementedError
+
+    @property
+    def formula(self) -> str:
+        return self.inner.formula
+
+    @property
+    def weights(self) -> str | None:
+        return getattr(self.inner, "weights", None)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self.inner.capabilities
+
+    def prepare(self, table: Table) -> Frame:
+        return self.inner.prepare(table)
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        return self.inner.estimated_seconds(frame)
+
+    def option_names(self) -> list[str]:
+        return [*field_types(type(self)), *option_names(self.inner)]
+
+    def with_options(self, **options: Any) -> Self:
+        """A copy with some options changed: its own, or else those of the spec that it wraps."""
+        require_options(self, options)
+        own = {name: options.pop(name) for name in field_types(type(self)) if name in options}
+        if options:
+            own["spec"] = own.get("spec", self.inner).with_options(**options)
+        return super().with_options(**own)
+
+
+def option_names(spec: Configured) -> list[str]:
+    """The names that its `with_options` takes."""
+    own = getattr(spec, "option_names", None)
+    return list(field_types(type(spec))) if own is None else own()
+
+
+def require_options(spec: Configured, names: Any) -> None:
+    known = option_names(spec)
+    for name in names:
+        if name not in known:
+            hint = suggestion(name, dict.fromkeys(known))
+            raise OptionError(f"{type(spec).__name__} has no option '{name}'. {hint}")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class CompositeFit(Fit):
+    """A fit around another. `model` is the innermost, with its coefficients or importances."""
+
+    inner: Fit
+
+    @property
+    def model(self) -> Fit:
+        return self.inner.model if isinstance(self.inner, CompositeFit) else self.inner
+
+    def transform(self, data: Data = None) -> Any:
+        """The rows as `model` takes them, in the caller's frame type."""
+        fit: Fit = self
+        table = self.table_or_training(data)
+        while isinstance(fit, CompositeFit):
+            fit, table = fit.inner, fit.for_inner(table)
+        return table.export()
+
+    def for_inner(self, table: Table) -> Table:
+        return table
+
+    def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
+        return self.inner.predict(self.for_inner(self.table_or_training(data)), type, **options)
+
+    def predict_array(self, table: Table, kind: PredictionType, **options: Any) -> Array:
+        return self.inner.predict_array(self.for_inner(table), kind, **options)
+
+    def predict_for_scoring(self, table: Table, **options: Any) -> Prediction:
+        return self.inner.predict_for_scoring(self.for_inner(table), **options)
+
+    def tidy(self, **options: Any) -> pl.DataFrame:
+        return self.inner.tidy(**options)
+
+    def glance(self) -> pl.DataFrame:
+        return self.inner.glance()
+
+    def update(self, formula: str = ". ~ .", data: Data = None, **options: Any) -> Self:
+        if checked("formula", formula, str) != ". ~ .":
+            options["formula"] = update_formula(self.blueprint.formula, formula)
+        return self.spec.with_options(**options).fit(self.table_or_training(data))
+
+    def own_summary(self) -> Summary:
+        """What this layer did."""
+        raise NotImplementedError
+
+    def summary(self) -> Summary:
+        return self._around(self.inner.summary())
+
+    def brief(self) -> Summary:
+        return self._around(self.inner.brief())
+
+    def _around(self, printout: Summary) -> Summary:
+        """The inner fit's printout, under this fit's heading in place of its own."""
+        heading, parts = self.inner.heading().parts, printout.parts
+        body = parts[len(heading) :] if parts[: len(heading)] == heading else parts
+        return Summary(self.heading(), self.own_summary(), "", *body)
+
+    def check(self) -> None:
+        require(isinstance(self.spec, Composition) and self.classes == self.inner.classes, "model")
+
+
+def choices_of(fit: Fit) -> dict[str, Any]:
+    """What tuning chose, in any layer of a fit."""
+    inner = choices_of(fit.inner) if isinstance(fit, CompositeFit) else {}
+    return {**getattr(fit, "best_params", {}), **inner}
+
+
+def settings_table(settings: list[dict[str, Any]]) -> pl.DataFrame:
+    """A row per setting and a column per option. Values of mixed kinds are shown as text."""
+    columns = []
+    for name in dict.fromkeys(name for setting in settings for name in setting):
+        values = [setting.get(name) for setting in settings]
+        kinds = {type(value) for value in values if value is not None}
+        if not any(kinds <= plain for plain in ({int, float}, {bool}, {str})):
+            values = [None if value is None else str(value) for value in values]
+        columns.append(pl.Series(name, values, strict=False))
+    return pl.DataFrame(columns)

@@ -1,0 +1,137 @@
+"""Learning curves: how the error falls as a model is given more rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid
+from betahat.core.fit import Prediction
+from betahat.core.folds import Folds, FoldsOption, Split, holdout
+from betahat.core.result import Result
+from betahat.core.scores import Truth, chosen_score
+from betahat.core.spec import Spec
+from betahat.data.factor import Factor
+from betahat.data.table import Data, Table
+from betahat.runtime.arrays import Ints
+from betahat.runtime.errors import DataError, OptionError
+from betahat.runtime.executor import run_tasks
+from betahat.runtime.records import Count, Range, checked
+from betahat.runtime.threads import serial_blas
+from betahat.workflow.held_out import (
+    Attempt,
+    Entry,
+    attempt,
+    describe_failure,
+    gather,
+    scores_of,
+)
+from betahat.workflow.study import plan_study, require_spec, table_with_roles
+from betahat.workflow.validation import Validation
+
+_Size = Annotated[float, Range(above=0, at_most=1)] | Count
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LearningCurve(Result):
+    spec: Spec[Any]
+    metric: str
+    # A row per size: the mean count of training `rows`, the score on them (`training`), and the
+    # score on the held-out rows (`held_out`) with its `std_error`.
+    table: pl.DataFrame
+    notes: tuple[str, ...]
+
+    def tidy(self) -> pl.DataFrame:
+        return self.table
+
+    def summary(self) -> Summary:
+        title = f"Learning curve, by {self.metric}"
+        return Summary(title, repr(self.spec), "", frame_grid(self.table), "", *self.notes)
+
+
+class _Work(NamedTuple):
+    spec: Spec[Any]
+    table: Table
+    truth: Truth
+    folds: Folds
+    metric: str
+    seed: int
+
+
+def learning_curve(
+    spec: Spec[Any],
+    data: Data,
+    sizes: Sequence[float] = (0.1, 0.2, 0.4, 0.7, 1.0),
+    *,
+    folds: FoldsOption = 5,
+    repeats: int = 1,
+    groups: str | None = None,
+    time: str | None = None,
+    metric: str | None = None,
+    seed: int = 0,
+) -> LearningCurve:
+    """Cross-validate on parts of each fold's training rows. Every size is scored on the same rows.
+
+    A size is a share of those rows, or above 1 a count. With `time`, a part is the latest rows.
+    """
+    sizes = sorted(set(checked("sizes", sizes, Sequence[_Size])))  # type: ignore[valid-type]
+    frame = require_spec(spec).prepare(table_with_roles(data, folds, groups, time))
+    study = plan_study([frame], folds, repeats, seed)
+    metric = chosen_score(metric, study.truth, spec.capabilities.probabilities)
+    splits = study.folds.splits
+    most = max(len(study.folds.train(split)) for split in (splits[0], splits[-1]))
+    if not sizes or sizes[-1] > most:
+        raise OptionError(
+            f"sizes must list shares, or counts up to a fold's {most:,} training rows."
+        )
+    work = _Work(spec, study.table, study.truth, study.folds, metric, seed)
+    with serial_blas:
+        results = run_tasks(_on_part, work, [(n, s) for n in sizes for s in splits], "Learning")
+    rows, notes, failures = [], [*study.notes], []
+    for at, size in enumerate(sizes):
+        attempts, counts, scores = zip(*results[at * len(splits) :][: len(splits)], strict=True)
+        (outcome,) = gather(attempts, study)
+        if outcome.failure is None:
+            held_out = Validation(spec, study, outcome).measure(metric)
+            rows.append((round(np.mean(counts)), float(np.mean(scores)), *held_out))
+            notes += [f"At size {size:g}: {note}" for note in outcome.notes[:1]]
+        else:
+            failures.append(outcome.failure)
+            notes.append(f"Size {size:g} failed: {describe_failure(outcome.failure)}")
+    if not rows:
+        raise failures[-1]
+    table = pl.DataFrame(rows, ["rows", "training", "held_out", "std_error"], orient="row")
+    return LearningCurve(spec, metric, table, tuple(notes))
+
+
+def _on_part(work: _Work, task: tuple[float, Split]) -> tuple[Attempt, int, float]:
+    """The attempt on the held-out rows, the count of training rows, and the score on those."""
+    size, split = task
+    try:
+        train = _part(work, work.folds.train(split), size)
+    except DataError as error:
+        return Attempt([error]), 0, np.nan
+    test = work.folds.test(split)
+    both = work.table.take(np.concatenate([test, train]))
+    made = attempt(Entry(work.spec), work.table.take(train), both)
+    if isinstance(prediction := made.results[0], Exception):
+        return made, len(train), np.nan
+    made.results = [_rows(prediction, slice(len(test)))]
+    truth = work.truth.take(train)
+    (score,) = scores_of(_rows(prediction, slice(len(test), None)), truth, truth, [work.metric])
+    return made, len(train), score
+
+
+def _part(work: _Work, train: Ints, size: float) -> Ints:
+    share = size if size <= 1 else size / len(train)
+    if share >= 1:
+        return train
+    strata = work.truth.values[train] if isinstance(work.truth.values, Factor) else None
+    return train[holdout(work.table.take(train), share, strata=strata, seed=work.seed)]
+
+
+def _rows(prediction: Prediction, rows: slice) -> Prediction:
+    values, classes = prediction
+    return Prediction(*(None if part is None else part[rows] for part in (values, classes)))  # type: ignore[arg-type]

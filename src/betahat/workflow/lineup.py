@@ -1,0 +1,163 @@
+"""The models that enter a comparison, and what is done to a formula before they do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from betahat.core.catalog import models
+from betahat.core.null import Null
+from betahat.core.spec import Candidate, Spec
+from betahat.data.factor import is_missing
+from betahat.data.table import Table
+from betahat.formula.frame import Frame
+from betahat.formula.learn import formula_terms, learn
+from betahat.formula.parser import parse_formula
+from betahat.formula.syntax import DOT, Call, Chain, Formula, Group, Name, names_in, substitute_dot
+from betahat.runtime.errors import BetahatError, DataError, listing, warn
+from betahat.workflow.pipeline import Pipeline
+from betahat.workflow.screening import Suspect, screen
+from betahat.workflow.steps import Impute
+from betahat.workflow.study import require_spec
+from betahat.workflow.tuning import Tuned
+
+BASELINE = "null"
+_SUSPECTS_SHOWN = 8
+
+
+@dataclass
+class Lineup:
+    specs: dict[str, Spec[Any]] = field(default_factory=dict)
+    frames: dict[str, Frame] = field(default_factory=dict)
+    # For a tuned spec that may prove too slow, the same untuned.
+    untuned: dict[str, Spec[Any]] = field(default_factory=dict)
+    failures: dict[str, Exception] = field(default_factory=dict)
+    suspects: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def enter(self, name: str, spec: Spec[Any], table: Table) -> None:
+        try:
+            self.frames[name], self.specs[name] = spec.prepare(table), spec
+        except BetahatError as error:
+            self.failures[name] = error
+
+    def name_suspects(self, suspects: Mapping[str, Suspect], left_out: list[str]) -> None:
+        self.suspects = {name: suspect.reason for name, suspect in suspects.items()}
+        if left_out:
+            reasons = [f"'{name}' {self.suspects[name]}" for name in left_out]
+            self.notes.append(f"Left out of '.': {listing(reasons, _SUSPECTS_SHOWN)}.")
+        if kept := [
+            f"'{name}' {why}" for name, why in self.suspects.items() if name not in left_out
+        ]:
+            self.notes.append(f"Check these predictors: {listing(kept, _SUSPECTS_SHOWN)}.")
+            warn(self.notes[-1])
+
+    def classify(self, baseline: Frame) -> bool:
+        """Whether the response is numbers with two values, which are then taken as classes."""
+        response, y = baseline.blueprint.response, baseline.response
+        assert response is not None
+        if not isinstance(y, np.ndarray) or y.ndim > 1 or baseline.offset is not None:
+            return False
+        low, high = y.min(), y.max()
+        if low == high or not ((y == low) | (y == high)).all():
+            return False
+        self.notes.append(
+            f"'{response.name}' has only two values ({low:g} and {high:g}), so it is classified."
+        )
+        return True
+
+
+def default_lineup(formula: str, table: Table) -> Lineup:
+    """Every model that suits the response, tuned and with gaps filled as it needs."""
+    lineup, baseline = Lineup(), Null(formula).prepare(table)
+    if lineup.classify(baseline):
+        formula = _classified(formula)
+        baseline = Null(formula).prepare(table)
+    elif baseline.blueprint.classes is None and not np.ptp(baseline.means()[0]):
+        raise DataError("The response is constant, so there is nothing to explain.")
+    formula = _without_suspects(formula, baseline, lineup)
+    frame = learn(formula, table, keep_missing=True)
+    has_gaps = any(is_missing(column).any() for column in frame.predictors)
+    filled = []
+    for name, candidate in _candidates(formula, frame, lineup).items():
+        specs = [_tuned(candidate, frame.height), candidate.spec]
+        if has_gaps and not candidate.spec.capabilities.missing:
+            specs = [Pipeline(Impute(), spec) for spec in specs]
+            filled.append(name)
+        lineup.enter(name, specs[0], table)
+        if candidate.grid:
+            lineup.untuned[name] = specs[1]
+    if filled:
+        lineup.notes.append(
+            f"Gaps were filled inside each fold, by the mean or the mode, for: {listing(filled)}."
+        )
+    return lineup
+
+
+def given_lineup(given: Mapping[str, Spec[Any]], table: Table) -> Lineup:
+    """The caller's specs, changed only to classify a response of two values if all of them can."""
+    lineup, specs = Lineup(), {str(name): require_spec(spec) for name, spec in given.items()}
+    for name, spec in specs.items():
+        lineup.enter(name, spec, table)
+    can_classify = all("binary" in spec.capabilities.tasks for spec in specs.values())
+    numeric = {name: frame for name, frame in lineup.frames.items() if not frame.blueprint.classes}
+    if numeric and can_classify and lineup.classify(next(iter(numeric.values()))):
+        for name in numeric:
+            spec = lineup.specs.pop(name)
+            del lineup.frames[name]
+            lineup.enter(name, spec.with_options(formula=_classified(spec.formula)), table)
+    if lineup.frames:
+        frames = lineup.frames.values()
+        columns = {name: None for frame in frames for name in frame.blueprint.columns}
+        suspects = screen(columns, next(iter(frames)))
+        lineup.name_suspects(
+            {n: s for n, s in suspects.items() if "looks" in s.reason or not s.certain}, []
+        )
+    return lineup
+
+
+def _classified(formula: str) -> str:
+    parsed = parse_formula(formula)
+    assert parsed.response is not None
+    return str(Formula(Call("factor", ((None, parsed.response),)), parsed.predictors))
+
+
+def _without_suspects(formula: str, baseline: Frame, lineup: Lineup) -> str:
+    """Columns that `.` brought in are taken out if there is no doubt. The rest are only named."""
+    table, parsed = baseline.table, parse_formula(formula)
+    variables = formula_terms(formula, table).variables
+    columns = {name: None for node in variables for name in names_in(node) if name in table}
+    suspects, written = screen(columns, baseline), set(names_in(parsed.predictors))
+    left_out = [name for name, found in suspects.items() if found.certain and name not in written]
+    if left_out and len(left_out) == len(columns):
+        reasons = listing(f"'{name}' {suspects[name].reason}" for name in left_out)
+        raise DataError(f"No predictor is left: {reasons}. To use one, name it in the formula.")
+    lineup.name_suspects(suspects, left_out)
+    if not left_out:
+        return formula
+    rest = Chain(DOT, tuple(("-", Name(name)) for name in left_out))
+    predictors = (
+        rest if parsed.predictors == DOT else substitute_dot(parsed.predictors, Group(rest))
+    )
+    return str(Formula(parsed.response, predictors))
+
+
+def _candidates(formula: str, frame: Frame, lineup: Lineup) -> dict[str, Candidate]:
+    offered = Null.candidates(formula, frame)
+    for model in models():
+        try:
+            offered |= model.candidates(formula, frame)
+        except BetahatError as error:
+            lineup.failures[model.__name__.lower()] = error
+    return offered
+
+
+def _tuned(candidate: Candidate, rows: int) -> Spec[Any]:
+    """The more rows there are, the fewer splits it takes to rank a few settings."""
+    if not candidate.grid:
+        return candidate.spec
+    tuned = Tuned(candidate.spec, candidate.grid)
+    if rows > 5_000:
+        return tuned.with_options(holdout=0.2)
+    return tuned.with_options(folds=3) if rows > 1_000 else tuned

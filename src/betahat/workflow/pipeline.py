@@ -1,0 +1,162 @@
+"""Steps and then a model, as one spec, so that the steps too are learned inside each fold."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from betahat.core.display import Summary
+from betahat.core.fit import Prediction, Training
+from betahat.core.null import Null
+from betahat.core.spec import Capabilities, Spec
+from betahat.data.factor import is_missing
+from betahat.data.table import Table
+from betahat.formula.frame import Frame
+from betahat.formula.syntax import names_in
+from betahat.runtime.errors import OptionError, collect_warnings
+from betahat.runtime.records import require
+from betahat.workflow.composition import CompositeFit, Composition, option_names, require_options
+from betahat.workflow.steps import Impute, Stage, Step
+from betahat.workflow.transforms import Transform
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class PipelineFit(CompositeFit):
+    # What each step learned.
+    steps: tuple[Transform, ...]
+
+    def for_inner(self, table: Table) -> Table:
+        return _applied(self.steps, table)
+
+    def predict_for_scoring(self, table: Table, **options: Any) -> Prediction:
+        return _as_promised(super().predict_for_scoring(table, **options), self.spec)
+
+    def own_summary(self) -> Summary:
+        return Summary(*(f"{number}. {step}" for number, step in enumerate(self.steps, 1)))
+
+    def check(self) -> None:
+        super().check()
+        require(Transform not in map(type, self.steps), "steps")
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Pipeline(Composition[PipelineFit]):
+    """`Pipeline(Impute(), PCA(components=5), LM("y ~ ."))`: any steps, and then a spec.
+
+    The steps act on the predictors of that spec's formula. To tune a step's option, name it alone,
+    as "components", or with its step, as "pca.components".
+    """
+
+    steps: tuple[Step, ...]
+    spec: Spec[Any]
+
+    def __init__(self, *parts: Step | Spec[Any], **fields: Any) -> None:
+        if not fields:
+            *steps, spec = parts or [None]
+            if not isinstance(spec, Spec) or not all(isinstance(step, Step) for step in steps):
+                raise OptionError(
+                    "A pipeline is steps and then one spec, as in "
+                    "bh.Pipeline(bh.Impute(), bh.Scale(), bh.LM('y ~ .'))."
+                )
+            fields = {"steps": steps, "spec": spec}
+        elif parts:
+            raise OptionError("A pipeline takes its steps and its spec by position.")
+        vars(self).update(steps=fields["steps"], spec=fields["spec"])
+        self.__post_init__()
+
+    def __repr__(self) -> str:
+        return f"Pipeline({', '.join(map(repr, [*self.steps, self.spec]))})"
+
+    @property
+    def inner(self) -> Spec[Any]:
+        return self.spec
+
+    @property
+    def _imputes(self) -> bool:
+        return any(isinstance(step, Impute) for step in self.steps)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        can = self.spec.capabilities
+        return replace(can, missing=can.missing or self._imputes)
+
+    def _step_options(self) -> dict[str, tuple[int, str]]:
+        """The step and option that each name reaches. A bare name serves if it is unambiguous."""
+        options = [(at, name) for at, step in enumerate(self.steps) for name in option_names(step)]
+        uses = Counter([*super().option_names(), *(name for _, name in options)])
+        routes = {name: (at, name) for at, name in options if uses[name] == 1}
+        return routes | {_full_name(self.steps[at], name): (at, name) for at, name in options}
+
+    def option_names(self) -> list[str]:
+        return [*super().option_names(), *self._step_options()]
+
+    def with_options(self, **options: Any) -> Self:
+        require_options(self, options)
+        steps = list(self.steps)
+        for name, (at, option) in self._step_options().items():
+            if name in options:
+                steps[at] = steps[at].with_options(**{option: options.pop(name)})
+        return super().with_options(**{"steps": tuple(steps), **options})
+
+    def prepare(self, table: Table) -> Frame:
+        stage = Stage(table, self.formula, self.weights, self.formula)
+        used = (name for node in stage.terms.variables for name in names_in(node) if name in table)
+        if not (self._imputes and any(is_missing(table.column(name)).any() for name in used)):
+            return self.spec.prepare(table)
+        # Only to learn which rows can be used. The values filled in here train nothing.
+        with collect_warnings():
+            filling, formula = Impute().learn(stage)
+        frame = self.spec.with_options(formula=formula).prepare(filling.apply(table))
+        return replace(frame, table=table.with_roles(reserved=frame.table.reserved))
+
+    def _learn_steps(self, frame: Frame) -> tuple[tuple[Transform, ...], Spec[Any], Table]:
+        """What the steps learn, and the spec and training rows that they leave."""
+        table = frame.table if frame.kept is None else frame.table.take(frame.kept, resampled=False)
+        stage, learned = Stage(table, self.formula, self.weights, self.formula), []
+        for step in self.steps:
+            transform, formula = step.learn(stage)
+            stage = stage._replace(table=transform.apply(stage.table), formula=formula)
+            learned.append(transform)
+        spec = self.spec.with_options(formula=stage.formula)
+        # Only the linear models, which are those that take an offset, can do with no predictor.
+        if not stage.terms.terms and not spec.capabilities.offset:
+            spec = Null(stage.formula, weights=self.weights)
+        return tuple(learned), spec, stage.table
+
+    def fit_frame(self, frame: Frame) -> PipelineFit:
+        steps, spec, table = self._learn_steps(frame)
+        inner = spec.fit(table)
+        blueprint = replace(frame.blueprint, response=inner.blueprint.response)
+        training = Training(blueprint, inner.nobs, frame.dropped, frame)
+        return PipelineFit(spec=self, training=training, inner=inner, steps=steps)
+
+    def predict_path(self, train: Table, test: Table, values: Sequence[Any]) -> list[Prediction]:
+        steps, spec, table = self._learn_steps(self.prepare(train))
+        if spec.capabilities.path is None:
+            constant = spec.fit(table).predict_for_scoring(test)
+            return [_as_promised(constant, self)] * len(values)
+        return spec.predict_path(table, _applied(steps, test), values)
+
+    def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
+        with collect_warnings():
+            _, spec, table = self._learn_steps(frame)
+        space = spec.search_space(spec.prepare(table))
+        for step in self.steps:
+            space |= {_full_name(step, name): v for name, v in step.search_space(frame).items()}
+        return space
+
+
+def _full_name(step: Step, option: str) -> str:
+    return f"{type(step).__name__.lower()}.{option}"
+
+
+def _applied(steps: Sequence[Transform], table: Table) -> Table:
+    for step in steps:
+        table = step.apply(table)
+    return table
+
+
+def _as_promised(prediction: Prediction, spec: Spec[Any]) -> Prediction:
+    """The null model may stand in for a classifier that has no probabilities."""
+    lacks_them = prediction.classes is not None and not spec.capabilities.probabilities
+    return Prediction(None, prediction.classes) if lacks_them else prediction

@@ -1,0 +1,226 @@
+"""The steps of a pipeline. Each learns from training rows, and rewrites the table and formula."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+
+from betahat.core.spec import Configured, Spec
+from betahat.data.factor import is_missing
+from betahat.data.table import Table
+from betahat.formula.frame import Frame
+from betahat.formula.learn import formula_terms, learn
+from betahat.formula.syntax import Call, Node, children, names_in, quoted
+from betahat.formula.terms import Terms, formula_text, update_formula
+from betahat.runtime.errors import DataError, OptionError, warn
+from betahat.runtime.records import Count, Range, Seed
+from betahat.trees.imputation import Method, fit_imputer
+from betahat.unsupervised.pca import pca
+from betahat.workflow.composition import CompositeFit, option_names
+from betahat.workflow.transforms import (
+    Computed,
+    Imputation,
+    Rotation,
+    Scaling,
+    Selection,
+    Transform,
+    design_table,
+)
+
+_USUAL_COMPONENTS = (1, 2, 3, 5, 8, 12, 20, 35, 60, 100)
+
+
+class Stage(NamedTuple):
+    """The training rows and the formula, as they reach a step."""
+
+    table: Table
+    formula: str
+    weights: str | None
+    # The formula of the pipeline's model, before any step.
+    original: str
+
+    @property
+    def terms(self) -> Terms:
+        return formula_terms(self.formula, self.table, self.weights)
+
+    def frame(self, formula: str) -> Frame:
+        return learn(formula, self.table, weights=self.weights, keep_missing=True)
+
+    def free_name(self, name: str, replaceable: Iterable[str] = ()) -> str:
+        """A name for a new column: with leading dots, if it would hide one that is needed."""
+        while name in self.table and name not in replaceable:
+            name = f".{name}"
+        return name
+
+
+class Step(Configured):
+    """Subclasses are `@dataclass(frozen=True, kw_only=True, repr=False)`."""
+
+    def learn(self, stage: Stage) -> tuple[Transform, str]:
+        """What to do to any rows, and the formula for the result."""
+        raise NotImplementedError
+
+    def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
+        return {}
+
+
+@dataclass(frozen=True, repr=False)
+class Impute(Step):
+    """Fills the predictors' gaps: with the mean or the mode, or by forests (missForest).
+
+    It never sees the response. `indicators` adds a term for each pattern of gaps.
+    """
+
+    method: Method = "mean"
+    indicators: bool = False
+    trees: Count = 100
+    seed: Seed = 0
+
+    def learn(self, stage: Stage) -> tuple[Transform, str]:
+        table, terms = stage.table, stage.terms
+        # A term such as is.na(x) is about the gaps, so it is computed while they are there.
+        about_gaps = [at for at, node in enumerate(terms.variables) if _asks_about_gaps(node)]
+        computed = {at: _computed(stage, terms.variables[at]) for at in about_gaps}
+        labels = {at: _label(part.names) for at, part in computed.items()}
+        response = set(names_in(terms.response)) if terms.response else set()
+        read = {at: list(names_in(node)) for at, node in enumerate(terms.variables)}
+        used = dict.fromkeys(name for names in read.values() for name in names if name in table)
+        columns = [name for name in used if name not in response]
+        imputer = fit_imputer(table, columns, **vars(self))
+        empty = {name for name in columns if is_missing(table.column(name)).all()}
+        gone = {
+            at for at, names in read.items() if at not in computed and empty.intersection(names)
+        }
+        added = [quoted(name) for name in imputer.indicator_names]
+        formula = stage.formula
+        if labels or gone or added:
+            formula = _formula(terms, [*_term_labels(terms, labels, gone), *added])
+        return Imputation(imputer=imputer, computed=tuple(computed.values())), formula
+
+
+@dataclass(frozen=True, repr=False)
+class Scale(Step):
+    """Gives each numeric variable of the formula mean 0 and standard deviation 1."""
+
+    def learn(self, stage: Stage) -> tuple[Transform, str]:
+        frame, table = stage.frame(stage.formula), stage.table
+        blueprint, variables = frame.blueprint, frame.blueprint.variables
+        numeric = [at for at, variable in enumerate(variables) if not variable.is_factor]
+        raw = [blueprint.response, *blueprint.offsets, *(v for v in variables if v.is_factor)]
+        needed = {name for variable in raw if variable for name in variable.columns}
+        needed |= {name for name in (stage.weights, table.time, table.groups) if name}
+        computed, centers, spreads = {}, [], []
+        for at in numeric:
+            variable, values = variables[at], np.asarray(frame.predictors[at])
+            own = set(variable.columns) - needed if variable.state is None else set()
+            names = (stage.free_name(variable.name + end, own) for end in variable.suffixes)
+            computed[at] = Computed(variable, tuple(names))
+            for column in values.reshape(len(values), -1).T:
+                seen = column[~np.isnan(column)]
+                centers.append(seen.mean() if len(seen) else 0.0)
+                spreads.append(seen.std(ddof=1) if len(seen) and np.ptp(seen) else 1.0)
+        labels = {at: _label(part.names) for at, part in computed.items()}
+        scaling = Scaling(
+            computed=tuple(computed.values()), centers=np.array(centers), spreads=np.array(spreads)
+        )
+        return scaling, _formula(stage.terms, _term_labels(stage.terms, labels))
+
+
+@dataclass(frozen=True, repr=False)
+class PCA(Step):
+    """Replaces the numeric terms by their principal components. Terms with factors stay.
+
+    `components` is a count, or the share of variance to reach; by default, all.
+    """
+
+    components: Annotated[float, Range(above=0, below=1)] | Count | None = None
+    scale: bool = True
+
+    def learn(self, stage: Stage) -> tuple[Transform, str]:
+        blueprint = stage.frame(stage.formula).blueprint
+        numeric, others = [], []
+        for label, term in zip(blueprint.term_labels, blueprint.terms, strict=True):
+            has_factor = any(blueprint.variables[at].is_factor for at in term)
+            (others if has_factor else numeric).append(label)
+        if not numeric:
+            raise DataError("PCA needs numeric predictors, and the formula has none.")
+        frame = stage.frame(formula_text(None, numeric, intercept=False))
+        design = design_table(frame)
+        axes = pca(
+            design, frame.blueprint.layout.names, scale=self.scale, components=self.components
+        )
+        names = tuple(stage.free_name(f"PC{number + 1}") for number in range(axes.components))
+        rotation = Rotation(blueprint=frame.blueprint, pca=axes, names=names)
+        return rotation, _formula(stage.terms, [*map(quoted, names), *others])
+
+    def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
+        width = sum(len(v.suffixes) for v in frame.blueprint.variables if not v.is_factor)
+        most = max(min(width, frame.height // 2), 1)
+        counts = sorted({min(count, most) for count in _USUAL_COMPONENTS})
+        return {"components": counts} if self.components is None else {}
+
+
+@dataclass(frozen=True, repr=False)
+class Select(Step):
+    """Keeps the terms that a lasso or stepwise fit keeps.
+
+    In the formula of `spec`, `.` stands for the terms that reach this step.
+    """
+
+    spec: Spec[Any]
+
+    def option_names(self) -> list[str]:
+        return ["spec", *option_names(self.spec)]
+
+    def with_options(self, **options: Any) -> Self:
+        spec = options.pop("spec", self.spec)
+        return replace(self, spec=spec.with_options(**options) if options else spec)
+
+    def learn(self, stage: Stage) -> tuple[Transform, str]:
+        terms = stage.terms
+        formula = str(terms)
+        if self.spec.formula != stage.original:
+            formula = update_formula(formula, self.spec.formula)
+        fit = self.spec.with_options(formula=formula).fit(stage.table)
+        model = fit.model if isinstance(fit, CompositeFit) else fit
+        kept = getattr(model, "selected_terms", None)
+        if kept is None:
+            raise OptionError(
+                f"Select needs a model that leaves terms out, such as CVGlmnet, Step or Forward, "
+                f"not {type(model.spec).__name__}."
+            )
+        if not kept:
+            warn("Select kept no predictor, so the model predicts a constant.")
+        selection = Selection(kept=tuple(kept), offered=len(fit.blueprint.terms))
+        return selection, _formula(terms, kept)
+
+
+def _asks_about_gaps(node: Node) -> bool:
+    is_test = isinstance(node, Call) and node.function == "is.na"
+    return is_test or any(map(_asks_about_gaps, children(node)))
+
+
+def _computed(stage: Stage, node: Node) -> Computed:
+    (variable,) = stage.frame(f"~ {node}").blueprint.variables
+    return Computed(variable, tuple(stage.free_name(variable.name + s) for s in variable.suffixes))
+
+
+def _label(columns: Sequence[str]) -> str:
+    """What stands in a formula for a variable that is now these columns."""
+    return quoted(columns[0]) if len(columns) == 1 else f"({' + '.join(map(quoted, columns))})"
+
+
+def _term_labels(terms: Terms, labels: Mapping[int, str], gone: Iterable[int] = ()) -> list[str]:
+    """With some variables relabelled, and without the terms of those that are gone."""
+    left_out = set(gone)
+    return [
+        ":".join(labels.get(at) or str(terms.variables[at]) for at in term)
+        for term in terms.terms
+        if left_out.isdisjoint(term)
+    ]
+
+
+def _formula(terms: Terms, labels: Sequence[str]) -> str:
+    """The same response, offsets and intercept, with other terms."""
+    return formula_text(terms.response, [*labels, *map(str, terms.offsets)], terms.intercept)

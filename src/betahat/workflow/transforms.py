@@ -1,0 +1,129 @@
+"""What the steps of a pipeline learned, as plain data that can be applied to any rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.data.factor import Column
+from betahat.data.table import Table
+from betahat.formula.blueprint import Blueprint, Variable
+from betahat.formula.frame import Frame, replay, replay_variable
+from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import counted, listing
+from betahat.runtime.records import Record, require
+from betahat.trees.imputation import Imputer
+from betahat.unsupervised.pca_fit import PCAFit
+
+
+class Transform(Record):
+    """Its `str` is one line for the pipeline's printout."""
+
+    def apply(self, table: Table) -> Table:
+        return table
+
+
+@dataclass(frozen=True, eq=False)
+class Computed(Record):
+    """A variable of a formula, made into a plain column for each of its suffixes."""
+
+    variable: Variable
+    names: tuple[str, ...]
+
+    def columns(self, table: Table) -> dict[str, Column]:
+        values = replay_variable(self.variable, table)
+        if isinstance(values, np.ndarray) and values.ndim == 2:
+            return dict(zip(self.names, np.ascontiguousarray(values.T), strict=True))
+        return {self.names[0]: values}
+
+    def check(self) -> None:
+        require(len(set(self.names)) == len(self.names) == len(self.variable.suffixes), "names")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Imputation(Transform):
+    imputer: Imputer
+    # Evaluated before the gaps are filled.
+    computed: tuple[Computed, ...]
+
+    def apply(self, table: Table) -> Table:
+        return self.imputer.fill(table).with_columns(_columns(self.computed, table))
+
+    def __str__(self) -> str:
+        how = "forests" if self.imputer.method == "forest" else "the mean or the mode"
+        gaps = [
+            f"{model.name} ({model.missing:,})" for model in self.imputer.models if model.missing
+        ]
+        return f"Missing values are filled by {how}. In training: {listing(gaps) or 'none'}"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scaling(Transform):
+    computed: tuple[Computed, ...]
+    # One for each of the computed columns.
+    centers: Floats
+    spreads: Floats
+
+    def apply(self, table: Table) -> Table:
+        each = zip(_columns(self.computed, table).items(), self.centers, self.spreads, strict=True)
+        return table.with_columns(
+            {name: (values - center) / spread for (name, values), center, spread in each}
+        )
+
+    def __str__(self) -> str:
+        return f"Centred and scaled: {counted(len(self.centers), 'column')}"
+
+    def check(self) -> None:
+        names = {name for part in self.computed for name in part.names}
+        require(not any(part.variable.is_factor for part in self.computed), "variables")
+        require(self.centers.shape == self.spreads.shape == (len(names),), "scales")
+        require((self.spreads > 0).all(), "scales")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rotation(Transform):
+    # Of the numeric terms.
+    blueprint: Blueprint
+    pca: PCAFit
+    # Of the components' columns.
+    names: tuple[str, ...]
+
+    def apply(self, table: Table) -> Table:
+        scores = self.pca.transform(design_table(replay(self.blueprint, table, keep_missing=True)))
+        return table.with_columns(
+            dict(zip(self.names, np.ascontiguousarray(scores.T), strict=True))
+        )
+
+    def __str__(self) -> str:
+        share = self.pca.variances[: self.pca.components].sum() / self.pca.variances.sum()
+        return (
+            f"{counted(self.pca.components, 'principal component')} of "
+            f"{counted(len(self.pca.loadings), 'column')}, with {share:.1%} of their variance"
+        )
+
+    def check(self) -> None:
+        require(len(self.names) == self.pca.components, "names")
+        require(not any(variable.is_factor for variable in self.blueprint.variables), "variables")
+        require(not self.blueprint.offsets, "offsets")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Selection(Transform):
+    """It changes only the formula."""
+
+    kept: tuple[str, ...]
+    offered: int
+
+    def __str__(self) -> str:
+        count = f"{len(self.kept):,} of {counted(self.offered, 'term')}"
+        return f"Selected {count}: {listing(self.kept, 20) or 'none'}"
+
+
+def _columns(computed: tuple[Computed, ...], table: Table) -> dict[str, Column]:
+    return {name: values for part in computed for name, values in part.columns(table).items()}
+
+
+def design_table(frame: Frame) -> Table:
+    """The frame's table with the columns of its model matrix, which has no factors."""
+    columns = np.ascontiguousarray(frame.design.to_array().T)
+    table = frame.table if frame.kept is None else frame.table.take(frame.kept, resampled=False)
+    return table.with_columns(dict(zip(frame.blueprint.layout.names, columns, strict=True)))

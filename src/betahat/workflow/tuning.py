@@ -1,0 +1,342 @@
+"""Choosing a spec's options by cross-validation, as a spec of its own."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid
+from betahat.core.folds import Folds, FoldsOption, fold_column, holdout
+from betahat.core.scores import SCORES, Truth, chosen_score, require_score
+from betahat.core.spec import Capabilities, Spec
+from betahat.data.factor import Factor
+from betahat.data.table import Table
+from betahat.formula.frame import Frame
+from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import BetahatError, DataError, OptionError, counted, import_extra, warn
+from betahat.runtime.progress import progress
+from betahat.runtime.records import Count, OpenShare, Seed, require
+from betahat.workflow.composition import CompositeFit, Composition, require_options, settings_table
+from betahat.workflow.held_out import Entry, describe_failure, predict_held_out
+from betahat.workflow.searching import (
+    Between,
+    Setting,
+    Space,
+    bayes_search,
+    grid_settings,
+    is_number,
+    plain,
+    random_settings,
+)
+from betahat.workflow.study import Study, plan_study, shared_cases, shared_rows, with_folds
+from betahat.workflow.validation import Validation
+
+# Settings are tried in batches whose held-out predictions are about this many numbers.
+_BATCH_VALUES = 1 << 23
+_SETTINGS_SHOWN = 10
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class TunedFit(CompositeFit):
+    """Its scores chose the setting, which flatters them. `cv(Tuned(...))` gives honest ones."""
+
+    metric: str
+    # For each setting in the order tried. Where it failed, the score is NaN.
+    settings: tuple[dict[str, Any], ...]
+    scores: Floats
+    std_errors: Floats
+    failures: tuple[str | None, ...]
+    choice: int
+
+    @property
+    def best(self) -> Any:
+        """The fit with the chosen setting, to all the rows."""
+        return self.inner
+
+    @property
+    def best_params(self) -> dict[str, Any]:
+        return dict(self.settings[self.choice])
+
+    @property
+    def results(self) -> pl.DataFrame:
+        """A row per setting: its options, score, `std_error`, `chosen` and `failure`."""
+        return settings_table(list(self.settings)).hstack(
+            [
+                pl.Series(self.metric, self.scores, nan_to_null=True),
+                pl.Series("std_error", self.std_errors, nan_to_null=True),
+                pl.Series("chosen", np.arange(len(self.scores)) == self.choice),
+                pl.Series("failure", self.failures, pl.String),
+            ]
+        )
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return super().tables() | {"results": self.results}
+
+    def own_summary(self) -> Summary:
+        order = np.argsort([SCORES[self.metric].loss(s) for s in self.scores], kind="stable")
+        shown = [at for at in order[:_SETTINGS_SHOWN].tolist() if self.failures[at] is None]
+        failed = [at for at, failure in enumerate(self.failures) if failure is not None]
+        return Summary(
+            f"Chosen from {counted(len(self.settings), 'setting')} by {self.metric}: "
+            + _described(self.best_params),
+            frame_grid(self.results.drop("chosen", "failure")[shown]),
+            *(
+                f"Failed with {_described(self.settings[at])}: {self.failures[at]}"
+                for at in failed[:_SETTINGS_SHOWN]
+            ),
+        )
+
+    def check(self) -> None:
+        super().check()
+        count = len(self.settings)
+        require(self.scores.shape == self.std_errors.shape == (count,), "scores")
+        require(len(self.failures) == count and 0 <= self.choice < count, "settings")
+        require(self.metric in SCORES and all(self.settings), "search")
+        require(
+            all(setting.keys() == self.settings[0].keys() for setting in self.settings), "search"
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Tuned(Composition[TunedFit]):
+    """A spec with the options in `grid`, or the formula, chosen by cross-validation.
+
+    `grid` maps each option to a list or a `Between`; without one, the model's usual values are
+    searched. A "random" or "bayes" search makes `trials` tries. `holdout` scores on one split with
+    that share held out, in place of folds. `rule="1se"` takes the simplest setting within a
+    standard error of the best: simplest as the model knows it, or else first in its list.
+    """
+
+    spec: Spec[Any]
+    grid: Space | None = None
+    _: KW_ONLY
+    folds: FoldsOption = 5
+    metric: str | None = None
+    search: Literal["grid", "random", "bayes"] = "grid"
+    trials: Count = 20
+    rule: Literal["best", "1se"] = "best"
+    repeats: Count = 1
+    holdout: OpenShare | None = None
+    seed: Seed = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_score(self.metric)
+        if self.grid is None:
+            return
+        require_options(self.spec, self.grid)
+        for name, values in self.grid.items():
+            if not values:
+                raise OptionError(f"The grid has no values for '{name}'.")
+        object.__setattr__(self, "grid", plain(self.grid) or None)
+
+    @property
+    def inner(self) -> Spec[Any]:
+        return self.spec
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return replace(self.spec.capabilities, path=None)
+
+    def prepare(self, table: Table) -> Frame:
+        """The rows that every formula of the grid can use."""
+        if self.search == "bayes":
+            import_extra("optuna", "bayes")
+        first, *others = frames = self._frames(table.with_roles(reserved=fold_column(self.folds)))
+        chosen_score(self.metric, Truth.of(first), self.capabilities.probabilities)
+        if not any(frame.dropped for frame in others):
+            return first
+        common = first.take(np.searchsorted(first.rows, shared_rows(frames)))
+        causes = {name: n for frame in frames for name, n in frame.dropped.by_column.items()}
+        dropped = replace(first.dropped, rows=table.height - common.height, by_column=causes)
+        return replace(common, dropped=dropped)
+
+    def _frames(self, table: Table) -> list[Frame]:
+        """One for each formula that can be used. The search will report the others."""
+        formulas = (self.grid or {}).get("formula", ())
+        if isinstance(formulas, Between) or not formulas:
+            return [self.spec.prepare(table)]
+        frames, errors = [], []
+        for formula in formulas:
+            try:
+                frames.append(self.spec.with_options(formula=formula).prepare(table))
+            except BetahatError as error:
+                errors.append(error)
+        if not frames:
+            raise errors[0]
+        return frames
+
+    def _space(self, frame: Frame) -> Space:
+        space = self.grid or plain(self.spec.search_space(frame))
+        if not space:
+            raise OptionError(
+                f"{type(self.spec).__name__} has no usual values to search. Give a grid, such as "
+                "{'formula': ['y ~ x', 'y ~ poly(x, 2)']}."
+            )
+        return space
+
+    def _settings(self, space: Space) -> list[Setting]:
+        if self.search == "grid":
+            return grid_settings(space)
+        return random_settings(space, self.trials, self.seed)
+
+    def _study(self, frame: Frame) -> Study:
+        frames = self._frames(frame.table) if "formula" in (self.grid or {}) else [frame]
+        if (share := self.holdout) is None:
+            return plan_study(frames, self.folds, self.repeats, self.seed)
+
+        def deal(table: Table, classes: Factor | None) -> Folds:
+            held = holdout(table, share, strata=classes, seed=self.seed)
+            return Folds(held.astype(np.int32)[None], 2, in_time_order=True)
+
+        return with_folds(shared_cases(frames), deal)
+
+    def fit_frame(self, frame: Frame) -> TunedFit:
+        space = self._space(frame)
+        metric = chosen_score(self.metric, Truth.of(frame), self.capabilities.probabilities)
+        search = _Search(self.spec, metric)
+        try:
+            study = self._study(frame)
+        except DataError as error:
+            if not frame.table.resampled:
+                raise
+            warn(f"The first setting was taken untried. {error}")
+            search.trials.append(_Trial(self._settings(space)[0]))
+        else:
+            self._run(search, space, study)
+        trials, choice = search.trials, search.best()
+        if self.rule == "1se":
+            choice = search.simplest_near(choice, space, self.spec.search_space(frame))
+        best = self.spec.with_options(**trials[choice].setting).fit(frame.table)
+        return TunedFit(
+            spec=self,
+            training=best.training,
+            inner=best,
+            metric=metric,
+            settings=tuple(trial.setting for trial in trials),
+            scores=np.array([trial.score for trial in trials]),
+            std_errors=np.array([trial.std_error for trial in trials]),
+            failures=tuple(trial.failure and describe_failure(trial.failure) for trial in trials),
+            choice=choice,
+        )
+
+    def _run(self, search: "_Search", space: Space, study: Study) -> None:
+        if self.search != "bayes":
+            search.judge(self._settings(space), study)
+        else:
+            with progress("Tuning", self.trials) as advance:
+
+                def judge(settings: list[Setting]) -> list[float]:
+                    losses = search.judge(settings, study)
+                    advance(len(settings))
+                    return losses
+
+                bayes_search(space, self.trials, self.seed, judge)
+        search.report_failures()
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        entries = _entries(self.spec, [_Trial(s) for s in self._settings(self._space(frame))])
+        costs = [entry.spec.estimated_seconds(frame) for entry, _ in entries]
+        folds = frame.height if isinstance(self.folds, str) else self.folds
+        fits = 1 - self.holdout if self.holdout else self.repeats * (folds - 1)
+        return fits * sum(costs) + max(costs, default=0.0)
+
+
+@dataclass
+class _Trial:
+    setting: Setting
+    score: float = np.nan
+    std_error: float = np.nan
+    failure: Any = None
+
+
+def _entries(spec: Spec[Any], trials: Sequence[_Trial]) -> list[tuple[Entry, list[_Trial]]]:
+    """Trials that differ only in the model's path option share a fit. Bad options fail here."""
+    groups: dict[str, tuple[Spec[Any], list[_Trial]]] = {}
+    path = spec.capabilities.path
+    for trial in trials:
+        try:
+            candidate = spec.with_options(**trial.setting)
+        except BetahatError as error:
+            trial.failure = error
+            continue
+        others = {name: value for name, value in trial.setting.items() if name != path}
+        key = repr(others if candidate.capabilities.path == path else trial.setting)
+        groups.setdefault(key, (candidate, []))[1].append(trial)
+    return [
+        (Entry(first, tuple(trial.setting[path] for trial in group)), group)
+        if path in group[0].setting and first.capabilities.path == path and len(group) > 1
+        else (Entry(first), group)
+        for first, group in groups.values()
+    ]
+
+
+@dataclass
+class _Search:
+    spec: Spec[Any]
+    metric: str
+    trials: list[_Trial] = field(default_factory=list)
+
+    def loss(self, trial: _Trial) -> float:
+        return SCORES[self.metric].loss(trial.score)
+
+    def judge(self, settings: list[Setting], study: Study) -> list[float]:
+        trials = [_Trial(setting) for setting in settings]
+        self.trials += trials
+        entries = _entries(self.spec, trials)
+        width = 1 if study.classes is None else len(study.classes.levels)
+        each = study.folds.assignment.size * width * max(len(trials) // max(len(entries), 1), 1)
+        size = max(_BATCH_VALUES // each, 1)
+        for batch in (entries[at : at + size] for at in range(0, len(entries), size)):
+            outcomes = predict_held_out([entry for entry, _ in batch], study, "Tuning")
+            for (entry, group), results in zip(batch, outcomes, strict=True):
+                # A setting that is listed twice has one outcome.
+                results = results if entry.path else results * len(group)
+                for trial, outcome in zip(group, results, strict=True):
+                    trial.failure = outcome.failure
+                    if outcome.failure is None:
+                        validation = Validation(entry.spec, study, outcome)
+                        trial.score, trial.std_error = validation.measure(self.metric)
+        return [self.loss(trial) for trial in trials]
+
+    def report_failures(self) -> None:
+        failed = [trial for trial in self.trials if trial.failure is not None]
+        if not failed:
+            return
+        first = failed[0].failure
+        cause = f"With {_described(failed[0].setting)}: {describe_failure(first)}"
+        if len(failed) == len(self.trials):
+            kind = type(first) if isinstance(first, BetahatError) else BetahatError
+            raise kind(f"Every setting failed. {cause}") from first
+        warn(f"{len(failed):,} of {len(self.trials):,} settings failed. {cause}")
+
+    def best(self) -> int:
+        ranks = [(trial.failure is not None, self.loss(trial)) for trial in self.trials]
+        return ranks.index(min(ranks))
+
+    def simplest_near(self, best: int, space: Space, usual: Space) -> int:
+        limit = self.loss(self.trials[best]) + self.trials[best].std_error
+        near = [at for at, trial in enumerate(self.trials) if self.loss(trial) <= limit]
+
+        def complexity(at: int) -> list[float]:
+            setting = self.trials[at].setting
+            return [_complexity(setting[name], space[name], usual.get(name)) for name in space]
+
+        return min(near, key=complexity, default=best)
+
+
+def _complexity(value: Any, searched: Between | Sequence[Any], usual: Any) -> float:
+    """A model lists its usual values from the simplest up, which shows the direction."""
+    numbers = [known for known in plain(usual or ()) if is_number(known)]
+    if isinstance(searched, Between) or (len(numbers) > 1 and all(map(is_number, searched))):
+        return -value if numbers and numbers[0] > numbers[-1] else value
+    return searched.index(value)
+
+
+def _described(setting: Setting) -> str:
+    return ", ".join(
+        f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value!r}"
+        for name, value in setting.items()
+    )
