@@ -32,8 +32,12 @@ def ours_by_group(table):
     return lambda: bh.fit_by(bh.LM("y ~ ."), table, by="g").tidy()["estimate"].to_numpy()
 
 
+def our_coefficients(table):
+    return lambda: bh.fit_by(bh.LM("y ~ ."), table, by="g").coef.drop("g").to_numpy()
+
+
 def with_data_table(table):
-    """Coefficients alone, where betahat also gives errors and p-values."""
+    """Coefficients alone, as from `with_polars_ds`. `tidy` also gives errors and p-values."""
     timed = "d[, as.list(.lm.fit(cbind(1, x1, x2, x3), y)$coefficients), keyby = g]"
     setup = "library(data.table); setDT(d); setDTthreads(0)"
     return in_r({"d": table}, setup, timed, "c(t(as.matrix(result[, -1])))")
@@ -51,11 +55,24 @@ def with_polars_ds(table):
     return fit
 
 
-def by_group(description, targets, **shape):
+def polars_ds_with_tests(table):
+    import polars_ds
+
+    report = polars_ds.lin_reg_report(*SLOPES, target="y", add_bias=True).alias("r")
+
+    def fit():
+        found = table.group_by("g").agg(report).sort("g")["r"].explode().struct.field("beta")
+        return np.roll(found.to_numpy().reshape(-1, 4), 1, axis=1)
+
+    return fit
+
+
+def by_group(description, targets, ours=ours_by_group, **shape):
     entrants = {
-        "betahat": ours_by_group,
+        "betahat": ours,
         "data.table": with_data_table,
         "polars-ds": with_polars_ds,
+        "polars-ds-tests": polars_ds_with_tests,
     }
     return Job(description, partial(small_groups, **shape), entrants, same_numbers(1e-6), targets)
 
@@ -88,7 +105,7 @@ def ours_multinom(table):
 
 
 def with_sklearn(solver, tol, table):
-    """Standardised, which its solvers need, and with the loosest `tol` that reaches the deviance."""
+    """Standardised, which its solvers need, and with a `tol` that reaches the same deviance."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import log_loss
     from sklearn.preprocessing import StandardScaler
@@ -126,11 +143,13 @@ def sklearn_predicting(table):
 
 
 LM, LOGIT = bh.LM("y ~ ."), bh.GLM("y ~ .", family="binomial")
+GROUP_TARGETS = {"data.table": 2, "polars-ds": 12}
 EVERY_SOLVER = {"lbfgs": 1e-4, "newton_cg": 1e-4, "newton_cholesky": 1e-4}
 
 JOBS = {
-    "fit-by": by_group("10,000 regressions of 50 rows", {"data.table": 2, "polars-ds": 12}),
-    "fit-by-text": by_group("the same with text keys, in no order", {"data.table": 2}, text=True),
+    "fit-by": by_group("10,000 regressions of 50 rows, with tidy()", GROUP_TARGETS),
+    "fit-by-coef": by_group("the same, coefficients alone", GROUP_TARGETS, our_coefficients),
+    "fit-by-text": by_group("with tidy(), text keys in no order", {"data.table": 2}, text=True),
     "lm-anova": after_fit("anova of lm on 1M rows", LM, lambda fit, _: bh.anova(fit)),
     "lm-anova-3": after_fit("the same, type 3", LM, lambda fit, _: bh.anova(fit, type=3)),
     "lm-vif": after_fit("vif of lm on 1M rows", LM, lambda fit, _: bh.vif(fit)),

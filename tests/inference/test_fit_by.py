@@ -50,6 +50,7 @@ def test_the_batched_path_gives_the_same_numbers(spec, monkeypatch):
     separate = bh.fit_by(spec, DATA, by="g")
     assert separate.batched is None
     same(batched.tidy(conf_int=True, level=0.9), separate.tidy(conf_int=True, level=0.9))
+    same(batched.coef, separate.coef)
     same(batched.glance(), separate.glance())
     same(batched.augment(), separate.augment())
     same(batched.failures, separate.failures)
@@ -78,6 +79,12 @@ def test_many_tasks():
     assert_close(
         bh.fit_by(bh.LM("y ~ ."), data, "g").tidy().filter(term="x")["estimate"], slopes, 1e-8
     )
+
+
+def test_rows_in_runs_group_as_any_others():
+    in_runs = pl.concat([DATA[:300].sort("g", descending=True), DATA[300:].sort("g")])
+    for data in (in_runs, DATA.sort("g")):
+        same(*(bh.fit_by(bh.LM("y ~ z"), each, by="g").tidy() for each in (data, DATA)))
 
 
 def test_transforms_learn_within_each_group():
@@ -119,6 +126,7 @@ def test_classifiers_with_different_classes():
     shares, rows = fits.predict(type="prob"), (DATA["g"] == 0).to_numpy()
     assert_close(shares.sum_horizontal(), np.ones(600))
     assert not shares["a"].to_numpy()[rows].any()
+    assert fits.coef.filter(g=1)["c:w"][0] == fits[1].coef["c"]["w"]
     assert fits.predict()[rows].tolist() == fits[0].predict().tolist()
     assert fits.augment()["fitted"].to_list() == fits.predict().tolist()
 

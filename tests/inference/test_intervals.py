@@ -56,6 +56,15 @@ def test_complete_separation():
     assert rise(fit, data, "x", slope[0]) == pytest.approx(CUTOFF, rel=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::betahat.SeparationWarning")
+def test_separation_by_a_hair_and_a_coefficient_free_in_both_directions():
+    data = pl.DataFrame({"x": [1.0, 2, 3, 4, 4.01, 6, 7], "y": [0, 0, 0, 0, 1, 1, 1]})
+    fit = bh.glm("y ~ x", data, family="binomial")
+    assert rise(fit, data, "x", fit.tidy(True)["conf_low"][1]) == pytest.approx(CUTOFF, rel=1e-5)
+    idle = fit.update(". ~ . + z", data.with_columns(z=np.array([0, 1, 0, 1, 1, 0, 1])))
+    assert idle.tidy(conf_int=True).select(LIMITS).row(2) == (-np.inf, np.inf)
+
+
 def test_a_lopsided_profile_near_separation():
     data = pl.DataFrame({"x": [1.0, 2, 3, 4.01, 4, 6, 7], "y": [0, 0, 0, 0, 1, 1, 1]})
     fit = bh.glm("y ~ x", data, family="binomial")

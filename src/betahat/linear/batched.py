@@ -26,7 +26,7 @@ from betahat.runtime.threads import parallel_map, row_ranges
 _WIDEST = 48
 # Past this many values in a group, the cost of a call of its own no longer matters.
 _LARGEST_GROUP_VALUES = 1 << 16
-_TASK_VALUES = 1 << 18
+_TASK_VALUES = 1 << 17
 _TASK_TESTS = 8192
 # Of a column's length, or the response's. With less left, ten digits are not certain.
 _LEAST_REMAINDER = 1e-6
@@ -68,7 +68,10 @@ class _Grouping(NamedTuple):
 
 def _factored(frame: Frame, part: _Grouping) -> tuple[Floats, Floats]:
     """Q and the weighted residuals as lines of one array, and each group's R."""
-    batch = Batch.of(frame.take(part.rows))
+    if (np.diff(part.rows) == 1).all():
+        batch = Batch.of(frame).rows(part.rows[0], part.rows[-1] + 1)
+    else:
+        batch = Batch.of(frame.take(part.rows))
     weights, response = plain_problem(batch)
     columns = np.vstack([batch.design.to_array().T, response])
     if weights is not None:
@@ -151,6 +154,10 @@ class BatchedFits:
             columns |= interval_columns(estimates, margins)
         terms = pl.Series(names).gather(np.tile(np.arange(len(names)), len(self.groups)))
         return pl.DataFrame({"term": terms, **columns})
+
+    def coef(self) -> pl.DataFrame:
+        names = self.frame.blueprint.layout.names
+        return pl.DataFrame(dict(zip(names, self.coefficients.T, strict=True)))
 
     def glance(self) -> pl.DataFrame:
         nobs, rank, weights = self.grouping.sizes, self.coefficients.shape[1], self.frame.weights

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.linalg import lapack
 
 from betahat.core.fit import Prediction, in_original_units
 from betahat.core.folds import Folds
@@ -15,10 +16,9 @@ from betahat.formula.frame import Frame
 from betahat.linear.least_squares import has_gram, plain_problem, solve
 from betahat.linear.rows import Batch, Rows
 from betahat.linear.subsets import has_fixed_span
-from betahat.linear.triangular import ordered_cholesky, solve_upper
-from betahat.runtime.arrays import Codes, Floats, Ints
+from betahat.runtime.arrays import Bools, Codes, Floats, Ints
 from betahat.runtime.errors import collect_warnings
-from betahat.runtime.threads import parallel_map, row_ranges
+from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
 
 if TYPE_CHECKING:
     from betahat.linear.lm import LM
@@ -34,7 +34,7 @@ _DEFAULT_TOLERANCE = 1e-7
 def predict_held_out(spec: "LM", frame: Frame, folds: Folds) -> list[Prediction | None] | None:
     if (
         frame.kept is not None
-        or (folds.in_time_order and frame.table.groups is not None)
+        or folds.groups is not None
         or spec.tol > _DEFAULT_TOLERANCE
         or not has_fixed_span(frame.blueprint)
         or not has_gram(rows := Rows.of(frame))
@@ -77,7 +77,7 @@ def _by_fold(spec: "LM", frame: Frame, rows: Rows, folds: Folds) -> list[Predict
     measured = parallel_map(lambda part: _fold_grams(frame, rows.shift, folds, *part), parts)
     grams = sum((gram for gram, _ in measured), np.zeros(()))
     kept = solve(rows, plain_problem, spec.tol, gram=grams.sum(axis=0)).kept
-    if len(kept) < rows.layout.width and _has_weightless_rows(frame):
+    if not len(kept) or (len(kept) < rows.layout.width and _has_weightless_rows(frame)):
         return [None] * len(folds.splits)
     # Summed from both ends, since subtracting a fold that holds an outlier would lose digits.
     training = np.zeros_like(grams)
@@ -87,13 +87,12 @@ def _by_fold(spec: "LM", frame: Frame, rows: Rows, folds: Folds) -> list[Predict
     for fold in () if folds.in_time_order else reversed(range(folds.count)):
         training[fold] += later
         later += grams[fold]
-    solved = parallel_map(lambda gram: _solved(gram, kept, rows.shift), training)
-    coefficients = np.column_stack([np.zeros(len(rows.shift)) if b is None else b for b in solved])
+    coefficients, is_solved = _solved(training, kept, rows.shift)
     means = in_original_units(frame.blueprint, _own(frame, rows.shift, coefficients, assignment))
     return [
-        None
-        if solved[fold] is None
-        else Prediction(means[np.concatenate([members[fold] for _, members in measured])])
+        Prediction(means[np.concatenate([members[fold] for _, members in measured])])
+        if is_solved[fold]
+        else None
         for fold in range(first, folds.count)
     ]
 
@@ -113,18 +112,19 @@ def _fold_grams(
     return np.array(grams), members
 
 
-def _solved(gram: Floats, kept: Ints, shift: Floats) -> Floats | None:
-    """None if these rows leave some column weak, as when they lack a level."""
-    squares = gram.diagonal()[:-1]
-    raw_squares = squares + shift * (2 * gram[0, :-1] + shift * gram[0, 0])
-    bounds = np.maximum(_LEAST_REMAINDER * squares, _DEFAULT_TOLERANCE**2 * raw_squares)
-    columns = np.append(kept, len(shift))
-    factor, strong = ordered_cholesky(gram[np.ix_(columns, columns)], bounds[kept])
-    if len(strong) < len(kept) or not np.isfinite(factor).all():
-        return None
-    coefficients = np.zeros(len(shift))
-    coefficients[kept] = solve_upper(factor[:, :-1], factor[:, -1])
-    return coefficients
+def _solved(grams: Floats, kept: Ints, shift: Floats) -> tuple[Floats, Bools]:
+    """A column of coefficients per fold, unless its rows leave a column weak, or lack a level."""
+    squares = grams.diagonal(axis1=1, axis2=2)[:, :-1]
+    raw_squares = squares + shift * (2 * grams[:, 0, :-1] + shift * grams[:, :1, 0])
+    bounds = np.maximum(_LEAST_REMAINDER * squares, _DEFAULT_TOLERANCE**2 * raw_squares)[:, kept]
+    coefficients, pivots = np.zeros((len(shift), len(grams))), np.zeros(bounds.shape)
+    for fold, gram in enumerate(grams):
+        check_cancelled()
+        factor, solution, failed = lapack.dposv(gram[kept][:, kept], gram[kept, -1])
+        if not failed:
+            coefficients[kept, fold], pivots[fold] = solution, factor.diagonal()
+    is_solved = (pivots**2 > bounds).all(axis=1) & np.isfinite(coefficients).all(axis=0)
+    return np.where(is_solved, coefficients, 0), is_solved
 
 
 def _own(frame: Frame, shift: Floats, coefficients: Floats, assignment: Codes) -> Floats:

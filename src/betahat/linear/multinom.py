@@ -227,7 +227,7 @@ class Multinom(Model[MultinomFit]):
     def estimated_seconds(self, frame: Frame) -> float:
         classes = len(frame.blueprint.classes or ())
         score, information = pass_seconds(frame.blueprint.layout, frame.height, classes)
-        return 30 * score + 5 * information
+        return 20 * score + min(3 * information, 20 * score)
 
     @classmethod
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:

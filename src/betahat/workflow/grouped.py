@@ -43,6 +43,8 @@ class Batched(Protocol):
     def tidy(self, **options: Any) -> pl.DataFrame | None:
         """Equally many rows for each group; None for options that need the fits themselves."""
 
+    def coef(self) -> pl.DataFrame: ...
+
     def glance(self) -> pl.DataFrame: ...
 
     def row_results(self) -> dict[str, Floats]: ...
@@ -136,21 +138,30 @@ class GroupedFit(Result):
 
     def tidy(self, **options: Any) -> pl.DataFrame:
         """Each fit's `tidy`, after the group columns."""
-        return self._stacked(self.batched and self.batched.tidy(**options), "tidy", options)
+        return self._stacked(
+            self.batched and self.batched.tidy(**options), lambda fit: fit.tidy(**options)
+        )
 
     def glance(self) -> pl.DataFrame:
         """A row per group that was fitted."""
-        return self._stacked(self.batched and self.batched.glance(), "glance", {})
+        return self._stacked(self.batched and self.batched.glance(), lambda fit: fit.glance())
 
-    def _stacked(self, batch: Any, method: str, options: dict[str, Any]) -> pl.DataFrame:
+    @property
+    def coef(self) -> pl.DataFrame:
+        """A row per group and a column per coefficient; null where a group has no such column."""
+        return self._stacked(self.batched and self.batched.coef(), _coefficient_row)
+
+    def _stacked(self, batch: Any, ask: Callable[[Fit], pl.DataFrame]) -> pl.DataFrame:
         groups = self._fitted() if batch is None else self._separate()
-        tables = self._each(groups, lambda _, fit: getattr(fit, method)(**options))
+        tables = self._each(groups, lambda _, fit: ask(fit))
         owners = np.repeat(np.array(groups, dtype=np.int64), [table.height for table in tables])
         if batch is not None and self.batched is not None:
             served = self.batched.groups
-            tables.append(batch)
-            owners = np.append(owners, served.repeat(batch.height // len(served)))
-        results = pl.concat(tables, how="diagonal_relaxed", rechunk=True)
+            tables.insert(0, batch)
+            owners = np.append(served.repeat(batch.height // len(served)), owners)
+        # The widest table gives the columns their order.
+        widest = max(tables, key=lambda table: table.width).clear()
+        results = pl.concat([widest, *tables], how="diagonal_relaxed", rechunk=True)
         if batch is not None and groups:
             order = np.argsort(owners, kind="stable")
             owners, results = owners[order], results[order]
@@ -278,6 +289,12 @@ def _fit_groups(shared: tuple[Spec[Any], Table, Groups], numbers: list[int]) -> 
                 fit = error.with_traceback(None)
         outcomes.append(_Outcome(fit, messages))
     return outcomes
+
+
+def _coefficient_row(fit: Fit) -> pl.DataFrame:
+    if not isinstance(coef := getattr(fit, "coef", None), dict):
+        raise OptionError(f"A fit of {type(fit.spec).__name__} has no coefficients. Use tidy().")
+    return pl.json_normalize(coef, separator=":")
 
 
 def _report(groups: Groups, messages: dict[int, Any], what: str) -> None:

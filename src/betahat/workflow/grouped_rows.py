@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from betahat.data.sources import series_to_column
 from betahat.data.table import Table
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.errors import DataError
+
+_LEAST_MEAN_RUN = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,15 +29,18 @@ class Groups:
     @classmethod
     def of(cls, table: Table, by: Sequence[str]) -> "Groups":
         """In the order of a factor's levels. As in dplyr, a missing value is a group, the last."""
-        # By position, since the caller's names could be anything, regular expressions included.
-        columns = {str(at): _key_series(table, name) for at, name in enumerate(by)}
-        found = pl.DataFrame(columns).with_row_index("rows").group_by(*columns).agg("rows")
-        found = found.sort([_sortable(found[name]) for name in columns], nulls_last=True)
-        return cls(
-            pl.DataFrame([found[str(at)].alias(name) for at, name in enumerate(by)]),
-            found["rows"].explode().to_numpy().astype(np.int64),
-            np.append(0, found["rows"].list.len().to_numpy().cumsum(dtype=np.int64)),
-        )
+        columns = [_key_series(table, name) for name in by]
+        # Rows often come group by group, and then the first of each run can stand for the rest.
+        changes = reduce(or_, (series[1:].ne_missing(series[:-1]) for series in columns))
+        if not table.height or changes.sum() > table.height // _LEAST_MEAN_RUN:
+            return cls(*_grouped(columns))
+        edges = np.concatenate([[0], np.flatnonzero(changes.to_numpy()) + 1, [table.height]])
+        keys, runs, bounds = _grouped([series.gather(edges[:-1]) for series in columns])
+        lengths, order = np.diff(edges)[runs], np.arange(table.height)
+        places = np.append(0, lengths.cumsum())
+        if (moves := edges[runs] - places[:-1]).any():
+            order += moves.repeat(lengths)
+        return cls(keys, order, places[bounds])
 
     def __len__(self) -> int:
         return self.keys.height
@@ -64,6 +70,18 @@ class Groups:
                     f"Row {row:,} has {other.label(group)}, a group that no model was fitted to."
                 )
         return numbers
+
+
+def _grouped(columns: list[pl.Series]) -> tuple[pl.DataFrame, Ints, Ints]:
+    # By position, since the caller's names could be anything, regular expressions included.
+    named = {str(at): series for at, series in enumerate(columns)}
+    found = pl.DataFrame(named).with_row_index("rows").group_by(*named).agg("rows")
+    found = found.sort([_sortable(found[name]) for name in named], nulls_last=True)
+    return (
+        pl.DataFrame([found[at].alias(series.name) for at, series in named.items()]),
+        found["rows"].explode().to_numpy().astype(np.int64),
+        np.append(0, found["rows"].list.len().to_numpy().cumsum(dtype=np.int64)),
+    )
 
 
 def _key_series(table: Table, name: str) -> pl.Series:

@@ -7,6 +7,7 @@ import numpy as np
 from betahat.formula.frame import Frame
 from betahat.linear.coefficients import critical_value
 from betahat.linear.glm import GLMFit
+from betahat.linear.inference.span import plain_span
 from betahat.linear.inference.submodels import Submodels
 from betahat.runtime.arrays import Floats
 from betahat.runtime.progress import progress
@@ -16,6 +17,8 @@ _ACCURACY = 1e-5
 _MOST_TRIALS = 60
 # How many first steps from the estimate a limit may lie, before it counts as infinite.
 _FURTHEST = 200
+# Or, for an estimate that runs off to infinity: how far it may move a typical row's predictor.
+_EXTREME = 200
 
 
 def profile_limits(fit: GLMFit, frame: Frame, level: float) -> Floats:
@@ -32,69 +35,64 @@ def profile_limits(fit: GLMFit, frame: Frame, level: float) -> Floats:
 class _Profiles:
     def __init__(self, fit: GLMFit, frame: Frame) -> None:
         self.fit, self.frame, self.submodels = fit, frame, Submodels(fit, frame)
-        self.centre, self.least = fit.coefficients, fit.deviance
-        self.is_regular = fit.converged and not fit.separated
-        if self.is_regular:
+        self.centre, self.least, self.root = fit.coefficients, fit.deviance, fit.inverse_factor
+        if self.submodels.is_regular:
             # The fit stopped by R's rule, which on many rows leaves enough to move a limit.
-            best = self.submodels.near(self.centre, fit.inverse_factor)
-            self.centre = self.centre + fit.inverse_factor @ best.position
-            self.least = best.deviance
+            best = self.submodels.near(self.centre, self.root)
+            self.centre, self.least = self.centre + self.root @ best.position, best.deviance
+        else:
+            self.root = plain_span(frame, fit.kept).inverse
 
     def limits(self, column: int, cutoff: float) -> tuple[float, float]:
-        if self.fit.blueprint.layout.names[column] in self.fit.separated:
-            return self._one_sided(column, cutoff)
-        root, estimate = self.fit.inverse_factor, self.centre[column]
-        length = float(np.linalg.norm(root[column]))
-        first_step = cutoff * length * self.fit.dispersion**0.5
-        # How the other coefficients follow this one, and the directions left to them.
-        tangent = root @ root[column] / length**2
-        basis = root @ np.linalg.qr(root[column, :, None], mode="complete")[0][:, 1:]
-
-        def reach(sign: int) -> float:
-            position = None
-
-            def height(distance: float) -> float:
-                nonlocal position
-                if self.is_regular:
-                    origin = self.centre + sign * distance * tangent
-                    found = self.submodels.near(origin, basis, position)
-                    if found.converged:
-                        position = found.position
-                        return self._height(found.deviance)
-                return self._height_afresh(column, estimate + sign * distance)
-
-            return _crossing(height, cutoff, first_step)
-
-        return estimate - reach(-1), estimate + reach(1)
-
-    def _one_sided(self, column: int, cutoff: float) -> tuple[float, float]:
-        """An estimate that runs off to infinity can only be bounded on its other side."""
         estimate = self.centre[column]
-        sign, size = (1 if estimate > 0 else -1), abs(estimate)
-        values = self.frame.design.times(np.eye(1, len(self.centre), column)[0])
-        # Further than this past zero, every row that it touches would be at an extreme.
-        furthest = size + 30 / (np.median(np.abs(values[values != 0])))
+        step = cutoff * np.linalg.norm(self.fit.inverse_factor[column]) * self.fit.dispersion**0.5
+        furthest = _FURTHEST * step
+        if is_endless := self.fit.blueprint.layout.names[column] in self.fit.separated:
+            values = self.frame.design.times(np.eye(1, len(self.centre), column)[0])
+            furthest = abs(estimate) + _EXTREME / np.median(np.abs(values[values != 0]))
+            step = abs(estimate) or furthest / _EXTREME
+        # How the other coefficients follow this one, and the directions left to them.
+        line = self.root[column]
+        tangent = self.root @ line / (line @ line)
+        basis = self.root @ np.linalg.qr(line[:, None], mode="complete")[0][:, 1:]
+        low, high = (
+            np.inf
+            if is_endless and sign * estimate > 0
+            else _crossing(self._heights(column, sign, tangent, basis), cutoff, step, furthest)
+            for sign in (-1, 1)
+        )
+        return estimate - low, estimate + high
+
+    def _heights(
+        self, column: int, sign: int, tangent: Floats, basis: Floats
+    ) -> Callable[[float], float]:
+        """The root of the rise in scaled deviance, which is nearly linear in the distance moved."""
+        latest = self.centre
 
         def height(distance: float) -> float:
-            return self._height_afresh(column, estimate - sign * distance)
+            nonlocal latest
+            value = self.centre[column] + sign * distance
+            start = latest + (value - latest[column]) * tangent
+            if not self.submodels.is_regular:
+                # Far out, the boundary between the classes matters, and scaling keeps it in place.
+                scaled = [b * (value / b[column]) for b in (self.centre, latest) if b[column]]
+                start = min(start, value * tangent, *scaled, key=self.submodels.deviance_at)
+            found = self.submodels.near(start, basis)
+            deviance = found.deviance
+            if found.converged:
+                latest = start + basis @ found.position
+            else:
+                free, fixed = np.setdiff1d(self.fit.kept, column), np.eye(1, len(start), column)[0]
+                deviance = min(deviance, self.submodels.afresh(free, value * fixed))
+            return float(np.sqrt(max(deviance - self.least, 0) / self.fit.dispersion))
 
-        limit = estimate - sign * _crossing(height, cutoff, size, furthest)
-        return (limit, np.inf) if sign > 0 else (-np.inf, limit)
-
-    def _height_afresh(self, column: int, value: float) -> float:
-        fixed = np.where(np.arange(len(self.centre)) == column, value, 0.0)
-        return self._height(self.submodels.afresh(self.fit.kept[self.fit.kept != column], fixed))
-
-    def _height(self, deviance: float) -> float:
-        """The root of the rise in scaled deviance, which is nearly linear in the coefficient."""
-        return float(np.sqrt(max(deviance - self.least, 0) / self.fit.dispersion))
+        return height
 
 
 def _crossing(
-    height: Callable[[float], float], cutoff: float, step: float, furthest: float | None = None
+    height: Callable[[float], float], cutoff: float, step: float, furthest: float
 ) -> float:
     """Where a function that rises from zero at zero reaches the cutoff: secants, kept bracketed."""
-    furthest = furthest or _FURTHEST * step
     below, above = 0.0, np.inf
     last, last_height, trial = 0.0, 0.0, step
     for _ in range(_MOST_TRIALS):

@@ -6,8 +6,12 @@ import numpy as np
 
 from betahat.formula.frame import Frame
 from betahat.linear.inference.influence import cross_products
+from betahat.linear.least_squares import plain_problem, solve
+from betahat.linear.rows import Rows
 from betahat.linear.triangular import invert_upper, skip_aliased, triangle
 from betahat.runtime.arrays import Bools, Floats, Ints
+
+_TOLERANCE = 1e-7
 
 
 class Addition(NamedTuple):
@@ -21,7 +25,7 @@ class Addition(NamedTuple):
 class Span:
     """`factor` has a column for each of X's, aliased or not, and the same cross products."""
 
-    def __init__(self, r: Floats, kept: Ints, width: int, tol: float) -> None:
+    def __init__(self, r: Floats, kept: Ints, width: int, tol: float = _TOLERANCE) -> None:
         self.kept, self.tol = kept, tol
         self.is_kept = np.isin(np.arange(width), kept)
         self.factor, self.inverse = np.zeros((len(kept), width)), np.zeros((width, len(kept)))
@@ -50,3 +54,10 @@ class Span:
             columns[used[is_new]],
             float(np.square(factor[is_new, -1]).sum()),
         )
+
+
+def plain_span(frame: Frame, kept: Ints) -> Span:
+    """Under the rows' own weights, for a fit whose working weights have all but vanished."""
+    rows = Rows.of(frame)
+    solution = solve(rows, plain_problem, _TOLERANCE, kept=kept)
+    return Span(solution.unshifted_r(rows.shift), solution.kept, rows.layout.width)

@@ -23,14 +23,19 @@ class Submodels:
 
     def __init__(self, fit: GLMFit, frame: Frame) -> None:
         self.rows, self.family = Rows.of(frame), fit.family
+        self.is_regular = fit.converged and not fit.separated
         # Far below anything that a test or an interval would show.
         self.tolerance = 1e-8 * np.nan_to_num(fit.dispersion) + 1e-11 * fit.deviance + 1e-300
 
     def near(self, origin: Floats, basis: Floats, start: Floats | None = None) -> Minimum:
         """The least deviance over `origin + basis @ position`, for a basis of unit information."""
-        plane = _Plane(self.rows, self.family, origin, basis)
+        plane = _Plane(self.rows, self.family, origin, basis, 6 if self.is_regular else 0)
         start = np.zeros(basis.shape[1]) if start is None else start
-        return minimise(plane, start, self.tolerance, max_iterations=60)
+        return minimise(plane, start, self.tolerance, max_iterations=200)
+
+    def deviance_at(self, coefficients: Floats) -> float:
+        shifted = for_shifted(coefficients, self.rows.shift)
+        return self.rows.total(partial(_deviance_and_score, self.family, shifted))[0]
 
     def afresh(self, free: Ints, fixed: Floats) -> float:
         """The least deviance over the `free` columns, from the family's own first guess."""
@@ -44,10 +49,10 @@ class Submodels:
 
 
 class _Plane:
-    information_cost = 6.0
-
-    def __init__(self, rows: Rows, family: Family, origin: Floats, basis: Floats) -> None:
-        self.rows, self.family = rows, family
+    def __init__(
+        self, rows: Rows, family: Family, origin: Floats, basis: Floats, information_cost: float
+    ) -> None:
+        self.rows, self.family, self.information_cost = rows, family, information_cost
         self.origin, self.basis = for_shifted(origin, rows.shift), for_shifted(basis, rows.shift)
 
     def evaluate(self, position: Floats) -> tuple[float, Floats]:
@@ -66,8 +71,8 @@ def _deviance_and_score(family: Family, coefficients: Floats, batch: Batch) -> t
         total = deviance(family, batch, means)
         if total == np.inf:
             return total, np.zeros(len(coefficients))
-        weights, residuals = working(family, batch, means)
-        return total, batch.design.cross(weights * residuals)
+        scores = means.slope / family.variance(means) * family.difference(batch.y, means)
+        return total, batch.design.cross(batch.weighted(scores))
 
 
 def _gram(family: Family, coefficients: Floats, batch: Batch) -> tuple[Floats]:

@@ -9,9 +9,8 @@ import numpy as np
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
 from betahat.linear.glm import GLMFit
-from betahat.linear.inference.span import Addition, Span
+from betahat.linear.inference.span import Addition, Span, plain_span
 from betahat.linear.inference.submodels import Submodels
-from betahat.linear.least_squares import plain_problem, solve
 from betahat.linear.lm import LMFit
 from betahat.linear.multinom import MultinomFit
 from betahat.linear.rows import Batch, Rows
@@ -23,8 +22,6 @@ from betahat.runtime.progress import progress
 
 Testable: TypeAlias = LMFit | GLMFit | MultinomFit
 AnovaType: TypeAlias = Literal[1, 2, 3]
-
-_TOLERANCE = 1e-7
 
 
 class TermGain(NamedTuple):
@@ -43,7 +40,8 @@ def term_gains(fit: Testable, kind: AnovaType, data: Data = None) -> list[TermGa
     tests_intercept = kind == 3 and isinstance(fit, LMFit) and fit.blueprint.intercept
     gains = []
     with progress("Testing terms", len(labels)) as advance:
-        for number in range(1 - tests_intercept, len(labels)):
+        # From the largest submodel down, since each is a good start for the next.
+        for number in reversed(range(1 - tests_intercept, len(labels))):
             if kind == 1:
                 added = dropper.in_order(assign < number, assign == number)
             else:
@@ -55,7 +53,7 @@ def term_gains(fit: Testable, kind: AnovaType, data: Data = None) -> list[TermGa
                 added = dropper.beside(~np.isin(assign, left_out), assign == number)
             gains.append(TermGain(labels[number], *dropper.gain(added)))
             advance(1)
-    return gains
+    return gains[::-1]
 
 
 def with_sum_contrasts(fit: Testable, data: Data) -> tuple[Testable, Data]:
@@ -121,19 +119,15 @@ class _Deviances(_Dropper):
         self.guide = fit if isinstance(fit, GLMFit) and not fit.problems() else None
         self.known = {tuple(fit.kept): fit.deviance}
         self.known.setdefault((0,) * fit.blueprint.intercept, fit.null_deviance)
+        self.latest = fit.kept, fit.coefficients
 
     @cached_property
     def span(self) -> Span:
         if self.guide is None:
-            rows, weights = Rows.of(self.frame), self.frame.means()[1]
-            solution = solve(rows, plain_problem, _TOLERANCE, kept=self.fit.kept)
-            r, kept = solution.unshifted_r(rows.shift), solution.kept
+            span, weights = plain_span(self.frame, self.fit.kept), self.frame.means()[1]
         else:
-            r, kept = self.guide.r_factor, self.guide.kept
-            weights = (
-                self.guide.row_parts(Batch.of(self.frame)).weights if self.fit.aliased else None
-            )
-        span = Span(r, kept, self.width, _TOLERANCE)
+            span = Span(self.guide.r_factor, self.guide.kept, self.width)
+            weights = self.guide.row_parts(Batch.of(self.frame)).weights
         span.place_aliased(self.frame, weights)
         return span
 
@@ -163,13 +157,15 @@ class _Deviances(_Dropper):
         if isinstance(self.fit, MultinomFit):
             return Softmax(Rows.of(self.frame), len(self.fit.levels), columns).maximise().deviance
         if self.guide is not None:
-            # Start from the point of these columns' span that is nearest to the fit.
-            factor = self.span.factor
-            both = triangle(np.column_stack([factor[:, columns], factor @ self.fit.coefficients]))
+            # Start from the point of these columns' span that is nearest to a larger model.
+            factor, (larger, near) = self.span.factor, self.latest
+            near = near if np.isin(columns, larger).all() else self.fit.coefficients
+            both = triangle(np.column_stack([factor[:, columns], factor @ near]))
             basis = np.zeros((self.width, len(columns)))
             basis[columns] = invert_upper(both[:-1, :-1])
             found = self.submodels.near(np.zeros(self.width), basis, both[:-1, -1])
             if found.converged:
+                self.latest = columns, basis @ found.position
                 return found.deviance
         deviance = self.submodels.afresh(columns, np.zeros(self.width))
         if deviance == np.inf:
