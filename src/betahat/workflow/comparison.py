@@ -47,8 +47,13 @@ class Comparison(Result):
     suspects: dict[str, str]
     # What was done to the formula, and to the models.
     preparation: tuple[str, ...]
-    # Whether the models are the default ones.
-    automatic: bool
+    # What `compare` was called with, beside the data. The first argument is "models".
+    arguments: dict[str, Any]
+
+    @property
+    def automatic(self) -> bool:
+        """Whether the models are the default ones."""
+        return isinstance(self.arguments["models"], str)
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -151,6 +156,8 @@ def compare(
     `budget` is in seconds: the quickest models go first, and no fit begins after it has run out.
     """
     budget, given = checked("budget", budget, Positive | None), formula_or_dict_of_specs
+    arguments = {"models": given, "folds": folds, "seed": seed, "repeats": repeats}
+    arguments |= {"groups": groups, "time": time, "metric": metric, "budget": budget}
     deadline = np.inf if budget is None else clock.time() + budget
     require_score(checked("metric", metric, str | None))
     table, automatic = table_with_roles(data, folds, groups, time), isinstance(given, str)
@@ -181,7 +188,7 @@ def compare(
     }
     ranked = {name: validations[name] for name in sorted(losses, key=losses.__getitem__)}
     notes = tuple(lineup.notes)
-    return Comparison(study, ranked, metric, skipped, lineup.suspects, notes, automatic)
+    return Comparison(study, ranked, metric, skipped, lineup.suspects, notes, arguments)
 
 
 def _affordable(

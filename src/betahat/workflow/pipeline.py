@@ -16,7 +16,7 @@ from betahat.formula.syntax import names_in
 from betahat.runtime.errors import OptionError, collect_warnings
 from betahat.runtime.records import require
 from betahat.workflow.composition import CompositeFit, Composition, option_names, require_options
-from betahat.workflow.steps import Impute, Stage, Step
+from betahat.workflow.steps import Impute, PipelineStep, Stage
 from betahat.workflow.transforms import Transform
 
 
@@ -47,13 +47,15 @@ class Pipeline(Composition[PipelineFit]):
     as "components", or with its step, as "pca.components".
     """
 
-    steps: tuple[Step, ...]
+    steps: tuple[PipelineStep, ...]
     spec: Spec[Any]
 
-    def __init__(self, *parts: Step | Spec[Any], **fields: Any) -> None:
+    def __init__(self, *parts: PipelineStep | Spec[Any], **fields: Any) -> None:
         if not fields:
             *steps, spec = parts or [None]
-            if not isinstance(spec, Spec) or not all(isinstance(step, Step) for step in steps):
+            if not isinstance(spec, Spec) or not all(
+                isinstance(step, PipelineStep) for step in steps
+            ):
                 raise OptionError(
                     "A pipeline is steps and then one spec, as in "
                     "bh.Pipeline(bh.Impute(), bh.Scale(), bh.LM('y ~ .'))."
@@ -146,7 +148,7 @@ class Pipeline(Composition[PipelineFit]):
         return space
 
 
-def _full_name(step: Step, option: str) -> str:
+def _full_name(step: PipelineStep, option: str) -> str:
     return f"{type(step).__name__.lower()}.{option}"
 
 

@@ -1,7 +1,7 @@
 """The steps of a pipeline. Each learns from training rows, and rewrites the table and formula."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
@@ -54,8 +54,8 @@ class Stage(NamedTuple):
         return name
 
 
-class Step(Configured):
-    """Subclasses are `@dataclass(frozen=True, kw_only=True, repr=False)`."""
+class PipelineStep(Configured):
+    """Subclasses are `@dataclass(frozen=True, repr=False)`."""
 
     def learn(self, stage: Stage) -> tuple[Transform, str]:
         """What to do to any rows, and the formula for the result."""
@@ -66,13 +66,14 @@ class Step(Configured):
 
 
 @dataclass(frozen=True, repr=False)
-class Impute(Step):
+class Impute(PipelineStep):
     """Fills the predictors' gaps: with the mean or the mode, or by forests (missForest).
 
     It never sees the response. `indicators` adds a term for each pattern of gaps.
     """
 
     method: Method = "mean"
+    _: KW_ONLY
     indicators: bool = False
     trees: Count = 100
     seed: Seed = 0
@@ -100,7 +101,7 @@ class Impute(Step):
 
 
 @dataclass(frozen=True, repr=False)
-class Scale(Step):
+class Scale(PipelineStep):
     """Gives each numeric variable of the formula mean 0 and standard deviation 1."""
 
     def learn(self, stage: Stage) -> tuple[Transform, str]:
@@ -128,13 +129,14 @@ class Scale(Step):
 
 
 @dataclass(frozen=True, repr=False)
-class PCA(Step):
+class PCA(PipelineStep):
     """Replaces the numeric terms by their principal components. Terms with factors stay.
 
     `components` is a count, or the share of variance to reach; by default, all.
     """
 
     components: Annotated[float, Range(above=0, below=1)] | Count | None = None
+    _: KW_ONLY
     scale: bool = True
 
     def learn(self, stage: Stage) -> tuple[Transform, str]:
@@ -162,7 +164,7 @@ class PCA(Step):
 
 
 @dataclass(frozen=True, repr=False)
-class Select(Step):
+class Select(PipelineStep):
     """Keeps the terms that a lasso or stepwise fit keeps.
 
     In the formula of `spec`, `.` stands for the terms that reach this step.
