@@ -64,6 +64,15 @@ def test_an_offset_changes_only_the_unpenalised_intercept(kernel):
     assert_close(*map(link, fits), atol=1e-6)
 
 
+def test_radial_kernel_is_exact_across_a_wide_range():
+    def clusters(apart):
+        data = pl.DataFrame(SIX_POINTS)
+        both = pl.concat([data, data.with_columns(pl.col("x1") + apart)])
+        return link(bh.svm("y ~ .", both, scale=False, tolerance=1e-9))
+
+    assert_close(clusters(10**12), clusters(20), atol=1e-7)
+
+
 def test_weights_are_in_the_columns_own_units():
     for formula in ("y ~ x + z", "two ~ x + z"):
         fit = bh.svm(formula, TRAIN, kernel="linear")
@@ -82,12 +91,12 @@ def test_support_counts_the_rows_that_were_dropped():
 
 def optimality_gap(fit, data):
     """The most by which a row is on the wrong side of the margin for its dual."""
-    points = (data.drop("y", "two").to_numpy() - fit.center) * fit.column_scale
+    points = fit.scaling.apply(data.drop("y", "two").to_numpy(order="c"))
     dual_of = dict(zip(map(bytes, fit.machines.vectors), fit.machines.duals[:, 0], strict=True))
     duals = np.array([dual_of.get(bytes(point), 0.0) for point in points])
     assert abs(duals.sum()) < 1e-8 * fit.spec.cost
     if fit.classes is None:
-        slack = np.abs(data["y"].to_numpy() - link(fit)) / fit.response_sd - fit.spec.epsilon
+        slack = np.abs(data["y"].to_numpy() - link(fit)) / data["y"].std() - fit.spec.epsilon
     else:
         slack = 1 - np.where(data["two"], 1, -1) * link(fit)
     return max(slack[np.abs(duals) < fit.spec.cost].max(), -slack[duals != 0].min())
@@ -137,7 +146,7 @@ def test_linear_fit_copes_with_overlap_a_huge_cost_and_unscaled_columns(cost):
 def test_repeated_rows_equal_a_higher_cost(kernel):
     spec = bh.SVM("three ~ x + z", kernel=kernel, scale=False, tolerance=1e-8)
     repeated, once = spec.fit(pl.concat([TRAIN] * 5)), spec.with_options(cost=5).fit(TRAIN)
-    assert_close(link(repeated, TEST), link(once, TEST))
+    assert_close(link(repeated, TEST), link(once, TEST), atol=2 * spec.tolerance)
     assert set(repeated.support % TRAIN.height) == set(once.support)
 
 

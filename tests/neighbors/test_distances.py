@@ -34,7 +34,10 @@ def test_exact_distances_lose_nothing_to_an_offset():
     stream = np.random.default_rng(0)
     rows, points = (1.7e12 + stream.integers(100, size=(count, 5)) for count in (7, 70))
     order, out = np.arange(70), np.zeros((4, 7, 70 + DOUBLES))
-    columns, panels = distances.by_column(points, order), distances.in_panels(points, order)
+    columns, panels = (
+        np.pad(points.T, [(0, 0), (0, DOUBLES)]).copy(),
+        distances.in_panels(points, order),
+    )
     exact_four_ways(rows, points, columns, panels, out)
     for way in out:
         np.testing.assert_array_equal(way[:, :70], plain(rows, points))

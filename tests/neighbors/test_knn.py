@@ -5,19 +5,14 @@ from support import assert_close, fixture, r_table
 
 import betahat as bh
 from betahat.data.table import as_table
-from betahat.neighbors import search
-from betahat.neighbors.kd_tree import search_tree
+from betahat.neighbors import kd_tree, search
 from betahat.neighbors.search import Index
 
 
 @pytest.fixture(params=["tree", "scan"])
 def either_method(request, monkeypatch):
-    def method_for(index, queries, k):
-        if request.param == "scan":
-            return index._scanner.search
-        return lambda *arguments: search_tree(index._tree, *arguments)
-
-    monkeypatch.setattr(Index, "method_for", method_for)
+    monkeypatch.setattr(Index, "prefers_tree", lambda *_: request.param == "tree")
+    monkeypatch.setattr(kd_tree, "_BRANCH_SIZE", 200)
 
 
 def table(points, **more):
@@ -78,7 +73,7 @@ def test_method_follows_the_spread_of_the_points():
 
     def scans(points, queries):
         index = Index(points, np.ones(points.shape[1]))
-        return index.method_for(points[:queries], 5) == index._scanner.search
+        return not index.prefers_tree(points[:queries], 5)
 
     assert scans(full, 40_000) and scans(full[:, :3], 2)
     assert not scans(flat, 40_000) and not scans(full[:, :3], 40_000)

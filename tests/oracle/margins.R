@@ -47,10 +47,11 @@ cases <- c(cases, list(
   case("y ~ x + z", epsilon = 0),
   case("two ~ x + z", class_weights = list(yes = 4)),
   case("three ~ x + z", class_weights = "inverse", cost = 50),
-  case("three ~ x + z", class_weights = list(low = 0.5, high = 3), kernel = "linear")
+  case("three ~ x + z", class_weights = list(low = 2, high = 3), kernel = "linear")
 ))
 
-points <- function(d) data.frame(x = round(d$x, 1), z = round(d$z / 8, 1), y = d$three)
+# Whole numbers, since class::knn sees only the ties that rounding leaves exact.
+points <- function(d) data.frame(x = round(10 * d$x), z = round(d$z), y = d$three)
 neighbours <- function(k) {
   found <- class::knn(points(train)[1:2], points(test)[1:2], train$three, k = k, prob = TRUE)
   list(class = as.character(found), share = attr(found, "prob"))

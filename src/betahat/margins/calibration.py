@@ -1,13 +1,15 @@
 """Probabilities from decision values: a rising sigmoid for each pair of classes, then coupling."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.special import expit, logit
 
 from betahat.core.folds import Folds, frame_folds
 from betahat.formula.frame import Frame
-from betahat.margins.machines import Examples, Settings, assemble, class_pairs
+from betahat.margins.examples import Examples
+from betahat.margins.machines import Settings, assemble, class_pairs
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.progress import progress
@@ -23,29 +25,28 @@ _LEAST_SLOPE = 1e-3
 _LEAST_PAIR_PROBABILITY = 1e-9
 
 
-def calibrate(
-    examples: Examples, settings: Settings, frame: Frame, point_of_row: Ints, seed: int
-) -> Floats:
+def calibrate(examples: Examples, settings: Settings, frame: Frame, seed: int) -> Floats:
     """For each machine, the slope and intercept that turn its decision values into log odds."""
-    folds, pairs = _folds(frame, seed), class_pairs(examples.classes)
     settings = settings._replace(tolerance=max(settings.tolerance, _LEAST_TOLERANCE))
+    repeats, pairs = examples.repeats, class_pairs(examples.classes)
+    folds, point_of_row = _folds(frame.take(repeats.order), seed), repeats.runs[repeats.order]
 
-    def counts(rows: Ints | slice) -> Floats:
+    def counts(rows: Ints) -> Floats:
         return np.bincount(point_of_row[rows], minlength=len(examples.points)).astype(np.float64)
 
     splits = (
         [(counts(folds.train(s)), counts(folds.test(s))) for s in folds.splits] if folds else []
     )
-    everything = [(counts(slice(None)),) * 2]
     with progress("Calibrating probabilities", len(pairs)) as advance:
 
         def fit_pair(pair: tuple[int, int]) -> tuple[float, float]:
-            held_out = list(_decisions(examples, settings, pair, splits))
-            if not held_out or not sum(tally.sum(axis=0) for _, tally in held_out).all():  # type: ignore[union-attr]
+            decide = partial(_decisions, examples, settings, pair, advance)
+            decisions, tally = decide(splits)
+            if not tally.sum(axis=0).all():
                 # A class of one row, or in one group, cannot be both learned and held out.
-                held_out = list(_decisions(examples, settings, pair, everything))
+                decisions, tally = decide([(repeats.counts, repeats.counts)])
             advance(1)
-            return fit_sigmoid(*map(np.concatenate, zip(*held_out, strict=True)))
+            return fit_sigmoid(decisions, tally)
 
         return np.array(parallel_map(fit_pair, pairs))
 
@@ -64,23 +65,29 @@ def _decisions(
     examples: Examples,
     settings: Settings,
     pair: tuple[int, int],
+    advance: Callable[[int], None],
     splits: list[tuple[Floats, Floats]],
-) -> Iterator[tuple[Floats, Floats]]:
-    """Fold by fold: decision values, and how many rows of either class have each."""
-    rows, seen = examples.rows_of(pair), np.zeros(2)
+) -> tuple[Floats, Floats]:
+    """Held-out decision values, and how many rows of either class have each.
+
+    A split says how many of each point's rows are trained on, and how many are held out.
+    """
+    rows, decisions, tally = examples.rows_of(pair), np.empty(0), np.empty((0, 2))
     for train_counts, test_counts in splits:
         train, test = rows[train_counts[rows] > 0], rows[test_counts[rows] > 0]
         if not len(test) or not len(train) or np.ptp(examples.responses[train]) == 0:
             continue
         problem = examples.problem(train, train_counts[train], pair)
-        solution = settings.solve(problem)
+        solution = settings.solve(problem, advance)
         support = [np.flatnonzero(solution.duals)]
         machine = assemble([solution], problem.points, solution.duals[:, None], support)
-        tally = (examples.responses[test, None] == pair) * test_counts[test, None]
-        yield machine.decide(settings.similarity, examples.points[test])[:, 0], tally
-        seen += tally.sum(axis=0)
-        if seen.min() >= _ENOUGH_ROWS:
-            return
+        decisions = np.append(decisions, machine.decide(settings.similarity, examples.points[test]))
+        tally = np.vstack(
+            [tally, (examples.responses[test, None] == pair) * test_counts[test, None]]
+        )
+        if tally.sum(axis=0).min() >= _ENOUGH_ROWS:
+            break
+    return decisions, tally
 
 
 def fit_sigmoid(decisions: Floats, tally: Floats) -> tuple[float, float]:

@@ -11,22 +11,23 @@ from functools import cached_property
 import numpy as np
 
 from betahat.margins import smo
-from betahat.margins.problem import Problem, Solution
+from betahat.margins.problem import Limits, Problem, Solution
 from betahat.margins.similarity import LINEAR, Similarity, expand
 from betahat.neighbors.distances import TILE_ROWS, aligned, frozen, in_panels
 from betahat.neighbors.lanes import DOUBLES
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError
-from betahat.runtime.threads import check_cancelled
 
 _WORKING_ROWS = 512
+# Up to this many rows are one working set, if the cache can hold them.
 _WHOLE_ROWS = 2048
 # Rows are set aside once no more than this share is still in play.
-_WORTH_SHRINKING = 0.7
+_WORTH_SHRINKING = 0.75
 # How far the gap must close before a working set is changed, or the rows set aside are seen to.
-_ROUND_PROGRESS = 0.1
-_SHRUNK_PROGRESS = 0.1
-_KEPT = 0.25
+_ROUND_PROGRESS = 0.3
+_SHRUNK_PROGRESS = 0.02
+# The most of a working set that carries over to the next. With none, the rounds zigzag.
+_KEPT = 0.6
 _STEPS_PER_CALL = 200_000
 
 
@@ -47,16 +48,17 @@ class _Part:
 
 
 class _Solver:
-    def __init__(self, similarity: Similarity, cache_bytes: float, most_steps: int) -> None:
-        self.similarity, self.steps_left = similarity, most_steps
-        # The most rows whose square of kernel values, and a spare slot, fit in the cache.
-        self.capacity = (math.isqrt(int(cache_bytes) // 8) - TILE_ROWS) // DOUBLES * DOUBLES
+    def __init__(self, similarity: Similarity, limits: Limits, cache_bytes: float) -> None:
+        self.similarity, self.steps_left, self.tick = similarity, limits.steps, limits.tick
+        self.storage = np.empty(0)
+        # The most rows whose square of kernel values fits in the cache.
+        self.capacity = math.isqrt(int(cache_bytes) // 8) // DOUBLES * DOUBLES
 
     def improve(self, part: _Part, tolerance: float) -> bool:
         """Close the gap between the greatest gain and the least loss; say whether that was done."""
-        recent = np.empty(0, dtype=np.int64)
+        recent, size = np.empty(0, dtype=np.int64), min(_WORKING_ROWS, self.capacity)
         while True:
-            check_cancelled()
+            self.tick()
             gains, losses = part.problem.pulls(part.duals, part.residuals)
             top, bottom = gains.max(), losses.min()
             gap, count = top - bottom, len(gains)
@@ -67,21 +69,25 @@ class _Solver:
             if gap <= tolerance or self.steps_left <= 0:
                 return bool(gap <= tolerance)
             in_play = (gains >= bottom) | (losses <= top)
-            if count <= min(_WORKING_ROWS, self.capacity):
+            if count <= size:
                 self._optimize(part, tolerance)
             elif np.count_nonzero(in_play) <= _WORTH_SHRINKING * count:
                 self._shrunk(part, in_play, max(tolerance, _SHRUNK_PROGRESS * gap))
             elif count <= min(_WHOLE_ROWS, self.capacity):
                 self._optimize(part, max(tolerance, _ROUND_PROGRESS * gap))
             else:
-                rows = _working_set(gains, losses, recent, min(_WORKING_ROWS, self.capacity))
-                chosen = part.take(rows)
-                self._optimize(chosen, max(tolerance / 2, _ROUND_PROGRESS * gap))
-                moved = np.flatnonzero(chosen.duals != part.duals[rows])
-                part.residuals -= self._effect(part, chosen, rows, part.panels)[:count]
-                part.duals[rows] = chosen.duals
-                g, l = chosen.problem.pulls(chosen.duals, chosen.residuals)
-                recent = rows[moved][(g == l)[moved]][: int(_KEPT * len(rows))]
+                rows = _working_set(gains, losses, recent, size)
+                recent = self._round(part, rows, max(tolerance / 2, _ROUND_PROGRESS * gap))
+
+    def _round(self, part: _Part, rows: Ints, tolerance: float) -> Ints:
+        """Solve a working set. Return its rows on the margin, those that moved most first."""
+        chosen = part.take(rows)
+        self._optimize(chosen, tolerance)
+        part.residuals -= self._effect(part, chosen, rows, part.panels)[: len(part.duals)]
+        moves = np.abs(chosen.duals - part.duals[rows])
+        part.duals[rows] = chosen.duals
+        free = np.flatnonzero(np.equal(*chosen.problem.pulls(chosen.duals, chosen.residuals)))
+        return rows[free[np.argsort(-moves[free], kind="stable")]]
 
     def _shrunk(self, part: _Part, in_play: Bools, tolerance: float) -> None:
         rows, aside = np.flatnonzero(in_play), np.flatnonzero(~in_play)
@@ -109,7 +115,12 @@ class _Solver:
         tiles = -(-count // TILE_ROWS)
         slot_of = np.full(tiles + 1, -1)
         slot_of[-1] = 0
-        slots = aligned((tiles, TILE_ROWS, width))
+        needed = tiles * TILE_ROWS * width
+        if len(self.storage) < needed:
+            # Release the old cache first, so that the two never count against the cap together.
+            del self.storage
+            self.storage = aligned((needed,))
+        slots = self.storage[:needed].reshape(tiles, TILE_ROWS, width)
         cache = smo.Cache(self.similarity, frozen(problem.points), part.panels, slots, slot_of)
         most = min(self.steps_left, _STEPS_PER_CALL)
         self.steps_left -= max(1, smo.optimize(cache, state, problem.epsilon, tolerance, most))
@@ -118,6 +129,7 @@ class _Solver:
 
 def _working_set(gains: Floats, losses: Floats, recent: Ints, size: int) -> Ints:
     """The greatest gains and least losses, beside some rows from the last round."""
+    recent = recent[: int(_KEPT * size)]
     half = (size - len(recent)) // 2
     chosen = np.zeros(len(gains), dtype=np.bool_)
     chosen[recent] = True
@@ -127,13 +139,14 @@ def _working_set(gains: Floats, losses: Floats, recent: Ints, size: int) -> Ints
 
 
 def solve_dual(
-    problem: Problem, similarity: Similarity, tolerance: float, cache_bytes: float, most_steps: int
+    problem: Problem, similarity: Similarity, limits: Limits, cache_bytes: float
 ) -> Solution:
-    whole = _Part(problem, np.zeros(len(problem.targets)), problem.targets.copy())
-    solver = _Solver(similarity, cache_bytes, most_steps)
+    similarity = similarity.for_points(problem.points)
+    lifted = problem._replace(points=similarity.lifted(problem.points))
+    whole = _Part(lifted, np.zeros(len(problem.targets)), problem.targets.copy())
+    solver = _Solver(similarity, limits, cache_bytes)
     with np.errstate(invalid="ignore", over="ignore"):
-        converged = solver.improve(whole, tolerance)
-    duals = whole.duals.copy()
-    weights = duals @ problem.points if similarity.kind == LINEAR else None
-    intercept = problem.intercept(duals, whole.residuals)
-    return Solution(duals, intercept, weights, most_steps - solver.steps_left, converged)
+        converged = solver.improve(whole, limits.tolerance)
+    weights = whole.duals @ problem.points if similarity.kind == LINEAR else None
+    intercept = problem.intercept(whole.duals, whole.residuals)
+    return Solution(whole.duals, intercept, weights, limits.steps - solver.steps_left, converged)

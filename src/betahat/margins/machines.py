@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.margins.decomposition import solve_dual
+from betahat.margins.examples import Examples
 from betahat.margins.newton import solve_linear
-from betahat.margins.problem import Problem, Solution
+from betahat.margins.problem import Limits, Problem, Solution
 from betahat.margins.similarity import LINEAR, Similarity, expand
 from betahat.neighbors.distances import in_panels
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
@@ -30,48 +31,13 @@ class Settings(NamedTuple):
     cache_bytes: float
     max_iter: int | None
 
-    def solve(self, problem: Problem) -> Solution:
-        count, width = problem.points.shape
+    def solve(self, problem: Problem, advance: Callable[[int], None]) -> Solution:
+        (count, width), tick = problem.points.shape, partial(advance, 0)
         if self.similarity.kind == LINEAR and width <= min(max(count, 100), _MOST_NEWTON_COLUMNS):
-            return solve_linear(problem, self.tolerance, self.max_iter or _MOST_NEWTON_STEPS)
-        most = self.max_iter or max(10_000_000, 100 * count)
-        return solve_dual(problem, self.similarity, self.tolerance, self.cache_bytes, most)
-
-
-@dataclass(frozen=True, eq=False)
-class Examples:
-    """The distinct training rows, scaled."""
-
-    points: Floats
-    # Class codes, or the scaled response.
-    responses: Floats
-    # The cost of one row at each point.
-    costs: Floats
-    # 0 for regression.
-    classes: int
-    epsilon: float
-
-    @cached_property
-    def members(self) -> list[Ints]:
-        """The points of each class; for regression, all of them."""
-        if not self.classes:
-            return [np.arange(len(self.points))]
-        return [np.flatnonzero(self.responses == code) for code in range(self.classes)]
-
-    def rows_of(self, pair: tuple[int, int]) -> Ints:
-        if self.classes <= 2:
-            return np.arange(len(self.points))
-        return np.sort(np.concatenate([self.members[code] for code in pair]))
-
-    def problem(self, rows: Ints, counts: Floats, pair: tuple[int, int]) -> Problem:
-        """For these points, in order, standing for `counts` rows. The later class is positive."""
-        points = self.points if len(rows) == len(self.points) else self.points.take(rows, axis=0)
-        bounds = self.costs[rows] * counts
-        if not self.classes:
-            return Problem(points, self.responses[rows], -bounds, bounds, self.epsilon)
-        signs = np.where(self.responses[rows] == pair[1], 1.0, -1.0)
-        bounds *= signs
-        return Problem(points, signs, np.minimum(bounds, 0), np.maximum(bounds, 0), 0.0)
+            limits = Limits(self.tolerance, self.max_iter or _MOST_NEWTON_STEPS, tick)
+            return solve_linear(problem, limits)
+        limits = Limits(self.tolerance, self.max_iter or max(10_000_000, 100 * count), tick)
+        return solve_dual(problem, self.similarity, limits, self.cache_bytes)
 
 
 def class_pairs(classes: int) -> list[tuple[int, int]]:
@@ -96,13 +62,15 @@ class Machines(Record):
         """A row per point, and a column per machine."""
         if self.duals is None:
             return points @ self.vectors.T + self.intercepts
-        count, panels = len(points), in_panels(points, np.arange(len(points)))
+        count, similarity = len(points), similarity.for_points(self.vectors)
+        vectors = similarity.lifted(self.vectors)
+        panels = in_panels(similarity.lifted(points), np.arange(count))
         if len(self.intercepts) == 1:
-            return expand(similarity, self.vectors, self.duals, panels)[:count] + self.intercepts
+            return expand(similarity, vectors, self.duals, panels)[:count] + self.intercepts
         # A vector's similarities serve all the machines of its class.
         by_class = np.array(
             [
-                expand(similarity, self.vectors[start:stop], self.duals[start:stop], panels).T
+                expand(similarity, vectors[start:stop], self.duals[start:stop], panels).T
                 for start, stop in zip(self.bounds[:-1], self.bounds[1:], strict=True)
             ]
         )
@@ -144,14 +112,14 @@ class Trained(NamedTuple):
     converged: bool
 
 
-def train(examples: Examples, counts: Floats, settings: Settings) -> Trained:
-    pairs = class_pairs(examples.classes)
+def train(examples: Examples, settings: Settings) -> Trained:
+    pairs, counts = class_pairs(examples.classes), examples.repeats.counts
     duals = np.zeros((len(counts), max(examples.classes, 2) - 1))
     with progress("Fitting machines", len(pairs)) as advance:
 
         def solve(pair: tuple[int, int]) -> Solution:
             rows = examples.rows_of(pair)
-            solution = settings.solve(examples.problem(rows, counts[rows], pair))
+            solution = settings.solve(examples.problem(rows, counts[rows], pair), advance)
             is_second = examples.responses[rows] == pair[1]
             duals[rows, np.where(is_second, pair[0], pair[1] - 1)] = solution.duals
             advance(1)

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from betahat.margins.problem import Problem, Solution
+from betahat.margins.problem import Limits, Problem, Solution
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError
 from betahat.runtime.kernel import helper, kernel
-from betahat.runtime.threads import check_cancelled
 
 _SHARPENING = 5.0
 # A stage ends when a Newton step is this small beside the last stage's violation.
@@ -24,6 +23,7 @@ _EXTRA_PRECISION = 1e-4
 _RIDGE = 1e-14
 _LINE_SEARCH_STEPS = 60
 _BLOCK_ROWS = 4096
+_TOO_LARGE = "The columns' values are too large to fit as they are. Use scale=True."
 
 
 class _Stage(NamedTuple):
@@ -91,26 +91,28 @@ def _newton_step(points: Floats, curved: Bools, sharpness: float, descent: Float
         _, step, failed = lapack.dposv(hessian, descent / sharpness, lower=True)
         if not failed and np.isfinite(step).all():
             return step
-    raise DataError("The columns' values are too large to fit as they are. Use scale=True.")
+    raise DataError(_TOO_LARGE)
 
 
-def solve_linear(problem: Problem, tolerance: float, most_steps: int) -> Solution:
+def solve_linear(problem: Problem, limits: Limits) -> Solution:
     """The points should be centred."""
     points, _, lower, upper, epsilon = problem
-    count, tolerance = len(points), tolerance * _EXTRA_PRECISION
+    count, tolerance = len(points), limits.tolerance * _EXTRA_PRECISION
     weights, residuals = np.zeros(points.shape[1]), problem.targets.copy()
     duals, curved = np.zeros(count), np.empty(count, dtype=np.bool_)
     violation = float(np.ptp(residuals)) / 2
     typical = float(np.vdot(points, points)) / count
+    if not np.isfinite(typical):
+        raise DataError(_TOO_LARGE)
     sharpness = min(float((upper - lower).mean()) / (violation or 1), 100 / (typical or 1))
     steps, converged = 0, False
     with np.errstate(over="ignore", invalid="ignore"):
-        while not converged and steps < most_steps:
+        while not converged and steps < limits.steps:
             stage = _Stage(duals.copy(), lower, upper, epsilon, sharpness)
             _duals(stage, residuals, duals, curved)
             enough, size = max(tolerance, _STAGE_PROGRESS * violation), np.inf
-            while size > enough and steps < most_steps:
-                check_cancelled()
+            while size > enough and steps < limits.steps:
+                limits.tick()
                 descent = np.append(duals @ points - weights, duals.sum())
                 step = _newton_step(points, curved, sharpness, descent)
                 turn = step[:-1]

@@ -11,9 +11,9 @@ from betahat.core.display import Summary, named_values
 from betahat.core.fit import Fit, Training
 from betahat.core.spec import Capabilities, Model, fit_function
 from betahat.formula.frame import Frame
+from betahat.margins.distinct import distinct_rows
 from betahat.margins.pocket import pocket_weights
-from betahat.neighbors.encoding import Space, moments
-from betahat.neighbors.repeats import find_repeats
+from betahat.neighbors.encoding import Space
 from betahat.runtime.arrays import Codes, Floats
 from betahat.runtime.errors import ConvergenceWarning, counted, warn
 from betahat.runtime.records import Count, require
@@ -87,17 +87,14 @@ class Perceptron(Model[PerceptronFit]):
 
     def fit_frame(self, frame: Frame) -> PerceptronFit:
         space = Space(frame.blueprint)
-        points = space.points(frame)
-        repeats = find_repeats(points, frame.y)
-        points, counts = points.take(repeats.firsts, axis=0), repeats.counts
-        mean, sd = moments(points, counts)
+        points, codes, repeats, (mean, sd) = distinct_rows(space, frame)
         scale = space.scale(sd)
         space.report_constants(scale, frame)
         signed = np.ones((len(points), 1 + space.width))
         np.subtract(points, mean, out=signed[:, 1:])
         signed[:, 1:] *= scale
-        signed *= 2 * frame.y[repeats.firsts, None] - 1
-        weights, errors, passes = pocket_weights(signed, counts, self.max_iter)
+        signed *= 2 * codes[:, None] - 1
+        weights, errors, passes = pocket_weights(signed, repeats.counts, self.max_iter)
         slopes = weights[1:] * scale
         fit = PerceptronFit(
             spec=self,

@@ -7,6 +7,7 @@ The fitted function is `Kb + intercept`. To classify, the targets are -1 and 1, 
 each row's dual b has its target's sign.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,13 @@ class Problem(NamedTuple):
         gains, losses = self.pulls(duals, residuals)
         on_margin = gains[gains == losses]
         return float(on_margin.mean() if len(on_margin) else (gains.max() + losses.min()) / 2)
+
+
+class Limits(NamedTuple):
+    tolerance: float
+    steps: int
+    # Called often, to show progress and to let an interrupted task stop.
+    tick: Callable[[], None]
 
 
 class Solution(NamedTuple):

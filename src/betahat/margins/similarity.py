@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.neighbors.distances import TILE_ROWS, aligned, frozen, tile_distances, tile_products
+from betahat.neighbors.distances import (
+    TILE_ROWS,
+    aligned,
+    frozen,
+    tile_distances,
+    tile_products,
+    tile_rows,
+)
 from betahat.neighbors.lanes import DOUBLES, filled, load, shifted_bits, store, where
 from betahat.runtime.arrays import Floats
 from betahat.runtime.kernel import helper, kernel
@@ -13,6 +20,10 @@ from betahat.runtime.threads import parallel_map, row_ranges
 
 KINDS = ("linear", "polynomial", "radial", "sigmoid")
 LINEAR, POLYNOMIAL, RADIAL, SIGMOID = range(4)
+# The radial kernel, of points that end with a further column: half of their squared length.
+_RADIAL_BY_PRODUCTS = 4
+# Up to this gamma times squared length, products lose less than 1e-12 of a similarity.
+_SAFE_EXPONENT = 1000.0
 
 _LOG2_E = 1 / math.log(2)
 # The series of 2 ** x, highest power first. From -1/2 to 1/2 it is good to 1e-14.
@@ -31,6 +42,24 @@ class Similarity(NamedTuple):
     coef0: float
     degree: int
 
+    def for_points(self, points: Floats) -> "Similarity":
+        """An equivalent for comparing these points with any others, once they are `lifted`.
+
+        Dot products take half the work of differences, but far from the origin they lose digits.
+        """
+        if self.kind != RADIAL or self.gamma * _squares(points).max(initial=0) > _SAFE_EXPONENT:
+            return self
+        return self._replace(kind=_RADIAL_BY_PRODUCTS)
+
+    def lifted(self, points: Floats) -> Floats:
+        if self.kind != _RADIAL_BY_PRODUCTS:
+            return points
+        return np.concatenate([points, _squares(points)[:, None] / 2], axis=1)
+
+
+def _squares(points: Floats) -> Floats:
+    return np.einsum("ij,ij->i", points, points)
+
 
 @helper
 def _two_to_the(power: Any) -> Any:
@@ -44,10 +73,13 @@ def _two_to_the(power: Any) -> Any:
 
 
 @helper
-def _of_product(similarity: Similarity, product: Any) -> Any:
+def _finish(similarity: Similarity, sums: Any, rate: float) -> Any:
+    """Similarities from products; or from distances, which times `rate` are powers of two."""
+    if similarity.kind == RADIAL or similarity.kind == _RADIAL_BY_PRODUCTS:
+        return _two_to_the(sums * rate)
     if similarity.kind == LINEAR:
-        return product
-    base = product * similarity.gamma + similarity.coef0
+        return sums
+    base = sums * similarity.gamma + similarity.coef0
     if similarity.kind == SIGMOID:
         decay = _two_to_the(where(base > 0.0, base, 0.0 - base) * (-2 * _LOG2_E))
         return where(base > 0.0, 1.0 - decay, decay - 1.0) / (1.0 + decay)
@@ -68,21 +100,21 @@ def fill_tile(
     start: int,
 ) -> None:
     """Write a tile's similarities to the rows of `out`, from column `start`."""
+    width, rate, offsets = rows.shape[1], -similarity.gamma * _LOG2_E, filled(0.0)
+    if similarity.kind == _RADIAL_BY_PRODUCTS:
+        width, rate = width - 1, -2 * rate
+        offsets = 0.0 - load(panels, (panel, width, 0))
     if similarity.kind == RADIAL:
         a, b, c, d = tile_distances(rows, first, panels, panel)
-        rate = -similarity.gamma * _LOG2_E
-        store(out, (0, start), _two_to_the(a * rate))
-        store(out, (1, start), _two_to_the(b * rate))
-        store(out, (2, start), _two_to_the(c * rate))
-        store(out, (3, start), _two_to_the(d * rate))
-        return
-    a, b, c, d = tile_products(rows, first, panels, panel, filled(0.0))
-    store(out, (0, start), a)
-    store(out, (1, start), b)
-    store(out, (2, start), c)
-    store(out, (3, start), d)
-    for row in range(TILE_ROWS):
-        store(out, (row, start), _of_product(similarity, load(out, (row, start))))
+    else:
+        a, b, c, d = tile_products(rows, first, panels, panel, width, offsets)
+    if similarity.kind == _RADIAL_BY_PRODUCTS:
+        i, j, k, m = tile_rows(first, len(rows))
+        a, b, c, d = a - rows[i, width], b - rows[j, width], c - rows[k, width], d - rows[m, width]
+    store(out, (0, start), _finish(similarity, a, rate))
+    store(out, (1, start), _finish(similarity, b, rate))
+    store(out, (2, start), _finish(similarity, c, rate))
+    store(out, (3, start), _finish(similarity, d, rate))
 
 
 def expand(similarity: Similarity, rows: Floats, duals: Floats, panels: Floats) -> Floats:

@@ -1,9 +1,9 @@
 """Support vector machines."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import polars as pl
@@ -12,39 +12,28 @@ from betahat.core.display import Summary, frame_grid, named_values
 from betahat.core.fit import Fit, Prediction, Training
 from betahat.core.numbers import format_number
 from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
-from betahat.data.factor import MISSING, Factor, Level, level_name, level_names
+from betahat.data.factor import MISSING, Factor, Level, level_names
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.margins.calibration import calibrate, probabilities
-from betahat.margins.machines import Examples, Machines, Settings, class_pairs, train, vote
+from betahat.margins.distinct import distinct_rows
+from betahat.margins.examples import ClassWeights, Examples, SVMScaling, learn_scaling, row_weights
+from betahat.margins.machines import Machines, Settings, class_pairs, train, vote
 from betahat.margins.similarity import KINDS, Similarity
 from betahat.neighbors.distances import frozen
-from betahat.neighbors.encoding import Space, moments, suits_points
-from betahat.neighbors.repeats import Repeats, find_repeats
-from betahat.runtime.arrays import Codes, Floats, Ints
+from betahat.neighbors.encoding import Space, suits_points
+from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.errors import (
     ConvergenceWarning,
     DataError,
     OptionError,
     counted,
-    suggestion,
     warn,
 )
 from betahat.runtime.records import Count, NonNegative, Positive, Range, Seed, require
 from betahat.runtime.threads import serial_blas
 
 _MOST_CLASSES = 1000
-
-
-class _Prepared(NamedTuple):
-    """Training rows as the solver sees them, and how they were brought to that."""
-
-    examples: Examples
-    repeats: Repeats
-    center: Floats
-    column_scale: Floats
-    response_center: float
-    response_sd: float
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -64,7 +53,7 @@ class SVM(Model["SVMFit"]):
     coef0: Annotated[float, Range(at_least=-1e100, at_most=1e100)] = 0.0
     epsilon: NonNegative = 0.1
     scale: bool = True
-    class_weights: Mapping[Level, Positive] | Literal["inverse"] | None = None
+    class_weights: ClassWeights = None
     tolerance: Annotated[float, Range(at_least=1e-10, below=1)] = 1e-3
     max_iter: Count | None = None
     cache_mb: Annotated[float, Range(at_least=1)] = 40.0
@@ -74,26 +63,22 @@ class SVM(Model["SVMFit"]):
 
     def fit_frame(self, frame: Frame) -> "SVMFit":
         space = Space(frame.blueprint, as_in_r=True)
-        prepared = self.examples(space, frame)
-        examples, repeats = prepared.examples, prepared.repeats
-        space.report_constants(prepared.column_scale, frame)
-        gamma = self.gamma or 1 / max(np.count_nonzero(prepared.column_scale), 1)
-        trained = train(examples, repeats.counts, self.settings(gamma))
+        examples = self.examples(space, frame)
+        space.report_constants(examples.scaling.scale, frame)
+        gamma = self.gamma or 1 / max(np.count_nonzero(examples.scaling.scale), 1)
+        trained = train(examples, self.settings(gamma))
         if not trained.converged:
             warn(
                 f"The SVM stopped at its limit, after {counted(trained.iterations, 'iteration')}. "
                 "Raise max_iter, lower the cost, or scale the columns.",
                 ConvergenceWarning,
             )
-        support = _support(repeats, trained.reliance / examples.costs)
+        support = examples.support(trained.reliance)
         codes = frame.y[support].astype(np.int64) if examples.classes else np.zeros_like(support)
         return SVMFit(
             spec=self,
             training=Training.of(frame),
-            center=prepared.center,
-            column_scale=prepared.column_scale,
-            response_center=prepared.response_center,
-            response_sd=prepared.response_sd,
+            scaling=examples.scaling,
             gamma=float(gamma),
             machines=trained.machines,
             support=frame.rows[support],
@@ -102,47 +87,26 @@ class SVM(Model["SVMFit"]):
             converged=trained.converged,
         )
 
-    def examples(self, space: Space, frame: Frame) -> _Prepared:
-        """Repeated rows merge, and come in an order of their own, so row order changes nothing."""
+    def examples(self, space: Space, frame: Frame) -> Examples:
         classes = len(frame.blueprint.classes or ())
         if classes > _MOST_CLASSES:
             raise DataError(
                 f"An SVM fits a machine for each pair of classes, and takes at most "
                 f"{_MOST_CLASSES:,} classes, not {classes:,}."
             )
-        points = space.points(frame)
-        repeats = find_repeats(points, frame.y)
-        firsts, counts = repeats.firsts, repeats.counts
-        points, responses = points.take(firsts, axis=0), frame.y[firsts]
-        mean, sd = moments(points, counts)
-        scale = space.scale(sd) if self.scale else np.ones(space.width)
-        # A linear fit does not depend on the origin, and is better conditioned around the mean.
-        center = np.where((self.scale & ~space.coded) | (self.kernel == "linear"), mean, 0.0)
-        points -= center
-        points *= scale
-        level, spread = 0.0, 1.0
-        if not classes:
-            (level,), (response_sd,) = moments(responses[:, None], counts)
-            spread = response_sd if self.scale and response_sd > 0 else 1.0
-            responses = (responses - level) / spread
-        costs = self.cost * self._weights(frame)[firsts]
-        examples = Examples(points, responses, costs, classes, self.epsilon)
-        return _Prepared(examples, repeats, center, scale, float(level), float(spread))
-
-    def _weights(self, frame: Frame) -> Floats:
-        response = frame.response
-        if self.class_weights is None:
-            return np.ones(frame.height)
-        if not isinstance(response, Factor):
-            raise OptionError("class_weights needs classes, but the response holds numbers.")
-        if self.class_weights == "inverse":
-            return 1 / response.counts[response.codes]
-        given = {level_name(level): weight for level, weight in self.class_weights.items()}
-        for name in given:
-            if name not in response.names and not frame.table.resampled:
-                hint = suggestion(name, response.names)
-                raise OptionError(f"class_weights names '{name}', which is not a class. {hint}")
-        return np.array([given.get(name, 1.0) for name in response.names])[response.codes]
+        rows, any_origin = distinct_rows(space, frame), self.kernel in ("linear", "radial")
+        scaling = learn_scaling(
+            space, rows, scale=self.scale, any_origin=any_origin, regression=not classes
+        )
+        return Examples(
+            points=scaling.apply(rows.points),
+            responses=(rows.responses - scaling.response_center) / scaling.response_sd,
+            costs=self.cost * row_weights(frame, self.class_weights)[rows.repeats.firsts],
+            classes=classes,
+            epsilon=self.epsilon,
+            repeats=rows.repeats,
+            scaling=scaling,
+        )
 
     def settings(self, gamma: float) -> Settings:
         similarity = Similarity(KINDS.index(self.kernel), gamma, self.coef0, self.degree)
@@ -176,23 +140,12 @@ class SVM(Model["SVMFit"]):
         return 1e-3 + machines * one * (1 + refits)
 
 
-def _support(repeats: Repeats, needed: Floats) -> Ints:
-    """The rows that carry the duals, given how many rows' worth of cost each point has used."""
-    counts = np.diff(repeats.bounds)
-    place = np.arange(len(repeats.order)) - np.repeat(repeats.bounds[:-1], counts)
-    return np.sort(repeats.order[place < np.repeat(needed * (1 - 1e-12), counts)])
-
-
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class SVMFit(Fit):
     """A decision value is positive for the later class of its pair."""
 
     spec: SVM
-    # The machines see `(x - center) * column_scale`, and a numeric response scaled likewise.
-    center: Floats
-    column_scale: Floats
-    response_center: float
-    response_sd: float
+    scaling: SVMScaling
     gamma: float
     machines: Machines
     # The positions of the support vectors in the training table, and how many each class has.
@@ -217,11 +170,11 @@ class SVMFit(Fit):
         # Not a cached_property, whose lock in Python 3.11 would make the folds of `cv` take turns.
         if self.calibration is None:
             frame = self.training_frame()
-            examples, repeats, *_ = self.spec.examples(self._space, frame)
-            settings, in_order = self.spec.settings(self.gamma), frame.take(repeats.order)
-            runs = repeats.runs[repeats.order]
+            examples = self.spec.examples(self._space, frame)
             with serial_blas:
-                sigmoids = calibrate(examples, settings, in_order, runs, self.spec.seed)
+                sigmoids = calibrate(
+                    examples, self.spec.settings(self.gamma), frame, self.spec.seed
+                )
             object.__setattr__(self, "calibration", frozen(sigmoids))
         assert self.calibration is not None
         return self.calibration
@@ -229,10 +182,8 @@ class SVMFit(Fit):
     def for_saving(self) -> Self:
         return self if self.classes is None else replace(self, calibration=self._sigmoids())
 
-    def _decide(self, frame: Frame, finish: Any) -> Any:
-        points = self._space.points(frame)
-        points -= self.center
-        points *= self.column_scale
+    def _decide(self, frame: Frame, finish: Callable[[Floats], Array]) -> Array:
+        points = self.scaling.apply(self._space.points(frame))
         similarity = self.spec.settings(self.gamma).similarity
         return self.machines.decide_in_blocks(similarity, points, finish)
 
@@ -240,7 +191,7 @@ class SVMFit(Fit):
         values = self._decide(frame, np.asarray)
         if values.shape[1] > 1:
             return values
-        return values[:, 0] * self.response_sd + self.response_center
+        return values[:, 0] * self.scaling.response_sd + self.scaling.response_center
 
     def _classify(self, frame: Frame, **options: Any) -> Codes:
         return self._decide(frame, partial(vote, classes=len(self.classes or ())))
@@ -270,10 +221,12 @@ class SVMFit(Fit):
             raise _NotLinearError(
                 f"Only the linear kernel has weights and a margin, not the {self.spec.kernel} one."
             )
-        weights = self.machines.vectors * self.column_scale
-        planes = np.column_stack([self.machines.intercepts - weights @ self.center, weights])
-        planes *= self.response_sd
-        planes[:, 0] += self.response_center
+        weights = self.machines.vectors * self.scaling.scale
+        planes = np.column_stack(
+            [self.machines.intercepts - weights @ self.scaling.center, weights]
+        )
+        planes *= self.scaling.response_sd
+        planes[:, 0] += self.scaling.response_center
         return planes
 
     def _by_pair(self, values: list[Any]) -> Any:
@@ -298,7 +251,8 @@ class SVMFit(Fit):
         """The linear kernel's weights; for the others, how each column was scaled."""
         names = self._space.names
         if self.spec.kernel != "linear":
-            return pl.DataFrame({"term": names, "center": self.center, "scale": self.column_scale})
+            center, scale = self.scaling.center, self.scaling.scale
+            return pl.DataFrame({"term": names, "center": center, "scale": scale})
         planes = self._hyperplanes()
         table = {"term": ["(Intercept)", *names] * len(planes), "estimate": planes.ravel()}
         if len(planes) == 1:
@@ -352,7 +306,7 @@ class SVMFit(Fit):
     def check(self) -> None:
         width, classes = self._space.width, len(self.classes or ())
         require(classes <= _MOST_CLASSES and classes != 1, "classes")
-        require(self.center.shape == self.column_scale.shape == (width,), "scaling")
+        require(self.scaling.center.shape == self.scaling.scale.shape == (width,), "scaling")
         require(self.support.ndim == 1, "support vectors")
         require(self.support_counts.shape == (max(classes, 1),), "support vectors")
         self.machines.require_shape(classes, width, self.spec.kernel == "linear")

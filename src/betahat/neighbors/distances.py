@@ -52,7 +52,10 @@ def squared_distances_to(point: Floats, columns: Floats, start: int, out: Floats
 def run_distances(
     rows: Floats, i: int, columns: Floats, start: int, scale: Floats | None = None
 ) -> Any:
-    """Lanes of distances from `rows[i]` to the points from `start` on; see `by_column`."""
+    """Lanes of distances from `rows[i]` to points stored by column, from `start` on.
+
+    `columns` needs room for a whole vector past its last point.
+    """
     total = filled(0.0)
     for column in range(len(columns)):
         difference = load(columns, (column, start)) - rows[np.uint64(i), column]
@@ -88,11 +91,13 @@ def tile_distances(rows: Floats, first: int, panels: Floats, panel: int) -> Any:
 
 
 @helper
-def tile_products(rows: Array, first: int, panels: Array, panel: int, start: Any) -> Any:
-    """For each row of a tile, the lanes `start` plus its dot products with a panel's points."""
+def tile_products(
+    rows: Array, first: int, panels: Array, panel: int, width: int, start: Any
+) -> Any:
+    """For each row of a tile, `start` plus its products with a panel, over `width` columns."""
     i, j, k, m = tile_rows(first, len(rows))
     a = b = c = d = start
-    for column in range(rows.shape[1]):
+    for column in range(width):
         points = load(panels, (panel, column, 0))
         a, b = a + points * rows[i, column], b + points * rows[j, column]
         c, d = c + points * rows[k, column], d + points * rows[m, column]
@@ -113,13 +118,6 @@ def frozen(array: Array) -> Array:
     return view
 
 
-def by_column(points: Floats, order: Ints) -> Floats:
-    """`points[order].T`, with room for `run_distances` to read past the last point."""
-    columns = np.empty((1, points.shape[1], len(order) + DOUBLES))
-    _transpose(frozen(points), order, columns)
-    return columns[0]
-
-
 def in_panels(points: Floats, order: Ints) -> Floats:
     """`points[order]` as panels. Zeros fill the last one up."""
     panels = aligned((-(-len(order) // DOUBLES), points.shape[1], DOUBLES))
@@ -127,12 +125,11 @@ def in_panels(points: Floats, order: Ints) -> Floats:
     return panels
 
 
-@kernel
+@kernel(allocates=False)
 def _transpose(points: Floats, order: Ints, panels: Floats) -> None:
-    width = panels.shape[2]
     for panel in range(len(panels)):
-        for place in range(width):
-            position = panel * width + place
+        for place in range(DOUBLES):
+            position = panel * DOUBLES + place
             for column in range(points.shape[1]):
                 value = points[np.uint64(order[position]), column] if position < len(order) else 0.0
                 panels[panel, column, place] = value
@@ -183,7 +180,7 @@ def screen_rows(queries: Floats, center: Floats, scale: Floats) -> tuple[Array, 
     return rows.reshape(queries.shape), norms
 
 
-@kernel
+@kernel(allocates=False)
 def _round(
     points: Floats,
     center: Floats,
@@ -206,4 +203,5 @@ def _round(
 @helper
 def screen_tile(screen: Screen, rows: Array, first: int, panel: int) -> Any:
     """For each row of a tile, lanes of its lower bounds, less its own norm; see `Screen`."""
-    return tile_products(rows, first, screen.panels, panel, load(screen.norms, panel * SINGLES))
+    norms = load(screen.norms, panel * SINGLES)
+    return tile_products(rows, first, screen.panels, panel, rows.shape[1], norms)

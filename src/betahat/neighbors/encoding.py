@@ -16,7 +16,7 @@ from betahat.runtime.errors import FormulaError, listing, warn
 from betahat.runtime.kernel import kernel
 from betahat.runtime.threads import parallel_map, row_ranges
 
-_BLOCK_VALUES = 1 << 17
+_BLOCK_VALUES = 1 << 16
 _LEAST_BLOCK_ROWS = 512
 
 
@@ -56,7 +56,7 @@ class Space:
         points = np.empty((frame.height, self.width))
 
         def fill(rows: tuple[int, int]) -> None:
-            points[slice(*rows)] = design.rows(*rows).to_array()
+            _copy_rows(np.ascontiguousarray(design.rows(*rows).to_array().T), points[slice(*rows)])
 
         size = max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // max(self.width, 1))
         parallel_map(fill, row_ranges(frame.height, size))
@@ -71,6 +71,14 @@ class Space:
         constant = [f"'{self.names[column]}'" for column in np.flatnonzero(scale == 0)]
         if constant and not frame.table.resampled:
             warn(f"A constant column cannot be scaled, and is ignored: {listing(constant)}.")
+
+
+@kernel(allocates=False)
+def _copy_rows(columns: Floats, points: Floats) -> None:
+    """NumPy takes several times as long to transpose a few columns."""
+    for row in range(len(points)):
+        for column in range(len(columns)):
+            points[row, column] = columns[column, row]
 
 
 def suits_points(frame: Frame) -> bool:

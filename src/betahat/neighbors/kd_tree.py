@@ -1,18 +1,22 @@
 """Search in a k-d tree, for points that spread in few directions."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.neighbors.distances import by_column, run_distances
-from betahat.neighbors.lanes import DOUBLES, false_bits, lowest_bit, store
-from betahat.neighbors.nearest import Nearest, offer
+from betahat.neighbors.distances import run_distances
+from betahat.neighbors.lanes import DOUBLES, false_bits, largest, load, lowest_bit, where
+from betahat.neighbors.nearest import FARTHEST, Nearest, offer
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.threads import parallel_map
 
-LEAF_SIZE = 32
+LEAF_SIZE = 96
+_BRANCH_SIZE = 32_768
 # The points that choose a node's cut.
 _SAMPLE = 8
+_QUERY_BITS = (1 << 31) - 1
+_PLACES = np.arange(DOUBLES, dtype=np.float64)
 # The columns of `Tree.nodes`. A leaf's left child is 0, and a right child follows the left.
 _START, _STOP, _LEFT, _COLUMN = range(4)
 
@@ -31,43 +35,86 @@ class Tree(NamedTuple):
 
 
 def build_tree(points: Floats, scale: Floats) -> Tree:
-    count = len(points)
-    # Room for the worst case. What is never written takes no memory.
-    order, nodes = np.arange(count), np.empty((2 * count, 4), dtype=np.int64)
-    cuts, spare = np.empty(2 * count), np.empty((3, count), dtype=np.int64)
-    used, depth = _grow(points, scale, order, nodes, cuts, spare)
-    columns, boxes = by_column(points, order), np.empty((used, points.shape[1], 2))
-    _enclose(columns, nodes, boxes)
-    return Tree(order, nodes[:used], cuts[:used], columns, boxes, depth)
+    """The top is split first, and each of its leaves then grows into a branch, on threads."""
+    count, width = points.shape
+    order, columns = np.arange(count), np.empty((width, count + DOUBLES))
+    columns[:, count:] = 0
+    top = _split(points, scale, order, 0, count, max(_BRANCH_SIZE, count // 64))
+    joints = np.flatnonzero(top.nodes[:, _LEFT] == 0)
+
+    def grow_branch(joint: int) -> tuple[_Branch, Floats]:
+        start, stop = top.nodes[joint, :2].tolist()
+        branch = _split(points, scale, order, start, stop, LEAF_SIZE)
+        boxes = np.empty((len(branch.nodes), width, 2))
+        _fill_leaves(points, order, branch.nodes, columns, boxes)
+        _enclose(branch.nodes, boxes)
+        return branch, boxes
+
+    branches, boxes = zip(*parallel_map(grow_branch, joints.tolist()), strict=True)
+    first = len(top.nodes)
+    for joint, branch in zip(joints, branches, strict=True):
+        lefts = branch.nodes[:, _LEFT]
+        lefts += first * (lefts > 0)
+        top.nodes[joint], top.cuts[joint] = branch.nodes[0], branch.cuts[0]
+        first += len(lefts)
+    nodes, cuts, depths = zip(top, *branches, strict=True)
+    all_boxes = np.concatenate([np.empty((len(top.nodes), width, 2)), *boxes])
+    all_boxes[joints] = [box[0] for box in boxes]
+    _enclose(top.nodes, all_boxes)
+    depth = top.depth + max(depths)
+    return Tree(order, np.concatenate(nodes), np.concatenate(cuts), columns, all_boxes, depth)
+
+
+class _Branch(NamedTuple):
+    nodes: Ints
+    cuts: Floats
+    depth: int
+
+
+def _split(points: Floats, scale: Floats, order: Ints, start: int, stop: int, size: int) -> _Branch:
+    """Split a range of `order` until no leaf has more than `size` points, unless all are equal."""
+    room, used, spare = 16 + 4 * (stop - start) // size, 0, np.empty(stop - start, dtype=np.int64)
+    while not used:
+        nodes, cuts = np.zeros((room, 4), dtype=np.int64), np.zeros(room)
+        nodes[0, :2] = start, stop
+        used, depth = _grow(points, scale, order, size, nodes, cuts, np.zeros_like(nodes), spare)
+        room *= 4
+    return _Branch(nodes[:used], cuts[:used], depth)
 
 
 @kernel(allocates=False)
 def _grow(
-    points: Floats, scale: Floats, order: Ints, nodes: Ints, cuts: Floats, spare: Ints
+    points: Floats,
+    scale: Floats,
+    order: Ints,
+    size: int,
+    nodes: Ints,
+    cuts: Floats,
+    pending: Ints,
+    spare: Ints,
 ) -> tuple[int, int]:
-    """Split depth first, so that a subtree's points stay in the cache. Return nodes and depth."""
-    pending, depths, right = spare[0], spare[1], spare[2]
-    nodes[0, _START], nodes[0, _STOP], pending[0], depths[0] = 0, len(order), 0, 0
+    """Depth first, which keeps points in the cache. Return the nodes (0 if too many) and depth."""
     used, waiting, deepest = 1, 1, 0
     while waiting:
         waiting -= 1
-        node, depth = pending[waiting], depths[waiting]
-        start, stop = nodes[node, _START], nodes[node, _STOP]
-        nodes[node, _LEFT], deepest = 0, max(deepest, depth)
-        if stop - start <= LEAF_SIZE:
+        node, depth = pending[waiting, 0], pending[waiting, 1]
+        start, stop, deepest = nodes[node, _START], nodes[node, _STOP], max(deepest, depth)
+        if stop - start <= size:
             continue
+        if used + 2 > len(nodes):
+            return 0, 0
         rows = order[start:stop]
-        column, cut = _widest(points, scale, rows, min(len(rows) // _SAMPLE, len(rows) // 64 + 4))
+        column, cut = _widest(points, scale, rows, min(len(rows) // _SAMPLE, len(rows) // 64 + 8))
         if column < 0:
-            column, cut = _widest(points, scale, rows, min(len(rows), 1))
+            column, cut = _widest(points, scale, rows, np.int64(1))
         if column < 0:
             continue
-        middle = start + _partition(points, column, cut, rows, right)
+        middle = start + _partition(points, column, cut, rows, spare)
         nodes[node, _LEFT], nodes[node, _COLUMN], cuts[node] = used, column, cut
         nodes[used, _START], nodes[used, _STOP] = start, middle
         nodes[used + 1, _START], nodes[used + 1, _STOP] = middle, stop
-        pending[waiting], pending[waiting + 1] = used + 1, used
-        depths[waiting] = depths[waiting + 1] = depth + 1
+        pending[waiting, 0], pending[waiting + 1, 0] = used + 1, used
+        pending[waiting, 1] = pending[waiting + 1, 1] = depth + 1
         used, waiting = used + 2, waiting + 2
     return used, deepest
 
@@ -103,20 +150,52 @@ def _partition(points: Floats, column: int, cut: float, rows: Ints, right: Ints)
     return int(lefts)
 
 
-@kernel
-def _enclose(columns: Floats, nodes: Ints, boxes: Floats) -> None:
-    for node in range(len(boxes) - 1, -1, -1):
-        left = nodes[node, _LEFT]
+@kernel(allocates=False)
+def _fill_leaves(points: Floats, order: Ints, nodes: Ints, columns: Floats, boxes: Floats) -> None:
+    for node in range(len(nodes)):
+        if nodes[node, _LEFT]:
+            continue
         for column in range(len(columns)):
             low, high = np.inf, -np.inf
-            if left:
-                low = min(boxes[left, column, 0], boxes[left + 1, column, 0])
-                high = max(boxes[left, column, 1], boxes[left + 1, column, 1])
-            else:
-                for position in range(nodes[node, _START], nodes[node, _STOP]):
-                    value = columns[column, np.uint64(position)]
-                    low, high = min(low, value), max(high, value)
+            for position in range(np.uint64(nodes[node, _START]), np.uint64(nodes[node, _STOP])):
+                value = columns[column, position] = points[np.uint64(order[position]), column]
+                low, high = min(low, value), max(high, value)
             boxes[node, column, 0], boxes[node, column, 1] = low, high
+
+
+@kernel(allocates=False)
+def _enclose(nodes: Ints, boxes: Floats) -> None:
+    """Give each node that has children the box around theirs."""
+    for node in range(len(nodes) - 1, -1, -1):
+        left = nodes[node, _LEFT]
+        for column in range(boxes.shape[1] if left else 0):
+            boxes[node, column, 0] = min(boxes[left, column, 0], boxes[left + 1, column, 0])
+            boxes[node, column, 1] = max(boxes[left, column, 1], boxes[left + 1, column, 1])
+
+
+def in_leaf_order(tree: Tree, queries: Floats) -> Ints:
+    """An order of the queries in which each finds in the cache what the one before it read."""
+    keys = np.zeros(len(queries), dtype=np.int64)
+    _locate(tree, queries, keys)
+    keys.sort()
+    return keys & _QUERY_BITS
+
+
+@kernel(allocates=False)
+def _locate(tree: Tree, queries: Floats, keys: Ints) -> None:
+    """A level at a time for many queries, so that their waits for memory overlap."""
+    for first in range(0, len(queries), 256):
+        stop, moving = min(first + 256, len(queries)), True
+        while moving:
+            moving = False
+            for query in range(np.uint64(first), np.uint64(stop)):
+                node = np.uint64(keys[query])
+                left = tree.nodes[node, _LEFT]
+                past = queries[query, np.uint64(tree.nodes[node, _COLUMN])] > tree.cuts[node]
+                keys[query] = left + past if left else np.int64(node)
+                moving |= left > 0
+        for query in range(first, stop):
+            keys[query] = tree.nodes[keys[query], _START] * (_QUERY_BITS + 1) + query
 
 
 @helper(reorder=True)
@@ -131,12 +210,18 @@ def _box_distance(
     return total
 
 
-@kernel
 def search_tree(tree: Tree, queries: Floats, scales: Floats, nearest: Nearest) -> int:
     """`scales` has one row, or one for each query. Return how many leaves were opened."""
-    nodes, opened, one = tree.nodes, 0, np.uint64(1)
     pending, gaps = np.empty(tree.depth + 1, dtype=np.int64), np.empty(tree.depth + 1)
-    distances = np.empty(DOUBLES)
+    return _search(tree, queries, scales, nearest, pending, gaps)
+
+
+@kernel(allocates=False)
+def _search(
+    tree: Tree, queries: Floats, scales: Floats, nearest: Nearest, pending: Ints, gaps: Floats
+) -> int:
+    """Descend to the query's side of each cut. The other side waits, with its distance."""
+    nodes, opened, one = tree.nodes, 0, np.uint64(1)
     for position in range(len(queries)):
         query, scale = np.uint64(position), scales[min(position, len(scales) - 1)]
         pending[0], gaps[0], waiting, bound = 0, 0.0, one, np.inf
@@ -155,14 +240,26 @@ def search_tree(tree: Tree, queries: Floats, scales: Floats, nearest: Nearest) -
             opened += 1
             stop = nodes[node, _STOP]
             for start in range(nodes[node, _START], stop, DOUBLES):
-                lanes = run_distances(queries, position, tree.columns, start, scale)
-                store(distances, 0, lanes)
-                near = false_bits(lanes > bound)
-                near &= (one << np.uint64(min(stop - start, DOUBLES))) - one
-                while near:
-                    place = lowest_bit(near)
-                    near &= near - one
-                    if distances[place] <= bound:
-                        point = tree.order[np.uint64(start) + place]
-                        bound = offer(nearest, query, distances[place], point)
+                distances = run_distances(queries, position, tree.columns, start, scale)
+                bound = _offer_run(nearest, query, distances, tree.order[start:stop], bound)
     return opened
+
+
+@helper
+def _offer_run(
+    nearest: Nearest, query: np.uint64, distances: Any, points: Ints, bound: float
+) -> float:
+    """Nearest first, so that the bound soon rules out the rest. Return the new bound."""
+    if not false_bits(distances > bound):
+        return bound
+    closeness = where(distances < FARTHEST, 0.0 - distances, -FARTHEST)
+    closeness = where(load(_PLACES, 0) < len(points), closeness, -np.inf)
+    bound = min(bound, 2 * FARTHEST)
+    while false_bits(closeness < -bound):
+        best = largest(closeness)
+        farther = closeness < best
+        equals, closeness = false_bits(farther), where(farther, closeness, -np.inf)
+        while equals:
+            bound = min(offer(nearest, query, -best, points[lowest_bit(equals)]), 2 * FARTHEST)
+            equals &= equals - np.uint64(1)
+    return bound

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
+from betahat.linear.subsets import has_fixed_columns
 from betahat.neighbors.distances import frozen
 from betahat.neighbors.encoding import Space, moments, suits_points
 from betahat.neighbors.repeats import find_repeats, repeats_are_common
@@ -72,29 +73,24 @@ class KNN(Model["KNNFit"]):
         ks = [checked("k", value, Count) for value in values]
         return self.with_options(k=max(ks)).fit(train).predictions_at(test, ks)
 
-    def predict_held_out(self, table: Table, folds: Folds) -> list[Prediction] | None:
+    def predict_held_out(self, table: Table, folds: Folds) -> list[Prediction | None] | None:
         """Leave-one-out in one search, with each row's columns scaled by the other rows alone."""
-        if folds.count != table.height or folds.in_time_order or len(folds.assignment) > 1:
+        if folds.count != table.height or folds.in_time_order:
             return None
         frame = self.prepare(table.take(np.arange(table.height)))
-        variables = [*frame.blueprint.variables, frame.blueprint.response]
-        if frame.kept is not None or any(v is not None and v.state for v in variables):
+        if frame.kept is not None or not has_fixed_columns(frame.blueprint):
             return None
         _require_rows(self.k, frame.height - 1)
-        fit = self.fit_frame(frame)
-        (values, classes), unusual = fit.leave_one_out(frame)
-        predictions = []
-        for row in np.argsort(folds.assignment[0]).tolist():
-            assert values is not None
+        (values, classes), unusual = self.fit_frame(frame).leave_one_out(frame)
+        assert values is not None
+
+        def alone(row: int) -> Prediction | None:
             one = slice(row, row + 1)
-            if unusual[row]:
-                refit = self.fit(table.take(np.delete(frame.rows, row)))
-                predictions.append(refit.predict_for_scoring(table.take(np.array([row]))))
-            else:
-                predictions.append(
-                    Prediction(values[one], None if classes is None else classes[one])
-                )
-        return predictions
+            return (
+                None if unusual[row] else Prediction(values[one], classes[one] if classes else None)
+            )
+
+        return [alone(row) for rows in np.argsort(folds.assignment).tolist() for row in rows]
 
     @classmethod
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
@@ -167,9 +163,7 @@ class KNNFit(Fit):
         left_out = absent or Absent(np.full(count, -1), np.zeros(count))
         values = np.empty((len(ks), count, len(self.classes or [0])))
         tally = Tally(np.array(ks), values, np.empty((len(ks), count), dtype=np.int32))
-        self._index.search(
-            queries, wanted, lambda *found: count_votes(voters, left_out, *found, tally), scales
-        )
+        self._index.search(queries, wanted, partial(count_votes, voters, left_out, tally), scales)
         return tally
 
     def _predict(self, frame: Frame) -> Floats:

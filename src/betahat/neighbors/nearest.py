@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 
 # Squared distances within this ratio are tied. It is far above what rounding does to them, as when
 # 5.0 is compared with 4.9 and 5.1, and far below any difference that data can mean.
 TIED = 1 + 1e-11
-_FARTHEST = 1e300
+FARTHEST = 1e300
 
 
 class Nearest(NamedTuple):
@@ -27,6 +27,9 @@ class Nearest(NamedTuple):
         distances, points = np.empty((queries, width)), np.empty((queries, width), dtype=np.int64)
         distances[:, :k], points[:, :k] = np.inf, 0
         return cls(k, distances, points, np.full(queries, k))
+
+    def take(self, queries: Bools) -> "Nearest":
+        return Nearest(self.k, self.distances[queries], self.points[queries], self.sizes[queries])
 
 
 @helper
@@ -50,13 +53,13 @@ def _sink(nearest: Nearest, query: np.uint64, size: int, distance: float, point:
 @helper
 def offer(nearest: Nearest, query: np.uint64, distance: float, point: int) -> float:
     """Keep a point if it is near enough. Return the distance past which no point can be."""
-    distance = distance if distance < _FARTHEST else _FARTHEST
+    distance = distance if distance < FARTHEST else FARTHEST
     farthest = nearest.distances[query, 0]
     if distance < farthest:
         displaced = nearest.points[query, 0]
         _sink(nearest, query, nearest.k, distance, point)
         distance, point, farthest = farthest, displaced, nearest.distances[query, 0]
-        if distance > min(farthest, _FARTHEST) * TIED:
+        if distance > min(farthest, FARTHEST) * TIED:
             nearest.sizes[query] = nearest.k
             return farthest * TIED
     if distance <= farthest * TIED:
@@ -67,7 +70,7 @@ def offer(nearest: Nearest, query: np.uint64, distance: float, point: int) -> fl
     return farthest * TIED
 
 
-@kernel
+@kernel(allocates=False)
 def sort_heaps(nearest: Nearest) -> None:
     distances, points = nearest.distances, nearest.points
     for query in range(len(points)):

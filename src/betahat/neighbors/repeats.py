@@ -36,6 +36,13 @@ class Repeats(NamedTuple):
         runs[self.order] = np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
         return runs
 
+    def reordered(self, runs: Ints) -> "Repeats":
+        """With the runs in another order."""
+        lengths = np.diff(self.bounds)[runs]
+        bounds = np.append(0, np.cumsum(lengths))
+        moves = np.repeat(self.bounds[runs] - bounds[:-1], lengths)
+        return Repeats(self.order[np.arange(len(moves)) + moves], bounds)
+
 
 def find_repeats(points: Floats, labels: Floats) -> Repeats:
     """Rows are equal if their points and their labels are."""

@@ -2,23 +2,21 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from betahat.neighbors.distances import frozen
-from betahat.neighbors.kd_tree import LEAF_SIZE, Tree, build_tree, search_tree
+from betahat.neighbors.kd_tree import LEAF_SIZE, Tree, build_tree, in_leaf_order, search_tree
 from betahat.neighbors.nearest import Nearest, sort_heaps
 from betahat.neighbors.scan import Scanner
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.progress import progress
 from betahat.runtime.threads import parallel_map, row_ranges
 
-Method = Callable[[Floats, Floats, Nearest], object]
-
 _BLOCK_QUERIES = 512
 _BLOCK_ENTRIES = 1 << 19
-_ROOM_FOR_TIES = 64
+_ROOM_FOR_TIES = 24
 # Up to this many columns, a tree search beats a scan whatever the points.
 _FEW_COLUMNS = 5
 _PROBES = 16
@@ -59,42 +57,41 @@ class Index:
         """
         if not len(queries):
             return
-        k = min(k, len(self._points))
-        method = self.method_for(queries, k)
+        k, queries = min(k, len(self._points)), frozen(queries)
+        method: Callable[[Floats, Floats, Nearest], object]
+        if self.prefers_tree(queries, k):
+            method, order = partial(search_tree, self._tree), in_leaf_order(self._tree, queries)
+        else:
+            method, order = self._scanner.search, np.arange(len(queries))
 
-        def search_rows(rows: Ints, width: int) -> None:
+        def search_rows(rows: Ints, width: int) -> tuple[Ints, int]:
+            """Return the rows with more ties than fit, and the width that they need."""
             nearest = Nearest.empty(len(rows), k, width)
             own = self._scale[None] if scales is None else frozen(scales.take(rows, axis=0))
             method(frozen(queries.take(rows, axis=0)), own, nearest)
             sort_heaps(nearest)
-            whole = nearest.sizes <= width
-            if whole.all():
-                deliver(rows, nearest)
-                return
-            deliver(rows[whole], Nearest(k, *(part[whole] for part in nearest[1:])))  # type: ignore[index]
-            wider = int(nearest.sizes.max())
-            for block in _blocks(rows[~whole], wider):
-                search_rows(block, wider)
+            whole, needed = nearest.sizes <= width, int(nearest.sizes.max())
+            deliver(*((rows, nearest) if needed <= width else (rows[whole], nearest.take(whole))))
+            return rows[~whole], needed
+
+        def search_block(rows: Ints) -> None:
+            crowded, width = search_rows(rows, k + _ROOM_FOR_TIES)
+            for block in _blocks(crowded, width):
+                search_rows(block, width)
+            advance(len(rows))
 
         with progress("Finding neighbours", len(queries)) as advance:
+            parallel_map(search_block, _blocks(order, k + _ROOM_FOR_TIES))
 
-            def search_block(rows: Ints) -> None:
-                search_rows(rows, k + _ROOM_FOR_TIES)
-                advance(len(rows))
-
-            parallel_map(search_block, _blocks(np.arange(len(queries)), k + _ROOM_FOR_TIES))
-
-    def method_for(self, queries: Floats, k: int) -> Method:
+    def prefers_tree(self, queries: Floats, k: int) -> bool:
         count, width = self._points.shape
         scan = scan_seconds(count, width) + 2e-8 * (k + 16) * math.log1p(count / 64)
-        build = 2e-9 * count * (math.log2(1 + count / LEAF_SIZE) + 2 * width)
-        few = width <= _FEW_COLUMNS
+        build = 1e-4 + 1.5e-9 * count * (math.log2(1 + count / LEAF_SIZE) + width)
+        if width <= _FEW_COLUMNS:
+            return scan * len(queries) > build
         # In many columns a tree may prove useless, so try one only where that costs little.
-        if scan * len(queries) > (1 if few else 8) * build:
-            tree = self._tree
-            if few or self._opens_few_leaves(queries, k, scan / (6e-8 + 6e-9 * width)):
-                return lambda *arguments: search_tree(tree, *arguments)
-        return self._scanner.search
+        leaf = 6e-8 + 1.2e-8 * width
+        return scan * len(queries) > 8 * build and self._opens_few_leaves(queries, k, scan / leaf)
 
     def _opens_few_leaves(self, queries: Floats, k: int, most: float) -> bool:
         """Whether some of the queries, on average, open no more than `most` of the tree's."""
@@ -110,4 +107,4 @@ class Index:
 
 def _blocks(rows: Ints, width: int) -> list[Ints]:
     size = min(_BLOCK_QUERIES, _BLOCK_ENTRIES // width)
-    return [rows[start:stop] for start, stop in row_ranges(len(rows), size)]
+    return [rows[start:stop] for start, stop in row_ranges(len(rows), size) if stop]

@@ -35,16 +35,21 @@ class Tally(NamedTuple):
     winners: Codes
 
 
-@kernel
-def count_votes(voters: Voters, absent: Absent, rows: Ints, nearest: Nearest, tally: Tally) -> None:
+def count_votes(voters: Voters, absent: Absent, tally: Tally, rows: Ints, nearest: Nearest) -> None:
     """`nearest` holds the sorted neighbours of the queries at `rows`."""
-    width = tally.values.shape[2]
-    sums, remoteness = np.empty(width), np.empty(width)
+    _count(voters, absent, tally, rows, nearest, np.empty((2, tally.values.shape[2])))
+
+
+@kernel(allocates=False)
+def _count(
+    voters: Voters, absent: Absent, tally: Tally, rows: Ints, nearest: Nearest, spare: Floats
+) -> None:
+    width, sums, remoteness = spare.shape[1], spare[0], spare[1]
     for query in range(len(rows)):
         row, size = rows[query], nearest.sizes[query]
         distances, points = nearest.distances[query, :size], nearest.points[query, :size]
         own = absent.points[row]
-        closest = _reach(voters.counts, own, distances, points, min(size, 1))
+        closest = _reach(voters.counts, own, distances, points, np.int64(1))
         for which in range(len(tally.ks)):
             reach = _reach(voters.counts, own, distances, points, tally.ks[which]) * TIED
             total = 0.0
