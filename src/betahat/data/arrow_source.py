@@ -70,8 +70,7 @@ def duckdb_source(result: Any) -> ArrowSource:
     import duckdb
 
     try:
-        # A cursor gives only a reader without complaint.
-        return ArrowSource(result.to_arrow_reader().read_all(), exports_arrow=False)
+        return ArrowSource(result.to_arrow_table(), exports_arrow=False)
     except ImportError as error:
         raise DataError(
             "DuckDB hands over its results through pyarrow: pip install pyarrow"
@@ -90,39 +89,37 @@ def is_arrow_number(kind: Any) -> bool:
 
 def arrow_column(name: str, values: Any, metadata: Mapping[bytes, bytes] | None = None) -> Column:
     """A chunked array as a column. A dictionary declares levels, as it does to pandas and R."""
-    if not _declares_levels(values, metadata):
-        return series_to_column(arrow_series(name, values, metadata))
+    from pyarrow import types
+
+    if not types.is_dictionary(values.type):
+        return series_to_column(arrow_series(name, values))
+    # polars marks its own columns, which keep the meaning that they have there.
+    marks = b" ".join(metadata or ())
+    if b"_PL_CATEGORICAL" in marks:
+        return series_to_column(pl.Series(name, values.cast("large_string")).cast(pl.Categorical))
     whole = values.unify_dictionaries().combine_chunks()
     entries = whole.dictionary.to_pylist()
     levels = list(dict.fromkeys(entry for entry in entries if entry is not None))
     position = {level: code for code, level in enumerate(levels)}
     indices = whole.indices.cast("int32").fill_null(MISSING).to_numpy()
     codes = recode(indices, [position.get(entry, MISSING) for entry in entries])
-    return categories_to_factor(name, levels, codes, values.type.ordered)
+    ordered = values.type.ordered and b"_PL_ENUM" not in marks
+    return categories_to_factor(name, levels, codes, ordered)
 
 
 def arrow_series(
     name: str, values: Any, metadata: Mapping[bytes, bytes] | None = None
 ) -> pl.Series:
-    import pyarrow as pa
-
-    if _declares_levels(values, metadata):
-        return column_to_series(name, arrow_column(name, values))
-    if pa.types.is_interval(values.type):
-        values = _durations(values.combine_chunks())
-    try:
-        schema = pa.schema([pa.field(name, values.type, metadata=metadata)])
-        return pl.DataFrame(pa.table([values], schema=schema)).to_series()
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise unusable(name, str(values.type)) from error
-
-
-def _declares_levels(values: Any, metadata: Mapping[bytes, bytes] | None) -> bool:
-    """polars marks its own Enums and Categoricals, which keep the meaning that they have there."""
     from pyarrow import types
 
-    from_polars = any(key.startswith(b"_PL_") for key in metadata or ())
-    return types.is_dictionary(values.type) and not from_polars
+    if types.is_dictionary(values.type):
+        return column_to_series(name, arrow_column(name, values, metadata))
+    if types.is_interval(values.type):
+        values = _durations(values.combine_chunks())
+    try:
+        return pl.Series(name, values)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise unusable(name, str(values.type)) from error
 
 
 def _durations(intervals: Any) -> Any:

@@ -1,18 +1,20 @@
 """Transforms of a numeric column that learn from the training rows: scaling and bases."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from betahat.data.factor import Factor
+from betahat.formula.training_rows import Observed
 from betahat.formula.values import (
     Matrix,
     Memory,
     UnsuitableError,
     Value,
     flag,
+    not_empty,
     numbers,
-    observed,
     scalar,
     whole,
 )
@@ -23,9 +25,10 @@ def scale(remember: Memory, x: Value, center: Any = True, scale: Any = True) -> 
     values = numbers(x)
 
     def learn() -> list[float]:
-        seen = observed(values)
-        middle = _given_or(center, "center", float(seen.mean()), 0.0)
-        root_mean_square = np.sqrt(np.sum((seen - middle) ** 2) / max(len(seen) - 1, 1))
+        seen = remember.observed(values)
+        middle = _given_or(center, "center", seen.mean, 0.0)
+        squares = seen.squares + seen.count * np.square(seen.mean - middle)
+        root_mean_square = np.sqrt(squares / max(seen.count - 1, 1))
         spread = _given_or(scale, "scale", float(root_mean_square), 1.0)
         if spread <= 1e-15 * abs(middle):
             raise UnsuitableError("its column is constant, so it cannot be scaled")
@@ -45,33 +48,42 @@ def poly(remember: Memory, x: Value, degree: Any = 1, *, raw: Any = False) -> Ma
     values, order = numbers(x), whole(degree, "degree")
     if flag(raw, "raw"):
         return _numbered(values[:, None] ** np.arange(1, order + 1))
-    recurrence = remember(lambda: polynomial_recurrence(observed(values), order))
+    recurrence = remember(lambda: polynomial_recurrence(remember.observed(values), order))
     return _numbered(orthogonal_polynomials(values, recurrence))
 
 
-def polynomial_recurrence(x: Floats, degree: int) -> list[list[float]]:
-    """The shifts and norms of the three-term recurrence that is orthonormal over `x`.
-
-    This is the Lanczos process, with each new polynomial orthogonalised against all before it.
-    """
-    if len(np.unique(x[: 50 * degree])) <= degree and len(np.unique(x)) <= degree:
+def polynomial_recurrence(seen: Observed, degree: int) -> list[list[float]]:
+    """The shifts and norms of the three-term recurrence that is orthonormal over the values."""
+    points, weights = seen.centered_points(degree)
+    if not has_distinct(points, degree + 1):
         raise UnsuitableError("the degree must be less than the number of distinct values")
-    middle = float(x.mean())
-    centered = x - middle
-    basis = np.empty((degree + 1, len(x)))
-    shifts, norms = [middle], [float(np.sqrt(len(x)))]
-    basis[0] = 1 / norms[0]
-    for k in range(degree):
-        following = centered * basis[k]
-        shifts.append(float(following @ basis[k]))
-        for _ in range(2):
-            following -= (basis[: k + 1] @ following) @ basis[: k + 1]
+    shifts, norms = lanczos(points, weights, degree)
+    return [[seen.mean, *shifts[:-1]], norms]
+
+
+def has_distinct(x: Floats, count: int) -> bool:
+    return len(np.unique(x[: 50 * count])) >= count or len(np.unique(x)) >= count
+
+
+def lanczos(points: Floats, weights: Floats, degree: int) -> tuple[list[float], list[float]]:
+    """A shift and a norm for each orthonormal polynomial, from the constant up to `degree`.
+
+    Each new polynomial is orthogonalised against all before it.
+    """
+    basis = np.empty((degree + 1, len(points)))
+    following = np.sqrt(weights)
+    shifts, norms = [], []
+    for k in range(degree + 1):
+        for _ in range(2 if k else 0):
+            following -= (basis[:k] @ following) @ basis[:k]
         norms.append(float(np.linalg.norm(following)))
-        basis[k + 1] = following / norms[-1]
-    return [shifts, norms]
+        np.divide(following, norms[-1], out=basis[k])
+        np.multiply(points, basis[k], out=following)
+        shifts.append(float(following @ basis[k]))
+    return shifts, norms
 
 
-def orthogonal_polynomials(x: Floats, recurrence: list[list[float]]) -> Floats:
+def orthogonal_polynomials(x: Floats, recurrence: Sequence[Sequence[float]]) -> Floats:
     """The polynomials of degree 1 and up at `x`, one a column."""
     (middle, *shifts), norms = recurrence
     basis = np.zeros((len(shifts) + 2, len(x)))
@@ -93,7 +105,7 @@ def bs(
     """B-splines. Past the boundary, the outermost polynomial pieces continue."""
     values, order, first = numbers(x), whole(degree, "degree"), 1 - flag(intercept, "intercept")
     count = 0 if df is None else whole(df, "df", order + 1 - first) - (order + 1 - first)
-    breaks = remember(lambda: _breakpoints(values, count, knots, boundary_knots))
+    breaks = remember(lambda: _breakpoints(remember.observed(values), count, knots, boundary_knots))
     return _numbered(_b_splines(breaks, order)(values)[:, first:])
 
 
@@ -108,7 +120,7 @@ def ns(
     """Natural cubic splines: linear past the boundary."""
     values, first = numbers(x), 1 - flag(intercept, "intercept")
     count = 0 if df is None else whole(df, "df", 2 - first) - (2 - first)
-    breaks = remember(lambda: _breakpoints(values, count, knots, boundary_knots))
+    breaks = remember(lambda: _breakpoints(remember.observed(values), count, knots, boundary_knots))
     splines, ends = _b_splines(breaks, 3), [breaks[0], breaks[-1]]
     inside = np.clip(values, ends[0], ends[1])
     basis = splines(inside)
@@ -119,14 +131,13 @@ def ns(
     return _numbered(basis[:, first:] @ rotation[:, 2:])
 
 
-def _breakpoints(values: Floats, count: int, knots: Any, boundary: Any) -> list[float]:
-    seen = observed(values)
-    ends = np.sort(numbers(boundary)) if boundary is not None else [seen.min(), seen.max()]
+def _breakpoints(seen: Observed, count: int, knots: Any, boundary: Any) -> list[float]:
+    ends = np.sort(numbers(boundary)) if boundary is not None else seen.extremes
     if len(ends) != 2 or not ends[0] < ends[1] or not np.isfinite(ends).all():
         raise UnsuitableError("a spline needs two different boundary values")
     if knots is None:
-        within = observed(seen[(seen >= ends[0]) & (seen <= ends[1])])
-        interior = np.quantile(within, np.linspace(0, 1, count + 2)[1:-1])
+        within = seen if boundary is None else not_empty(seen.within(ends[0], ends[1]))
+        interior = within.quantiles(np.linspace(0, 1, count + 2)[1:-1])
     else:
         interior = np.sort(numbers(knots))
     if not np.all((interior > ends[0]) & (interior < ends[1])):
@@ -137,10 +148,10 @@ def _breakpoints(values: Floats, count: int, knots: Any, boundary: Any) -> list[
     return [float(ends[0]), *interior.tolist(), float(ends[1])]
 
 
-def _b_splines(breaks: list[float], degree: int) -> Any:
+def _b_splines(breaks: Sequence[float], degree: int) -> Any:
     from scipy.interpolate import BSpline
 
-    knots = [breaks[0]] * degree + breaks + [breaks[-1]] * degree
+    knots = [*[breaks[0]] * degree, *breaks, *[breaks[-1]] * degree]
     return BSpline(knots, np.eye(len(knots) - degree - 1), degree)
 
 

@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Any, NoReturn
+from functools import cache
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from betahat.formula.contrasts import contrast_in_call
 from betahat.formula.functions import FUNCTIONS, apply_operator, apply_prefix
 from betahat.formula.levels import spelled_numbers, to_factor, with_training_levels
 from betahat.formula.syntax import Call, Chain, Constant, Group, Name, Node, Unary
-from betahat.formula.values import Matrix, State, UnsuitableError, Value
+from betahat.formula.training_rows import Observed, Tally
+from betahat.formula.values import Matrix, State, UnsuitableError, Value, not_empty
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError, FormulaError, suggestion
 
@@ -23,11 +24,16 @@ _READS_TEXT = {"factor", "as.factor", "ordered", "as.ordered", "as.numeric", "as
 
 
 class Evaluation:
-    """Evaluates one variable. In training it fills `state`; afterwards it only reads it."""
+    """Evaluates one variable. In training it fills `state`; afterwards it only reads it.
 
-    def __init__(self, table: Table, state: dict[str, Any] | None = None) -> None:
+    A block of the training rows is evaluated with `training`, under the state of all the blocks.
+    """
+
+    def __init__(
+        self, table: Table, state: dict[str, Any] | None = None, *, training: bool = False
+    ) -> None:
         self.table = table
-        self.training = state is None
+        self.training = training or state is None
         self.state = {} if state is None else state
         # The columns that the variable reads.
         self.columns: dict[str, None] = {}
@@ -44,6 +50,21 @@ class Evaluation:
         if self.training and not isinstance(value, Factor):
             self._refuse_undefined(value.values if isinstance(value, Matrix) else value)
         return value
+
+    def argument(self, node: Node) -> Value:
+        """A part of the variable, as a function receives it."""
+        with np.errstate(all="ignore"):
+            return self._value(node, text_is_meant=True)
+
+    def observed(self, node: Node, values: Floats) -> Observed:
+        """An argument over all the training rows, given its values on this table's."""
+        return Observed(values)
+
+    def tally(self, node: Node, column: Factor) -> Tally:
+        return Tally.of(column)
+
+    def refuse_stray_text(self, name: str, column: Factor) -> None:
+        refuse_stray_text(name, column, self.table)
 
     def _refuse_undefined(self, values: Floats) -> None:
         """Only what reaches the result counts, so `ifelse(x > 0, log(x), 0)` is fine."""
@@ -88,15 +109,10 @@ class Evaluation:
         column = self.table.column(name)
         self.columns[name] = None
         if self.training and not text_is_meant and isinstance(column, Factor):
-            refuse_stray_text(name, column, self.table)
-        if not self._remember(key, lambda: isinstance(column, Factor)):
+            self.refuse_stray_text(name, column)
+        if not _Memory(self, key, Name(name))(lambda: isinstance(column, Factor)):
             return column if text_is_meant else expect_numbers(name, column, self.table)
-        return with_training_levels(partial(self._remember, f"levels {name}"), as_factor(column))
-
-    def _remember(self, key: str, learn: Callable[[], State]) -> State:
-        if self.training and key not in self.state:
-            self.state[key] = learn()
-        return self.state[key]
+        return with_training_levels(_Memory(self, f"levels {name}", Name(name)), as_factor(column))
 
     def _chain(self, node: Chain) -> Value:
         value = self._value(node.first)
@@ -120,7 +136,7 @@ class Evaluation:
         named = {key.lower().replace(".", "_"): value for key, value in values if key}
         signature = _signature(function)
         if "remember" in signature.parameters:
-            positional.insert(0, partial(self._remember, str(node)))
+            positional.insert(0, _Memory(self, str(node), _first_argument(node)))
         try:
             _bind(signature, positional, named)
         except TypeError as error:
@@ -148,6 +164,31 @@ class Evaluation:
             undefined &= ~np.isnan(argument)
         if not (isinstance(node, Call) and node.function in ("cut", "I", "offset")):
             self._undefined.append((node, undefined, inputs[0]))
+
+
+class _Memory(NamedTuple):
+    """One entry of an evaluation's state, and the expression that it is learned from."""
+
+    evaluation: Evaluation
+    key: str
+    subject: Node
+
+    def __call__(self, learn: Callable[[], State]) -> State:
+        state = self.evaluation.state
+        if self.evaluation.training and self.key not in state:
+            state[self.key] = learn()
+        return state[self.key]
+
+    def observed(self, x: Floats) -> Observed:
+        return not_empty(self.evaluation.observed(self.subject, x))
+
+    def tally(self, x: Factor) -> Tally:
+        return self.evaluation.tally(self.subject, x)
+
+
+def _first_argument(call: Call) -> Node:
+    """The argument `x`. A call that has none is refused before anything is learned."""
+    return next((node for key, node in call.arguments if key in (None, "x", "X")), call)
 
 
 _signature = cache(inspect.signature)
@@ -182,21 +223,33 @@ def expect_numbers(name: str, column: Floats | Factor, table: Table) -> Floats:
     return values
 
 
-def refuse_stray_text(name: str, column: Factor, table: Table) -> None:
+def stray_levels(seen: Tally) -> set[str]:
     """A few words among numbers are a slip, and must not turn the numbers into levels.
 
     Few means up to a fifth of the rows among five or more different numbers, or else up to 2%.
     """
-    if column.declared or table.resampled:
-        return
-    is_number = ~np.isnan(spelled_numbers(column))
+    if seen.declared:
+        return set()
+    is_number = ~np.isnan(spelled_numbers(seen))
     if is_number.all() or not is_number.any():
-        return
-    stray_rows = column.counts[~is_number].sum()
+        return set()
     allowed_share = 0.2 if is_number.sum() >= 5 else 0.02
-    if 0 < stray_rows <= allowed_share * column.counts.sum():
+    are_few = 0 < seen.counts[~is_number].sum() <= allowed_share * seen.counts.sum()
+    return {seen.names[code] for code in np.flatnonzero(~is_number)} if are_few else set()
+
+
+def refuse_stray_text(name: str, column: Factor, table: Table) -> None:
+    if not (column.declared or table.resampled) and (words := stray_levels(Tally.of(column))):
+        refuse_words(name, words, table)
+
+
+def refuse_words(name: str, words: set[str], table: Table) -> None:
+    """Name the first row, if there is one, where a text column has one of these words."""
+    column = as_factor(table.column(name))
+    stray = np.array([*(text in words for text in column.names), False])[column.codes]
+    if stray.any():
         way_out = f"Correct it or make it missing; if these are levels, write factor({Name(name)})."
-        _raise_stray(name, column, table, np.append(~is_number, False)[column.codes], way_out)
+        _raise_stray(name, column, table, stray, way_out)
 
 
 def _raise_stray(name: str, column: Factor, table: Table, stray: Bools, way_out: str) -> NoReturn:

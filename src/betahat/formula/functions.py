@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat.data.factor import Factor, is_missing, logical, text_factor
 from betahat.formula import bases, levels
+from betahat.formula.training_rows import Observed
 from betahat.formula.values import (
     Matrix,
     Memory,
@@ -16,7 +17,6 @@ from betahat.formula.values import (
     flag,
     from_truth,
     numbers,
-    observed,
     scalar,
 )
 from betahat.runtime import limits
@@ -96,17 +96,20 @@ def _elementwise(function: Callable[[Floats], Floats]) -> Callable[[Value], Floa
     return lambda x: function(numbers(x))
 
 
-def _summary(function: Callable[[Floats], Any]) -> Callable[..., Floats]:
+def _summary(function: Callable[[Observed], Any]) -> Callable[..., Floats]:
     """A statistic of the training rows. Missing values are always left out."""
 
     def summarise(remember: Memory, x: Value, *, na_rm: Any = True) -> Floats:
-        return np.array([remember(lambda: float(function(observed(numbers(x)))))])
+        return np.array([remember(lambda: float(function(remember.observed(numbers(x)))))])
 
     return summarise
 
 
 def _quantile(remember: Memory, x: Value, probs: Value, *, na_rm: Any = True) -> Floats:
-    return np.array(remember(lambda: np.quantile(observed(numbers(x)), numbers(probs)).tolist()))
+    shares = numbers(probs)
+    if not np.all((shares >= 0) & (shares <= 1)):
+        raise UnsuitableError("probs must be from 0 to 1")
+    return np.array(remember(lambda: remember.observed(numbers(x)).quantiles(shares).tolist()))
 
 
 def _extreme(keeping: np.ufunc, skipping: np.ufunc) -> Callable[..., Floats]:
@@ -202,11 +205,11 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "pmax": _extreme(np.maximum, np.fmax),
     "ifelse": _ifelse,
     "is.na": _is_na,
-    "mean": _summary(np.mean),
-    "median": _summary(np.median),
-    "sd": _summary(lambda x: np.std(x, ddof=1) if len(x) > 1 else np.nan),
-    "min": _summary(np.min),
-    "max": _summary(np.max),
+    "mean": _summary(lambda x: x.mean),
+    "median": _summary(lambda x: x.quantiles(np.array([0.5]))[0]),
+    "sd": _summary(lambda x: np.sqrt(x.squares / (x.count - 1)) if x.count > 1 else np.nan),
+    "min": _summary(lambda x: x.extremes[0]),
+    "max": _summary(lambda x: x.extremes[1]),
     "quantile": _quantile,
     "scale": bases.scale,
     "poly": bases.poly,

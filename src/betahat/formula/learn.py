@@ -1,22 +1,23 @@
 """Training: from a formula and a table to a blueprint and its frame."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from betahat.data.factor import Column, Factor, as_factor, is_missing
+from betahat.data.factor import Column, Factor, as_factor
 from betahat.data.table import Table
 from betahat.formula.blueprint import Blueprint, Dropped, Variable
 from betahat.formula.contrasts import Contrast, contrast_in_call
-from betahat.formula.evaluate import Evaluation, refuse_stray_text
+from betahat.formula.evaluate import Evaluation
 from betahat.formula.frame import Frame, find_gaps, read_weights, refuse_infinite, summed
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Call, Name, Node
 from betahat.formula.terms import Terms, expand_formula
+from betahat.formula.training_rows import Tally
 from betahat.formula.values import Matrix
 from betahat.runtime import limits
-from betahat.runtime.arrays import Ints
+from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, suggestion
 
 # A factor is an identifier if it has this many levels, and nine for every ten rows.
@@ -51,41 +52,54 @@ def learn(
     terms = formula_terms(formula, table, weights)
     if table.height == 0:
         raise DataError("The data have no rows.")
-    nodes = [*terms.variables, *terms.offsets, *([terms.response] if terms.response else [])]
+    nodes = terms_nodes(terms)
     table.columns([node.name for node in nodes if isinstance(node, Name)])
-    evaluated = [_evaluate(node, table) for node in nodes]
+    evaluated = [learn_variable(node, table) for node in nodes]
     variables = [variable for variable, _ in evaluated]
     columns = [column for _, column in evaluated]
     case_weights = read_weights(weights, table)
-    if weights is not None and case_weights is not None:
-        variables.append(Variable(weights, (weights,)))
-        columns.append(case_weights)
-
     count = len(terms.variables)
-    kept, dropped = _usable_rows(variables, columns, table, count if keep_missing else 0)
+    names = required_names(variables, weights)
+    kept, gaps = usable_rows(names, columns, case_weights, table, count if keep_missing else 0)
+    dropped = Dropped()
     if kept is not None:
+        dropped = count_dropped(names, gaps, table.height, len(kept))
         columns = [column[kept] for column in columns]
         case_weights = None if case_weights is None else case_weights[kept]
     if case_weights is not None and not case_weights.any():
-        raise DataError(f"Every weight in '{weights}' is zero, so there is nothing to fit.")
+        raise no_weight(weights)
     for position, column in enumerate(columns):
         if isinstance(column, Factor):
-            variables[position], columns[position] = _bind_levels(variables[position], column)
-            if position < count and not table.resampled:
-                _check_predictor(variables[position], column, bool(dropped))
+            is_checked = position < count and not table.resampled
+            bound = bind_levels(variables[position], Tally.of(column), is_checked, dropped)
+            variables[position] = bound
+            if bound.levels is not column.levels:
+                columns[position] = column.with_levels(bound.levels or ())
 
-    offsets = slice(count, count + len(terms.offsets))
-    blueprint = Blueprint(
-        variables[offsets.stop] if terms.response else None,
+    response = columns[-1] if terms.response else None
+    offset = summed(columns[count : count + len(terms.offsets)])
+    blueprint = assemble(terms, variables, contrasts)
+    return Frame(
+        blueprint, table, tuple(columns[:count]), kept, response, case_weights, offset, dropped
+    )
+
+
+def terms_nodes(terms: Terms) -> list[Node]:
+    """The predictors, then the offsets, then any response."""
+    return [*terms.variables, *terms.offsets, *([terms.response] if terms.response else [])]
+
+
+def assemble(
+    terms: Terms, variables: list[Variable], contrasts: Mapping[str, Contrast] | None
+) -> Blueprint:
+    """The blueprint, from a variable for each of `terms_nodes`."""
+    count = len(terms.variables)
+    return Blueprint(
+        variables[-1] if terms.response else None,
         _with_contrasts(variables[:count], contrasts or {}),
         terms.terms,
         terms.intercept,
-        tuple(variables[offsets]),
-    )
-    response = columns[offsets.stop] if terms.response else None
-    offset = summed(columns[offsets])
-    return Frame(
-        blueprint, table, tuple(columns[:count]), kept, response, case_weights, offset, dropped
+        tuple(variables[count : count + len(terms.offsets)]),
     )
 
 
@@ -98,14 +112,17 @@ def with_classes(frame: Frame, levels: tuple[int, ...] | None = None) -> Frame:
     return replace(frame, blueprint=replace(frame.blueprint, response=response), response=classes)
 
 
-def _evaluate(node: Node, table: Table) -> tuple[Variable, Column]:
+def learn_variable(
+    node: Node, table: Table, begin: Callable[[Table], Evaluation] = Evaluation
+) -> tuple[Variable, Column]:
+    """A variable, as yet without its levels, and its values on the table."""
     if isinstance(node, Name):
         column = table.column(node.name)
         if isinstance(column, Factor):
-            refuse_stray_text(node.name, column, table)
+            begin(table).refuse_stray_text(node.name, column)
         return Variable(str(node), (node.name,)), column
     # Evaluate the label, since that is what every prediction will do.
-    label, evaluation = str(node), Evaluation(table)
+    label, evaluation = str(node), begin(table)
     value = evaluation.variable(parse_expression(label))
     variable = Variable(label, tuple(evaluation.columns), evaluation.state)
     if not isinstance(value, Matrix):
@@ -115,26 +132,46 @@ def _evaluate(node: Node, table: Table) -> tuple[Variable, Column]:
     return replace(variable, suffixes=value.names), value.values
 
 
-def _usable_rows(
-    variables: list[Variable], columns: list[Column], table: Table, first_required: int
-) -> tuple[Ints | None, Dropped]:
+def required_names(variables: Sequence[Variable], weights: str | None) -> list[str]:
+    return [variable.name for variable in variables] + ([] if weights is None else [weights])
+
+
+def usable_rows(
+    names: Sequence[str],
+    columns: list[Column],
+    weights: Floats | None,
+    table: Table,
+    first_required: int,
+) -> tuple[Ints | None, dict[int, int]]:
+    """The complete rows, or None for all, and the count of gaps by position among the names."""
+    columns = columns if weights is None else [*columns, weights]
     gaps = find_gaps(columns, table.height)
     for position in gaps:
-        refuse_infinite(variables[position].name, columns[position], table)
+        refuse_infinite(names[position], columns[position], table)
     required = {position: gap for position, gap in gaps.items() if position >= first_required}
     if not required:
-        return None, Dropped()
+        return None, {}
     kept = np.flatnonzero(~np.logical_or.reduce(list(required.values())))
-    counts = {variables[position].name: int(gap.sum()) for position, gap in required.items()}
-    dropped = Dropped(table.height - len(kept), dict(sorted(counts.items(), key=lambda c: -c[1])))
-    if not len(kept):
+    return kept, {position: int(gap.sum()) for position, gap in required.items()}
+
+
+def count_dropped(names: Sequence[str], gaps: Mapping[int, int], height: int, kept: int) -> Dropped:
+    """The record of the dropped rows, which must not be all of them."""
+    worst_first = sorted(gaps, key=lambda position: (-gaps[position], position))
+    dropped = Dropped(height - kept, {names[position]: gaps[position] for position in worst_first})
+    if not kept:
         raise DataError(f"No rows are left: {dropped}. Leave such columns out, or impute them.")
-    return kept, dropped
+    return dropped
 
 
-def _bind_levels(variable: Variable, column: Factor) -> tuple[Variable, Factor]:
+def no_weight(weights: str | None) -> DataError:
+    return DataError(f"Every weight in '{weights}' is zero, so there is nothing to fit.")
+
+
+def bind_levels(variable: Variable, seen: Tally, is_checked: bool, dropped: Dropped) -> Variable:
+    """The variable with the levels of the complete rows. `is_checked` refuses useless factors."""
     # As in R, a logical keeps both of its levels.
-    used = column if column.is_logical else column.without_unused()
+    used = seen if seen.is_logical else seen.without_unused()
     if not used.levels:
         raise DataError(f"'{variable.name}' has no observed values. Leave it out of the formula.")
     node = None if variable.state is None else parse_expression(variable.label)
@@ -146,10 +183,12 @@ def _bind_levels(variable: Variable, column: Factor) -> tuple[Variable, Factor]:
         contrast=named or ("poly" if used.ordered else "treatment"),
         commonest=int(np.argmax(used.counts)),
     )
-    return bound, used
+    if is_checked:
+        _check_predictor(bound, int(used.counts.sum()), bool(dropped))
+    return bound
 
 
-def _check_predictor(variable: Variable, column: Factor, rows_were_dropped: bool) -> None:
+def _check_predictor(variable: Variable, rows: int, rows_were_dropped: bool) -> None:
     count = len(variable.level_names)
     way_out = f"Leave it out of the formula, as in '. - {variable.label}'."
     if count == 1:
@@ -161,7 +200,6 @@ def _check_predictor(variable: Variable, column: Factor, rows_were_dropped: bool
     least = _IDENTIFIER_LEVELS if variable.state is None else _IDENTIFIER_LEVELS_IF_ASKED_FOR
     if count < least:
         return
-    rows = len(column) - int(is_missing(column).sum())
     if count > 0.9 * rows:
         raise DataError(
             f"'{variable.name}' looks like an identifier: it has {count:,} levels in "

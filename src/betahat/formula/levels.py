@@ -1,5 +1,6 @@
 """The formula functions that make, reorder or read factors."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from betahat.data.factor import MISSING, Factor, Level, as_factor, level_name, recode
-from betahat.formula.values import Memory, UnsuitableError, Value, flag, numbers, observed, whole
+from betahat.data.factor import MISSING, Factor, Level, as_factor, level_name, recode, text_factor
+from betahat.formula.training_rows import Tally
+from betahat.formula.values import Memory, UnsuitableError, Value, flag, numbers, whole
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import suggestion
 
@@ -35,7 +37,7 @@ def factor(
             raise UnsuitableError("a level is listed twice")
         result = result.with_levels(wanted)
     else:
-        result = with_training_levels(remember, result.without_unused())
+        result = with_training_levels(remember, result, keep_unused=False)
     if labels is not None:
         result = _relabelled(result, _listed(labels))
     is_ordered = result.ordered if ordered is None else flag(ordered, "ordered")
@@ -46,12 +48,20 @@ def ordered(remember: Memory, x: Value, levels: Any = None, labels: Any = None) 
     return factor(remember, x, levels, labels, ordered=True)
 
 
-def with_training_levels(remember: Memory, x: Factor) -> Factor:
-    """The levels in their training order. Any that training did not see follow, to be refused."""
-    levels, is_ordered = remember(lambda: (list(x.levels), x.ordered))
+def with_training_levels(remember: Memory, x: Factor, *, keep_unused: bool = True) -> Factor:
+    def learn() -> tuple[list[Level], bool]:
+        seen = remember.tally(x)
+        return list((seen if keep_unused else seen.without_unused()).levels), seen.ordered
+
+    levels, is_ordered = remember(learn)
+    return replace(_led_by(levels, x), ordered=is_ordered)
+
+
+def _led_by(levels: Sequence[Level], x: Factor) -> Factor:
+    """These levels in this order. Any that training did not see follow, to be refused."""
     known = {level_name(level) for level in levels}
-    new = [level for level in x.without_unused().levels if level_name(level) not in known]
-    return replace(x.with_levels([*levels, *new]), ordered=is_ordered)
+    new = [level for level in Tally.of(x).without_unused().levels if level_name(level) not in known]
+    return x.with_levels([*levels, *new])
 
 
 def _relabelled(x: Factor, labels: list[Level]) -> Factor:
@@ -65,25 +75,29 @@ def relevel(remember: Memory, x: Value, ref: Value) -> Factor:
     result, (reference, *others) = to_factor(x), _listed(ref)
     if result.ordered or others:
         raise UnsuitableError("it needs an unordered factor and one reference level")
-    first = remember(lambda: _reference_level(result, reference, by_position=isinstance(x, Factor)))
-    rest = [level for level in result.levels if level_name(level) != level_name(first)]
-    return replace(result.with_levels([first, *rest]), declared=True)
+
+    def learn() -> list[Level]:
+        seen = remember.tally(result)
+        first = _reference_position(seen, reference, by_position=isinstance(x, Factor))
+        return [seen.levels[first], *seen.levels[:first], *seen.levels[first + 1 :]]
+
+    return replace(_led_by(remember(learn), result), declared=True)
 
 
-def _reference_level(x: Factor, reference: Level, by_position: bool) -> Level:
-    if by_position and type(reference) is int and 1 <= reference <= len(x.levels):
-        return x.levels[reference - 1]
+def _reference_position(seen: Tally, reference: Level, by_position: bool) -> int:
+    if by_position and type(reference) is int and 1 <= reference <= len(seen.levels):
+        return reference - 1
     name = level_name(reference)
-    if name not in x.names:
-        raise UnsuitableError(f"there is no level '{name}'. {suggestion(name, x.names)[:-1]}")
-    return x.levels[x.names.index(name)]
+    if name not in seen.names:
+        raise UnsuitableError(f"there is no level '{name}'. {suggestion(name, seen.names)[:-1]}")
+    return seen.names.index(name)
 
 
 def as_numeric(remember: Memory, x: Value) -> Floats:
     """A factor's level numbers; for plain text, the numbers that it spells."""
     if not isinstance(x, Factor) or x.is_logical:
         return numbers(x)
-    declared, count = remember(lambda: (x.declared, len(x.levels)))
+    declared, count = remember(lambda: (x.declared, len(remember.tally(x).levels)))
     if not declared:
         return np.append(spelled_numbers(x), np.nan)[x.codes]
     if len(x.levels) > count:
@@ -91,15 +105,16 @@ def as_numeric(remember: Memory, x: Value) -> Floats:
     return np.where(x.codes < 0, np.nan, x.codes + 1.0)
 
 
-def spelled_numbers(x: Factor) -> Floats:
-    """The number that each level spells, or NaN."""
-    names = pl.Series(x.names, dtype=pl.String)
-    return names.str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
+def spelled_numbers(x: Factor | Tally) -> Floats:
+    """The number that each level spells, or NaN. Words such as 'inf' spell none."""
+    names = pl.Series([name.strip() for name in x.names], dtype=pl.String)
+    spelled = names.cast(pl.Float64, strict=False).to_numpy()
+    return np.where(np.isinf(spelled), np.nan, spelled)
 
 
 def as_character(x: Value) -> Factor:
     result = to_factor(x)
-    return Factor(result.codes, result.names, declared=False)
+    return text_factor(result.codes, result.names)
 
 
 def cut(
@@ -113,7 +128,7 @@ def cut(
     ordered_result: Any = False,
 ) -> Value:
     values, closed_right = numbers(x), flag(right, "right")
-    edges = np.array(remember(lambda: _cut_points(values, numbers(breaks))))
+    edges = np.array(remember(lambda: _cut_points(remember, values, numbers(breaks))))
     codes = np.searchsorted(edges, values, side="left" if closed_right else "right") - 1
     if len(numbers(breaks)) == 1:
         # These breaks were meant to cover everything, so the outer intervals take new extremes.
@@ -133,14 +148,14 @@ def cut(
     return replace(result, ordered=flag(ordered_result, "ordered_result"))
 
 
-def _cut_points(values: Floats, breaks: Floats) -> list[float]:
+def _cut_points(remember: Memory, values: Floats, breaks: Floats) -> list[float]:
     if len(breaks) > 1:
         edges = np.sort(breaks)
     else:
-        seen = observed(values)
-        edges = np.linspace(seen.min(), seen.max(), whole(breaks, "breaks", 2) + 1)
+        low, high = remember.observed(values).extremes
+        edges = np.linspace(low, high, whole(breaks, "breaks", 2) + 1)
         # R widens the range by a thousandth, so that the extremes fall inside.
-        edges[[0, -1]] += np.array([-1, 1]) * np.ptp(seen) / 1000
+        edges[[0, -1]] += np.array([-1, 1]) * (high - low) / 1000
     if not np.all(edges[1:] > edges[:-1]):
         raise UnsuitableError("its breaks must all differ")
     return edges.tolist()

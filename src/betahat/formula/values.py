@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from betahat.data.factor import Factor, logical
+from betahat.formula.training_rows import Observed, Tally
 from betahat.runtime import limits
 from betahat.runtime.arrays import Floats
 
@@ -29,9 +30,16 @@ Value: TypeAlias = Floats | Factor | Matrix
 
 
 class Memory(Protocol):
-    """Returns what `learn` gave on the training rows. The state must be plain JSON."""
+    """What a function learns from the training rows. The state must be plain JSON."""
 
-    def __call__(self, learn: Callable[[], State]) -> State: ...
+    def __call__(self, learn: Callable[[], State]) -> State:
+        """What `learn` gave in training. A loaded state has tuples where it had lists."""
+
+    def observed(self, x: Floats) -> Observed:
+        """For use in `learn`: the function's argument `x` over all the training rows."""
+
+    def tally(self, x: Factor) -> Tally:
+        """The same, where `x` is read as a factor."""
 
 
 class UnsuitableError(Exception):
@@ -55,12 +63,10 @@ def from_truth(truth: Floats) -> Factor:
     return logical(truth != 0, np.isnan(truth))
 
 
-def observed(values: Floats) -> Floats:
-    """The finite values, which are all that a transform learns from."""
-    finite = values[np.isfinite(values)]
-    if not len(finite):
+def not_empty(seen: Observed) -> Observed:
+    if not seen.count:
         raise UnsuitableError("it has no observed values to learn from")
-    return finite
+    return seen
 
 
 def scalar(value: Any, name: str) -> float:

@@ -1,0 +1,70 @@
+"""Linear models on a stream: the same solvers, with batches that come from blocks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from betahat.core.fit import Training
+from betahat.core.spec import FitT, Model
+from betahat.data.table import Data
+from betahat.formula.frame import Frame
+from betahat.linear.rows import Batch, Measure, Rows
+from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import DataError
+
+if TYPE_CHECKING:
+    from betahat.streaming.survey import Survey
+
+
+class RowsModel(Model[FitT]):
+    """A model that sees its data only through `Rows`, and can therefore stream."""
+
+    def fit_rows(self, rows: Rows, training: Training) -> FitT:
+        raise NotImplementedError
+
+    def fit_stream(self, data: Data) -> FitT:
+        from betahat.streaming.blocks import as_stream
+        from betahat.streaming.survey import survey
+
+        weights, contrasts = getattr(self, "weights", None), getattr(self, "contrasts", None)
+        found = survey(self.formula, as_stream(data), weights=weights, contrasts=contrasts)
+        assert found.response is not None
+        try:
+            judged = self.read_response(found.response)
+        except DataError as error:
+            if len(found.stream.paths) > 1:
+                raise DataError(f"{error} Rows are counted through the files in order.") from None
+            raise
+        self._require_capabilities(judged)
+        blueprint, classes = judged.blueprint, judged.blueprint.classes
+        are_numbers = classes not in (None, (0, 1)) and found.blueprint.classes is None
+        source = _Blocks(found, np.array(classes, dtype=np.float64) if are_numbers else None)
+        rows = Rows(source, blueprint.layout, found.height, found.first_frame().design.centering())
+        return self.fit_rows(rows, Training(blueprint, found.nobs, found.dropped))
+
+
+@dataclass(frozen=True, eq=False)
+class _Blocks:
+    survey: "Survey"
+    # Where the response's numbers stand for classes, those numbers in order.
+    classes: Floats | None
+
+    def reduce(
+        self, measure: Callable[[Batch], Measure], combine: Callable[[Measure, Measure], Measure]
+    ) -> Measure:
+        return self.survey.reduce(partial(_reduce_frame, self.classes, measure, combine), combine)
+
+
+def _reduce_frame(
+    classes: Floats | None,
+    measure: Callable[[Batch], Measure],
+    combine: Callable[[Measure, Measure], Measure],
+    frame: Frame,
+) -> Measure:
+    batch = Batch.of(frame)
+    if classes is not None:
+        batch = replace(batch, y=np.searchsorted(classes, batch.y).astype(np.float64))
+    return batch.reduce(measure, combine)

@@ -1,0 +1,222 @@
+"""A table that is only ever seen a block of rows at a time."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Generic, TypeVar
+
+import polars as pl
+
+from betahat.data.factor import Level, as_factor
+from betahat.data.sources import PolarsSource
+from betahat.data.table import Data, Table
+from betahat.runtime.errors import DataError
+from betahat.runtime.executor import run_each
+from betahat.runtime.progress import progress
+from betahat.runtime.threads import check_cancelled
+from betahat.streaming.parquet_files import common_schema, matching_files, reading, scan
+
+Measure = TypeVar("Measure")
+
+# 16 MB as float64. A block is taller than a wide model's Gram matrix needs to be worth making.
+BLOCK_VALUES = 2_000_000
+_LEAST_BLOCK_ROWS = 2_000
+_MOST_BLOCK_ROWS = 262_144
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """What one thread or worker reads from end to end: a file, or the whole of a LazyFrame."""
+
+    source: str | pl.LazyFrame
+    # None for a LazyFrame that has not been run yet.
+    height: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """Which columns to read from a part, and how many rows at a time."""
+
+    schema: dict[str, pl.DataType]
+    block_rows: int
+
+    def tables(self, part: Part) -> Iterator[Table]:
+        """The part's blocks, none of them empty. Their rows are numbered within the part."""
+        done = 0
+        for frame in self._frames(part):
+            check_cancelled()
+            if frame.height:
+                yield self.table(frame, done)
+            done += frame.height
+        if part.height not in (None, done):
+            raise DataError(
+                f"{_named(part).capitalize()} had {part.height:,} rows and now has {done:,}. "
+                "Streaming reads the data several times, so they must stay the same."
+            )
+
+    def table(self, frame: pl.DataFrame, first_row: int = 0) -> Table:
+        # Text must be text in every block, even where a file has none or stores it otherwise.
+        recast = {
+            name: self.schema[name]
+            for name, dtype in frame.schema.items()
+            if dtype != self.schema[name] and not (dtype.is_numeric() or dtype.is_temporal())
+        }
+        source = PolarsSource(frame.cast(recast) if recast else frame, private=True)  # type: ignore[arg-type]
+        source.origins = range(first_row, first_row + frame.height)
+        return Table(source)
+
+    def _frames(self, part: Part) -> Iterator[pl.DataFrame]:
+        with reading(_named(part)):
+            query = scan(part.source) if isinstance(part.source, str) else part.source
+            # By position among the names, since polars reads a name such as `^x$` as a pattern.
+            names = query.collect_schema().names()
+            positions = dict(zip(names, range(len(names)), strict=True))
+            if absent := self.schema.keys() - positions.keys():
+                raise DataError(f"The column '{absent.pop()}' has gone from {_named(part)}.")
+            query = query.select(pl.nth([positions[name] for name in self.schema]))
+            yield from query.collect_batches(chunk_size=self.block_rows)
+
+    def measures(self, part: Part, measure: Callable[[Table], Measure]) -> Iterator[Measure]:
+        for table in self.tables(part):
+            try:
+                result = measure(table)
+            except DataError as error:
+                if isinstance(part.source, str):
+                    raise DataError(f"In '{part.source}': {error}") from None
+                raise
+            yield result
+
+
+def _named(part: Part) -> str:
+    return f"'{part.source}'" if isinstance(part.source, str) else "the LazyFrame"
+
+
+class Running(Generic[Measure]):
+    """Results combined as they come, so that only one is held."""
+
+    def __init__(self, combine: Callable[[Measure, Measure], Measure]) -> None:
+        self.combine = combine
+        self.held: list[Measure] = []
+
+    def add(self, result: Measure | None) -> None:
+        if result is not None:
+            self.held.append(self.combine(self.held.pop(), result) if self.held else result)
+
+    def extend(self, results: Iterable[Measure | None]) -> None:
+        for result in results:
+            self.add(result)
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """Each `reduce` or `each` is one pass over the rows.
+
+    Files are tasks for the executor, so what is passed in must pickle. Blocks depend on the data
+    alone and results are combined in their order, so no sum depends on who does the work.
+    """
+
+    parts: tuple[Part, ...]
+    schema: dict[str, pl.DataType]
+
+    @property
+    def paths(self) -> list[str]:
+        return [part.source for part in self.parts if isinstance(part.source, str)]
+
+    @cached_property
+    def empty(self) -> Table:
+        """The columns and their types, with no rows."""
+        return self.reader.table(pl.DataFrame(schema=self.schema))
+
+    @property
+    def reader(self) -> Reader:
+        rows = max(BLOCK_VALUES // len(self.schema), _LEAST_BLOCK_ROWS)
+        return Reader(self.schema, min(rows, _MOST_BLOCK_ROWS))
+
+    def select(self, names: Iterable[str]) -> "Stream":
+        """Only these columns, as far as there are any. One is always read, to count the rows."""
+        chosen = [name for name in names if name in self.schema] or list(self.schema)[:1]
+        return Stream(self.parts, {name: self.schema[name] for name in chosen})
+
+    def with_height(self, height: int) -> "Stream":
+        """Once a LazyFrame's rows are counted, later passes show progress and check the count."""
+        return self if self.paths else replace(self, parts=(Part(self.parts[0].source, height),))
+
+    def tables(self) -> Iterator[Table]:
+        """The blocks, read by the caller."""
+        for part in self.parts:
+            yield from self.reader.tables(part)
+
+    def reduce(
+        self,
+        measure: Callable[[Table], Measure | None],
+        combine: Callable[[Measure, Measure], Measure],
+        label: str = "Reading",
+    ) -> Measure:
+        """Measure each block, and combine the results. A block's None is passed over."""
+        running = Running(combine)
+        self._run(measure, combine, running.add, label)
+        if not running.held:
+            raise DataError("The data have no rows.")
+        return running.held[0]
+
+    def each(
+        self,
+        measure: Callable[[Table], Measure],
+        deliver: Callable[[Measure], object],
+        label: str = "Reading",
+    ) -> None:
+        """Deliver each block's result, in order. Those of a file are held until it is done."""
+        self._run(measure, None, deliver, label)
+
+    def levels(self, name: str) -> tuple[Level, ...]:
+        """The levels that a factor column uses anywhere in the stream."""
+        from betahat.streaming.evaluation import StreamEvaluation
+
+        evaluation, column = StreamEvaluation(self, self.empty), as_factor(self.empty.column(name))
+        evaluation.refuse_stray_text(name, column)
+        return evaluation.column_tally(name).without_unused().levels
+
+    def _run(
+        self, measure: Any, combine: Any, deliver: Callable[[Any], object], label: str
+    ) -> None:
+        if self.paths:
+            shared = self.reader, measure, combine
+            run_each(_measure_part, shared, self.parts, partial(_deliver_all, deliver), label)
+            return
+        # A LazyFrame may hold data or read local files, so it stays in this process.
+        (part,), reader = self.parts, self.reader
+        if part.height is None:
+            _deliver_all(deliver, reader.measures(part, measure))
+            return
+        with progress(label, -(-part.height // reader.block_rows)) as advance:
+            for result in reader.measures(part, measure):
+                deliver(result)
+                advance(1)
+
+
+def _deliver_all(deliver: Callable[[Any], object], results: Iterable[Any]) -> None:
+    for result in results:
+        deliver(result)
+
+
+def _measure_part(shared: tuple[Reader, Any, Any], part: Part) -> list[Any]:
+    reader, measure, combine = shared
+    if combine is None:
+        return list(reader.measures(part, measure))
+    running: Running[Any] = Running(combine)
+    running.extend(reader.measures(part, measure))
+    return running.held
+
+
+def as_stream(data: Data) -> Stream:
+    """The stream of a LazyFrame, or of the Parquet files that a glob names."""
+    if isinstance(data, pl.LazyFrame):
+        with reading("the LazyFrame"):
+            stream = Stream((Part(data),), dict(data.collect_schema()))
+    else:
+        files = matching_files(os.fspath(data))
+        stream = Stream(tuple(Part(f.path, f.height) for f in files), common_schema(files))
+    if not stream.schema:
+        raise DataError("The data have no columns.")
+    return stream

@@ -1,0 +1,121 @@
+"""Learning a variable's transforms from every block of a stream."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from betahat.data.factor import Factor, Level, as_factor, collation_key, level_name
+from betahat.data.table import Table
+from betahat.formula.evaluate import Evaluation, refuse_words, stray_levels
+from betahat.formula.levels import to_factor
+from betahat.formula.syntax import Name, Node, names_in
+from betahat.formula.training_rows import Observed, Tally
+from betahat.formula.values import numbers
+from betahat.runtime import limits
+from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import DataError
+from betahat.streaming.blocks import Stream
+from betahat.streaming.observed import StreamObserved
+
+
+class StreamEvaluation(Evaluation):
+    """Evaluates on a table of no rows, and makes a pass whenever a transform asks about the rows.
+
+    Arguments are evaluated before their function, so the state that a pass needs is already known.
+    A value of no rows stands for a column; any other is a constant, and is all there is to see.
+    """
+
+    def __init__(self, stream: Stream, empty: Table) -> None:
+        super().__init__(empty)
+        self._stream = stream
+        self._column_tallies: dict[str, Tally] = {}
+
+    def observed(self, node: Node, values: Floats) -> Observed:
+        if len(values):
+            return super().observed(node, values)
+        read = partial(_numbers_of, node, dict(self.state))
+        return StreamObserved(self._stream.select(names_in(node)), read)
+
+    def tally(self, node: Node, column: Factor) -> Tally:
+        if len(column):
+            return super().tally(node, column)
+        if isinstance(node, Name):
+            return self.column_tally(node.name)
+        return self._count(node, partial(_count_expression, node, dict(self.state)))
+
+    def column_tally(self, name: str) -> Tally:
+        if name not in self._column_tallies:
+            self._column_tallies[name] = self._count(Name(name), partial(_count_column, name))
+        return self._column_tallies[name]
+
+    def refuse_stray_text(self, name: str, column: Factor) -> None:
+        if not column.declared and (words := stray_levels(self.column_tally(name))):
+            self._stream.select([name]).each(partial(refuse_words, name, words), lambda _: None)
+
+    def _count(self, node: Node, measure: Any) -> Tally:
+        stream = self._stream.select(names_in(node))
+        return stream.reduce(measure, LevelCounts.joined, "Finding levels").tally()
+
+
+@dataclass
+class LevelCounts:
+    """The rows at each level so far, in blocks whose lists of levels may differ."""
+
+    label: str
+    counts: Counter[Level]
+    ordered: bool
+    declared: bool
+    # Levels that come from the values differ between blocks, and their order is the values' own.
+    needs_sorting: bool = False
+
+    @classmethod
+    def of(cls, label: str, column: Factor) -> "LevelCounts":
+        counts = Counter(dict(zip(column.levels, column.counts.tolist(), strict=True)))
+        return cls(label, counts, column.ordered, column.declared)._within_limit()
+
+    def joined(self, other: "LevelCounts") -> "LevelCounts":
+        self.needs_sorting |= other.needs_sorting or list(self.counts) != list(other.counts)
+        self.counts.update(other.counts)
+        return self._within_limit()
+
+    def tally(self) -> Tally:
+        levels: list[Any] = list(self.counts)
+        if self.needs_sorting and any(isinstance(level, str) for level in levels):
+            levels.sort(key=lambda level: collation_key(level_name(level)))
+        elif self.needs_sorting:
+            levels = sorted(map(float, levels) if float in map(type, levels) else levels)
+        counts = np.array([self.counts[level] for level in levels], dtype=np.int64)
+        return Tally(tuple(levels), counts, self.ordered, self.declared)
+
+    def _within_limit(self) -> "LevelCounts":
+        if len(self.counts) > limits.LEVELS:
+            raise DataError(
+                f"'{self.label}' has more than {limits.LEVELS:,} levels, which is the limit. If it "
+                f"is an identifier, leave it out of the formula, as in '. - {self.label}'."
+            )
+        return self
+
+
+def _numbers_of(node: Node, state: dict[str, Any], table: Table) -> Floats:
+    return numbers(Evaluation(table, state).argument(node))
+
+
+def _count_expression(node: Node, state: dict[str, Any], table: Table) -> LevelCounts:
+    return LevelCounts.of(str(node), to_factor(Evaluation(table, state).argument(node)))
+
+
+def _count_column(name: str, table: Table) -> LevelCounts:
+    return LevelCounts.of(str(Name(name)), as_factor(table.column(name)))
+
+
+class BlockEvaluation(Evaluation):
+    """One block under the state of all. Whether text is stray was settled over all of them."""
+
+    def __init__(self, state: dict[str, Any] | None, table: Table) -> None:
+        super().__init__(table, state, training=True)
+
+    def refuse_stray_text(self, name: str, column: Factor) -> None:
+        pass

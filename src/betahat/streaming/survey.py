@@ -1,0 +1,210 @@
+"""Training on a stream: the blueprint that `learn` would give if all the rows were in memory."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.data.factor import Column, Factor
+from betahat.data.table import Data, Table
+from betahat.formula.blueprint import Blueprint, Dropped, Variable
+from betahat.formula.contrasts import Contrast
+from betahat.formula.evaluate import Evaluation, refuse_words, stray_levels
+from betahat.formula.frame import Frame, read_weights, replay
+from betahat.formula.learn import (
+    assemble,
+    bind_levels,
+    count_dropped,
+    formula_terms,
+    learn_variable,
+    no_weight,
+    required_names,
+    terms_nodes,
+    usable_rows,
+)
+from betahat.formula.syntax import Name, Node
+from betahat.formula.terms import formula_text
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import DataError
+from betahat.streaming.blocks import Measure, Stream, as_stream
+from betahat.streaming.evaluation import BlockEvaluation, LevelCounts, StreamEvaluation
+from betahat.streaming.response_sample import ResponseSample, sample_frame
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What is known of a stream before a model is fitted to it."""
+
+    stream: Stream
+    blueprint: Blueprint
+    weights: str | None
+    keep_missing: bool
+    # The usable rows, and those of them that carry any weight.
+    height: int
+    nobs: int
+    dropped: Dropped
+    # A few telling rows of the response, without predictors. None if the formula has no response.
+    response: Frame | None
+
+    def reduce(
+        self, measure: Callable[[Frame], Measure], combine: Callable[[Measure, Measure], Measure]
+    ) -> Measure:
+        """One pass over the usable rows, as a frame for each block that has any."""
+        return self.stream.reduce(
+            partial(_measure_frame, self._replay, measure), combine, "Fitting"
+        )
+
+    def first_frame(self) -> Frame:
+        return next(frame for frame in map(self._replay, self.stream.tables()) if frame.height)
+
+    @property
+    def _replay(self) -> Callable[[Table], Frame]:
+        options = {"keep_missing": self.keep_missing, "weights": self.weights}
+        return partial(replay, self.blueprint, with_response=True, **options)  # type: ignore[arg-type]
+
+
+def _measure_frame(
+    to_frame: Callable[[Table], Frame], measure: Callable[[Frame], Measure], table: Table
+) -> Measure | None:
+    frame = to_frame(table)
+    return measure(frame) if frame.height else None
+
+
+def survey(
+    formula: str,
+    stream: Stream,
+    *,
+    weights: str | None = None,
+    keep_missing: bool = False,
+    contrasts: Mapping[str, Contrast] | None = None,
+) -> Survey:
+    """Transforms learn from their own columns first. Then one pass counts rows and levels."""
+    empty = stream.empty
+    terms = formula_terms(formula, empty, weights)
+    nodes, count = terms_nodes(terms), len(terms.variables)
+    # A misspelt name must not wait for the passes of the terms before it.
+    read_weights(weights, empty)
+    empty.columns([node.name for node in nodes if isinstance(node, Name)])
+    variables = [learn_variable(node, empty, _begin(node, stream))[0] for node in nodes]
+    used = [name for variable in variables for name in variable.columns]
+    stream = stream.select(used if weights is None else [*used, weights])
+    plan = _Plan(nodes, variables, weights, count if keep_missing else 0, bool(terms.response))
+    found = stream.reduce(plan.census, _Census.joined, "Counting")
+
+    for name, counts in found.texts.items():
+        if words := stray_levels(counts.tally()):
+            stream.select([name]).each(partial(refuse_words, name, words), lambda _: None)
+    names = required_names(variables, weights)
+    dropped = count_dropped(names, found.gaps, found.height, found.kept)
+    if weights is not None and not found.weighted:
+        raise no_weight(weights)
+    tallies = {position: counts.tally() for position, counts in found.levels.items()}
+    for position, tally in tallies.items():
+        variables[position] = bind_levels(variables[position], tally, position < count, dropped)
+    blueprint = assemble(terms, variables, contrasts)
+    sample = (found.sample or tallies[len(nodes) - 1]) if terms.response else None
+    return Survey(
+        stream.with_height(found.height),
+        blueprint,
+        weights,
+        keep_missing,
+        found.kept,
+        found.observations,
+        dropped,
+        None if sample is None else sample_frame(blueprint, sample, weights is not None),
+    )
+
+
+def _begin(node: Node, stream: Stream) -> Callable[[Table], Evaluation]:
+    """A bare column needs no pass of its own: the census looks at its text."""
+    is_bare = isinstance(node, Name)
+    return partial(BlockEvaluation, None) if is_bare else partial(StreamEvaluation, stream)
+
+
+def response_frame(formula: str, data: Data) -> Frame:
+    """A few rows of the response, which show what kind it is."""
+    stream = as_stream(data)
+    response = formula_terms(formula, stream.empty).response
+    frame = survey(formula_text(response, [], True), stream).response
+    if frame is None:
+        raise DataError("The formula needs a response to the left of '~', as in 'y ~ x'.")
+    return frame
+
+
+@dataclass
+class _Census:
+    """The counts of some consecutive rows."""
+
+    height: int
+    kept: int
+    # Kept rows whose weight is not zero, and those of them that also have trials.
+    weighted: int
+    observations: int
+    gaps: Counter[int]
+    # Each factor among the kept rows, by its position, and each text column among all rows.
+    levels: dict[int, LevelCounts]
+    texts: dict[str, LevelCounts]
+    sample: ResponseSample | None
+
+    def joined(self, other: "_Census") -> "_Census":
+        sample = self.sample
+        if other.sample is not None:
+            later = other.sample._replace(rows=other.sample.rows + self.height)
+            sample = later if sample is None else sample.joined(later)
+        return _Census(
+            self.height + other.height,
+            self.kept + other.kept,
+            self.weighted + other.weighted,
+            self.observations + other.observations,
+            self.gaps + other.gaps,
+            {key: counts.joined(other.levels[key]) for key, counts in self.levels.items()},
+            {key: counts.joined(other.texts[key]) for key, counts in self.texts.items()},
+            sample,
+        )
+
+
+class _Plan(NamedTuple):
+    nodes: list[Node]
+    variables: list[Variable]
+    weights: str | None
+    first_required: int
+    has_response: bool
+
+    def census(self, table: Table) -> _Census:
+        columns = [
+            learn_variable(node, table, partial(BlockEvaluation, variable.state))[1]
+            for node, variable in zip(self.nodes, self.variables, strict=True)
+        ]
+        weights = read_weights(self.weights, table)
+        names = required_names(self.variables, self.weights)
+        kept, gaps = usable_rows(names, columns, weights, table, self.first_required)
+        rows: Ints | slice = slice(None) if kept is None else kept
+        factors = {at: column for at, column in enumerate(columns) if isinstance(column, Factor)}
+        labels = [variable.label for variable in self.variables]
+        weights = (np.ones(table.height) if weights is None else weights)[rows]
+        response = columns[-1][rows] if self.has_response else None
+        sample = _sample(response, weights, np.arange(table.height)[rows])
+        has_trials = isinstance(response, np.ndarray) and response.shape[1:] == (2,)
+        return _Census(
+            table.height,
+            len(weights),
+            int(np.count_nonzero(weights)),
+            int(np.count_nonzero(weights * response.sum(axis=1) if has_trials else weights)),  # type: ignore[union-attr]
+            Counter(gaps),
+            {at: LevelCounts.of(labels[at], column[rows]) for at, column in factors.items()},
+            {
+                names[at]: LevelCounts.of(labels[at], column)
+                for at, column in factors.items()
+                if self.variables[at].state is None and not column.declared
+            },
+            sample,
+        )
+
+
+def _sample(response: Column | None, weights: Floats, rows: Ints) -> ResponseSample | None:
+    if not isinstance(response, np.ndarray) or not len(rows):
+        return None
+    return ResponseSample(response.reshape(len(rows), -1), weights, rows).telling()
