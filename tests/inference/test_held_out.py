@@ -12,16 +12,22 @@ RARE = DATA.with_columns(DATA["a"].cast(pl.String).scatter(7, "once"))
 OUTLIER = DATA.with_columns(DATA["x"].clone().scatter(7, 1e9))
 
 
-def shortcut_and_refits(spec, data, folds, time=None, repeats=1):
+def refits_needed(spec, data, folds, time=None, repeats=1):
+    """Check the shortcut against refits, and count the splits that it leaves to be refitted."""
     table = as_table(data).with_roles(time=time)
     dealt = make_folds(table, folds, repeats=repeats)
     short = spec.predict_held_out(table, dealt)
-    for split, prediction in zip(dealt.splits, short or [], strict=short is not None):
-        if prediction is not None:
+    if short is None:
+        return None
+    refits = 0
+    for split in dealt.splits:
+        means = short[split.repeat, dealt.test(split)]
+        refits += np.isnan(means).all()
+        if not np.isnan(means).all():
             fit = spec.fit(table.take(dealt.train(split)))
             refit = fit.predict_for_scoring(table.take(dealt.test(split)))
-            assert_close(prediction.values, refit.values, rtol=1e-8, atol=1e-10)
-    return short
+            assert_close(means, refit.values, rtol=1e-8, atol=1e-10)
+    return refits
 
 
 @pytest.mark.parametrize("scheme", [{"folds": 5, "repeats": 2}, {"folds": "loo"}])
@@ -36,13 +42,13 @@ def shortcut_and_refits(spec, data, folds, time=None, repeats=1):
     ids=str,
 )
 def test_the_shortcut_equals_refitting(spec, scheme):
-    assert None not in shortcut_and_refits(spec, DATA, **scheme)
+    assert refits_needed(spec, DATA, **scheme) == 0
 
 
 def test_time_order_and_many_rows():
-    assert None not in shortcut_and_refits(bh.LM("y ~ x"), DATA, 3, time="t")
+    assert refits_needed(bh.LM("y ~ x"), DATA, 3, time="t") == 0
     diamonds = bh.dataset("diamonds")
-    assert None not in shortcut_and_refits(bh.LM("price ~ carat * cut + color"), diamonds, 3)
+    assert refits_needed(bh.LM("price ~ carat * cut + color"), diamonds, 3) == 0
 
 
 @pytest.mark.parametrize(
@@ -60,13 +66,13 @@ def test_time_order_and_many_rows():
     ],
 )
 def test_what_is_learned_from_the_rows_is_learned_again(formula):
-    assert shortcut_and_refits(bh.LM(formula), DATA, 5) is None
+    assert refits_needed(bh.LM(formula), DATA, 5) is None
 
 
 @pytest.mark.parametrize("folds", [5, "loo"])
 def test_a_rare_level_costs_one_refit(folds, monkeypatch):
     spec = bh.LM("y ~ x + a")
-    assert shortcut_and_refits(spec, RARE, folds).count(None) == 1
+    assert refits_needed(spec, RARE, folds) == 1
     short = bh.cv(spec, RARE, folds)
     monkeypatch.setattr(bh.LM, "predict_held_out", lambda *_: None)
     general = bh.cv(spec, RARE, folds)
@@ -76,7 +82,7 @@ def test_a_rare_level_costs_one_refit(folds, monkeypatch):
 
 @pytest.mark.parametrize("folds", [5, "loo"])
 def test_an_outlier_spoils_no_other_fold(folds):
-    assert shortcut_and_refits(bh.LM("y ~ x + z"), OUTLIER, folds).count(None) <= 1
+    assert refits_needed(bh.LM("y ~ x + z"), OUTLIER, folds) <= 1
 
 
 def test_original_scale_and_smearing(tmp_path):

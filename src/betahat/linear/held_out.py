@@ -1,23 +1,24 @@
 """Cross-validating least squares without refitting.
 
 A fold's training Gram matrix is the sum of the other folds', and leaving one row out follows from
-its leverage. Wherever that might differ from a refit, the answer is None, which asks for one.
+its leverage. Wherever that might differ from a refit, the answer is NaN, which asks for one.
 """
 
 from dataclasses import replace
+from functools import partial, reduce
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import lapack
 
-from betahat.core.fit import Prediction, in_original_units
+from betahat.core.fit import in_original_units
 from betahat.core.folds import Folds
 from betahat.formula.frame import Frame
 from betahat.linear.least_squares import has_gram, plain_problem, solve
 from betahat.linear.rows import Batch, Rows
 from betahat.linear.subsets import has_fixed_span
-from betahat.runtime.arrays import Bools, Codes, Floats, Ints
-from betahat.runtime.errors import collect_warnings
+from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ _LEAST_REMAINDER = 1e-6
 _DEFAULT_TOLERANCE = 1e-7
 
 
-def predict_held_out(spec: "LM", frame: Frame, folds: Folds) -> list[Prediction | None] | None:
+def predict_held_out(spec: "LM", frame: Frame, folds: Folds) -> Floats | None:
+    """A line of held-out means for each repeat; None if the formula allows no shortcut."""
     if (
         frame.kept is not None
         or folds.groups is not None
@@ -41,14 +43,13 @@ def predict_held_out(spec: "LM", frame: Frame, folds: Folds) -> list[Prediction 
     ):
         return None
     if folds.count == frame.height and not folds.in_time_order:
-        return _leaving_one_out(spec, frame, folds)
-    if folds.count * rows.layout.cell_width**2 > _GRAM_VALUES:
+        means = [_leaving_one_out(spec, frame)] * len(folds.assignment)
+    elif folds.count * rows.layout.cell_width**2 <= _GRAM_VALUES:
+        repeats = (replace(folds, assignment=line[None]) for line in folds.assignment)
+        means = [_by_fold(spec, frame, rows, repeat) for repeat in repeats]
+    else:
         return None
-    return [
-        prediction
-        for assignment in folds.assignment
-        for prediction in _by_fold(spec, frame, rows, replace(folds, assignment=assignment[None]))
-    ]
+    return in_original_units(frame.blueprint, np.array(means))
 
 
 def _has_weightless_rows(frame: Frame) -> bool:
@@ -56,29 +57,20 @@ def _has_weightless_rows(frame: Frame) -> bool:
     return frame.weights is not None and not frame.weights.all()
 
 
-def _leaving_one_out(spec: "LM", frame: Frame, folds: Folds) -> list[Prediction | None] | None:
-    with collect_warnings():
-        fit = spec.fit_frame(frame)
+def _leaving_one_out(spec: "LM", frame: Frame) -> Floats:
+    fit, batch = spec.fit_frame(frame), Batch.of(frame)
     if fit.aliased and _has_weightless_rows(frame):
-        return None
-    left = 1 - Batch.of(frame).weighted(fit.unscaled_variance(frame.design))
-    means = frame.y - fit.residuals / np.maximum(left, _LEAST_REMAINDER)
-    means = in_original_units(frame.blueprint, means)
-    return [
-        Prediction(means[row : row + 1]) if left[row] > _LEAST_REMAINDER else None
-        for assignment in folds.assignment
-        for row in np.argsort(assignment).tolist()
-    ]
+        return np.full(frame.height, np.nan)
+    left = 1 - batch.weighted(fit.unscaled_variance(frame.design))
+    return frame.y - fit.row_parts(batch).response / np.where(left > _LEAST_REMAINDER, left, np.nan)
 
 
-def _by_fold(spec: "LM", frame: Frame, rows: Rows, folds: Folds) -> list[Prediction | None]:
-    (assignment,), first = folds.assignment, int(folds.in_time_order)
+def _by_fold(spec: "LM", frame: Frame, rows: Rows, folds: Folds) -> Floats:
     parts = row_ranges(frame.height, max(_LEAST_FOLD_ROWS * folds.count, frame.height // 8 + 1))
-    measured = parallel_map(lambda part: _fold_grams(frame, rows.shift, folds, *part), parts)
-    grams = sum((gram for gram, _ in measured), np.zeros(()))
+    grams = reduce(np.add, parallel_map(partial(_fold_grams, frame, rows.shift, folds), parts))
     kept = solve(rows, plain_problem, spec.tol, gram=grams.sum(axis=0)).kept
     if not len(kept) or (len(kept) < rows.layout.width and _has_weightless_rows(frame)):
-        return [None] * len(folds.splits)
+        return np.full(frame.height, np.nan)
     # Summed from both ends, since subtracting a fold that holds an outlier would lose digits.
     training = np.zeros_like(grams)
     for fold in range(1, folds.count):
@@ -87,33 +79,23 @@ def _by_fold(spec: "LM", frame: Frame, rows: Rows, folds: Folds) -> list[Predict
     for fold in () if folds.in_time_order else reversed(range(folds.count)):
         training[fold] += later
         later += grams[fold]
-    coefficients, is_solved = _solved(training, kept, rows.shift)
-    means = in_original_units(frame.blueprint, _own(frame, rows.shift, coefficients, assignment))
-    return [
-        Prediction(means[np.concatenate([members[fold] for _, members in measured])])
-        if is_solved[fold]
-        else None
-        for fold in range(first, folds.count)
-    ]
+    return _own(frame, rows.shift, _solved(training, kept, rows.shift), folds.assignment[0])
 
 
-def _fold_grams(
-    frame: Frame, shift: Floats, folds: Folds, start: int, stop: int
-) -> tuple[Floats, list[Ints]]:
-    """For a range of rows: each fold's Gram matrix, and which rows are its own."""
-    assignment = folds.assignment[0, start:stop]
+def _fold_grams(frame: Frame, shift: Floats, folds: Folds, part: tuple[int, int]) -> Floats:
+    """Each fold's Gram matrix, over a range of rows."""
+    assignment = folds.assignment[0, slice(*part)]
     # NumPy sorts small integers by radix.
-    order = start + np.argsort(assignment.astype(np.min_scalar_type(folds.count)), kind="stable")
-    members = np.split(order, np.bincount(assignment, minlength=folds.count).cumsum()[:-1])
-    whole, grams, at = Batch.of(frame.take(order)), [], 0
-    for own in members:
-        batch, at = whole.rows(at, at + len(own)), at + len(own)
-        grams.append(batch.design.shifted(shift).gram(*plain_problem(batch)))
-    return np.array(grams), members
+    order = np.argsort(assignment.astype(np.min_scalar_type(folds.count)), kind="stable")
+    whole = Batch.of(frame.take(part[0] + order))
+    whole = replace(whole, design=whole.design.shifted(shift))
+    ends = np.bincount(assignment, minlength=folds.count).cumsum().tolist()
+    batches = (whole.rows(start, stop) for start, stop in pairwise([0, *ends]))
+    return np.array([batch.design.gram(*plain_problem(batch)) for batch in batches])
 
 
-def _solved(grams: Floats, kept: Ints, shift: Floats) -> tuple[Floats, Bools]:
-    """A column of coefficients per fold, unless its rows leave a column weak, or lack a level."""
+def _solved(grams: Floats, kept: Ints, shift: Floats) -> Floats:
+    """A column of coefficients per fold; NaN if its rows leave a column weak, or lack a level."""
     squares = grams.diagonal(axis1=1, axis2=2)[:, :-1]
     raw_squares = squares + shift * (2 * grams[:, 0, :-1] + shift * grams[:, :1, 0])
     bounds = np.maximum(_LEAST_REMAINDER * squares, _DEFAULT_TOLERANCE**2 * raw_squares)[:, kept]
@@ -124,7 +106,7 @@ def _solved(grams: Floats, kept: Ints, shift: Floats) -> tuple[Floats, Bools]:
         if not failed:
             coefficients[kept, fold], pivots[fold] = solution, factor.diagonal()
     is_solved = (pivots**2 > bounds).all(axis=1) & np.isfinite(coefficients).all(axis=0)
-    return np.where(is_solved, coefficients, 0), is_solved
+    return np.where(is_solved, coefficients, np.nan)
 
 
 def _own(frame: Frame, shift: Floats, coefficients: Floats, assignment: Codes) -> Floats:

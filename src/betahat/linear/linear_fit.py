@@ -140,7 +140,8 @@ class LinearFit(LikelihoodFit):
 
     def resid(self, type: ResidualType, data: Data = None) -> Floats:
         """Residuals of a given type, for the complete rows of `data` or those of training."""
-        parts = self.row_parts(Batch.of(self.training_frame(data)))
+        with np.errstate(all="ignore"):
+            parts = self.row_parts(Batch.of(self.training_frame(data)))
         return getattr(parts, checked("type", type, ResidualType))
 
     def row_parts(self, batch: Batch) -> RowParts:

@@ -1,6 +1,6 @@
 """The linear model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -9,7 +9,7 @@ import polars as pl
 from scipy import special
 
 from betahat.core.display import Summary
-from betahat.core.fit import Prediction, PredictionType, Training
+from betahat.core.fit import PredictionType, Training
 from betahat.core.folds import Folds
 from betahat.core.numbers import format_number, format_p_values
 from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
@@ -204,7 +204,7 @@ class LM(Model[LMFit]):
             log_lik=float(normal_log_lik(rss, nobs, log_weights)),
         )
 
-    def predict_held_out(self, table: Table, folds: Folds) -> Sequence[Prediction | None] | None:
+    def predict_held_out(self, table: Table, folds: Folds) -> Floats | None:
         from betahat.linear.held_out import predict_held_out
 
         return predict_held_out(self, self.prepare(table), folds)

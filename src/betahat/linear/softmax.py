@@ -23,7 +23,7 @@ _DENSE_BLOCK_VALUES = 1 << 18
 # In units of deviance, for rows of average weight one.
 _TOLERANCE = 1e-9
 # An estimate whose variance has grown this much since the start is running off to infinity.
-_ENDLESS_INFLATION = 1e6
+_ENDLESS_INFLATION = 1e7
 
 
 def probabilities(log_odds: Floats) -> tuple[Floats, Floats]:

@@ -174,7 +174,7 @@ def _measured(
 def _warn_of_undefined(names: Sequence[str], found: Moments, refuse: bool) -> None:
     undefined = np.isnan(found.correlations)
     if undefined.diagonal().any():
-        constant = listing(names[at] for at in np.flatnonzero(undefined.diagonal()))
+        constant = listing(names[at] for at in np.flatnonzero(undefined.diagonal()).tolist())
         if refuse:
             raise DataError(f"These columns do not vary: {constant}. Leave them out.")
         warn(f"These columns do not vary, so their correlations are missing: {constant}.")

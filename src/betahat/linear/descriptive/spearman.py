@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval2d
 from scipy import special
 
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Array, Floats, Ints
 
 # With more rows, R uses the t approximation.
 MOST_ROWS = 1290
@@ -45,6 +45,6 @@ def spearman_p_values(correlations: Floats, counts: Ints) -> Floats:
 @cache
 def _counted_tails(count: int) -> Floats:
     """The chance of each sum of squares or a larger one."""
-    orders = np.fromiter(permutations(range(count)), np.dtype((np.int8, count)))
+    orders: Array = np.fromiter(permutations(range(count)), np.dtype((np.int8, count)))
     ways = np.bincount(np.square(orders - np.arange(count, dtype=np.int8)).sum(axis=1))
     return ways[::-1].cumsum()[::-1] / len(orders)

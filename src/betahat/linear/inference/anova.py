@@ -49,7 +49,7 @@ def anova(
 
 def require_testable(fit: object, function: str) -> None:
     if not isinstance(fit, Testable):
-        hint = " Its chosen model is its .best." if hasattr(fit.__class__, "best") else ""
+        hint = " Its chosen model is its .best." if "best" in dir(fit) else ""
         raise OptionError(
             f"{function} takes fits of lm, glm or multinom, not a {fit.__class__.__name__}.{hint}"
         )

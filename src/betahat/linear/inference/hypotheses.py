@@ -47,7 +47,7 @@ class Estimates:
         """Whether the data settle each combination, whatever the aliased coefficients are."""
         direction = getattr(self.fit, "null_direction", None)
         if direction is None:
-            return ~weights[:, self.is_aliased].any(axis=1)
+            return np.abs(weights) @ self.is_aliased == 0
         return np.abs(weights @ direction) <= self.noise(weights)
 
     def noise(self, weights: Floats) -> Floats:

@@ -63,9 +63,8 @@ def _contains(outer: Frame, inner: Frame) -> bool:
     direction = stream.uniform(1, 2, len(lengths)) / np.where(lengths > 0, lengths, 1)
     target = inner.design.shifted(rows.shift).times(direction)
     if inner.offset is not None or outer.offset is not None:
-        gap = np.subtract(
-            *(0 if frame.offset is None else frame.offset for frame in (inner, outer))
-        )
+        own, other = (np.zeros(1) if f.offset is None else f.offset for f in (inner, outer))
+        gap = own - other
         # A gap that is only rounding must not be magnified.
         target += gap / max(float(np.sqrt(np.mean(gap**2))), 1e-6)
     batch = Batch(outer.design, target, outer.means()[1])

@@ -11,7 +11,7 @@ from betahat.formula.inverse import Inverse, response_inverse
 from betahat.linear.linear_fit import Interval
 from betahat.linear.lm import LMFit
 from betahat.runtime.arrays import Floats
-from betahat.runtime.errors import OptionError
+from betahat.runtime.errors import DataError, OptionError
 from betahat.runtime.records import checked
 
 _POINTS = 32
@@ -68,6 +68,8 @@ def residual_quadrature(fit: LMFit) -> Floats:
     """
     if fit.residual_quadrature is not None:
         return fit.residual_quadrature
+    if fit.training.frame is None:
+        raise DataError("Smearing needs the residuals, which a fit to streamed rows does not keep.")
     residuals, weights = fit.resid("pearson"), fit.training_frame().weights
     residuals = residuals if weights is None else residuals[weights > 0]
     current, previous = np.full(len(residuals), len(residuals) ** -0.5), np.zeros(len(residuals))
