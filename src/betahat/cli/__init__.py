@@ -1,23 +1,44 @@
 """The `betahat` command. Numerical code is imported only once a command runs."""
 
+import io
 import sys
 import warnings
+from functools import cache
+
+import typer
 
 from betahat.cli.commands import app
 from betahat.runtime.errors import BetahatError, BetahatWarning
 
+_ERROR, _INTERRUPTED = 2, 130
+
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     warnings.simplefilter("always", BetahatWarning)
     warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
+    sys.exit(_run(sys.argv[1:] or ["--help"]))
+
+
+def _run(arguments: list[str]) -> int:
     try:
-        app(prog_name="betahat")
+        return app(arguments, prog_name="betahat", standalone_mode=False) or 0
+    except KeyboardInterrupt:
+        return _INTERRUPTED
     except BetahatError as error:
         _complain(f"Error: {error}")
-        sys.exit(2)
+    except MemoryError:
+        _complain("Error: There is not enough memory. Try fewer rows, or a smaller formula.")
+    except typer.TyperException as error:
+        command = getattr(getattr(error, "ctx", None), "command_path", "betahat")
+        _complain(f"Error: {error.format_message()}\nSee: {command} --help")
+    return _ERROR
 
 
+@cache
 def _complain(message: str) -> None:
+    """Each message once."""
     from betahat.core.display import printable
 
     print(printable(message), file=sys.stderr)

@@ -1,55 +1,136 @@
 """From the command line's words to data and specs."""
 
+import inspect
 import json
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import polars as pl
+from typing import Any, NamedTuple
 
 import betahat as bh
 from betahat.core.catalog import model_named
 from betahat.core.spec import Spec, task_of
 from betahat.data.datasets import dataset_files
-from betahat.data.table import Table
+from betahat.data.table import Data, Table, as_table, is_stream
+from betahat.formula.frame import Frame
 from betahat.runtime.errors import DataError, OptionError, suggestion
+from betahat.runtime.records import field_types
 
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_WORDS = {"true": True, "false": False, "none": None, "null": None, "\\t": "\t", "tab": "\t"}
+_STANDARD_INPUT = "-"
 
 
-def read_data(name: str) -> pl.DataFrame:
-    """A file, or else a built-in data set."""
-    if Path(name).exists() or Path(name).suffix:
-        return bh.read(name)
-    if name.casefold() in map(str.casefold, dataset_files()):
-        return bh.dataset(name)
-    raise DataError(
-        f"'{name}' is neither a file nor a built-in data set. {suggestion(name, dataset_files())}"
-    )
+class Input(NamedTuple):
+    data: Data
+    # The Python expression that gives the same data.
+    code: str
 
 
 def option_value(text: str) -> Any:
-    """A number, a truth value, a JSON list or dict, or else the text itself."""
-    try:
-        return json.loads(text)
-    except ValueError:
-        return _WORDS.get(text.casefold(), text)
+    """A number, a truth value, JSON, a list of numbers such as 1,2,4, or else the text itself."""
+    for spelling in (text, f"[{text}]")[: 1 + ("," in text)]:
+        try:
+            return json.loads(spelling)
+        except (ValueError, RecursionError):
+            continue
+    return _WORDS.get(text.casefold(), text)
 
 
-def choose_spec(model: str | None, formula: str, settings: list[str], table: Table) -> Spec[Any]:
-    """The model named, or the linear model that suits the response."""
+def settings(flag: str, words: Sequence[str] | None) -> dict[str, Any]:
     options = {}
-    for setting in settings:
-        name, equals, value = setting.partition("=")
+    for word in words or ():
+        name, equals, value = word.partition("=")
         if not equals:
-            raise OptionError(f"--set takes OPTION=VALUE, not '{setting}'.")
-        options[name.strip().replace("-", "_")] = option_value(value.strip())
+            raise OptionError(f"{flag} takes OPTION=VALUE, not '{word}'.")
+        # R users type max.depth, and shell users max-depth.
+        options[re.sub(r"[-.]", "_", name.strip())] = option_value(value.strip() or value)
+    return options
+
+
+def open_data(name: str, read_words: Sequence[str] | None, **defaults: Any) -> Input:
+    """A file, standard input, a Parquet glob, or else a built-in data set."""
+    if is_stream(name):
+        return Input(name, repr(name))
+    options = defaults | _read_options(read_words)
+    names_a_file = name == _STANDARD_INPUT or Path(name).suffix or Path(name).name != name
+    if not names_a_file and not Path(name).is_file():
+        if name.casefold() not in map(str.casefold, dataset_files()):
+            hint = suggestion(name, dataset_files())
+            raise DataError(f"'{name}' is neither a file nor a built-in data set. {hint}")
+        return Input(bh.dataset(name), f"bh.dataset({name!r})")
+    path = "/dev/stdin" if name == _STANDARD_INPUT else name
+    arguments = [repr(path), *(f"{option}={value!r}" for option, value in options.items())]
+    try:
+        return Input(bh.read(path, **options), f"bh.read({', '.join(arguments)})")
+    except DataError as error:
+        raise DataError(_as_flags(str(error))) from error
+
+
+def _read_option_names() -> list[str]:
+    return list(inspect.signature(bh.read).parameters)[1:]
+
+
+def _read_options(words: Sequence[str] | None) -> dict[str, Any]:
+    options, known = settings("--read", words), _read_option_names()
+    for name in options.keys() - known:
+        raise OptionError(f"--read has no option '{name}'. {suggestion(name, known)}")
+    if isinstance(options.get("missing"), str):
+        options["missing"] = options["missing"].split(",")
+    return options
+
+
+def _as_flags(message: str) -> str:
+    """The reader's advice, as it is typed here."""
+    return re.sub(rf"(?<= )({'|'.join(_read_option_names())})=", r"--read \1=", message)
+
+
+def fold_options(
+    folds: str, repeats: int, groups: str | None, time: str | None, seed: int
+) -> dict[str, Any]:
+    count = int(folds) if re.fullmatch(r"-?[0-9]{1,18}", folds) else folds
+    return {"folds": count, "repeats": repeats, "groups": groups, "time": time, "seed": seed}
+
+
+def with_roles(data: Data, options: Mapping[str, Any], resampling: bool) -> Data:
+    """So that `.` passes over the columns of folds and groups in the fit, as it does in `cv`."""
+    if not resampling:
+        return data if is_stream(data) else as_table(data)
+    from betahat.workflow.study import table_with_roles
+
+    return table_with_roles(data, options["folds"], options["groups"], options["time"])
+
+
+def choose_spec(
+    model: str | None, formula: str, words: Sequence[str] | None, data: Data, seed: int
+) -> Spec[Any]:
+    """The model named, or the linear model that suits the response."""
+    options = settings("--set", words)
     if "formula" in options:
         raise OptionError("The formula is an argument of its own, not an option for --set.")
-    if "family" in options:
-        return model_named(model or "glm")(formula, **options)
-    if model is None or model == "glm":
-        frame = bh.Null(formula).prepare(table)
+    if "family" not in options and (model or "glm").lower() in ("glm", "step"):
+        frame = _response_frame(formula, data)
         if task_of(frame) == "binary" or frame.y.ndim == 2:
-            model, options["family"] = "glm", "binomial"
-        model = model or ("lm" if task_of(frame) == "regression" else "multinom")
-    return model_named(model)(formula, **options)
+            options["family"] = "binomial"
+        elif model is None:
+            model = "lm" if task_of(frame) == "regression" else "multinom"
+    chosen = model_named(model or "glm")
+    if "seed" in field_types(chosen):
+        options.setdefault("seed", seed)
+    return chosen(formula, **options)
+
+
+def _response_frame(formula: str, data: Data) -> Frame:
+    if not is_stream(data):
+        return bh.Null(formula).prepare(data)
+    from betahat.streaming.survey import response_frame
+
+    return response_frame(formula, data)
+
+
+def tuned(spec: Spec[Any], table: Table, seed: int) -> Spec[Any]:
+    """Over the model's usual values for the options that were not set."""
+    space = spec.search_space(spec.prepare(table))
+    grid = {name: values for name, values in space.items() if name not in spec.changed_options()}
+    if not grid:
+        raise OptionError(f"{spec!r} has no option left to tune.")
+    return bh.Tuned(spec, grid, seed=seed)

@@ -1,51 +1,120 @@
 """What the commands print and write."""
 
+import glob
 import json
+import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import polars as pl
 
+from betahat.core.display import printable
 from betahat.core.result import Result
-from betahat.data.table import as_series
-from betahat.runtime.errors import OptionError
+from betahat.runtime.errors import BetahatError, OptionError
 from betahat.runtime.files import atomic_write
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": ",", "": ","}
+_ENDINGS = (*_SEPARATORS, ".json", ".parquet")
+# What a spreadsheet would run. A number, or a sign by itself, is harmless.
+_FORMULA = r"^\s*[=@]|^\s*[-+].|^[\t\r]"
+_NUMBER = r"^[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 def check_targets(targets: Sequence[Path | None], inputs: Sequence[str | Path]) -> None:
-    """Before any work: each output has a folder to go in, and would not replace an input."""
-    for target in filter(None, targets):
+    """Before any work: each output has a place of its own, which is not an input's."""
+    # A glob reads each file that it matches.
+    sources = [Path(name).expanduser() for name in inputs]
+    sources += [Path(match) for name in sources for match in glob.glob(str(name), recursive=True)]  # noqa: PTH207
+    taken = set()
+    for given in filter(None, targets):
+        target = given.expanduser().resolve()
         if not target.parent.is_dir():
-            raise OptionError(f"Cannot write '{target}': there is no folder '{target.parent}'.")
-        if target.exists() and any(Path(p).exists() and target.samefile(p) for p in inputs):
-            raise OptionError(f"'{target}' is an input. Choose another name for the output.")
+            raise OptionError(f"Cannot write '{given}': there is no folder '{given.parent}'.")
+        if target.is_dir():
+            raise OptionError(f"Cannot write '{given}': it is a folder.")
+        if not os.access(target.parent, os.W_OK):
+            raise OptionError(f"Cannot write '{given}': its folder is read-only.")
+        if target.exists() and any(path.exists() and target.samefile(path) for path in sources):
+            raise OptionError(f"'{given}' is an input. Choose another name for the output.")
+        if target in taken:
+            raise OptionError(f"'{given}' is named for two outputs.")
+        taken.add(target)
 
 
-def _records(table: pl.DataFrame) -> Any:
-    return json.loads(table.write_json())
+def check_prediction_target(out: Path | None) -> None:
+    if out is not None and out.suffix.lower() not in _ENDINGS:
+        raise OptionError(f"--out writes .csv, .tsv, .json or .parquet, not {out.suffix}.")
+
+
+@contextmanager
+def _printing() -> Iterator[BinaryIO]:
+    """A reader that stops early, as `head` does, is no error, and any files are still written."""
+    try:
+        yield sys.stdout.buffer
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise BetahatError(f"Cannot write the output: {error.strerror}.") from error
 
 
 def show(results: Mapping[str, Result], as_json: bool) -> None:
-    if not as_json:
-        print("\n\n".join(str(result.summary()) for result in results.values()))
-        return
-    tables = {
-        name: {key: _records(table) for key, table in result.tables().items()}
-        for name, result in results.items()
-    }
-    print(json.dumps(tables, indent=2))
+    if as_json:
+        tables = {
+            name: {key: json.loads(table.write_json()) for key, table in result.tables().items()}
+            for name, result in results.items()
+        }
+        text = json.dumps(tables, indent=2)
+    else:
+        text = "\n\n".join(str(result.summary()) for result in results.values())
+    with _printing():
+        print(text)
 
 
-def write_predictions(predictions: Any, out: Path | None, as_json: bool) -> None:
-    table = predictions
-    if not isinstance(table, pl.DataFrame):
-        table = as_series("prediction", predictions).to_frame().fill_nan(None)
+@contextmanager
+def table_writer(out: Path | None, as_json: bool) -> Iterator[Callable[[pl.DataFrame], None]]:
+    """Yield a function that takes each block of rows. CSV is written as they come."""
+    ending = ".json" if as_json else "" if out is None else out.suffix.lower()
+    with _printing() if out is None else atomic_write(out) as stream:
+        if ending in _SEPARATORS:
+            yield partial(_write_text, stream, _SEPARATORS[ending], count())
+            return
+        blocks: list[pl.DataFrame] = []
+        yield blocks.append
+        table = pl.concat(blocks, how="vertical_relaxed")
+        if ending == ".parquet":
+            table.write_parquet(stream)
+        else:
+            stream.write(table.write_json().encode() + b"\n")
+
+
+def _write_text(
+    stream: BinaryIO, separator: str, blocks: Iterator[int], block: pl.DataFrame
+) -> None:
     # An empty line would be lost by most readers, and the rows after it would shift.
-    text = table.write_json() + "\n" if as_json else table.write_csv(null_value="NA")
-    if out is None:
-        sys.stdout.write(text)
-        return
-    with atomic_write(out) as stream:
-        stream.write(text.encode())
+    text = _inert(block).write_csv(
+        include_header=not next(blocks), separator=separator, null_value="NA"
+    )
+    stream.write((printable(text) if stream.isatty() else text).encode())
+
+
+def _inert(table: pl.DataFrame) -> pl.DataFrame:
+    """Text that a spreadsheet would take for a formula gains a leading apostrophe."""
+
+    def quoted(texts: pl.Series) -> pl.Series:
+        texts = texts.cast(pl.String)
+        risky = texts.str.contains(_FORMULA) & ~texts.str.contains(_NUMBER)
+        return ("'" + texts).zip_with(risky, texts)
+
+    names = quoted(pl.Series(table.columns))
+    return pl.DataFrame(
+        (quoted(column) if column.dtype in (pl.String, pl.Enum, pl.Categorical) else column).alias(
+            name
+        )
+        for name, column in zip(names, table, strict=True)
+    )

@@ -75,8 +75,8 @@ def _tidied(column: pl.Series, options: Options) -> pl.Series:
     if len(untidy):
         column = column.str.strip_chars()
         inner = untidy.str.strip_chars()
-        inner = inner.filter(inner.str.contains(_UNTIDY)).unique().to_list()
-        column = column.replace(inner, list(map(tidy_text, inner))) if inner else column
+        if texts := inner.filter(inner.str.contains(_UNTIDY)).unique().to_list():
+            column = column.replace(texts, list(map(tidy_text, texts)))
     elif not distinct.is_in(options.missing_texts).any():
         return column
     return _blanked(column, column.is_in(options.missing_texts))

@@ -74,7 +74,7 @@ def _moments(
     times = _clock(clock.fill_null("0:00"))
     if not zone.count() and (times.to_physical() == 0).all(ignore_nulls=False):
         return days
-    moments = days.dt.combine(pl.lit(times))
+    moments = pl.select(pl.lit(days).dt.combine(pl.lit(times))).to_series()
     if not zone.count():
         return moments
     digits = (

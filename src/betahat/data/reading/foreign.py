@@ -109,8 +109,9 @@ class _RFrame:
         self.columns, self.row_names = columns, np.asarray(row_names)
 
     def table(self, row_names: str | None) -> pl.DataFrame:
-        named = row_names is not None and self.row_names.dtype.kind in "UO"
-        columns = {**({row_names: self.row_names} if named else {}), **self.columns}
+        columns = self.columns
+        if row_names is not None and self.row_names.dtype.kind in "UO":
+            columns = {row_names: self.row_names, **columns}
         plain = {
             str(name): _r_vector(values)
             for name, values in columns.items()

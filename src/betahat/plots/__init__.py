@@ -1,0 +1,18 @@
+"""Every result's plots. `result.plot(kind)` arrives at `draw`; models import nothing from here."""
+
+# Importing a module offers its plots.
+from betahat.plots import (  # noqa: F401
+    boundary,
+    classifiers,
+    clusters,
+    components,
+    fits,
+    linear,
+    paths,
+    selection,
+    tables,
+    trees,
+)
+from betahat.plots.registry import draw, draw_alone, offered
+
+__all__ = ["draw", "draw_alone", "offered"]

@@ -1,0 +1,83 @@
+"""Where a classifier changes its mind, on the plane of two columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.lines import Line2D
+
+from betahat.core.fit import Fit
+from betahat.data.factor import Factor
+from betahat.data.table import Data
+from betahat.margins.svm import SVMFit
+from betahat.plots import marks, rows, style
+from betahat.plots.registry import innermost, plot
+from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import OptionError
+from betahat.runtime.records import checked
+
+_GRID = 160
+_MOST_POINTS = 1_500
+
+
+def _has_plane(fit: Fit) -> bool:
+    factors = {variable.name for variable in fit.blueprint.variables if variable.is_factor}
+    return fit.classes is not None and len(set(fit.blueprint.columns) - factors) >= 2
+
+
+@plot("boundary", Fit, when=_has_plane, usual=True)
+def boundary(fit: Fit, ax: Axes, columns: Sequence[str] | None = None, data: Data = None) -> None:
+    """By default on the model's first two columns of numbers."""
+    frame, table = rows.scored_rows(fit, data)
+    names = checked("columns", columns, Sequence[str] | None) or rows.smooth_columns(fit, table, 2)
+    if len(set(names)) != 2 or any(
+        rows.is_stepped(fit, table, rows.model_column(fit, n)) for n in names
+    ):
+        raise OptionError("columns must name two of the model's columns of numbers.")
+    x, y = (np.asarray(table.column(name)) for name in names)
+    across, up = np.meshgrid(_span(x), _span(y))
+    grid = rows.typical_rows(fit, table, {names[0]: across.ravel(), names[1]: up.ravel()})
+    codes = fit.predict_array(grid, "class").reshape(across.shape)
+    count = len(fit.classes or ())
+    colors = ListedColormap([style.color(code) for code in range(count)])
+    regions = np.ma.masked_less(codes, 0)
+    ax.pcolormesh(
+        across, up, regions, cmap=colors, vmin=-0.5, vmax=count - 0.5, alpha=0.16, rasterized=True
+    )
+    ax.grid(False)
+    shown = marks.sample_rows(len(x), _MOST_POINTS)
+    assert isinstance(frame.response, Factor)
+    handles, labels = marks.grouped_points(ax, x[shown], y[shown], frame.response[shown])
+    machine = innermost(fit)
+    if isinstance(machine, SVMFit) and count == 2:
+        decisions = fit.predict_array(grid, "link").reshape(across.shape)
+        ax.contour(
+            across,
+            up,
+            decisions,
+            [-1, 0, 1],
+            colors=style.INK,
+            linewidths=1,
+            linestyles=["--", "-", "--"],
+        )
+        handles.append(Line2D([], [], color=style.INK, linewidth=1, linestyle="--"))
+        labels.append("margin")
+    if isinstance(machine, SVMFit) and data is None:
+        ringed = shown[np.isin(frame.rows[shown], machine.support)]
+        size = 3.5 * marks.point_style(len(shown))["s"]
+        handles.append(
+            ax.scatter(
+                x[ringed], y[ringed], size, facecolors="none", edgecolors=style.INK, linewidths=0.6
+            )
+        )
+        labels.append("support vector")
+    style.legend(ax, handles, labels, beside=True)
+    note = marks.joined(rows.held_note(fit, 2), marks.shown_note(len(shown), len(x)))
+    style.caption(ax, "Decision boundary", *names, note=note)
+
+
+def _span(values: Floats) -> Floats:
+    low, high = np.nanmin(values), np.nanmax(values)
+    room = 0.05 * (high - low or 1)
+    return np.linspace(low - room, high + room, _GRID)

@@ -1,0 +1,221 @@
+"""How well classes are told apart. Each plot serves a fit, a validation or a curve."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+from scipy import special
+
+from betahat.core.fit import Fit, Prediction
+from betahat.core.scores import Truth, aligned
+from betahat.data.factor import Factor
+from betahat.data.table import Data
+from betahat.plots import marks, rows, style
+from betahat.plots.registry import plot
+from betahat.runtime.errors import OptionError
+from betahat.workflow import roc_curve
+from betahat.workflow.calibration import Calibration
+from betahat.workflow.calibration import calibration as calibration_of
+from betahat.workflow.comparison import Comparison
+from betahat.workflow.confusion_table import Confusion
+from betahat.workflow.lineup import BASELINE
+from betahat.workflow.roc_curve import Roc
+from betahat.workflow.validation import Validation
+
+Classifier: TypeAlias = Fit | Validation | Comparison
+
+_MOST_CURVES = 8
+_HELD_OUT = "On held-out predictions"
+
+
+def _class_count(result: Any) -> int:
+    if isinstance(result, Fit):
+        return len(result.classes or ())
+    truth = result.study.truth.values
+    return len(truth.levels) if isinstance(truth, Factor) else 0
+
+
+def _classifies(result: Any) -> bool:
+    return isinstance(result, Confusion) or _class_count(result) >= 2
+
+
+def _ranks(result: Any) -> bool:
+    """Whether it gives each row a score for each class."""
+    if isinstance(result, Roc | Calibration):
+        return True
+    if isinstance(result, Comparison):
+        return _ranks(next(iter(result.validations.values())))
+    can = result.spec.capabilities
+    has_link = isinstance(result, Fit) and can.link and _class_count(result) == 2
+    return _classifies(result) and (can.probabilities or has_link)
+
+
+def _has_two_probabilities(result: Any) -> bool:
+    if isinstance(result, Fit | Validation):
+        return _class_count(result) == 2 and result.spec.capabilities.probabilities
+    return not isinstance(result, Comparison) or (_class_count(result) == 2 and _ranks(result))
+
+
+def _outcomes(result: Classifier, data: Data) -> tuple[Truth, Prediction, str]:
+    """What happened, what was predicted, and a note on which rows these are."""
+    if isinstance(result, Fit):
+        frame, table = rows.scored_rows(result, data)
+        truth = Truth.of(frame)
+        prediction = aligned(result.predict_for_scoring(table), truth)
+        if prediction.values is None and _ranks(result):
+            link = result.predict_array(table, "link")
+            prediction = prediction._replace(values=np.column_stack([-link, link]))
+        return truth, prediction, rows.which_rows(data)
+    if isinstance(result, Comparison):
+        name, best = next(iter(result.validations.items()))
+        return best.truth, best.held_out[0], f"{style.short(name)}, on held-out predictions"
+    return result.truth, result.held_out[0], _HELD_OUT
+
+
+def _refuse_data(result: object, data: Data) -> None:
+    if data is not None and not isinstance(result, Fit):
+        raise OptionError("data= is for a fit. This result has its own predictions.")
+
+
+def _curves(result: Classifier | Roc, data: Data) -> tuple[dict[str, Roc], str]:
+    """One curve; or one for each model; or one for each of many classes against the rest."""
+    _refuse_data(result, data)
+    if isinstance(result, Roc):
+        return {"": result}, f"Positive class: {style.short(result.classes[1])}"
+    if isinstance(result, Comparison) and _class_count(result) == 2:
+        ranked = {n: v for n, v in result.validations.items() if n != BASELINE and _ranks(v)}
+        shown = list(ranked or result.validations)[:_MOST_CURVES]
+        return {name: result.validations[name].roc() for name in shown}, _HELD_OUT
+    truth, prediction, note = _outcomes(result, data)
+    classes, scores = truth.values, prediction.values
+    assert isinstance(classes, Factor) and scores is not None
+    if len(classes.levels) == 2:
+        curve = roc_curve.roc(classes.codes == 1, scores[:, 1], weights=truth.weights)
+        return {"": curve}, f"{note}. Positive class: {style.short(classes.names[1])}"
+    common = np.sort(np.argsort(-classes.counts, kind="stable")[:_MOST_CURVES])
+    curves = {
+        classes.names[code]: roc_curve.roc(
+            classes.codes == code, scores[:, code], weights=truth.weights
+        )
+        for code in common[classes.counts[common] > 0]
+    }
+    which = "Each class" if len(classes.levels) <= _MOST_CURVES else "The commonest classes"
+    return curves, f"{note}. {which} against the rest"
+
+
+def _draw(ax: Axes, curves: dict[str, Roc], x: str, y: str, area: str, **looks: Any) -> None:
+    lines, names = [], []
+    for at, (name, curve) in enumerate(curves.items()):
+        values = curve.table.select(x, y).fill_nan(None).fill_null(strategy="backward").to_numpy().T
+        lines.append(marks.curve(ax, *values, color=style.color(at), zorder=3 - at / 99, **looks))
+        value = curve.auc if area == "AUC" else curve.average_precision
+        names.append(f"{style.short(name, 18)}  {area} {value:.3f}".strip())
+    style.legend(ax, lines, names)
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+
+
+@plot("roc", Roc, Fit, Validation, Comparison, when=_ranks)
+def roc(result: Classifier | Roc, ax: Axes, data: Data = None) -> None:
+    curves, note = _curves(result, data)
+    marks.diagonal(ax)
+    _draw(ax, curves, "false_positive_rate", "recall", "AUC")
+    style.caption(ax, "ROC curve", "False positive rate", "True positive rate", note)
+
+
+@plot("precision_recall", Roc, Fit, Validation, Comparison, when=_ranks)
+def precision_recall(result: Classifier | Roc, ax: Axes, data: Data = None) -> None:
+    curves, note = _curves(result, data)
+    _draw(ax, curves, "recall", "precision", "AP", drawstyle="steps-pre")
+    if len(curves) == 1:
+        marks.guide(ax, y=next(iter(curves.values())).table["precision"][-1])
+    style.caption(ax, "Precision against recall", "Recall", "Precision", note)
+
+
+@plot("det", Roc, Fit, Validation, Comparison, when=_ranks)
+def detection_error(result: Classifier | Roc, ax: Axes, data: Data = None) -> None:
+    """Both rates on the scale of normal quantiles."""
+    curves, note = _curves(result, data)
+    ticks = np.array([0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95])
+    lines = []
+    for at, curve in enumerate(curves.values()):
+        rates = curve.table.select("false_positive_rate", "false_negative_rate").to_numpy()
+        # A rate of zero is drawn along the edge.
+        x, y = special.ndtri(rates.clip(0.0005, 0.9995)).T
+        lines.append(marks.curve(ax, x, y, color=style.color(at)))
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_ticks(special.ndtri(ticks), [f"{100 * tick:g}%" for tick in ticks])
+    ax.set(xlim=(-3.4, 2.1), ylim=(-3.4, 2.1))
+    ax.axline((0, 0), slope=-1, color=style.GREY, linewidth=1, linestyle="--")
+    if len(curves) > 1:
+        style.legend(ax, lines, list(curves))
+    style.caption(ax, "Detection error", "False positive rate", "False negative rate", note)
+
+
+@plot("cost", Roc, Fit, Validation, Comparison, when=_has_two_probabilities)
+def cost(
+    result: Classifier | Roc,
+    ax: Axes,
+    data: Data = None,
+    cost_fp: float = 1,
+    cost_fn: float = 1,
+    reward_tp: float = 0,
+    reward_tn: float = 0,
+) -> None:
+    curves, note = _curves(result, data)
+    lines, names = [], []
+    for at, (name, curve) in enumerate(curves.items()):
+        table = curve.costs(cost_fp, cost_fn, reward_tp, reward_tn)
+        x, y, color = table["threshold"].to_numpy(), table["cost"].to_numpy(), style.color(at)
+        lines.append(marks.curve(ax, x, y, color=color, drawstyle="steps-post"))
+        best = curve.best_threshold(cost_fp, cost_fn, reward_tp, reward_tn)
+        ax.scatter([best], [y.min()], color=color, edgecolors="white", s=50, zorder=4)
+        names.append(f"{style.short(name, 14)}  cheapest at {best:.3g}".strip())
+    style.legend(ax, lines, names)
+    measure = f"Cost (false positive {cost_fp:g}, false negative {cost_fn:g})"
+    style.caption(ax, "Cost against threshold", "Threshold", measure, note)
+
+
+@plot("calibration", Calibration, Roc, Fit, Validation, Comparison, when=_has_two_probabilities)
+def calibration(
+    result: Classifier | Roc | Calibration, ax: Axes, data: Data = None, bins: int = 10
+) -> None:
+    _refuse_data(result, data)
+    note = ""
+    if isinstance(result, Roc):
+        result = result.calibration(bins)
+    elif not isinstance(result, Calibration):
+        truth, prediction, note = _outcomes(result, data)
+        assert isinstance(truth.values, Factor) and prediction.values is not None
+        positive, shares = truth.values.codes == 1, prediction.values[:, 1]
+        result = calibration_of(positive, shares, bins=bins, weights=truth.weights)
+    x, y, low, high = result.table.select("predicted", "observed", "conf_low", "conf_high")
+    marks.diagonal(ax)
+    ax.vlines(x, low, high, color=style.BLUE, alpha=0.5)
+    ax.plot(x, y, color=style.BLUE, marker="o")
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    note = marks.joined(note, f"Brier score {result.brier:.3g}")
+    style.caption(ax, "Calibration", "Predicted probability", "Observed share", note)
+
+
+@plot("confusion", Confusion, Fit, Validation, Comparison, when=_classifies)
+def confusion(result: Classifier | Confusion, ax: Axes, data: Data = None) -> None:
+    _refuse_data(result, data)
+    note = ""
+    if not isinstance(result, Confusion):
+        truth, prediction, note = _outcomes(result, data)
+        assert isinstance(truth.values, Factor) and prediction.classes is not None
+        result = Confusion.of(truth.values, prediction.classes, truth.weights)
+    counts, size = result.counts, len(result.classes)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
+    texts = [[f"{n:,.0f}" if n or size <= 8 else "" for n in row] for row in counts[:30, :30]]
+    image = marks.shaded_table(
+        ax, shares, texts if size <= 30 else None, cmap=style.SHADES, vmin=0, vmax=1
+    )
+    marks.color_key(ax, image, "Share of the actual class", PercentFormatter(1))
+    if size <= 60:
+        marks.name_rows(ax, result.classes)
+        marks.name_columns(ax, result.classes)
+    style.resize(ax, min(max(6.4, 0.3 * size + 2), 12), min(max(4.2, 0.22 * size + 1.5), 10))
+    note = marks.joined(note, f"{result.accuracy:.1%} right")
+    style.caption(ax, "Confusion table", "Predicted", "Actual", note)

@@ -1,0 +1,238 @@
+"""Points, curves, bars and labels that stay quick and legible however many there are."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.lines import Line2D
+
+from betahat.data.factor import Factor
+from betahat.plots import style
+from betahat.runtime.arrays import Array, Floats, Ints
+
+MOST_POINTS = 5_000
+MOST_BARS = 20
+_MOST_GROUPS = 30
+_DENSITY_CELLS = (200, 140)
+_CURVE_POINTS = 2_000
+_SMOOTHING_BINS = 200
+
+
+def sample_rows(count: int, most: int = MOST_POINTS) -> Ints:
+    """All positions, or the same random ones each time."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+def shown_note(shown: int, count: int, noun: str = "rows", how: str = "A sample of") -> str:
+    return f"{how} {shown:,} of {count:,} {noun}" if shown < count else ""
+
+
+def joined(*notes: str) -> str:
+    return ". ".join(filter(None, notes))
+
+
+def point_style(count: int) -> dict[str, Any]:
+    size, alpha = (22, 0.8) if count <= 200 else (13, 0.55) if count <= 1500 else (6, 0.4)
+    return {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": count > 1500}
+
+
+def cloud(ax: Axes, x: Floats, y: Floats, muted: bool = False) -> None:
+    """Points; or, for many, cells shaded by their count, in which a lone outlier still shows."""
+    finite = np.isfinite(x) & np.isfinite(y)
+    x, y = x[finite], y[finite]
+    if len(x) <= MOST_POINTS or np.ptp(x) == 0 or np.ptp(y) == 0:
+        rows = sample_rows(len(x))
+        ax.scatter(
+            x[rows], y[rows], color=style.MUTED if muted else style.BLUE, **point_style(len(rows))
+        )
+        return
+    across, up = _DENSITY_CELLS
+    cells = _cell(y, up) * across + _cell(x, across)
+    counts = np.bincount(cells, minlength=across * up).reshape(up, across)
+    mesh = ax.pcolormesh(
+        np.linspace(x.min(), x.max(), across + 1),
+        np.linspace(y.min(), y.max(), up + 1),
+        np.ma.masked_equal(counts, 0),
+        cmap=style.MUTED_DENSITY if muted else style.DENSITY,
+        norm=LogNorm(1, max(counts.max(), 2)),
+        rasterized=True,
+    )
+    mesh.sticky_edges.x.clear()
+    mesh.sticky_edges.y.clear()
+    ax.autoscale()
+
+
+def _cell(values: Floats, count: int) -> Ints:
+    low = values.min()
+    return np.minimum(((values - low) * (count / (values.max() - low))).astype(int), count - 1)
+
+
+def grouped_points(
+    ax: Axes, x: Floats, y: Floats, groups: Factor, **overrides: Any
+) -> tuple[list[Any], list[str]]:
+    """A colour and a marker for each level. Returns the legend's handles and names."""
+    handles, names = [], []
+    codes = np.flatnonzero(groups.counts)
+    if len(codes) > _MOST_GROUPS:
+        codes = np.sort(np.argsort(-groups.counts, kind="stable")[: len(style.COLORS)])
+    looks = point_style(len(x)) | overrides
+    for code in codes.tolist():
+        rows, color, marker = groups.codes == code, style.color(code), style.marker(code)
+        ax.scatter(x[rows], y[rows], color=color, marker=marker, **looks)
+        handles.append(Line2D([], [], color=color, marker=marker, linestyle=""))
+        names.append(groups.names[code])
+    if (rest := ~np.isin(groups.codes, codes)).any():
+        ax.scatter(x[rest], y[rest], color=style.FAINT, zorder=0.9, **looks)
+        handles.append(Line2D([], [], color=style.FAINT, marker="o", linestyle=""))
+        names.append("other or missing")
+    return handles, names
+
+
+def curve(ax: Axes, x: Array, y: Array, **looks: Any) -> Line2D:
+    """A line without the points that are too close to see."""
+    finite = np.isfinite(x) & np.isfinite(y)
+    x, y = x[finite], y[finite]
+    if len(x) > _CURVE_POINTS:
+        steps = sum(np.abs(np.diff(v)) / (np.ptp(v) or 1) for v in (x, y))
+        moved = np.flatnonzero(np.diff(np.floor(np.cumsum(steps) * _CURVE_POINTS), prepend=-1))
+        kept = np.unique(np.r_[0, moved, moved + 1, len(x) - 1])
+        x, y = x[kept], y[kept]
+    return ax.plot(x, y, **{"color": style.BLUE, **looks})[0]
+
+
+def banded(ax: Axes, x: Array, y: Array, error: Array, color: str = style.BLUE) -> Line2D:
+    ax.fill_between(x, y - error, y + error, color=color, alpha=0.18, linewidth=0)
+    return ax.plot(x, y, color=color, marker="o" if len(x) <= 30 else "", markersize=4)[0]
+
+
+def guide(ax: Axes, *, x: float | None = None, y: float = 0, **looks: Any) -> Line2D:
+    """A quiet line of reference."""
+    looks = {"color": style.GREY, "linewidth": 1, "linestyle": "--", "zorder": 1.5, **looks}
+    return ax.axhline(y, **looks) if x is None else ax.axvline(x, **looks)
+
+
+def diagonal(ax: Axes, through: float = 0) -> None:
+    ax.axline((through, through), slope=1, color=style.GREY, linewidth=1, linestyle="--")
+
+
+def trend(ax: Axes, x: Floats, y: Floats) -> None:
+    """A local linear smoother over two thirds of the rows, run on the means of narrow bins."""
+    finite = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
+    rows = finite[sample_rows(len(finite), 100_000)]
+    if len(rows) < 8 or np.ptp(x[rows]) <= 1e-9 * np.abs(x[rows]).max():
+        return
+    bins = np.array_split(rows[np.argsort(x[rows])], min(len(rows), _SMOOTHING_BINS))
+    at, means = (np.array([values[part].mean() for part in bins]) for values in (x, y))
+    gaps = (at - at[:, None]) / (np.ptp(at) or 1)
+    reach = np.quantile(np.abs(gaps), 2 / 3, axis=1, keepdims=True) + 1e-9
+    weights = np.clip(1 - (np.abs(gaps) / reach) ** 3, 0, None) ** 3
+    weights /= weights.sum(axis=1, keepdims=True)
+    middle = (weights * gaps).sum(axis=1, keepdims=True)
+    spread = (weights * (gaps - middle) ** 2).sum(axis=1) + 1e-12
+    slopes = (weights * (gaps - middle)) @ means / spread
+    ax.plot(at, weights @ means - slopes * middle[:, 0], color=style.RED, linewidth=1.5)
+
+
+def name_rows(ax: Axes, names: Sequence[object]) -> Ints:
+    """Name the vertical axis from the top down. Returns the names' positions."""
+    positions = np.arange(len(names))
+    ax.set_yticks(positions, [style.short(name) for name in names])
+    ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+    style.resize(ax, height=max(2.4, 1.3 + 0.26 * len(names)))
+    return positions
+
+
+def name_columns(ax: Axes, names: Sequence[object]) -> Ints:
+    labels = [style.short(name, 18) for name in names]
+    crowded = len(labels) * max(map(len, labels), default=0) > 55
+    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    if len(labels) > 20:
+        slanted = {"rotation": 90, "size": 7}
+    ax.set_xticks(np.arange(len(labels)), labels, **slanted)  # type: ignore[arg-type]
+    return np.arange(len(labels))
+
+
+def bars(ax: Axes, names: Sequence[object], values: Floats, top: int, noun: str = "columns") -> str:
+    """The largest values as bars. Returns a note if some were left out."""
+    order = np.argsort(-np.nan_to_num(values), kind="stable")[:top]
+    ax.barh(name_rows(ax, [names[at] for at in order]), values[order], 0.7, color=style.BLUE)
+    ax.grid(False, axis="y")
+    return shown_note(len(order), len(values), noun, "The largest")
+
+
+def shaded_table(
+    ax: Axes, values: Floats, texts: Sequence[Sequence[str]] | None, **looks: Any
+) -> Any:
+    """Cells shaded by values between -1 and 1, with a text in each."""
+    image = ax.imshow(values, aspect="auto", interpolation="nearest", **looks)
+    ax.grid(False)
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    for row, line in enumerate(texts or ()):
+        for column, text in enumerate(line):
+            ink = "white" if abs(values[row, column]) > 0.6 else style.INK
+            size = 10 if len(line) <= 8 else 7
+            ax.text(column, row, text, ha="center", va="center", color=ink, size=size)
+    return image
+
+
+def color_key(ax: Axes, shading: Any, label: str, format: Any = None) -> None:
+    key = ax.figure.colorbar(shading, cax=ax.inset_axes((1.03, 0.15, 0.03, 0.7)), format=format)
+    key.set_label(style.short(label, 36), size=9)
+    key.solids.set_alpha(1)  # type: ignore[union-attr]
+    key.ax.spines[:].set_visible(False)
+    key.ax.tick_params(labelsize=style.SMALL, length=0)
+
+
+def settle(ax: Axes) -> None:
+    """Lay the figure out, so that labels are measured against the axes' final size."""
+    figure = ax.figure.figure
+    if (engine := figure.get_layout_engine()) is not None:
+        engine.execute(figure)
+    ax.apply_aspect()
+
+
+def place_labels(
+    ax: Axes,
+    x: Floats,
+    y: Floats,
+    texts: Sequence[object],
+    colors: str | list[str] = style.INK,
+    arrows: int = 0,
+) -> None:
+    """Label points so that no labels overlap. The first have first choice; one with no room goes.
+
+    Call it last, after `settle`. The first `arrows` points end lines from the origin.
+    """
+    import textalloc
+
+    if not len(texts):
+        return
+    ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+    *_, labels, _ = textalloc.allocate(
+        ax,
+        x,
+        y,
+        [style.short(text, 22) for text in texts],
+        x_scatter=x,
+        y_scatter=y,
+        x_lines=[[0, end] for end in x[:arrows]] or None,
+        y_lines=[[0, end] for end in y[:arrows]] or None,
+        textsize=style.SMALL,
+        textcolor=colors,
+        linecolor=style.MUTED,
+        linewidth=0.7,
+        min_distance=0.008,
+        margin=0.004,
+        max_distance=0.25,
+        draw_all=False,
+    )
+    for label in filter(None, labels):
+        label.set(
+            in_layout=False, zorder=5, bbox={"fc": "white", "alpha": 0.65, "lw": 0, "pad": 0.5}
+        )

@@ -1,0 +1,89 @@
+"""The rows that a fit is shown on: its own, the caller's, or made-up ones along a column."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from betahat.core.fit import Fit
+from betahat.data.factor import Column, Factor, as_factor
+from betahat.data.table import Data, Table
+from betahat.formula.frame import Frame
+from betahat.plots.marks import sample_rows
+from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import DataError, OptionError, suggestion
+
+_MOST_LEVELS = 30
+
+
+def which_rows(data: Data) -> str:
+    """A note for plots that flatter a model when they are drawn on its own rows."""
+    return "On the training rows" if data is None else "On the rows given"
+
+
+def used_rows(frame: Frame) -> Table:
+    return frame.table if frame.kept is None else frame.table.take(frame.kept, resampled=False)
+
+
+def scored_rows(fit: Fit, data: Data) -> tuple[Frame, Table]:
+    frame = fit.training_frame(data)
+    if not frame.height:
+        raise DataError("No row is complete enough to plot.")
+    return frame, used_rows(frame)
+
+
+def model_column(fit: Fit, name: str) -> str:
+    if name not in fit.blueprint.columns:
+        hint = suggestion(str(name), fit.blueprint.columns)
+        raise OptionError(f"The model does not use a column '{name}'. {hint}")
+    return name
+
+
+def is_stepped(fit: Fit, table: Table, name: str) -> bool:
+    """Whether a column can take only the values that it has, as under `factor()`."""
+    if isinstance(table.column(name), Factor):
+        return True
+    in_factor = any(v.is_factor and name in v.columns for v in fit.blueprint.variables)
+    return in_factor and len(np.unique(table.column(name))) <= _MOST_LEVELS  # type: ignore[arg-type]
+
+
+def smooth_columns(fit: Fit, table: Table, count: int) -> list[str]:
+    """The model's first columns of numbers."""
+    names = (name for name in fit.blueprint.columns if not is_stepped(fit, table, name))
+    return [name for name, _ in zip(names, range(count), strict=False)]
+
+
+def values_along(fit: Fit, table: Table, name: str, count: int) -> Column:
+    """Evenly spaced values over a column's range, or its commonest levels in their order."""
+    column = table.column(name)
+    if isinstance(column, Factor):
+        common = np.argsort(-column.counts, kind="stable")[:_MOST_LEVELS]
+        codes = np.sort(common[column.counts[common] > 0]).astype(np.int32)
+        return Factor(codes, column.levels, column.ordered, column.declared)
+    if is_stepped(fit, table, name):
+        return np.unique(column[~np.isnan(column)])
+    return np.linspace(np.nanmin(column), np.nanmax(column), count)
+
+
+def labels_of(values: Column) -> list[str]:
+    levels = as_factor(values)
+    return [levels.names[code] for code in levels.codes]
+
+
+def typical_rows(fit: Fit, table: Table, varied: Mapping[str, Column]) -> Table:
+    """Rows with these values, and each other column at its median or commonest level."""
+    first = np.zeros(len(next(iter(varied.values()))), dtype=np.int64)
+    some = table.take(sample_rows(table.height, 100_000), resampled=False)
+    held = {name: _typical(some.column(name))[first] for name in fit.blueprint.columns}
+    return table.take(first, resampled=False).with_columns(held | dict(varied))
+
+
+def _typical(column: Column) -> Column:
+    if isinstance(column, Factor):
+        return column[np.flatnonzero(column.codes == np.argmax(column.counts))[:1]]
+    seen: Floats = column[~np.isnan(column)]
+    # An observed value, so that it is also a level if the formula makes it one.
+    return np.quantile(seen, [0.5], method="lower") if len(seen) else column[:1]
+
+
+def held_note(fit: Fit, varied: int) -> str:
+    return "Other columns at their median or mode" if len(fit.blueprint.columns) > varied else ""

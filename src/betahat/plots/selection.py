@@ -1,0 +1,188 @@
+"""Choosing a model: comparisons, tuning, learning curves, the bootstrap, bias and variance."""
+
+from itertools import groupby
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+
+from betahat.core.numbers import format_numbers
+from betahat.core.scores import SCORES
+from betahat.data.factor import Factor
+from betahat.plots import marks, style
+from betahat.plots.fits import against_actual
+from betahat.plots.linear import estimates, with_class_names
+from betahat.plots.registry import plot
+from betahat.runtime.errors import OptionError, suggestion
+from betahat.workflow.bootstrapping import Bootstrap
+from betahat.workflow.comparison import Comparison
+from betahat.workflow.decomposition import BiasVariance
+from betahat.workflow.learning import LearningCurve
+from betahat.workflow.tuning import TunedFit
+from betahat.workflow.validation import Validation
+
+_MOST_SIMULATIONS = 40
+
+
+def _score_name(metric: str) -> str:
+    return f"{metric} ({'higher' if SCORES[metric].higher_is_better else 'lower'} is better)"
+
+
+@plot("comparison", Comparison, usual=True)
+def comparison(result: Comparison, ax: Axes, metric: str | None = None) -> None:
+    table, metric = result.table, metric or result.metric
+    if metric not in SCORES or metric not in table.columns:
+        known = [name for name in SCORES if name in table.columns]
+        raise OptionError(f"There is no score '{metric}' here. {suggestion(str(metric), known)}")
+    values, errors = table[metric].to_numpy(), table[f"{metric}_se"].to_numpy()
+    positions = marks.name_rows(ax, table["model"].to_list())
+    close = table["tied"].fill_null(False).to_numpy() & (positions > 0)
+    groups = {
+        "best": (positions == 0, style.BLUE, style.BLUE),
+        "as good, within noise": (close, style.BLUE, "white"),
+        "worse": (~close & (positions > 0), style.GREY, style.GREY),
+    }
+    handles = {
+        name: ax.errorbar(
+            values[rows], positions[rows], xerr=errors[rows], fmt="o", color=line, mfc=fill
+        )[0]
+        for name, (rows, line, fill) in groups.items()
+        if rows.any()
+    }
+    ends = values + np.nan_to_num(errors)
+    for place, end, text in zip(positions, ends, format_numbers(values, 3), strict=True):
+        if np.isfinite(end):
+            ax.annotate(
+                text,
+                (end, place),
+                (5, 0),
+                textcoords="offset points",
+                va="center",
+                size=style.SMALL,
+            )
+    ax.margins(x=0.12)
+    style.resize(ax, height=1.4 + 0.27 * max(len(values), 5))
+    style.legend(ax, list(handles.values()), list(handles))
+    measure = f"{_score_name(metric)}, with one standard error"
+    style.caption(ax, "Models compared", measure, note=str(result.study))
+
+
+@plot(
+    "predicted", Validation, Comparison, when=lambda r: not isinstance(r.study.truth.values, Factor)
+)
+def held_out(result: Validation | Comparison, ax: Axes) -> None:
+    note = "On held-out predictions"
+    if isinstance(result, Comparison):
+        name, result = next(iter(result.validations.items()))
+        note = f"{style.short(name)}, on held-out predictions"
+    against_actual(ax, result.truth, result.held_out[0].values, note)
+
+
+@plot("tuning", TunedFit)
+def tuning(fit: TunedFit, ax: Axes, option: str | None = None) -> None:
+    """The score along one option, with a line for each setting of the others if those are few."""
+    table = fit.results.filter(pl.col(fit.metric).is_not_nan())
+    options = table.columns[: table.columns.index(fit.metric)]
+    if option is None:
+        option = max(options, key=lambda name: table[name].n_unique())
+    elif option not in options:
+        raise OptionError(f"'{option}' was not tuned. {suggestion(str(option), options)}")
+    along = table[option]
+    is_number = along.dtype.is_numeric() and not along.has_nulls()
+    if is_number:
+        x = along.to_numpy()
+    else:
+        names = list(dict.fromkeys(map(str, along)))
+        x = np.array([names.index(str(value)) for value in along])
+        marks.name_columns(ax, names)
+    others = [name for name in options if name != option and table[name].n_unique() > 1]
+    keys = [
+        ", ".join(_setting(row[name]) for name in others) for row in table.iter_rows(named=True)
+    ]
+    if len(set(keys)) > min(len(style.COLORS), len(keys) / 2):
+        keys, joined = [""] * len(keys), not others
+    else:
+        joined = True
+    y, errors = table[fit.metric].to_numpy(), table["std_error"].to_numpy()
+    order = sorted(range(len(x)), key=lambda row: (keys.index(keys[row]), x[row]))
+    handles = {}
+    for at, (key, members) in enumerate(groupby(order, keys.__getitem__)):
+        rows, line = list(members), "-" if joined and is_number else ""
+        drawn = ax.errorbar(
+            x[rows],
+            y[rows],
+            errors[rows],
+            color=style.color(at),
+            marker=style.marker(at),
+            ms=4,
+            ls=line,
+            elinewidth=0.6,
+        )
+        handles[key] = drawn[0]
+    chosen = table["chosen"].to_numpy()
+    handles["chosen"] = ax.scatter(
+        x[chosen], y[chosen], 170, facecolors="none", edgecolors=style.INK, zorder=4
+    )  # type: ignore[assignment]
+    if is_number and 0 < 30 * x.min() < x.max():
+        style.log_axis(ax)
+    elif is_number and along.dtype.is_integer():
+        style.count_axis(ax)
+    title = "" if handles.pop("", None) else ", ".join(others)
+    style.legend(ax, list(handles.values()), list(handles), title)
+    style.caption(ax, "Tuning", option, _score_name(fit.metric), "With one standard error")
+
+
+def _setting(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+@plot("learning", LearningCurve)
+def learning(curve: LearningCurve, ax: Axes) -> None:
+    sizes, training, held, errors = (
+        curve.table.select("rows", "training", "held_out", "std_error").to_numpy().T
+    )
+    lines = [
+        marks.banded(ax, sizes, held, errors),
+        marks.curve(ax, sizes, training, color=style.RED, marker="s", markersize=4),
+    ]
+    style.legend(ax, lines, ["Held out", "In sample"])
+    style.caption(ax, "Learning curve", "Training rows", _score_name(curve.metric))
+
+
+@plot("coefficients", Bootstrap, when=lambda result: result.replicates.width)
+def bootstrap(result: Bootstrap, ax: Axes, top: int = 30) -> None:
+    table = with_class_names(result.tidy())
+    ends = table["conf_low"], table["conf_high"]
+    note = estimates(ax, table, ends, table["estimate"] / table["std_error"], top, "clearest")
+    note = marks.joined("With bootstrap intervals", note)
+    style.caption(ax, "Coefficients", "Estimate, per unit of the term", note=note)
+
+
+@plot("bias_variance", BiasVariance, panels=(1, 2))
+def bias_variance(result: BiasVariance, axes: list[Axes]) -> None:
+    left, right = axes
+    order = np.argsort(result.x)
+    order = order[np.unique(np.linspace(0, len(order) - 1, 500).astype(int))]
+    x, curves = result.x[order], result.curves[:, order]
+    some = [np.column_stack([x, each]) for each in curves[:_MOST_SIMULATIONS]]
+    left.add_collection(LineCollection(some, colors=style.BLUE, alpha=0.18, linewidths=0.8))
+    lines = [
+        left.plot(x, result.truth[order], color=style.INK, linestyle="--")[0],
+        left.plot(x, curves.mean(axis=0), color=style.RED)[0],
+        Line2D([], [], color=style.BLUE, alpha=0.5, linewidth=0.8),
+    ]
+    style.legend(left, lines, ["Truth", "Mean fit", "Single fits"])
+    note = marks.shown_note(len(some), len(curves), "simulations", "The first")
+    style.caption(left, "Fits to simulated data", "x", "y", note)
+    parts = {"Noise": result.noise, "Bias²": result.bias_squared, "Variance": result.variance}
+    bars = right.bar(
+        list(parts), list(parts.values()), 0.6, color=[style.GREY, style.RED, style.BLUE]
+    )
+    right.bar_label(bars, fmt="%.3g", padding=2)
+    right.margins(y=0.1)
+    right.grid(False, axis="x")
+    style.caption(
+        right, "Parts of the error", y="Mean squared error", note=f"{result.mse:.3g} in all"
+    )

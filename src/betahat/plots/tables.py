@@ -1,0 +1,80 @@
+"""A table before any model: its gaps, its distributions and its correlations."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+
+from betahat.data.factor import Factor
+from betahat.linear.descriptive.correlation import Correlation
+from betahat.plots import marks, style
+from betahat.plots.registry import plot
+from betahat.runtime.records import Count, checked
+from betahat.workflow.exploration import Exploration
+
+_MOST_GAPPY_COLUMNS = 40
+
+
+@plot("missing", Exploration)
+def missing(result: Exploration, ax: Axes, top: int = 15) -> None:
+    """The commonest patterns of missing values, over the columns that have any."""
+    names, patterns, counts = result.missing_patterns
+    if not names:
+        ax.set_axis_off()
+        style.resize(ax, height=1.2)
+        style.caption(ax, "Missing values", note="There are none")
+        return
+    shown = patterns[: checked("top", top, Count), :_MOST_GAPPY_COLUMNS]
+    colors = ListedColormap(["#E4EEF6", style.RED])
+    edges = (np.arange(size + 1) - 0.5 for size in shown.shape[::-1])
+    ax.pcolormesh(*edges, shown, cmap=colors, vmin=0, vmax=1, edgecolors="white", linewidth=1.5)
+    total = counts.sum()
+    marks.name_rows(ax, [f"{count:,} ({count / total:.1%})" for count in counts[: len(shown)]])
+    marks.name_columns(ax, names[:_MOST_GAPPY_COLUMNS])
+    ax.grid(False)
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    style.resize(ax, height=2.2 + 0.24 * len(shown))
+    note = marks.joined(
+        "Orange is missing",
+        marks.shown_note(len(shown), len(patterns), "patterns", "The commonest"),
+        marks.shown_note(shown.shape[1], len(names), "columns", "The emptiest"),
+    )
+    style.caption(ax, "Patterns of missing values", y="Rows", note=note)
+
+
+@plot("distribution", Exploration, when=lambda result: result.table.names)
+def distribution(result: Exploration, ax: Axes, column: str | None = None) -> None:
+    column = column or (result.measures or result.table.names)[0]
+    values = result.table.column(column)
+    if isinstance(values, Factor):
+        note = marks.bars(
+            ax, values.names, values.counts.astype(np.float64), marks.MOST_BARS, "levels"
+        )
+        style.caption(ax, column, "Rows", note=note)
+        return
+    values = values[np.isfinite(values)]
+    ax.stairs(
+        *np.histogram(values, int(np.clip(len(values) ** 0.5, 5, 80))), fill=True, color=style.BLUE
+    )
+    style.caption(ax, column, y="Rows")
+
+
+@plot("correlation", Correlation)
+def correlation(result: Correlation, ax: Axes, top: int = 30) -> None:
+    """The `top` columns with the strongest correlations, with like ones together."""
+    from scipy.cluster import hierarchy
+
+    sizes = np.abs(np.nan_to_num(result.matrix))
+    shown = np.argsort(-(sizes**2).sum(axis=0), kind="stable")[: checked("top", top, Count)]
+    if len(shown) > 2:
+        apart = 1 - sizes[np.ix_(shown, shown)][np.triu_indices(len(shown), 1)]
+        shown = shown[hierarchy.leaves_list(hierarchy.linkage(apart.clip(0), "average"))]
+    values, names = result.matrix[np.ix_(shown, shown)], [result.columns[at] for at in shown]
+    texts = [[f"{value:.2f}" for value in row] for row in values] if len(shown) <= 15 else None
+    image = marks.shaded_table(ax, values, texts, cmap=style.SIGNED, vmin=-1, vmax=1)
+    marks.color_key(ax, image, "")
+    marks.name_rows(ax, names)
+    marks.name_columns(ax, names)
+    style.resize(ax, 7.2 if len(shown) > 10 else None, min(6.6, 3 + 0.22 * len(shown)))
+    note = marks.shown_note(len(shown), len(sizes), "columns", "The most correlated")
+    style.caption(ax, "Correlations", note=note)

@@ -1,0 +1,164 @@
+"""Trees and their ensembles."""
+
+import re
+import textwrap
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+
+from betahat.core.numbers import format_number
+from betahat.data.factor import level_names
+from betahat.data.table import Data
+from betahat.plots import marks, rows, style
+from betahat.plots.fits import Lines, outcome_name
+from betahat.plots.registry import plot
+from betahat.runtime.errors import OptionError
+from betahat.runtime.records import Count, checked
+from betahat.trees.boost import BoostFit
+from betahat.trees.fit import TreesFit
+from betahat.trees.forest_fit import ForestFit
+from betahat.trees.tree import TreeFit
+
+_INCHES_PER_LEAF = 1.25
+_MOST_LEAVES = 64
+
+
+@plot("tree", TreeFit, usual=True)
+@plot("tree", TreesFit)
+def tree(fit: TreesFit, ax: Axes, depth: int = 3, tree: int = 0) -> None:
+    """One tree, counted from 0, down to a depth. Each box opens with the rule that leads to it."""
+    table = fit.nodes(tree, checked("depth", depth, Count))
+    nodes = {node["node"]: node for node in table.iter_rows(named=True)}
+    places, leaves = _places(nodes)
+    if leaves > _MOST_LEAVES:
+        raise OptionError(f"At depth {depth} the tree has {leaves:,} ends. Choose a smaller depth.")
+    levels = max(node["depth"] for node in nodes.values()) + 1
+    style.resize(ax, max(6.4, _INCHES_PER_LEAF * leaves), 0.9 + 1.05 * levels)
+    ax.set(xlim=(-0.5, leaves - 0.5), ylim=(levels - 0.5, -0.5))
+    ax.set_axis_off()
+    inches = ax.get_position().width * ax.figure.figure.get_figwidth()
+    size = min(9.0, 9.5 * inches / leaves)
+    parents = set(table["parent"])
+    for (key, node), fill in zip(nodes.items(), _fills(fit, table["prediction"]), strict=True):
+        x, y = places[key], node["depth"]
+        if node["parent"] is not None:
+            above = places[node["parent"]]
+            ax.plot([above, above, x, x], [y - 1, y - 0.5, y - 0.5, y], color=style.GREY, lw=1)
+        dashes = "-" if node["leaf"] or key in parents else "--"
+        box = {"boxstyle": "round,pad=0.35", "fc": fill, "ec": style.GREY, "ls": dashes, "lw": 0.8}
+        ax.text(x, y, _words(node), ha="center", va="center", size=size, bbox=box)
+    cut = any(not node["leaf"] and key not in parents for key, node in nodes.items())
+    title = "Tree" if fit.n_trees == 1 else f"Tree {tree} of {fit.n_trees:,}"
+    style.caption(ax, title, note=f"To depth {depth}: dashed boxes split further" if cut else "")
+
+
+def _places(nodes: dict[int, dict[str, Any]]) -> tuple[dict[int, float], int]:
+    """Ends stand side by side, and each parent midway above its children."""
+    children: dict[int, list[int]] = {key: [] for key in nodes}
+    for key, node in nodes.items():
+        if node["parent"] is not None:
+            children[node["parent"]].append(key)
+    ends = [key for key in nodes if not children[key]]
+    places = {key: float(at) for at, key in enumerate(ends)}
+    for key in reversed(nodes):
+        if children[key]:
+            places[key] = float(np.mean([places[child] for child in children[key]]))
+    return places, len(ends)
+
+
+def _words(node: dict[str, Any]) -> str:
+    rule = "all rows" if node["parent"] is None else style.short(node["condition"], 10_000)
+    # A comparison stays with its number.
+    rule = re.sub(r"(<|≥) ", "\\1\xa0", rule.replace(" >= ", " ≥ "))
+    value = node["prediction"]
+    shown = style.short(value, 14) if isinstance(value, str) else format_number(value, 3)
+    lines = [*textwrap.wrap(rule, 16, max_lines=3, placeholder="…"), f"→ {shown}"]
+    return "\n".join(lines if node["n"] is None else [*lines, f"n = {node['n']:,.0f}"])
+
+
+def _fills(fit: TreesFit, predictions: pl.Series) -> list[Any]:
+    """Light enough to write on."""
+    if not predictions.dtype.is_numeric():
+        names = level_names(fit.classes or ())
+        colors = (style.color(names.index(str(name))) for name in predictions)
+        return [tuple(0.7 + 0.3 * np.array(to_rgb(color))) for color in colors]
+    values = predictions.to_numpy()
+    return list(map(tuple, style.SHADES(0.36 * (values - values.min()) / (np.ptp(values) or 1))))
+
+
+@plot("importance", TreesFit, usual=True)
+def importance(
+    fit: TreesFit, ax: Axes, method: str | None = None, top: int = marks.MOST_BARS
+) -> None:
+    method = method or fit.usual_importance
+    table = fit.importance(method=method)  # type: ignore[arg-type]
+    values = table["importance"].to_numpy()
+    note = marks.bars(ax, table["term"].to_list(), values, checked("top", top, Count))
+    measure = "Gain from its splits" if method == "gain" else "Rise in error when it is shuffled"
+    style.caption(ax, "Importance", measure, note=note)
+
+
+@plot("partial_dependence", TreesFit, when=lambda fit: fit.blueprint.columns)
+def partial_dependence(
+    fit: TreesFit, ax: Axes, column: str | None = None, data: Data = None
+) -> None:
+    """By default, along the column whose splits gain most."""
+    if column is None:
+        gains = dict(fit.importance(method="gain").iter_rows())
+        column = max(fit.blueprint.variables, key=lambda v: gains.get(v.name, 0)).columns[0]
+    along, *predictions = fit.partial_dependence(rows.model_column(fit, column), data=data)
+    stepped = not along.dtype.is_numeric()
+    if stepped:
+        shown = marks.sample_rows(len(along), 40)
+        along, predictions = along.gather(shown), [values.gather(shown) for values in predictions]
+    lines = Lines(
+        ax, marks.name_columns(ax, along.to_list()) if stepped else along.to_numpy(), stepped
+    )
+    for values in predictions:
+        lines.add(values.to_numpy(), values.name.removeprefix("prob_") if predictions[1:] else None)
+    lines.explain()
+    note = "Averaged over the other columns"
+    if not stepped and isinstance(seen := fit.table_or_training(data).column(column), np.ndarray):
+        deciles = np.nanquantile(seen[marks.sample_rows(len(seen))], np.arange(1, 10) / 10)
+        ax.vlines(deciles, 0, 0.03, transform=ax.get_xaxis_transform(), color=style.GREY)
+        note += ". Ticks mark the deciles"
+    style.caption(ax, f"Dependence on {style.short(column)}", column, outcome_name(fit), note)
+
+
+@plot("error", ForestFit)
+def forest_error(fit: ForestFit, ax: Axes) -> None:
+    history = fit.history
+    marks.curve(ax, history["trees"].to_numpy(), history["oob_error"].to_numpy())
+    style.count_axis(ax)
+    measure = "Mean squared error" if fit.classes is None else "Share misclassified"
+    style.caption(ax, "Out-of-bag error", "Trees", measure)
+
+
+@plot("error", BoostFit)
+def boosting_error(fit: BoostFit, ax: Axes) -> None:
+    history = fit.history
+    rounds = history["round"].to_numpy()
+    lines = {"Training": marks.curve(ax, rounds, history["train_loss"].to_numpy(), color=style.RED)}
+    if history["held_out_loss"].count():
+        lines["Held out"] = marks.curve(ax, rounds, history["held_out_loss"].to_numpy())
+        lines[f"Kept: {fit.rounds:,}"] = marks.guide(ax, x=fit.rounds)
+    style.legend(ax, list(lines.values()), list(lines))
+    style.count_axis(ax)
+    style.caption(ax, "Loss by round", "Rounds", "Loss")
+
+
+@plot("complexity", TreeFit)
+def pruning(fit: TreeFit, ax: Axes) -> None:
+    table = fit.cp_table
+    splits = table["n_splits"].to_numpy()
+    lines = {"In sample": marks.curve(ax, splits, table["rel_error"].to_numpy(), color=style.RED)}
+    if "cv_error" in table.columns:
+        errors = table["cv_error"].to_numpy(), table["cv_std_error"].to_numpy()
+        lines["Cross-validated"] = marks.banded(ax, splits, *errors)
+        lines[f"Kept: {fit.n_leaves - 1:,}"] = marks.guide(ax, x=fit.n_leaves - 1)
+    style.legend(ax, list(lines.values()), list(lines))
+    style.count_axis(ax)
+    style.caption(ax, "Error against complexity", "Splits", "Error, relative to no split")

@@ -1,0 +1,140 @@
+"""The reports on a comparison and on one fit."""
+
+import inspect
+import io
+import tokenize
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+from typing import Any
+
+import polars as pl
+
+import betahat
+from betahat.core.fit import Fit
+from betahat.core.scores import SCORES, default_score
+from betahat.core.spec import Spec
+from betahat.linear.glm import GLM
+from betahat.plots import offered
+from betahat.plots.registry import innermost
+from betahat.report.findings import Verdict, baseline_for, in_words, series
+from betahat.report.page import Origin, Page, Section
+from betahat.workflow.comparison import Comparison, compare
+from betahat.workflow.lineup import BASELINE
+from betahat.workflow.validation import Validation, cv
+
+
+def comparison_page(result: Comparison, origin: Origin) -> Page:
+    name, validation = next(iter(result.validations.items()))
+    baseline = result.validations.get(BASELINE) if result.automatic else None
+    verdict = Verdict(
+        name, result.best, validation, result.metric, baseline or baseline_for(result.study)
+    )
+    rivals = f"It ranks first of {len(result.validations)} models on {result.metric}"
+    if tied := result.tied:
+        rivals += f", but cannot be told apart from {series([in_words(other) for other in tied])}"
+    findings = [
+        verdict.quality(),
+        f"{rivals}.",
+        verdict.drivers_sentence(),
+        verdict.rows_sentence(),
+    ]
+    ranking = Section("The models compared")
+    ranking.text = [
+        "Every model was scored on the same rows and folds, with any tuning and imputation done "
+        "inside the folds. The difference from the best has a paired standard error, which is "
+        "the fairer guide. The winner's own score is slightly flattered by having been picked."
+    ]
+    ranking.plot(result, "comparison")
+    ranking.plot(result, "predicted")
+    ranking.plot(result, "roc")
+    hidden = [f"{score}_se" for score in SCORES if score != result.metric]
+    ranking.table(result.table.drop(hidden, strict=False).with_columns(pl.col("seconds").round(2)))
+    script = origin.script(*_compare_code(result), "print(comparison)", "fit = comparison.best")
+    sections = [ranking, _held_out(verdict, shown=("predicted", "roc")), *_about_the_model(verdict)]
+    subject = f"{validation.spec.formula} · {result.study}"
+    headline = verdict.headline(len(result.validations))
+    return Page(headline, subject, [*findings, *result.notes], sections, script, origin)
+
+
+def _compare_code(result: Comparison) -> list[str]:
+    options = dict(result.arguments)
+    models = options.pop("models")
+    rest = keyword_code(compare, options)
+    if isinstance(models, str):
+        return [f"comparison = bh.compare({models!r}, data{rest})"]
+    entries = [f"    {name!r}: {spec_code(spec)}," for name, spec in models.items()]
+    return ["models = {", *entries, "}", f"comparison = bh.compare(models, data{rest})"]
+
+
+def keyword_code(function: Callable[..., object], options: Mapping[str, Any]) -> str:
+    """The options that are not at their defaults, each after a comma."""
+    defaults = inspect.signature(function).parameters
+    return "".join(f", {k}={v!r}" for k, v in options.items() if v != defaults[k].default)
+
+
+def fit_page(
+    fit: Fit, validation: Validation, cv_options: Mapping[str, Any], origin: Origin
+) -> Page:
+    metric = default_score(validation.study.truth, fit.spec.capabilities.probabilities)
+    verdict = Verdict(_model_name(fit), fit, validation, metric, baseline_for(validation.study))
+    findings = [verdict.quality(), verdict.drivers_sentence(), verdict.rows_sentence()]
+    scores = _held_out(verdict)
+    baseline = verdict.baseline.scores
+    scores.table(validation.tidy().with_columns(baseline=pl.col("score").replace_strict(baseline)))
+    script = origin.script(
+        f"spec = {spec_code(fit.spec)}",
+        "fit = spec.fit(data)",
+        "print(fit.summary())",
+        f"print(bh.cv(spec, data{keyword_code(cv, cv_options)}))",
+    )
+    subject = f"{fit.spec.formula} · {validation.study}"
+    sections = [scores, *_about_the_model(verdict)]
+    return Page(
+        verdict.headline(), subject, [*findings, *validation.notes], sections, script, origin
+    )
+
+
+def _model_name(fit: Fit) -> str:
+    spec = innermost(fit).spec
+    is_logistic = (
+        isinstance(spec, GLM) and spec.family == "binomial" and spec.link in (None, "logit")
+    )
+    return "logistic" if is_logistic else type(spec).__name__.lower()
+
+
+def spec_code(spec: Spec[Any]) -> str:
+    """A spec's repr, with `bh.` before each class and none inside the user's text."""
+    text = repr(spec)
+    tokens = list(tokenize.generate_tokens(io.StringIO(text).readline))
+    for token, following in reversed(list(pairwise(tokens))):
+        if token.string in betahat.__all__ and following.string == "(":
+            text = f"{text[: token.start[1]]}bh.{text[token.start[1] :]}"
+    return text
+
+
+def _held_out(verdict: Verdict, shown: tuple[str, ...] = ()) -> Section:
+    section = Section("Out of sample")
+    for kind in ("predicted", "confusion", "roc", "precision_recall", "calibration", "cost"):
+        if kind not in shown:
+            section.plot(verdict.validation, kind)
+    return section
+
+
+def _about_the_model(verdict: Verdict) -> list[Section]:
+    fit, drivers = verdict.fit, Section("What drives the predictions")
+    if verdict.name != BASELINE:
+        drivers.plot(fit, "importance")
+        kind = "partial_dependence" if "partial_dependence" in offered(fit) else "curve"
+        columns = {variable.name: variable.columns[0] for variable in fit.blueprint.variables}
+        for column in dict.fromkeys(columns.get(term, term) for term in verdict.drivers):
+            drivers.plot(fit, kind, column=column)
+    model = Section("The model, fitted to all rows")
+    kinds = ["coefficients", "tuning", "cv", "path", "steps", "complexity", "error", "diagnostics"]
+    for kind in (
+        kinds
+        + ["tree"] * (verdict.name == "tree")
+        + ["boundary"] * (len(fit.blueprint.columns) == 2)
+    ):
+        model.plot(fit, kind)
+    model.printout(str(fit.summary()))
+    return [drivers, model]
