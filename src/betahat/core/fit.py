@@ -9,7 +9,7 @@ import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.result import Result
-from betahat.core.spec import Spec
+from betahat.core.spec import Model, Spec
 from betahat.core.storage import Saveable
 from betahat.data.factor import MISSING, Column, Factor, Level, level_names
 from betahat.data.table import Data, Table, as_table
@@ -21,6 +21,7 @@ from betahat.runtime.arrays import Array, Codes, Floats
 from betahat.runtime.errors import DataError, OptionError, listing
 from betahat.runtime.records import UNSAVED, Record, checked, require
 from betahat.runtime.threads import serial_blas
+from betahat.streaming.predicting import by_blocks
 
 PredictionType: TypeAlias = Literal["response", "class", "prob", "link"]
 
@@ -72,6 +73,20 @@ class Fit(Result, Saveable):
     # The keywords that `predict` passes on to `_predict`, `_classify` and `_link`.
     predict_options: ClassVar[tuple[str, ...]] = ()
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Every `predict` takes a stream, with no word about it in any model."""
+        super().__init_subclass__(**options)
+        if "predict" in vars(cls):
+            cls.predict = by_blocks(cls.predict)  # type: ignore[method-assign]
+
+    @property
+    def input_columns(self) -> tuple[str, ...] | None:
+        """The columns that `predict` may read from a stream; None if they are not known."""
+        if not isinstance(self.spec, Model):
+            return None
+        weights = getattr(self.spec, "weights", None)
+        return (*self.blueprint.columns, *([weights] if weights else []))
+
     @property
     def blueprint(self) -> Blueprint:
         return self.training.blueprint
@@ -90,6 +105,7 @@ class Fit(Result, Saveable):
         """The response's levels, or None for a number. Of two, the second is the positive one."""
         return self.blueprint.classes
 
+    @by_blocks
     def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
         """One prediction per row of `data`, or of the training table; missing where it must be.
 
@@ -187,7 +203,7 @@ class Fit(Result, Saveable):
         """Fit again with a changed formula, as in ". ~ . - age", other data or other options."""
         changed = update_formula(self.blueprint.formula, checked("formula", formula, str))
         spec = self.spec.with_options(formula=changed, **options)
-        return spec.fit(self.table_or_training(data))
+        return spec.fit(self.training_frame().table if data is None else data)
 
     def with_threshold(self, threshold: float) -> "Fit":
         """A classifier that says the positive class where its probability is at least this."""

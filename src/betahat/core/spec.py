@@ -20,7 +20,7 @@ from typing import (
 import numpy as np
 
 from betahat.data.factor import Factor
-from betahat.data.table import Data, Table, as_table
+from betahat.data.table import Data, Table, as_table, is_stream, must_collect
 from betahat.formula.frame import Frame
 from betahat.formula.learn import learn
 from betahat.formula.parser import parse_formula
@@ -120,9 +120,15 @@ class Spec(Configured, Generic[FitT]):
         def capabilities(self) -> Capabilities: ...
 
     def fit(self, data: Data) -> FitT:
-        """Fit to a table."""
+        """Fit to a table or, if the model can stream, to a LazyFrame or a Parquet glob."""
         with serial_blas:
+            if is_stream(data):
+                return self.fit_stream(data)
             return self.fit_frame(self.prepare(as_table(data)))
+
+    def fit_stream(self, data: Data) -> FitT:
+        """Fit to data that are read in blocks."""
+        raise must_collect(type(self).__name__, data)
 
     def prepare(self, table: Table) -> Frame:
         """The response and the rows that a fit would use. Raises if the data do not suit."""
