@@ -11,7 +11,7 @@ import polars as pl
 from betahat.core.display import Summary
 from betahat.core.fit import PredictionType, Training
 from betahat.core.numbers import format_number, format_numbers
-from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
+from betahat.core.spec import Candidate, Capabilities, fit_function, task_of
 from betahat.data.table import Data
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
@@ -21,6 +21,7 @@ from betahat.linear.linear_fit import LinearFit, RobustType, RowParts, gram_seco
 from betahat.linear.links import LinkName
 from betahat.linear.response import read_family_response
 from betahat.linear.rows import Batch, Rows
+from betahat.linear.streamed import RowsModel
 from betahat.linear.theta import estimate_theta
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import (
@@ -172,7 +173,7 @@ class GLMFit(LinearFit):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class GLM(Model[GLMFit]):
+class GLM(RowsModel[GLMFit]):
     """A generalised linear model, as R's `glm`.
 
     A binomial response is two classes, 0 and 1, a share with its trials as `weights`, or

@@ -12,7 +12,7 @@ from betahat.core.display import Summary
 from betahat.core.fit import PredictionType, Training
 from betahat.core.folds import Folds
 from betahat.core.numbers import format_number, format_p_values
-from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
+from betahat.core.spec import Candidate, Capabilities, fit_function, task_of
 from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame, read_weights
@@ -20,6 +20,7 @@ from betahat.formula.inverse import response_inverse
 from betahat.linear.least_squares import least_squares
 from betahat.linear.linear_fit import Interval, LinearFit, RowParts, gram_seconds
 from betahat.linear.rows import Batch, Rows
+from betahat.linear.streamed import RowsModel
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.records import OpenShare, checked, require
@@ -167,7 +168,7 @@ class LMFit(LinearFit):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class LM(Model[LMFit]):
+class LM(RowsModel[LMFit]):
     """Least squares, as R's `lm`.
 
     `weights` names a column of precision weights. A column is dropped as aliased if the earlier
