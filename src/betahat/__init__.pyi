@@ -6,6 +6,7 @@ from .core.storage import load as load
 from .data.datasets import dataset as dataset
 from .data.reading import read as read
 from .data.skim import skim as skim
+from .distributed import use as use
 from .formula.design import model_matrix as model_matrix
 from .linear.descriptive.correlation import cor as cor
 from .linear.descriptive.correlation import cov as cov
