@@ -1,4 +1,4 @@
-"""SVM and kNN. Both sides take the columns as they are, with the same options and tolerance."""
+"""SVM, kNN, perceptron and threshold. Both sides have the same scaling, options and tolerance."""
 
 from functools import partial
 
@@ -9,6 +9,7 @@ import betahat as bh
 from benchmarks.harness import Job, loss_within, same_numbers
 
 K = 5
+PASSES = 200
 
 
 def as_frame(x, **more):
@@ -60,7 +61,7 @@ def classes(rows=20_000, width=20, distinct=None, curved=True, numeric=False):
     x = stream.normal(size=(2 * rows, width))
     if distinct:
         x = x[stream.integers(distinct, size=len(x))]
-    signal = x @ stream.normal(size=width) / width**0.5 + curved * x[:, 0] * x[:, 1]
+    signal = x @ stream.normal(size=width) / width**0.5 + (x[:, 0] * x[:, 1] if curved else 0)
     y = signal + 0.5 * stream.normal(size=len(x))
     table = as_frame(x, y=y if numeric else y > 0)
     return table[:rows], table[rows:]
@@ -155,6 +156,36 @@ def linear(description, cost=1.0, **shape):
     return Job(description, data, entrants, loss_within(1e-7), {"liblinear": 2})
 
 
+def our_threshold(data):
+    return lambda: bh.threshold("y ~ .", data[0]).errors
+
+
+def with_stump(data):
+    from sklearn.tree import DecisionTreeClassifier
+
+    def fit():
+        x, y = arrays(data[0])
+        model = DecisionTreeClassifier(max_depth=1).fit(x, y)
+        return Held(lambda: np.sum(model.predict(x) != y))
+
+    return fit
+
+
+def our_perceptron(data):
+    return lambda: bh.perceptron("y ~ .", data[0], max_iter=PASSES).errors
+
+
+def with_perceptron(data):
+    from sklearn.linear_model import Perceptron
+
+    def fit():
+        x, y = arrays(data[0])
+        model = Perceptron(max_iter=PASSES, tol=None).fit(x, y)
+        return Held(lambda: np.sum(model.predict(x) != y))
+
+    return fit
+
+
 def few_columns(description, **shape):
     rivals = {name: partial(with_tree, name) for name in ("pykdtree", "scipy")}
     data = partial(points, 200_000, 4, 20_000, **shape)
@@ -185,7 +216,22 @@ JOBS = {
     "svm-repeats": radial("radial SVM; 20,000 x 20, 500 distinct", partial(classes, distinct=500)),
     "svm-wide": radial("radial SVM; 6,000 x 500", partial(classes, 6000, 500)),
     "svm-regression": radial("radial regression; 20,000 x 20", partial(classes, numeric=True)),
+    "svm-small": radial("radial SVM; 500 x 13", partial(classes, 500, 13)),
     "svm-linear": linear("linear SVM, hinge loss; 20,000 x 20"),
     "svm-linear-cost": linear("the same with cost 1,000", cost=1000.0),
     "svm-linear-wide": linear("linear SVM; 10,000 x 300", rows=10_000, width=300),
+    "threshold": Job(
+        "the best cut; 1M rows",
+        partial(classes, 10**6, 1, curved=False),
+        {"betahat": our_threshold, "scikit-learn": with_stump},
+        loss_within(0),
+        {"scikit-learn": 2},
+    ),
+    "perceptron": Job(
+        "200 passes; 20,000 x 20",
+        partial(classes, curved=False),
+        {"betahat": our_perceptron, "scikit-learn": with_perceptron},
+        loss_within(0),
+        {"scikit-learn": 2},
+    ),
 }

@@ -150,6 +150,22 @@ def test_repeated_rows_equal_a_higher_cost(kernel):
     assert set(repeated.support % TRAIN.height) == set(once.support)
 
 
+def test_constant_rows_leave_only_the_intercept():
+    data = {"x": [1.0] * 5, "y": list("aabbb")}
+    for kernel in ("linear", "radial"):
+        fit = bh.svm("y ~ x", data, kernel=kernel, scale=False)
+        assert list(fit.predict()) == ["b"] * 5 and 0.4 < fit.predict(type="response")[0] < 0.7
+
+
+@pytest.mark.parametrize("kernel", ["linear", "radial", "polynomial"])
+def test_wide_data_fit_the_same_within_their_span(kernel, monkeypatch):
+    data, new = simulated(40, width=300).drop("two"), simulated(9, width=300, seed=1)
+    spec = bh.SVM("cut(y, 3) ~ .", kernel=kernel, tolerance=1e-9)
+    narrowed = spec.fit(data)
+    monkeypatch.setattr(machines, "narrow_span", lambda *_: None)
+    assert_close(link(narrowed, new), link(spec.fit(data), new), atol=1e-7)
+
+
 def test_row_order_changes_no_bit():
     fit, other = (bh.svm("three ~ x + z + g", data) for data in (TRAIN, TRAIN.reverse()))
     assert fit.predict(TEST, type="prob").equals(other.predict(TEST, type="prob"))

@@ -1,6 +1,7 @@
 """Probabilities from decision values: a rising sigmoid for each pair of classes, then coupling."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ from betahat.core.folds import Folds, frame_folds
 from betahat.formula.frame import Frame
 from betahat.margins.examples import Examples
 from betahat.margins.machines import Settings, assemble, class_pairs
+from betahat.margins.span import narrow_span
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.progress import progress
@@ -28,6 +30,8 @@ _LEAST_PAIR_PROBABILITY = 1e-9
 def calibrate(examples: Examples, settings: Settings, frame: Frame, seed: int) -> Floats:
     """For each machine, the slope and intercept that turn its decision values into log odds."""
     settings = settings._replace(tolerance=max(settings.tolerance, _LEAST_TOLERANCE))
+    if span := narrow_span(examples.points, settings.similarity):
+        examples = replace(examples, points=span.coordinates)
     repeats, pairs = examples.repeats, class_pairs(examples.classes)
     folds, point_of_row = _folds(frame.take(repeats.order), seed), repeats.runs[repeats.order]
 
@@ -113,7 +117,7 @@ def fit_sigmoid(decisions: Floats, tally: Floats) -> tuple[float, float]:
 def _maximize_likelihood(design: Floats, wanted: Floats, weights: Floats, start: Floats) -> Floats:
     def loss(estimates: Floats) -> float:
         log_odds = estimates @ design
-        return weights @ np.logaddexp(0, log_odds) - wanted @ log_odds
+        return float(weights @ np.logaddexp(0, log_odds) - wanted @ log_odds)
 
     estimates, current = start, loss(start)
     for _ in range(100):

@@ -6,7 +6,6 @@ product. Rows that are unlikely to move again are set aside, and brought up to d
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -38,10 +37,13 @@ class _Part:
     problem: Problem
     duals: Floats
     residuals: Floats
+    _panels: Floats | None = None
 
-    @cached_property
+    @property
     def panels(self) -> Floats:
-        return in_panels(self.problem.points, np.arange(len(self.duals)))
+        if self._panels is None:
+            self._panels = in_panels(self.problem.points, np.arange(len(self.duals)))
+        return self._panels
 
     def take(self, rows: Ints) -> "_Part":
         return _Part(self.problem.take(rows), self.duals[rows], self.residuals[rows])

@@ -1,7 +1,7 @@
 """The machines of an SVM: one for regression, and otherwise one for each pair of classes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from betahat.margins.examples import Examples
 from betahat.margins.newton import solve_linear
 from betahat.margins.problem import Limits, Problem, Solution
 from betahat.margins.similarity import LINEAR, Similarity, expand
+from betahat.margins.span import narrow_span
 from betahat.neighbors.distances import in_panels
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.progress import progress
@@ -33,7 +34,8 @@ class Settings(NamedTuple):
 
     def solve(self, problem: Problem, advance: Callable[[int], None]) -> Solution:
         (count, width), tick = problem.points.shape, partial(advance, 0)
-        if self.similarity.kind == LINEAR and width <= min(max(count, 100), _MOST_NEWTON_COLUMNS):
+        tall = width <= min(max(0.9 * count, 200), _MOST_NEWTON_COLUMNS)
+        if self.similarity.kind == LINEAR and tall:
             limits = Limits(self.tolerance, self.max_iter or _MOST_NEWTON_STEPS, tick)
             return solve_linear(problem, limits)
         limits = Limits(self.tolerance, self.max_iter or max(10_000_000, 100 * count), tick)
@@ -115,11 +117,13 @@ class Trained(NamedTuple):
 def train(examples: Examples, settings: Settings) -> Trained:
     pairs, counts = class_pairs(examples.classes), examples.repeats.counts
     duals = np.zeros((len(counts), max(examples.classes, 2) - 1))
+    span = narrow_span(examples.points, settings.similarity)
+    narrow = examples if span is None else replace(examples, points=span.coordinates)
     with progress("Fitting machines", len(pairs)) as advance:
 
         def solve(pair: tuple[int, int]) -> Solution:
-            rows = examples.rows_of(pair)
-            solution = settings.solve(examples.problem(rows, counts[rows], pair), advance)
+            rows = narrow.rows_of(pair)
+            solution = settings.solve(narrow.problem(rows, counts[rows], pair), advance)
             is_second = examples.responses[rows] == pair[1]
             duals[rows, np.where(is_second, pair[0], pair[1] - 1)] = solution.duals
             advance(1)
@@ -129,6 +133,8 @@ def train(examples: Examples, settings: Settings) -> Trained:
     reliance = np.abs(duals).max(axis=1)
     support = [members[reliance[members] > 0] for members in examples.members]
     machines = assemble(solutions, examples.points, duals, support)
+    if span is not None and machines.duals is None:
+        machines = replace(machines, vectors=span.weights(machines.vectors, examples.points))
     iterations = sum(solution.iterations for solution in solutions)
     return Trained(machines, reliance, iterations, all(s.converged for s in solutions))
 

@@ -117,7 +117,8 @@ def solve_linear(problem: Problem, limits: Limits) -> Solution:
                 step = _newton_step(points, curved, sharpness, descent)
                 turn = step[:-1]
                 changes = points @ turn + step[-1]
-                length = _line_search(stage, residuals, changes, weights @ turn, turn @ turn)
+                slope, curvature = float(weights @ turn), float(turn @ turn)
+                length = _line_search(stage, residuals, changes, slope, curvature)
                 weights += length * turn
                 residuals -= length * changes
                 _duals(stage, residuals, duals, curved)

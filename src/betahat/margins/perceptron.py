@@ -13,7 +13,7 @@ from betahat.core.spec import Capabilities, Model, fit_function
 from betahat.formula.frame import Frame
 from betahat.margins.distinct import distinct_rows
 from betahat.margins.pocket import pocket_weights
-from betahat.neighbors.encoding import Space
+from betahat.neighbors.encoding import Space, space_of
 from betahat.runtime.arrays import Codes, Floats
 from betahat.runtime.errors import ConvergenceWarning, counted, warn
 from betahat.runtime.records import Count, require
@@ -30,7 +30,7 @@ class PerceptronFit(Fit):
 
     @cached_property
     def _space(self) -> Space:
-        return Space(self.blueprint)
+        return space_of(self.blueprint)
 
     @property
     def converged(self) -> bool:
@@ -86,7 +86,7 @@ class Perceptron(Model[PerceptronFit]):
     capabilities = Capabilities(tasks=("binary",), probabilities=False, link=True)
 
     def fit_frame(self, frame: Frame) -> PerceptronFit:
-        space = Space(frame.blueprint)
+        space = space_of(frame.blueprint)
         points, codes, repeats, (mean, sd) = distinct_rows(space, frame)
         scale = space.scale(sd)
         space.report_constants(scale, frame)

@@ -42,10 +42,10 @@ class Cache(NamedTuple):
 
 
 @helper(inline=False)
-def _fill(cache: Cache, tile: int, start: int, stop: int) -> None:
+def _fill(cache: Cache, tile: int, panels: range) -> None:
     """Compute some panels of a tile's rows, in the first free slot."""
     out = cache.slots[cache.slot_of[-1]]
-    for panel in range(start, stop):
+    for panel in panels:
         first = tile * TILE_ROWS
         fill_tile(cache.similarity, cache.points, first, cache.panels, panel, out, panel * DOUBLES)
 
@@ -55,7 +55,7 @@ def _slot(cache: Cache, row: int) -> int:
     """Where a kernel row is, after computing it if need be."""
     tile = row // TILE_ROWS
     if cache.slot_of[tile] < 0:
-        _fill(cache, tile, np.int64(0), len(cache.panels))
+        _fill(cache, tile, range(len(cache.panels)))
         cache.slot_of[tile] = cache.slot_of[-1]
         cache.slot_of[-1] += 1
     return cache.slot_of[tile]
@@ -72,8 +72,8 @@ def _mark(state: Floats, row: int, epsilon: float) -> None:
 def _best(values: Any, starts: Any) -> tuple[int, float]:
     """The position and value of the best of all lanes, given where each lane's best run began."""
     top = largest(values)
-    place = np.int64(lowest_bit(false_bits(values < top)))
-    return np.int64(lane(starts, place)) + place, top
+    place = lowest_bit(false_bits(values < top))
+    return int(lane(starts, place) + place), top
 
 
 @helper
@@ -130,7 +130,7 @@ def optimize(cache: Cache, state: Floats, epsilon: float, tolerance: float, most
         _mark(state, row, epsilon)
     for row in range(len(cache.points)):
         if row % TILE_ROWS == 0:
-            _fill(cache, row // TILE_ROWS, row // DOUBLES, row // DOUBLES + 1)
+            _fill(cache, row // TILE_ROWS, range(row // DOUBLES, row // DOUBLES + 1))
         state[_DIAGONAL, row] = cache.slots[cache.slot_of[-1], row % TILE_ROWS, row]
     raised = lowered = state[_DIAGONAL]
     step = 0.0

@@ -21,7 +21,7 @@ from betahat.margins.examples import ClassWeights, Examples, SVMScaling, learn_s
 from betahat.margins.machines import Machines, Settings, class_pairs, train, vote
 from betahat.margins.similarity import KINDS, Similarity
 from betahat.neighbors.distances import frozen
-from betahat.neighbors.encoding import Space, suits_points
+from betahat.neighbors.encoding import Space, reading_seconds, space_of, suits_points
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.errors import (
     ConvergenceWarning,
@@ -62,10 +62,10 @@ class SVM(Model["SVMFit"]):
     capabilities = Capabilities(link=True, own_decision=True, keeps_rows=True)
 
     def fit_frame(self, frame: Frame) -> "SVMFit":
-        space = Space(frame.blueprint, as_in_r=True)
+        space = space_of(frame.blueprint, as_in_r=True)
         examples = self.examples(space, frame)
         space.report_constants(examples.scaling.scale, frame)
-        gamma = self.gamma or 1 / max(np.count_nonzero(examples.scaling.scale), 1)
+        gamma = self.gamma or 1 / max(int(np.count_nonzero(examples.scaling.scale)), 1)
         trained = train(examples, self.settings(gamma))
         if not trained.converged:
             warn(
@@ -116,28 +116,30 @@ class SVM(Model["SVMFit"]):
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
         if not suits_points(frame) or len(frame.blueprint.classes or ()) > _MOST_CLASSES:
             return {}
-        grid = {"cost": [1.0, 8.0]} if frame.height <= 10_000 else {}
+        # On many rows, the inner folds would cost more than every other model together.
+        grid: dict[str, Sequence[Any]] = {"cost": [1.0, 8.0]} if frame.height <= 10_000 else {}
         return {"svm": Candidate(cls(formula), grid)}
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
         if self.kernel == "linear":
             return {"cost": [0.001, 0.01, 0.1, 1.0, 10.0, 100.0]}
-        width = Space(frame.blueprint, as_in_r=True).width
+        width = space_of(frame.blueprint, as_in_r=True).width
         gammas = [multiple / width for multiple in (0.0625, 0.25, 1, 4)]
         return {"cost": [0.25, 1.0, 4.0, 16.0, 64.0], "gamma": gammas}
 
     def estimated_seconds(self, frame: Frame) -> float:
-        rows, width = frame.height, Space(frame.blueprint, as_in_r=True).width
+        rows, width = frame.height, space_of(frame.blueprint, as_in_r=True).width
         classes = max(len(frame.blueprint.classes or ()), 2)
         machines, each = classes * (classes - 1) / 2, 2 * rows / classes
+        seen = min(width, 2 * rows)
         if self.kernel == "linear":
-            one = 2e-3 + each * (1e-6 + 2e-8 * width + 1e-10 * width * min(width, each))
+            one = 2e-3 + each * (1e-6 + 2e-8 * seen + 1e-10 * seen * min(seen, each))
         else:
-            effort = max(self.cost, 1) ** 0.5
-            one = 3e-4 + effort * each * (2e-6 + each * 2e-11 * (width + 15))
+            effort = min(max(self.cost, 1), 1e4) ** 0.35
+            one = 4e-4 + effort * each * (5e-7 + each * 1.7e-11 * (seen + 15))
         # Calibration refits on five folds, or on fewer as the rows grow.
         refits = 0 if task_of(frame) == "regression" else 0.7 * min(5, 1 + 4000 / each)
-        return 1e-3 + machines * one * (1 + refits)
+        return reading_seconds(rows, width) + machines * one * (1 + refits)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -158,7 +160,7 @@ class SVMFit(Fit):
 
     @cached_property
     def _space(self) -> Space:
-        return Space(self.blueprint, as_in_r=True)
+        return space_of(self.blueprint, as_in_r=True)
 
     @property
     def pairs(self) -> list[tuple[Level, Level]]:

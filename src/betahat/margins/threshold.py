@@ -12,7 +12,7 @@ from betahat.core.fit import Fit, Training
 from betahat.core.spec import Capabilities, Model, fit_function
 from betahat.data.factor import Factor, Level, level_names
 from betahat.formula.frame import Frame
-from betahat.neighbors.encoding import Space
+from betahat.neighbors.encoding import Space, space_of
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, counted, listing
 from betahat.runtime.records import require
@@ -29,7 +29,7 @@ class ThresholdFit(Fit):
 
     @cached_property
     def _space(self) -> Space:
-        return Space(self.blueprint)
+        return space_of(self.blueprint)
 
     @property
     def term(self) -> str:
@@ -86,7 +86,7 @@ class Threshold(Model[ThresholdFit]):
     capabilities = Capabilities(tasks=("binary", "multiclass"))
 
     def fit_frame(self, frame: Frame) -> ThresholdFit:
-        space, classes = Space(frame.blueprint), frame.response
+        space, classes = space_of(frame.blueprint), frame.response
         assert isinstance(classes, Factor)
         points = space.points(frame)
         members = [np.flatnonzero(classes.codes == code) for code in range(len(classes.levels))]

@@ -1,6 +1,7 @@
 """Rows as points in space, for the models that measure distances and angles between them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +74,10 @@ class Space:
             warn(f"A constant column cannot be scaled, and is ignored: {listing(constant)}.")
 
 
+# Fitting and predicting both need it, and with thousands of columns it takes a while to make.
+space_of = lru_cache(maxsize=8)(Space)
+
+
 @kernel(allocates=False)
 def _copy_rows(columns: Floats, points: Floats) -> None:
     """NumPy takes several times as long to transpose a few columns."""
@@ -81,20 +86,29 @@ def _copy_rows(columns: Floats, points: Floats) -> None:
             points[row, column] = columns[column, row]
 
 
+def reading_seconds(rows: int, width: int) -> float:
+    """Roughly what it takes to turn a table into points, to fit and to predict."""
+    return 1e-3 + width * (1.5e-5 + 1e-8 * rows)
+
+
 def suits_points(frame: Frame) -> bool:
     """For `compare`: whether there are predictors, one response column and no offset."""
     return bool(frame.blueprint.terms) and frame.offset is None and frame.y.ndim == 1
 
 
 def _even(variable: Variable) -> Shape:
-    if variable.ordered or not variable.is_factor:
+    if not variable.is_factor:
+        return variable.shape
+    if variable.ordered:
         return Shape(variable.label, variable.suffixes, None)
     return Shape(variable.label, variable.level_names, "indicators")  # type: ignore[arg-type]
 
 
 def _ranked(shapes: Sequence[Shape], predictors: Sequence[Column]) -> list[Column]:
     return [
-        column.codes + 1.0 if isinstance(column, Factor) and shape.contrast is None else column
+        np.add(column.codes, 1.0)
+        if isinstance(column, Factor) and shape.contrast is None
+        else column
         for shape, column in zip(shapes, predictors, strict=True)
     ]
 

@@ -13,7 +13,7 @@ from betahat.runtime.threads import parallel_map
 
 LEAF_SIZE = 96
 _BRANCH_SIZE = 32_768
-# The points that choose a node's cut.
+# The fewest points that choose a node's cut.
 _SAMPLE = 8
 _QUERY_BITS = (1 << 31) - 1
 _PLACES = np.arange(DOUBLES, dtype=np.float64)
@@ -104,9 +104,11 @@ def _grow(
         if used + 2 > len(nodes):
             return 0, 0
         rows = order[start:stop]
-        column, cut = _widest(points, scale, rows, min(len(rows) // _SAMPLE, len(rows) // 64 + 8))
-        if column < 0:
-            column, cut = _widest(points, scale, rows, np.int64(1))
+        # A sample chooses the cut, unless its points are all equal.
+        for step in (min(len(rows) // _SAMPLE, len(rows) // 64 + 8), 1):
+            column, cut = _widest(points, scale, rows, step)
+            if column >= 0:
+                break
         if column < 0:
             continue
         middle = start + _partition(points, column, cut, rows, spare)

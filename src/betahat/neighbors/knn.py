@@ -17,7 +17,7 @@ from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.linear.subsets import has_fixed_columns
 from betahat.neighbors.distances import frozen
-from betahat.neighbors.encoding import Space, moments, suits_points
+from betahat.neighbors.encoding import Space, moments, reading_seconds, space_of, suits_points
 from betahat.neighbors.repeats import find_repeats, repeats_are_common
 from betahat.neighbors.search import Index, scan_seconds
 from betahat.neighbors.votes import Absent, Tally, Voters, count_votes
@@ -25,7 +25,8 @@ from betahat.runtime.arrays import Bools, Codes, Floats, Ints
 from betahat.runtime.errors import DataError, counted
 from betahat.runtime.records import UNSAVED, Count, checked, require
 
-_USUAL_KS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 75, 100)
+# From the smoothest fit to the roughest.
+_USUAL_KS = (100, 75, 50, 30, 20, 15, 10, 7, 5, 3, 2, 1)
 # Leaving out a row that carries nearly all of a column's variance calls for a real refit.
 _LEAST_VARIANCE_LEFT = 1e-3
 
@@ -48,7 +49,7 @@ class KNN(Model["KNNFit"]):
 
     def fit_frame(self, frame: Frame) -> "KNNFit":
         _require_rows(self.k, frame.height)
-        space = Space(frame.blueprint)
+        space = space_of(frame.blueprint)
         points, responses = space.points(frame), frame.y
         counts, runs = np.ones(len(points)), None
         # Repeated rows merge if they are of one class; their numeric responses are averaged.
@@ -97,18 +98,20 @@ class KNN(Model["KNNFit"]):
         if not suits_points(frame):
             return {}
         # A share of few votes is often exactly zero, which log loss punishes hard.
-        ks = (3, 5, 10, 20, 40) if task_of(frame) == "regression" else (5, 10, 20, 40, 80)
+        ks = (40, 20, 10, 5, 3) if task_of(frame) == "regression" else (80, 40, 20, 10, 5)
         possible = _possible(ks, frame)
-        return {"knn": Candidate(cls(formula, k=possible[0]), {"k": possible})}
+        return {"knn": Candidate(cls(formula, k=possible[len(possible) // 2]), {"k": possible})}
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
         return {"k": _possible(_USUAL_KS, frame)}
 
     def estimated_seconds(self, frame: Frame) -> float:
-        rows, width = frame.height, Space(frame.blueprint).width
+        rows, width = frame.height, space_of(frame.blueprint).width
         # A tree opens about twice as many leaves for each further column.
         searched = min(rows, 50 * 2 ** min(width, 40))
-        return 1e-3 + rows * (scan_seconds(searched, width) + 3e-7 * (self.k + 5))
+        return reading_seconds(rows, width) + rows * (
+            scan_seconds(searched, width) + 3e-7 * (self.k + 5)
+        )
 
 
 def _require_rows(k: int, rows: int) -> None:
@@ -139,7 +142,7 @@ class KNNFit(Fit):
 
     @cached_property
     def _space(self) -> Space:
-        return Space(self.blueprint)
+        return space_of(self.blueprint)
 
     @cached_property
     def _index(self) -> Index:

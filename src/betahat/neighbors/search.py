@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -35,14 +35,9 @@ class Index:
 
     def __init__(self, points: Floats, scale: Floats) -> None:
         self._points, self._scale = frozen(points), frozen(scale)
-
-    @cached_property
-    def _tree(self) -> Tree:
-        return build_tree(self._points, self._scale)
-
-    @cached_property
-    def _scanner(self) -> Scanner:
-        return Scanner(self._points, self._scale)
+        # Not cached properties, whose lock in Python 3.11 would make all indexes take turns.
+        self._tree: Callable[[], Tree] = cache(partial(build_tree, self._points, self._scale))
+        self._scanner = cache(partial(Scanner, self._points, self._scale))
 
     def search(
         self,
@@ -60,9 +55,9 @@ class Index:
         k, queries = min(k, len(self._points)), frozen(queries)
         method: Callable[[Floats, Floats, Nearest], object]
         if self.prefers_tree(queries, k):
-            method, order = partial(search_tree, self._tree), in_leaf_order(self._tree, queries)
+            method, order = partial(search_tree, self._tree()), in_leaf_order(self._tree(), queries)
         else:
-            method, order = self._scanner.search, np.arange(len(queries))
+            method, order = self._scanner().search, np.arange(len(queries))
 
         def search_rows(rows: Ints, width: int) -> tuple[Ints, int]:
             """Return the rows with more ties than fit, and the width that they need."""
@@ -99,7 +94,7 @@ class Index:
         allowance = most * len(probes)
         for probe in probes:
             nearest = Nearest.empty(1, k, k)
-            allowance -= search_tree(self._tree, probe[None], self._scale[None], nearest)
+            allowance -= search_tree(self._tree(), probe[None], self._scale[None], nearest)
             if allowance < 0:
                 return False
         return True

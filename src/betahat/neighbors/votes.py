@@ -49,9 +49,9 @@ def _count(
         row, size = rows[query], nearest.sizes[query]
         distances, points = nearest.distances[query, :size], nearest.points[query, :size]
         own = absent.points[row]
-        closest = _reach(voters.counts, own, distances, points, np.int64(1))
+        closest = _reach(voters.counts, own, distances, points, 1.0)
         for which in range(len(tally.ks)):
-            reach = _reach(voters.counts, own, distances, points, tally.ks[which]) * TIED
+            reach = _reach(voters.counts, own, distances, points, float(tally.ks[which])) * TIED
             total = 0.0
             for slot in range(width):
                 sums[slot] = remoteness[slot] = 0.0
@@ -78,7 +78,7 @@ def _count(
 
 
 @helper
-def _reach(counts: Floats, own: int, distances: Floats, points: Ints, k: int) -> float:
+def _reach(counts: Floats, own: int, distances: Floats, points: Ints, k: float) -> float:
     """The distance of the k-th nearest row."""
     rows = 0.0
     for entry in range(len(points)):
