@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 import polars as pl
+from scipy.special import log_softmax
 
 import betahat as bh
-from benchmarks.harness import Job, in_r, loss_within, same_numbers
+from benchmarks.harness import Job, Timing, in_r, loss_within, measure, same_numbers
 from benchmarks.jobs.linear import mixed_table
 
 SLOPES = ("x1", "x2", "x3")
@@ -105,19 +106,17 @@ def ours_multinom(table):
 
 
 def with_sklearn(solver, tol, table):
-    """Standardised, which its solvers need, and with a `tol` that reaches the same deviance."""
+    """Standardised, which its solvers need, and stopped at about six digits of the deviance."""
     from sklearn.linear_model import LogisticRegression
-    from sklearn.metrics import log_loss
     from sklearn.preprocessing import StandardScaler
-
-    from benchmarks.harness import Timing, measure
 
     x = bh.model_matrix("y ~ .", table).drop("(Intercept)").to_numpy(order="c")
     y = table["y"].to_physical().to_numpy()
     model = LogisticRegression(C=np.inf, solver=solver, tol=tol, max_iter=10_000)
     timing = measure(lambda: model.fit(StandardScaler().fit_transform(x), y))
-    shares = model.predict_proba(StandardScaler().fit_transform(x))
-    return Timing(timing.seconds, timing.peak_megabytes, 2 * log_loss(y, shares, normalize=False))
+    # Not `log_loss`, which clips the smallest probabilities.
+    logs = log_softmax(model.decision_function(StandardScaler().fit_transform(x)), axis=1)
+    return Timing(timing.seconds, timing.peak_megabytes, -2 * logs[np.arange(len(y)), y].sum())
 
 
 def multinomial(description, data, **tolerances):
@@ -144,7 +143,6 @@ def sklearn_predicting(table):
 
 LM, LOGIT = bh.LM("y ~ ."), bh.GLM("y ~ .", family="binomial")
 GROUP_TARGETS = {"data.table": 2, "polars-ds": 12}
-EVERY_SOLVER = {"lbfgs": 1e-4, "newton_cg": 1e-4, "newton_cholesky": 1e-4}
 
 JOBS = {
     "fit-by": by_group("10,000 regressions of 50 rows, with tidy()", GROUP_TARGETS),
@@ -159,7 +157,11 @@ JOBS = {
     "glm-anova": after_fit("anova of glm on 1M rows", LOGIT, lambda fit, _: bh.anova(fit)),
     "glm-augment": after_fit("augment of glm on 1M rows", LOGIT, lambda fit, _: fit.augment()),
     "multinom": multinomial(
-        "200,000 x 20, 5 classes", partial(classes_table, 200_000, 20, 5), **EVERY_SOLVER
+        "200,000 x 20, 5 classes",
+        partial(classes_table, 200_000, 20, 5),
+        lbfgs=1e-4,
+        newton_cg=1e-3,
+        newton_cholesky=1e-3,
     ),
     "multinom-wide": multinomial(
         "20,000 x 200, 10 classes",
@@ -170,12 +172,16 @@ JOBS = {
     "multinom-letters": multinomial(
         "letters: 20,000 x 16, 26 classes",
         lambda: bh.dataset("LetterRecognition").rename({"lettr": "y"}),
-        **EVERY_SOLVER,
+        lbfgs=1e-5,
+        newton_cg=1e-4,
+        newton_cholesky=1e-3,
     ),
     "multinom-diamonds": multinomial(
         "diamonds' cut: 53,940 rows, 7 numbers, 2 factors",
         lambda: bh.dataset("diamonds").rename({"y": "width", "cut": "y"}),
-        **EVERY_SOLVER,
+        lbfgs=1e-4,
+        newton_cg=1e-4,
+        newton_cholesky=1e-4,
     ),
     "multinom-predict": Job(
         "probabilities of 5 classes for 1M rows",

@@ -42,6 +42,11 @@ def test_counts_without_excess_variance_get_the_poisson_fit():
     assert fit.log_lik == pytest.approx(bh.glm("w ~ x", DATA, family="poisson").log_lik)
 
 
+def test_counts_that_are_all_zero():
+    with pytest.warns(bh.SeparationWarning):
+        bh.glm("y ~ x", {"x": [1, 2, 3], "y": [0, 0, 0]}, family="negative_binomial")
+
+
 @pytest.mark.parametrize("theta", [0.05, 200])
 def test_extreme_theta_is_the_maximum(theta):
     stream = np.random.default_rng(1)

@@ -1,8 +1,10 @@
+import datetime
 import pickle
 
 import numpy as np
 import polars as pl
 import pytest
+from contract.damage import assert_damage_is_harmless
 from polars.testing import assert_frame_equal
 from support import assert_close
 
@@ -129,6 +131,38 @@ def test_classifiers_with_different_classes():
     assert fits.coef.filter(g=1)["c:w"][0] == fits[1].coef["c"]["w"]
     assert fits.predict()[rows].tolist() == fits[0].predict().tolist()
     assert fits.augment()["fitted"].to_list() == fits.predict().tolist()
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        pl.col("g"),
+        pl.col("g") / 3,
+        pl.col("g").cast(pl.Date),
+        pl.col("g").cast(pl.Duration("us"))
+        + pl.lit(datetime.datetime(2020, 1, 1)).dt.replace_time_zone("Asia/Tokyo"),
+        pl.col("g").cast(pl.String).replace("9", None),
+    ],
+    ids=["integer", "number", "date", "moment", "text"],
+)
+def test_saved_fits_open_whole(key, tmp_path):
+    data = DATA.filter(pl.col("g") != 3).with_columns(f=pl.when(pl.col("g") != 7).then("f"), g=key)
+    fits = bh.fit_by(bh.LM("y ~ f"), data, by="g")
+    fits.save(tmp_path / "fits.bh")
+    loaded = bh.load(tmp_path / "fits.bh")
+    same(loaded.tidy(), fits.tidy())
+    same(loaded.failures, fits.failures)
+    assert_close(loaded.predict(data), fits.predict(data))
+    with pytest.raises(bh.DataError, match="data="):
+        loaded.augment()
+
+
+def test_a_damaged_file_is_harmless(tmp_path):
+    def use(fits):
+        return str(fits), fits.tidy(), fits.predict(DATA), fits.augment(DATA)
+
+    fits = bh.fit_by(bh.LM("y ~ z"), DATA, by="f")
+    assert_damage_is_harmless(fits, use, tmp_path / "fits.bh", times=100)
 
 
 def test_pandas_keeps_its_index():

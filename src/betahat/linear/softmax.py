@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from betahat.formula.design_kernels import gather_rows, scatter_rows
 from betahat.formula.layout import Layout
 from betahat.linear import softmax_kernels as kernels
 from betahat.linear.least_squares import Solution, solve
@@ -18,7 +19,6 @@ from betahat.runtime.errors import DataError
 from betahat.runtime.threads import check_cancelled, row_ranges
 
 _ALIASING_TOLERANCE = 1e-7
-_BLOCK_VALUES = 1 << 16
 _DENSE_BLOCK_VALUES = 1 << 18
 # In units of deviance, for rows of average weight one.
 _TOLERANCE = 1e-9
@@ -45,15 +45,19 @@ def _class_totals(count: int, batch: Batch) -> tuple[Floats, int]:
 
 
 def deviance_and_score(coefficients: Floats, batch: Batch) -> tuple[float, Floats]:
-    deviance, score = 0.0, np.zeros(coefficients.shape)
-    for part in row_ranges(len(batch.y), max(512, _BLOCK_VALUES // coefficients.shape[1])):
-        block = batch.rows(*part)
-        residuals = block.design.times(coefficients)
+    """X B and X'(Y - P) in cell space, so that each block of rows is loaded once for both."""
+    layout, weights = batch.design.layout, _weights(batch)
+    effects, first_cell = layout.to_cells(coefficients), layout.first_cell
+    deviance, score = 0.0, np.zeros(effects.shape)
+    for rows, block, cells, values in batch.design.blocks():
+        residuals = block @ effects[:first_cell]
+        gather_rows(cells, values, effects[first_cell:], residuals)
         shares, losses = probabilities(residuals)
-        kernels.to_residuals(block.y, _weights(block), shares, residuals, losses)
+        kernels.to_residuals(batch.y[rows], weights[rows], shares, residuals, losses)
         deviance += 2 * losses.sum()
-        score += block.design.cross(residuals)
-    return deviance, score
+        score[:first_cell] += block.T @ residuals
+        scatter_rows(cells, values, residuals, score[first_cell:])
+    return deviance, layout.from_cells(score)
 
 
 def _information_by_products(coefficients: Floats, basis: Floats, batch: Batch) -> tuple[Floats]:

@@ -32,7 +32,7 @@ def estimate_theta(rows: Rows, family: NegativeBinomial) -> Theta:
     coefficients, counts = scored.coefficients, rows.reduce(_tally, _merge_tallies)
     excess, squares = rows.total(partial(_moments, family, coefficients))
     # The excess is the likelihood's slope in 1 / theta, at the Poisson fit.
-    if excess * _LARGEST <= squares:
+    if excess * _LARGEST <= squares or not counts[0] @ counts[1]:
         return Theta(np.inf, np.nan, True)
     theta = squares / excess
     for _ in range(_MOST_ROUNDS):

@@ -1,8 +1,8 @@
 """Many models at once: one spec, fitted to each group of a table's rows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,7 @@ from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit, PredictionType
 from betahat.core.result import Result
 from betahat.core.spec import Spec
+from betahat.core.storage import Saveable
 from betahat.data.table import Data, Table, as_table
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import (
@@ -23,7 +24,7 @@ from betahat.runtime.errors import (
     warn,
 )
 from betahat.runtime.executor import run_tasks
-from betahat.runtime.records import checked
+from betahat.runtime.records import UNSAVED, Record, checked, require
 from betahat.runtime.threads import check_cancelled, row_ranges, serial_blas
 from betahat.workflow.grouped_rows import Groups, placed, placed_columns
 from betahat.workflow.study import require_spec
@@ -52,36 +53,52 @@ class Batched(Protocol):
     def predict(self, table: Table, groups: Ints) -> Floats: ...
 
 
-class _Outcome(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class GroupOutcome(Record):
     # The fit, or why there is none.
-    fit: Fit | BetahatError
-    warnings: list[str]
+    fit: Fit | str
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupedFit(Result):
+class GroupedFit(Result, Saveable):
     """A fit for each group, by its key: `fits["Rwanda"]`, or a tuple for several columns."""
 
     spec: Spec[Any]
-    table: Table
     groups: Groups
-    batched: Batched | None
-    # Of the groups that are not batched.
-    outcomes: dict[int, _Outcome]
+    # Of the groups that are not batched; in a file, of all.
+    outcomes: dict[int, GroupOutcome]
+    table: Table | None = field(default=None, metadata=UNSAVED)
+    batched: Batched | None = field(default=None, metadata=UNSAVED)
     # Of batched groups, each made when it is first asked for.
-    _made: dict[int, Fit] = field(default_factory=dict)
+    _made: dict[int, Fit] = field(default_factory=dict, metadata=UNSAVED)
+
+    def for_saving(self) -> Self:
+        everyone = range(len(self.groups))
+        outcomes = {at: self.outcomes.get(at) or GroupOutcome(self._fit(at)) for at in everyone}
+        return replace(self, outcomes=outcomes, batched=None)
+
+    def check(self) -> None:
+        require(list(self.outcomes) == list(range(len(self.groups))) and len(self), "groups")
+        kinds = {type(self._fit(group).spec) for group in self._fitted()}
+        require(len(kinds) == 1, "fits")
+
+    def _table(self, data: Data = None) -> Table:
+        if data is None and self.table is None:
+            raise DataError("These fits do not hold their training rows. Pass them as data=.")
+        return as_table(self.table if data is None else data)
 
     @property
     def failures(self) -> pl.DataFrame:
         """The groups that could not be fitted, with the `reason`."""
-        return self._messages("reason", lambda o: [] if isinstance(o.fit, Fit) else [str(o.fit)])
+        return self._messages("reason", lambda o: [o.fit] if isinstance(o.fit, str) else [])
 
     @property
     def warnings(self) -> pl.DataFrame:
         """What the groups' fits warned of, as `message`."""
         return self._messages("message", lambda outcome: outcome.warnings)
 
-    def _messages(self, name: str, read: Callable[[_Outcome], list[str]]) -> pl.DataFrame:
+    def _messages(self, name: str, read: Callable[[GroupOutcome], Sequence[str]]) -> pl.DataFrame:
         found = [(group, text) for group, o in self.outcomes.items() for text in read(o)]
         texts = pl.Series(name, [text for _, text in found], pl.String).to_frame()
         return self.groups.leading(np.array([group for group, _ in found], dtype=np.int64), texts)
@@ -95,7 +112,7 @@ class GroupedFit(Result):
         return iter(keys.rows() if keys.width > 1 else keys.to_series())
 
     def __getitem__(self, key: Any) -> Fit:
-        group = self.groups.numbers.get(key if isinstance(key, tuple) else (key,))
+        group = self.groups.numbers.get(tuple(key) if isinstance(key, tuple | list) else (key,))
         if group is None:
             raise DataError(f"There is no group {key!r}. They are: {listing(map(repr, self), 5)}.")
         return self._fit(group)
@@ -107,12 +124,8 @@ class GroupedFit(Result):
                 raise DataError(f"{self.groups.label(group)} could not be fitted. {fit}")
             return fit
         if group not in self._made:
-            self._made[group] = self.spec.fit(self._rows_of(self.table, self.groups, group))
+            self._made[group] = self.spec.fit(self.groups.part(self._table(), group))
         return self._made[group]
-
-    @staticmethod
-    def _rows_of(table: Table, groups: Groups, group: int) -> Table:
-        return table.take(groups.rows(group), resampled=False)
 
     def _separate(self) -> list[int]:
         return [group for group, outcome in self.outcomes.items() if isinstance(outcome.fit, Fit)]
@@ -169,10 +182,10 @@ class GroupedFit(Result):
 
     def augment(self, data: Data = None) -> Any:
         """Every row in its place, the group columns first, with what its own model says of it."""
+        table = self._table(data)
         if data is None:
-            table, parts = self.table, self._training_results()
+            parts = self._training_results()
         else:
-            table = as_table(data)
             parts = self._on_rows(table, self._fitted(), lambda fit, rows: fit._row_results(rows))
         rows = table.export(placed_columns(parts, table.height))
         first = [table.names.index(name) for name in self.groups.keys.columns]
@@ -205,12 +218,12 @@ class GroupedFit(Result):
             return [(none, ask(self._fit(wanted[0]), table.take(none, resampled=False)))]
         return self._each(
             present,
-            lambda at, fit: (new.rows(theirs[at]), ask(fit, self._rows_of(table, new, theirs[at]))),
+            lambda at, fit: (new.rows(theirs[at]), ask(fit, new.part(table, theirs[at]))),
         )
 
     def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
         """One prediction per row, by its group's model; missing where that could not be fitted."""
-        table = self.table if data is None else as_table(data)
+        table = self._table(data)
         batched = None if options or type not in (None, "response", "link") else self.batched
         wanted = self._fitted() if batched is None else self._separate()
         parts: list[tuple[Ints, Any]] = []
@@ -269,25 +282,25 @@ def fit_by(spec: Spec[Any], data: Data, by: str | Sequence[str]) -> GroupedFit:
     tasks = [rest[slice(*part)] for part in row_ranges(len(rest), -(-len(rest) // _MOST_TASKS))]
     done = run_tasks(_fit_groups, (spec, table, groups), tasks, "Fitting groups") if rest else []
     outcomes = dict(zip(rest, (outcome for part in done for outcome in part), strict=True))
-    errors = {at: o.fit for at, o in outcomes.items() if isinstance(o.fit, BetahatError)}
+    errors = {at: o.fit for at, o in outcomes.items() if isinstance(o.fit, str)}
     if len(errors) == len(groups):
-        raise type(errors[0])(f"No group could be fitted. For {groups.label(0)}: {errors[0]}")
+        raise DataError(f"No group could be fitted. For {groups.label(0)}: {errors[0]}")
     _report(groups, errors, "could not be fitted (see .failures)")
     warned = {at: outcome.warnings[0] for at, outcome in outcomes.items() if outcome.warnings}
     _report(groups, warned, "gave warnings (see .warnings)")
-    return GroupedFit(spec, table, groups, batched, outcomes)
+    return GroupedFit(spec, groups, outcomes, table, batched)
 
 
-def _fit_groups(shared: tuple[Spec[Any], Table, Groups], numbers: list[int]) -> list[_Outcome]:
+def _fit_groups(shared: tuple[Spec[Any], Table, Groups], numbers: list[int]) -> list[GroupOutcome]:
     (spec, table, groups), outcomes = shared, []
     for group in numbers:
         check_cancelled()
         with collect_warnings() as messages:
             try:
-                fit = spec.fit(table.take(groups.rows(group), resampled=False))
+                fit = spec.fit(groups.part(table, group))
             except BetahatError as error:
-                fit = error.with_traceback(None)
-        outcomes.append(_Outcome(fit, messages))
+                fit = str(error)
+        outcomes.append(GroupOutcome(fit, tuple(messages)))
     return outcomes
 
 

@@ -1,30 +1,84 @@
 """Splitting a table's rows by the values of some columns, and putting results back together."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import or_
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
-from betahat.data.factor import MISSING, Column, Factor, recode
+from betahat.data.factor import MISSING, Column, Factor, Level, recode
 from betahat.data.sources import series_to_column
 from betahat.data.table import Table
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.errors import DataError
+from betahat.runtime.records import UNSAVED, Record
 
 _LEAST_MEAN_RUN = 4
+_PLAIN_TYPES = {
+    "integer": pl.Int64,
+    "number": pl.Float64,
+    "logical": pl.Boolean,
+    "text": pl.String,
+    "date": pl.Date,
+    "moment": pl.Datetime("us"),
+}
 
 
 @dataclass(frozen=True, eq=False)
-class Groups:
+class KeyColumn(Record):
+    """A group column as a file holds it. Dates and moments count days and microseconds."""
+
+    name: str
+    kind: str
+    values: tuple[Level | None, ...]
+    time_zone: str | None = None
+
+    @classmethod
+    def of(cls, series: pl.Series) -> "KeyColumn":
+        dtype = series.dtype
+        kinds = {
+            "integer": dtype.is_integer(),
+            "number": dtype.is_float(),
+            "logical": dtype == pl.Boolean,
+            "text": dtype in (pl.String, pl.Enum, pl.Categorical),
+            "date": dtype == pl.Date,
+            "moment": dtype == pl.Datetime,
+        }
+        for kind in (kind for kind, applies in kinds.items() if applies):
+            plain = series.cast(_PLAIN_TYPES[kind], strict=False)
+            if plain.n_unique() == series.n_unique() and plain.count() == series.count():
+                values = tuple(plain.to_physical())
+                return cls(series.name, kind, values, getattr(dtype, "time_zone", None))
+        raise DataError(f"A file cannot hold the values of '{series.name}'. Make them text.")
+
+    def series(self) -> pl.Series:
+        series = pl.Series(self.name, self.values, strict=False).cast(_PLAIN_TYPES[self.kind])
+        return series.cast(pl.Datetime("us", self.time_zone)) if self.time_zone else series
+
+
+def _no_rows() -> Ints:
+    return np.empty(0, dtype=np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Groups(Record):
     """Group k has the values `keys[k]` and the rows `order[bounds[k] : bounds[k + 1]]`."""
 
-    keys: pl.DataFrame
-    order: Ints
-    bounds: Ints
+    keys: pl.DataFrame = field(metadata=UNSAVED)
+    order: Ints = field(default_factory=_no_rows, metadata=UNSAVED)
+    bounds: Ints = field(default_factory=_no_rows, metadata=UNSAVED)
+    # Set when saving.
+    key_columns: tuple[KeyColumn, ...] = ()
+
+    def for_saving(self) -> Self:
+        return replace(self, key_columns=tuple(map(KeyColumn.of, self.keys)))
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        return cls(pl.DataFrame([column.series() for column in fields["key_columns"]]))
 
     @classmethod
     def of(cls, table: Table, by: Sequence[str]) -> "Groups":
@@ -47,6 +101,9 @@ class Groups:
 
     def rows(self, group: int) -> Ints:
         return self.order[self.bounds[group] : self.bounds[group + 1]]
+
+    def part(self, table: Table, group: int) -> Table:
+        return table.take(self.rows(group), resampled=False)
 
     @cached_property
     def numbers(self) -> dict[tuple[Any, ...], int]:

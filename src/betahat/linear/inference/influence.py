@@ -87,7 +87,9 @@ def robust_covariance(fit: LinearFit, frame: Frame, kind: RobustType) -> Floats:
     own = fit.row_parts(Batch.of(frame))
     squares = np.square(own.working if own.weights is None else own.working * own.weights)
     if fit.df_residual == 0:
-        raise DataError(f"{fit.untestable()} It has no robust errors.")
+        raise DataError(
+            "Robust errors need residuals, but this fit has no degrees of freedom left."
+        )
     if kind == "HC1":
         squares *= fit.nobs / fit.df_residual
     elif kind != "HC0":

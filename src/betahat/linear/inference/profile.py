@@ -10,6 +10,7 @@ from betahat.linear.glm import GLMFit
 from betahat.linear.inference.span import plain_span
 from betahat.linear.inference.submodels import Submodels
 from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import listing, warn
 from betahat.runtime.progress import progress
 from betahat.runtime.threads import serial_blas
 
@@ -22,13 +23,20 @@ _EXTREME = 200
 
 
 def profile_limits(fit: GLMFit, frame: Frame, level: float) -> Floats:
-    """A lower and an upper limit for each coefficient that is not aliased."""
+    """A lower and an upper limit for each coefficient that is not aliased; NaN if unsure."""
     cutoff = critical_value(level, np.inf)
     with serial_blas, progress("Profiling", fit.rank) as advance:
         profiles, limits = _Profiles(fit, frame), np.empty((fit.rank, 2))
         for at, column in enumerate(fit.kept.tolist()):
             limits[at] = profiles.limits(column, cutoff)
             advance(1)
+    if len(lost := fit.kept[np.isnan(limits).any(axis=1)]):
+        names = listing(fit.blueprint.layout.names[at] for at in lost)
+        warn(
+            f"Some limits for {names} are missing: "
+            f"they lie where the {fit.family.link.name} link takes a mean to the end of its range. "
+            "Use the family's default link, or conf_int='wald'."
+        )
     return limits
 
 
@@ -36,6 +44,7 @@ class _Profiles:
     def __init__(self, fit: GLMFit, frame: Frame) -> None:
         self.fit, self.frame, self.submodels = fit, frame, Submodels(fit, frame)
         self.centre, self.least, self.root = fit.coefficients, fit.deviance, fit.inverse_factor
+        self.is_at_edge = self.submodels.is_at_edge(self.centre)
         if self.submodels.is_regular:
             # The fit stopped by R's rule, which on many rows leaves enough to move a limit.
             best = self.submodels.near(self.centre, self.root)
@@ -44,6 +53,8 @@ class _Profiles:
             self.root = plain_span(frame, fit.kept).inverse
 
     def limits(self, column: int, cutoff: float) -> tuple[float, float]:
+        if self.is_at_edge:
+            return np.nan, np.nan
         estimate = self.centre[column]
         step = cutoff * np.linalg.norm(self.fit.inverse_factor[column]) * self.fit.dispersion**0.5
         furthest = _FURTHEST * step
@@ -58,20 +69,21 @@ class _Profiles:
         low, high = (
             np.inf
             if is_endless and sign * estimate > 0
-            else _crossing(self._heights(column, sign, tangent, basis), cutoff, step, furthest)
+            else self._reach(column, sign * tangent, basis, (cutoff, step, furthest))
             for sign in (-1, 1)
         )
         return estimate - low, estimate + high
 
-    def _heights(
-        self, column: int, sign: int, tangent: Floats, basis: Floats
-    ) -> Callable[[float], float]:
-        """The root of the rise in scaled deviance, which is nearly linear in the distance moved."""
-        latest = self.centre
+    def _reach(
+        self, column: int, heading: Floats, basis: Floats, search: tuple[float, float, float]
+    ) -> float:
+        """How far the coefficient can go along a heading that moves it by one, up or down."""
+        latest, tangent = self.centre, heading / heading[column]
 
         def height(distance: float) -> float:
+            """The root of the rise in scaled deviance, which is nearly linear in the distance."""
             nonlocal latest
-            value = self.centre[column] + sign * distance
+            value = self.centre[column] + heading[column] * distance
             start = latest + (value - latest[column]) * tangent
             if not self.submodels.is_regular:
                 # Far out, the boundary between the classes matters, and scaling keeps it in place.
@@ -86,13 +98,14 @@ class _Profiles:
                 deviance = min(deviance, self.submodels.afresh(free, value * fixed))
             return float(np.sqrt(max(deviance - self.least, 0) / self.fit.dispersion))
 
-        return height
+        distance = _crossing(height, *search)
+        return np.nan if self.submodels.is_at_edge(latest) else distance
 
 
 def _crossing(
     height: Callable[[float], float], cutoff: float, step: float, furthest: float
 ) -> float:
-    """Where a function that rises from zero at zero reaches the cutoff: secants, kept bracketed."""
+    """Where a function that rises from zero at zero reaches the cutoff; NaN if it jumps past."""
     below, above = 0.0, np.inf
     last, last_height, trial = 0.0, 0.0, step
     for _ in range(_MOST_TRIALS):
@@ -109,4 +122,4 @@ def _crossing(
         if not below < guess < min(above, 3 * below or np.inf):
             guess = min(2 * below, furthest) if above == np.inf else (below + above) / 2
         last, last_height, trial = trial, reached, guess
-    return trial
+    return np.nan

@@ -16,6 +16,7 @@ from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 
 _COLD_TOLERANCE = 1e-11
+_EDGE = 1e-4
 
 
 class Submodels:
@@ -36,6 +37,11 @@ class Submodels:
     def deviance_at(self, coefficients: Floats) -> float:
         shifted = for_shifted(coefficients, self.rows.shift)
         return self.rows.total(partial(_deviance_and_score, self.family, shifted))[0]
+
+    def is_at_edge(self, coefficients: Floats) -> bool:
+        """Whether some mean is pressed against the end of its range, where no solver is sure."""
+        shifted = for_shifted(coefficients, self.rows.shift)
+        return bool(self.rows.total(partial(_is_at_edge, self.family, shifted))[0])
 
     def afresh(self, free: Ints, fixed: Floats) -> float:
         """The least deviance over the `free` columns, from the family's own first guess."""
@@ -73,6 +79,13 @@ def _deviance_and_score(family: Family, coefficients: Floats, batch: Batch) -> t
             return total, np.zeros(len(coefficients))
         scores = means.slope / family.variance(means) * family.difference(batch.y, means)
         return total, batch.design.cross(batch.weighted(scores))
+
+
+def _is_at_edge(family: Family, coefficients: Floats, batch: Batch) -> tuple[bool]:
+    predictor = batch.predictor(coefficients)
+    nudged = predictor + _EDGE * np.abs(predictor).mean() * family.boundary(batch.y)
+    with np.errstate(all="ignore"):
+        return (not family.allows_means(family.link.inverse(nudged)),)
 
 
 def _gram(family: Family, coefficients: Floats, batch: Batch) -> tuple[Floats]:
