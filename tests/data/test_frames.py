@@ -99,7 +99,7 @@ def test_subset_pickles_with_its_own_rows_alone(make):
     assert bh.lm(FORMULA, twin).coef == bh.lm(FORMULA, table).coef
     assert twin.row_number(3) == table.row_number(3) == 17
     assert type(twin.export()) is type(table.export())
-    assert FRAME["y"][11].hex() not in map(float.hex, twin._source.column("y"))
+    assert FRAME["y"][11].hex() not in map(float.hex, twin.source.column("y"))
 
 
 def test_rows_come_back_in_the_callers_type():

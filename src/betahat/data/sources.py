@@ -155,10 +155,10 @@ class PolarsSource(Source):
 
 
 class ArraySource(Source):
-    """A private copy of a two-dimensional array of numbers, whose columns are x0, x1 and so on."""
+    """A private copy of a two-dimensional array of numbers, by default named x0, x1 and so on."""
 
-    def __init__(self, array: Array) -> None:
-        super().__init__(array_names(array.shape[1]), len(array))
+    def __init__(self, array: Array, names: Sequence[str] | None = None) -> None:
+        super().__init__(names or array_names(array.shape[1]), len(array))
         self.by_column = np.empty(array.shape[::-1])
         # A few hundred rows at a time stay in the cache while they are turned.
         for start in range(0, len(array), 512):
@@ -177,7 +177,7 @@ class ArraySource(Source):
         return self.by_column[[self.positions[name] for name in names]]
 
     def subset(self, rows: Ints) -> Source:
-        return ArraySource(self.by_column.T[rows])
+        return ArraySource(self.by_column.T[rows], self.names)
 
 
 def require_distinct(names: Sequence[str]) -> None:

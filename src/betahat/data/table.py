@@ -41,7 +41,7 @@ class Table:
     """
 
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self.source = source
         self._rows: Ints | None = None
         self._taken: dict[str, Column] = {}
         self._added: dict[str, Column] = {}
@@ -69,15 +69,15 @@ class Table:
         if name in self._added:
             return self._added[name]
         if self._rows is None:
-            return self._source.converted_column(name)
+            return self.source.converted_column(name)
         if name not in self._taken:
-            self._taken[name] = self._source.converted_column(name)[self._rows]
+            self._taken[name] = self.source.converted_column(name)[self._rows]
         return self._taken[name]
 
     def columns(self, names: Sequence[str]) -> list[Column]:
         """Several columns: converted in parallel if they are long, and at once if they are many."""
         if self._is_wide(names):
-            source = self._source
+            source = self.source
             wanted = self._known.intersection(names).difference(source.converted, self._added)
             source.convert_numbers([name for name in source.numeric_names() if name in wanted])
         if self.height < _ROWS_WORTH_THREADS:
@@ -86,8 +86,8 @@ class Table:
 
     def numeric_names(self) -> tuple[str, ...]:
         """The columns of plain numbers: not dates, booleans or text."""
-        numeric = self._source.numeric_names()
-        if self.names is self._source.names:
+        numeric = self.source.numeric_names()
+        if self.names is self.source.names:
             return tuple(numeric)
         added = (name for name, column in self._added.items() if isinstance(column, np.ndarray))
         chosen = set(numeric).difference(self._added).union(added)
@@ -96,15 +96,15 @@ class Table:
     def numbers(self, names: Sequence[str]) -> Any:
         """Numeric columns, to be read only: a list of them, or for a wide table an array's rows."""
         if self._is_wide(names) and self._rows is None and not self._added:
-            return self._source.number_matrix(tuple(names))
+            return self.source.number_matrix(tuple(names))
         return self.columns(names)
 
     def _is_wide(self, names: Sequence[str]) -> bool:
-        return len(names) >= _COLUMNS_WORTH_A_MATRIX and self._source.height < _ROWS_WORTH_VIEWS
+        return len(names) >= _COLUMNS_WORTH_A_MATRIX and self.source.height < _ROWS_WORTH_VIEWS
 
     def row_labels(self) -> pl.Series | None:
         """A pandas index as text, unless it is made of integers."""
-        labels = self._source.row_labels()
+        labels = self.source.row_labels()
         return labels if labels is None or self._rows is None else labels.gather(self._rows)
 
     def series(self, name: str) -> pl.Series:
@@ -112,13 +112,13 @@ class Table:
         self.require(name)
         if name in self._added:
             return column_to_series(name, self._added[name])
-        series = self._source.series(name)
+        series = self.source.series(name)
         return series if self._rows is None else series.gather(self._rows)
 
     def row_number(self, position: int) -> int:
         """For messages: where a row stands in the caller's frame, counting from 1."""
         return 1 + int(
-            self._source.origins[position if self._rows is None else self._rows[position]]
+            self.source.origins[position if self._rows is None else self._rows[position]]
         )
 
     def take(self, rows: Ints, *, resampled: bool = True) -> "Table":
@@ -167,7 +167,7 @@ class Table:
             added[name] = (
                 values if isinstance(values, pl.Series) else column_to_series(name, values)
             )
-        return self._source.export(self._rows, names, added)
+        return self.source.export(self._rows, names, added)
 
     def _changed(self, **changes: object) -> "Table":
         table = object.__new__(Table)
@@ -183,13 +183,13 @@ class Table:
 
     def __getstate__(self) -> dict[str, Any]:
         """A subset takes along its own rows, and nothing of the others."""
-        if self._rows is None or self.height >= self._source.height:
+        if self._rows is None or self.height >= self.source.height:
             return self.shared_state()
-        source = self._source.subset(self._rows)
-        origins = self._source.origins
+        source = self.source.subset(self._rows)
+        origins = self.source.origins
         is_range = isinstance(origins, range)
         source.origins = self._rows + origins[0] if is_range else np.asarray(origins)[self._rows]
-        return self.shared_state() | {"_source": source, "_rows": None}
+        return self.shared_state() | {"source": source, "_rows": None}
 
 
 def as_table(data: Data) -> Table:
