@@ -14,16 +14,14 @@ class Ranked:
     """One class's scores, in the rows' order."""
 
     scores: Floats
-    weights: Floats | None = None
+    # Sorting is several times faster than finding the order, which a plain area never needs.
+    ascending: Floats
+    weights: Floats | None
 
     @classmethod
     def of(cls, rows: Bools, scores: Floats, weights: Floats | None) -> "Ranked":
-        return cls(scores.compress(rows), None if weights is None else weights.compress(rows))
-
-    @cached_property
-    def ascending(self) -> Floats:
-        # Several times faster than finding the order, which an unweighted area never needs.
-        return np.sort(self.scores)
+        own = scores.compress(rows)
+        return cls(own, np.sort(own), None if weights is None else weights.compress(rows))
 
     @cached_property
     def _order(self) -> Array:

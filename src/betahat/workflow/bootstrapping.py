@@ -193,9 +193,12 @@ def _comparable(work: _Work, fit: Fit) -> dict[str, float]:
     """A resample's estimates of the whole fit's coefficients, if they mean the same."""
     if any(work.baselines.get(label, kept) != kept for label, kept in _baselines(fit).items()):
         return {}
-    # A term that selection left out has the coefficient zero. A level that was not drawn has none.
-    offered = set(fit.blueprint.layout.names) if work.terms else set()
-    return dict.fromkeys(offered.intersection(work.terms), 0.0) | _coefficients(fit)
+    found = _coefficients(fit)
+    if absent := set(work.terms).difference(found):
+        # A term that selection left out is zero. A level that was not drawn has no estimate.
+        offered = work.spec.prepare(fit.training_frame().table).blueprint.layout.names
+        found |= dict.fromkeys(absent.intersection(offered), 0.0)
+    return found
 
 
 def _mean_and_spread(series: pl.Series) -> tuple[float, float]:

@@ -76,13 +76,13 @@ def learning_curve(
 
     A size is a share of those rows, or above 1 a count. With `time`, a part is the latest rows.
     """
-    sizes = sorted(set(checked("sizes", sizes, Sequence[_Size])))  # type: ignore[valid-type]
+    sizes = list(dict.fromkeys(checked("sizes", sizes, Sequence[_Size])))  # type: ignore[valid-type]
     frame = require_spec(spec).prepare(table_with_roles(data, folds, groups, time))
     study = plan_study([frame], folds, repeats, seed)
     metric = chosen_score(metric, study.truth, spec.capabilities.probabilities)
     splits = study.folds.splits
     most = max(len(study.folds.train(split)) for split in (splits[0], splits[-1]))
-    if not sizes or sizes[-1] > most:
+    if not sizes or max(sizes) > most:
         raise OptionError(
             f"sizes must list shares, or counts up to a fold's {most:,} training rows."
         )
@@ -102,7 +102,7 @@ def learning_curve(
             notes.append(f"Size {size:g} failed: {describe_failure(outcome.failure)}")
     if not rows:
         raise failures[-1]
-    table = pl.DataFrame(rows, ["rows", "training", "held_out", "std_error"], orient="row")
+    table = pl.DataFrame(sorted(rows), ["rows", "training", "held_out", "std_error"], orient="row")
     return LearningCurve(spec, metric, table, tuple(notes))
 
 

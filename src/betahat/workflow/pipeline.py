@@ -61,7 +61,7 @@ class Pipeline(Composition[PipelineFit]):
                     "bh.Pipeline(bh.Impute(), bh.Scale(), bh.LM('y ~ .'))."
                 )
             fields = {"steps": steps, "spec": spec}
-        elif parts:
+        elif parts or len(fields) < 2:
             raise OptionError("A pipeline takes its steps and its spec by position.")
         vars(self).update(steps=fields["steps"], spec=fields["spec"])
         self.__post_init__()

@@ -1,7 +1,7 @@
 """A two-class score at every threshold: the ROC curve, its area, and the cheapest threshold."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,14 +44,9 @@ class Roc(Result):
     @cached_property
     def _ranked(self) -> tuple[Ranked, Ranked]:
         """The positives and the negatives."""
-
-        def rank(wanted: bool) -> Ranked:
-            ranked = Ranked.of(scored.is_positive == wanted, scored.scores, scored.weights)
-            ranked.ascending  # noqa: B018  (Sorted here, on a thread of its own.)
-            return ranked
-
         scored = self.scored
-        positives, negatives = parallel_map(rank, [True, False])
+        rank = partial(Ranked.of, scores=scored.scores, weights=scored.weights)
+        positives, negatives = parallel_map(rank, [scored.is_positive, ~scored.is_positive])
         return positives, negatives
 
     @cached_property
@@ -214,4 +209,6 @@ def roc(truth: Any, score: Any, *, positive: Level | None = None, weights: Any =
 
     That is the second of the truth's levels, unless `positive` names a class.
     """
-    return Roc(Scored.read(truth, score, positive, weights))
+    scored = Scored.read(truth, score, positive, weights)
+    # Most is computed later, and by then the caller's memory may hold something else.
+    return Roc(replace(scored, scores=scored.scores.copy()))

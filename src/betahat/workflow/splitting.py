@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from betahat.core.folds import holdout
+from betahat.core.folds import holdout, role_codes
 from betahat.data.table import Data, as_table
+from betahat.runtime.errors import warn
 from betahat.runtime.records import OpenShare, Seed, checked
 
 
@@ -21,7 +22,8 @@ def split(
     """`(train, test)`, in the caller's frame type and row order.
 
     Each level of `strata`, or each stretch of a numeric one, gives its share of the test rows.
-    Each of the `groups` stays on one side. With `time`, the test rows are the latest.
+    Each of the `groups` stays on one side. With `time`, the test rows are the latest; with
+    both, they are the groups that begin latest.
     """
     table = as_table(data).with_roles(groups=groups, time=time)
     held = holdout(
@@ -30,4 +32,11 @@ def split(
         strata=None if strata is None else table.column(strata),
         seed=checked("seed", seed, Seed),
     )
+    if groups is not None and time is not None:
+        moments = role_codes(table, time, "time")
+        if moments[~held].max() >= moments[held].min():
+            warn(
+                f"The groups of '{groups}' overlap in '{time}', so some training rows are no "
+                "earlier than test rows. cv keeps both apart."
+            )
     return table.take(np.flatnonzero(~held)).export(), table.take(np.flatnonzero(held)).export()
