@@ -24,6 +24,7 @@ from betahat.data.table import Data, Table, as_table, is_stream, must_collect
 from betahat.formula.frame import Frame
 from betahat.formula.learn import learn
 from betahat.formula.parser import parse_formula
+from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError, listing, suggestion
 from betahat.runtime.records import Record, checked, field_types
 from betahat.runtime.threads import serial_blas
@@ -157,10 +158,11 @@ class Spec(Configured, Generic[FitT]):
 
     def predict_held_out(
         self, table: Table, folds: "Folds"
-    ) -> "Sequence[Prediction | None] | None":
+    ) -> "Sequence[Prediction | None] | Floats | None":
         """What refitting for each of `folds.splits` would predict, where there is a shorter way.
 
-        None, for one split or for all, asks for the refit.
+        None, for one split or for all, asks for the refit. Means may also come as one array with a
+        line per repeat, in the rows' order, and NaN where a split must be refitted.
         """
         return None
 
