@@ -44,7 +44,7 @@ class Variable(Record):
     def level_names(self) -> tuple[str, ...]:
         return level_names(self.levels or ())
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         if self.levels is None:
             return Shape(self.label, self.suffixes, None)
