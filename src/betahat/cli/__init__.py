@@ -17,7 +17,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     warnings.simplefilter("always", BetahatWarning)
-    warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
+    once = cache(_complain)
+    warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
     sys.exit(_run(sys.argv[1:] or ["--help"]))
 
 
@@ -36,9 +37,7 @@ def _run(arguments: list[str]) -> int:
     return _ERROR
 
 
-@cache
 def _complain(message: str) -> None:
-    """Each message once."""
     from betahat.core.display import printable
 
     print(printable(message), file=sys.stderr)

@@ -6,17 +6,20 @@ from matplotlib.axes import Axes
 from betahat.core.fit import Fit
 from betahat.core.scores import Truth
 from betahat.data.factor import Column, Factor, level_names
-from betahat.data.table import Data, Table
+from betahat.data.table import Data, Table, as_column
 from betahat.linear.linear_fit import LinearFit
 from betahat.linear.lm import LMFit
 from betahat.plots import marks, rows, style
 from betahat.plots.registry import plot
 from betahat.plots.reliance import reliance
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import Count, checked
+from betahat.trees import explain
+from betahat.trees.fit import TreesFit
 
 _CURVE_POINTS = 200
+_DEPENDENCE_POINTS = 40
 
 
 def is_regression(fit: Fit) -> bool:
@@ -93,7 +96,7 @@ def outcome_name(fit: Fit) -> str:
 class Lines:
     """Predictions along one column: lines, or for a factor points, each with its bands."""
 
-    def __init__(self, ax: Axes, x: Floats, stepped: bool) -> None:
+    def __init__(self, ax: Axes, x: Array, stepped: bool) -> None:
         self.ax, self.x, self.stepped = ax, x, stepped
         self.count = 0
         self.handles: list[object] = []
@@ -139,6 +142,41 @@ class Lines:
     def explain(self, title: str = "") -> None:
         if self.handles:
             style.legend(self.ax, self.handles, self.names, title)
+
+
+@plot("partial_dependence", Fit, when=has_curve)
+def partial_dependence(fit: Fit, ax: Axes, column: str | None = None, data: Data = None) -> None:
+    """The mean prediction when every row has each value; by default of the strongest column."""
+    _, table = rows.scored_rows(fit, data)
+    column = rows.model_column(fit, _strongest_column(fit, data) if column is None else column)
+    along, *predictions = explain.partial_dependence(fit, table, column, None, _DEPENDENCE_POINTS)
+    stepped, note = rows.is_stepped(fit, table, column), "Averaged over the other columns"
+    if stepped:
+        shown = marks.sample_rows(len(along), _DEPENDENCE_POINTS)
+        note = marks.joined(note, marks.shown_note(len(shown), len(along), "levels"))
+        along, *predictions = (values.gather(shown) for values in (along, *predictions))
+    else:
+        seen = np.asarray(table.column(column))[marks.sample_rows(table.height)]
+        deciles = np.nanquantile(seen, np.arange(1, 10) / 10)
+        ax.vlines(deciles, 0, 0.03, transform=ax.get_xaxis_transform(), color=style.GREY)
+        note = marks.joined(note, "Ticks mark the deciles")
+    x = (
+        marks.name_columns(ax, rows.labels_of(as_column(column, along)))
+        if stepped
+        else along.to_numpy()
+    )
+    lines = Lines(ax, x, stepped)
+    for values in predictions:
+        lines.add(values.to_numpy(), values.name.removeprefix("prob_") if predictions[1:] else None)
+    lines.explain()
+    style.caption(ax, f"Dependence on {style.short(column)}", column, outcome_name(fit), note)
+
+
+def _strongest_column(fit: Fit, data: Data) -> str:
+    if not isinstance(fit, TreesFit):
+        return reliance(fit, data).table["term"][0]
+    gains = dict(fit.importance(method="gain").iter_rows())
+    return max(fit.blueprint.variables, key=lambda variable: gains.get(variable.name, 0)).columns[0]
 
 
 @plot("importance", Fit, when=lambda fit: fit.blueprint.columns)

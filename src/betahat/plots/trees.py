@@ -11,9 +11,7 @@ from matplotlib.colors import to_rgb
 
 from betahat.core.numbers import format_number
 from betahat.data.factor import level_names
-from betahat.data.table import Data
-from betahat.plots import marks, rows, style
-from betahat.plots.fits import Lines, outcome_name
+from betahat.plots import marks, style
 from betahat.plots.registry import plot
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import Count, checked
@@ -99,33 +97,6 @@ def importance(
     note = marks.bars(ax, table["term"].to_list(), values, checked("top", top, Count))
     measure = "Gain from its splits" if method == "gain" else "Rise in error when it is shuffled"
     style.caption(ax, "Importance", measure, note=note)
-
-
-@plot("partial_dependence", TreesFit, when=lambda fit: fit.blueprint.columns)
-def partial_dependence(
-    fit: TreesFit, ax: Axes, column: str | None = None, data: Data = None
-) -> None:
-    """By default, along the column whose splits gain most."""
-    if column is None:
-        gains = dict(fit.importance(method="gain").iter_rows())
-        column = max(fit.blueprint.variables, key=lambda v: gains.get(v.name, 0)).columns[0]
-    along, *predictions = fit.partial_dependence(rows.model_column(fit, column), data=data)
-    stepped = not along.dtype.is_numeric()
-    if stepped:
-        shown = marks.sample_rows(len(along), 40)
-        along, predictions = along.gather(shown), [values.gather(shown) for values in predictions]
-    lines = Lines(
-        ax, marks.name_columns(ax, along.to_list()) if stepped else along.to_numpy(), stepped
-    )
-    for values in predictions:
-        lines.add(values.to_numpy(), values.name.removeprefix("prob_") if predictions[1:] else None)
-    lines.explain()
-    note = "Averaged over the other columns"
-    if not stepped and isinstance(seen := fit.table_or_training(data).column(column), np.ndarray):
-        deciles = np.nanquantile(seen[marks.sample_rows(len(seen))], np.arange(1, 10) / 10)
-        ax.vlines(deciles, 0, 0.03, transform=ax.get_xaxis_transform(), color=style.GREY)
-        note += ". Ticks mark the deciles"
-    style.caption(ax, f"Dependence on {style.short(column)}", column, outcome_name(fit), note)
 
 
 @plot("error", ForestFit)

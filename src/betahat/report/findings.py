@@ -148,14 +148,17 @@ class Verdict:
         caution = " That shows association, not cause."
         return text + (caution if self.beats_baseline else " That may well be noise.")
 
-    def rows_sentence(self) -> str:
+    def rows_and_notes(self, notes: list[str]) -> list[str]:
+        """Which rows were dropped and why, and then the other notes."""
         study = self.validation.study
         used, height = len(study.rows), study.whole.height
         if used == height:
-            return f"All {counted(height, 'row')} were used; none was dropped."
+            return [f"All {counted(height, 'row')} were used; none was dropped.", *notes]
+        reasons = [note for note in study.notes if " dropped for " in note]
         dropped = np.delete(np.arange(1, height + 1), study.rows)
-        which = f"{'rows' if len(dropped) > 1 else 'row'} {listing(dropped)}"
-        return f"{used:,} of {height:,} rows were used. Dropped, counting from 1: {which}."
+        which = f"Counting from 1: {'rows' if len(dropped) > 1 else 'row'} {listing(dropped)}."
+        rows = ". ".join([f"{used:,} of {height:,} rows were used", *reasons, which])
+        return [rows, *(note for note in notes if note not in reasons)]
 
 
 def _percent(share: float) -> str:

@@ -14,13 +14,19 @@ from betahat.core.fit import Fit
 from betahat.core.scores import SCORES, default_score
 from betahat.core.spec import Spec
 from betahat.linear.glm import GLM
-from betahat.plots import offered
+from betahat.linear.linear_fit import LinearFit
 from betahat.plots.registry import innermost
 from betahat.report.findings import Verdict, baseline_for, in_words, series
 from betahat.report.page import Origin, Page, Section
+from betahat.trees.tree import TreeFit
 from betahat.workflow.comparison import Comparison, compare
 from betahat.workflow.lineup import BASELINE
 from betahat.workflow.validation import Validation, cv
+
+_MODEL_PLOTS = (
+    *("coefficients", "tuning", "cv", "path", "steps", "complexity", "error"),
+    *("residuals", "qq", "scale_location", "leverage"),
+)
 
 
 def comparison_page(result: Comparison, origin: Origin) -> Page:
@@ -36,7 +42,6 @@ def comparison_page(result: Comparison, origin: Origin) -> Page:
         verdict.quality(),
         f"{rivals}.",
         verdict.drivers_sentence(),
-        verdict.rows_sentence(),
     ]
     ranking = Section("The models compared")
     ranking.text = [
@@ -47,13 +52,33 @@ def comparison_page(result: Comparison, origin: Origin) -> Page:
     ranking.plot(result, "comparison")
     ranking.plot(result, "predicted")
     ranking.plot(result, "roc")
-    hidden = [f"{score}_se" for score in SCORES if score != result.metric]
-    ranking.table(result.table.drop(hidden, strict=False).with_columns(pl.col("seconds").round(2)))
+    ranking.table(_ranking(result))
     script = origin.script(*_compare_code(result), "print(comparison)", "fit = comparison.best")
     sections = [ranking, _held_out(verdict, shown=("predicted", "roc")), *_about_the_model(verdict)]
     subject = f"{validation.spec.formula} · {result.study}"
     headline = verdict.headline(len(result.validations))
-    return Page(headline, subject, [*findings, *result.notes], sections, script, origin)
+    return Page(
+        headline,
+        subject,
+        [*findings, *verdict.rows_and_notes(result.notes)],
+        sections,
+        script,
+        origin,
+    )
+
+
+def _ranking(result: Comparison) -> pl.DataFrame:
+    others = [name for name in SCORES if name in result.table.columns and name != result.metric]
+    return result.table.select(
+        "model",
+        result.metric,
+        pl.col(f"{result.metric}_se").alias("±"),
+        pl.col("difference").alias("behind the best"),
+        pl.col("difference_se").alias("± (paired)"),
+        pl.when("tied").then(pl.lit("yes")).alias("as good"),
+        *(pl.col(name).round(3) if name == "r_squared" else name for name in others),
+        pl.col("seconds").round(2),
+    )
 
 
 def _compare_code(result: Comparison) -> list[str]:
@@ -77,7 +102,7 @@ def fit_page(
 ) -> Page:
     metric = default_score(validation.study.truth, fit.spec.capabilities.probabilities)
     verdict = Verdict(_model_name(fit), fit, validation, metric, baseline_for(validation.study))
-    findings = [verdict.quality(), verdict.drivers_sentence(), verdict.rows_sentence()]
+    findings = [verdict.quality(), verdict.drivers_sentence()]
     scores = _held_out(verdict)
     baseline = verdict.baseline.scores
     scores.table(validation.tidy().with_columns(baseline=pl.col("score").replace_strict(baseline)))
@@ -90,7 +115,12 @@ def fit_page(
     subject = f"{fit.spec.formula} · {validation.study}"
     sections = [scores, *_about_the_model(verdict)]
     return Page(
-        verdict.headline(), subject, [*findings, *validation.notes], sections, script, origin
+        verdict.headline(),
+        subject,
+        [*findings, *verdict.rows_and_notes(validation.notes)],
+        sections,
+        script,
+        origin,
     )
 
 
@@ -124,17 +154,16 @@ def _about_the_model(verdict: Verdict) -> list[Section]:
     fit, drivers = verdict.fit, Section("What drives the predictions")
     if verdict.name != BASELINE:
         drivers.plot(fit, "importance")
-        kind = "partial_dependence" if "partial_dependence" in offered(fit) else "curve"
+        kind = "curve" if isinstance(fit, LinearFit) else "partial_dependence"
         columns = {variable.name: variable.columns[0] for variable in fit.blueprint.variables}
         for column in dict.fromkeys(columns.get(term, term) for term in verdict.drivers):
             drivers.plot(fit, kind, column=column)
     model = Section("The model, fitted to all rows")
-    kinds = ["coefficients", "tuning", "cv", "path", "steps", "complexity", "error", "diagnostics"]
-    for kind in (
-        kinds
-        + ["tree"] * (verdict.name == "tree")
-        + ["boundary"] * (len(fit.blueprint.columns) == 2)
-    ):
+    for kind in _MODEL_PLOTS:
         model.plot(fit, kind)
+    if isinstance(innermost(fit), TreeFit):
+        model.plot(fit, "tree")
+    if len(fit.blueprint.columns) == 2:
+        model.plot(fit, "boundary")
     model.printout(str(fit.summary()))
     return [drivers, model]
