@@ -15,9 +15,8 @@ from betahat.linear import column_kernels as kernels
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.threads import check_cancelled, row_ranges
 
-# A tile stays in the processor's second-level cache.
-_TILE_VALUES = 1 << 16
-_TILE_ROWS = 1024
+# A block stays in the processor's second-level cache.
+_BLOCK_VALUES = 1 << 16
 _DENSE_BLOCK_ROWS = 2048
 # What adding one value to a cell costs, in multiplications by BLAS.
 _SCATTER_COST = 40
@@ -38,6 +37,7 @@ class Columns:
         self._numeric = np.flatnonzero(sources >= 0)
         self._coded = np.flatnonzero(sources < 0)[self._constant :]
         self._sources = sources[self._numeric]
+        self._numeric_range = self._numeric if len(self._coded) else slice(self._constant, None)
 
     @cached_property
     def _origins(self) -> Ints:
@@ -77,9 +77,10 @@ class Columns:
     def times(self, design: Design, coefficients: Floats) -> Floats:
         out = np.empty((len(coefficients), design.height))
         out[:] = coefficients[:, :1] if self._constant else 0.0
-        slopes = coefficients[:, self._numeric]
-        for columns, rows, tile in self._tiles(design):
-            out[:, rows] += slopes[:, columns] @ tile
+        check_cancelled()
+        slopes = np.zeros((len(coefficients), len(self._numeric) + 3))
+        slopes[:, :-3] = coefficients[:, self._numeric_range]
+        kernels.times_numeric(design.storage, design.start, self._sources, slopes, out)
         if len(self._coded):
             whole = np.zeros((self.layout.width, len(coefficients)))
             whole[self.chosen] = coefficients.T
@@ -91,13 +92,14 @@ class Columns:
         """X'v for each v; or with `squared`, the same for the squares of X's entries."""
         out = np.empty((len(values), self.count))
         out[:, : self._constant] = values.sum(axis=1, keepdims=True)
-        sums = np.zeros((len(self._numeric), len(values)))
-        for columns, rows, tile in self._tiles(design):
-            sums[columns] += (np.square(tile, out=tile) if squared else tile) @ values[:, rows].T
-        out[:, self._numeric] = sums.T
+        check_cancelled()
+        values = np.require(values, np.float64, ["C", "W"])
+        sums = np.zeros((len(values) + 2, len(self._numeric) + 3))
+        multiply = kernels.cross_squares if squared else kernels.cross_numeric
+        multiply(design.storage, design.start, self._sources, values, sums)
+        out[:, self._numeric_range] = sums[:-2, :-3]
         if len(self._coded):
             cells = np.zeros((len(values), self.layout.cell_width))
-            values = np.require(values, np.float64, ["C", "W"])
             kernels.scatter(design.storage, design.start, self._slots, values, squared, cells)
             whole = self.layout.from_cells(cells.T)
             for columns, among, matrix in self.layout.mappings if squared else ():
@@ -134,7 +136,7 @@ class Columns:
         The ranges suit a Gram matrix of these columns, or of the `spread` that are made from them.
         """
         count = max(self.count, spread) + 1
-        size = max(min(4 * count, _DENSE_BLOCK_ROWS), _TILE_VALUES // count)
+        size = max(min(4 * count, _DENSE_BLOCK_ROWS), _BLOCK_VALUES // count)
         for start, stop in row_ranges(design.height, size):
             check_cancelled()
             block = np.empty((self.count + spare, stop - start))
@@ -164,23 +166,6 @@ class Columns:
             tables.append(table)
         starts = np.cumsum([0, *map(len, tables)])
         return self._coded.copy(), self._origins[0].copy(), starts, np.concatenate(tables)
-
-    def _tiles(self, design: Design) -> Iterator[tuple[slice, slice, Floats]]:
-        """The plain numbers, a few columns by a few rows at a time, in one reused array."""
-        count, height = len(self._numeric), design.height
-        if not count or not height:
-            return
-        length = min(height, max(_TILE_ROWS, _TILE_VALUES // count))
-        breadth = min(count, _TILE_VALUES // length)
-        room, targets = np.empty(length * breadth), np.arange(breadth)
-        for start, stop in row_ranges(height, length):
-            check_cancelled()
-            for first, last in row_ranges(count, breadth):
-                tile = room[: (last - first) * (stop - start)].reshape(last - first, -1)
-                kernels.load_numeric(
-                    design.storage, design.start + start, self._sources[first:last], targets, tile
-                )
-                yield slice(first, last), slice(start, stop), tile
 
 
 def terms_of(blueprint: Blueprint, columns: Ints) -> tuple[str, ...]:

@@ -18,9 +18,11 @@ _MOST_DENSE_PARAMETERS = 2_500
 # A Hessian is not worth forming if it costs more than this many products with it.
 _MOST_PRODUCTS = 1_000
 _LEAST_FOR_SPECTRUM = 50
-_MOST_ROUNDS = 6
+_LEAST_LAMBDAS_FOR_SPECTRUM = 3
+_MOST_ROUNDS = 30
 _MOST_CONJUGATE_STEPS = 100
-_MOST_HALVINGS = 30
+_MOST_SHORTENINGS = 8
+_FIRST_DAMPING = 1e-2
 
 
 class RidgeSpectrum:
@@ -52,7 +54,8 @@ class RidgeSpectrum:
 class ImplicitQuadratic:
     """For a Hessian too large to form: Newton's method by conjugate gradients.
 
-    Each round holds the coefficients' signs, and stops at zero any that would change theirs.
+    Each round holds the coefficients' signs, and stops at zero any that would change theirs. More
+    columns than rows can be free at once, so steps are damped, the more after one that overshoots.
     """
 
     exact = False
@@ -61,33 +64,40 @@ class ImplicitQuadratic:
         self, times: Callable[[Floats], Floats], diagonal: Floats, lasso: Floats, ridge: Floats
     ) -> None:
         self.times, self.diagonal, self.lasso, self.ridge = times, diagonal, lasso, ridge
+        self.damping = _FIRST_DAMPING if lasso.any() else DAMPING
 
     def solve(
         self, coefficients: Floats, slopes: Floats, lambdas: Floats, tolerance: float, chained: bool
     ) -> bool:
         lasso, ridge = lambdas[:, None] * self.lasso, lambdas[:, None] * self.ridge
         scales, enough = 1 / (self.diagonal + ridge + 1e-300), None
-        for _ in range(_MOST_ROUNDS):
+        damping = np.full((len(lambdas), 1), self.damping)
+        for rounds_left in range(_MOST_ROUNDS, -1, -1):
             smooth = slopes - ridge * coefficients
             signs = np.sign(np.where(coefficients != 0, coefficients, smooth))
             free = (coefficients != 0) | (np.abs(smooth) > lasso)
             pull = (smooth - lasso * signs) * free
             sizes = _dots(pull * scales, pull)
             enough = np.maximum(1e-3 * sizes, tolerance) if enough is None else enough
-            if (sizes <= enough).all():
+            if (sizes <= enough).all() or not rounds_left:
                 break
-            step = self._conjugate_gradients(pull, free, ridge, scales, enough / 2)
-            for _ in range(_MOST_HALVINGS):
+            stiffened = ridge + damping * self.diagonal
+            goal = np.maximum(enough / 2, sizes / 100) if self.lasso.any() else enough / 2
+            step = self._conjugate_gradients(pull * (sizes > enough), free, stiffened, scales, goal)
+            damping = np.maximum(damping / 4, DAMPING)
+            for _ in range(_MOST_SHORTENINGS):
                 crossing = ((coefficients + step) * signs < 0) & (lasso > 0)
                 move = np.where(crossing, -coefficients, step)
                 bent = self.times(move)
                 is_worse = _dots(move, pull - (bent + ridge * move) / 2) < 0
                 if not is_worse.any():
                     break
-                step *= np.where(is_worse, 0.5, 1.0)
-            coefficients += move
-            slopes -= bent
-        return True
+                step *= np.where(is_worse, 0.25, 1.0)
+                damping[is_worse] = np.maximum(8 * damping[is_worse], _FIRST_DAMPING)
+            coefficients += move * ~is_worse
+            slopes -= bent * ~is_worse
+        self.damping = float(damping.min())
+        return bool((sizes <= enough).all())
 
     def _conjugate_gradients(
         self, pull: Floats, free: Bools, ridge: Floats, scales: Floats, enough: Floats
@@ -117,15 +127,25 @@ Curvature: TypeAlias = DenseQuadratic | RidgeSpectrum | ImplicitQuadratic
 
 
 def curvature_at(
-    objective: Objective, used: Parameters, at: Floats, lasso: Floats, ridge: Floats, lam: float
+    objective: Objective,
+    used: Parameters,
+    at: Floats,
+    lasso: Floats,
+    ridge: Floats,
+    lambdas: Floats,
 ) -> Curvature:
-    """For these parameters, with their penalties, and lambdas down to about `lam`."""
+    """For these parameters, with their penalties, and lambdas like these."""
     if isinstance(objective, FromRows) and not _is_worth_forming(used, objective.rows.height):
         times = partial(objective.hessian_times, used, at)
         return ImplicitQuadratic(times, objective.hessian_diagonal(used, at), lasso, ridge)
     hessian = objective.hessian(used, at)
-    if lam > 0 and len(used) >= _LEAST_FOR_SPECTRUM and ridge.any() and not lasso.any():
-        return RidgeSpectrum(hessian, ridge, lam)
+    is_ridge = ridge.any() and not lasso.any() and lambdas[-1] > 0
+    if (
+        is_ridge
+        and len(used) >= _LEAST_FOR_SPECTRUM
+        and len(lambdas) >= _LEAST_LAMBDAS_FOR_SPECTRUM
+    ):
+        return RidgeSpectrum(hessian, ridge, lambdas[-1])
     return DenseQuadratic(hessian, lasso, ridge)
 
 

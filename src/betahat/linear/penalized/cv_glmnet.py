@@ -24,7 +24,7 @@ from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import Seed
 
 # A fold's coefficients serve only to score it.
-_FOLD_SLACK = 1e3
+_FOLD_SLACK, _LOOSEST_SLACK = 1e3, 1e-6
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -68,9 +68,12 @@ class CVGlmnet(PenalizedModel[CVGlmnetFit]):
         task = task_of(frame)
         if task == "multiclass" and frame.offset is not None:
             return {}
-        is_plain = task == "regression" and frame.y.ndim == 1
-        light: dict[str, Any] = {"folds": 5} if is_plain else {"folds": 3, "tol": 1e-7}
-        spec = cls(formula, rule="min", n_lambdas=40 if is_plain else 16, **light)
+        spec = cls(formula, rule="min", folds=5, n_lambdas=40)
+        if task != "regression" or frame.y.ndim > 1:
+            # Here every lambda of every fold takes passes over the rows.
+            spec = spec.with_options(folds=3, n_lambdas=12, tol=1e-3)
+            if spec.estimated_seconds(frame) > 1:
+                spec = spec.with_options(folds=2, n_lambdas=8)
         # R's default ridge path stops while it still shrinks hard, and would lose for that alone.
         is_tall = frame.height > frame.blueprint.layout.width
         ridge = spec.with_options(alpha=0.0, lambda_min_ratio=1e-7 if is_tall else 1e-4)
@@ -123,7 +126,8 @@ def _score_fold(study: _Study, split: Split) -> tuple[FoldScore, float | None] |
 
     def solve(objective: Objective) -> Path:
         problem = spec.problem(objective, frame.blueprint, lenient=True)
-        return replace(problem, tolerance=min(spec.tol * _FOLD_SLACK, 0.01)).path(study.lambdas)
+        tolerance = max(spec.tol, min(spec.tol * _FOLD_SLACK, _LOOSEST_SLACK))
+        return replace(problem, tolerance=tolerance).path(study.lambdas)
 
     if study.moments is not None:
         trained, held = study.moments.split(frame, train, test)

@@ -22,10 +22,12 @@ from betahat.linear.penalized.penalty import PenaltyFactor, Shrinkage, column_fa
 from betahat.linear.penalized.problem import Grid, Path, Problem, objective_of
 from betahat.linear.response import read_family_response
 from betahat.linear.rows import Rows
+from betahat.linear.streamed import RowsModel
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import (
     ConvergenceWarning,
     DataError,
+    FormulaError,
     OptionError,
     SeparationWarning,
     collect_warnings,
@@ -83,7 +85,7 @@ class PenalizedModel(Model[FitT]):
     def read_response(self, frame: Frame) -> Frame:
         if isinstance(frame.response, Factor):
             if frame.offset is not None and len(frame.response.levels) > 2:
-                raise OptionError("A multinomial model cannot use an offset. Remove it.")
+                raise FormulaError("A multinomial model cannot use an offset. Remove it.")
             return frame
         family = self.family_for(frame.blueprint)
         if family == "multinomial":
@@ -164,16 +166,18 @@ class PenalizedModel(Model[FitT]):
         }
 
     def estimated_seconds(self, frame: Frame) -> float:
-        layout, outputs = frame.blueprint.layout, len(frame.blueprint.classes or ())
+        layout, classes = frame.blueprint.layout, len(frame.blueprint.classes or ())
+        outputs, height = classes if classes > 2 else 1, frame.height
         stored = layout.first_cell + 8 * len(layout.slots)
         lambdas = self.n_lambdas if self.lambdas is None else np.size(self.lambdas) + 8
-        size = min(layout.width * (outputs if outputs > 2 else 1), 2 * frame.height)
-        hessian = frame.height * (stored + size**2 / 50) + size**3 / 20
+        size = outputs * min(layout.width, height)
+        hessian = height * (stored + size**2 / 60) + size**3 / 50
+        checks = lambdas * height * stored * outputs / 8 if layout.width > height else 0
         if self.family_for(frame.blueprint) == "gaussian":
-            passes = lambdas * frame.height * stored / 4 if layout.width > frame.height else 0
-            return 1e-9 * (1e6 + hessian + passes + 10 * lambdas * size**2)
-        each = 3e4 + 2 * size**2 + frame.height * (20 + max(outputs, 1) * (3 + stored / 10))
-        return 1e-9 * (12 * hessian + 6 * lambdas * each)
+            return 1e-9 * (1e6 + hessian + checks + 10 * lambdas * size**2)
+        each = 1e5 + size**2 + height * (15 + outputs * (3 + min(stored, height) / 10))
+        passes = lambdas * -np.log10(self.tol) / 2
+        return 1e-9 * (min(lambdas, 16) * (4e5 + hessian) + checks + passes * each)
 
 
 def _require_variation(objective: Objective, blueprint: Blueprint, lenient: bool) -> None:
@@ -192,7 +196,7 @@ def _require_variation(objective: Objective, blueprint: Blueprint, lenient: bool
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Glmnet(PenalizedModel[GlmnetFit]):
+class Glmnet(PenalizedModel[GlmnetFit], RowsModel[GlmnetFit]):
     """The lasso (`alpha=1`), ridge (`alpha=0`) and the elastic net between, as R's `glmnet`.
 
     `family` follows the response unless it is given. Without `lambdas`, the path has up to

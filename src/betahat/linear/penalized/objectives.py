@@ -195,12 +195,15 @@ def _hessian(loss: Loss, used: Parameters, at: Floats, batch: Batch) -> tuple[Fl
     total, (outputs, positions) = np.zeros((len(used), len(used))), used.places
     bounds = np.searchsorted(outputs, np.arange(loss.outputs + 1)).tolist()
     for rows, block in used.columns.blocks(batch.design, spread=len(used)):
+        shares = curvature[:, rows]
         if batch.weights is not None:
-            block *= np.sqrt(batch.weights[rows])
+            counted = batch.weights[rows] > 0
+            block = block.compress(counted, axis=1) * np.sqrt(batch.weights[rows][counted])
+            shares = shares.compress(counted, axis=1)
         products = np.empty((len(used), block.shape[1]))
         for output, own in enumerate(map(slice, bounds, bounds[1:])):
             columns = block[positions[own]]
-            np.multiply(columns, curvature[output, rows], out=products[own])
+            np.multiply(columns, shares[output], out=products[own])
             total[own, own] += products[own] @ columns.T
         total -= products @ products.T
     return (total,)

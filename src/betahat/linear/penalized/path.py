@@ -5,6 +5,7 @@ others would enter, at any of its lambdas.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +20,16 @@ from betahat.runtime.errors import DataError
 # As in R, ridge starts where a lasso with this much weight would.
 _LEAST_ALPHA = 1e-3
 # A parameter joins the working set if its slope is heading for this share of its bound.
-_NEAR_ENTRY = 0.9
+_NEAR_ENTRY = 0.97
+# A working set grows by at most its own size and this many, however many are near.
+_MOST_NEWCOMERS = 300
 _FEW_PARAMETERS = 64
 _LONGEST_STRETCH = 25
 # Spans are logs of the ratio between the lambda before a stretch and its last.
-_FIRST_SPAN, _WIDEST_SPAN, _SCREENED_SPAN = 0.8, 2.4, 0.45
+_FIRST_SPAN, _WIDEST_SPAN, _SCREENED_SPAN = 0.8, 2.4, 0.36
 _MOST_SHARED_ITERATIONS = 20
+# Least squares has no outer iterations to refine it, so it is solved this far past the tolerance.
+_EXACTNESS = 1e-8
 
 
 class Stretch(NamedTuple):
@@ -91,18 +96,18 @@ class PathSolver:
 
     def follow(self, lambdas: Floats) -> Iterator[Stretch]:
         """Solve for descending lambdas. It ends early if one does not converge."""
-        done = 0
+        done, most = 0, len(lambdas)
         while done < len(lambdas):
-            count = self._stretch_length(lambdas[done:])
+            count = self._stretch_length(lambdas[done : done + most])
             stepping_stone = self._stepping_stone(lambdas[done])
             chosen = lambdas[done : done + count] if stepping_stone is None else stepping_stone
             stretch = self._solve(np.array(chosen))
             if stretch is None and len(chosen) == 1:
                 return
             if stretch is None:
-                self._span = min(self._span, np.log(chosen[0] / chosen[-1])) / 2
+                self._span, most = self._span / 2, count // 2
             elif stepping_stone is None:
-                done += count
+                done, most = done + count, len(lambdas)
                 yield stretch
 
     @property
@@ -141,61 +146,81 @@ class PathSolver:
             outside = self.allowed & ~working
             if not outside.any():
                 return self._accept(used, lambdas, fits)
-            pulls = (np.abs(fits.slopes) - lambdas[:, None] * self.lasso).max(axis=0)
-            if not (outside & (pulls > 1e-9 * lambdas[-1] * self.lasso)).any():
+            nearness = self._nearness(fits.slopes, lambdas)
+            if not (nearness[outside] > 1 + 1e-9).any():
                 return self._accept(used, lambdas, fits)
-            wider = working | (outside & (pulls > (_NEAR_ENTRY - 1) / 2 * lambdas[-1] * self.lasso))
+            wider = _widened(working, nearness * outside)
             coefficients = np.zeros((len(lambdas), np.count_nonzero(wider)))
             coefficients[:, working[wider]] = fits.coefficients
             slopes = np.ascontiguousarray(fits.slopes[:, wider])
             working, start = wider, Fits(coefficients, slopes, fits.deviances)
 
     def _working_set(self, lam: float) -> Bools:
-        """Slopes are nearly linear in lambda, which shows the parameters that may enter by `lam`."""
+        """Slopes are nearly linear in lambda, which shows what may have entered by `lam`."""
         if not self._screens:
             return self.allowed
         last, earlier = self._last, self._earlier
         ahead = (last.lam - lam) / (earlier.lam - last.lam) if earlier.lam > last.lam else 0.0
         expected = last.slopes + min(ahead, 2) * (last.slopes - earlier.slopes)
-        near = np.abs(expected) >= _NEAR_ENTRY * lam * self.lasso
-        working = self.allowed & (near | (last.coefficients != 0))
+        present = self.allowed & ((last.coefficients != 0) | (self.lasso == 0))
+        nearness = self._nearness(expected[None], np.array([lam]))
+        working = _widened(present, nearness * (self.allowed & ~present))
         return self.allowed if 4 * working.sum() > 3 * self.allowed.sum() else working
+
+    def _nearness(self, slopes: Floats, lambdas: Floats) -> Floats:
+        """The most that each parameter's slope is of its bound, at any of these lambdas."""
+        pulls = (np.abs(slopes) / np.maximum(lambdas, 1e-150)[:, None]).max(axis=0)
+        return pulls / np.where(self.lasso > 0, self.lasso, np.inf)
 
     def _solve_on(self, used: Parameters, lambdas: Floats, start: Fits | None) -> Fits | None:
         """From `start`, or else from the last solution."""
-        quadratic, count = self.objective.is_quadratic, len(lambdas)
-        penalties = self.lasso[used.chosen], self.ridge[used.chosen]
-
-        def curvature_near(at: Floats) -> Curvature:
-            return curvature_at(self.objective, used, at, *penalties, lambdas[-1])
-
-        is_fresh = start is None
-        if start is None:
-            each = (values[None, used.chosen].repeat(count, axis=0) for values in self._last[1:])
-            start = Fits(next(each), next(each), np.zeros(count))
-        if not (quadratic and self._kept and np.array_equal(self._kept[0].chosen, used.chosen)):
-            extrapolate = is_fresh and count > 1 and not quadratic
-            at = (
-                self._expected(lambdas)[used.chosen]
-                if extrapolate
-                else start.coefficients[count // 2]
+        follows_on = start is None
+        start = self._repeated(used, len(lambdas)) if start is None else start
+        coefficients, slopes = start.coefficients, start.slopes
+        if self.objective.is_quadratic:
+            if not (self._kept and np.array_equal(self._kept[0].chosen, used.chosen)):
+                self._kept = used, self._curvature(used, lambdas, coefficients[0])
+            curvature = self._kept[1]
+            if not curvature.exact:
+                return self._iterate(used, lambdas, curvature, coefficients)
+            tolerance = _EXACTNESS * self.tolerance * self.null_deviance
+            solved = curvature.solve(coefficients, slopes, lambdas, tolerance, follows_on)
+            return start if solved else None
+        if follows_on and lambdas[-1] > self._last.lam / 10:
+            # The last solution's own quadratic predicts the next few, at the cost of no pass.
+            curvature = self._curvature(used, lambdas, self._expected(lambdas)[used.chosen])
+            curvature.solve(
+                coefficients, slopes, lambdas, self.tolerance * self.null_deviance, True
             )
-            self._kept = used, curvature_near(at)
-        curvature = self._kept[1]
-        if quadratic or (is_fresh and count > 1):
-            tolerance = self.tolerance * self.null_deviance * (1e-8 if quadratic else 1)
-            solved = curvature.solve(start.coefficients, start.slopes, lambdas, tolerance, is_fresh)
-            if quadratic and curvature.exact:
-                return start if solved else None
+            fits = self._iterate(used, lambdas, curvature, coefficients)
+            if fits is not None or len(lambdas) > 1:
+                return fits
+            coefficients = self._repeated(used, 1).coefficients
+        curvature = self._curvature(used, lambdas, coefficients[len(lambdas) // 2])
+        return self._iterate(used, lambdas, curvature, coefficients)
+
+    def _repeated(self, used: Parameters, count: int) -> Fits:
+        coefficients, slopes = (v[None, used.chosen].repeat(count, axis=0) for v in self._last[1:])
+        return Fits(coefficients, slopes, np.zeros(count))
+
+    def _curvature(self, used: Parameters, lambdas: Floats, at: Floats) -> Curvature:
+        penalties = self.lasso[used.chosen], self.ridge[used.chosen]
+        return curvature_at(self.objective, used, at, *penalties, lambdas)
+
+    def _iterate(
+        self, used: Parameters, lambdas: Floats, curvature: Curvature, start: Floats
+    ) -> Fits | None:
+        penalties = self.lasso[used.chosen], self.ridge[used.chosen]
+        renew = partial(self._curvature, used, lambdas)
         scoring = PenalizedScoring(
-            self.objective, used, penalties, lambdas, curvature, curvature_near, self.tolerance
+            self.objective, used, penalties, lambdas, curvature, renew, self.tolerance
         )
-        most = self.max_iterations if count == 1 else _MOST_SHARED_ITERATIONS
-        fits = scoring.fit(start.coefficients, min(most, self.max_iterations))
+        most = self.max_iterations if len(lambdas) == 1 else _MOST_SHARED_ITERATIONS
+        fits = scoring.fit(start, min(most, self.max_iterations))
         if fits is not None:
             # Spans settle where each iteration gains about two digits of the objective.
             pace = -np.log10(self.tolerance) / 2 / scoring.iterations
-            self._span = min(self._span * min(max(pace, 0.7), 1.5), _WIDEST_SPAN)
+            self._span = min(max(self._span, 0.1) * min(max(pace, 0.7), 1.5), _WIDEST_SPAN)
         return fits
 
     def _expected(self, lambdas: Floats) -> Floats:
@@ -228,3 +253,11 @@ class PathSolver:
         return Parameters(
             self.objective.layout, self.objective.loss.outputs, np.flatnonzero(chosen)
         )
+
+
+def _widened(working: Bools, nearness: Floats) -> Bools:
+    """With those of the other parameters that are nearest to entering."""
+    near, room = np.flatnonzero(nearness >= _NEAR_ENTRY), _MOST_NEWCOMERS + int(working.sum())
+    wider = working.copy()
+    wider[near if len(near) <= room else near[np.argpartition(-nearness[near], room)[:room]]] = True
+    return wider

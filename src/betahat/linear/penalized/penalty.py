@@ -14,7 +14,7 @@ PenaltyFactor: TypeAlias = Mapping[str, float] | Sequence[float]
 
 
 class Penalty(NamedTuple):
-    """It is lambda times the sum of `lasso |b| + ridge b² / 2`, with b in the column's own units."""
+    """Lambda times the sum of `lasso |b| + ridge b² / 2`, with b in the column's own units."""
 
     alpha: float
     # What alpha multiplies to give `lasso`.

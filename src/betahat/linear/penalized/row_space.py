@@ -61,7 +61,7 @@ class RowSpace:
         return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
     def original(self, parameters: Ints, coefficients: Floats) -> tuple[Ints, Floats]:
-        """Coefficients for these rows' parameters, as coefficients for the first design, shifted."""
+        """Coefficients for the new columns, as coefficients for the old ones, still shifted."""
         fits, count = len(coefficients), len(self.plain)
         rotated = np.zeros((fits, self.outputs * self.rows.layout.width))
         rotated[:, parameters] = coefficients

@@ -18,7 +18,7 @@ from betahat.runtime.arrays import Floats
 _OBJECTIVE_SIZE = 1e3
 _MOST_STIFFENING = 4.0
 # A lone lambda gets a new Hessian unless its steps shrink at least this fast.
-_FAST_PROGRESS = 1e-2
+_FAST_PROGRESS = 3e-2
 
 
 class Fits(NamedTuple):
@@ -44,13 +44,14 @@ class PenalizedScoring:
         self.objective, self.used, self.lambdas = objective, used, lambdas
         self.lasso, self.ridge = penalties
         self.curvature, self.renew, self.tolerance = curvature, renew, tolerance
-        self.iterations = 0
+        self.iterations = self._age = 0
         # Each fit's curvature along its last step, over that of the shared Hessian.
         self._stiffness = np.ones((len(lambdas), 1))
-        self._gains = (np.inf, np.inf)
-        self._last: tuple[Fits, Floats] | None = None
+        self._gains = (0.0, 0.0)
+        # The last point, the step proposed from it, and the Hessian times that step.
+        self._last: tuple[Fits, Floats, Floats] | None = None
         self._final: Fits | None = None
-        self._units = 1.0
+        self._units, self._solved = 1.0, False
 
     def fit(self, start: Floats, max_iterations: int) -> Fits | None:
         """None if it does not converge."""
@@ -66,7 +67,7 @@ class PenalizedScoring:
             max_iterations=max_iterations,
         )
         self.iterations = path.iterations
-        return path.last if path.converged else None
+        return path.last if path.converged and self._solved else None
 
     def evaluate(self, coefficients: Floats) -> Fits:
         if self._final is not None:
@@ -81,35 +82,38 @@ class PenalizedScoring:
         moved, slopes = point.coefficients.copy(), point.slopes / stiffness
         lambdas = self.lambdas / stiffness[:, 0]
         sizes = point.deviances + self._penalties(point.coefficients) + 1e-8 / self._units
-        solved = self.curvature.solve(
+        self._solved = self.curvature.solve(
             moved, slopes, lambdas, 1e-3 * self.tolerance * sizes.min(), False
         )
         slopes *= stiffness
         step = moved - point.coefficients
         bends = _dots(step, point.slopes - slopes)
         gain = ((bends + self.lambdas * (np.square(step) @ self.ridge)) / sizes).max()
-        self._last, self._gains = (
-            (point, (point.slopes - slopes) / stiffness),
-            (self._gains[1], gain),
-        )
-        if solved and gain < self.tolerance:
+        self._last = point, step, (point.slopes - slopes) / stiffness
+        self._gains = self._gains[1], gain
+        if self._solved and gain < self.tolerance:
             # So short a step needs no pass to check it.
             deviances = point.deviances - _dots(step, point.slopes + slopes)
             self._final = Fits(moved, slopes, deviances, point.objective)
-        self._proposed = step
         return moved
 
     def _adapt(self, point: Fits) -> None:
         if self._last is None or self.objective.is_quadratic:
             return
-        earlier, latest = self._gains
-        if len(self.lambdas) == 1 and not (earlier < np.inf and latest < _FAST_PROGRESS * earlier):
-            self.curvature, self._stiffness = self.renew(point.coefficients[0]), np.ones((1, 1))
-            return
-        before, bent = self._last
+        if len(self.lambdas) == 1:
+            self._age += 1
+            earlier, latest = self._gains
+            # A Hessian costs about a pass for every fifty parameters.
+            if self._age > min(len(self.used) / 50, 4) and latest > _FAST_PROGRESS * earlier:
+                self.curvature, self._age = self.renew(point.coefficients[0]), 0
+                self._stiffness[:] = 1
+            # Any change of lambda would spoil a factor that includes the ridge.
+            if not self._age or self.ridge.any():
+                return
+        before, proposed, bent = self._last
         step = point.coefficients - before.coefficients
         # `descend` may have taken only part of the step.
-        share = _dots(step, bent) / (_dots(self._proposed, bent) + 1e-300)
+        share = _dots(step, bent) / (_dots(proposed, bent) + 1e-300)
         expected, found = share * _dots(step, bent), _dots(step, before.slopes - point.slopes)
         known = expected > 1e-20 * point.deviances
         ratios = (found[known] / expected[known]).clip(1 / _MOST_STIFFENING, _MOST_STIFFENING)

@@ -14,7 +14,7 @@ from betahat.linear.triangular import invert_upper
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.progress import progress
 
-# What is left of a column's sum of squares must be above this share of it, to be more than rounding.
+# If less than this share of a column's sum of squares is left, that may be only rounding.
 _LEAST_LEFT = 1e-11
 _TIE = 1e-9
 

@@ -130,8 +130,8 @@ class LikelihoodJudge:
             to_beat = race.to_beat
         for at, found in enumerate(verdicts):
             if found.deviance == np.inf:
-                terms, bound = set(subsets[at]), 0.0
-                bound = max((d for larger, d in self._known if terms <= larger), default=bound)
+                terms = set(subsets[at])
+                bound = max((d for larger, d in self._known if terms <= larger), default=0.0)
                 verdicts[at] = Verdict(bound, found.kept)
                 if not bound or self.criterion(bound, len(found.kept)) <= to_beat + 1e-6:
                     verdicts[at] = self._fitted(found.kept)

@@ -249,9 +249,9 @@ class Step(Model[StepFit]):
 def _next(current: _Visit, neighbours: list[_Visit]) -> _Visit | None:
     """As in R, a term that adds no column goes first, the last of them before the others."""
     for visit in reversed(neighbours):
-        if visit.rank == current.rank and len(visit.subset) < len(current.subset):
-            if visit.criterion < current.criterion + 1e3 * _LEAST_GAIN:
-                return visit
+        is_idle = visit.rank == current.rank and len(visit.subset) < len(current.subset)
+        if is_idle and visit.criterion < current.criterion + 1e3 * _LEAST_GAIN:
+            return visit
     least = min((visit.criterion for visit in neighbours), default=np.inf)
     if not least < current.criterion - 2 * _LEAST_GAIN:
         return None
