@@ -88,6 +88,12 @@ def test_as_many_clusters_as_distinct_rows(copies):
     assert bh.kmeans(x, 1).explained < 1e-12
 
 
+def test_a_wild_value_costs_the_others_no_digits():
+    fit = bh.kmeans({"x": [1e30, 1, 2, 11, 12, 13]}, 3)
+    assert fit.labels.tolist() == [0, 1, 1, 2, 2, 2]
+    assert_close(fit.centers[:, 0], [1e30, 1.5, 12])
+
+
 def test_centres_are_in_the_datas_units_and_can_start_a_fit():
     fit = bh.kmeans(IRIS, 3, scale=True)
     assert_close(fit.centers[0], IRIS[:50, :4].mean().row(0))
@@ -128,6 +134,7 @@ def test_choosing_k():
     [
         ({"x": [1, 1, 2, 2, 0.0, -0.0]}, {"k": 4}, "only 3 distinct rows"),
         ({"x": [1, 1, 1]}, {"centers": [0, 2]}, "only 1 distinct row"),
+        ({"x": [0, 1e-200, 2e-200]}, {"k": 2}, "too close together"),
         (IRIS[:1], {"k": 1}, "only one row"),
         (IRIS.with_columns(same=pl.lit(3)), {"k": 2, "scale": True}, "'same' is constant"),
         (IRIS, {}, "needs k"),

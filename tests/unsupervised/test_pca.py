@@ -1,7 +1,6 @@
 """PCA against prcomp and FactoMineR, and where plain methods lose digits."""
 
 from decimal import Decimal, localcontext
-from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -10,8 +9,6 @@ from support import assert_close, fixture, r_table
 
 import betahat as bh
 from betahat.data.table import as_table
-from betahat.unsupervised.columns import choose_columns
-from betahat.unsupervised.pca import pca_of_blocks
 
 R = fixture("unsupervised")
 ARRESTS = bh.dataset("USArrests")
@@ -216,15 +213,25 @@ def test_tables():
 
 
 @pytest.mark.parametrize("missing", ["drop", "mean"])
-def test_blocks_give_the_fit_of_the_whole(missing):
-    air = r_table(R["air"]).with_columns(g=pl.Series(["a", "b", "c", "a", "b"] * 5))
-    blocks = [as_table(block) for block in (air[:4], air[4:6], air[:0], air[6:])]
-    columns = choose_columns(as_table(air), air.columns)
+def test_a_stream_gives_the_fit_of_the_whole(missing, tmp_path):
+    air = r_table(R["air"]).with_columns(g=pl.Series(["a", "b"] * 11 + ["c"] * 3))
+    # The second file has no complete row, and only the last has the level c.
+    for number, block in enumerate((air[:4], air[4:6], air[6:])):
+        block.write_parquet(tmp_path / f"{number}.parquet")
     whole = bh.pca(air, air.columns, missing=missing)
-    fit = pca_of_blocks(lambda f, add: reduce(add, map(f, blocks)), columns, missing=missing)
-    assert_close(fit.variances, whole.variances, atol=1e-25)
-    assert_close(fit.transform(air), whole.transform(air), atol=1e-12)
-    assert (fit.dropped, fit.filled, fit.nobs) == (whole.dropped, whole.filled, whole.nobs)
+    for stream in (str(tmp_path / "*.parquet"), air.lazy()):
+        fit = bh.pca(stream, air.columns, missing=missing)
+        assert_close(fit.variances, whole.variances, atol=1e-25)
+        assert_close(fit.transform(stream), whole.transform(air), atol=1e-12)
+        assert (fit.dropped, fit.filled, fit.nobs) == (whole.dropped, whole.filled, whole.nobs)
+    with pytest.raises(bh.DataError, match="transform"):
+        fit.scores  # noqa: B018
+    with pytest.raises(bh.DataError, match="collect"):
+        bh.pca(air.lazy(), supplementary="g")
+
+
+def test_a_wide_lazy_frame_is_collected():
+    assert bh.pca(bh.dataset("NCI60").lazy()).scores.shape == (64, 63)
 
 
 def test_a_constant_column_is_harmless_unscaled_or_in_a_fold():

@@ -45,8 +45,8 @@ class Sample:
 
     def labels(self, columns: ChosenColumns) -> tuple[str, ...] | None:
         """From the column named, a pandas index, or a left-out text column with no repeats."""
-        if self.label_column in self.table:
-            labels: pl.Series | None = self.table.series(str(self.label_column))
+        if self.label_column is not None and self.label_column in self.table:
+            labels: pl.Series | None = self.table.series(self.label_column)
         elif (labels := self.table.row_labels()) is None:
             others = (self.table.series(name) for name in columns.left_out if name in self.table)
             labels = next(filter(identifies_rows, others), None)
@@ -90,6 +90,11 @@ class Analysis(Result, Saveable):
     def names(self) -> tuple[str, ...]:
         """The variables, with an indicator for each level of a factor."""
         return self.columns.names
+
+    @property
+    def input_columns(self) -> tuple[str, ...]:
+        """The columns that new rows need."""
+        return self.columns.used
 
     @property
     def left_out(self) -> tuple[str, ...]:

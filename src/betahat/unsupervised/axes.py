@@ -16,6 +16,7 @@ from betahat.runtime import limits
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, counted
 from betahat.runtime.threads import parallel_map, row_ranges
+from betahat.unsupervised.block_kernels import add_products
 from betahat.unsupervised.columns import divisors, spreads
 from betahat.unsupervised.values import Values, folded
 
@@ -61,7 +62,7 @@ class Request:
 
 
 class Axes(NamedTuple):
-    count: int
+    nobs: int
     center: Floats
     deviations: Floats
     # The sum of squares along every axis, and the direction of each that is kept.
@@ -74,7 +75,7 @@ class Axes(NamedTuple):
 class Scatter(NamedTuple):
     """Some rows' means, and their cross products about those means."""
 
-    count: int
+    nobs: int
     means: Floats
     products: Floats
 
@@ -89,7 +90,7 @@ def scatter(values: Values, start: int, stop: int) -> Scatter:
         _, first = next(values.blocks(sums, ones, start, min(stop, start + 64)))
         shift = first[:, 0] + (first - first[:, :1]).mean(axis=1)
         for _, block in values.blocks(shift, ones, start, stop):
-            products += block @ block.T
+            add_products(block, products)
             sums += block @ np.ones(block.shape[1])
         offset = sums / (stop - start)
         products -= np.outer(sums, offset)
@@ -97,14 +98,14 @@ def scatter(values: Values, start: int, stop: int) -> Scatter:
 
 
 def merge_scatters(first: Scatter, second: Scatter) -> Scatter:
-    if not (first.count and second.count):
-        return first if first.count else second
-    count, gap = first.count + second.count, second.means - first.means
+    if not (first.nobs and second.nobs):
+        return first if first.nobs else second
+    count, gap = first.nobs + second.nobs, second.means - first.means
     with np.errstate(over="ignore", invalid="ignore"):
-        products = np.outer(gap, gap * (first.count * second.count / count))
+        products = np.outer(gap, gap * (first.nobs * second.nobs / count))
         products += first.products
         products += second.products
-    return Scatter(count, first.means + gap * (second.count / count), products)
+    return Scatter(count, first.means + gap * (second.nobs / count), products)
 
 
 def require_gram_room(size: int) -> None:
@@ -117,7 +118,7 @@ def require_gram_room(size: int) -> None:
 
 def tall_axes(sums: Scatter, reduce: Reduce, request: Request) -> Axes:
     """From the cross products of the columns. `reduce` is for nearly dependent ones."""
-    deviations = request.spreads(sums.means, sums.products.diagonal(), sums.count)
+    deviations = request.spreads(sums.means, sums.products.diagonal(), sums.nobs)
     scale = divisors(deviations, request.scaled)
     squares, vectors = _eigen(sums.products / np.outer(scale, scale))
     if not _is_narrow(squares):
@@ -125,10 +126,10 @@ def tall_axes(sums: Scatter, reduce: Reduce, request: Request) -> Axes:
         factor = _accurate_factor(sums, unit, reduce) * (deviations / scale)
         _, singular, vectors = _svd(factor, deviations / scale)
         squares = singular**2
-    squares = squares[: sums.count - 1]
+    squares = squares[: sums.nobs - 1]
     loadings = np.array(vectors[:, : request.kept(squares)], order="C")
     _orient(loadings)
-    return Axes(sums.count, sums.means, deviations, squares, loadings)
+    return Axes(sums.nobs, sums.means, deviations, squares, loadings)
 
 
 def _accurate_factor(sums: Scatter, unit: Floats, reduce: Reduce) -> Floats:
@@ -148,8 +149,7 @@ def _turned_products(
 ) -> Floats:
     products = np.zeros(turn.shape)
     for _, block in values.blocks(center, scale, start, stop):
-        turned = turn.T @ block
-        products += turned @ turned.T
+        add_products(turn.T @ block, products)
     return products
 
 

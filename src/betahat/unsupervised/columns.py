@@ -1,15 +1,15 @@
 """From a table to the numbers that an analysis uses, in fitting and on new rows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
-from betahat.data.factor import Column, Factor, Level, is_missing, level_names
+from betahat.data.factor import Column, Factor, Level, as_factor, is_missing, level_names
 from betahat.data.table import Table
 from betahat.formula.blueprint import Dropped, Variable
 from betahat.formula.design import require_room
@@ -87,8 +87,7 @@ class ChosenColumns(Record):
         )
 
     def without_unused_levels(self, table: Table) -> "ChosenColumns":
-        factors = {name: table.column(name) for name in self.levels}
-        return replace(self, levels=_levels_in_use(factors))
+        return replace(self, levels=_levels(self.levels, partial(_levels_in_use, table)))
 
     def check(self) -> None:
         require(self.used and all(self.levels.values()), "columns")
@@ -102,12 +101,16 @@ def _numbers(column: Column) -> list[Floats]:
     return [unknown + (column.codes == code) for code in range(len(column.levels))]
 
 
-def _levels_in_use(columns: dict[str, Column]) -> dict[str, tuple[Level, ...]]:
-    levels = {
-        name: column.without_unused().levels
-        for name, column in columns.items()
-        if isinstance(column, Factor)
-    }
+def _levels_in_use(table: Table, name: str) -> tuple[Level, ...]:
+    column = as_factor(table.column(name))
+    refuse_stray_text(name, column, table)
+    return column.without_unused().levels
+
+
+def _levels(
+    factors: Iterable[str], levels_of: Callable[[str], tuple[Level, ...]]
+) -> dict[str, tuple[Level, ...]]:
+    levels = {name: levels_of(name) for name in factors}
     for name in levels:
         if not levels[name]:
             raise DataError(f"'{name}' has no observed values. Leave it out of columns=.")
@@ -128,19 +131,25 @@ def listed_names(option: str, names: Names, table: Table) -> tuple[str, ...]:
     return texts
 
 
-def choose_columns(table: Table, columns: Names, set_aside: Sequence[str] = ()) -> ChosenColumns:
-    """The columns named, or else every numeric one that is not set aside for another role."""
+def choose_columns(
+    table: Table,
+    columns: Names,
+    set_aside: Sequence[str] = (),
+    levels_of: Callable[[str], tuple[Level, ...]] | None = None,
+) -> ChosenColumns:
+    """The columns named, or else every numeric one that is not set aside for another role.
+
+    `levels_of` gives a factor's levels, where `table` does not hold all of the rows.
+    """
     numeric, named = table.numeric_names(), listed_names("columns", columns, table)
     is_numeric, aside = set(numeric), {*set_aside}
     if columns is not None:
         used = tuple(name for name in named if name not in aside)
         if not used:
             raise OptionError("columns must name at least one column to analyse.")
-        others = {name: table.column(name) for name in used if name not in is_numeric}
-        for name, column in others.items():
-            if isinstance(column, Factor):
-                refuse_stray_text(name, column, table)
-        return ChosenColumns(used, _levels_in_use(others))
+        others = (name for name in used if name not in is_numeric)
+        factors = [name for name in others if isinstance(table.column(name), Factor)]
+        return ChosenColumns(used, _levels(factors, levels_of or partial(_levels_in_use, table)))
     aside |= table.reserved
     used = tuple(name for name in numeric if name not in aside)
     left_out = tuple(name for name in table.names if name not in is_numeric and name not in aside)
@@ -161,9 +170,7 @@ def _refuse_spoilt_numbers(name: str, table: Table) -> None:
     texts = first.drop_nulls().to_list()
     spelled = spelled_numbers(Factor(np.arange(len(texts), dtype=np.int32), tuple(texts)))
     if np.isnan(spelled).sum() < len(texts) / 2:
-        column = table.column(name)
-        assert isinstance(column, Factor)
-        refuse_stray_text(name, column, table)
+        refuse_stray_text(name, as_factor(table.column(name)), table)
 
 
 def require_rows(count: int, dropped: Dropped, analysis: str) -> None:
@@ -183,7 +190,7 @@ def spreads(
     deviations = np.sqrt(np.maximum(squares, 0) / divisor)
     deviations[deviations <= _CONSTANT * np.abs(means)] = 0
     if must_vary and not deviations.all():
-        constant = [f"'{names[position]}'" for position in np.flatnonzero(deviations == 0)]
+        constant = [f"'{names[position]}'" for position in np.flatnonzero(deviations == 0).tolist()]
         subject = "is constant, so it" if len(constant) == 1 else "are constant, so they"
         raise DataError(
             f"{listing(constant)} {subject} cannot be scaled to unit variance. "

@@ -15,6 +15,7 @@ from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import ConvergenceWarning, DataError, counted, listing, warn
 from betahat.runtime.records import Count, checked, require
 from betahat.runtime.threads import check_cancelled, serial_blas
+from betahat.streaming.predicting import by_blocks
 from betahat.unsupervised.analysis import Analysis, Sample, complete_rows, matrix_summary
 from betahat.unsupervised.axes import merge_scatters, require_gram_room, scatter
 from betahat.unsupervised.columns import Names, choose_columns, spreads
@@ -71,6 +72,7 @@ class FactorFit(Analysis):
         """Thomson's regression scores for each of `rows`."""
         return self._read(None)[0].times(self.center, self.scale, self._weights("regression"))
 
+    @by_blocks
     def transform(self, data: Data = None, method: ScoreMethod = "regression") -> Floats:
         """Scores for every row of `data`, or of the analysed table; NaN for an incomplete one."""
         weights = self._weights(checked("method", method, ScoreMethod))
@@ -80,7 +82,7 @@ class FactorFit(Analysis):
     def _weights(self, method: ScoreMethod) -> Floats:
         with serial_blas:
             if method == "regression":
-                return np.linalg.solve(self.correlation, self.loadings @ self.factor_correlation)
+                return linalg.solve(self.correlation, self.loadings @ self.factor_correlation)
             root = np.sqrt(self.uniquenesses)[:, None]
             return np.linalg.pinv(self.loadings / root).T / root
 
@@ -267,7 +269,7 @@ def _rotated(loadings: Floats, rotation: Rotation) -> tuple[Floats, Floats]:
     if used > 1 and rotation != "none":
         turn[:used, :used] = (varimax if rotation == "varimax" else promax)(loadings[:, :used])
     turn = turn @ _tidying(loadings @ turn)
-    among = np.linalg.inv(turn.T @ turn) if rotation == "promax" else np.eye(len(turn))
+    among = linalg.inv(turn.T @ turn) if rotation == "promax" else np.eye(len(turn))
     return loadings @ turn, among
 
 

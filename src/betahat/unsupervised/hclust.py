@@ -35,6 +35,9 @@ _KERNEL_METHODS = {
 }
 # Up to here a matrix is cheap, and it breaks ties as R does.
 _MATRIX_ROWS = 1_000
+# Up to here it pays on wide data, by measuring each pair only once.
+_WIDE_MATRIX_ROWS = 10_000
+_ROWS_PER_COLUMN = 100
 _CALL_WORK = 50_000_000
 
 
@@ -72,7 +75,8 @@ def _needs_no_matrix(space: Space, method: str) -> bool:
     is_squared = space.metric in ("squared_euclidean", "correlation")
     suited = ("single", "ward.D") if is_squared else ("single", "ward.D2")
     is_euclidean = is_squared or space.metric == "euclidean"
-    return is_euclidean and method in suited and not space.incomplete and space.size > _MATRIX_ROWS
+    few = np.clip(_ROWS_PER_COLUMN * len(space.by_column), _MATRIX_ROWS, _WIDE_MATRIX_ROWS)
+    return is_euclidean and method in suited and not space.incomplete and bool(space.size > few)
 
 
 def _steps(size: int, work: int) -> Iterator[tuple[int, int]]:

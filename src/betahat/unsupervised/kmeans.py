@@ -13,6 +13,7 @@ from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import ConvergenceWarning, DataError, OptionError, counted, warn
 from betahat.runtime.records import Count, Range, Seed, checked, require
 from betahat.runtime.threads import row_ranges, serial_blas
+from betahat.streaming.predicting import by_blocks
 from betahat.unsupervised.analysis import Analysis, Sample, complete_rows, matrix_summary
 from betahat.unsupervised.columns import ChosenColumns, Names, choose_columns, divisors, spreads
 from betahat.unsupervised.distances import Space
@@ -34,7 +35,7 @@ class KMeansFit(Analysis):
 
     scaled: bool
     labels: Ints
-    # Centred, and scaled if the columns were.
+    # As (x - center) / scale.
     standardized_centers: Floats
     within_ss: Floats
     total_ss: float
@@ -71,6 +72,7 @@ class KMeansFit(Analysis):
         width = len(self.names)
         return self._read(None)[0].points(np.zeros(width), np.ones(width))
 
+    @by_blocks
     def predict(self, data: Data = None) -> Array:
         """The nearest cluster for every row of `data`; None for a row that is incomplete."""
         return self._clusters(data)[1].labels()
@@ -80,8 +82,7 @@ class KMeansFit(Analysis):
             sample, labels = self._sample(), self.labels.astype(np.int32)
         else:
             values, sample = self._read(data)
-            points = values.points(self.center, self.scale)
-            labels = nearest_centers(points, self.standardized_centers)
+            labels = nearest_centers(values, self.center, self.scale, self.standardized_centers)
         return sample.table, Factor(sample.spread(labels, MISSING), tuple(range(self.k)))
 
     def silhouette(self) -> Silhouette:
@@ -167,6 +168,8 @@ def kmeans(
             first = (given - shared["center"]) / shared["scale"]
             _, clusters, converged = from_centers(points, first, max_iter)
             order = np.arange(len(given))
+    if not clusters.sizes.all():
+        raise DataError("The rows are too close together to tell k clusters apart. Rescale them.")
     if not converged:
         warn(
             f"k-means did not converge in {max_iter:,} rounds. Raise max_iter.", ConvergenceWarning
@@ -176,18 +179,22 @@ def kmeans(
         **shared,
         labels=labels,
         standardized_centers=clusters.centers[order],
-        within_ss=np.bincount(labels, clusters.distances),
+        within_ss=np.bincount(labels, clusters.distances).astype(np.float64),
         converged=converged,
     )
 
 
 def cluster_points(data: Data, columns: Names, scale: bool) -> tuple[Floats, dict[str, Any]]:
-    """The complete rows, centred, and the fields of a fit that do not depend on the clusters."""
+    """The complete rows, near the origin, and the fields of a fit that are known already."""
     table, scaled = as_table(data), checked("scale", scale, bool)
     chosen, values, kept, dropped = complete_rows(table, choose_columns(table, columns), "k-means")
     center, squares = values.moments()
     deviations = spreads(center, squares, values.height - 1, chosen.names, must_vary=scaled)
     unit = divisors(deviations, scaled)
+    if not scaled:
+        # One wild value would drag the mean so far off that the other rows lost their digits.
+        three = values.take(np.array([0, values.height // 2, values.height - 1]))
+        center = np.sort(three.by_column, axis=1)[:, 1].copy()
     return values.points(center, unit), {
         "columns": chosen,
         "nobs": values.height,
@@ -202,7 +209,7 @@ def cluster_points(data: Data, columns: Names, scale: bool) -> tuple[Floats, dic
 
 def count_distinct(points: Floats, most: int) -> int:
     """How many different rows there are, counting no further than `most`."""
-    seen = set()
+    seen: set[bytes] = set()
     for start, stop in row_ranges(len(points), 4 * most):
         # Adding zero makes the two zeros one.
         seen.update(map(np.ndarray.tobytes, points[start:stop] + 0.0))

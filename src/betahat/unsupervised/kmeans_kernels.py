@@ -4,13 +4,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.neighbors.distances import TILE_ROWS, squared_distance, tile_distances
-from betahat.neighbors.lanes import DOUBLES, filled, lane, where
+from betahat.neighbors.distances import TILE_ROWS, run_distances, squared_distance, tile_distances
+from betahat.neighbors.lanes import (
+    DOUBLES,
+    false_bits,
+    filled,
+    lane,
+    load,
+    lowest_bit,
+    store,
+    where,
+)
+from betahat.runtime.addresses import floats_at
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
+from betahat.trees.intrinsics import prefetch
 
 # A change must gain more than rounding could.
 _GAIN = 1 - 1e-12
+_STRIP = 16
+_COLUMNS_PER_CENTER = 10
+_EVERY_LANE = np.uint64((1 << DOUBLES) - 1)
+# Widens a label inside a kernel.
+_int64: Any = np.int64
 
 
 @helper
@@ -94,34 +110,83 @@ def reassign(
         count += slack[row] <= drift[np.uint32(labels[row])]
     for first in range(0, count, DOUBLES):
         taken = min(DOUBLES, count - first)
-        for place in range(taken):
-            row = np.uint64(doubtful[first + place])
-            for column in range(points.shape[1]):
-                panel[0, column, place] = points[row, column]
+        _gather(points, doubtful[first:count], panel)
         nearest, least, second = _two_nearest(centers, panel)
         for place in range(taken):
             row, label = np.uint64(doubtful[first + place]), np.uint32(lane(nearest, place))
             slack[row] = np.sqrt(lane(second, place)) - np.sqrt(lane(least, place)) + drift[label]
             if label != labels[row]:
-                _add_row(points, row, -1.0, changes, labels[row])
+                _add_row(points, row, -1.0, changes, np.uint32(labels[row]))
                 _add_row(points, row, 1.0, changes, label)
                 labels[row] = label
 
 
 @helper
+def _gather(points: Floats, rows: Codes, panel: Floats) -> None:
+    """The first of some rows into a panel, by strips that fit the cache, fetching a strip ahead."""
+    width = points.shape[1]
+    for start in range(0, width, _STRIP):
+        stop = min(start + _STRIP, width)
+        skip, next_start = (0, stop) if stop < width else (DOUBLES, 0)
+        for place in range(min(DOUBLES, len(rows))):
+            coming = rows[np.uint64(min(place + skip, len(rows) - 1))] * width + next_start
+            for line in range(0, _STRIP + 1, 8):
+                prefetch(points, coming + min(line, width - 1))
+            row = np.uint64(rows[place])
+            for column in range(start, stop):
+                panel[0, np.uint64(column), place] = points[row, np.uint64(column)]
+
+
+@kernel(allocates=False)
+def label_rows(
+    starts: Ints,
+    center: Floats,
+    factor: Floats,
+    centers: Floats,
+    start: int,
+    panel: Floats,
+    out: Codes,
+) -> None:
+    """The nearest centre to each row from `start` on, of the columns at these addresses."""
+    for first in range(0, len(out), DOUBLES):
+        taken = min(DOUBLES, len(out) - first)
+        for column in range(len(starts)):
+            values = floats_at(starts[column], start + first, taken)
+            if taken == DOUBLES:
+                store(panel, (0, column, 0), (load(values, 0) - center[column]) * factor[column])
+                for line in range(0, DOUBLES, 8):
+                    prefetch(values, 2 * DOUBLES + line)
+            else:
+                for place in range(taken):
+                    panel[0, column, place] = (values[place] - center[column]) * factor[column]
+        nearest = _two_nearest(centers, panel)[0]
+        for place in range(taken):
+            out[first + place] = lane(nearest, place)
+
+
+@helper
 def _two_nearest(centers: Floats, panel: Floats) -> Any:
     """For each point of a panel: its nearest centre, and its two least squared distances."""
-    nearest, least, second = filled(0.0), filled(np.inf), filled(np.inf)
+    found = filled(0.0), filled(np.inf), filled(np.inf)
     for first in range(0, len(centers), TILE_ROWS):
-        tile = tile_distances(centers, first, panel, 0)
-        for offset in range(TILE_ROWS):
-            if first + offset < len(centers):
-                distances = tile[offset]
-                closer = distances < least
-                second = where(closer, least, where(distances < second, distances, second))
-                least = where(closer, distances, least)
-                nearest = where(closer, first + offset, nearest)
-    return nearest, least, second
+        a, b, c, d = tile_distances(centers, first, panel, 0)
+        found = _ranked(found, a, first)
+        # Past the last centre, a tile repeats it.
+        if first + 1 < len(centers):
+            found = _ranked(found, b, first + 1)
+        if first + 2 < len(centers):
+            found = _ranked(found, c, first + 2)
+        if first + 3 < len(centers):
+            found = _ranked(found, d, first + 3)
+    return found
+
+
+@helper
+def _ranked(found: Any, distances: Any, center: int) -> Any:
+    nearest, least, second = found
+    closer = distances < least
+    second = where(closer, least, where(distances < second, distances, second))
+    return where(closer, center, nearest), where(closer, distances, least), second
 
 
 @helper
@@ -159,43 +224,74 @@ def summarize(points: Floats, clusters: Clusters) -> float:
             centers[center, column] /= max(sizes[center], 1.0)
     total = 0.0
     for row in range(len(points)):
-        distances[row] = squared_distance(points, row, centers, np.int64(labels[row]))
+        distances[row] = squared_distance(points, row, centers, _int64(labels[row]))
         total += distances[row]
     return total
 
 
-@kernel(reorder=True, allocates=False)
-def transfer(points: Floats, clusters: Clusters, changed: Ints, step: int, stop: int) -> int:
+class Lineup(NamedTuple):
+    """The clusters side by side, padded to a whole number of lanes."""
+
+    # The centres, by column.
+    columns: Floats
+    # What a row's squared distance costs if it joins: n / (n + 1). NaN in the padding.
+    shares: Floats
+    distances: Floats
+
+
+@kernel(allocates=False)
+def transfer(points: Floats, clusters: Clusters, lineup: Lineup, passes: int) -> int:
     """Hartigan's method: move a row whenever that lowers the sum of squares, means following.
 
-    It visits the rows in turn from `step`, and returns the step reached: short of `stop` if a
-    whole round moved nothing. `changed` holds the last step at which each cluster changed.
+    Returns how many passes over the rows moved any, which is all of them if it has not settled.
     """
-    labels, centers, sizes, distances = clusters
-    count, latest = len(points), 0
-    for last in changed:
-        latest = max(latest, last)
-    row = step % count
-    while step < stop and step <= latest + count:
-        own, since = np.int64(labels[row]), step - count
-        is_live = changed[own] >= since
-        if is_live:
-            distances[row] = squared_distance(points, row, centers, own)
-        if sizes[own] > 1:
-            best, least = own, _GAIN * distances[row] * sizes[own] / (sizes[own] - 1)
-            for other in range(len(centers)):
-                # A pair of clusters that has not changed since the last visit needs no new look.
-                if other != own and (is_live or changed[other] >= since):
-                    cost = squared_distance(points, row, centers, other) * sizes[other]
-                    if cost < least * (sizes[other] + 1):
-                        best, least = other, cost / (sizes[other] + 1)
+    labels, centers, sizes, _ = clusters
+    for center in range(len(centers)):
+        _line_up(clusters, lineup, center)
+    unmoved = 0
+    for done in range(passes):
+        for row in range(len(points)):
+            own = _int64(labels[row])
+            best = _cheapest(points, row, own, clusters, lineup) if sizes[own] > 1 else own
+            unmoved = unmoved + 1 if best == own else 0
+            if unmoved == len(points):
+                return done
             if best != own:
-                _shift_mean(points, row, -1.0, clusters, own)
-                _shift_mean(points, row, 1.0, clusters, best)
                 labels[row] = best
-                changed[own] = changed[best] = latest = step
-        step, row = step + 1, row + 1 if row + 1 < count else 0
-    return step
+                for center, sign in ((own, -1.0), (best, 1.0)):
+                    _shift_mean(points, row, sign, clusters, center)
+                    _line_up(clusters, lineup, center)
+    return passes
+
+
+@helper(reorder=True)
+def _cheapest(points: Floats, row: int, own: int, clusters: Clusters, lineup: Lineup) -> int:
+    """The cluster in which a row adds least to the sum of squares."""
+    (columns, shares, distances), k = lineup, len(clusters.sizes)
+    # Lanes run across the centres if there are enough of them, and otherwise along the columns.
+    if points.shape[1] <= _COLUMNS_PER_CENTER * k:
+        for start in range(0, k, DOUBLES):
+            store(distances, start, run_distances(points, row, columns, start))
+    else:
+        for center in range(k):
+            distances[center] = squared_distance(points, row, clusters.centers, center)
+    size = clusters.sizes[own]
+    best, least = own, _GAIN * distances[own] * size / (size - 1)
+    for start in range(0, k, DOUBLES):
+        cheaper = false_bits(load(distances, start) * load(shares, start) < least) ^ _EVERY_LANE
+        while cheaper:
+            other = start + _int64(lowest_bit(cheaper))
+            cheaper &= cheaper - np.uint64(1)
+            if other != own and distances[other] * shares[other] < least:
+                best, least = other, distances[other] * shares[other]
+    return best
+
+
+@helper
+def _line_up(clusters: Clusters, lineup: Lineup, center: int) -> None:
+    lineup.shares[center] = clusters.sizes[center] / (clusters.sizes[center] + 1)
+    for column in range(len(lineup.columns)):
+        lineup.columns[column, center] = clusters.centers[center, column]
 
 
 @helper
@@ -216,7 +312,7 @@ def relocate(
         total += distance
     _draw(current.distances, total, uniform, drawn)
     for row in range(len(points)):
-        label, least = np.int64(current.labels[row]), current.distances[row]
+        label, least = _int64(current.labels[row]), current.distances[row]
         if label == moved:
             least = np.inf
             for other in range(len(current.centers)):

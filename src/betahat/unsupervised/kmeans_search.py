@@ -17,8 +17,8 @@ from betahat.runtime.progress import progress
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
 from betahat.unsupervised import kmeans_kernels as kernels
-from betahat.unsupervised.kmeans_kernels import Bounds, Clusters
-from betahat.unsupervised.values import folded
+from betahat.unsupervised.kmeans_kernels import Bounds, Clusters, Lineup
+from betahat.unsupervised.values import Values, folded
 
 MOST_ROUNDS = 10_000
 _FEW_ROWS = 5_000
@@ -27,8 +27,9 @@ _ROUGH = 1e-4
 _SHAKEN_STARTS = 4
 _SHAKES_PER_CLUSTER = 8
 # Work is counted in products: rows by clusters by columns.
-_SHAKING_WORK = 3_000_000
+_SHAKING_WORK = 12_000_000
 _CALL_WORK = 100_000_000
+_SPLIT_WORK = 10_000_000
 _TASK_ROWS = 65_536
 _JUDGING_ROWS = 512
 
@@ -39,10 +40,21 @@ class Solution(NamedTuple):
     converged: bool
 
 
-def nearest_centers(points: Floats, centers: Floats) -> Codes:
-    lloyd = _Lloyd(points, len(centers))
-    lloyd.assign(np.array(centers, order="C"))
-    return lloyd.bounds.labels
+def nearest_centers(values: Values, center: Floats, scale: Floats, centers: Floats) -> Codes:
+    """For each row, once it is standardized."""
+    labels = np.empty(values.height, dtype=np.int32)
+    how = values.starts, np.array(center), 1 / scale, np.array(centers, order="C")
+    parallel_map(
+        lambda part: kernels.label_rows(*how, part[0], _panel(values.width), labels[slice(*part)]),
+        row_ranges(values.height, min(_TASK_ROWS, _CALL_WORK // centers.size)),
+    )
+    return labels
+
+
+def _panel(width: int) -> Floats:
+    panel = aligned((1, width, DOUBLES))
+    panel.fill(0)
+    return panel
 
 
 def from_centers(points: Floats, centers: Floats, max_iter: int) -> Solution:
@@ -50,7 +62,7 @@ def from_centers(points: Floats, centers: Floats, max_iter: int) -> Solution:
     solution = _lloyd(points, np.array(centers, order="C"), max_iter, 0.0)
     if len(points) > _FEW_ROWS or not solution.converged:
         return solution
-    return _hartigan(points, solution.clusters, max_iter)
+    return _hartigan(points, solution.clusters, _lineup(points, len(centers)), max_iter)
 
 
 def best_of_starts(points: Floats, k: int, starts: int, seed: int, max_iter: int) -> Solution:
@@ -81,24 +93,27 @@ def _fewest_columns(points: Floats) -> Floats:
 
 def _search_few(points: Floats, k: int, starts: int, seed: int, max_iter: int) -> Solution:
     work = _work(points, k)
-    shakes = min(_SHAKES_PER_CLUSTER * k, _SHAKING_WORK // work) if k > 1 else 0
+    affordable = max(_SHAKING_WORK // work, _SHAKES_PER_CLUSTER)
+    shakes = min(_SHAKES_PER_CLUSTER * k, affordable) if k > 1 else 0
+    shaken = min(starts, _SHAKEN_STARTS, affordable // max(shakes, 1))
 
     def run(start: int) -> Solution:
-        return _hartigan(points, _seeded(points, k, seed, start), max_iter)
+        return _hartigan(points, _seeded(points, k, seed, start), _lineup(points, k), max_iter)
 
     def shake(rank: int) -> Solution:
         best, drawn = ranked[rank], np.empty(1, dtype=np.int64)
-        trial = _blank(points, k)
+        trial, lineup = _blank(points, k), _lineup(points, k)
         for turn, uniform in enumerate(generator(seed, "shakes", rank).random(shakes).tolist()):
             kernels.relocate(points, best.clusters, turn % k, uniform, trial, drawn)
-            if (found := _hartigan(points, trial, max_iter)).total < best.total * (1 - 1e-12):
+            found = _hartigan(points, trial, lineup, max_iter)
+            if found.total < best.total * (1 - 1e-12):
                 best, trial = found, _blank(points, k)
         return best
 
     # Threads would only queue for the interpreter between very short kernel calls.
     each = parallel_map if work > 20_000 else map
     ranked = sorted(each(run, range(starts)), key=lambda found: found.total)
-    return min(each(shake, range(min(starts, _SHAKEN_STARTS))), key=lambda found: found.total)
+    return min(each(shake, range(shaken)), key=lambda found: found.total)
 
 
 def _work(points: Floats, k: int) -> int:
@@ -131,17 +146,23 @@ def _seeded(points: Floats, k: int, seed: int, start: int) -> Clusters:
     return clusters
 
 
-def _hartigan(points: Floats, clusters: Clusters, max_iter: int) -> Solution:
+def _lineup(points: Floats, k: int) -> Lineup:
+    lanes = -(-k // DOUBLES) * DOUBLES
+    room = aligned((points.shape[1] + 2, lanes))
+    room[:-1], room[-1] = 0, np.nan
+    return Lineup(room[:-2], room[-1], room[-2])
+
+
+def _hartigan(points: Floats, clusters: Clusters, lineup: Lineup, max_iter: int) -> Solution:
     """From the labels. An empty cluster costs nothing to join, so it does not stay empty."""
-    count, k = len(points), len(clusters.sizes)
     kernels.summarize(points, clusters)
-    changed, step, last = np.zeros(k, dtype=np.int64), 0, count * (max_iter + 1)
-    while step < last:
+    at_once = max(2, _CALL_WORK // _work(points, len(clusters.sizes)))
+    for done in range(0, max_iter, at_once):
         check_cancelled()
-        stop = min(last, step + 1 + count * _CALL_WORK // _work(points, k))
-        if (step := kernels.transfer(points, clusters, changed, step, stop)) < stop:
-            break
-    return _summarized(points, clusters, step < last)
+        passes = min(at_once, max_iter - done)
+        if kernels.transfer(points, clusters, lineup, passes) < passes:
+            return _summarized(points, clusters, True)
+    return _summarized(points, clusters, False)
 
 
 class _Lloyd:
@@ -155,20 +176,22 @@ class _Lloyd:
         self.bounds = Bounds(labels, np.full(count, -np.inf), np.zeros(k + 1))
         self.sums = np.zeros((k + 1, width + 1))
         self.doubtful = np.empty(count, dtype=np.int32)
-        size = min(max(_TASK_ROWS, count // 32), max(4 * k, _CALL_WORK // (k * width)))
-        self.parts = row_ranges(count, min(size, max(_FEW_ROWS, -(-count // 2))))
+        # Each task returns sums for every cluster, so it takes at least a few rows for each.
+        most = min(max(_TASK_ROWS, count // 32), max(4 * k, _CALL_WORK // (k * width)))
+        worth_two = _work(points, k) > _SPLIT_WORK
+        self.parts = row_ranges(count, min(most, -(-count // 2)) if worth_two else most)
+        self.panels = [_panel(width) for _ in self.parts]
 
     def assign(self, centers: Floats) -> None:
         """Move each row to its nearest centre."""
 
-        def assign_part(part: tuple[int, int]) -> Floats:
-            panel, changes = aligned((1, centers.shape[1], DOUBLES)), np.zeros(self.sums.shape)
-            panel.fill(0)
-            room = self.doubtful[slice(*part)]
-            kernels.reassign(self.points, centers, self.bounds, part[0], room, panel, changes)
+        def assign_part(task: int) -> Floats:
+            (start, stop), changes = self.parts[task], np.zeros(self.sums.shape)
+            room, panel = self.doubtful[start:stop], self.panels[task]
+            kernels.reassign(self.points, centers, self.bounds, start, room, panel, changes)
             return changes
 
-        self.sums += folded(assign_part, self.parts, np.add)
+        self.sums += folded(assign_part, range(len(self.parts)), np.add)
 
     def means(self) -> Floats:
         if not self.sums[:-1, -1].all():

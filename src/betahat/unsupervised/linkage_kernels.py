@@ -11,11 +11,15 @@ from betahat.neighbors.distances import run_distances
 from betahat.neighbors.lanes import DOUBLES, false_bits, largest, load, lowest_bit, store, where
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.kernel import helper, kernel
+from betahat.trees.intrinsics import prefetch
 from betahat.unsupervised.distance_kernels import pair_offset
 
 WARD, SINGLE, COMPLETE, AVERAGE, MCQUITTY, MEDIAN, CENTROID = range(7)
 UNKNOWN = -1
+_AHEAD = 32
 _EVERY_LANE = (1 << DOUBLES) - 1
+# Numba would compile a helper once more for each literal that it is handed.
+_int64: Any = np.int64
 
 
 class Merges(NamedTuple):
@@ -29,7 +33,7 @@ def _first_least(lanes: Any, start: int, least: float, place: int) -> tuple[floa
     """The least value so far and where it first stood, after the lanes from `start` on."""
     if false_bits(lanes < least) != np.uint64(_EVERY_LANE):
         least = 0.0 - largest(0.0 - lanes)
-        place = start + np.int64(lowest_bit(false_bits(lanes > least)))
+        place = start + _int64(lowest_bit(false_bits(lanes > least)))
     return least, place
 
 
@@ -52,7 +56,7 @@ def merge_by_matrix(matrix: Matrix, method: int, first: int, last: int, merges: 
     size = len(matrix.alive)
     for step in range(first, last):
         while True:
-            height, i = np.inf, 0
+            height, i = np.inf, _int64(0)
             for start in range(0, size, DOUBLES):
                 height, i = _first_least(load(matrix.bounds, start), start, height, i)
             if matrix.nearest[i] != UNKNOWN:
@@ -65,7 +69,7 @@ def merge_by_matrix(matrix: Matrix, method: int, first: int, last: int, merges: 
 
 @helper
 def _find_nearest(matrix: Matrix, row: int) -> None:
-    size, least, nearest = len(matrix.alive), np.inf, UNKNOWN
+    size, least, nearest = len(matrix.alive), np.inf, _int64(UNKNOWN)
     offset = pair_offset(row, size)
     for start in range(row + 1, size, DOUBLES):
         distances = load(matrix.condensed, offset + start) + load(matrix.gone, start)
@@ -80,7 +84,12 @@ def _join(matrix: Matrix, method: int, i: int, j: int, between: float, count: in
     size, size_i, size_j, kept = len(alive), sizes[i], sizes[j], 0
     row_i, row_j = pair_offset(i, size), pair_offset(j, size)
     for place in range(count):
-        k = alive[place]
+        # Down a column, every entry is a miss of the cache.
+        coming = alive[np.uint64(min(place + _AHEAD, count - 1))]
+        if coming < j:
+            prefetch(condensed, pair_offset(coming, size) + j)
+            prefetch(condensed, pair_offset(coming, size) + i if coming < i else row_i + coming)
+        k = alive[np.uint64(place)]
         alive[np.uint64(kept)] = k
         kept += k != j
         if k == i or k == j:  # noqa: SIM109
@@ -158,7 +167,7 @@ def merge_single(cloud: Cloud, first: int, last: int, merges: Merges) -> None:
         _take_point(cloud, cloud.slot_of[row])
         _remove(cloud, cloud.slot_of[row], count)
         cloud.values[count] = least = np.inf
-        nearest = 0
+        nearest = _int64(0)
         for start in range(0, count, DOUBLES):
             new, old = (
                 run_distances(cloud.point, 0, cloud.columns, start),
@@ -215,7 +224,7 @@ def merge_ward(
 def _nearest_mean(cloud: Cloud, slot: int, count: int) -> tuple[float, int]:
     """The least rise in the sum of squares from joining another cluster, and which that is."""
     _take_point(cloud, slot)
-    cloud.columns[0, slot], own, least, nearest = np.inf, cloud.values[slot], np.inf, 0
+    cloud.columns[0, slot], own, least, nearest = np.inf, cloud.values[slot], np.inf, _int64(0)
     for start in range(0, count, DOUBLES):
         distances = run_distances(cloud.point, 0, cloud.columns, start)
         costs = distances / (load(cloud.values, start) + own)

@@ -1,19 +1,19 @@
 """Principal component analysis, of a table in memory or of one that comes in blocks."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict
 
 import numpy as np
+import polars as pl
 
 from betahat.data.factor import Factor
-from betahat.data.table import Data, Table, as_table
+from betahat.data.table import Data, as_table, is_stream, must_collect
 from betahat.formula.blueprint import Dropped
 from betahat.formula.frame import refuse_infinite
-from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.errors import DataError, OptionError, suggestion
+from betahat.runtime.arrays import Ints
+from betahat.runtime.errors import OptionError, suggestion
 from betahat.runtime.records import Count, Range, checked
 from betahat.runtime.threads import serial_blas
 from betahat.unsupervised.analysis import Sample, complete_rows
@@ -34,14 +34,28 @@ from betahat.unsupervised.columns import (
     listed_names,
     require_rows,
 )
-from betahat.unsupervised.pca_fit import PCAFit, read_filled
+from betahat.unsupervised.gaps import (
+    add_observed,
+    combine_blocks,
+    measure_block,
+    observe,
+    observed_means,
+    read_filled,
+)
+from betahat.unsupervised.pca_fit import PCAFit
 from betahat.unsupervised.projections import project_levels, project_variables
 from betahat.unsupervised.values import Values
 
 Missing: TypeAlias = Literal["drop", "mean"]
-# Applies `measure` to every block of rows, and folds the results in order with `combine`.
-ReduceTables: TypeAlias = Callable[[Callable[[Table], Any], Callable[[Any, Any], Any]], Any]
 _Share: TypeAlias = Annotated[float, Range(above=0, at_most=1)]
+_WIDE_STREAM = 500
+
+
+class _Options(TypedDict):
+    scale: bool
+    components: int | float | None
+    ddof: int
+    missing: Missing
 
 
 def pca(
@@ -62,12 +76,19 @@ def pca(
     `prcomp`'s scores and `ddof=0` FactoMineR's. `supplementary` columns and `supplementary_rows`
     (labels, or positions from 0) are placed on the axes without shaping them. Incomplete rows are
     dropped, or with `missing="mean"` filled. `row_labels` names a column that names the rows.
+
+    A LazyFrame or a Parquet glob is read in blocks; `transform` then gives its scores.
     """
+    options = _Options(scale=scale, components=components, ddof=ddof, missing=missing)
+    if is_stream(data):
+        if any(option is not None for option in (supplementary, supplementary_rows, row_labels)):
+            raise must_collect("PCA with supplementary points or row labels", data)
+        return _of_stream(data, columns, options)
     table = as_table(data)
     extra = listed_names("supplementary", supplementary, table)
     label = listed_names("row_labels", checked("row_labels", row_labels, str | None), table)
     chosen = choose_columns(table, columns, [*extra, *label])
-    request = _request(chosen, scale, components, ddof, missing)
+    request = _request(chosen, options)
     whole = Sample(table, None, row_labels)
     passive = _positions(supplementary_rows, whole, chosen)
     rows = np.delete(whole.rows, passive) if len(passive) else None
@@ -76,7 +97,7 @@ def pca(
     filled, dropped = None, Dropped()
     if missing == "mean":
         require_rows(active.height, dropped, "PCA")
-        means, filled = _observed_means(_observe(chosen, active), chosen, table.resampled)
+        means, filled = observed_means(observe(chosen, active), chosen, table.resampled)
         values = read_filled(chosen, means, active)
     else:
         chosen, values, kept, dropped = complete_rows(active, chosen, "PCA")
@@ -94,48 +115,51 @@ def pca(
         return _with_supplementary(fit, extra, values) if extra else fit
 
 
-def pca_of_blocks(
-    reduce: ReduceTables,
-    columns: ChosenColumns,
-    *,
-    scale: bool = True,
-    components: int | float | None = None,
-    ddof: int = 1,
-    missing: Missing = "drop",
-) -> PCAFit:
-    """The same axes from rows that are seen only through `reduce`. The fit has no scores.
+def _of_stream(data: Data, columns: Names, options: _Options) -> PCAFit:
+    """The same axes from a pass over the blocks. The fit has no scores.
 
-    It takes one pass, one more to fill with means, and one more if columns are nearly dependent.
+    Filling with means takes one more pass, as do columns that are nearly dependent.
     """
-    request = _request(columns, scale, components, ddof, missing)
-    require_gram_room(len(columns.names))
+    from betahat.streaming.blocks import as_stream
+
+    stream = as_stream(data)
+    chosen = choose_columns(stream.empty, columns, (), stream.levels)
+    request = _request(chosen, options)
+    width = len(chosen.names)
+    # Fewer rows than columns take less room than their cross products would.
+    may_be_wide = isinstance(data, pl.LazyFrame) and width > _WIDE_STREAM
+    if may_be_wide and data.head(width + 1).select(pl.len()).collect().item() <= width:
+        return pca(data.collect(), columns, **options)
+    require_gram_room(width)
+    reduce = partial(stream.select(chosen.used).reduce, label="PCA")
     means = filled = None
-    if missing == "mean":
-        means, filled = _observed_means(reduce(partial(_observe, columns), _add), columns, False)
+    if options["missing"] == "mean":
+        means, filled = observed_means(
+            reduce(partial(observe, chosen), add_observed), chosen, False
+        )
 
     def over_rows(measure: Callable[..., Any], combine: Callable[[Any, Any], Any]) -> Any:
-        on_block = partial(_measure_block, columns, means, measure, combine)
-        return reduce(on_block, partial(_combine_blocks, combine))
+        on_block = partial(measure_block, chosen, means, measure, combine)
+        return reduce(on_block, partial(combine_blocks, combine))
 
     with serial_blas:
         sums, dropped = over_rows(scatter, merge_scatters)
-        require_rows(sums.count, dropped, "PCA")
+        require_rows(sums.nobs, dropped, "PCA")
         axes = tall_axes(sums, lambda *how: over_rows(*how)[0], request)
-    return _fit(axes, request, columns, dropped, filled)
+    return _fit(axes, request, chosen, dropped, filled)
 
 
-def _request(
-    columns: ChosenColumns, scale: bool, components: float | None, ddof: int, missing: Missing
-) -> Request:
-    checked("missing", missing, Missing)
+def _request(columns: ChosenColumns, options: _Options) -> Request:
+    checked("missing", options["missing"], Missing)
+    components = options["components"]
     # 1 is one component, and 1.0 is all of the variance.
     is_share = isinstance(components, float | np.floating) and components <= 1
     hint: Any = _Share if is_share else Count | _Share | None
     return Request(
         columns.names,
-        checked("scale", scale, bool),
+        checked("scale", options["scale"], bool),
         checked("components", components, hint),
-        checked("ddof", ddof, Annotated[int, Range(at_least=0, at_most=1)]),
+        checked("ddof", options["ddof"], Annotated[int, Range(at_least=0, at_most=1)]),
     )
 
 
@@ -155,14 +179,14 @@ def _fit(
 ) -> PCAFit:
     return PCAFit(
         columns=columns,
-        nobs=axes.count,
+        nobs=axes.nobs,
         dropped=dropped,
         center=axes.center,
         scale=divisors(axes.deviations, request.scaled),
         scaled=request.scaled,
         ddof=request.ddof,
         deviations=axes.deviations,
-        variances=axes.squares / (axes.count - request.ddof),
+        variances=axes.squares / (axes.nobs - request.ddof),
         loadings=axes.loadings,
         filled=filled,
     )
@@ -171,7 +195,7 @@ def _fit(
 def _positions(rows: Sequence[int | str] | None, whole: Sample, columns: ChosenColumns) -> Ints:
     """Where the supplementary rows stand."""
     position = Annotated[int, Range(at_least=0, below=whole.table.height)]
-    listed = checked("supplementary_rows", rows, Sequence[position | str] | None) or ()  # type: ignore[valid-type]
+    listed = checked("supplementary_rows", rows, Sequence[position | str] | None) or ()
     labels = {row for row in listed if isinstance(row, str)}
     known = (whole.labels(columns) or ()) if labels else ()
     for label in sorted(labels.difference(known)):
@@ -201,55 +225,3 @@ def _with_supplementary(fit: PCAFit, names: tuple[str, ...], values: Values) -> 
         levels = project_levels(factors, standardized, fit.loadings, fit.squares)
         fit = replace(fit, supplementary_levels=levels)
     return fit
-
-
-class _Observed(NamedTuple):
-    """The sum and count of each variable's observed values, and each column's gaps."""
-
-    sums: Floats
-    counts: Ints
-    gaps: Counter[str]
-
-
-def _observe(columns: ChosenColumns, table: Table) -> _Observed:
-    values = columns.read(table)
-    gaps = Counter({name: int(gap.sum()) for name, gap in columns.gaps(values, table).items()})
-    seen = (column[~np.isnan(column)] for column in values.by_column)
-    sums, counts = np.array([(column.sum(), len(column)) for column in seen]).T
-    return _Observed(sums, counts.astype(np.int64), gaps)
-
-
-def _add(first: _Observed, second: _Observed) -> _Observed:
-    return _Observed(
-        first.sums + second.sums, first.counts + second.counts, first.gaps + second.gaps
-    )
-
-
-def _observed_means(
-    observed: _Observed, columns: ChosenColumns, lenient: bool
-) -> tuple[Floats, dict[str, int]]:
-    if not (lenient or observed.counts.all()):
-        name = columns.names[int(np.argmin(observed.counts))]
-        raise DataError(f"'{name}' has no observed values, so it has no mean. Leave it out.")
-    return observed.sums / np.maximum(observed.counts, 1), dict(observed.gaps.most_common())
-
-
-def _measure_block(
-    columns: ChosenColumns,
-    means: Floats | None,
-    measure: Callable[[Values, int, int], Any],
-    combine: Callable[[Any, Any], Any],
-    table: Table,
-) -> tuple[Any, Dropped]:
-    if means is not None:
-        return read_filled(columns, means, table).reduce(measure, combine), Dropped()
-    values, _, dropped = columns.complete(table)
-    return values.reduce(measure, combine), dropped
-
-
-def _combine_blocks(
-    combine: Callable[[Any, Any], Any], first: tuple[Any, Dropped], second: tuple[Any, Dropped]
-) -> tuple[Any, Dropped]:
-    causes = Counter(first[1].by_column) + Counter(second[1].by_column)
-    dropped = Dropped(first[1].rows + second[1].rows, dict(causes.most_common()))
-    return combine(first[0], second[0]), dropped

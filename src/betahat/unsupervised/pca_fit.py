@@ -14,8 +14,9 @@ from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import counted, listing
 from betahat.runtime.records import UNSAVED, Range, checked, require
 from betahat.runtime.threads import serial_blas
+from betahat.streaming.predicting import by_blocks
 from betahat.unsupervised.analysis import Analysis, matrix_summary
-from betahat.unsupervised.columns import ChosenColumns
+from betahat.unsupervised.gaps import read_filled
 from betahat.unsupervised.projections import Projection, component_names, ratio
 from betahat.unsupervised.values import Values
 
@@ -83,6 +84,7 @@ class PCAFit(Analysis):
         """The sum of the squared scores on each kept axis."""
         return self.variances[: self.components] * (self.nobs - self.ddof)
 
+    @by_blocks
     def transform(self, data: Data) -> Floats:
         """The scores of every row of `data`; NaN for an incomplete one, unless means fill it."""
         values, sample = self._read(data)
@@ -202,17 +204,6 @@ class PCAFit(Analysis):
         require(self.deviations.shape == self.center.shape and self.ddof in (0, 1), "scaling")
         for extra in (self.supplementary, self.supplementary_levels):
             require(extra is None or extra.coord.shape[1] == self.components, "supplement")
-
-
-def read_filled(columns: ChosenColumns, means: Floats, table: Table) -> Values:
-    """Every row, with `means` in place of what is missing."""
-    values = columns.read(table)
-    if not columns.gaps(values, table):
-        return values
-    filled = list(values.by_column)
-    for position in values.incomplete():
-        filled[position] = np.where(np.isnan(filled[position]), means[position], filled[position])
-    return Values(filled, values.height)
 
 
 def _squared_lengths(rows: Floats, out: Floats) -> None:

@@ -1,22 +1,23 @@
 """Numeric columns where they lie, read a block at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from betahat.data.scans import all_finite
 from betahat.formula.design import require_room
-from betahat.runtime.addresses import addresses, floats_at
+from betahat.runtime.addresses import addresses
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.kernel import kernel
 from betahat.runtime.threads import check_cancelled, parallel_each, parallel_map, row_ranges
+from betahat.unsupervised.block_kernels import column_moments, load_block
 
 Measure = TypeVar("Measure")
+Part = TypeVar("Part")
 
 # A block stays in the processor's second-level cache.
-_BLOCK_VALUES = 40_000
-_LEAST_BLOCK_ROWS = 512
+_BLOCK_VALUES = 20_000
+_LEAST_BLOCK_ROWS = 256
 _TASK_VALUES = 400_000
 _TASK_ROWS = 16_384
 
@@ -28,10 +29,10 @@ class Values:
         self.height, self.width = height, len(by_column)
         if isinstance(by_column, np.ndarray):
             by_column = np.ascontiguousarray(by_column, dtype=np.float64)
-            self._starts = by_column.ctypes.data + 8 * height * np.arange(self.width)
+            self.starts = by_column.ctypes.data + 8 * height * np.arange(self.width)
         else:
             by_column = [np.ascontiguousarray(column) for column in by_column]
-            self._starts = addresses(by_column, np.float64, height)
+            self.starts = addresses(by_column, np.float64, height)
         self.by_column = by_column
 
     def __reduce__(self) -> tuple[type["Values"], tuple[Sequence[Floats] | Floats, int]]:
@@ -60,7 +61,7 @@ class Values:
         means, squares = np.empty(self.width), np.empty(self.width)
         parts = [slice(*part) for part in self.column_ranges()]
         parallel_map(
-            lambda part: _moments(self._starts[part], self.height, means[part], squares[part]),
+            lambda part: column_moments(self.starts[part], self.height, means[part], squares[part]),
             parts,
         )
         return means, squares
@@ -80,14 +81,14 @@ class Values:
         for first, last in row_ranges(stop - start, size):
             check_cancelled()
             block = room[: (last - first) * self.width].reshape(self.width, last - first)
-            _load(self._starts, start + first, center, factor, block)
+            load_block(self.starts, start + first, center, factor, block)
             yield slice(start + first, start + last), block
 
     def standardized(self, center: Floats, scale: Floats) -> Floats:
         """A new array of (x - center) / scale, with a row per column."""
         require_room(self.height, self.width)
         result = np.empty((self.width, self.height))
-        _load(self._starts, 0, np.array(center), 1 / scale, result)
+        load_block(self.starts, 0, np.array(center), 1 / scale, result)
         return result
 
     def mapped(
@@ -123,10 +124,11 @@ class Values:
 
 
 def folded(
-    measure: Callable[[tuple[int, int]], Measure],
-    parts: list[tuple[int, int]],
-    combine: Callable[[Measure, Measure], Measure],
+    measure: Callable[[Part], Measure],
+    parts: Iterable[Part],
+    combine: Callable[[Any, Any], Any],
 ) -> Measure:
+    """Measure the parts in parallel, and combine the results in order."""
     running: list[Measure] = []
     parallel_each(
         measure,
@@ -134,37 +136,3 @@ def folded(
         lambda result: running.append(combine(running.pop(), result) if running else result),
     )
     return running[0]
-
-
-@kernel
-def _load(starts: Ints, first: int, center: Floats, factor: Floats, block: Floats) -> None:
-    count = block.shape[1]
-    for column in range(len(starts)):
-        values, target = floats_at(starts[column], first, count), block[column]
-        shift, multiple = center[column], factor[column]
-        for row in range(count):
-            target[row] = (values[row] - shift) * multiple
-
-
-@kernel
-def _moments(starts: Ints, count: int, means: Floats, squares: Floats) -> None:
-    # Shifted apart from the sums, where regrouping would undo the centring.
-    shifted = np.empty(count)
-    for column in range(len(starts)):
-        values = floats_at(starts[column], 0, count)
-        mean = values[0]
-        for _ in range(2):
-            for row in range(count):
-                shifted[row] = values[row] - mean
-            total, squares[column] = _sum_and_squares(shifted)
-            mean += total / count
-        means[column] = mean
-
-
-@kernel(reorder=True)
-def _sum_and_squares(values: Floats) -> tuple[float, float]:
-    total = squares = 0.0
-    for row in range(len(values)):
-        total += values[row]
-        squares += values[row] * values[row]
-    return total, squares
