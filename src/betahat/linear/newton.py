@@ -1,8 +1,8 @@
 """Minimising a deviance whose information matrix costs many times its gradient.
 
 Steps are quasi-Newton (L-BFGS) around the latest exact information. That is computed again once the
-steps since have cost as much as it does. So an easy problem never pays for it, and a hard one gets
-Newton's method at no more than twice the price.
+steps since have cost as much as it does, unless they are about to finish. So an easy problem never
+pays for it, and a hard one gets Newton's method at about twice the price.
 """
 
 from collections import deque
@@ -16,6 +16,8 @@ from betahat.runtime.arrays import Floats
 from betahat.runtime.progress import progress
 
 _REMEMBERED_STEPS = 20
+# What even the exact information would still need.
+_NEWTON_STEPS = 3
 _MOST_SHORTENINGS = 60
 # Along a step with less than this share of the starting curvature, there may be no minimum.
 _FLAT = 1e-3
@@ -60,13 +62,22 @@ class _Curvature:
     def __init__(self, factor: Floats | None = None) -> None:
         self.factor = factor
         self.age = 0
+        self._gains: deque[float] = deque(maxlen=3)
         self._steps: deque[tuple[Floats, Floats, float]] = deque(maxlen=_REMEMBERED_STEPS)
 
-    def learn(self, step: Floats, fall: Floats) -> None:
-        """Take in that the score fell by this much over a step."""
+    def learn(self, step: Floats, fall: Floats, gain: float) -> None:
+        """Take in that the score fell by this much over a step, which promised this gain."""
         self.age += 1
+        self._gains.append(gain)
         if (bend := float(step @ fall)) > 0:
             self._steps.append((step, fall, bend))
+
+    def is_stale(self, gain: float, tolerance: float, cost: float) -> bool:
+        """Whether the steps so far, and those still to come at this rate, each cost more."""
+        if not cost or self.age < cost:
+            return not cost
+        rate = min(gain / self._gains[0], 1) ** (1 / len(self._gains))
+        return bool(gain * rate ** (cost + _NEWTON_STEPS) > tolerance)
 
     def step(self, score: Floats) -> Floats:
         result, shares = score.copy(), []
@@ -91,13 +102,16 @@ def minimise(
     if deviance == np.inf:
         return Minimum(position, deviance, 0, False)
     curvature, is_flat, is_stuck = _Curvature(), False, False
+    cost = objective.information_cost
     with progress("Fitting", max_iterations) as advance:
         for iteration in range(1, max_iterations + 1):
             step = curvature.step(score)
-            is_done, is_exact = score @ step < tolerance, curvature.factor is not None
-            in_doubt = is_stuck or (is_done and is_flat)
-            if in_doubt or (not is_done and curvature.age >= objective.information_cost):
-                if is_stuck and is_exact and not curvature.age:
+            if (gain := float(score @ step)) < tolerance:
+                needs_exact = is_flat or is_stuck
+            else:
+                needs_exact = is_stuck or curvature.is_stale(gain, tolerance, cost)
+            if needs_exact:
+                if is_stuck and curvature.factor is not None and not curvature.age:
                     return Minimum(position, deviance, iteration, False, curvature.factor)
                 curvature = _Curvature(information_factor(objective, position))
                 step = curvature.step(score)
@@ -109,7 +123,7 @@ def minimise(
             if found is not None:
                 step, deviance, new_score = found
                 is_flat |= step @ (score - new_score) < _FLAT * (step @ step)
-                curvature.learn(step, score - new_score)
+                curvature.learn(step, score - new_score, gain)
                 position, score = position + step, new_score
             advance(1)
     return Minimum(position, deviance, max_iterations, False)
