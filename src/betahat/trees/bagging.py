@@ -106,7 +106,9 @@ def grow_bag(binned: Binned, target: Target, rule: Rule, sampler: Sampler) -> Ba
     tasks = row_ranges(trees, min(_TASK_ROWS // sampler.height, -(-trees // _LEAST_TASKS)))
     parts = run_tasks(_grow_part, (binned, target, rule, sampler), tasks, "Growing trees")
     ensembles, gains, in_bag = zip(*parts, strict=True)
-    return Bag(join(ensembles), np.sum(gains, axis=0) / trees, np.concatenate(in_bag))
+    sizes = np.concatenate([np.diff(ensemble.starts) for ensemble in ensembles])
+    joined = join([ensemble.nodes for ensemble in ensembles], sizes)
+    return Bag(joined, np.sum(gains, axis=0) / trees, np.concatenate(in_bag))
 
 
 def _grow_part(shared: tuple[Binned, Target, Rule, Sampler], trees: tuple[int, int]) -> Bag:

@@ -13,6 +13,7 @@ from betahat.data.factor import Column, Factor
 from betahat.runtime.arrays import Array, Bools, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.threads import parallel_map, row_ranges
+from betahat.trees import lanes
 from betahat.trees.features import level_counts, stack
 from betahat.trees.intrinsics import index
 from betahat.trees.jumps import MOST_JUMPS, find_jumps
@@ -21,6 +22,7 @@ KEYS = 256
 # The share of a blurred column's bins that shrink geometrically towards its extremes, where
 # equal counts would lump the most unlike values of a heavy tail together.
 _TAIL_SHARE = 0.2
+_LEAST_ROWS_PER_BIN = 4
 _BATCH_VALUES = 100_000
 _LEAST_ROWS_FOR_JUMPS = 2_000
 
@@ -41,6 +43,8 @@ class Binned(NamedTuple):
     # The value at each rank, and the first rank in each bin.
     values: Floats
     first_ranks: Ints
+    # The features that are not the same in every row.
+    varied: Ints
 
 
 class Guide(NamedTuple):
@@ -67,6 +71,7 @@ def bin_columns(
         ranks=np.zeros((lines, height), dtype=np.uint32),
         values=np.zeros((lines, height + 1)),
         first_ranks=np.zeros((lines, KEYS + 1), dtype=np.int64),
+        varied=np.zeros(0, dtype=np.int64),
     )
     for feature, column in enumerate(columns):
         if isinstance(column, Factor):
@@ -81,7 +86,8 @@ def bin_columns(
         _bin_numbers(binned, features, block, ranked, guide)
 
     parallel_map(bin_batch, row_ranges(len(numeric), _BATCH_VALUES // height))
-    return binned
+    varied = (binned.bins.min(axis=1) < binned.bins.max(axis=1)) | (levels >= KEYS)
+    return binned._replace(varied=np.flatnonzero(varied))
 
 
 def _bin_numbers(
@@ -91,17 +97,19 @@ def _bin_numbers(
     np.fmin(block, np.inf, out=block)
     ascending = np.sort(block)
     blurred = np.zeros(len(features), dtype=np.bool_)
-    spare = 0 if guide is None else MOST_JUMPS
+    # Boosting pays for every bin at every split, so it takes fewer for few rows.
+    most = KEYS if ranked else min(KEYS, block.shape[1] // _LEAST_ROWS_PER_BIN)
+    most -= 0 if guide is None else MOST_JUMPS
     _choose_bins(
-        binned, features, ascending, spare, np.empty(block.shape[1], dtype=np.int64), blurred
+        binned, features, ascending, most, np.empty(block.shape[1], dtype=np.int64), blurred
     )
-    _assign_bins(binned, features, block)
+    _assign_bins(binned, features, block, np.empty(16))
     if guide is not None:
         for at in np.flatnonzero(blurred):
             feature = features[at]
             if jumps := find_jumps(block[at], binned.bins[feature], *guide):
                 _insert_edges(binned, feature, ascending[at], jumps)
-                _assign_bins(binned, features[at : at + 1], block[at : at + 1])
+                _assign_bins(binned, features[at : at + 1], block[at : at + 1], np.empty(16))
     if ranked:
         binned.rank_lines[features[~blurred]] = -1
         _assign_ranks(binned, features[blurred], ascending[blurred], np.argsort(block[blurred]))
@@ -117,9 +125,9 @@ def _insert_edges(binned: Binned, feature: int, ascending: Floats, edges: list[f
 
 @kernel(allocates=False)
 def _choose_bins(
-    binned: Binned, features: Ints, ascending: Floats, spare: int, run_starts: Ints, blurred: Bools
+    binned: Binned, features: Ints, ascending: Floats, most: int, run_starts: Ints, blurred: Bools
 ) -> None:
-    """Set the bounds of the bins, at the finest resolution that leaves `spare` bins unused."""
+    """Set the bounds of the bins, at the finest resolution that takes at `most` keys."""
     for at in range(len(features)):
         values, feature = ascending[at], features[at]
         observed = distinct = start = 0
@@ -131,11 +139,11 @@ def _choose_bins(
             observed += 1
         blurred[at] = distinct >= KEYS
         lows, highs = binned.lows[feature], binned.highs[feature]
-        fits, too_fine = (64.0, 65536.0) if blurred[at] else (np.inf, np.inf)
-        for tries_left in range(8 * blurred[at], -1, -1):
+        fits, too_fine = (most / 2, 128.0 * most) if blurred[at] else (np.inf, np.inf)
+        for tries_left in range(7 * blurred[at], -1, -1):
             resolution = np.sqrt(fits * too_fine) if tries_left else fits
             size = _lay_bins(values, run_starts, observed, resolution, lows, highs)
-            if size <= KEYS - spare:
+            if size <= most:
                 fits = resolution
             else:
                 too_fine = resolution
@@ -168,31 +176,39 @@ def _lay_bins(
 
 
 @kernel(allocates=False)
-def _assign_bins(binned: Binned, features: Ints, block: Floats) -> None:
+def _assign_bins(binned: Binned, features: Ints, block: Floats, every_16th: Floats) -> None:
+    """A search in two steps, each among sixteen bounds at once. Missing values are infinite."""
     for at in range(len(features)):
         values, bins, highs = block[at], binned.bins[features[at]], binned.highs[features[at]]
+        highs[0] = -np.inf
+        for group in range(16):
+            every_16th[group] = highs[16 * group + 15]
         for row in range(len(values)):
-            below = 0
-            for power in range(7, -1, -1):
-                below += (highs[index(below + (1 << power))] < values[row]) << power
-            bins[row] = below + 1 if values[row] < np.inf else 0
+            first = 16 * min(_count_below(every_16th, 0, values[row]), 15)
+            bins[row] = (first + _count_below(highs, first, values[row])) * (values[row] < np.inf)
+
+
+@helper
+def _count_below(bounds: Floats, first: int, value: float) -> int:
+    low, high = lanes.load(bounds, first) >= value, lanes.load(bounds, first + 8) >= value
+    return 16 - lanes.count_true(low) - lanes.count_true(high)
 
 
 @kernel(allocates=False)
 def _assign_ranks(binned: Binned, features: Ints, ascending: Floats, order: Ints) -> None:
     for at in range(len(features)):
         feature, line = features[at], binned.rank_lines[features[at]]
-        rank = key = 0
+        values, ranks, highs = binned.values[line], binned.ranks[line], binned.highs[feature]
+        rank, key, previous = 0, 0, -np.inf
         for position in range(ascending.shape[1]):
             value = ascending[at, position]
             if value == np.inf:
                 break
-            rank += position == 0 or value != ascending[at, position - 1]
-            if key == 0 or value > binned.highs[feature, key]:
+            rank, previous = rank + (value != previous), value
+            if value > highs[index(key)]:
                 key += 1
                 binned.first_ranks[line, key] = rank
-            binned.values[line, rank] = value
-            binned.ranks[line, order[at, position]] = rank
+            values[index(rank)], ranks[index(order[at, position])] = value, rank
         binned.first_ranks[line, key + 1] = rank + 1
 
 

@@ -26,6 +26,7 @@ from betahat.trees.boosting import Booster, Problem
 from betahat.trees.features import feature_columns
 from betahat.trees.fit import TreesFit, warn_if_unsplit
 from betahat.trees.growing import UNLIMITED_DEPTH, as_target
+from betahat.trees.histograms import lay_out
 from betahat.trees.leafwise import Recipe
 from betahat.trees.losses import LOSSES, Family
 from betahat.trees.routing import Block, add_trees, sum_trees
@@ -242,18 +243,26 @@ class Boost(Model[BoostFit]):
             leaves=min(self.leaves, rows + 1),
             max_depth=min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH),
             min_leaf=min(self.min_leaf or usual_leaf, rows),
-            min_child_weight=_or(self.min_child_weight, 1e-3 * mean_weight * (family != "poisson")),
-            min_gain=self.min_gain,
             learning_rate=self.learning_rate or (0.05 if slow else 0.1),
             longest_step=LOSSES[family].longest_step,
             subsample=self.subsample,
-            seed=self.seed,
+            colsample=self.colsample,
         )
         guide = Guide(y, np.flatnonzero(trained_on))
         binned = bin_columns(feature_columns(frame), frame.height, ranked=False, guide=guide)
-        outputs, l2 = classes if classes > 2 else 1, _or(self.l2, mean_weight)
         return Problem(
-            binned, family, y, frame.offset, outputs, recipe, self.l1, l2, self.colsample
+            binned=binned,
+            layout=lay_out(binned),
+            family=family,
+            y=y,
+            offset=frame.offset,
+            outputs=classes if classes > 2 else 1,
+            recipe=recipe,
+            l1=self.l1,
+            l2=_or(self.l2, mean_weight),
+            min_gain=self.min_gain,
+            min_child_weight=_or(self.min_child_weight, 1e-3 * mean_weight * (family != "poisson")),
+            seed=self.seed,
         )
 
     def predict_path(self, train: Table, test: Table, values: Sequence[Any]) -> list[Prediction]:
@@ -265,15 +274,26 @@ class Boost(Model[BoostFit]):
 
     @classmethod
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
-        return {} if frame.offset is not None else {"boost": Candidate(cls(formula))}
+        if frame.offset is not None:
+            return {}
+        # Larger steps, and smaller trees where each round has one per class, keep it quick.
+        light = len(frame.blueprint.classes or ()) > 5 or len(frame.predictors) > 500
+        spec = cls(formula, learning_rate=0.2, leaves=12, colsample=0.5)
+        return {"boost": Candidate(spec if light else cls(formula, learning_rate=0.1))}
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
         return {"leaves": [4, 12, 31, 96], "colsample": [0.4, 1.0], "subsample": [0.7, 1.0]}
 
     def estimated_seconds(self, frame: Frame) -> float:
         classes, features = len(frame.blueprint.classes or ()), len(frame.predictors)
-        trees = (self.rounds or 500) * (classes if classes > 2 else 1)
-        return trees * (5e-5 + 1e-5 * features + frame.height * (features + 20) * 1e-9)
+        rounds = self.rounds or 25 / (self.learning_rate or 0.07)
+        stops_early = self.rounds is None or bool(self.early_stopping)
+        passes = 1 + stops_early * (
+            (frame.height < _PLENTY_OF_ROWS) + 2 * (frame.height < _FEW_ROWS)
+        )
+        searched = min(self.leaves, frame.height / 10) * min(frame.height, 256) * self.colsample
+        per_tree = 3e-5 + 1e-9 * (features * (searched + 0.7 * frame.height) + 15 * frame.height)
+        return passes * rounds * (classes if classes > 2 else 1) * per_tree
 
 
 def _or(given: float | None, default: float) -> float:
@@ -283,23 +303,20 @@ def _or(given: float | None, default: float) -> float:
 def _run(boosters: list[Booster], most: int, patience: int | None) -> Floats:
     """Advance them together. Returns their mean losses after each round."""
     history = []
-    lowest = first = np.mean([booster.losses[1] for booster in boosters])
+    lowest = first = sum(booster.losses[1] for booster in boosters)
     last_progress = 0
     with progress("Boosting", most) as advance:
         for done in range(1, most + 1):
             for booster in boosters:
                 booster.advance()
-            history.append(sum(booster.losses for booster in boosters) / len(boosters))
+            history.append([booster.losses for booster in boosters])
             advance(1)
-            if not np.isfinite(history[-1][0]):
-                raise DataError(
-                    "The loss overflowed. Rescale the response, or lower learning_rate."
-                )
-            if history[-1][1] < lowest * (1 - _LEAST_FALL) - first * _LEAST_FALL_OF_FIRST:
-                lowest, last_progress = history[-1][1], done
+            held_out = sum(loss for _, loss in history[-1])
+            if held_out < lowest * (1 - _LEAST_FALL) - first * _LEAST_FALL_OF_FIRST:
+                lowest, last_progress = held_out, done
             if patience is not None and done - last_progress >= patience:
                 break
-    return np.array(history)
+    return np.mean(history, axis=1)
 
 
 boost = fit_function(Boost, "boost")

@@ -1,30 +1,31 @@
 """Boosting, a round at a time."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.formula.design import require_room
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import DataError
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import parallel_map, row_ranges, thread_count
 from betahat.trees import leafwise, losses
 from betahat.trees.binning import Binned
-from betahat.trees.histograms import CHUNK, Objective, pack_bins
+from betahat.trees.histograms import Layout, Objective
 from betahat.trees.intrinsics import aligned_zeros
 from betahat.trees.leafwise import Recipe, Sample, Team
 from betahat.trees.losses import LOSSES, Family
 from betahat.trees.nodes import Ensemble, Nodes, join, pure_shares
+from betahat.trees.pairs import UNITS
+from betahat.trees.partition import SORTING_ROOM
 
-_BLOCK_ROWS = 32_768
+_BLOCK_ROWS = 65_536
 # Rows times features: what is worth a thread of its own.
-_SHARD_VALUES = 150_000
-# Packed sums stay below this many units, and half of what their bits hold.
-_UNITS = 2**30
+_SHARD_VALUES = 100_000
+# Sums of derivatives outside these bounds count as being on them.
+_TINY, _HUGE = 1e-150, 1e150
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Problem:
     """What is the same whichever rows are held out."""
 
     binned: Binned
+    layout: Layout
     family: Family
     y: Floats
     offset: Floats | None
@@ -39,7 +41,9 @@ class Problem:
     recipe: Recipe
     l1: float
     l2: float
-    colsample: float
+    min_gain: float
+    min_child_weight: float
+    seed: int
 
 
 class _Grown(NamedTuple):
@@ -52,143 +56,142 @@ class Booster:
 
     def __init__(self, problem: Problem, weights: Floats) -> None:
         self.problem, self.weights = problem, weights
-        counted, height = np.maximum(weights, 0), len(weights)
+        counted, height, outputs = np.maximum(weights, 0), len(weights), problem.outputs
+        require_room(height, 2 * outputs)
         self.start = losses.best_constant(
-            problem.family, problem.y, counted, problem.offset, problem.outputs
+            problem.family, problem.y, counted, problem.offset, outputs
         )
-        require_room(height, 3 * problem.outputs)
-        self._scores, self._gradients, self._hessians = np.empty((3, problem.outputs, height))
+        self._scores = np.empty((outputs, height))
         self._scores[:] = self.start[:, None] + (0 if problem.offset is None else problem.offset)
-        self._scratch = np.empty((2, height if problem.outputs > 1 else 0))
+        self._pairs = np.empty((outputs, height), dtype=np.int64)
+        # For each output, the units in a gradient of one and in a hessian of one.
+        self._scales = np.zeros((outputs, 2))
+        self._scratch = np.empty((2, height if outputs > 1 else 0))
+        self._blocks = row_ranges(height, max(_BLOCK_ROWS // outputs, 4096))
         self._rows = int(np.count_nonzero(counted))
-        self._weight_sums = np.array([counted.sum(), (counted - weights).sum() or np.nan])
-        self._packed, self._histogram_length = pack_bins(problem.binned)
+        self._weight_sums = float(counted.sum()), float((counted - weights).sum()) or math.nan
         self._all_features = np.arange(len(problem.binned.sizes))
-        self._stream = generator(problem.recipe.seed, "boost")
+        self._stream = generator(problem.seed, "boost")
         values = problem.binned.bins.size
-        self._outputs_in_parallel = problem.outputs > 1 and values * problem.outputs > _SHARD_VALUES
-        shards = 1 if problem.outputs >= 2 * thread_count() else values // _SHARD_VALUES
+        shards = 1 if outputs >= 2 * thread_count() else values // _SHARD_VALUES
         self._shards = min(max(shards, 1), thread_count())
+        self._outputs_in_parallel = self._shards == 1 and values * outputs > _SHARD_VALUES
         self._idle_teams: list[tuple[Team, Nodes]] = []
         self._trees: list[_Grown] = []
-        self._sums = self._differentiate()
+        self._differentiate()
 
     @property
-    def losses(self) -> Floats:
+    def losses(self) -> tuple[float, float]:
         """The mean loss so far, on the training rows and on those held out."""
-        return self._sums[0, losses.TRAINING_LOSS :] / self._weight_sums
+        training, held_out = self._sums[0][losses.TRAINING_LOSS :]
+        return training / self._weight_sums[0], held_out / self._weight_sums[1]
 
     def advance(self) -> None:
         """Add a tree for each output."""
-        tasks = [(line, *self._draw()) for line in range(self.problem.outputs)]
-        if self._outputs_in_parallel and self._shards == 1:
-            self._trees += parallel_map(self._grow, tasks)
-        else:
-            self._trees += map(self._grow, tasks)
-        self._sums = self._differentiate()
+        tasks = [(line, self._draw(line)) for line in range(self.problem.outputs)]
+        self._trees += (parallel_map if self._outputs_in_parallel else map)(self._grow, tasks)
+        self._differentiate()
 
     def result(self, rounds: int) -> tuple[Ensemble, Floats]:
         """The trees of the first rounds, and each feature's gain in them."""
-        trees, no_shares = self._trees[: rounds * self.problem.outputs], pure_shares(0)
-        ensemble = join(
-            [
-                Ensemble(
-                    starts=np.array([0, len(gains)]),
-                    **nodes._replace(shares=no_shares)._asdict(),
-                )
-                for nodes, gains in trees
-            ]
-        )
-        gains = np.concatenate([tree.gains for tree in trees])
-        return ensemble, ensemble.gain_by_feature(gains, len(self._all_features))
+        nodes, gains = zip(*self._trees[: rounds * self.problem.outputs], strict=True)
+        ensemble = join(nodes, np.array(list(map(len, gains))))
+        return ensemble, ensemble.gain_by_feature(np.concatenate(gains), len(self._all_features))
 
-    def _draw(self) -> tuple[np.ndarray, Recipe]:
-        """The features and the seed of the rows for one tree."""
+    def _draw(self, line: int) -> Sample:
         features, recipe = self._all_features, self.problem.recipe
-        if self.problem.colsample < 1:
-            count = max(1, round(self.problem.colsample * len(features)))
+        if recipe.colsample < 1:
+            count = max(1, round(recipe.colsample * len(features)))
             features = np.sort(self._stream.permutation(features)[:count])
         seed = int(self._stream.integers(2**63)) if recipe.subsample < 1 else 0
-        return features, recipe._replace(seed=seed)
+        return Sample(self._pairs[line], self._scores[line], features, seed)
 
-    def _differentiate(self) -> Floats:
+    def _differentiate(self) -> None:
+        """The last round's units nearly always still suit. If not, pack again in better ones."""
+        self._pack()
+        if not all(math.isfinite(total) for sums in self._sums for total in sums[:4]):
+            raise DataError("The loss overflowed. Rescale the response, or lower learning_rate.")
+        if sum([self._rescale(line) for line in range(self.problem.outputs)]):
+            self._pack()
+
+    def _pack(self) -> None:
         problem = self.problem
-        code, arrays = LOSSES[problem.family].code, (self._scratch, self._gradients, self._hessians)
+        code, arrays = LOSSES[problem.family].code, (self._scratch, self._scales, self._pairs)
 
         def on_block(bounds: tuple[int, int]) -> Floats:
             sums = np.zeros((problem.outputs, 5))
             losses.differentiate(code, problem.y, self.weights, self._scores, bounds, *arrays, sums)
             return sums
 
-        blocks = row_ranges(len(self.weights), max(_BLOCK_ROWS // problem.outputs, 4096))
-        if len(blocks) == 1:
-            return on_block(blocks[0])
-        return np.sum(parallel_map(on_block, blocks), axis=0)
+        first, *others = parallel_map(on_block, self._blocks)
+        self._sums: list[list[float]] = sum(others, first).tolist()
 
-    def _grow(self, task: tuple[int, np.ndarray, Recipe]) -> _Grown:
-        line, features, recipe = task
-        problem, (absolute, squares, curvature) = self.problem, self._sums[line, :3].tolist()
-        gradient_unit, curvature = _unit(absolute), max(curvature, 1e-100)
-        mean_hessian = curvature / self._rows
-        # A whole number of units for the mean row keeps equal hessians exact.
-        hessian_unit = mean_hessian / max(_UNITS // self._rows - 1, 1)
+    def _rescale(self, line: int) -> bool:
+        """Choose new units if an output's sums overflow them or waste their bits."""
+        absolute, _, curvature = (min(max(total, _TINY), _HUGE) for total in self._sums[line][:3])
+        per_gradient, per_hessian = self._scales[line].tolist()
+        if all(UNITS / 8 < n <= UNITS for n in (absolute * per_gradient, curvature * per_hessian)):
+            return False
+        # A power of two spares simple fractions, and whole units for each row spare equal hessians.
+        per_row = max(UNITS // (2 * self._rows), 1)
+        self._scales[line] = (
+            math.ldexp(UNITS / 2, -math.frexp(absolute)[1]),
+            per_row * self._rows / curvature,
+        )
+        return True
+
+    def _grow(self, task: tuple[int, Sample]) -> _Grown:
+        (line, sample), problem = task, self.problem
+        per_gradient, per_hessian = self._scales[line].tolist()
+        _, squares, curvature = self._sums[line][:3]
+        per_gain, curvature = per_gradient / per_hessian * per_gradient, max(curvature, _TINY)
         objective = Objective(
-            gradient_unit, hessian_unit, problem.l1, problem.l2, squares / curvature
+            l1=problem.l1 * per_gradient,
+            l2=min(problem.l2 * per_hessian, _HUGE),
+            min_child_weight=problem.min_child_weight * per_hessian,
+            # Rounding alone gains about the second.
+            min_gain=max(problem.min_gain * per_gain, self._rows / (curvature * per_hessian)),
+            noise=squares / curvature * per_gain,
+            step_unit=per_hessian / per_gradient,
         )
-        # Rounding alone gains about this much.
-        recipe = recipe._replace(min_gain=max(recipe.min_gain, gradient_unit**2 / mean_hessian))
-        sample = Sample(
-            self.weights, self._gradients[line], self._hessians[line], self._scores[line], features
-        )
-        with self._team() as (team, out):
-            arguments = (problem.binned, self._packed, objective, recipe, sample, team, out)
-            if self._shards == 1:
-                leafwise.grow(0, *arguments)
-            else:
-                parallel_map(lambda member: leafwise.grow(member, *arguments), range(self._shards))
-            count = 2 * team.state[leafwise.LEAVES] - 1
-            subsets = out.subsets[: team.state[leafwise.SUBSET_BYTES]].copy()
-            arrays = (array[:count].copy() for array in out[:3])
-            return _Grown(Nodes(*arrays, subsets, out.shares), team.gains[:count].copy())  # type: ignore[call-arg]
-
-    @contextmanager
-    def _team(self) -> Iterator[tuple[Team, Nodes]]:
-        """Memory that no other tree is using."""
         try:
-            memory = self._idle_teams.pop()
+            team, out = self._idle_teams.pop()
         except IndexError:
-            memory = self._new_team()
-        memory[0].state[:] = 0
-        yield memory
-        self._idle_teams.append(memory)
+            team, out = self._new_team()
+        team.state[:], team.gains[:] = 0, 0
+        arguments = (problem.binned, problem.layout, objective, problem.recipe, sample, team, out)
+        parallel_map(lambda member: leafwise.grow(member, *arguments), range(self._shards))
+        count = 2 * int(team.state[leafwise.LEAVES]) - 1
+        children, codes, values = (array[:count].copy() for array in out[:3])
+        subsets = out.subsets[: team.state[leafwise.SUBSET_BYTES]].copy()
+        gains = team.gains[:count] / per_gain
+        self._idle_teams.append((team, out))
+        return _Grown(Nodes(children, codes, values, subsets, out.shares), gains)
 
     def _new_team(self) -> tuple[Team, Nodes]:
-        height, shards, length = len(self.weights), self._shards, self._histogram_length
+        height, shards, length = len(self.weights), self._shards, self.problem.layout.length
         leaves, keys = (
             self.problem.recipe.leaves,
             int(self.problem.binned.sizes.max(initial=0)) + 16,
         )
         require_room(leaves + shards, length)
 
-        def integers(*shape: int) -> np.ndarray:
+        def integers(*shape: int) -> Ints:
             return aligned_zeros(math.prod(shape), np.int64).reshape(shape)
 
         team = Team(
             state=integers(leafwise.FIRST_CLAIM + shards),
-            pairs=integers(height),
             ranges=integers(leaves, shards, 2, 2),
             rows=np.empty(height, dtype=np.uint32),
             spare=np.empty(height, dtype=np.uint32),
             leaves=integers(leaves, leafwise.LEAF_COLUMNS),
             merits=np.zeros(leaves),
-            histograms=integers(leaves, length),
+            histograms=integers(leaves, self.problem.layout.bounds[-1]),
             gains=np.zeros(2 * leaves),
             totals=integers(shards),
             partial=integers(shards, length),
-            # Padded, so that the lines do not compete for the same places in the cache.
-            gathered=integers(shards, self._packed.words.shape[1] + 1, min(CHUNK, height) + 8),
-            order=np.empty((shards, keys), dtype=np.uint32),
-            scores=np.empty((shards, keys)),
+            order=np.empty((shards, SORTING_ROOM * keys), dtype=np.uint32),
+            scores=np.empty((shards, SORTING_ROOM * keys)),
             running=integers(shards, keys),
             found=integers(shards, 2, leafwise.LEAF_COLUMNS),
             found_merits=np.zeros((shards, 16)),
@@ -201,8 +204,3 @@ class Booster:
             shares=pure_shares(0),
         )
         return team, out
-
-
-def _unit(total: float) -> float:
-    """A power of two, so that simple fractions survive rounding."""
-    return math.ldexp(1.0, math.frexp(max(total, 1e-100))[1]) / _UNITS

@@ -6,28 +6,17 @@ import numpy as np
 
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
-from betahat.trees.binning import KEYS, Binned, midpoint
+from betahat.trees.binned_cuts import Bins
+from betahat.trees.binning import Binned, midpoint
+from betahat.trees.choosing import COARSE, Candidates, Choice, choose, draw_features
 from betahat.trees.intrinsics import index, random_share
 from betahat.trees.nodes import FEATURE_SHIFT, MISSING_RIGHT, NOMINAL, Nodes
-from betahat.trees.partition import discounted, divide, write_subset
-from betahat.trees.splits import (
-    COUNT,
-    FIRST_CLASS,
-    SUM,
-    WEIGHT,
-    Cut,
-    Node,
-    Search,
-    best_cut,
-    rounded,
-)
+from betahat.trees.partition import divide, write_subset
+from betahat.trees.splits import COUNT, FIRST_CLASS, SUM, WEIGHT, Node, Search
 
 # The entries of `Work.cursor`: the trees begun, the nodes waiting, and the output used.
 BEGUN, WAITING, NODES, SUBSET_BYTES, SHARE_LINES = range(5)
-# A cut between blurred bins is sought again among exact values if they hold this many draws.
-_DRAWS_WORTH_REFINING = 8
-_VALUES_PER_CALL = 20_000_000
-_COARSE = -2
+VALUES_PER_CALL = 20_000_000
 
 
 class Target(NamedTuple):
@@ -62,21 +51,13 @@ class Work(NamedTuple):
     spare: Array
     # For each waiting node: its number, its range and its depth.
     stack: Ints
-    features: Ints
+    candidates: Candidates
     # The slot of each class in the current node, or -1; and the class in each slot.
     class_slots: Ints
     slot_classes: Ints
-    best_order: Array
     # Where each tree starts, and each split's gain.
     starts: Ints
     gains: Floats
-
-
-class Choice(NamedTuple):
-    feature: int
-    # What to add to the cut's keys to get ranks, or _COARSE if they are bins.
-    base: int
-    cut: Cut
 
 
 @kernel(allocates=False)
@@ -87,6 +68,7 @@ def grow(
     samples: Codes,
     seeds: Array,
     work: Work,
+    bins: Bins,
     search: Search,
     out: Nodes,
 ) -> bool:
@@ -94,22 +76,28 @@ def grow(
 
     Returns False if it paused, for an interrupt or for room in `out.subsets` or `out.shares`.
     """
-    cursor, budget, subset_room = work.cursor, _VALUES_PER_CALL, len(search.order) // 8 + 1
+    cursor, budget, subset_room = (
+        work.cursor,
+        VALUES_PER_CALL,
+        len(work.candidates.best_order) // 8 + 1,
+    )
     while cursor[WAITING] or cursor[BEGUN] < len(samples):
         full = cursor[SUBSET_BYTES] + subset_room > len(out.subsets)
         if budget < 0 or full or cursor[SHARE_LINES] >= len(out.shares):
             return False
         if not cursor[WAITING]:
-            _begin_tree(samples[cursor[BEGUN]], work)
+            _begin_tree(samples[cursor[BEGUN]], binned.varied, work)
         cursor[WAITING] -= 1
         tree, entry = cursor[BEGUN] - 1, work.stack[cursor[WAITING]]
         number, start, stop, depth = entry[0], entry[1], entry[2], entry[3]
         rows, stream = work.rows[start:stop], (number - work.starts[tree]) * (rule.mtry + 1)
         budget -= len(rows) * rule.mtry
-        node, risk, impurity = _summarize(target, rule, samples[tree], rows, work, search)
+        node, risk = _summarize(target, rule, samples[tree], rows, work, search)
         if risk > rule.least_risk and node.draws >= rule.min_split and depth < rule.max_depth:
-            choice = _choose(binned, rule, node, impurity, rows, seeds[tree], stream, work, search)
-            if choice.cut.gain >= 0 and choice.cut.gain > rule.least_gain * impurity:
+            if not rule.exact:
+                draw_features(work.candidates.features, rule.mtry, seeds[tree], stream)
+            choice = choose(binned, node, rows, rule.mtry, work.candidates, bins, search)
+            if choice.cut.gain >= 0 and choice.cut.gain > rule.least_gain * node.impurity:
                 middle = start + _split(binned, choice, rows, number, work, out)
                 # Gini's impurity on two classes is twice the squared error of one of them.
                 twice = target.classes > 0 and not node.classes
@@ -133,13 +121,13 @@ def _push(work: Work, number: int, start: int, stop: int, depth: int) -> None:
 
 
 @helper
-def _begin_tree(draws: Codes, work: Work) -> None:
+def _begin_tree(draws: Codes, features: Ints, work: Work) -> None:
     count, cursor = 0, work.cursor
     for row in range(len(draws)):
         work.rows[index(count)] = row
         count += draws[row] > 0
-    for feature in range(len(work.features)):
-        work.features[feature] = feature
+    for at in range(len(features)):
+        work.candidates.features[at] = features[at]
     work.starts[cursor[BEGUN]] = cursor[NODES]
     _push(work, cursor[NODES], 0, count, 0)
     cursor[BEGUN] += 1
@@ -149,8 +137,8 @@ def _begin_tree(draws: Codes, work: Work) -> None:
 @helper
 def _summarize(
     target: Target, rule: Rule, draws: Codes, rows: Array, work: Work, search: Search
-) -> tuple[Node, float, float]:
-    """Lay out what each row adds to a tally. Returns the node, its risk and its impurity.
+) -> tuple[Node, float]:
+    """Lay out what each row adds to a tally. Returns the node and its risk.
 
     Numbers are measured from the first row's, so that a large mean costs no digits. Classes get
     slots as they appear, and count in the sum as 0 for the first row's class and 1 for others.
@@ -184,85 +172,10 @@ def _summarize(
     if present > 1:
         risk, impurity = weight - most, weight - sameness / weight if classes else impurity
     stride = FIRST_CLASS + (classes + 3) // 4 * 4
-    least, mean = float(rule.min_leaf), total / weight
-    node = Node(len(rows), count, weight, mean, classes, stride, least, rule.entropy, rule.exact)
-    return node, risk, impurity
-
-
-@helper
-def _choose(
-    binned: Binned,
-    rule: Rule,
-    node: Node,
-    impurity: float,
-    rows: Array,
-    seed: int,
-    stream: int,
-    work: Work,
-    search: Search,
-) -> Choice:
-    """The best split on `mtry` features. A last turn sharpens a cut between blurred bins."""
-    best, best_merit = Choice(0, _COARSE, Cut(-1.0, 0, 0, 0, 0, False, False, 0.0)), -1
-    for turn in range(rule.mtry + 1):
-        if turn < rule.mtry:
-            feature = turn if rule.exact else _draw(work.features, turn, seed, stream)
-            base, size = _resolution(binned, feature, rows, rule.exact)
-        else:
-            feature, cut, line = best.feature, best.cut, binned.rank_lines[best.feature]
-            sharp = best.base != _COARSE or line < 0 or cut.last_left == 0
-            if sharp or cut.beside < _DRAWS_WORTH_REFINING:
-                break
-            # Key 1 takes all that is below the two bins, and the last key all that is above.
-            base = binned.first_ranks[line, cut.last_left] - 2
-            size = binned.first_ranks[line, cut.first_right + 1] - base + 1
-        _load_keys(binned, feature, base, size, rows, search.keys)
-        cut = best_cut(node, search, size, binned.nominal[feature])
-        gain = cut.gain
-        if binned.nominal[feature] and not rule.exact:
-            gain = discounted(gain, cut.listed, impurity / node.rows)
-        if rounded(gain) > best_merit:
-            best, best_merit = Choice(feature, base, cut), rounded(gain)
-            for at in range(cut.listed if binned.nominal[feature] else 0):
-                work.best_order[at] = search.order[at]
-    return best
-
-
-@helper
-def _draw(features: Ints, turn: int, seed: int, stream: int) -> int:
-    """One step of a shuffle."""
-    other = index(turn + int(random_share(seed, stream + turn) * (len(features) - turn)))
-    features[index(turn)], features[other] = features[other], features[index(turn)]
-    return features[index(turn)]
-
-
-@helper
-def _resolution(binned: Binned, feature: int, rows: Array, exact: bool) -> tuple[int, int]:
-    """The base and the number of the keys to search: bins, unless they would hide too much."""
-    at = index(feature)
-    line, size = binned.rank_lines[at], binned.sizes[at]
-    if line < 0:
-        return _COARSE, size
-    if size > KEYS:
-        return 0, size
-    key = binned.bins[at, rows[0]]
-    crowded = key == binned.bins[at, rows[len(rows) >> 1]] and key == binned.bins[at, rows[-1]]
-    if exact or (crowded and binned.lows[at, key] < binned.highs[at, key]):
-        return 0, binned.first_ranks[line, size]
-    return _COARSE, size
-
-
-@helper
-def _load_keys(
-    binned: Binned, feature: int, base: int, size: int, rows: Array, keys: Array
-) -> None:
-    if base == _COARSE:
-        for at in range(len(rows)):
-            keys[at] = binned.bins[index(feature), rows[at]]
-    else:
-        line = index(binned.rank_lines[feature])
-        for at in range(len(rows)):
-            rank = np.int64(binned.ranks[line, rows[at]])
-            keys[at] = min(max(rank - base, 1), size - 1) * (rank > 0)
+    sums = count, weight, total / weight, impurity, len(target.weights) > 0
+    return Node(
+        len(rows), *sums, classes, stride, float(rule.min_leaf), rule.entropy, rule.exact
+    ), risk
 
 
 @helper
@@ -273,13 +186,13 @@ def _split(binned: Binned, choice: Choice, rows: Array, number: int, work: Work,
     last_left, missing_right = cut.last_left, cut.missing_right
     if binned.nominal[feature]:
         out.values[number] = 8 * first_byte
-        size, order = binned.sizes[feature], work.best_order
+        size, order = binned.sizes[feature], work.candidates.best_order
         work.cursor[SUBSET_BYTES] = write_subset(
             out.subsets, first_byte, size, order, cut.listed, cut.position, cut.heavier_right
         )
     elif last_left == 0:
         out.values[number] = -np.inf
-    elif base == _COARSE:
+    elif base == COARSE:
         below, above = binned.highs[feature, last_left], binned.lows[feature, cut.first_right]
         out.values[number] = midpoint(below, above)
     else:
@@ -289,7 +202,7 @@ def _split(binned: Binned, choice: Choice, rows: Array, number: int, work: Work,
     flags = NOMINAL * binned.nominal[feature] + MISSING_RIGHT * missing_right
     out.codes[number] = feature << FEATURE_SHIFT | flags
     subset = out.subsets[first_byte : work.cursor[SUBSET_BYTES]]
-    if base == _COARSE:
+    if base == COARSE:
         return divide(rows, work.spare, binned.bins[feature], last_left, missing_right, subset)
     return divide(rows, work.spare, binned.ranks[line], last_left, missing_right, subset)
 

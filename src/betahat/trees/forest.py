@@ -27,6 +27,7 @@ from betahat.trees.sampling import SampleSize, given_counts, plan_strata
 
 _USUAL_TREES = 500
 _TREES_TO_CHOOSE_MTRY = 40
+_MANY_ROWS = 10_000
 _KEPT_QUANTILES = 4_096
 
 
@@ -90,12 +91,12 @@ class Forest(Model[ForestFit]):
         if self.strata is not None:
             table.require(self.strata)
         frame = super().prepare(table)
-        if isinstance(self.mtry, int) and self.mtry > (count := _feature_count(frame)):
-            if not table.resampled:
-                raise OptionError(
-                    f"mtry is {self.mtry:,}, but the formula has only "
-                    f"{counted(count, 'predictor')}. Use from 1 to {count:,}, or 'all'."
-                )
+        count = _feature_count(frame) if isinstance(self.mtry, int) else 0
+        if isinstance(self.mtry, int) and self.mtry > count and not table.resampled:
+            raise OptionError(
+                f"mtry is {self.mtry:,}, but the formula has only {counted(count, 'predictor')}. "
+                f"Use from 1 to {count:,}, or 'all'."
+            )
         return frame
 
     def fit_frame(self, frame: Frame) -> ForestFit:
@@ -147,7 +148,7 @@ class Forest(Model[ForestFit]):
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
         if frame.offset is not None:
             return {}
-        trees = 300 if frame.height < 10_000 else 100
+        trees = 300 if frame.height < _MANY_ROWS else 100
         return {"forest": Candidate(cls(formula, trees=trees, mtry="oob"))}
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
@@ -157,8 +158,8 @@ class Forest(Model[ForestFit]):
 
     def estimated_seconds(self, frame: Frame) -> float:
         mtry = self._rule(_feature_count(frame), len(frame.blueprint.classes or ())).mtry
-        trees = self.trees * (2 if self.mtry == "oob" else 1)
-        return 3e-9 * trees * frame.height * math.log2(frame.height + 1) * (mtry + 3)
+        trees = self.trees + 4 * _TREES_TO_CHOOSE_MTRY * (self.mtry == "oob")
+        return 2e-9 * trees * frame.height * math.log2(frame.height + 1) * (mtry + 3)
 
 
 def _feature_count(frame: Frame) -> int:
@@ -174,7 +175,8 @@ def _with_best_mtry(
     binned: Binned, target: Target, rule: Rule, sampler: Sampler, columns: Sequence[Column]
 ) -> Rule:
     """Try small forests on the same samples, and judge them by squared error or Brier's score."""
-    trial = replace(sampler, seeds=sampler.seeds[: 2 * _TREES_TO_CHOOSE_MTRY])
+    trees = _TREES_TO_CHOOSE_MTRY // (1 if sampler.height < _MANY_ROWS else 3)
+    trial = replace(sampler, seeds=sampler.seeds[: 2 * trees])
     y = target.response
     truth = y[:, None] == np.arange(target.classes) if target.classes else y
 

@@ -144,7 +144,7 @@ class ForestFit(TreesFit):
             return super()._permutation_importance(data, seed)
         if self.in_bag is None:
             raise DataError(
-                "This fit does not hold its training rows. Pass rows as data=, or use method='gain'."
+                "This fit does not hold its training rows. Pass data=, or use method='gain'."
             )
         in_bag, frame = self.in_bag, self.training_frame()
         whole = stack(feature_columns(frame), slice(None), frame.height)

@@ -7,10 +7,13 @@ from betahat.formula.design import require_room
 from betahat.runtime.arrays import Array, Codes, Floats
 from betahat.runtime.threads import check_cancelled
 from betahat.trees import cart
-from betahat.trees.binning import Binned
+from betahat.trees.binned_cuts import FEW_ROWS, Bins
+from betahat.trees.binning import KEYS, Binned
 from betahat.trees.cart import Rule, Target, Work
+from betahat.trees.choosing import Candidates
 from betahat.trees.intrinsics import aligned_zeros
 from betahat.trees.nodes import Ensemble, Nodes, pure_shares
+from betahat.trees.partition import SORTING_ROOM
 from betahat.trees.splits import FIRST_CLASS, Search
 
 UNLIMITED_DEPTH = 2**31
@@ -31,6 +34,7 @@ def grow_trees(
 ) -> tuple[Ensemble, Floats]:
     """A tree per line of `samples`, and each node's gain. Every line draws some row."""
     trees, height = samples.shape
+    rule = rule._replace(mtry=min(rule.mtry, len(binned.varied)))
     classes, capacity = max(target.classes, 1), 2 * int(np.count_nonzero(samples))
     # Sharpening a cut adds a key at either end.
     keys = 3 + int(max(binned.sizes.max(initial=0), binned.first_ranks.max(initial=0)))
@@ -41,12 +45,21 @@ def grow_trees(
         rows=np.empty(height + 1, dtype=np.uint32),
         spare=np.empty(height, dtype=np.uint32),
         stack=np.empty((height + 1, 4), dtype=np.int64),
-        features=np.empty(len(binned.sizes), dtype=np.int64),
+        candidates=Candidates(
+            features=np.empty_like(binned.varied),
+            deferred=np.empty_like(binned.varied),
+            best_order=np.empty(keys, dtype=np.uint32),
+        ),
         class_slots=np.full(classes, -1, dtype=np.int64),
         slot_classes=np.empty(classes, dtype=np.int64),
-        best_order=np.empty(keys, dtype=np.uint32),
         starts=np.empty(trees + 1, dtype=np.int64),
         gains=np.empty(capacity),
+    )
+    bins = Bins(
+        pairs=np.empty(height, dtype=np.int64),
+        sums=aligned_zeros(KEYS, np.int64),
+        running=aligned_zeros(2 * KEYS, np.int64).reshape(2, -1),
+        keys=aligned_zeros(4 * FEW_ROWS, np.int64).reshape(2, -1),
     )
     search = Search(
         amounts=aligned_zeros(4 * height),
@@ -54,8 +67,8 @@ def grow_trees(
         slots=np.empty(height, dtype=np.uint32),
         tallies=aligned_zeros(keys * stride),
         marks=np.zeros(keys // 64 + 1, dtype=np.int64),
-        order=np.zeros(keys, dtype=np.uint32),
-        scores=np.empty(keys),
+        order=np.zeros(SORTING_ROOM * keys, dtype=np.uint32),
+        scores=np.empty(SORTING_ROOM * keys),
         by_class=np.zeros((3, classes)),
     )
     shares = pure_shares(target.classes)
@@ -66,7 +79,7 @@ def grow_trees(
         subsets=np.empty(keys + height, dtype=np.uint8),
         shares=_with_room(shares, 256),
     )
-    while not cart.grow(binned, target, rule, samples, seeds, work, search, out):
+    while not cart.grow(binned, target, rule, samples, seeds, work, bins, search, out):
         check_cancelled()
         out = out._replace(
             subsets=_with_room(out.subsets, work.cursor[cart.SUBSET_BYTES] + keys),

@@ -13,17 +13,16 @@ from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 from betahat.trees.binning import KEYS, Binned, midpoint
 from betahat.trees.histograms import (
+    Layout,
     Objective,
-    Packed,
     best_leaf_cut,
+    collect,
     count_rows,
-    hessian_of,
     order_levels,
-    pack,
-    unpack,
 )
 from betahat.trees.intrinsics import atomic_add, atomic_load, atomic_max, index, random_share
 from betahat.trees.nodes import FEATURE_SHIFT, MISSING_RIGHT, NOMINAL, Nodes
+from betahat.trees.pairs import hessian_of, newton_step
 from betahat.trees.partition import divide, write_subset
 
 # The steps.
@@ -35,36 +34,32 @@ _FINISHED_SHARDS, FIRST_CLAIM = 8, 16
 # The columns of `Team.leaves`; the last four describe the leaf's best cut.
 _NODE, _DEPTH, _ROWS, _TOTAL, _SUMS, _FEATURE, _LAST_LEFT, _MISSING_RIGHT, _LEFT = range(9)
 LEAF_COLUMNS = 9
-_MOST_IDLE_TURNS = 300_000
+_MOST_IDLE_TURNS = 2_000_000
 
 
 class Recipe(NamedTuple):
     leaves: int
     max_depth: int
     min_leaf: int
-    min_child_weight: float
-    min_gain: float
     learning_rate: float
     longest_step: float
     subsample: float
-    seed: int
+    colsample: float
 
 
 class Sample(NamedTuple):
-    """One tree's data. Rows without a positive weight only ride along, to get their scores."""
+    """One tree's data. Rows whose pair is 0, or that are not drawn, ride along to get scores."""
 
-    weights: Floats
-    gradients: Floats
-    hessians: Floats
+    pairs: Ints
     scores: Floats
     features: Ints
+    seed: int
 
 
 class Team(NamedTuple):
     """What the threads share. `state` is all zero when a tree begins."""
 
     state: Ints
-    pairs: Ints
     # By leaf, shard and kind (counted, riding): a range of `rows`.
     ranges: Ints
     rows: Array
@@ -76,7 +71,6 @@ class Team(NamedTuple):
     # By shard: the rows' sum, a histogram, scratch space, and the best cuts of the two new leaves.
     totals: Ints
     partial: Ints
-    gathered: Ints
     order: Array
     scores: Floats
     running: Ints
@@ -88,7 +82,7 @@ class Team(NamedTuple):
 def grow(
     member: int,
     binned: Binned,
-    packed: Packed,
+    layout: Layout,
     objective: Objective,
     recipe: Recipe,
     sample: Sample,
@@ -112,11 +106,11 @@ def grow(
                 continue
             step = state[_STEP]
             if step == _BEGIN:
-                _begin(objective, recipe, sample, team, shard)
+                _begin(recipe, sample, team, shard)
             elif step == _COUNT:
-                _count(binned, packed, team, shard)
+                _count(binned, layout, sample.pairs, team, shard)
             elif step == _SEARCH:
-                _search(binned, packed, objective, recipe, sample.features, team, shard)
+                _search(binned, layout, objective, recipe, sample.features, team, shard)
             elif step == _DIVIDE:
                 _divide(binned, team, out, shard)
             else:
@@ -125,29 +119,26 @@ def grow(
                 if step == _UPDATE:
                     atomic_add(state, _STEPS, -number)
                     return
-                state[_STEP] = _plan(step, binned, packed, objective, recipe, team, out)
+                state[_STEP] = _plan(step, binned, layout, objective, recipe, team, out)
                 atomic_add(state, _STEPS, 1)
 
 
 @helper
-def _begin(objective: Objective, recipe: Recipe, sample: Sample, team: Team, shard: int) -> None:
-    """Pack a shard's derivatives, and list its counted rows and then its riders."""
-    height, shards = len(team.rows), len(team.totals)
+def _begin(recipe: Recipe, sample: Sample, team: Team, shard: int) -> None:
+    """List a shard's counted rows, and then its riders."""
+    height, shards, sums = len(team.rows), len(team.totals), team.partial[shard]
     start, stop = height * shard // shards, height * (shard + 1) // shards
-    gradients, hessians = sample.gradients[start:stop], sample.hessians[start:stop]
-    pairs, weights = team.pairs[start:stop], sample.weights[start:stop]
-    rows, riders = team.rows[start:stop], team.spare[start:stop]
-    per_gradient, per_hessian = 1 / objective.gradient_unit, 1 / objective.hessian_unit
+    pairs, rows, riders = sample.pairs[start:stop], team.rows[start:stop], team.spare[start:stop]
     total = counted = 0
     for at in range(len(pairs)):
-        counts = weights[at] > 0
+        pair = pairs[at]
         if recipe.subsample < 1:
-            counts &= random_share(recipe.seed, start + at) < recipe.subsample
-        pairs[at] = pair = pack(gradients[at] * per_gradient, hessians[at] * per_hessian) * counts
-        total += pair
-    for at in range(len(pairs)):
+            pair *= random_share(sample.seed, start + at) < recipe.subsample
         rows[index(counted)] = riders[index(at - counted)] = start + at
-        counted += pairs[at] != 0
+        total, counted = total + pair, counted + (pair != 0)
+    # A search clears the sums that it collects, but not those of features that were not drawn.
+    for at in range(len(sums) * (recipe.colsample < 1)):
+        sums[at] = 0
     for at in range(len(rows) - counted):
         rows[index(counted + at)] = riders[at]
     ranges, team.totals[shard] = team.ranges[0, shard], total
@@ -156,12 +147,10 @@ def _begin(objective: Objective, recipe: Recipe, sample: Sample, team: Team, sha
 
 
 @helper
-def _count(binned: Binned, packed: Packed, team: Team, shard: int) -> None:
-    sums, bounds = team.partial[shard], team.ranges[team.state[_SMALLER], shard, 0]
-    for at in range(len(sums)):
-        sums[at] = 0
+def _count(binned: Binned, layout: Layout, pairs: Ints, team: Team, shard: int) -> None:
+    bounds = team.ranges[team.state[_SMALLER], shard, 0]
     rows = team.rows[bounds[0] : bounds[1]]
-    count_rows(binned, packed, rows, team.pairs, team.gathered[shard], sums)
+    count_rows(binned, layout, rows, pairs, team.partial[shard])
 
 
 @helper
@@ -170,9 +159,17 @@ def _can_split(recipe: Recipe, leaf: Ints) -> bool:
 
 
 @helper
+def _least(objective: Objective, recipe: Recipe, leaf: Ints) -> int:
+    """A child's least hessian. Rows are not counted by key: each stands for its leaf's mean."""
+    by_rows = (recipe.min_leaf - 0.5) * hessian_of(leaf[_TOTAL]) / max(leaf[_ROWS], 1)
+    least = max(by_rows * (recipe.min_leaf > 1), objective.min_child_weight, 1.0)
+    return int(np.ceil(min(least, 2.0**32)))
+
+
+@helper
 def _search(
     binned: Binned,
-    packed: Packed,
+    layout: Layout,
     objective: Objective,
     recipe: Recipe,
     features: Ints,
@@ -180,30 +177,24 @@ def _search(
     shard: int,
 ) -> None:
     """Finish the new leaves' histograms on a shard of the features, and find their best cuts."""
-    shards, sides = len(team.totals), 1 + (team.state[LEAVES] > 1)
-    order, scores, running = team.order[shard], team.scores[shard], team.running[shard]
+    shards, is_root = len(team.totals), team.state[LEAVES] == 1
+    order, scores, spare = team.order[shard], team.scores[shard], team.running[shard]
+    leaves = team.leaves[team.state[_SMALLER]], team.leaves[team.state[_LARGER]]
+    histograms = team.histograms[leaves[0][_SUMS]], team.histograms[leaves[1][_SUMS]]
+    least = _least(objective, recipe, leaves[0]), _least(objective, recipe, leaves[1])
     team.found_merits[shard, 0] = team.found_merits[shard, 1] = 0.0
     for at in range(len(features) * shard // shards, len(features) * (shard + 1) // shards):
-        feature = features[at]
-        start, stop = packed.offsets[feature], packed.offsets[feature] + binned.sizes[feature]
-        smaller = team.histograms[team.leaves[team.state[_SMALLER], _SUMS], start:stop]
-        for other in range(shards):
-            part = team.partial[other, start:stop]
-            for key in range(len(part)):
-                smaller[key] = part[key] + (smaller[key] if other else 0)
-        for side in range(sides):
-            leaf = team.leaves[team.state[_SMALLER + side]]
+        feature = index(features[at])
+        start, stop = layout.bounds[feature], layout.bounds[feature + index(1)]
+        running = histograms[0][start:stop], histograms[1][start:stop]
+        collect(team.partial, layout.offsets[feature], running[0], running[1], is_root)
+        for side in range(2 - is_root):
+            leaf, nominal = leaves[side], binned.nominal[feature]
             if not _can_split(recipe, leaf):
                 continue
-            sums, total, rows = team.histograms[leaf[_SUMS], start:stop], leaf[_TOTAL], leaf[_ROWS]
-            for key in range(len(sums) * side):
-                sums[key] -= smaller[key]
-            # Rows are not counted by key. Each is taken to have its leaf's mean hessian.
-            least = (recipe.min_leaf - 0.5) * hessian_of(total) / rows * (recipe.min_leaf > 1)
-            least = min(max(least, recipe.min_child_weight / objective.hessian_unit, 1.0), 2.0**32)
-            nominal, units = binned.nominal[feature], int(np.ceil(least))
+            total, rows = leaf[_TOTAL], leaf[_ROWS]
             cut = best_leaf_cut(
-                objective, sums, nominal, total, rows, units, order, scores, running
+                objective, running[side], nominal, total, rows, least[side], order, scores, spare
             )
             if cut.merit > team.found_merits[shard, side]:
                 found, team.found_merits[shard, side] = team.found[shard, side], cut.merit
@@ -246,7 +237,7 @@ def _update(scores: Floats, team: Team, out: Nodes, shard: int) -> None:
 def _plan(
     done: int,
     binned: Binned,
-    packed: Packed,
+    layout: Layout,
     objective: Objective,
     recipe: Recipe,
     team: Team,
@@ -263,13 +254,15 @@ def _plan(
     best = 0
     for leaf in range(state[LEAVES]):
         best = leaf if team.merits[leaf] > team.merits[best] else best
-    if state[LEAVES] < recipe.leaves and team.merits[best] > recipe.min_gain:
-        _split(binned, packed, best, team, out)
+    if state[LEAVES] < recipe.leaves and team.merits[best] > objective.min_gain:
+        _split(binned, layout, best, team, out)
         return _DIVIDE
     for leaf in range(state[LEAVES]):
         node = team.leaves[leaf, _NODE]
-        gradient, hessian = unpack(objective, team.leaves[leaf, _TOTAL])
-        step = min(max(-gradient / max(hessian, 1e-300), -recipe.longest_step), recipe.longest_step)
+        step = objective.step_unit * newton_step(
+            team.leaves[leaf, _TOTAL], objective.l1, objective.l2
+        )
+        step = min(max(step, -recipe.longest_step), recipe.longest_step)
         out.children[node], out.codes[node], out.values[node] = 0, 0, recipe.learning_rate * step
     return _UPDATE
 
@@ -308,13 +301,13 @@ def _keep_best_cuts(team: Team) -> None:
 
 
 @helper
-def _split(binned: Binned, packed: Packed, parent: int, team: Team, out: Nodes) -> None:
+def _split(binned: Binned, layout: Layout, parent: int, team: Team, out: Nodes) -> None:
     """Write a leaf's best cut as a node, and make two leaves of it."""
     state = team.state
     left, right = team.leaves[parent], team.leaves[state[LEAVES]]
     node, feature, last_left, total = left[_NODE], left[_FEATURE], left[_LAST_LEFT], left[_TOTAL]
     size, nominal = binned.sizes[feature], binned.nominal[feature]
-    sums = team.histograms[left[_SUMS], packed.offsets[feature] : packed.offsets[feature] + size]
+    sums = team.histograms[left[_SUMS], layout.bounds[feature] : layout.bounds[feature + 1]]
     state[_FIRST_BYTE] = first_byte = state[SUBSET_BYTES]
     if nominal:
         order = team.order[0]
@@ -327,7 +320,7 @@ def _split(binned: Binned, packed: Packed, parent: int, team: Team, out: Nodes) 
         out.values[node] = -np.inf
     else:
         first_right = last_left + 1
-        while first_right < size and sums[first_right] == 0:
+        while first_right < size and sums[first_right] == sums[last_left]:
             first_right += 1
         # Riders may lie between the keys that were counted, so the cut stays on a bin's edge.
         left[_LAST_LEFT] = last_left = min((last_left + first_right - 1) // 2, size - 2)

@@ -1,12 +1,14 @@
 """The losses that boosting minimises, and their derivatives."""
 
+import math
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 from betahat.trees.intrinsics import bits_float, float_bits
+from betahat.trees.pairs import pack
 
 Family: TypeAlias = Literal["gaussian", "binomial", "multinomial", "poisson"]
 GAUSSIAN, BINOMIAL, MULTINOMIAL, POISSON = range(4)
@@ -15,6 +17,7 @@ ABSOLUTE, SQUARES, CURVATURE, TRAINING_LOSS, HELD_OUT_LOSS = range(5)
 
 _LOG_TWO = float(np.log(2))
 _ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(11))
 _LEAST_MEAN = 1e-12
 
 
@@ -61,29 +64,29 @@ def means(family: Family, scores: Floats) -> Floats:
     return np.exp(scores[:, 0]) if family == "poisson" else scores[:, 0]
 
 
-@helper
+@helper(reorder=True)
 def _exp(x: float) -> float:
-    """Good to 13 digits. Unlike the C library's, it vectorises."""
+    """Good to 12 digits. Unlike the C library's, it vectorises."""
     x = min(max(x, -700.0), 700.0)
-    twos = np.floor(x / _LOG_TWO + 0.5)
-    rest, series = x - twos * _LOG_TWO, 1.0
-    for power in range(11, 0, -1):
-        series = 1 + series * (rest * (1 / power))
+    twos = np.floor(x * (1 / _LOG_TWO) + 0.5)
+    rest, series = x - twos * _LOG_TWO, 0.0
+    for power in range(10, -1, -1):
+        series = _EXP_SERIES[power] + series * rest
     return series * bits_float((int(twos) + 1023) << 52)
 
 
-@helper
+@helper(reorder=True)
 def _log(x: float) -> float:
     """The same for the logarithm of a positive number."""
     twos = (float_bits(x) - _ROOT_HALF_BITS) >> 52
     near_one = bits_float(float_bits(x) - (twos << 52))
     ratio, series = (near_one - 1) / (near_one + 1), 0.0
-    for power in range(7, -1, -1):
+    for power in range(6, -1, -1):
         series = 2 / (2 * power + 1) + series * (ratio * ratio)
     return twos * _LOG_TWO + ratio * series
 
 
-@helper
+@helper(reorder=True)
 def _at_row(code: int, score: float, y: float, classes: int) -> tuple[float, float, float]:
     """One row's loss, and its first two derivatives. A multinomial score is a log probability."""
     if code == GAUSSIAN:
@@ -99,7 +102,7 @@ def _at_row(code: int, score: float, y: float, classes: int) -> tuple[float, flo
     return -y * score, mean - y, mean * (1 - mean) * (classes / (classes - 1))
 
 
-@helper
+@helper(reorder=True)
 def _log_totals(scores: Floats, start: int, stop: int, scratch: Floats) -> None:
     """Put the log of each row's sum of exponentials in scratch[0]."""
     highest, totals = scratch[0, start:stop], scratch[1, start:stop]
@@ -125,26 +128,30 @@ def differentiate(
     scores: Floats,
     bounds: tuple[int, int],
     scratch: Floats,
-    gradients: Floats,
-    hessians: Floats,
+    scales: Floats,
+    pairs: Ints,
     sums: Floats,
 ) -> None:
-    """The weighted derivatives of some rows, a line per output. Held-out weights are negative."""
+    """Pack some rows' weighted derivatives, a line per output. Held-out weights are negative.
+
+    `scales` turns them into units. Whether the units were large enough shows in `sums`.
+    """
     start, stop = bounds
     if code == MULTINOMIAL:
         _log_totals(scores, start, stop, scratch)
     truths, signed, log_totals = y[start:stop], weights[start:stop], scratch[0, start:stop]
     training = held_out = 0.0
     for line in range(len(scores)):
-        values = scores[line, start:stop]
-        slopes, curvatures = gradients[line, start:stop], hessians[line, start:stop]
+        values, packed = scores[line, start:stop], pairs[line, start:stop]
+        per_gradient, per_hessian = scales[line, 0], scales[line, 1]
         absolute = squares = curvature = 0.0
         for row in range(len(values)):
             score, truth, weight = values[row], truths[row], max(signed[row], 0.0)
             if code == MULTINOMIAL:
                 score, truth = score - log_totals[row], 1.0 if truth == line else 0.0
             loss, first, second = _at_row(code, score, truth, len(scores))
-            slopes[row], curvatures[row] = weight * first, weight * second
+            pair = pack(weight * first * per_gradient, weight * second * per_hessian)
+            packed[row] = pair if weight > 0 else 0
             training += weight * loss
             held_out += (weight - signed[row]) * loss
             absolute += abs(weight * first)

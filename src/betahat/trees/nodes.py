@@ -117,29 +117,20 @@ def pure_shares(classes: int) -> Floats:
     return np.eye(classes if classes > 2 else 0)
 
 
-def join(parts: Sequence[Ensemble]) -> Ensemble:
-    """The trees of all the parts, in order. There is at least one part."""
-    if len(parts) == 1:
-        return parts[0]
+def join(parts: Sequence[Nodes], sizes: Ints) -> Ensemble:
+    """The trees of all the parts, in order, given each tree's number of nodes."""
     classes = parts[0].shares.shape[1]
-    firsts = np.cumsum([0, *(len(part.values) for part in parts)])
-    children = np.concatenate([part.children for part in parts])
-    codes = np.concatenate([part.codes for part in parts])
-    values = np.concatenate([part.values for part in parts])
-    bits = lines = 0
-    for first, part in zip(firsts.tolist(), parts, strict=False):
-        nodes = slice(first, first + len(part.values))
+    children, codes, values, subsets = (np.concatenate([p[at] for p in parts]) for at in range(4))
+    first = bits = lines = 0
+    for part in parts:
+        nodes, first = slice(first, first + len(part.values)), first + len(part.values)
         if len(part.subsets):
             values[nodes][(part.children > 0) & (part.codes & NOMINAL > 0)] += bits
         if len(part.shares) > classes:
             codes[nodes][(part.children == 0) & (part.codes >= classes)] += lines
         bits, lines = bits + 8 * len(part.subsets), lines + len(part.shares) - classes
-    starts = [part.starts[1:] + first for part, first in zip(parts, firsts, strict=False)]
+    shares = np.concatenate([pure_shares(classes), *(part.shares[classes:] for part in parts)])
+    starts = np.append(0, np.cumsum(sizes))
     return Ensemble(
-        starts=np.concatenate([firsts[:1], *starts]),
-        children=children,
-        codes=codes,
-        values=values,
-        subsets=np.concatenate([part.subsets for part in parts]),
-        shares=np.concatenate([pure_shares(classes), *(part.shares[classes:] for part in parts)]),
+        starts=starts, children=children, codes=codes, values=values, subsets=subsets, shares=shares
     )

@@ -9,11 +9,18 @@ from betahat.trees.routing import has_bit
 
 # A factor with this many levels has no more freedom than a number with its many thresholds.
 _FREE_LEVELS = 4
+_FEW_TO_SORT = 24
+SORTING_ROOM = 3
 
 
-@helper
+@helper(inline=False)
 def sort_by(scores: Floats, keys: Array, count: int) -> None:
-    """Sort the first entries of both by score. Shell's method is small, and quick on few."""
+    """Sort the first entries of both by score. Each has room for `SORTING_ROOM` times as many.
+
+    Shell's method is small, and quick on few entries or on many that are nearly in order.
+    """
+    if count > _FEW_TO_SORT:
+        _deal_into_buckets(scores, keys, count)
     gap = 1
     while gap < count // 5:
         gap = gap * 9 // 4 + 2
@@ -25,6 +32,32 @@ def sort_by(scores: Floats, keys: Array, count: int) -> None:
                 at -= gap
             scores[index(at)], keys[index(at)] = score, key
         gap = 0 if gap == 1 else max(1, gap * 4 // 9)
+
+
+@helper
+def _deal_into_buckets(scores: Floats, keys: Array, count: int) -> None:
+    """Sort roughly, into as many buckets of equal width as there are entries."""
+    lowest = highest = scores[0]
+    copied, copied_keys, starts = scores[count:], keys[count:], keys[2 * count :]
+    for at in range(count):
+        lowest, highest = min(lowest, scores[at]), max(highest, scores[at])
+        copied[at], copied_keys[at], starts[at] = scores[at], keys[at], 0
+    scale = (count - 2) / (highest - lowest)
+    if not 0 < scale < np.inf:
+        return
+    for at in range(count):
+        starts[index(1 + _bucket(copied[at] - lowest, scale))] += 1
+    for at in range(1, count):
+        starts[index(at)] += starts[index(at - 1)]
+    for at in range(count):
+        bucket = index(_bucket(copied[at] - lowest, scale))
+        scores[starts[bucket]], keys[starts[bucket]] = copied[at], copied_keys[at]
+        starts[bucket] += 1
+
+
+@helper
+def _bucket(distance: float, scale: float) -> int:
+    return int(distance * scale) if distance > 0 else 0
 
 
 @helper
@@ -62,15 +95,16 @@ def divide(
 
     `keys` is indexed by row. A nominal split is given by `subset`, which is otherwise empty.
     """
-    left = 0
+    left = right = 0
     # Less one and unsigned, the missing key is the greatest.
     bound = index(last_left - missing_right)
     for at in range(len(rows)):
         row = rows[at]
         key = np.int64(keys[row])
-        right = has_bit(subset, key) if len(subset) else int(index(key - missing_right) > bound)
-        rows[index(left)] = spare[index(at - left)] = row
-        left += 1 - right
-    for at in range(len(rows) - left):
-        rows[index(left + at)] = spare[at]
+        goes = has_bit(subset, key) if len(subset) else int(index(key - missing_right) > bound)
+        rows[index(left)] = spare[index(right)] = row
+        left, right = left + (goes ^ 1), right + goes
+    rest = rows[left:]
+    for at in range(right):
+        rest[at] = spare[at]
     return left

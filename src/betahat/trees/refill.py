@@ -69,6 +69,8 @@ def _fill_pandas(frame: Any, position: int, gaps: np.ndarray, values: Column, ta
         series = _in_type(name, values, table.series(name).dtype)
         if gaps.all() and isinstance(values, Factor) == (column.dtype.kind in "fiu"):
             column = column.astype(object if isinstance(values, Factor) else np.float64)
+        if getattr(column.dtype, "tz", None) is not None:
+            series = series.cast(pl.Datetime(series.dtype.time_unit, "UTC"))  # type: ignore[attr-defined]
         column.iloc[gaps] = series.to_numpy() if series.dtype.is_float() else series.to_list()
     frame.isetitem(position, column)
 

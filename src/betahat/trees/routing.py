@@ -1,7 +1,8 @@
 """The predictor: sending rows down trees.
 
-A tile of rows goes through one tree a level at a time, without branches, so that the processor
-has many rows in flight and no wrong guesses to undo.
+A tile of rows goes through one tree at a time, without branches, so that the processor has many
+rows in flight and no wrong guesses to undo. For a small tree, it is quicker to test every row at
+every split with vector instructions than to follow each row's own path.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,6 +23,9 @@ Result = TypeVar("Result")
 _BLOCK_VALUES = 1 << 20
 _BLOCK_VISITS = 1 << 20
 _LEAST_TILE, _MOST_TILE = 256, 8192
+# About what a row's walk costs, in processor cycles.
+_WALK_COST = 40
+_STEPS_BETWEEN_DROPS = 4
 _NOTHING_SKIPPED = np.zeros((0, 0), dtype=np.uint8)
 
 
@@ -116,28 +120,70 @@ def has_bit(bits: Array, position: int) -> int:
 
 
 @helper
-def _route(nodes: Nodes, root: int, block: Block, first: int, count: int, scratch: Array) -> None:
-    """For the `count` rows in scratch[0], counted from `first`, put the leaf in scratch[1]."""
+def _route(nodes: Nodes, span: Ints, block: Block, first: int, count: int, scratch: Array) -> None:
+    """For the `count` rows in scratch[0], counted from `first`, put the leaf in scratch[1].
+
+    The tree has the nodes from `span[0]` up to `span[1]`.
+    """
+    root, stop = span[0], span[1]
+    children, codes, values = nodes.children[root:stop], nodes.codes[root:], nodes.values[root:]
+    tree = Nodes(children, codes, values, nodes.subsets, nodes.shares)
+    tile, sweep_cost = min(scratch.shape[1], block.lines.shape[1] - first), 0
+    for node in range(min(len(children), _WALK_COST * count // (tile // 16 + 4) + 1)):
+        sweep_cost += tile // 16 + 4 + 2 * tile * (codes[node] & NOMINAL) * (children[node] > 0)
+    if sweep_cost <= _WALK_COST * count or len(children) == 1:
+        _sweep(tree, block, first, scratch[1, :tile])
+    else:
+        _walk(tree, block, first, count, scratch)
+
+
+@helper
+def _sweep(tree: Nodes, block: Block, first: int, places: Array) -> None:
+    """Put every split to every row, in the order of the nodes."""
+    for row in range(len(places)):
+        places[row] = 0
+    for node in range(len(tree.children)):
+        child, code, threshold = tree.children[node], tree.codes[node], tree.values[node]
+        if not child:
+            continue
+        line, here = block.lines[index(code >> block.shift), first:], np.uint32(node)
+        if code & NOMINAL:
+            for row in range(len(places)):
+                right = has_bit(tree.subsets, int(threshold + line[row]))
+                places[row] += (places[row] == here) * (child + right - node)
+        else:
+            for row in range(len(places)):
+                moved = np.uint32(child + (line[row] >= threshold))
+                places[row] = moved if places[row] == here else places[row]
+
+
+@helper
+def _walk(tree: Nodes, block: Block, first: int, count: int, scratch: Array) -> None:
+    """Move all rows down a level at a time, and now and then drop those that are at a leaf."""
     leaves, rows, places = scratch[1], scratch[2], scratch[3]
-    children, codes, values = nodes.children[root:], nodes.codes[root:], nodes.values[root:]
+    last_line, last_bit = index(len(block.lines) - 1), 8.0 * len(tree.subsets) - 1
     for at in range(count):
         rows[at], places[at] = scratch[0, at], 0
     while count:
+        for _ in range(_STEPS_BETWEEN_DROPS):
+            for at in range(count):
+                node = places[at]
+                code, threshold = tree.codes[node], tree.values[node]
+                # A leaf is tested too, within bounds. Its row stays, since children come later.
+                line = min(index(code >> (block.shift & 3)), last_line)
+                value = block.lines[line, index(first + rows[at])]
+                right = int(value >= threshold)
+                if len(tree.subsets):
+                    position = threshold + value if threshold + value > 0 else 0.0
+                    bit = has_bit(tree.subsets, int(min(position, last_bit)))
+                    right ^= (right ^ bit) & code & NOMINAL
+                places[at] = max(np.int64(node), tree.children[node] + right)
         kept = 0
         for at in range(count):
             row, node = rows[at], places[at]
-            leaves[row] = node
-            child = children[node]
-            # Rows at a leaf take a harmless step too, and are then overwritten.
-            code = codes[node] * (child != 0)
-            value = block.lines[index(code >> (block.shift & 3)), index(first + row)]
-            right = int(value >= values[node])
-            if len(nodes.subsets):
-                nominal = code & NOMINAL
-                bit = has_bit(nodes.subsets, int(values[node] + value if nominal else 0.0))
-                right ^= (right ^ bit) & nominal
-            rows[index(kept)], places[index(kept)] = row, child + right
-            kept += child != 0
+            leaves[row] = places[index(kept)] = node
+            rows[index(kept)] = row
+            kept += tree.children[node] != 0
         count = kept
 
 
@@ -153,23 +199,40 @@ def _add_trees(
 ) -> None:
     height, width = totals.shape
     for first in range(0, height, scratch.shape[1]):
+        tile = min(scratch.shape[1], height - first)
         for tree in range(len(starts) - 1):
-            count = 0
-            for row in range(min(scratch.shape[1], height - first)):
-                scratch[0, index(count)] = row
-                count += 1 - has_bit(skipped[tree], first_row + first + row) if len(skipped) else 1
-            _route(nodes, starts[tree], block, first, count, scratch)
-            output = index(tree % width)
-            for at in range(count):
-                row = index(first + scratch[0, at])
-                leaf = index(starts[tree] + scratch[1, scratch[0, at]])
-                if not len(nodes.shares):
-                    totals[row, output] += nodes.values[leaf]
-                elif nodes.codes[leaf] < width:
-                    totals[row, index(nodes.codes[leaf])] += 1
-                else:
-                    for level in range(width):
-                        totals[row, level] += nodes.shares[index(nodes.codes[leaf]), level]
+            count = tile
+            if len(skipped) or tree == 0:
+                count = _list_rows(skipped, tree, first_row + first, tile, scratch[0])
+            _route(nodes, starts[tree:], block, first, count, scratch)
+            _add_leaves(nodes, starts[tree], scratch, count, totals[first:], tree % width)
+
+
+@helper
+def _list_rows(skipped: Array, tree: int, first: int, tile: int, rows: Array) -> int:
+    count = 0
+    for row in range(tile):
+        rows[index(count)] = row
+        count += 1 - has_bit(skipped[index(tree)], first + row) if len(skipped) else 1
+    return count
+
+
+@helper
+def _add_leaves(
+    nodes: Nodes, root: int, scratch: Array, count: int, totals: Floats, output: int
+) -> None:
+    rows, leaves, codes, values = scratch[0], scratch[1], nodes.codes[root:], nodes.values[root:]
+    if not len(nodes.shares):
+        for at in range(count):
+            totals[rows[at], index(output)] += values[leaves[rows[at]]]
+        return
+    for at in range(count):
+        row, line = rows[at], index(codes[leaves[rows[at]]])
+        if line < index(totals.shape[1]):
+            totals[row, line] += 1
+        else:
+            for level in range(totals.shape[1]):
+                totals[row, level] += nodes.shares[line, level]
 
 
 @kernel(allocates=False)
@@ -179,6 +242,6 @@ def _find_leaves(starts: Ints, nodes: Nodes, block: Block, scratch: Array, leave
         for row in range(count):
             scratch[0, row] = row
         for tree in range(len(starts) - 1):
-            _route(nodes, starts[tree], block, first, count, scratch)
+            _route(nodes, starts[tree:], block, first, count, scratch)
             for row in range(count):
                 leaves[tree, first + row] = scratch[1, row]

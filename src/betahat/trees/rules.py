@@ -28,7 +28,8 @@ _SCHEMA = {
 def outline(tree: Ensemble, features: Sequence[Feature], max_depth: int | None) -> pl.DataFrame:
     """A row per node in preorder: the branch that leads to it, and the split that it makes."""
     rows = []
-    # The last item holds, for each factor split so far, the codes that can still occur.
+    # The last item holds, for each feature split so far, the codes that can still occur; -1 for
+    # a missing value.
     pending: list[tuple[int, int | None, int, str, bool | None, dict[int, list[int]]]]
     pending = [(0, None, 0, "root", None, {})]
     while pending:
@@ -43,22 +44,22 @@ def outline(tree: Ensemble, features: Sequence[Feature], max_depth: int | None) 
         rows.append((*branch, False, feature.name, None if feature.levels else value))
         if depth == max_depth:
             continue
-        codes = reachable.get(position, list(range(len(feature.levels))))
-        missing_right, *right = _directions(tree, node, feature, codes)
+        codes = reachable.get(position, list(range(-1, len(feature.levels))))
+        right = _go_right(tree, node, feature, codes)
         for side in (True, False):
             kept = [code for code, goes in zip(codes, right, strict=True) if goes == side]
-            child, text = int(tree.children[node]) + side, _condition(feature, value, side, kept)
-            narrowed = {**reachable, position: kept}
-            pending.append((child, node, depth + 1, text, missing_right == side, narrowed))
+            text = _condition(feature, value, side, [code for code in kept if code >= 0])
+            child, narrowed = int(tree.children[node]) + side, {**reachable, position: kept}
+            pending.append((child, node, depth + 1, text, -1 in kept, narrowed))
     return pl.DataFrame(rows, _SCHEMA, orient="row")  # type: ignore[arg-type]
 
 
-def _directions(tree: Ensemble, node: int, feature: Feature, codes: list[int]) -> list[bool]:
-    """Whether a missing value goes right, and then whether each of these levels does."""
+def _go_right(tree: Ensemble, node: int, feature: Feature, codes: list[int]) -> list[bool]:
     value = tree.values[node]
     if not feature.nominal:
-        return [bool(tree.codes[node] & MISSING_RIGHT), *(code >= value for code in codes)]
-    bits = int(value) + 1 + np.array([-1, *codes])
+        missing_right = bool(tree.codes[node] & MISSING_RIGHT)
+        return [missing_right if code < 0 else code >= value for code in codes]
+    bits = int(value) + 1 + np.array(codes, dtype=np.int64)
     return (tree.subsets[bits >> 3] >> (bits & 7) & 1 > 0).tolist()
 
 

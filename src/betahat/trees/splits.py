@@ -1,4 +1,4 @@
-"""The search for a node's best split on one feature, by squared error, Gini or entropy.
+"""The general search for a node's best split on one feature: any keys, weights and criterion.
 
 Rows are tallied by key, the keys that occur are listed in order, and the list is scanned. A key's
 tally is a count, a weight, a weighted sum and a spare; with `Node.classes`, a weight per class
@@ -18,6 +18,7 @@ from betahat.trees.partition import sort_by
 COUNT, WEIGHT, SUM, FIRST_CLASS = 0, 1, 2, 4
 # Gains that differ only in these last bits are a tie, which the earlier split wins.
 _TIE_BITS = 16
+_DRAWS_WORTH_REFINING = 12
 _MOST_LEVELS_TO_ENUMERATE = 16
 
 
@@ -28,6 +29,9 @@ class Node(NamedTuple):
     weight: float
     # Of the amounts' sums.
     mean: float
+    impurity: float
+    # Whether weights differ from draws.
+    weighted: bool
     # The classes present, if they are tallied one by one. 0 if the sum tells all, as it does
     # for a number, and for Gini on two classes.
     classes: int
@@ -66,8 +70,8 @@ class Cut(NamedTuple):
     first_right: int
     missing_right: bool
     heavier_right: bool
-    # The draws at the two keys beside the cut.
-    beside: float
+    # Whether a cut inside the two keys beside this one might be clearly better.
+    doubtful: bool
 
 
 @helper
@@ -92,7 +96,7 @@ def best_cut(node: Node, search: Search, size: int, nominal: bool) -> Cut:
             gain, position, first = found, at, skipped
     last_left, first_right = np.int64(order[max(position - 1, 0)]), np.int64(order[position])
     beside = tallies[index(last_left * stride)] + tallies[index(first_right * stride)]
-    left_weight = 0.0
+    left_weight, doubtful = 0.0, beside >= _DRAWS_WORTH_REFINING
     for at in range(listed):
         start = order[at] * stride
         left_weight += tallies[index(start + WEIGHT)] * ((at >= first) & (at < position))
@@ -102,7 +106,9 @@ def best_cut(node: Node, search: Search, size: int, nominal: bool) -> Cut:
     heavier_right = 2 * left_weight < node.weight
     # If no row here is missing, new rows that are go with the larger child.
     missing_right = first == 1 if has_missing else heavier_right
-    return Cut(gain, position, listed, last_left, first_right, missing_right, heavier_right, beside)
+    return Cut(
+        gain, position, listed, last_left, first_right, missing_right, heavier_right, doubtful
+    )
 
 
 @helper
@@ -223,7 +229,7 @@ def _score_by_best_subset(node: Node, search: Search, listed: int) -> None:
 
 @helper
 def _score_by_main_axis(node: Node, search: Search, listed: int) -> None:
-    """The levels' first principal component of class shares (Coppersmith, Hong and Hosking 1999)."""
+    """The first principal component of class shares (Coppersmith, Hong and Hosking 1999)."""
     tallies, by_class = search.tallies, search.by_class
     for slot in range(node.classes):
         by_class[2, slot] = 1 / (1 + slot)

@@ -1,0 +1,120 @@
+"""The search for a cut that forests and boosting share, on sums that are packed in integers.
+
+A row's gradient and hessian (for a forest, its residual and its draws) are rounded and packed in
+one word. One addition then serves both, and sums are exact in any order: on any number of threads,
+and after a subtraction.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from betahat.runtime.arrays import Ints
+from betahat.runtime.kernel import helper
+from betahat.trees import lanes
+from betahat.trees.lanes import LANES
+
+# The gradients' absolute values, and the hessians, each sum to at most about this many units.
+UNITS = 2.0**30
+_POSITION_MASK = (1 << 20) - 1
+
+
+@helper
+def pack(gradient: float, hessian: float) -> int:
+    """Both are in units. Every row weighs at least one, so only an empty sum weighs none."""
+    return (int(np.floor(gradient + 0.5)) << 32) + max(int(hessian + 0.5), 1)
+
+
+@helper
+def gradient_of(total: Any) -> Any:
+    return total >> 32
+
+
+@helper
+def hessian_of(total: Any) -> Any:
+    return total & 0xFFFFFFFF
+
+
+@helper
+def best_cut_in(
+    running: Ints,
+    count: int,
+    missing: int,
+    total: int,
+    least: int,
+    l1: float,
+    l2: float,
+    centered: bool,
+) -> tuple[int, bool]:
+    """The best cut that leaves each side a hessian of `least`, and if the missing rows go right.
+
+    Entry i of `running` is the sum left of cut i, with the `missing` sum. Past `count`, it is
+    padded with `total`. The result is 0 for no cut, or else is for `position_of` and `beats`.
+    All is in units. `centered` promises no penalties, and gradients that sum to zero.
+    """
+    best, missing_right = 0, False
+    for side in range(1 + (missing != 0)):
+        found = _scan(running, count, side * missing, total, least, l1, l2, centered)
+        if beats(found, best):
+            best, missing_right = found, side == 1
+    return best, missing_right
+
+
+@helper
+def position_of(cut: int) -> int:
+    return ~cut & _POSITION_MASK
+
+
+@helper
+def beats(cut: int, other: int) -> bool:
+    """Of two cuts of the same rows, whatever their positions. Any cut beats none."""
+    return cut > (other | _POSITION_MASK * (other > 0))
+
+
+@helper
+def _scan(
+    running: Ints,
+    count: int,
+    moved: int,
+    total: int,
+    least: int,
+    l1: float,
+    l2: float,
+    centered: bool,
+) -> int:
+    """The best sum of both sides' gradient² / hessian, with its position in the low bits."""
+    best, whole = lanes.zeros(), lanes.zeros() + total
+    for at in range(0, count, LANES):
+        left = lanes.load(running, at) - moved
+        right = whole - left
+        allowed = lanes.lesser(hessian_of(left), hessian_of(right)) >= least
+        g1, h1 = lanes.to_floats(gradient_of(left)), lanes.to_floats(hessian_of(left))
+        g2, h2 = lanes.to_floats(gradient_of(right)), lanes.to_floats(hessian_of(right))
+        if l1:
+            g1 = g1 - lanes.lesser(lanes.greater(g1, -l1), l1)
+            g2 = g2 - lanes.lesser(lanes.greater(g2, -l1), l1)
+        if l2:
+            h1, h2 = h1 + l2, h2 + l2
+        squares = g1 * g1 if centered else g1 * g1 * h2 + g2 * g2 * h1
+        worth = lanes.to_bits(squares / (h1 * h2))
+        best = lanes.greater(best, ((worth | _POSITION_MASK) ^ (lanes.positions() + at)) & allowed)
+    return lanes.greatest(best)
+
+
+@helper
+def gain_of(left: int, total: int, l1: float, l2: float) -> float:
+    """Twice the fall in the loss from giving each side its own Newton step, in units."""
+    sides = _squared(left, l1, l2) + _squared(total - left, l1, l2)
+    return max(sides - _squared(total, l1, l2), 0.0)
+
+
+@helper
+def newton_step(total: int, l1: float, l2: float) -> float:
+    gradient = float(gradient_of(total))
+    return (min(max(gradient, -l1), l1) - gradient) / max(hessian_of(total) + l2, 1.0)
+
+
+@helper
+def _squared(total: int, l1: float, l2: float) -> float:
+    step = newton_step(total, l1, l2)
+    return step * step * (hessian_of(total) + l2)

@@ -1,0 +1,125 @@
+import numpy as np
+import polars as pl
+import pytest
+from support import assert_close
+
+import betahat as bh
+
+BOSTON, IRIS = bh.dataset("Boston"), bh.dataset("iris")
+STEP = pl.DataFrame({"a": [0] * 4 + [1] * 4, "b": [0, 1] * 4, "y": [2] * 4 + [10] * 4})
+ONE_ROUND = {"rounds": 1, "learning_rate": 1, "l2": 0}
+
+
+def test_learns_on_eight_rows_and_matches_columns_by_name():
+    assert_close(bh.boost("y ~ .", STEP, **ONE_ROUND).predict(STEP["b", "a"]), STEP["y"])
+    assert_close(bh.boost("y ~ .", STEP).predict(), STEP["y"], rtol=0.02)
+
+
+def test_one_round_is_a_regression_tree():
+    table = BOSTON.with_columns(pl.col("rm", "lstat").round(0))
+    formula = "medv ~ rm + lstat + ptratio + factor(rad)"
+    boosted = bh.boost("medv ~ rm + lstat + ptratio", table, max_depth=3, min_leaf=7, **ONE_ROUND)
+    single = bh.tree(formula + " - factor(rad)", table, max_depth=3, min_leaf=7, cp=0)
+    assert_close(boosted.predict(), single.predict(), rtol=1e-5)
+    assert_close(boosted.tidy()["importance"], single.tidy()["importance"], rtol=1e-5)
+
+
+def test_penalties_shrink_the_step():
+    # Each leaf's gradients sum to 16, and its hessians to 4.
+    fit = bh.boost("y ~ a", STEP, rounds=1, learning_rate=0.5, l1=4, l2=2)
+    assert_close(fit.predict()[[0, -1]], [5, 7])
+
+
+@pytest.mark.parametrize(
+    ("option", "allows", "forbids"),
+    [("min_gain", 127, 129), ("min_child_weight", 4, 4.1), ("min_leaf", 4, 5)],
+)
+def test_limits_on_a_split(option, allows, forbids):
+    assert np.ptp(bh.boost("y ~ a", STEP, **ONE_ROUND, **{option: allows}).predict()) > 0
+    with pytest.warns(bh.BetahatWarning, match=option):
+        assert np.ptp(bh.boost("y ~ a", STEP, **ONE_ROUND, **{option: forbids}).predict()) == 0
+
+
+def test_leaves_depth_and_columns_are_limited():
+    assert bh.boost("medv ~ .", BOSTON, rounds=2, leaves=5).nodes(1)["leaf"].sum() == 5
+    assert bh.boost("medv ~ .", BOSTON, rounds=2, max_depth=2).nodes(1)["depth"].max() == 2
+    fit = bh.boost("medv ~ .", BOSTON, rounds=8, colsample=0.15)
+    assert all(fit.nodes(tree)["term"].drop_nulls().n_unique() <= 2 for tree in range(8))
+
+
+@pytest.mark.parametrize("subsample", [1, 0.5])
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "binomial", "multinomial"])
+def test_the_training_loss_is_that_of_the_predictions(family, subsample):
+    table = bh.dataset("Cars93").drop("Make", "Model")
+    response = {"binomial": "Origin", "multinomial": "Type"}.get(family, "Horsepower")
+    fit = bh.boost(f"{response} ~ .", table, rounds=12, family=family, subsample=subsample)
+    for rounds in (3, 12):
+        if fit.classes:
+            truth = [fit.classes.index(label) for label in table[response]]
+            loss = -np.log(fit.predict(type="prob", rounds=rounds).to_numpy()[range(93), truth])
+        else:
+            y, mean = table[response].to_numpy(), fit.predict(rounds=rounds)
+            loss = (
+                (y - mean) ** 2 if family == "gaussian" else 2 * (y * np.log(y / mean) - y + mean)
+            )
+        assert fit.history["train_loss"][rounds - 1] == pytest.approx(loss.mean(), rel=1e-8)
+    assert fit.history["held_out_loss"].null_count() == fit.rounds == 12
+
+
+def test_poisson_offset_is_read_from_new_rows():
+    table = {"n": [3, 9, 4, 21], "x": [0, 0, 1, 1], "t": [10, 40, 8, 50]}
+    fit = bh.boost("n ~ x + offset(log(t))", table, family="poisson", rounds=300)
+    assert_close(fit.predict({"x": [1, 1], "t": [10, 100]}), [250 / 58, 2500 / 58], rtol=1e-5)
+
+
+def test_weights_are_repeated_rows():
+    table = IRIS.with_columns(w=np.arange(150) % 3)
+    options = {"rounds": 5, "min_child_weight": 8, "l2": 1, "leaves": 4}
+    weighted = bh.boost("Sepal.Length ~ .", table, weights="w", **options)
+    repeated = IRIS[np.repeat(np.arange(150), table["w"])]
+    assert_close(
+        weighted.predict(repeated),
+        bh.boost("Sepal.Length ~ .", repeated, **options).predict(),
+        1e-6,
+    )
+
+
+def test_early_stopping_keeps_the_best_round():
+    fit = bh.boost("medv ~ .", BOSTON, rounds=2000, early_stopping=5, learning_rate=0.3)
+    assert fit.rounds == 1 + fit.history["held_out_loss"].arg_min()
+    assert fit.history.height <= fit.rounds + 5
+
+
+def test_early_stopping_keeps_groups_together():
+    from betahat.data.table import as_table
+
+    x, y = np.random.default_rng(0).normal(size=(2, 150)).repeat(6, axis=1)
+    table = as_table({"x": x, "y": y, "subject": np.arange(900) // 6})
+    spec = bh.Boost("y ~ x", min_leaf=1)
+    assert spec.fit(table.with_roles(groups="subject")).rounds < 30 < spec.fit(table).rounds
+
+
+def test_defaults_suit_200_rows():
+    rows = np.random.default_rng(0).permutation(506)
+    train, test = BOSTON[rows[:200]], BOSTON[rows[200:]]
+    boosted, linear = (
+        np.var(f("medv ~ .", train).predict(test) - test["medv"].to_numpy())
+        for f in (bh.boost, bh.lm)
+    )
+    assert boosted < 0.75 * linear
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("Species ~ .", {"family": "binomial"}, "3 classes"),
+        ("Sepal.Length ~ .", {"family": "binomial"}, "between 0 and 1, but row 1 has 5.1"),
+        ("I(-Sepal.Length) ~ Species", {"family": "poisson"}, "zero or more"),
+        ("Sepal.Length ~ offset(Sepal.Width)", {}, "name the family"),
+        ("Species ~ .", {"subsample": 0}, "subsample"),
+        ("Species ~ .", {"early_stopping": False}, "how many rounds"),
+    ],
+)
+def test_bad_input_is_named(formula, options, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        bh.boost(formula, IRIS, **options)

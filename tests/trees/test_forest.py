@@ -1,0 +1,132 @@
+import numpy as np
+import polars as pl
+import pytest
+from support import assert_close
+
+import betahat as bh
+
+BOSTON, IRIS = bh.dataset("Boston"), bh.dataset("iris")
+
+
+def test_defaults_are_rs_and_as_good():
+    numbers, classes = bh.forest("medv ~ .", BOSTON), bh.forest("Species ~ .", IRIS)
+    assert (numbers.mtry, classes.mtry, numbers.n_trees) == (4, 2, 500)
+    assert numbers.oob_error < 10.8
+    assert classes.oob_error < 0.07
+    assert numbers.update(mtry="all", trees=2).mtry == 13
+    assert numbers.update(mtry="oob", trees=40).mtry in (2, 4, 8)
+
+
+@pytest.mark.parametrize("rows", [12, 30, 200])
+@pytest.mark.parametrize("classes", [False, True])
+def test_bagging_every_row_once_grows_the_exact_tree(rows, classes):
+    stream = np.random.default_rng(rows)
+    x, z, noise = stream.normal(size=(3, rows))
+    y = x + z * z + noise
+    x[::5] = np.nan
+    table = pl.DataFrame({"x": x, "z": z, "y": y > 1 if classes else y})
+    options = {"min_leaf": 3, "max_depth": 1 if classes else 3}
+    bagged = bh.forest("y ~ .", table, mtry="all", samples=[np.arange(rows)], **options)
+    single = bh.tree("y ~ .", table.cast({"y": pl.Float64}), cp=0, **options)
+    assert_close(bagged.predict(type="response"), single.predict(), atol=1e-12)
+
+
+def test_out_of_bag_means_are_over_the_trees_that_left_a_row_out():
+    fit = bh.forest("medv ~ lstat", BOSTON, trees=3)
+    each = [bh.forest("medv ~ lstat", BOSTON, samples=[rows]).predict() for rows in fit.samples]
+    left_out = np.array([~np.isin(np.arange(506), rows) for rows in fit.samples])
+    scored = left_out.any(axis=0)
+    expected = (np.array(each) * left_out).sum(axis=0)[scored] / left_out.sum(axis=0)[scored]
+    assert np.isnan(fit.oob_predictions[~scored]).all()
+    assert_close(fit.oob_predictions[scored], expected)
+    assert fit.oob_error == pytest.approx(
+        np.mean((expected - BOSTON["medv"].to_numpy()[scored]) ** 2)
+    )
+    assert fit.history["oob_error"][-1] == pytest.approx(fit.oob_error)
+
+
+def test_rows_never_out_of_bag_are_not_scored():
+    y = np.arange(100.0, 108)
+    fit = bh.forest("y ~ x", {"x": y, "y": y}, trees=2)
+    held_out = fit.oob_predictions
+    assert np.isnan(held_out).any()
+    assert 100 <= np.nanmin(held_out) <= np.nanmax(held_out) <= 107
+    assert fit.oob_error == pytest.approx(np.nanmean((held_out - y) ** 2))
+
+
+def test_confusion_agrees_with_the_predictions():
+    fit = bh.forest("Species ~ .", IRIS, trees=50)
+    wrong = fit.oob_predictions != IRIS["Species"].to_numpy()
+    assert fit.oob_error == pytest.approx(wrong.mean())
+    assert_close(fit.oob_confusion["class_error"], wrong.reshape(3, 50).mean(axis=1), atol=1e-12)
+    assert_close(fit.oob_probabilities.to_numpy().sum(axis=1), np.ones(150))
+
+
+def test_a_forest_on_its_own_samples_is_the_same_forest(tmp_path):
+    table = BOSTON.with_columns(BOSTON["medv"].clone().scatter(3, None))
+    fit = bh.forest("medv ~ .", table, trees=10)
+    again = fit.update(samples=fit.samples)
+    np.testing.assert_array_equal(again.oob_predictions, fit.oob_predictions)
+    np.testing.assert_array_equal(again.samples, fit.samples)
+    again.save(tmp_path / "forest.bh")
+    assert bh.load(tmp_path / "forest.bh").spec == again.spec
+
+
+@pytest.mark.parametrize("sizes", [[5, 10, 40], {"virginica": 40, "setosa": 5, "versicolor": 0.2}])
+@pytest.mark.parametrize("strata", [None, "Species"])
+def test_sample_size_by_class(sizes, strata):
+    fit = bh.forest("Species ~ .", IRIS, trees=20, sample_size=sizes, strata=strata)
+    assert all(list(np.bincount(rows // 50)) == [5, 10, 40] for rows in fit.samples)
+
+
+def test_rows_are_drawn_in_proportion_to_their_weights():
+    table = IRIS.with_columns(w=np.repeat([0, 1, 3], 50))
+    drawn = np.bincount(bh.forest("Species ~ .", table, weights="w").samples.ravel() // 50)
+    assert_close(drawn / drawn.sum(), [0, 0.25, 0.75], rtol=0.03)
+
+
+def test_permutation_importance_ignores_noise():
+    stream = np.random.default_rng(0)
+    table = BOSTON.with_columns(noise=stream.normal(size=506))
+    importance = dict(bh.forest("medv ~ .", table, trees=150).importance().iter_rows())
+    assert list(importance)[:2] == ["lstat", "rm"]
+    assert abs(importance["noise"]) < 0.5
+
+
+def test_a_factor_of_noise_with_many_levels_does_little_harm():
+    stream = np.random.default_rng(0)
+    x, z, noise = stream.normal(size=(3, 4000))
+    table = {"x": x, "z": z, "g": stream.integers(400, size=4000).astype(str), "y": x * z + noise}
+    with_it, without = (bh.forest(f, table, trees=60, mtry=2) for f in ("y ~ .", "y ~ x + z"))
+    assert with_it.oob_error < 1.2 * without.oob_error
+
+
+@pytest.mark.parametrize("level", [0.5, 0.9])
+def test_prediction_intervals_cover_and_follow_the_noise(level):
+    stream = np.random.default_rng(0)
+    x = stream.random((5, 6000))
+    y = 3 * x[0] + (0.2 + 2 * x[1]) * stream.normal(size=6000)
+    table = pl.DataFrame({**{f"x{j}": column for j, column in enumerate(x)}, "y": y})
+    fit = bh.forest("y ~ .", table[:3000], trees=200)
+    _, lower, upper = fit.predict(table[3000:], interval="prediction", level=level).to_numpy().T
+    assert np.mean((lower <= y[3000:]) & (y[3000:] <= upper)) == pytest.approx(level, abs=0.035)
+    quiet = x[1, 3000:] < 0.3
+    assert (upper - lower)[quiet].mean() < 0.7 * (upper - lower)[~quiet].mean()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mtry": 0}, "mtry"),
+        ({"mtry": 5}, "only 4 predictors"),
+        ({"sample_size": [5, 5]}, "one for each"),
+        ({"sample_size": {"setosa": 5}}, "no size for: versicolor"),
+        ({"sample_size": {"setsa": 5}}, "Did you mean 'setosa'"),
+        ({"strata": "kind"}, "no column 'kind'"),
+        ({"samples": [[0, 150]]}, "has 150"),
+        ({"samples": [[0, 1]], "trees": 3}, "a sample for each tree"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        bh.forest("Species ~ .", IRIS, **options)
