@@ -10,8 +10,8 @@ from betahat.runtime.arrays import Floats
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.progress import progress
 
-# Scoring weights takes a look at every row. A pass may spend this many looks on it, or one scoring.
-_LOOKS_PER_PASS = 1_000_000
+# Scoring weights takes a look at every row, so past this many rows not every update is scored.
+_FEW_ROWS = 1000
 _WORK_PER_CALL = 100_000_000
 # A row this near the boundary counts as wrong, since rounding could put it on either side.
 _TOO_NEAR = 1e-9
@@ -32,8 +32,8 @@ def pocket_weights(signed: Floats, counts: Floats, most_passes: int) -> tuple[Fl
     weights, best = np.zeros((2, width))
     best[0] = 1.0 if counts @ signed[:, 0] > 0 else -1.0
     errors, passes = float(counts[signed[:, 0] != best[0]].sum()), 0
-    spacing = min(count * count // _LOOKS_PER_PASS, count)
-    batch = 1 + _WORK_PER_CALL // (width * max(count, _LOOKS_PER_PASS))
+    spacing = min(count**3 // _FEW_ROWS**3, count)
+    batch = 1 + _WORK_PER_CALL // (width * max(count, _FEW_ROWS**2))
     with progress("Perceptron", most_passes) as advance:
         while errors and passes < most_passes:
             made, errors = _learn(
