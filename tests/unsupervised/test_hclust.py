@@ -49,11 +49,13 @@ def test_distances_with_missing_values():
 
 
 def test_gower():
-    mixed = r_table(R["distances"]["mixed"]).to_pandas().assign(name=list("uvwxyz"))
+    mixed = r_table(R["distances"]["mixed"]).to_pandas()
     mixed["g"], mixed["o"] = mixed["g"].cat.as_unordered(), mixed["o"].cat.as_ordered()
     distances = bh.dist(mixed, "gower")
     assert_close(distances.condensed, R["distances"]["gower"])
-    assert distances.row_labels == tuple("uvwxyz") and distances.left_out == ("name",)
+    assert bh.dist({"g": ["a", "b", "c"], "x": [0, 1, 2]}, "gower").condensed[0] == 0.75
+    states = bh.dist(ARRESTS, "gower")
+    assert states.left_out == ("State",) and states.row_labels[0] == "Alabama"
 
 
 @pytest.mark.parametrize("shape", [(1100, 3), (300, 400)])
@@ -101,9 +103,15 @@ def test_four_points_in_every_form(method, heights):
     table = pl.DataFrame(FOUR, list("abcd"))
     forms = [FOUR, FOUR.tolist(), squareform(FOUR), bh.as_dist(FOUR), table]
     forms += [table.with_columns(name=pl.Series(list("wxyz"))), pd.DataFrame(FOUR)]
-    for form in forms:
+    for form in [*forms, table.with_row_index(offset=1)]:
         assert_close(bh.hclust(form, method).heights, heights)
     assert bh.hclust(table).row_labels == tuple("abcd") and "as given" in repr(bh.hclust(FOUR))
+
+
+def test_numbers_can_label_a_distance_table():
+    table = pl.DataFrame(FOUR, list("abcd")).with_columns(id=pl.Series([7, 3, 9, 1]))
+    tree = bh.hclust(table, row_labels="id")
+    assert tree.metric is None and tree.row_labels == ("7", "3", "9", "1")
 
 
 def test_rounding_is_not_asymmetry():
@@ -213,7 +221,7 @@ def test_a_matrix_too_large_is_refused(call):
         ({"a": [1, 2, 5], "b": [3, 2, 1]}, {"metric": "correlation"}, "Row 2 is constant"),
         ({"a": [1, None, 5], "b": [3, 2, 1]}, {"metric": "correlation"}, "missing in: a"),
         ({"a": [1, np.inf, 5]}, {"metric": "gower"}, "'a' is infinite in row 2"),
-        ({"a": [1, 1e200, 5]}, {}, "'a' is too large"),
+        ({"a": [1, 1e100, 5]}, {}, "'a' is too large"),
     ],
 )
 def test_bad_input(data, options, message):

@@ -164,6 +164,13 @@ def test_nearly_dependent_columns(sizes):
     assert_close(bh.pca(x * sizes, scale=False).variances, exact_eigenvalues(x * sizes), 1e-6)
 
 
+def test_very_different_sizes_with_a_constant_and_a_copy():
+    x = np.random.default_rng(2).normal(size=(30, 3))[:, [0, 1, 2, 2, 0]] * [1e9, 1e-4, 1, 2, 0]
+    fit = bh.pca(x, scale=False)
+    assert_close(fit.variances, exact_eigenvalues(x), atol=1e-28)
+    assert_close(fit.loadings.T @ fit.loadings, np.eye(5), atol=1e-12)
+
+
 def test_repeated_rows_of_a_wide_table():
     x = np.random.default_rng(3).normal(size=(4, 20))[[0, 1, 2, 3, 0, 1]]
     fit = bh.pca(x)

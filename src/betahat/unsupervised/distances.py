@@ -46,8 +46,10 @@ _KERNEL_METRICS = {
     "correlation": kernels.SQUARED,
     "gower": kernels.GOWER,
 }
-# Beyond this, a sum of squares may overflow.
+# Ward's method squares distances, which may themselves be squares, and must not overflow.
 LARGEST = 1e140
+_LARGEST_VALUE = LARGEST**0.5
+_IDENTIFIER_ROWS = 20
 _TASK_WORK = 8_000_000
 _PRINTED_ROWS = 8
 
@@ -210,8 +212,8 @@ def _coordinates(values: Values, columns: ChosenColumns, scaled: bool) -> Floats
     # Left uncentred, equal differences stay equal to the last bit, and so tie as they do in R.
     by_column = values.standardized(np.zeros(values.width), np.ones(values.width))
     sizes = np.fmax.reduce(np.abs(by_column), axis=1)
-    if not (sizes < LARGEST).all():
-        at = int(np.argmin(sizes < LARGEST))
+    if not (sizes < _LARGEST_VALUE).all():
+        at = int(np.argmin(sizes < _LARGEST_VALUE))
         fault = "has no observed values" if np.isnan(sizes[at]) else "is too large to square"
         raise DataError(f"'{columns.names[at]}' {fault}. Name the other columns in columns=.")
     if scaled:
@@ -246,10 +248,14 @@ def _gower_columns(table: Table, columns: Names, label: tuple[str, ...]) -> Chos
         return choose_columns(table, columns, label)
     offered = [name for name in table.names if name not in table.reserved and name not in label]
     numeric = set(table.numeric_names())
-    naming = [n for n in offered if n not in numeric and identifies_rows(table.series(n))]
+    # Among a few rows, a true factor may well have no repeats.
+    suspects = [
+        name for name in offered if name not in numeric and table.height >= _IDENTIFIER_ROWS
+    ]
+    naming = [name for name in suspects if identifies_rows(table.series(name))]
     used = [name for name in offered if name not in naming]
     if not used:
-        raise DataError("No column has a value that repeats. Name those to use in columns=.")
+        raise DataError("The data have no columns but labels. Name those to use in columns=.")
     return replace(choose_columns(table, used), left_out=tuple(naming))
 
 

@@ -10,7 +10,7 @@ from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError
 from betahat.runtime.threads import parallel_map, row_ranges
 from betahat.unsupervised.analysis import Sample
-from betahat.unsupervised.columns import ChosenColumns, Names
+from betahat.unsupervised.columns import ChosenColumns, Names, listed_names
 from betahat.unsupervised.distances import LARGEST, Dist, Metric, Space, allocate, measure_space
 
 # Differences this small beside the largest entry are rounding, even in float32.
@@ -39,9 +39,15 @@ def distances_or_space(
     Anything else is data, as is any table whose `columns` are named.
     """
     source = source if isinstance(source, Dist) else _array_or_table(source)
+    if row_labels is not None and not isinstance(source, Table):
+        raise OptionError("row_labels names a column of a table, and no table was given.")
     if isinstance(source, Dist) or (isinstance(source, np.ndarray) and source.ndim == 1):
         given = as_dist(source)
-    elif columns is None and (square := _square(source)) is not None and _is_pairwise(square):
+    elif (
+        columns is None
+        and (square := _square(source, row_labels)) is not None
+        and _is_pairwise(square)
+    ):
         given = _from_square(square, source, f" {_IF_DATA}", row_labels)
     else:
         return measure_space(as_table(source), metric or "euclidean", columns, scale, row_labels)
@@ -59,11 +65,18 @@ def _array_or_table(source: Any) -> Floats | Table:
         raise DataError("An array must hold numbers, in rows of equal length.") from None
 
 
-def _square(source: Floats | Table) -> Floats | None:
+def _square(source: Floats | Table, row_labels: str | None = None) -> Floats | None:
     if isinstance(source, np.ndarray):
         return source if source.ndim == 2 and source.shape[0] == source.shape[1] > 1 else None
-    names = source.numeric_names()
-    return np.asarray(source.numbers(names)).T if len(names) == source.height > 1 else None
+    names = [name for name in source.numeric_names() if name != row_labels]
+    if source.height < 2 or len(names) not in (source.height, source.height + 1):
+        return None
+    square = np.asarray(source.numbers(names[-source.height :])).T
+    if len(names) == source.height:
+        return square
+    # A saved matrix may lead with a column that numbers its rows.
+    is_numbered = (np.diff(np.asarray(source.column(names[0]))) == 1).all()
+    return square if is_numbered and source.height > 2 else None
 
 
 def _tolerance(square: Floats) -> float:
@@ -123,9 +136,10 @@ def _from_square(
 
 def _labels(table: Table, row_labels: str | None) -> tuple[str, ...]:
     """The rows' own labels, or else the columns' names."""
-    names = table.numeric_names()
-    known = set(names)
-    others = tuple(name for name in table.names if name not in known)
+    listed_names("row_labels", row_labels, table)
+    numeric = set(table.numeric_names())
+    names = tuple(name for name in table.numeric_names() if name != row_labels)[-table.height :]
+    others = tuple(name for name in table.names if name not in numeric)
     return Sample(table, None, row_labels).labels(ChosenColumns(names, {}, others)) or names
 
 

@@ -88,19 +88,14 @@ class PCAFit(Analysis):
     def transform(self, data: Data) -> Floats:
         """The scores of every row of `data`; NaN for an incomplete one, unless means fill it."""
         values, sample = self._read(data)
-        with serial_blas:
-            return sample.spread(values.times(self.center, self.scale, self.loadings))
+        return sample.spread(values.times(self.center, self.scale, self.loadings))
 
     def project(self, data: Data) -> Projection:
         """The coordinates and cos² of those rows of `data` that can be scored."""
         values, sample = self._read(data)
-        with serial_blas:
-            coord = (
-                self.scores
-                if data is None
-                else values.times(self.center, self.scale, self.loadings)
-            )
-        cos2 = ratio(coord**2, values.mapped(self.center, self.scale, _squared_lengths, 1))
+        how = self.center, self.scale
+        coord = self.scores if data is None else values.times(*how, self.loadings)
+        cos2 = ratio(coord**2, values.mapped(*how, _squared_lengths, 1))
         numbers = (str(sample.table.row_number(row)) for row in sample.rows.tolist())
         return Projection(
             names=sample.labels(self.columns) or tuple(numbers), coord=coord, cos2=cos2

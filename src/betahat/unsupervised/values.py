@@ -9,7 +9,13 @@ from betahat.data.scans import all_finite
 from betahat.formula.design import require_room
 from betahat.runtime.addresses import addresses
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.threads import check_cancelled, parallel_each, parallel_map, row_ranges
+from betahat.runtime.threads import (
+    check_cancelled,
+    parallel_each,
+    parallel_map,
+    row_ranges,
+    serial_blas,
+)
 from betahat.unsupervised.block_kernels import column_moments, load_block
 
 Measure = TypeVar("Measure")
@@ -112,7 +118,8 @@ class Values:
     def times(self, center: Floats, scale: Floats, matrix: Floats) -> Floats:
         """The standardized rows times a matrix."""
         width = matrix.shape[1]
-        return self.mapped(center, scale, lambda rows, out: np.matmul(rows, matrix, out), width)
+        with serial_blas:
+            return self.mapped(center, scale, lambda rows, out: np.matmul(rows, matrix, out), width)
 
     def reduce(
         self,
