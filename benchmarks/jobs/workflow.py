@@ -90,9 +90,6 @@ def our_nested(model, table):
 
 def nested_with_sklearn(model, table):
     from sklearn import ensemble, linear_model, neighbors, svm
-    from sklearn import model_selection as selection
-    from sklearn.pipeline import Pipeline
-    from sklearn.preprocessing import StandardScaler
 
     estimator, grid = {
         "knn": (neighbors.KNeighborsRegressor(), {"n_neighbors": KS}),
@@ -103,16 +100,26 @@ def nested_with_sklearn(model, table):
             {"max_features": FOREST_GRID["mtry"], "min_samples_leaf": FOREST_GRID["min_leaf"]},
         ),
     }[model]
+    y = table["y"].to_numpy()
+    predict = sklearn_nested_search(estimator, grid, "neg_mean_squared_error", table, y)
+    return lambda: np.sqrt(np.mean((predict() - y) ** 2))
+
+
+def sklearn_nested_search(estimator, grid, scoring, table, y):
+    from sklearn import model_selection as selection
+    from sklearn.pipeline import Pipeline
+    from sklearn.preprocessing import StandardScaler
+
     search = selection.GridSearchCV(
         Pipeline([("scale", StandardScaler()), ("model", estimator)]),
         {f"model__{name}": values for name, values in grid.items()},
         cv=selection.KFold(INNER, shuffle=True, random_state=0),
-        scoring="neg_mean_squared_error",
+        scoring=scoring,
         n_jobs=-1,
     )
-    x, y = table.drop("y", "fold").to_numpy(), table["y"].to_numpy()
+    x = table.drop("y", "fold").to_numpy()
     outer = selection.PredefinedSplit(table["fold"].to_numpy())
-    return lambda: np.sqrt(np.mean((selection.cross_val_predict(search, x, y, cv=outer) - y) ** 2))
+    return lambda: selection.cross_val_predict(search, x, y, cv=outer)
 
 
 def nested_job(model, rows, width):
@@ -126,6 +133,20 @@ def nested_job(model, rows, width):
         loss_within(0.02),
         {"scikit-learn": 3},
     )
+
+
+def our_nested_classes(table):
+    spec = bh.Tuned(bh.SVM("y > 0 ~ ."), SVM_GRID, folds=INNER)
+    return lambda: bh.cv(spec, table, folds="fold").scores["error"]
+
+
+def nested_classes_with_sklearn(table):
+    from sklearn.svm import SVC
+
+    grid = {"C": SVM_GRID["cost"], "gamma": SVM_GRID["gamma"]}
+    y = table["y"].to_numpy() > 0
+    predict = sklearn_nested_search(SVC(), grid, "accuracy", table, y)
+    return lambda: np.mean(predict() != y)
 
 
 def our_comparison(formula, table):
@@ -155,6 +176,13 @@ JOBS = {
     "nested-knn": nested_job("knn", 5_000, 8),
     "nested-lasso": nested_job("lasso", 5_000, 100),
     "nested-svm": nested_job("svm", 1_200, 10),
+    "nested-svm-classes": Job(
+        "the same for two classes; 1,500 x 10",
+        partial(curved_table, 1_500, 10),
+        {"betahat": our_nested_classes, "scikit-learn": nested_classes_with_sklearn},
+        loss_within(0.1),
+        {"scikit-learn": 3},
+    ),
     "nested-forest": nested_job("forest", 1_000, 10),
     "compare-boston": compare_job("Boston", "medv ~ .", "5 s"),
     "compare-diamonds": compare_job("diamonds", "price ~ .", "2 minutes"),

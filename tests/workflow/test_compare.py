@@ -197,3 +197,16 @@ def test_threads_do_not_matter():
 def test_bad_input(models, options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.compare(models, SMALL, **options)
+
+
+def test_fewer_groups_than_the_inner_folds_want():
+    data = SMALL.with_columns(site=np.arange(102) % 3)
+    spec = bh.Tuned(bh.KNN("medv ~ ."), {"k": [3, 9]})
+    assert bh.compare({"knn": spec}, data, folds=3, groups="site").best.nobs == 102
+    assert not bh.compare("medv ~ .", data, folds=3, groups="site").skipped
+
+
+def test_a_stray_word_does_not_pass_for_an_identifier():
+    data = SMALL.with_columns(SMALL["rm"].cast(pl.String).scatter(4, "six"))
+    with pytest.raises(bh.DataError, match="'rm' should hold numbers"):
+        bh.compare("medv ~ .", data)

@@ -44,10 +44,10 @@ def test_tuning_on_noise():
 def test_imputation_on_noise():
     honest, leaky = [], []
     for seed in range(3):
-        data = noise(200, 2, seed)
-        gaps = np.random.default_rng(seed).random((2, 200)) < 0.6
+        data = noise(200, 6, seed)
+        gaps = np.random.default_rng(seed).random((6, 200)) < 0.7
         data = data.with_columns(
-            pl.when(pl.Series(~gaps[j])).then(f"x{j}").alias(f"x{j}") for j in range(2)
+            pl.when(pl.Series(~gaps[j])).then(f"x{j}").alias(f"x{j}") for j in range(6)
         )
         model = bh.Forest("y ~ .", trees=40)
         spec = bh.Pipeline(bh.Impute("forest", trees=20), model)

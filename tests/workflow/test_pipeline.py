@@ -142,3 +142,11 @@ def test_options_reach_the_steps():
 def test_bad_input(call, message):
     with pytest.raises(bh.BetahatError, match=message):
         call()
+
+
+@pytest.mark.parametrize("method", ["mean", "forest"])
+def test_numbers_read_as_levels_are_filled_with_a_level(method):
+    spec = bh.Pipeline(bh.Impute(method, trees=5), bh.LM("medv ~ rm + factor(rad)"))
+    fit = spec.fit(with_gaps(TRAIN, "rad"))
+    assert fit.model.coef.keys() == spec.spec.fit(TRAIN).coef.keys()
+    assert np.isfinite(fit.predict(TEST.with_columns(rad=None))).all()

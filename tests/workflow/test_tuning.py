@@ -186,3 +186,9 @@ def test_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(bh.BetahatError, match=r"\.\[bayes\]"):
         bh.cv(bh.Tuned(KNN, search="bayes"), BOSTON)
+
+
+def test_an_svm_is_tuned_on_its_decisions():
+    spec = bh.SVM("class ~ .")
+    fit = bh.Tuned(spec, {"cost": [0.01, 1]}).fit(BIOPSY)
+    assert_close(fit.results["error"][1], bh.cv(spec, BIOPSY, 5).scores["error"])

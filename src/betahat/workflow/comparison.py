@@ -18,7 +18,7 @@ from betahat.core.result import Result
 from betahat.core.scores import SCORES, chosen_score, require_score
 from betahat.core.spec import Spec
 from betahat.data.table import Data
-from betahat.runtime.errors import OptionError, listing, warn
+from betahat.runtime.errors import DataError, OptionError, listing, warn
 from betahat.runtime.files import PathLike
 from betahat.runtime.records import Positive, checked
 from betahat.runtime.threads import thread_count
@@ -92,7 +92,12 @@ class Comparison(Result):
         spec = next(iter(self.validations.values())).spec
         if self.automatic and not spec.capabilities.missing:
             spec = Pipeline(Impute(), spec)
-        return spec.fit(self.study.whole)
+        whole = self.study.whole
+        try:
+            return spec.fit(whole)
+        except DataError:
+            # Its inner folds may want more rows or groups than there are. In a fold it made do.
+            return spec.fit(whole.take(np.arange(whole.height)))
 
     @property
     def notes(self) -> list[str]:
@@ -156,14 +161,18 @@ def compare(
     `budget` is in seconds: the quickest models go first, and no fit begins after it has run out.
     """
     budget, given = checked("budget", budget, Positive | None), formula_or_dict_of_specs
-    arguments = {"models": given, "folds": folds, "seed": seed, "repeats": repeats}
+    arguments: dict[str, Any] = {"models": given, "folds": folds, "seed": seed, "repeats": repeats}
     arguments |= {"groups": groups, "time": time, "metric": metric, "budget": budget}
     deadline = np.inf if budget is None else clock.time() + budget
     require_score(checked("metric", metric, str | None))
     table, automatic = table_with_roles(data, folds, groups, time), isinstance(given, str)
     if not isinstance(given, str) and not (isinstance(given, Mapping) and given):
         raise OptionError("compare takes a formula, or a dict from names to specs.")
-    lineup = default_lineup(given, table) if isinstance(given, str) else given_lineup(given, table)
+    lineup = (
+        default_lineup(given, table, metric)
+        if isinstance(given, str)
+        else given_lineup(given, table)
+    )
     if not lineup.specs:
         raise next(iter(lineup.failures.values()))
     study = plan_study(list(lineup.frames.values()), folds, repeats, seed)

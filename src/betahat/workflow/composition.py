@@ -82,11 +82,10 @@ class CompositeFit(Fit):
 
     def transform(self, data: Data = None) -> Any:
         """The rows as `model` takes them, in the caller's frame type."""
-        fit: Fit = self
-        table = self.table_or_training(data)
-        while isinstance(fit, CompositeFit):
-            fit, table = fit.inner, fit.for_inner(table)
-        return table.export()
+        table = self.for_inner(self.table_or_training(data))
+        return (
+            self.inner.transform(table) if isinstance(self.inner, CompositeFit) else table.export()
+        )
 
     def for_inner(self, table: Table) -> Table:
         return table

@@ -13,7 +13,7 @@ from betahat.core.fit import Fit, Prediction, most_probable
 from betahat.core.folds import Folds, Split, stable_order
 from betahat.core.scores import SCORES, Truth, aligned
 from betahat.core.spec import Spec
-from betahat.data.factor import Factor
+from betahat.data.factor import Factor, is_missing
 from betahat.data.table import Table
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import BetahatError, DataError, collect_warnings, counted
@@ -34,6 +34,8 @@ class Entry(NamedTuple):
 
     spec: Spec[Any]
     path: tuple[Any, ...] | None = None
+    # Probabilities can cost far more than classes: an SVM refits itself for them.
+    classes_only: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,12 +135,13 @@ def attempt(
     entry: Entry, train: Table, test: Table, inspect: Callable[[Fit], dict[str, Any]] = choices_of
 ) -> Attempt:
     """Fit to some rows and predict others. Of the fit, only what `inspect` finds is kept."""
-    (spec, path), started, made = entry, time.perf_counter(), Attempt([])
+    (spec, path, classes_only), started, made = entry, time.perf_counter(), Attempt([])
     try:
         with collect_warnings() as made.warnings:
             if path is None:
                 fit = spec.fit(train)
-                made.results, made.findings = [fit.predict_for_scoring(test)], inspect(fit)
+                predict = _predict_classes if classes_only else type(fit).predict_for_scoring
+                made.results, made.findings = [predict(fit, test)], inspect(fit)
             else:
                 made.results = [*spec.predict_path(train, test, path)]
     except CancelledError:
@@ -150,6 +153,11 @@ def attempt(
             made.results = [attempt(Entry(spec, (one,)), train, test).results[0] for one in path]
     made.seconds = time.perf_counter() - started
     return made
+
+
+def _predict_classes(fit: Fit, table: Table) -> Prediction:
+    assert fit.classes is not None
+    return Prediction(None, Factor(fit.predict_array(table, "class"), fit.classes))
 
 
 def completed(prediction: Prediction, trained_on: Truth) -> tuple[Prediction, int]:
@@ -186,7 +194,7 @@ def is_complete(prediction: Prediction) -> bool:
 def _gaps(prediction: Prediction) -> Array:
     values, classes = prediction
     if values is not None:
-        return np.isnan(values.reshape(len(values), -1)).any(axis=1)
+        return is_missing(values)
     assert classes is not None
     return classes.codes < 0
 

@@ -76,7 +76,7 @@ def learning_curve(
 
     A size is a share of those rows, or above 1 a count. With `time`, a part is the latest rows.
     """
-    sizes = list(dict.fromkeys(checked("sizes", sizes, Sequence[_Size])))  # type: ignore[valid-type]
+    sizes = list(dict.fromkeys(checked("sizes", sizes, Sequence[_Size])))
     frame = require_spec(spec).prepare(table_with_roles(data, folds, groups, time))
     study = plan_study([frame], folds, repeats, seed)
     metric = chosen_score(metric, study.truth, spec.capabilities.probabilities)

@@ -8,16 +8,18 @@ import numpy as np
 
 from betahat.core.catalog import models
 from betahat.core.null import Null
+from betahat.core.scores import Truth, chosen_score
 from betahat.core.spec import Candidate, Spec
-from betahat.data.factor import is_missing
+from betahat.data.factor import Factor, is_missing
 from betahat.data.table import Table
+from betahat.formula.evaluate import refuse_stray_text
 from betahat.formula.frame import Frame
 from betahat.formula.learn import formula_terms, learn
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import DOT, Call, Chain, Formula, Group, Name, names_in, substitute_dot
 from betahat.runtime.errors import BetahatError, DataError, listing, warn
 from betahat.workflow.pipeline import Pipeline
-from betahat.workflow.screening import Suspect, screen
+from betahat.workflow.screening import CONSTANT, EMPTY, Suspect, screen
 from betahat.workflow.steps import Impute
 from betahat.workflow.study import require_spec
 from betahat.workflow.tuning import Tuned
@@ -68,7 +70,7 @@ class Lineup:
         return True
 
 
-def default_lineup(formula: str, table: Table) -> Lineup:
+def default_lineup(formula: str, table: Table, metric: str | None = None) -> Lineup:
     """Every model that suits the response, tuned and with gaps filled as it needs."""
     lineup, baseline = Lineup(), Null(formula).prepare(table)
     if lineup.classify(baseline):
@@ -79,9 +81,9 @@ def default_lineup(formula: str, table: Table) -> Lineup:
     formula = _without_suspects(formula, baseline, lineup)
     frame = learn(formula, table, keep_missing=True)
     has_gaps = any(is_missing(column).any() for column in frame.predictors)
-    filled = []
+    metric, filled = chosen_score(metric, Truth.of(baseline), probabilities=True), []
     for name, candidate in _candidates(formula, frame, lineup).items():
-        specs = [_tuned(candidate, frame.height), candidate.spec]
+        specs = [_tuned(candidate, frame.height, metric), candidate.spec]
         if has_gaps and not candidate.spec.capabilities.missing:
             specs = [Pipeline(Impute(), spec) for spec in specs]
             filled.append(name)
@@ -111,9 +113,7 @@ def given_lineup(given: Mapping[str, Spec[Any]], table: Table) -> Lineup:
         frames = lineup.frames.values()
         columns = {name: None for frame in frames for name in frame.blueprint.columns}
         suspects = screen(columns, next(iter(frames)))
-        lineup.name_suspects(
-            {n: s for n, s in suspects.items() if "looks" in s.reason or not s.certain}, []
-        )
+        lineup.name_suspects({n: s for n, s in suspects.items() if s not in (EMPTY, CONSTANT)}, [])
     return lineup
 
 
@@ -130,6 +130,10 @@ def _without_suspects(formula: str, baseline: Frame, lineup: Lineup) -> str:
     columns = {name: None for node in variables for name in names_in(node) if name in table}
     suspects, written = screen(columns, baseline), set(names_in(parsed.predictors))
     left_out = [name for name, found in suspects.items() if found.certain and name not in written]
+    for name in left_out:
+        # Numbers with a stray word among them have a level for nearly every row, too.
+        if isinstance(column := table.column(name), Factor):
+            refuse_stray_text(name, column, table)
     if left_out and len(left_out) == len(columns):
         reasons = listing(f"'{name}' {suspects[name].reason}" for name in left_out)
         raise DataError(f"No predictor is left: {reasons}. To use one, name it in the formula.")
@@ -153,11 +157,11 @@ def _candidates(formula: str, frame: Frame, lineup: Lineup) -> dict[str, Candida
     return offered
 
 
-def _tuned(candidate: Candidate, rows: int) -> Spec[Any]:
+def _tuned(candidate: Candidate, rows: int, metric: str) -> Spec[Any]:
     """The more rows there are, the fewer splits it takes to rank a few settings."""
     if not candidate.grid:
         return candidate.spec
-    tuned = Tuned(candidate.spec, candidate.grid)
+    tuned = Tuned(candidate.spec, candidate.grid, metric=metric)
     if rows > 5_000:
         return tuned.with_options(holdout=0.2)
     return tuned.with_options(folds=3) if rows > 1_000 else tuned

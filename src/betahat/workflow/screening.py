@@ -8,7 +8,6 @@ import numpy as np
 
 from betahat.data.factor import Column, Factor, is_missing
 from betahat.data.table import Table
-from betahat.formula.evaluate import refuse_stray_text
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.seeds import generator
@@ -33,6 +32,11 @@ class Suspect(NamedTuple):
     certain: bool
 
 
+EMPTY = Suspect("has no values", True)
+CONSTANT = Suspect("is constant", True)
+_COPY = Suspect("looks like a copy of the response", True)
+
+
 def screen(names: Iterable[str], baseline: Frame) -> dict[str, Suspect]:
     """The suspects among these columns. `baseline` has the response and the rows."""
     table, response = baseline.table, baseline.response
@@ -54,16 +58,15 @@ def screen(names: Iterable[str], baseline: Frame) -> dict[str, Suspect]:
 def _by_itself(name: str, column: Column, table: Table) -> Suspect | None:
     gaps = is_missing(column)
     if gaps.all():
-        return Suspect("has no values", True)
+        return EMPTY
     seen = column[~gaps] if gaps.any() else column
     if isinstance(seen, Factor):
-        refuse_stray_text(name, table.column(name), table)  # type: ignore[arg-type]
-        distinct = np.count_nonzero(seen.counts)
+        distinct = int(np.count_nonzero(seen.counts))
         if distinct > _DISTINCT_SHARE * len(seen) and distinct >= _LEAST_ROWS // 2:
             return _identifier(distinct, len(seen))
-        return Suspect("is constant", True) if distinct == 1 else None
+        return CONSTANT if distinct == 1 else None
     if seen.min() == seen.max():
-        return Suspect("is constant", True)
+        return CONSTANT
     if len(seen) < _LEAST_ROWS // 2:
         return None
     if _IDENTIFIER_NAME.search(name) and (seen == np.round(seen)).all():
@@ -92,9 +95,6 @@ def _against(column: Column, response: Column) -> Suspect | None:
     if isinstance(response, Factor):
         return _numbers_against_classes(column, response)
     return _numbers_against_numbers(column, response)
-
-
-_COPY = Suspect("looks like a copy of the response", True)
 
 
 def _near_copy(condition: object, evidence: str = "it all but determines it") -> Suspect | None:

@@ -1,17 +1,18 @@
 """The steps of a pipeline. Each learns from training rows, and rewrites the table and formula."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import chain
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
 from betahat.core.spec import Configured, Spec
-from betahat.data.factor import is_missing
+from betahat.data.factor import Factor, is_missing
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.formula.learn import formula_terms, learn
-from betahat.formula.syntax import Call, Node, children, names_in, quoted
+from betahat.formula.syntax import Call, Name, Node, children, names_in, quoted
 from betahat.formula.terms import Terms, formula_text, update_formula
 from betahat.runtime.errors import DataError, OptionError, warn
 from betahat.runtime.records import Count, Range, Seed
@@ -26,8 +27,10 @@ from betahat.workflow.transforms import (
     Selection,
     Transform,
     design_table,
+    with_factors,
 )
 
+_FACTOR_FUNCTIONS = {"factor", "as.factor", "ordered", "as.ordered", "as.character", "relevel", "C"}
 _USUAL_COMPONENTS = (1, 2, 3, 5, 8, 12, 20, 35, 60, 100)
 
 
@@ -85,19 +88,22 @@ class Impute(PipelineStep):
         computed = {at: _computed(stage, terms.variables[at]) for at in about_gaps}
         labels = {at: _label(part.names) for at, part in computed.items()}
         response = set(names_in(terms.response)) if terms.response else set()
-        read = {at: list(names_in(node)) for at, node in enumerate(terms.variables)}
-        used = dict.fromkeys(name for names in read.values() for name in names if name in table)
-        columns = [name for name in used if name not in response]
-        imputer = fit_imputer(table, columns, **vars(self))
+        read = [[name for name in names_in(node) if name in table] for node in terms.variables]
+        columns = [name for name in dict.fromkeys(chain(*read)) if name not in response]
+        as_levels = {name for node in terms.variables for name in _read_as_levels(node)}
+        coded = tuple(
+            name
+            for name in columns
+            if name in as_levels and not isinstance(table.column(name), Factor)
+        )
+        imputer = fit_imputer(with_factors(table, coded), columns, **vars(self))
         empty = {name for name in columns if is_missing(table.column(name)).all()}
-        gone = {
-            at for at, names in read.items() if at not in computed and empty.intersection(names)
-        }
+        gone = {at for at, names in enumerate(read) if not empty.isdisjoint(names)} - set(computed)
         added = [quoted(name) for name in imputer.indicator_names]
         formula = stage.formula
         if labels or gone or added:
             formula = _formula(terms, [*_term_labels(terms, labels, gone), *added])
-        return Imputation(imputer=imputer, computed=tuple(computed.values())), formula
+        return Imputation(imputer=imputer, coded=coded, computed=tuple(computed.values())), formula
 
 
 @dataclass(frozen=True, repr=False)
@@ -141,7 +147,8 @@ class PCA(PipelineStep):
 
     def learn(self, stage: Stage) -> tuple[Transform, str]:
         blueprint = stage.frame(stage.formula).blueprint
-        numeric, others = [], []
+        numeric: list[str] = []
+        others: list[str] = []
         for label, term in zip(blueprint.term_labels, blueprint.terms, strict=True):
             has_factor = any(blueprint.variables[at].is_factor for at in term)
             (others if has_factor else numeric).append(label)
@@ -201,6 +208,15 @@ class Select(PipelineStep):
 def _asks_about_gaps(node: Node) -> bool:
     is_test = isinstance(node, Call) and node.function == "is.na"
     return is_test or any(map(_asks_about_gaps, children(node)))
+
+
+def _read_as_levels(node: Node) -> Iterator[str]:
+    """The columns that an expression such as factor(x) takes as they are, as its levels."""
+    match node:
+        case Call(function, ((_, Name(name)), *_)) if function in _FACTOR_FUNCTIONS:
+            yield name
+    for child in children(node):
+        yield from _read_as_levels(child)
 
 
 def _computed(stage: Stage, node: Node) -> Computed:

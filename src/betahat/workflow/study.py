@@ -200,9 +200,8 @@ def _untrained_levels(column: Factor, folds: Folds) -> list[str]:
     untrained = np.zeros(len(column.levels) + 1, dtype=np.bool_)
     if folds.groups is not None:
         for split in folds.splits:
-            untrained[
-                np.setdiff1d(*(column.codes[f(split)] for f in (folds.test, folds.train)))
-            ] = 1
+            asked, seen = column.codes[folds.test(split)], column.codes[folds.train(split)]
+            untrained[np.setdiff1d(asked, seen)] = True
     for assignment in folds.assignment if folds.groups is None else ():
         first = np.full(len(untrained), folds.count, dtype=np.int32)
         last = np.full(len(untrained), -1, dtype=np.int32)

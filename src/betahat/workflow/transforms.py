@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.data.factor import Column
+from betahat.data.factor import Column, as_factor
 from betahat.data.table import Table
 from betahat.formula.blueprint import Blueprint, Variable
+from betahat.formula.evaluate import expect_numbers
 from betahat.formula.frame import Frame, replay, replay_variable
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import counted, listing
@@ -42,11 +43,15 @@ class Computed(Record):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Imputation(Transform):
     imputer: Imputer
+    # Columns of numbers that the formula reads as levels, and that no mean may therefore fill.
+    coded: tuple[str, ...]
     # Evaluated before the gaps are filled.
     computed: tuple[Computed, ...]
 
     def apply(self, table: Table) -> Table:
-        return self.imputer.fill(table).with_columns(_columns(self.computed, table))
+        filled = self.imputer.fill(with_factors(table, self.coded))
+        numbers = {name: expect_numbers(name, filled.column(name), table) for name in self.coded}
+        return filled.with_columns(numbers | _columns(self.computed, table))
 
     def __str__(self) -> str:
         how = "forests" if self.imputer.method == "forest" else "the mean or the mode"
@@ -120,6 +125,10 @@ class Selection(Transform):
 
 def _columns(computed: tuple[Computed, ...], table: Table) -> dict[str, Column]:
     return {name: values for part in computed for name, values in part.columns(table).items()}
+
+
+def with_factors(table: Table, names: tuple[str, ...]) -> Table:
+    return table.with_columns({name: as_factor(table.column(name)) for name in names})
 
 
 def design_table(frame: Frame) -> Table:

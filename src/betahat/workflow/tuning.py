@@ -145,7 +145,7 @@ class Tuned(Composition[TunedFit]):
         if self.search == "bayes":
             import_extra("optuna", "bayes")
         first, *others = frames = self._frames(table.with_roles(reserved=fold_column(self.folds)))
-        chosen_score(self.metric, Truth.of(first), self.capabilities.probabilities)
+        self._metric(first)
         if not any(frame.dropped for frame in others):
             return first
         common = first.take(np.searchsorted(first.rows, shared_rows(frames)))
@@ -167,6 +167,12 @@ class Tuned(Composition[TunedFit]):
         if not frames:
             raise errors[0]
         return frames
+
+    def _metric(self, frame: Frame) -> str:
+        """A model that does not decide by its probabilities is judged by its decisions."""
+        can = self.capabilities
+        by_probabilities = can.probabilities and (self.metric is not None or not can.own_decision)
+        return chosen_score(self.metric, Truth.of(frame), by_probabilities)
 
     def _space(self, frame: Frame) -> Space:
         space = self.grid or plain(self.spec.search_space(frame))
@@ -195,7 +201,7 @@ class Tuned(Composition[TunedFit]):
 
     def fit_frame(self, frame: Frame) -> TunedFit:
         space = self._space(frame)
-        metric = chosen_score(self.metric, Truth.of(frame), self.capabilities.probabilities)
+        metric = self._metric(frame)
         search = _Search(self.spec, metric)
         try:
             study = self._study(frame)
@@ -288,9 +294,10 @@ class _Search:
         entries = _entries(self.spec, trials)
         width = 1 if study.classes is None else len(study.classes.levels)
         each = study.folds.assignment.size * width * max(len(trials) // max(len(entries), 1), 1)
-        size = max(_BATCH_VALUES // each, 1)
+        size, classes_only = max(_BATCH_VALUES // each, 1), SCORES[self.metric].needs == "classes"
         for batch in (entries[at : at + size] for at in range(0, len(entries), size)):
-            outcomes = predict_held_out([entry for entry, _ in batch], study, "Tuning")
+            asked = [entry._replace(classes_only=classes_only) for entry, _ in batch]
+            outcomes = predict_held_out(asked, study, "Tuning")
             for (entry, group), results in zip(batch, outcomes, strict=True):
                 # A setting that is listed twice has one outcome.
                 results = results if entry.path else results * len(group)
