@@ -62,6 +62,7 @@ def test_typed_files(tmp_path, name, writer):
 def test_workbook_with_a_title_and_a_second_sheet(tmp_path):
     with xlsxwriter.Workbook(tmp_path / "t.xlsx", {"default_date_format": "d/m/yy"}) as book:
         book.add_worksheet("blank")
+        book.add_worksheet("Read me").write(0, 0, "Exported in May")
         sheet = book.add_worksheet("data")
         sheet.write(0, 0, "Survey of 2024")
         for at, row in zip([2, 3, 4, 6, 7, 8, 9], [TABLE.columns, *TABLE.rows()], strict=True):

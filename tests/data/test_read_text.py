@@ -134,6 +134,8 @@ def test_late_accent_in_cp1252(read):
 
 
 def test_named_encoding(read):
+    with pytest.warns(bh.BetahatWarning, match="encoding="):
+        read("a,b\nМосква,1\n".encode("cp1251"))
     assert read("a,b\nМосква,1\n".encode("cp1251"), encoding="cp1251")["a"][0] == "Москва"
 
 
@@ -242,6 +244,29 @@ def test_totals(read):
         with pytest.raises(bh.DataError, match="skip_footer=1"):
             read(text)
         assert [read(text, skip_footer=rows).height for rows in (0, 1)] == [5, 4]
+
+
+def test_totals_at_the_top_or_in_several_rows(read):
+    with pytest.warns(bh.BetahatWarning, match="first row"):
+        assert_frame_equal(read(CLEAN.replace("\n", "\nTotal,1233.75,5050,\n", 1)), TABLE)
+    with pytest.raises(bh.DataError, match=r"'Total' and 'Mean'.*skip_footer=2"):
+        read(CLEAN + "Total,1233.75,5050,\nMean,411.25,1262.5,\n")
+
+
+def test_data_that_only_resemble_totals_or_units(read):
+    assert read("firm,year,n\nAda,2001,5\nBee,2003,9\nSum Bank,2002,2\n").height == 3
+    with pytest.warns(bh.BetahatWarning, match="row 1 has 'ND'"):
+        assert read("id,a,b\ns1,ND,ND\ns2,1,2\ns3,3,4\ns4,5,6\n").height == 4
+
+
+def test_levels_that_differ_only_in_case(column):
+    with pytest.warns(bh.BetahatWarning, match="both 'Male' and 'male'"):
+        assert column(["male", "Male", "female"]) == ["male", "Male", "female"]
+
+
+def test_names_that_look_like_patterns(read):
+    table = read("^a$;*\n1,5;2024-01-31\n-9;2024-02-01\n", missing=-9)
+    assert table.row(1, named=True) == {"^a$": None, "*": date(2024, 2, 1)}
 
 
 def test_units_row_and_notes(read):

@@ -15,7 +15,7 @@ _ERROR, _INTERRUPTED = 2, 130
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     warnings.simplefilter("always", BetahatWarning)
     once = cache(_complain)
     warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")

@@ -107,7 +107,7 @@ def _inert(table: pl.DataFrame) -> pl.DataFrame:
     """Text that a spreadsheet would take for a formula gains a leading apostrophe."""
 
     def quoted(texts: pl.Series) -> pl.Series:
-        texts = texts.cast(pl.String)
+        texts = texts.alias("").cast(pl.String)
         risky = texts.str.contains(_FORMULA) & ~texts.str.contains(_NUMBER)
         return ("'" + texts).zip_with(risky, texts)
 

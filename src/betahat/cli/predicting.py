@@ -74,7 +74,7 @@ def _open_for(fit: Fit, name: str, read_words: Sequence[str] | None, keep: Seque
     if not isinstance(data, pl.DataFrame):
         return data
     return data.with_columns(
-        _as_trained(data[column], names)
+        _as_trained(data.get_column(column).alias(""), names).alias(column)
         for column, names in levels.items()
         if data.schema.get(column) == pl.String
     )

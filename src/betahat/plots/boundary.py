@@ -13,12 +13,13 @@ from betahat.data.table import Data
 from betahat.margins.svm import SVMFit
 from betahat.plots import marks, rows, style
 from betahat.plots.registry import innermost, plot
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import checked
 
 _GRID = 160
 _MOST_POINTS = 1_500
+_LEAST_OF_A_CLASS = 20
 
 
 def _has_plane(fit: Fit) -> bool:
@@ -46,8 +47,8 @@ def boundary(fit: Fit, ax: Axes, columns: Sequence[str] | None = None, data: Dat
         across, up, regions, cmap=colors, vmin=-0.5, vmax=count - 0.5, alpha=0.16, rasterized=True
     )
     ax.grid(False)
-    shown = marks.sample_rows(len(x), _MOST_POINTS)
     assert isinstance(frame.response, Factor)
+    shown = _with_every_class(frame.response)
     handles, labels = marks.grouped_points(ax, x[shown], y[shown], frame.response[shown])
     machine = innermost(fit)
     if isinstance(machine, SVMFit) and count == 2:
@@ -74,7 +75,14 @@ def boundary(fit: Fit, ax: Axes, columns: Sequence[str] | None = None, data: Dat
         labels.append("support vector")
     style.legend(ax, handles, labels, beside=True)
     note = marks.joined(rows.held_note(fit, 2), marks.shown_note(len(shown), len(x)))
-    style.caption(ax, "Decision boundary", *names, note=note)
+    style.caption(ax, "Decision boundary", names[0], names[1], note=note)
+
+
+def _with_every_class(classes: Factor) -> Ints:
+    """A sample of the rows, in which a rare class still shows."""
+    rare = np.flatnonzero(classes.counts * _MOST_POINTS < _LEAST_OF_A_CLASS * len(classes))
+    extra = [np.flatnonzero(classes.codes == code)[:_LEAST_OF_A_CLASS] for code in rare]
+    return np.unique(np.concatenate([marks.sample_rows(len(classes), _MOST_POINTS), *extra]))
 
 
 def _span(values: Floats) -> Floats:

@@ -17,6 +17,7 @@ from betahat.unsupervised.choose_k import KChoice
 from betahat.unsupervised.dendrogram import Dendrogram
 from betahat.unsupervised.kmeans import KMeansFit
 from betahat.unsupervised.silhouette import Silhouette
+from betahat.unsupervised.silhouette import silhouette as widths_of
 
 
 @plot("clusters", KMeansFit)
@@ -46,12 +47,21 @@ def clusters(fit: KMeansFit, ax: Axes, columns: Sequence[str] | None = None) -> 
     looks = {"marker": "X", "s": 90, "color": style.INK, "edgecolors": "white", "zorder": 4}
     handles.append(ax.scatter(centers[:, 0], centers[:, 1], **looks))  # type: ignore[arg-type]
     style.legend(ax, handles, [*labels, "centre"], "Cluster", beside=True)
-    style.caption(ax, "Clusters", *names, note=marks.shown_note(len(rows), len(fit.labels)))
+    style.caption(
+        ax, "Clusters", names[0], names[1], note=marks.shown_note(len(rows), len(fit.labels))
+    )
+
+
+def _sampled_widths(fit: KMeansFit) -> tuple[Silhouette, str]:
+    """Every row would cost a distance to every other."""
+    rows = marks.sample_rows(len(fit.labels))
+    points = dict(zip(fit.names, (fit.points()[rows] / fit.scale).T, strict=True))
+    return widths_of(points, fit.labels[rows]), marks.shown_note(len(rows), len(fit.labels))
 
 
 @plot("silhouette", Silhouette, KMeansFit)
 def silhouette(result: Silhouette | KMeansFit, ax: Axes) -> None:
-    found = result.silhouette() if isinstance(result, KMeansFit) else result
+    found, note = _sampled_widths(result) if isinstance(result, KMeansFit) else (result, "")
     groups, count = as_factor(np.asarray(found.labels, dtype=np.float64)), len(found.widths)
     start, middles = 0.0, []
     for code in range(len(groups.levels)):
@@ -71,9 +81,8 @@ def silhouette(result: Silhouette | KMeansFit, ax: Axes) -> None:
     ax.set_ylim(start, -0.015 * count)
     ax.grid(False, axis="y")
     marks.guide(ax, x=found.mean, color=style.INK)
-    style.caption(
-        ax, "Silhouettes", "Silhouette width", "Cluster", f"Mean {found.mean:.2f} (dashed)"
-    )
+    note = marks.joined(f"Mean {found.mean:.2f} (dashed)", note)
+    style.caption(ax, "Silhouettes", "Silhouette width", "Cluster", note)
 
 
 @plot("choose_k", KChoice, panels=(1, 2))

@@ -112,7 +112,8 @@ def correlation_circle(
     _plane(fit, ax, axes, "Correlation circle", note)
     style.resize(ax, height=5.2)
     marks.settle(ax)
-    marks.place_labels(ax, *np.nan_to_num(tips).T, names, colors, arrows=len(names))
+    x, y = np.nan_to_num(tips).T
+    marks.place_labels(ax, x, y, names, colors, arrows=len(names))
 
 
 @plot("contributions", PCAFit)
@@ -191,7 +192,15 @@ def individuals(
     colors = [style.INK] * len(names)
     for extra in filter(None, (fit.supplementary_levels, fit.supplementary_individuals)):
         places = extra.coord[:_MOST_LABELS, axes]
-        ax.scatter(*places.T, marker="D", s=30, facecolors="white", edgecolors=style.RED, zorder=3)
+        ax.scatter(
+            places[:, 0],
+            places[:, 1],
+            marker="D",
+            s=30,
+            facecolors="white",
+            edgecolors=style.RED,
+            zorder=3,
+        )
         points, names = np.vstack([places, points]), [*extra.names[: len(places)], *names]
         colors[:0] = [style.RED] * len(places)
     _plane(fit, ax, axes, "Individuals", note)

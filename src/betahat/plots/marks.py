@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 
 from betahat.data.factor import Factor
 from betahat.plots import style
@@ -214,6 +215,8 @@ def place_labels(
     if not len(texts):
         return
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+    across: Any = [[0, end] for end in x[:arrows]] or None
+    up: Any = [[0, end] for end in y[:arrows]] or None
     *_, labels, _ = textalloc.allocate(
         ax,
         x,
@@ -221,8 +224,8 @@ def place_labels(
         [style.short(text, 22) for text in texts],
         x_scatter=x,
         y_scatter=y,
-        x_lines=[[0, end] for end in x[:arrows]] or None,
-        y_lines=[[0, end] for end in y[:arrows]] or None,
+        x_lines=across,
+        y_lines=up,
         textsize=style.SMALL,
         textcolor=colors,
         linecolor=style.MUTED,
@@ -232,7 +235,7 @@ def place_labels(
         max_distance=0.25,
         draw_all=False,
     )
-    for label in filter(None, labels):
+    for label in (placed for placed in labels if isinstance(placed, Text)):
         label.set(
             in_layout=False, zorder=5, bbox={"fc": "white", "alpha": 0.65, "lw": 0, "pad": 0.5}
         )

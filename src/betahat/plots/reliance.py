@@ -57,7 +57,7 @@ def _likely_columns(fit: Fit, table: Table) -> list[str]:
         return names
     values, classes = fit.predict_for_scoring(table)
     predictions = classes.codes if values is None and classes is not None else values
-    outcome = np.nan_to_num(np.reshape(predictions, (table.height, -1)))  # type: ignore[arg-type]
+    outcome = np.nan_to_num(np.array(predictions, dtype=np.float64).reshape(table.height, -1))
     outcome = outcome - outcome.mean(axis=0)
     kept = set(getattr(fit, "selected_terms", ()))
     strengths = {name: _association(table.column(name), outcome) for name in names}

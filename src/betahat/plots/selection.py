@@ -124,7 +124,7 @@ def tuning(fit: TunedFit, ax: Axes, option: str | None = None) -> None:
     chosen = table["chosen"].to_numpy()
     handles["chosen"] = ax.scatter(
         x[chosen], y[chosen], 170, facecolors="none", edgecolors=style.INK, zorder=4
-    )  # type: ignore[assignment]
+    )
     if is_number and 0 < 30 * x.min() < x.max():
         style.log_axis(ax)
     elif is_number and along.dtype.is_integer():

@@ -21,10 +21,9 @@ from betahat.workflow.validation import Validation, validate
 
 _DRIVERS = 3
 _IN_WORDS = {
-    "null": "the baseline",
+    "null": "the null model",
     "lm": "linear regression",
-    "glm": "a generalised linear model",
-    "logistic": "logistic regression",
+    "glm": "logistic regression",
     "multinom": "multinomial regression",
     "ridge": "ridge regression",
     "lasso": "the lasso",
@@ -62,6 +61,7 @@ def baseline_for(study: Study) -> Validation:
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
+    # The model in words, or by the user's name for it.
     name: str
     # The model on all rows, and its spec on held-out ones.
     fit: Fit
@@ -75,15 +75,15 @@ class Verdict:
         gap, error = self.validation.difference(self.baseline, self.metric)
         folds = self.validation.study.folds
         critical = special.stdtrit(max(folds.count - folds.in_time_order - 1, 1), 0.975)
-        return bool(-SCORES[self.metric].loss(gap) > critical * error)
+        rounding = 1e-9 * self.baseline.scores[self.metric]
+        return bool(-SCORES[self.metric].loss(gap) > critical * error + abs(rounding))
 
     @property
     def response(self) -> str:
         return self.validation.study.truth.name
 
     def headline(self, among: int = 1) -> str:
-        model = in_words(self.name)
-        model = model[0].upper() + model[1:] if self.name in _IN_WORDS else model
+        model = self.name[0].upper() + self.name[1:] if " " in self.name else self.name
         if not self.beats_baseline:
             who = "No model clearly predicts" if among > 1 else f"{model} does not clearly predict"
             return f"{who} {self.response} better than the baseline"
@@ -102,7 +102,7 @@ class Verdict:
             self.validation.std_errors,
             self.baseline.scores,
         )
-        opening = f"On rows that it was not trained on, {in_words(self.name)}"
+        opening = f"On rows that it was not trained on, {self.name}"
         truth = self.validation.study.truth.values
         if not isinstance(truth, Factor):
             text = (

@@ -11,6 +11,7 @@ import polars as pl
 
 import betahat
 from betahat.core.fit import Fit
+from betahat.core.null import Null
 from betahat.core.scores import SCORES, default_score
 from betahat.core.spec import Spec
 from betahat.linear.glm import GLM
@@ -31,13 +32,14 @@ _MODEL_PLOTS = (
 
 def comparison_page(result: Comparison, origin: Origin) -> Page:
     name, validation = next(iter(result.validations.items()))
+    words = in_words if result.automatic else str
     baseline = result.validations.get(BASELINE) if result.automatic else None
     verdict = Verdict(
-        name, result.best, validation, result.metric, baseline or baseline_for(result.study)
+        words(name), result.best, validation, result.metric, baseline or baseline_for(result.study)
     )
     rivals = f"It ranks first of {len(result.validations)} models on {result.metric}"
     if tied := result.tied:
-        rivals += f", but cannot be told apart from {series([in_words(other) for other in tied])}"
+        rivals += f", but cannot be told apart from {series(list(map(words, tied)))}"
     findings = [
         verdict.quality(),
         f"{rivals}.",
@@ -126,10 +128,9 @@ def fit_page(
 
 def _model_name(fit: Fit) -> str:
     spec = innermost(fit).spec
-    is_logistic = (
-        isinstance(spec, GLM) and spec.family == "binomial" and spec.link in (None, "logit")
-    )
-    return "logistic" if is_logistic else type(spec).__name__.lower()
+    if isinstance(spec, GLM) and (spec.family != "binomial" or spec.link not in (None, "logit")):
+        return "a generalised linear model"
+    return in_words(type(spec).__name__.lower())
 
 
 def spec_code(spec: Spec[Any]) -> str:
@@ -152,7 +153,7 @@ def _held_out(verdict: Verdict, shown: tuple[str, ...] = ()) -> Section:
 
 def _about_the_model(verdict: Verdict) -> list[Section]:
     fit, drivers = verdict.fit, Section("What drives the predictions")
-    if verdict.name != BASELINE:
+    if not isinstance(fit.spec, Null):
         drivers.plot(fit, "importance")
         kind = "curve" if isinstance(fit, LinearFit) else "partial_dependence"
         columns = {variable.name: variable.columns[0] for variable in fit.blueprint.variables}

@@ -110,7 +110,7 @@ def _without_missing_codes(table: pl.DataFrame, options: Options) -> pl.DataFram
         if not column.dtype.is_numeric() and column.dtype not in (pl.String, pl.Enum):
             return column
         codes = numbers if column.dtype.is_numeric() else texts
-        coded = column.cast(codes.dtype).is_in(codes.to_list())
+        coded = column.alias("").cast(codes.dtype).is_in(codes.to_list())
         return column.clone().scatter(coded.arg_true(), None) if coded.any() else column
 
     return pl.DataFrame([blanked(column) for column in table])

@@ -1,11 +1,12 @@
 """From cells to a table: the columns' names, and the type that each whole column has."""
 
+import unicodedata
 from collections import Counter
 
 import polars as pl
 
 from betahat.data.reading.dates import LIKE_A_DATE, as_dates
-from betahat.data.reading.footer import footer_rows, has_totals
+from betahat.data.reading.footer import footer_rows, without_totals
 from betahat.data.reading.layout import Layout, tidy_text
 from betahat.data.reading.numerals import Numerals, decimal_marks
 from betahat.data.reading.options import PLACEHOLDERS, Options
@@ -26,12 +27,16 @@ def finish_table(
     if layout.subheader is not None:
         shown = listing(filter(None, layout.subheader), 4)
         warn(f"The row below the header ({shown}) holds no data, and was left out.")
-    cells = pl.DataFrame([_tidied(column, options) for column in cells])
-    cells = cells.head(max(0, cells.height - footer_rows(cells, options)))
+    cells = pl.DataFrame(
+        [_tidied(*pair, options) for pair in zip(layout.names, cells, strict=True)]
+    )
+    notes = footer_rows(cells, options)
+    cells = cells.head(max(0, cells.height - notes))
     with collect_warnings() as messages:
         table = _typed_table(cells, layout, options, separator)
-    if options.skip_footer is None and has_totals(table, cells):
-        return _typed_table(cells.head(-1), layout, options, separator)
+    data = cells if options.skip_footer is not None else without_totals(cells, table, notes)
+    if data is not cells:
+        return _typed_table(data, layout, options, separator)
     for message in messages:
         warn(message)
     return table
@@ -47,15 +52,16 @@ def _typed_table(
         name: numerals
         for name, column in columns.items()
         if column.dtype == pl.String and options.type_of(name) != "text"
-        if (numerals := _unless_words(column.alias(name), options.type_of(name) == "number"))
+        if (numerals := _unless_words(name, column, options.type_of(name) == "number"))
     }
     has_points = any(column.dtype == pl.Float64 for column in columns.values())
     marks = decimal_marks(list(unsettled.values()), has_points)
     for name, numerals in unsettled.items():
         typed = _as_truths(numerals.values)
-        typed = as_dates(numerals.values, options.day_first) if typed is None else typed
+        typed = as_dates(name, numerals.values, options.day_first) if typed is None else typed
         typed = numerals.read(options.decimal, marks, separator) if typed is None else typed
         columns[name] = columns[name] if typed is None else typed
+    # Named only now, since polars would take a name such as ^a$ for a pattern.
     return pl.DataFrame(columns)
 
 
@@ -65,12 +71,14 @@ def _probe(column: pl.Series) -> pl.Series:
     return values.gather_every(max(1, len(values) // _PROBE_VALUES))
 
 
-def _tidied(column: pl.Series, options: Options) -> pl.Series:
+def _tidied(name: str, column: pl.Series, options: Options) -> pl.Series:
     """Text in one spelling, and null where it is missing."""
     if column.dtype != pl.String:
         return column
     probe = _probe(column)
     distinct = column.unique() if 2 * probe.n_unique() < len(probe) else column
+    if len(distinct) <= _PROBE_VALUES and options.type_of(name) is None:
+        _warn_of_near_twins(name, distinct)
     untidy = distinct.filter(distinct.str.contains(_UNTIDY))
     if len(untidy):
         column = column.str.strip_chars()
@@ -82,23 +90,35 @@ def _tidied(column: pl.Series, options: Options) -> pl.Series:
     return _blanked(column, column.is_in(options.missing_texts))
 
 
+def _warn_of_near_twins(name: str, values: pl.Series) -> None:
+    """Male and male are two levels, as in R, but are seldom meant to be."""
+    spellings: dict[str, str] = {}
+    for text in sorted(map(tidy_text, values.drop_nulls())):
+        key = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        if len(key) < 2 or key in ("true", "false", *PLACEHOLDERS) or not key[0].isalpha():
+            continue
+        if spellings.setdefault(key, text) != text:
+            warn(f"Column '{name}' has both {spellings[key]!r} and {text!r}, as different levels.")
+            return
+
+
 def _blanked(column: pl.Series, where: pl.Series) -> pl.Series:
     return pl.select(pl.when(~where).then(column)).to_series() if where.any() else column
 
 
-def _unless_words(column: pl.Series, is_number: bool) -> Numerals | None:
+def _unless_words(name: str, column: pl.Series, is_number: bool) -> Numerals | None:
     """A column's values without placeholders, unless it is plainly one of words."""
     probe = _probe(column)
     probe = probe.filter(~probe.str.contains(_PLACEHOLDER))
     if not is_number and column.count() and not _may_be_typed(probe):
         return None
-    return Numerals(_blanked(column, column.str.contains(_PLACEHOLDER)), is_number)
+    return Numerals(name, _blanked(column, column.str.contains(_PLACEHOLDER)), is_number)
 
 
 def _may_be_typed(probe: pl.Series) -> bool:
     if 2 * probe.str.contains(rf"{_TRUTH}|{LIKE_A_DATE}").sum() >= len(probe):
         return not probe.is_empty()
-    return bool(probe.str.contains(r"\d").any()) and Numerals(probe, True).are_most_numbers
+    return bool(probe.str.contains(r"\d").any()) and Numerals("", probe, True).are_most_numbers
 
 
 def _as_truths(values: pl.Series) -> pl.Series | None:

@@ -29,7 +29,7 @@ LIKE_A_DATE = f"^({'|'.join([*_DAYS, _CLOCK])})"
 _CLOCK_FORMATS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%p", "%I:%M%p")
 
 
-def as_dates(values: pl.Series, day_first: bool | None) -> pl.Series | None:
+def as_dates(name: str, values: pl.Series, day_first: bool | None) -> pl.Series | None:
     """Dates, or times where any value has one, or None. Times with an offset are put in UTC."""
     present = values.drop_nulls()
     if present.is_empty():
@@ -41,25 +41,25 @@ def as_dates(values: pl.Series, day_first: bool | None) -> pl.Series | None:
         pattern = rf"^(?P<day>{shape})(?:[T ](?P<clock>{_CLOCK}) ?(?P<zone>{_ZONE})?)?$"
         if re.match(pattern, probe):
             distinct = present.unique()
-            moments = _moments(distinct, pattern, formats, day_first)
-            return _unless_stray(values, values.replace_strict(distinct, moments))
+            moments = _moments(name, distinct, pattern, formats, day_first)
+            return _unless_stray(name, values, values.replace_strict(distinct, moments))
     return None
 
 
-def _unless_stray(values: pl.Series, dates: pl.Series) -> pl.Series | None:
+def _unless_stray(name: str, values: pl.Series, dates: pl.Series) -> pl.Series | None:
     stray = (dates.is_null() & values.is_not_null()).arg_true()
     if stray.is_empty():
         return dates
     if len(stray) <= dates.count():
         warn(
-            f"Column '{values.name}' is kept as text: most of it is dates, but row "
+            f"Column '{name}' is kept as text: most of it is dates, but row "
             f"{stray[0] + 1:,} has {values[stray[0]][:60]!r}."
         )
     return None
 
 
 def _moments(
-    texts: pl.Series, pattern: str, formats: list[str], day_first: bool | None
+    name: str, texts: pl.Series, pattern: str, formats: list[str], day_first: bool | None
 ) -> pl.Series:
     day, clock, zone = texts.str.extract_groups(pattern).struct.unnest()
     if day_first is not None and len(formats) == 2:
@@ -68,7 +68,7 @@ def _moments(
     days, *others = sorted(readings, key=pl.Series.null_count)
     if others and others[0].count() == days.count() and not others[0].equals(days):
         raise DataError(
-            f"{day.filter(others[0].ne_missing(days)).min()!s} in column '{texts.name}' could "
+            f"{day.filter(others[0].ne_missing(days)).min()!s} in column '{name}' could "
             "have its day or its month first. Pass day_first=True or day_first=False."
         )
     times = _clock(clock.fill_null("0:00"))

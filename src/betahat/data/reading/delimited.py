@@ -102,6 +102,8 @@ def _decoded(content: bytes, encoding: str | None) -> str:
         raise DataError(
             f"it is not {name} text. Name its encoding, as in encoding=cp932."
         ) from None
+    if not encoding and "1252" in name and (odd := re.search(r"[^\x00-\x7f]{4,20}", text)):
+        warn(f"The text was read as cp1252. If {odd[0]!r} is garbled, name another with encoding=.")
     return text.removeprefix("\ufeff")
 
 

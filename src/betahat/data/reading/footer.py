@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import NoReturn
 
 import polars as pl
 
@@ -12,7 +13,8 @@ _MOST_NOTES = 20
 _TOTAL = re.compile(
     r"(?i)((grand|sub) ?)?(total[se]?|totaal|sum|summe|suma|gesamt|insgesamt|合计|合計)\b.{0,20}"
 )
-_OTHER_SUMMARY = re.compile(r"(?i)(mean|average|avg|all|overall)\W*")
+_PLAIN_TOTAL = re.compile(r"(?i)(grand )?totals?\W*")
+_MEAN = re.compile(r"(?i)(mean|average|avg|all|overall)\W*")
 
 
 def is_note(text: str) -> bool:
@@ -40,42 +42,54 @@ def footer_rows(cells: pl.DataFrame, options: Options) -> int:
     return len(notes)
 
 
-def has_totals(table: pl.DataFrame, cells: pl.DataFrame) -> bool:
-    """Whether the last row is surely a row of totals or means. Raises if it only may be."""
+def without_totals(cells: pl.DataFrame, table: pl.DataFrame, notes: int) -> pl.DataFrame:
+    """Leave out a first or last row that surely holds totals. Raises if the last only may.
+
+    `table` is the cells with their types, and `notes` the rows already taken off their end.
+    """
     if table.height < 3:
-        return False
-    labels = [
-        column[-1]
-        for column in cells
-        if column.dtype == pl.String and column[-1] is not None
-        if _TOTAL.fullmatch(column[-1]) or _OTHER_SUMMARY.fullmatch(column[-1])
-        if (column == column[-1]).sum() == 1
-    ]
-    numbers = (column for column in table if column.dtype.is_numeric() and column[-1] is not None)
-    if not labels:
-        sums = 0
-        for column in numbers:
-            if not _is_summary(column, of_means=False):
-                return False
-            sums += (column.head(-1) != 0).sum() >= 4
-        if sums < 2:
-            return False
-    elif any(_is_summary(column, of_means=True) for column in numbers):
-        warn(f"The last row ({labels[0]!r}) holds totals of the others, and was left out.")
-        return True
-    elif not re.fullmatch(r"(?i)(grand )?totals?\W*", labels[0]):
-        return False
-    clue = f"is labelled {labels[0]!r}" if labels else "equals the sum of the others"
+        return cells
+    numbers = [column.alias("") for column in table if column.dtype.is_numeric()]
+    last, before = _label(cells, -1), _label(cells, -2)
+    if last and before:
+        _ask(
+            f"its last rows are labelled {before!r} and {last!r}",
+            notes + 2 + bool(_label(cells, -3)),
+        )
+    for row, rest, place in ((-1, slice(-1), "last"), (0, slice(1, None), "first")):
+        if label := _label(cells, row):
+            of_means = _TOTAL.fullmatch(label) is None
+            agree = [_sums_up(c[row], c[rest], of_means) for c in numbers if c[row] is not None]
+            if sum(agree) >= max(1, of_means * len(agree) / 2):
+                warn(f"The {place} row ({label!r}) holds totals of the others, and was left out.")
+                return cells[rest]
+    if last and _PLAIN_TOTAL.fullmatch(last):
+        _ask(f"its last row is labelled {last!r}", notes + 1)
+    filled = [column for column in numbers if column[-1] is not None]
+    exact = all(_sums_up(column[-1], column[:-1], False, 1e-9) for column in filled)
+    if exact and sum((column[:-1] != 0).sum() >= 4 for column in filled) >= 2:
+        _ask("its last row equals the sum of the others", notes + 1)
+    return cells
+
+
+def _label(cells: pl.DataFrame, row: int) -> str | None:
+    """A word such as Total that is in this row alone."""
+    for position, value in enumerate(cells.row(row)):
+        is_label = isinstance(value, str) and (_TOTAL.fullmatch(value) or _MEAN.fullmatch(value))
+        if is_label and (cells.to_series(position) == value).sum() == 1:
+            return value
+    return None
+
+
+def _sums_up(value: float, others: pl.Series, of_means: bool, tolerance: float = 2e-3) -> bool:
+    """The tolerance allows for values that were rounded for show after they were added."""
+    total = float(others.cast(pl.Float64).sum())
+    candidates = [total, total / max(others.count(), 1)] if of_means else [total]
+    return value != 0 and any(math.isclose(value, each, rel_tol=tolerance) for each in candidates)
+
+
+def _ask(clue: str, rows: int) -> NoReturn:
     raise DataError(
-        f"its last row {clue}, so it may be a row of totals. "
-        "Pass skip_footer=1 to leave it out, or skip_footer=0 to keep it."
+        f"{clue}, which suggests totals. Pass skip_footer={rows} to leave such rows out, or "
+        "skip_footer=0 to keep them."
     )
-
-
-def _is_summary(column: pl.Series, of_means: bool) -> bool:
-    last, above = float(column[-1]), column.head(-1).cast(pl.Float64)
-    total = float(above.sum())
-    # The values may have been rounded for show after they were added.
-    candidates = [total, total / max(above.count(), 1)] if of_means else [total]
-    tolerance = 2e-3 if of_means else 1e-9
-    return last != 0 and any(math.isclose(last, value, rel_tol=tolerance) for value in candidates)

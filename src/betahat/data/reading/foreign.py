@@ -70,7 +70,10 @@ def _sheet_name(book: Any, wanted: str | int | None) -> str:
     if wanted is not None or len(names) == 1:
         return _chosen(names, wanted or 0, "sheet")
     sheets = (book.load_sheet(name, header_row=None, n_rows=1, dtypes="string") for name in names)
-    first, *others = [s.name for s in sheets if s.visible == "visible" and s.width] or names[:1]
+    widths = {sheet.name: sheet.width for sheet in sheets if sheet.visible == "visible"}
+    # A sheet of one column is more likely to hold notes.
+    filled = sorted(filter(widths.__getitem__, widths), key=lambda name: widths[name] == 1)
+    first, *others = filled or names
     if others:
         warn(f"Read the sheet '{first}'. Choose another with sheet=: {listing(others)}.")
     return first

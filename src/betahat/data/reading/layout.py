@@ -158,4 +158,6 @@ def _is_subheader(row: Row, body: Sequence[Row]) -> bool:
     table = _Sample([other for other in body if len(other) == len(row)])
     words = [(row[at], table.columns[at]) for at in table.numeric if _is_word(row[at])]
     units = [word for word, column in words if word not in column and not re.match(r".?\d", word)]
-    return len(units) == len(words) >= 2
+    # One word beside a row's own label, as in "sample 1, ND, ND", is a stray value.
+    is_stray = len(set(units)) == 1 and _count(row) > len(units)
+    return len(units) == len(words) >= 2 and not is_stray

@@ -25,7 +25,8 @@ def _grammar(mark: str) -> str:
 class Numerals:
     """A column of text that may spell numbers."""
 
-    def __init__(self, values: pl.Series, is_number: bool) -> None:
+    def __init__(self, name: str, values: pl.Series, is_number: bool) -> None:
+        self.name = name
         self.values = values
         # True if the caller says so.
         self.is_number = is_number
@@ -79,7 +80,7 @@ class Numerals:
 
     def read(self, decimal: str | None, marks: set[str], separator: str | None) -> pl.Series | None:
         """Numbers; or text in which the numbers are plain, if some values are none; or None."""
-        name, count = self.values.name, self.values.count()
+        name, count = self.name, self.values.count()
         if not self.are_most_numbers:
             return None
         mark = decimal or self.mark or self._usual_mark(marks, separator)
@@ -112,7 +113,7 @@ class Numerals:
         if not marks and (only_usual or separator in (",", None)):
             return usual
         raise DataError(
-            f"{doubtful[0]} in column '{self.values.name}' could have a decimal mark or a "
+            f"{doubtful[0]} in column '{self.name}' could have a decimal mark or a "
             "thousands mark. Pass decimal='.' or decimal=','."
         )
 
@@ -129,7 +130,7 @@ class Numerals:
         if numbers.n_unique() >= 3:
             row = (~fits).arg_true()[0]
             warn(
-                f"Column '{self.values.name}' is kept as text: most of it is numbers, but row "
+                f"Column '{self.name}' is kept as text: most of it is numbers, but row "
                 f"{row + 1:,} has {self.values[row][:60]!r}."
             )
         return plain.zip_with(fits.fill_null(False), self.values)
