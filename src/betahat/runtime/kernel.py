@@ -48,19 +48,29 @@ def kernel(
 @overload
 def helper(function: Function, /) -> Function: ...
 @overload
-def helper(*, reorder: bool = False, inline: bool = True) -> Callable[[Function], Function]: ...
-def helper(function: Any = None, /, *, reorder: bool = False, inline: bool = True) -> Any:
+def helper(
+    *, reorder: bool = False, inline: bool = True, spliced: bool = False
+) -> Callable[[Function], Function]: ...
+def helper(
+    function: Any = None, /, *, reorder: bool = False, inline: bool = True, spliced: bool = False
+) -> Any:
     """A part of a kernel, which makes no arrays and which Python must never call.
 
     Having no entry from Python, it compiles several times faster. It is cached with its callers.
+    `spliced` suits a large helper with one caller: it is compiled only as a part of that caller.
     """
     compile_lazily = partial(
-        _jit, reorder=reorder, forceinline=inline, _nrt=False, no_cpython_wrapper=True
+        _jit,
+        reorder=reorder,
+        forceinline=inline,
+        inline="always" if spliced else "never",
+        _nrt=False,
+        no_cpython_wrapper=True,
     )
     return compile_lazily if function is None else compile_lazily(function)
 
 
-def _jit(function: Any, reorder: bool, **options: bool) -> Any:
+def _jit(function: Any, reorder: bool, **options: bool | str) -> Any:
     return numba.njit(
         function,
         nogil=True,
