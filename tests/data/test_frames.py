@@ -275,6 +275,8 @@ def test_specs_and_fits_cross_to_other_processes():
 
 
 def fit_and_export(frames, queue):
+    for table in map(as_table, frames):
+        table.columns(table.names)
     fits = [bh.lm(FORMULA + " + day", frame) for frame in frames]
     queue.put([(fit.coef, len(fit.augment()), len(bh.split(f)[0])) for fit, f in zip(fits, frames)])  # noqa: B905
 
@@ -283,6 +285,7 @@ def fit_and_export(frames, queue):
 def test_every_column_type_converts_after_a_fork():
     day = pl.Series([dt.datetime(2020, 1, 1 + n % 28) if n else None for n in range(60)])
     frame = FRAME.with_columns(day=day)
+    frame = frame.with_columns(pl.col("count").alias(f"copy{j}") for j in range(40))
     frames = [frame, frame.cast({"tree": pl.Categorical}), frame.to_arrow(), frame.to_pandas()]
     context = multiprocessing.get_context("fork")
     queue = context.Queue()

@@ -1,7 +1,7 @@
 """pyarrow tables and DuckDB results, read column by column so that an unused one cannot matter."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from betahat.data.sources import (
     series_to_column,
     unusable,
 )
-from betahat.runtime.arrays import Ints
+from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 
 # Where pyarrow puts a pandas index that has no name.
@@ -47,8 +47,13 @@ class ArrowSource(Source):
         return arrow_series(name, self.table.column(position), self.table.field(position).metadata)
 
     def numeric_names(self) -> list[str]:
-        types = zip(self.names, self.table.schema.types, strict=True)
-        return [name for name, kind in types if is_arrow_number(kind)]
+        kinds = self.table.schema.types
+        numeric = {code for code, kind in {k.id: k for k in kinds}.items() if is_arrow_number(kind)}
+        return [name for name, kind in zip(self.names, kinds, strict=True) if kind.id in numeric]
+
+    def matrix(self, names: Sequence[str]) -> Floats:
+        columns = (self.table.column(self.positions[name]) for name in names)
+        return np.array([column.to_numpy() for column in columns], dtype=np.float64)
 
     def subset(self, rows: Ints) -> Source:
         return ArrowSource(self.table.take(rows), exports_arrow=self.exports_arrow)

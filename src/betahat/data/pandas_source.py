@@ -13,6 +13,7 @@ from betahat.data.factor import MISSING, Column, Factor
 from betahat.data.sources import (
     Source,
     array_series,
+    by_column,
     categories_to_factor,
     column_to_series,
     gathered,
@@ -23,26 +24,36 @@ from betahat.data.sources import (
 from betahat.runtime.arrays import Array, Floats, Ints
 
 _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+_VALUES_WORTH_CONVERTING_UNASKED = 50_000
 _NUMBER_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal")
 
 
 class PandasSource(Source):
     def __init__(self, frame: Any) -> None:
-        super().__init__(list(map(str, frame.columns.tolist())), len(frame))
+        self._labels = frame.columns.tolist()
+        self._by_label = frame.columns.nlevels == 1 and frame.columns.is_unique
+        super().__init__(list(map(str, self._labels)), len(frame))
         self.frame = frame.copy(deep=self.is_small or not _COPIES_ON_WRITE)
 
     def _values(self, name: str) -> Any:
         position = self.positions[name]
         # By label is twice as quick, but a label with several levels may be a prefix of others.
-        if self.frame.columns.nlevels > 1 or not self.frame.columns.is_unique:
-            return self.frame.iloc[:, position]
-        return self.frame[self._labels[position]]
+        return (
+            self.frame[self._labels[position]] if self._by_label else self.frame.iloc[:, position]
+        )
 
     @cached_property
-    def _labels(self) -> list[Any]:
-        return self.frame.columns.tolist()
+    def _whole(self) -> Floats | None:
+        """A short frame of numbers alone converts at once for the price of two columns."""
+        if self.height * len(self.names) > _VALUES_WORTH_CONVERTING_UNASKED or not _is_plain(
+            self.frame
+        ):
+            return None
+        return by_column(self.frame.to_numpy())
 
     def column(self, name: str) -> Column:
+        if self._whole is not None:
+            return self._whole[self.positions[name]]
         return pandas_column(name, self._values(name))
 
     def series(self, name: str) -> pl.Series:
@@ -66,11 +77,7 @@ class PandasSource(Source):
 
     def matrix(self, names: Sequence[str]) -> Floats:
         chosen = self.frame.iloc[:, [self.positions[name] for name in names]]
-        if not all(
-            isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in set(chosen.dtypes)
-        ):
-            return super().matrix(names)
-        return np.array(chosen.to_numpy().T, dtype=np.float64, order="C")
+        return by_column(chosen.to_numpy()) if _is_plain(chosen) else super().matrix(names)
 
     def row_labels(self) -> pl.Series | None:
         index = self.frame.index
@@ -90,6 +97,14 @@ class PandasSource(Source):
                 values = pd.Categorical(values, series.dtype.categories.to_list())
             result[self._labels[self.positions[name]] if name in self.positions else name] = values
         return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_whole"}
+
+
+def _is_plain(frame: Any) -> bool:
+    """Whether every column is a NumPy array of numbers."""
+    return all(isinstance(t, np.dtype) and t.kind in "fiu" for t in set(frame.dtypes.tolist()))
 
 
 def pandas_column(name: str, values: Any) -> Column:
@@ -118,7 +133,10 @@ def pandas_series(name: str, values: Any) -> pl.Series:
     if isinstance(dtype, pd.PeriodDtype):
         return pandas_series(name, values.dt.to_timestamp())
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return pandas_series(name, values.dt.tz_convert(None))
+        instants = pandas_series(name, values.dt.tz_convert(None))
+        # polars knows only the zones that have a name.
+        zone = getattr(dtype.tz, "key", None) or getattr(dtype.tz, "zone", None) or "UTC"
+        return instants.cast(pl.Datetime(instants.dtype.time_unit, zone))  # type: ignore[attr-defined]
     if isinstance(dtype, np.dtype) and dtype.kind in "fiubmM":
         return array_series(name, values.to_numpy())
     return gathered(*_distinct(name, values))

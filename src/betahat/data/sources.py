@@ -18,11 +18,13 @@ import polars as pl
 from betahat.data.factor import MISSING, Column, Factor, Level, logical, recode, text_factor
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
+from betahat.runtime.threads import parallel_map, row_ranges
 
 # Up to this size, numbers are copied in case they share memory with an array of the caller's.
 # Past it, the copy would take about as long as a linear fit.
 _COPIED_VALUES = 4_000_000
 
+_VALUES_PER_TASK = 1_000_000
 _TICKS_PER_DAY = {"ms": 86_400_000, "us": 86_400_000_000, "ns": 86_400_000_000_000}
 
 
@@ -82,7 +84,7 @@ class Source:
         raise NotImplementedError
 
     def matrix(self, names: Sequence[str]) -> Floats:
-        """Columns of plain numbers as the rows of one new array."""
+        """Columns of plain numbers as the rows of one array that the caller cannot change."""
         return np.array([self.column(name) for name in names])
 
     def row_labels(self) -> pl.Series | None:
@@ -122,15 +124,22 @@ class PolarsSource(Source):
         return self._numeric_names
 
     @cached_property
+    def _types(self) -> list[type[pl.DataType]]:
+        return list(map(type, self.frame.dtypes))
+
+    @cached_property
     def _numeric_names(self) -> list[str]:
-        types = list(map(type, self.frame.dtypes))
-        numeric = {kind for kind in set(types) if kind.is_numeric()}
-        typed = zip(self.names, types, strict=True)
+        numeric = {kind for kind in set(self._types) if kind.is_numeric()}
+        typed = zip(self.names, self._types, strict=True)
         return [name for name, kind in typed if kind in numeric and name not in self.factors]
 
     def matrix(self, names: Sequence[str]) -> Floats:
-        columns = self.frame.get_columns()
-        return np.array([_floats(columns[self.positions[name]]) for name in names])
+        columns, types = self.frame.get_columns(), self._types
+        chosen = [
+            columns[at] if types[at] is pl.Float64 else columns[at].cast(pl.Float64)
+            for at in map(self.positions.__getitem__, names)
+        ]
+        return _floats(pl.concat(chosen)).reshape(len(names), self.height)
 
     def subset(self, rows: Ints) -> Source:
         source = PolarsSource(self.export(rows, list(self.names), {}), private=True)
@@ -159,10 +168,7 @@ class ArraySource(Source):
 
     def __init__(self, array: Array, names: Sequence[str] | None = None) -> None:
         super().__init__(names or array_names(array.shape[1]), len(array))
-        self.by_column = np.empty(array.shape[::-1])
-        # A few hundred rows at a time stay in the cache while they are turned.
-        for start in range(0, len(array), 512):
-            self.by_column[:, start : start + 512] = array[start : start + 512].T
+        self.by_column = by_column(array)
 
     def column(self, name: str) -> Column:
         return self.by_column[self.positions[name]]
@@ -174,10 +180,28 @@ class ArraySource(Source):
         return list(self.names)
 
     def matrix(self, names: Sequence[str]) -> Floats:
+        if names == self.names:
+            return self.by_column.view()
         return self.by_column[[self.positions[name] for name in names]]
 
     def subset(self, rows: Ints) -> Source:
         return ArraySource(self.by_column.T[rows], self.names)
+
+
+def by_column(array: Array) -> Floats:
+    """A copy of the array as floats, with each column's values side by side."""
+    if array.flags.f_contiguous:
+        return np.array(array.T, dtype=np.float64)
+    turned = np.empty(array.shape[::-1])
+
+    def turn(part: tuple[int, int]) -> None:
+        # A few hundred rows at a time stay in the cache while they are turned.
+        for start in range(*part, 256):
+            rows = slice(start, min(start + 256, part[1]))
+            turned[:, rows] = array[rows].T
+
+    parallel_map(turn, row_ranges(len(array), max(256, _VALUES_PER_TASK // array.shape[1])))
+    return turned
 
 
 def require_distinct(names: Sequence[str]) -> None:

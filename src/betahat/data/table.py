@@ -200,7 +200,10 @@ def as_table(data: Data) -> Table:
 def is_stream(data: Data) -> bool:
     """Whether the data are to be read in blocks: a LazyFrame, or a pattern that names files."""
     if isinstance(data, str | os.PathLike):
-        return any(mark in str(data) for mark in "*?[") and not os.path.exists(data)  # noqa: PTH110
+        path = os.fspath(data)
+        # Unlike pathlib's, these never raise, whatever the text.
+        exists = os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111
+        return not exists and any(mark in path for mark in "*?[")
     return isinstance(data, pl.LazyFrame)
 
 

@@ -104,7 +104,8 @@ class ClusterExecutor:
         try:
             while futures:
                 answer: Answer = unpack(self._awaited(futures[0]), sources)
-                futures.popleft(), batches.popleft()
+                futures.popleft()
+                batches.popleft()
                 for message in answer.warnings:
                     warn(str(message), message.category)
                 for result in answer.results:
@@ -137,7 +138,7 @@ class ClusterExecutor:
         with self._lock:
             held = self._tables.pop(key, None)
             if held is None or getattr(held, "status", "finished") != "finished":
-                held = self._sent(contents.pop(key, None) or pack(source))
+                held = self._sent(contents.pop(key, b"") or pack(source))
             self._tables = dict([*self._tables.items(), (key, held)][-_KEPT_TABLES:])
             return held
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from betahat.formula.contrasts import Contrast, contrast_in_call
 from betahat.formula.evaluate import Evaluation
 from betahat.formula.frame import Frame, find_gaps, read_weights, refuse_infinite, summed
 from betahat.formula.parser import parse_expression
-from betahat.formula.syntax import Call, Name, Node
+from betahat.formula.syntax import Call, Name, Node, quoted
 from betahat.formula.terms import Terms, expand_formula
 from betahat.formula.training_rows import Tally
 from betahat.formula.values import Matrix
@@ -120,7 +121,7 @@ def learn_variable(
         column = table.column(node.name)
         if isinstance(column, Factor):
             begin(table).refuse_stray_text(node.name, column)
-        return Variable(str(node), (node.name,)), column
+        return _bare_variable(node.name), column
     # Evaluate the label, since that is what every prediction will do.
     label, evaluation = str(node), begin(table)
     value = evaluation.variable(parse_expression(label))
@@ -130,6 +131,12 @@ def learn_variable(
     if len(value.names) == 1:
         return variable, value.values
     return replace(variable, suffixes=value.names), value.values
+
+
+@lru_cache(maxsize=50_000)
+def _bare_variable(name: str) -> Variable:
+    """Shared between fits, since on a wide table making these is much of the work."""
+    return Variable(quoted(name), (name,))
 
 
 def required_names(variables: Sequence[Variable], weights: str | None) -> list[str]:

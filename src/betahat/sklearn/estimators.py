@@ -19,12 +19,14 @@ from sklearn.utils.validation import (
 )
 
 from betahat.core.fit import Fit
+from betahat.core.null import Null
 from betahat.core.spec import Capabilities, Spec, task_of
 from betahat.data.factor import Column, Factor, level_names
 from betahat.data.sources import ArraySource, categories_to_factor
 from betahat.data.table import Table, as_table
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import names_in
+from betahat.margins.threshold import Threshold
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError, listing, warn
 from betahat.runtime.records import field_types
@@ -112,6 +114,8 @@ class _SpecEstimator(BaseEstimator):
             weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, copy=True)
             check_consistent_length(range(table.height), weights)
             columns[_WEIGHTS], spec = column_or_1d(weights), spec.with_options(weights=_WEIGHTS)
+            if isinstance(response, Factor):
+                _require_two_weighted_classes(response, column_or_1d(weights))
         self._names = table.names
         with serial_blas:
             frame = spec.prepare(table.with_columns(columns))
@@ -150,6 +154,13 @@ def _response_name(spec: Spec[Any], table: Table, response: Column) -> str:
     return names[0]
 
 
+def _require_two_weighted_classes(response: Factor, weights: Floats) -> None:
+    if len(response.levels) > 1 and np.count_nonzero(response[weights != 0].counts) < 2:
+        raise DataError(
+            "sample_weight is zero for all but one class at most. Two need some weight."
+        )
+
+
 def _same_values(column: Column, response: Column) -> bool:
     first, second = (c.labels() if isinstance(c, Factor) else c for c in (column, response))
     return bool(np.array_equal(first, second))
@@ -185,6 +196,7 @@ class Regressor(RegressorMixin, _SpecEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         families = ("poisson", "quasipoisson", "negative_binomial", "gamma", "inverse_gaussian")
+        tags.regressor_tags.poor_score = isinstance(self.spec, Null)
         tags.target_tags.positive_only = self.get_params().get("family") in families
         return tags
 
@@ -230,7 +242,13 @@ class Classifier(ClassifierMixin, _SpecEstimator):
     def predict_proba(self, X: Any) -> Floats:
         table = self._new_rows(X)
         shares = np.zeros((table.height, len(self.classes_)))
-        shares[:, self._places] = self.model_.predict_array(table, "prob")
+        found, decided = self.model_.predict_for_scoring(table)
+        assert found is not None and decided is not None
+        shares[:, self._places] = found
+        # scikit-learn breaks a tie by position, so a model's own choice gains the last bit.
+        rows, chosen = np.arange(table.height), self._places[decided.codes]
+        tied = (shares[rows, chosen] == shares.max(axis=1)) & (shares.argmax(axis=1) != chosen)
+        shares[rows[tied], chosen[tied]] = np.nextafter(shares[rows[tied], chosen[tied]], 1)
         return shares
 
     @available_if(
@@ -248,5 +266,6 @@ class Classifier(ClassifierMixin, _SpecEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = isinstance(self.spec, Null | Threshold)
         tags.classifier_tags.multi_class = "multiclass" in self._capabilities().tasks
         return tags

@@ -37,16 +37,17 @@ class ResponseSample(NamedTuple):
             np.abs(counts - np.rint(counts)),
             self.values.sum(axis=1) * self.weights,
         ]
-        chosen = [*self.values.argmin(axis=0), *self.values.argmax(axis=0), *map(np.argmax, sizes)]
+        chosen = [*map(np.argmin, self.values.T), *map(np.argmax, [*self.values.T, *sizes])]
         if not roughness.any():
             distinct = np.unique(y)[:_DISTINCT_VALUES]
             holders = np.zeros(len(distinct) + 1, dtype=np.int64)
             holders[np.searchsorted(distinct, y)] = np.arange(len(y))
             chosen += holders[:-1].tolist()
-        return ResponseSample(*(part[np.unique(chosen)] for part in self))
+        kept = np.unique(chosen)
+        return ResponseSample(self.values[kept], self.weights[kept], self.rows[kept])
 
     def joined(self, later: "ResponseSample") -> "ResponseSample":
-        return ResponseSample(*map(np.concatenate, zip(self, later, strict=True))).telling()
+        return self._make(map(np.concatenate, zip(self, later, strict=True))).telling()
 
 
 def sample_frame(blueprint: Blueprint, response: ResponseSample | Tally, weighted: bool) -> Frame:
