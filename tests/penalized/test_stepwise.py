@@ -52,7 +52,7 @@ def test_keep_and_start():
     started = bh.step("y ~ a + b + e", DATA, start=["e"], criterion="bic")
     assert {"+ a", "+ b", "- e"} <= set(started.steps["step"])
     assert started.update(direction="backward").selected_terms == ()
-    with pytest.raises(bh.OptionError, match="'nearr'.*'near'"):
+    with pytest.raises(bh.OptionError, match=r"'nearr'.*'near'"):
         bh.step("y ~ near + a", DATA, keep=["nearr"])
 
 
@@ -91,7 +91,7 @@ def test_without_an_intercept_a_factor_is_recoded_when_the_first_one_leaves():
 
 
 def test_step_on_bad_input():
-    with pytest.raises(bh.DataError, match="exactly.*forward"):
+    with pytest.raises(bh.DataError, match=r"exactly.*forward"):
         bh.step("y ~ (a + b + c + e)^2", DATA[:9])
     assert bh.step("y ~ (a + b + c + e)^2", DATA[:9], direction="forward").best.df_residual > 0
     assert bh.step("y ~ a + b", DATA.with_columns(y=0.1)).selected_terms == ()

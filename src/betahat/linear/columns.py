@@ -58,6 +58,11 @@ class Columns:
         """Of `times` or `cross` for one vector and row, in multiplications by BLAS."""
         return 1 + len(self._numeric) + _SCATTER_COST * len(self._slots)
 
+    def favours_products(self, rows: int, products: int) -> bool:
+        """Whether so many products cost less than a factorisation, as with very many levels."""
+        is_sparse = 2 * self.product_cost < self.count
+        return is_sparse and products * rows * self.product_cost < 20 * self.count**3
+
     @property
     def dense_gram_cost(self) -> float:
         """For one row."""

@@ -150,6 +150,8 @@ def curvature_at(
 
 
 def _is_worth_forming(used: Parameters, height: int) -> bool:
+    if used.columns.favours_products(height, _MOST_PRODUCTS):
+        return False
     cost = used.columns.gram_cost(height) if used.outputs == 1 else len(used) ** 2 / 2
     product = 2 * used.outputs * used.columns.product_cost
     return len(used) <= _MOST_DENSE_PARAMETERS and cost <= _MOST_PRODUCTS * product

@@ -1,7 +1,7 @@
 """Choosing lambda by cross-validation."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 

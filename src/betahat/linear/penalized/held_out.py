@@ -8,7 +8,7 @@ import numpy as np
 from betahat.formula.frame import Frame
 from betahat.linear.moments import row_weights
 from betahat.linear.penalized.losses import Loss
-from betahat.linear.penalized.objectives import Parameters, blocks_of
+from betahat.linear.penalized.objectives import Parameters
 from betahat.linear.rows import Batch, Rows
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
@@ -30,11 +30,9 @@ def weighted_to(frame: Frame, train: Ints) -> Rows:
 def held_out_deviances(
     batch: Batch, test: Ints, loss: Loss, parameters: Ints, coefficients: Floats
 ) -> Floats:
-    used, total = (
-        Parameters(batch.design.layout, loss.outputs, parameters),
-        np.zeros(len(coefficients)),
-    )
-    for rows, block in blocks_of(batch, len(total) * loss.outputs):
+    used = Parameters(batch.design.layout, loss.outputs, parameters)
+    total = np.zeros(len(coefficients))
+    for rows, block in used.blocks(batch, len(coefficients)):
         held = test[slice(*test.searchsorted([rows.start, rows.stop]))] - rows.start
         if len(held):
             predictors = used.predictors(block, coefficients).take(held, axis=2)

@@ -23,6 +23,7 @@ _BLOCK_VALUES = 1 << 15
 _LEAST_BLOCK_ROWS = 1024
 _MOST_COLUMNS_FOR_MOMENTS = 3_000
 _FEW_COLUMNS = 300
+_PRODUCTS_PER_PATH = 10_000
 
 
 class Parameters:
@@ -67,11 +68,13 @@ class Parameters:
             return sums.reshape(len(values), len(self))
         return sums.reshape(len(values), self.outputs, -1)[:, *self.places]
 
-
-def blocks_of(batch: Batch, vectors: int) -> Iterator[tuple[slice, Batch]]:
-    """Parts so small that this many values for each row stay in the processor's cache."""
-    for part in row_ranges(len(batch.y), max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // vectors)):
-        yield slice(*part), batch if part == (0, len(batch.y)) else batch.rows(*part)
+    def blocks(self, batch: Batch, fits: int) -> Iterator[tuple[slice, Batch]]:
+        """Parts whose predictors stay in the processor's cache, yet outnumber their coefficients."""
+        size = max(
+            _LEAST_BLOCK_ROWS, _BLOCK_VALUES // (fits * self.outputs), 8 * self.columns.count
+        )
+        for part in row_ranges(len(batch.y), size):
+            yield slice(*part), batch if part == (0, len(batch.y)) else batch.rows(*part)
 
 
 class FromMoments:
@@ -91,7 +94,12 @@ class FromMoments:
     @staticmethod
     def suits(rows: Rows) -> bool:
         width = rows.layout.width
-        return width <= _MOST_COLUMNS_FOR_MOMENTS and width <= max(2 * rows.height, _FEW_COLUMNS)
+        if width <= _FEW_COLUMNS:
+            return True
+        is_tall = width <= min(_MOST_COLUMNS_FOR_MOMENTS, 2 * rows.height)
+        return is_tall and not Columns(rows.layout).favours_products(
+            rows.height, _PRODUCTS_PER_PATH
+        )
 
     def measure(
         self, used: Parameters, coefficients: Floats, wanted: Parameters
@@ -175,7 +183,7 @@ def _measure(
 ) -> tuple[Floats, Floats]:
     deviances, slopes = np.zeros(len(coefficients)), np.zeros((len(coefficients), len(wanted)))
     with np.errstate(all="ignore"):
-        for _, block in blocks_of(batch, len(coefficients) * loss.outputs):
+        for _, block in wanted.blocks(batch, len(coefficients)):
             each, residuals = loss.measure(block.y, used.predictors(block, coefficients))
             deviances += block.weighted(each).sum(axis=1)
             slopes += wanted.cross(block, residuals)
@@ -218,7 +226,7 @@ def _diagonal(loss: Loss, used: Parameters, at: Floats, batch: Batch) -> tuple[F
 
 def _bend(loss: Loss, used: Parameters, at: Floats, vectors: Floats, batch: Batch) -> tuple[Floats]:
     total, stacked = np.zeros(vectors.shape), np.vstack([at, vectors])
-    for _, block in blocks_of(batch, len(stacked) * loss.outputs):
+    for _, block in used.blocks(batch, len(stacked)):
         values = used.times(block, stacked)
         curvature = loss.curvature(values[0] if block.offset is None else values[0] + block.offset)
         bent = values[1:] * curvature

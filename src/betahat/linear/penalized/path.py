@@ -28,8 +28,6 @@ _LONGEST_STRETCH = 25
 # Spans are logs of the ratio between the lambda before a stretch and its last.
 _FIRST_SPAN, _WIDEST_SPAN, _SCREENED_SPAN = 0.8, 2.4, 0.36
 _MOST_SHARED_ITERATIONS = 20
-# Least squares has no outer iterations to refine it, so it is solved this far past the tolerance.
-_EXACTNESS = 1e-8
 
 
 class Stretch(NamedTuple):
@@ -183,7 +181,8 @@ class PathSolver:
             curvature = self._kept[1]
             if not curvature.exact:
                 return self._iterate(used, lambdas, curvature, coefficients)
-            tolerance = _EXACTNESS * self.tolerance * self.null_deviance
+            # No outer iteration refines this, and a small gain can hide a long way to go.
+            tolerance = min(self.tolerance / 1e3, self.tolerance**2 * 1e4) * self.null_deviance
             solved = curvature.solve(coefficients, slopes, lambdas, tolerance, follows_on)
             return start if solved else None
         if follows_on and lambdas[-1] > self._last.lam / 10:

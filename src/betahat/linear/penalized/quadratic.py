@@ -2,7 +2,8 @@
 
 Coordinate descent finds which coefficients are nonzero, but crawls when columns are correlated. So
 once it has spent what a Cholesky factor of those columns would cost, Newton's method finishes the
-job. The factor is updated as columns come and go, and a lasso keeps it along the whole path.
+job. The factor is updated as columns come and go. A lasso keeps it along the whole path; with a
+ridge it is right for one lambda only, but serves its neighbours at the price of a few more steps.
 
 Throughout, `slope` is c - Hb, and is kept up to date as b moves.
 """
@@ -20,6 +21,8 @@ DAMPING = 1e-11
 # A column that only rounding would let in, such as the copy of one that is in, stays out.
 _ENTRY_MARGIN = 1 + 1e-9
 _MOST_SWEEPS = 2_000
+# A factor serves the lambdas within this share of its own.
+_REACH = 0.3
 # Multiplications between two looks for Ctrl-C.
 _WORK_PER_CALL = 1e9
 # Positions in `_State.tally`.
@@ -30,6 +33,7 @@ class _State(NamedTuple):
     hessian: Floats
     lasso: Floats
     ridge: Floats
+    has_ridge: bool
     # The upper triangular factor, the column in each of its places, and the place of each column.
     factor: Floats
     members: Ints
@@ -51,6 +55,7 @@ class DenseQuadratic:
             np.require(hessian, np.float64, ["C", "W"]),
             lasso,
             ridge,
+            bool(ridge.any()),
             np.empty((count, count)),
             np.empty(count, dtype=np.int64),
             np.full(count, -1, dtype=np.int64),
@@ -100,7 +105,7 @@ def _solve_from(
             tally[_CREDIT] += sweep_cost
             if factor_cost <= tally[_CREDIT]:
                 _match_factor(state, b, lam)
-                _newton(state, b, slope, lam)
+                _newton(state, b, slope, lam, tolerance)
                 tally[_CREDIT] = min(tally[_CREDIT] - factor_cost, 50 * sweep_cost)
                 work += factor_cost
             gain = _sweep(state, b, slope, lam)
@@ -138,33 +143,37 @@ def _sweep(state: _State, b: Floats, slope: Floats, lam: float) -> float:
 
 
 @helper
+def _is_stale(state: _State, lam: float) -> bool:
+    return state.has_ridge and abs(lam - state.tally[_FACTOR_LAMBDA]) > _REACH * lam
+
+
+@helper
 def _costs(state: _State, b: Floats, lam: float) -> tuple[float, float]:
     """The multiplications in a sweep, and in making the factor match the nonzero columns."""
     nonzero = changes = 0.0
-    stale = False
     for column in range(len(b)):
         nonzero += b[column] != 0
         changes += (b[column] != 0) != (state.places[column] >= 0)
-        stale |= state.ridge[column] > 0 and state.places[column] >= 0
-    if stale and state.tally[_FACTOR_LAMBDA] != lam:
+    if _is_stale(state, lam):
         changes = nonzero
     return (nonzero + 1) * len(b), min(changes, nonzero / 3) * nonzero * nonzero / 2
 
 
 @helper
 def _match_factor(state: _State, b: Floats, lam: float) -> None:
-    size, leaving, stale = int(state.tally[_SIZE]), 0, False
+    size, leaving, stale = int(state.tally[_SIZE]), 0, _is_stale(state, lam)
     for place in range(size):
         leaving += b[state.members[place]] == 0
-        stale |= state.ridge[state.members[place]] > 0 and state.tally[_FACTOR_LAMBDA] != lam
     # From the last place down, so that starting afresh costs nothing.
     for place in range(size - 1, -1, -1):
         if stale or 3 * leaving > size or b[state.members[place]] == 0:
             _remove(state, place)
-    state.tally[_FACTOR_LAMBDA] = lam
+    if stale:
+        # Lambdas descend, so a large factor is made for those to come.
+        state.tally[_FACTOR_LAMBDA] = lam * (1 - 0.8 * _REACH * (size > 100))
     for column in range(len(b)):
         if b[column] != 0 and state.places[column] < 0:
-            _append(state, column, lam)
+            _append(state, column)
 
 
 @helper(reorder=True)
@@ -184,12 +193,12 @@ def _solve_upper(factor: Floats, size: int, values: Floats) -> None:
 
 
 @helper
-def _append(state: _State, column: int, lam: float) -> None:
+def _append(state: _State, column: int) -> None:
     size, entries = int(state.tally[_SIZE]), state.step
     for place in range(size):
         entries[place] = state.hessian[column, state.members[place]]
     _solve_transposed(state.factor, size, entries)
-    diagonal = state.hessian[column, column] + lam * state.ridge[column]
+    diagonal = state.hessian[column, column] + state.tally[_FACTOR_LAMBDA] * state.ridge[column]
     pivot = diagonal
     for place in range(size):
         state.factor[place, size] = entries[place]
@@ -223,7 +232,7 @@ def _remove(state: _State, place: int) -> None:
 
 
 @helper
-def _newton(state: _State, b: Floats, slope: Floats, lam: float) -> None:
+def _newton(state: _State, b: Floats, slope: Floats, lam: float, tolerance: float) -> None:
     """Minimise over the factor's columns. One that would change sign stops at zero, and leaves."""
     members, residual, step = state.members, state.residual, state.step
     for column in range(len(b)):
@@ -241,13 +250,17 @@ def _newton(state: _State, b: Floats, slope: Floats, lam: float) -> None:
             value = b[members[place]]
             if lam * state.lasso[members[place]] > 0 and value * (value + share * step[place]) < 0:
                 share, blocking = -value / step[place], place
+        excess, unsolved = lam - state.tally[_FACTOR_LAMBDA], 0.0
         for place in range(size):
-            b[members[place]] += share * step[place]
-            residual[members[place]] *= 1 - share
-        if blocking < 0:
+            column, move = members[place], share * step[place]
+            b[column] += move
+            residual[column] = (1 - share) * residual[column] - excess * state.ridge[column] * move
+            unsolved += state.ridge[column] * move * move
+        if blocking >= 0:
+            b[members[blocking]] = 0.0
+            _remove(state, blocking)
+        elif not unsolved * excess * excess > tolerance * lam:
             break
-        b[members[blocking]] = 0.0
-        _remove(state, blocking)
     for column in range(len(b)):
         if b[column] != state.before[column]:
             _subtract(b[column] - state.before[column], state.hessian[column], slope)

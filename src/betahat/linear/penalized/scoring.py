@@ -107,8 +107,6 @@ class PenalizedScoring:
             if self._age > min(len(self.used) / 50, 4) and latest > _FAST_PROGRESS * earlier:
                 self.curvature, self._age = self.renew(point.coefficients[0]), 0
                 self._stiffness[:] = 1
-            # Any change of lambda would spoil a factor that includes the ridge.
-            if not self._age or self.ridge.any():
                 return
         before, proposed, bent = self._last
         step = point.coefficients - before.coefficients

@@ -15,9 +15,9 @@ from betahat.data.table import Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.design import require_room
 from betahat.formula.frame import Frame
-from betahat.linear.penalized.held_out import FoldScore, held_out_deviances, pooled, weighted_to
 from betahat.linear.columns import terms_of
 from betahat.linear.moments import Moments, row_weights
+from betahat.linear.penalized.held_out import FoldScore, held_out_deviances, pooled, weighted_to
 from betahat.linear.penalized.losses import loss_named
 from betahat.linear.rows import Batch, Rows
 from betahat.linear.stepwise.greedy import Products, Selection, select
