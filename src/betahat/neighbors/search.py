@@ -14,7 +14,9 @@ from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.progress import progress
 from betahat.runtime.threads import parallel_map, row_ranges
 
-_BLOCK_QUERIES = 512
+_BLOCK_QUERIES, _LEAST_QUERIES = 512, 32
+# A scan of many points takes fewer queries at a time, for the sake of threads and of Ctrl-C.
+_BLOCK_SECONDS = 0.02
 _BLOCK_ENTRIES = 1 << 19
 _ROOM_FOR_TIES = 24
 # Up to this many columns, a tree search beats a scan whatever the points.
@@ -53,11 +55,15 @@ class Index:
         if not len(queries):
             return
         k, queries = min(k, len(self._points)), frozen(queries)
+        size = _BLOCK_QUERIES
         method: Callable[[Floats, Floats, Nearest], object]
         if self.prefers_tree(queries, k):
             method, order = partial(search_tree, self._tree()), in_leaf_order(self._tree(), queries)
         else:
             method, order = self._scanner().search, np.arange(len(queries))
+            size = min(
+                size, _LEAST_QUERIES + int(_BLOCK_SECONDS / scan_seconds(*self._points.shape))
+            )
 
         def search_rows(rows: Ints, width: int) -> tuple[Ints, int]:
             """Return the rows with more ties than fit, and the width that they need."""
@@ -71,12 +77,12 @@ class Index:
 
         def search_block(rows: Ints) -> None:
             crowded, width = search_rows(rows, k + _ROOM_FOR_TIES)
-            for block in _blocks(crowded, width):
+            for block in _blocks(crowded, size, width):
                 search_rows(block, width)
             advance(len(rows))
 
         with progress("Finding neighbours", len(queries)) as advance:
-            parallel_map(search_block, _blocks(order, k + _ROOM_FOR_TIES))
+            parallel_map(search_block, _blocks(order, size, k + _ROOM_FOR_TIES))
 
     def prefers_tree(self, queries: Floats, k: int) -> bool:
         count, width = self._points.shape
@@ -100,6 +106,6 @@ class Index:
         return True
 
 
-def _blocks(rows: Ints, width: int) -> list[Ints]:
-    size = min(_BLOCK_QUERIES, _BLOCK_ENTRIES // width)
+def _blocks(rows: Ints, most: int, width: int) -> list[Ints]:
+    size = min(most, _BLOCK_ENTRIES // width)
     return [rows[start:stop] for start, stop in row_ranges(len(rows), size) if stop]
