@@ -19,7 +19,10 @@ from betahat.streaming.observed import StreamObserved
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "_MOST_BLOCK_ROWS", 400)
+    """So that files have several parts, parts several reads, and reads several blocks."""
+    monkeypatch.setattr(blocks, "_MOST_BLOCK_ROWS", 250)
+    monkeypatch.setattr(blocks, "_BLOCKS_PER_READ", 2)
+    monkeypatch.setattr(blocks, "_PART_ROWS", 600)
 
 
 @pytest.fixture(scope="module")
@@ -310,6 +313,12 @@ def test_an_unseen_level_names_its_file(files):
         bh.DataError, match=r"part-4\.parquet': 'tree' has the level 'ash' in row 361"
     ):
         bh.lm("y ~ tree", ROWS[:1000]).predict(files)
+
+
+def test_rows_are_numbered_within_their_file(tmp_path):
+    pattern = write_parts(tmp_path, ROWS.with_columns(ROWS["x"].clone().scatter(1099, np.inf)))
+    with pytest.raises(bh.DataError, match=r"part-3\.parquet': 'x' is infinite in row 650\."):
+        bh.lm("y ~ x", pattern)
 
 
 def test_a_query_that_fails_or_changes():

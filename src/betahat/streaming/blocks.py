@@ -19,19 +19,24 @@ from betahat.streaming.parquet_files import common_schema, matching_files, readi
 
 Measure = TypeVar("Measure")
 
-# 16 MB as float64. A block is taller than a wide model's Gram matrix needs to be worth making.
-BLOCK_VALUES = 2_000_000
+# 16 MB as float64.
+_BLOCK_VALUES = 2_000_000
 _LEAST_BLOCK_ROWS = 2_000
 _MOST_BLOCK_ROWS = 262_144
+# A read may begin inside a row group, whose start is then wasted work. So it takes several blocks.
+_BLOCKS_PER_READ = 4
+# A longer file is shared out among several tasks.
+_PART_ROWS = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """What one thread or worker reads from end to end: a file, or the whole of a LazyFrame."""
+    """What one thread or worker reads from end to end: rows of a file, or a whole LazyFrame."""
 
     source: str | pl.LazyFrame
     # None for a LazyFrame that has not been run yet.
     height: int | None = None
+    first_row: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +47,16 @@ class Reader:
     block_rows: int
 
     def tables(self, part: Part) -> Iterator[Table]:
-        """The part's blocks, none of them empty. Their rows are numbered within the part."""
+        """The part's blocks, none of them empty. Their rows are numbered within the file."""
         done = 0
         for frame in self._frames(part):
             check_cancelled()
             if frame.height:
-                yield self.table(frame, done)
+                yield self.table(frame, part.first_row + done)
             done += frame.height
         if part.height not in (None, done):
             raise DataError(
-                f"{_named(part).capitalize()} had {part.height:,} rows and now has {done:,}. "
+                f"Expected {part.height:,} rows from {_named(part)}, but found {done:,}. "
                 "Streaming reads the data several times, so they must stay the same."
             )
 
@@ -75,7 +80,14 @@ class Reader:
             if absent := self.schema.keys() - positions.keys():
                 raise DataError(f"The column '{absent.pop()}' has gone from {_named(part)}.")
             query = query.select(pl.nth([positions[name] for name in self.schema]))
-            yield from query.collect_batches(chunk_size=self.block_rows)
+            if not isinstance(part.source, str) or part.height is None:
+                yield from query.collect_batches(chunk_size=self.block_rows)
+                return
+            # Left to itself, polars reads several row groups ahead, however large they are.
+            size = _BLOCKS_PER_READ * self.block_rows
+            for start in range(0, part.height, size):
+                rows = query.slice(part.first_row + start, min(size, part.height - start))
+                yield from rows.collect().iter_slices(self.block_rows)
 
     def measures(self, part: Part, measure: Callable[[Table], Measure]) -> Iterator[Measure]:
         for table in self.tables(part):
@@ -112,8 +124,8 @@ class Running(Generic[Measure]):
 class Stream:
     """Each `reduce` or `each` is one pass over the rows.
 
-    Files are tasks for the executor, so what is passed in must pickle. Blocks depend on the data
-    alone and results are combined in their order, so no sum depends on who does the work.
+    Parts of files are tasks for the executor, so what is passed in must pickle. Blocks depend on
+    the data alone and are combined in their order, so no sum depends on who does the work.
     """
 
     parts: tuple[Part, ...]
@@ -121,7 +133,7 @@ class Stream:
 
     @property
     def paths(self) -> list[str]:
-        return [part.source for part in self.parts if isinstance(part.source, str)]
+        return [p.source for p in self.parts if isinstance(p.source, str) and not p.first_row]
 
     @cached_property
     def empty(self) -> Table:
@@ -130,7 +142,7 @@ class Stream:
 
     @property
     def reader(self) -> Reader:
-        rows = max(BLOCK_VALUES // len(self.schema), _LEAST_BLOCK_ROWS)
+        rows = max(_BLOCK_VALUES // len(self.schema), _LEAST_BLOCK_ROWS)
         return Reader(self.schema, min(rows, _MOST_BLOCK_ROWS))
 
     def select(self, names: Iterable[str]) -> "Stream":
@@ -166,7 +178,7 @@ class Stream:
         deliver: Callable[[Measure], object],
         label: str = "Reading",
     ) -> None:
-        """Deliver each block's result, in order. Those of a file are held until it is done."""
+        """Deliver each block's result, in order. Those of a part are held until it is done."""
         self._run(measure, None, deliver, label)
 
     def levels(self, name: str) -> tuple[Level, ...]:
@@ -216,7 +228,12 @@ def as_stream(data: Data) -> Stream:
             stream = Stream((Part(data),), dict(data.collect_schema()))
     else:
         files = matching_files(os.fspath(data))
-        stream = Stream(tuple(Part(f.path, f.height) for f in files), common_schema(files))
+        parts = (
+            Part(file.path, min(_PART_ROWS, file.height - start), start)
+            for file in files
+            for start in range(0, max(file.height, 1), _PART_ROWS)
+        )
+        stream = Stream(tuple(parts), common_schema(files))
     if not stream.schema:
         raise DataError("The data have no columns.")
     return stream
