@@ -1,4 +1,4 @@
-"""Out-of-sample error on real data, beside ranger and LightGBM: `python -m benchmarks.tree_quality`.
+"""Error on real data, beside ranger and LightGBM: `python -m benchmarks.tree_quality`.
 
 Every model sees the same five folds. The error is the root mean square for a number and the
 percentage misclassified for classes; for boosting on classes it is the log loss. In brackets is the
@@ -44,8 +44,9 @@ def with_ranger(name):
             for (j in which(sapply(x, is.factor))) levels(x[[j]]) <- paste0('l', levels(x[[j]]))
             if (is.factor(y)) levels(y) <- paste0('c', levels(y))
             set.seed(1); fold <- sample(rep_len(1:{FOLDS}, nrow(d))); ranger <- y
-            for (k in 1:{FOLDS}) ranger[fold == k] <- predict(ranger::ranger(
-              x = x[fold != k, ], y = y[fold != k], num.trees = {TREES}), x[fold == k, ])$predictions
+            for (k in 1:{FOLDS}) ranger[fold == k] <- predict(
+              ranger::ranger(x = x[fold != k, ], y = y[fold != k], num.trees = {TREES}),
+              x[fold == k, ])$predictions
             write.csv(cbind(x, y, fold, ranger), '{folder}/table.csv', row.names = FALSE)"""
         subprocess.run(["Rscript", "-e", script], check=True)
         table = pl.read_csv(Path(folder, "table.csv"), infer_schema_length=None)
@@ -85,7 +86,7 @@ def with_lightgbm(table):
 
 
 def cells(y, first, *others):
-    """Each one's error. The others also get the standard error of their difference from the first."""
+    """Each one's error; after the first, with the standard error of the difference from it."""
     if y.dtype.is_numeric():
         losses = [(said - y.to_numpy()) ** 2 for said in (first, *others)]
         errors = [np.sqrt(loss.mean()) for loss in losses]

@@ -123,7 +123,7 @@ def test_importance_and_partial_dependence(model):
 
 
 @pytest.mark.parametrize(
-    ("spec", "values"), [(bh.Tree("y ~ ."), [0.05, 0.002]), (bh.Boost("y ~ ."), [7, 2])]
+    ("spec", "values"), [(bh.Tree("y ~ ."), [0.01, 0.002]), (bh.Boost("y ~ ."), [7, 2])]
 )
 def test_a_path_equals_separate_fits(spec, values):
     table = as_table(mixed_table(500).drop("g"))

@@ -79,7 +79,7 @@ def test_many_levels_split_into_the_best_subset():
 
 def test_pruning_equals_fitting_at_that_cp():
     largest = bh.tree("medv ~ .", BOSTON, cp=0)
-    for cp, splits, _ in largest.cp_table[::4].iter_rows():
+    for cp, splits, _ in largest.cp_table[1::4].iter_rows():
         pruned = largest.prune(cp)
         assert pruned.n_leaves == splits + 1
         assert_close(pruned.predict(), bh.tree("medv ~ .", BOSTON, cp=cp).predict())

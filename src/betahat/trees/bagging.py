@@ -101,14 +101,17 @@ class Bag(NamedTuple):
 
 
 def grow_bag(binned: Binned, target: Target, rule: Rule, sampler: Sampler) -> Bag:
-    """With a numeric response, each leaf's code is one of its rows."""
     trees = len(sampler)
     tasks = row_ranges(trees, min(_TASK_ROWS // sampler.height, -(-trees // _LEAST_TASKS)))
     parts = run_tasks(_grow_part, (binned, target, rule, sampler), tasks, "Growing trees")
-    ensembles, gains, in_bag = zip(*parts, strict=True)
-    sizes = np.concatenate([np.diff(ensemble.starts) for ensemble in ensembles])
-    joined = join([ensemble.nodes for ensemble in ensembles], sizes)
-    return Bag(joined, np.sum(gains, axis=0) / trees, np.concatenate(in_bag))
+    sizes = np.concatenate([np.diff(part.ensemble.starts) for part in parts])
+    gains = np.sum([part.gains for part in parts], axis=0) / trees
+    in_bag, nodes = (
+        np.concatenate([part.in_bag for part in parts]),
+        [p.ensemble.nodes for p in parts],
+    )
+    parts.clear()
+    return Bag(join(nodes, sizes), gains, in_bag)
 
 
 def _grow_part(shared: tuple[Binned, Target, Rule, Sampler], trees: tuple[int, int]) -> Bag:

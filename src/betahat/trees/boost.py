@@ -16,7 +16,7 @@ from betahat.data.factor import Factor, number_text
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.formula.learn import with_classes
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError, counted, warn
 from betahat.runtime.progress import progress
 from betahat.runtime.records import Count, NonNegative, Range, Seed, checked, require
@@ -38,6 +38,7 @@ _MOST_ROUNDS = 5_000
 _PLENTY_OF_ROWS = 20_000
 # Below this many, one held-out set is too noisy, and the losses of several are averaged.
 _FEW_ROWS = 2_000
+_ROWS_TO_SAMPLE = 80
 # Progress is a fall in the held-out loss by this share of it, and by this share of the first.
 _LEAST_FALL, _LEAST_FALL_OF_FIRST = 5e-4, 2e-5
 
@@ -130,8 +131,8 @@ class Boost(Model[BoostFit]):
     leaves: Annotated[int, Range(at_least=2)] = 31
     max_depth: Count | None = None
     min_leaf: Count | None = None
-    subsample: Fraction = 1.0
-    colsample: Fraction = 1.0
+    subsample: Fraction | None = None
+    colsample: Fraction | None = None
     l1: NonNegative = 0.0
     l2: NonNegative | None = None
     min_gain: NonNegative = 0.0
@@ -230,23 +231,25 @@ class Boost(Model[BoostFit]):
             return max(10, round(2.5 / learning_rate))
         return self.early_stopping
 
-    def _problem(self, frame: Frame, weights: Floats, trained_on: np.ndarray) -> Problem:
+    def _problem(self, frame: Frame, weights: Floats, trained_on: Bools) -> Problem:
         assert frame.response is not None
-        y, _, classes = as_target(frame.response)
+        y, _, classes, _ = as_target(frame.response)
         by_classes: Family = "multinomial" if classes > 2 else "binomial"
         family = by_classes if classes else self.family or "gaussian"
         rows = int(np.count_nonzero(weights))
         mean_weight = float(weights.sum()) / rows
         usual_leaf = min(max(rows // 40, 1), 20) if self.min_child_weight is None else 1
+        # Few rows gain from small steps and from sampling, if the rounds can grow to suit.
         slow = self.rounds is None and rows < _PLENTY_OF_ROWS
+        random = slow and rows >= _ROWS_TO_SAMPLE
         recipe = Recipe(
             leaves=min(self.leaves, rows + 1),
             max_depth=min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH),
             min_leaf=min(self.min_leaf or usual_leaf, rows),
             learning_rate=self.learning_rate or (0.05 if slow else 0.1),
             longest_step=LOSSES[family].longest_step,
-            subsample=self.subsample,
-            colsample=self.colsample,
+            subsample=self.subsample or (0.6 if random else 1.0),
+            colsample=self.colsample or (0.8 if random else 1.0),
         )
         guide = Guide(y, np.flatnonzero(trained_on))
         binned = bin_columns(feature_columns(frame), frame.height, ranked=False, guide=guide)
@@ -291,7 +294,9 @@ class Boost(Model[BoostFit]):
         passes = 1 + stops_early * (
             (frame.height < _PLENTY_OF_ROWS) + 2 * (frame.height < _FEW_ROWS)
         )
-        searched = min(self.leaves, frame.height / 10) * min(frame.height, 256) * self.colsample
+        searched = (
+            min(self.leaves, frame.height / 10) * min(frame.height, 256) * (self.colsample or 1)
+        )
         per_tree = 3e-5 + 1e-9 * (features * (searched + 0.7 * frame.height) + 15 * frame.height)
         return passes * rounds * (classes if classes > 2 else 1) * per_tree
 

@@ -95,7 +95,7 @@ class Booster:
     def result(self, rounds: int) -> tuple[Ensemble, Floats]:
         """The trees of the first rounds, and each feature's gain in them."""
         nodes, gains = zip(*self._trees[: rounds * self.problem.outputs], strict=True)
-        ensemble = join(nodes, np.array(list(map(len, gains))))
+        ensemble = join(list(nodes), np.array(list(map(len, gains))))
         return ensemble, ensemble.gain_by_feature(np.concatenate(gains), len(self._all_features))
 
     def _draw(self, line: int) -> Sample:
@@ -162,11 +162,12 @@ class Booster:
         arguments = (problem.binned, problem.layout, objective, problem.recipe, sample, team, out)
         parallel_map(lambda member: leafwise.grow(member, *arguments), range(self._shards))
         count = 2 * int(team.state[leafwise.LEAVES]) - 1
-        children, codes, values = (array[:count].copy() for array in out[:3])
+        children, codes, values = out.children[:count], out.codes[:count], out.values[:count]
         subsets = out.subsets[: team.state[leafwise.SUBSET_BYTES]].copy()
         gains = team.gains[:count] / per_gain
+        nodes = Nodes(children.copy(), codes.copy(), values.copy(), subsets, out.shares)
         self._idle_teams.append((team, out))
-        return _Grown(Nodes(children, codes, values, subsets, out.shares), gains)
+        return _Grown(nodes, gains)
 
     def _new_team(self) -> tuple[Team, Nodes]:
         height, shards, length = len(self.weights), self._shards, self.problem.layout.length

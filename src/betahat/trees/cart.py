@@ -26,6 +26,8 @@ class Target(NamedTuple):
     weights: Floats
     # 0 for a number.
     classes: int
+    # Empty, or a label for each row. A leaf of numbers keeps that of a random row as its code.
+    labels: Codes
 
 
 class Rule(NamedTuple):
@@ -178,7 +180,7 @@ def _summarize(
     ), risk
 
 
-@helper
+@helper(spliced=True)
 def _split(binned: Binned, choice: Choice, rows: Array, number: int, work: Work, out: Nodes) -> int:
     """Record the split and divide the rows. Returns how many go left."""
     feature, base, cut = choice
@@ -218,10 +220,10 @@ def _make_leaf(
     search: Search,
     out: Nodes,
 ) -> None:
-    """A leaf of numbers keeps one of its rows, `picked` at random, as its code."""
     out.children[number], out.codes[number], out.values[number] = 0, 0, 0.0
     if target.classes == 0:
-        out.codes[number], out.values[number] = picked, origin + node.mean
+        out.codes[number] = target.labels[picked] if len(target.labels) else 0
+        out.values[number] = origin + node.mean
     elif target.classes == 2:
         out.values[number] = 1 - node.mean if origin else node.mean
     elif node.mean == 0:

@@ -8,7 +8,7 @@ from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.kernel import helper
 from betahat.trees.binned_cuts import Bins, describe_cut, search_bins
 from betahat.trees.binning import KEYS, Binned
-from betahat.trees.intrinsics import index, random_share
+from betahat.trees.intrinsics import index, integer, random_share
 from betahat.trees.pairs import UNITS, beats, hessian_of, pack
 from betahat.trees.partition import discounted
 from betahat.trees.splits import COUNT, SUM, Cut, Node, Search, best_cut, rounded
@@ -40,7 +40,7 @@ def draw_features(features: Ints, count: int, seed: int, stream: int) -> None:
         features[turn], features[other] = features[other], features[turn]
 
 
-@helper
+@helper(spliced=True)
 def choose(
     binned: Binned,
     node: Node,
@@ -83,7 +83,7 @@ def choose(
     return best
 
 
-@helper
+@helper(spliced=True)
 def _choose_by_bins(
     binned: Binned,
     node: Node,
@@ -96,7 +96,7 @@ def _choose_by_bins(
     """The best split among the features that can be searched so, and how many cannot."""
     packable = not node.exact and not node.classes and not node.weighted
     scale = UNITS / np.sqrt(node.weight * node.impurity)
-    total = deferred = line = best = best_feature = 0
+    total = deferred = line = best = best_feature = integer(0)
     best_missing_right = False
     if packable:
         for at in range(node.rows):
@@ -116,7 +116,7 @@ def _choose_by_bins(
         column, size, least = binned.bins[feature], binned.sizes[feature], int(node.min_leaf)
         found, missing_right = search_bins(column, size, rows, total, least, bins, line)
         if beats(found, best):
-            best, best_feature, best_missing_right = found, np.int64(feature), missing_right
+            best, best_feature, best_missing_right = found, integer(feature), missing_right
             line = 1 - line
     if not best:
         return Choice(0, COARSE, Cut(-1.0, 0, 0, 0, 0, False, False, False)), deferred
@@ -164,7 +164,7 @@ def _load_keys(
         return
     ranks = binned.ranks[index(binned.rank_lines[feature])]
     for at in range(len(rows)):
-        key = np.int64(column[rows[at]])
+        key = integer(column[rows[at]])
         if highest == KEYS or index(key - lowest) <= index(highest - lowest):
             keys[at] = ranks[rows[at]] - base
         else:

@@ -13,7 +13,7 @@ from betahat.core.fit import Fit
 from betahat.data.factor import level_names
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError, counted, warn
 from betahat.runtime.records import Count, Range, Seed, checked, require
 from betahat.trees import explain, rules
@@ -70,7 +70,7 @@ class TreesFit(Fit):
         usual = self.usual_importance if data is None else "permutation"
         if (checked("method", method, ImportanceMethod | None) or usual) == "gain":
             variables = [feature.variable for feature in self.features]
-            values = np.bincount(variables, self.gains, len(self.blueprint.variables))
+            values: Array = np.bincount(variables, self.gains, len(self.blueprint.variables))
         else:
             values = self._permutation_importance(data, checked("seed", seed, Seed))
         order = np.argsort(-values, kind="stable")

@@ -12,7 +12,7 @@ from betahat.core.spec import Candidate, Capabilities, Model, fit_function
 from betahat.data.factor import Column
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.errors import OptionError, counted
 from betahat.runtime.records import Count, Range, Seed
 from betahat.trees.bagging import Bag, Sampler, forest_rule, grow_bag, make_sampler, out_of_bag
@@ -22,7 +22,6 @@ from betahat.trees.features import describe_features, feature_columns
 from betahat.trees.fit import as_prediction, warn_if_unsplit
 from betahat.trees.forest_fit import ForestFit, oob_scores
 from betahat.trees.growing import as_target
-from betahat.trees.nodes import Ensemble
 from betahat.trees.sampling import SampleSize, given_counts, plan_strata
 
 _USUAL_TREES = 500
@@ -35,9 +34,9 @@ _KEPT_QUANTILES = 4_096
 class Forest(Model[ForestFit]):
     """A random forest, with R's defaults. `mtry="all"` is bagging.
 
-    `mtry` is a third of the predictors for a number and their square root for classes; "oob" takes
-    the best of a few values on out-of-bag rows. Without `min_leaf`, a regression tree splits nodes
-    of more than five rows, and a classification tree grows until it is pure.
+    `mtry` is the square root of the predictors, or for a number a third of them if that is more;
+    "oob" takes the best of a few values on out-of-bag rows. Without `min_leaf`, a regression tree
+    splits nodes of more than five rows, and a classification tree grows until it is pure.
 
     Each tree draws `sample_size` rows with replacement, in proportion to `weights`. With a size for
     each class, or each level of `strata`, it draws within them. `samples` gives each tree's row
@@ -110,6 +109,8 @@ class Forest(Model[ForestFit]):
             sampler = make_sampler(height, len(counts), self.seed, counts)
         # Weights that did not decide the draws count in the trees.
         target = as_target(frame.response, None if self.samples is None else frame.weights)
+        quantiles, labels = _quantiles(np.zeros(0) if target.classes else target.response)
+        target = target._replace(labels=labels)
         binned = bin_columns(columns, height, ranked=True)
         rule = self._rule(len(columns), target.classes)
         if self.mtry == "oob":
@@ -119,13 +120,10 @@ class Forest(Model[ForestFit]):
         warn_if_unsplit(bag.ensemble, frame, limits)
         held_out = _oob_predictions(bag, target, columns)
         error, baseline, confusion = oob_scores(held_out, target.response, frame.weights)
-        ensemble, quantiles = (bag.ensemble, np.zeros(0))
-        if not target.classes:
-            ensemble, quantiles = _with_quantiles(bag.ensemble, target.response)
         return ForestFit(
             spec=self,
             training=Training.of(frame),
-            ensemble=ensemble,
+            ensemble=bag.ensemble,
             gains=bag.gains,
             mtry=rule.mtry,
             oob_error=error,
@@ -138,7 +136,7 @@ class Forest(Model[ForestFit]):
         )
 
     def _rule(self, features: int, classes: int) -> Rule:
-        usual = max(1, math.isqrt(features) if classes else features // 3)
+        usual = max(1, math.isqrt(features), 0 if classes else features // 3)
         mtry = (
             features if self.mtry == "all" else self.mtry if isinstance(self.mtry, int) else usual
         )
@@ -188,14 +186,12 @@ def _with_best_mtry(
     return min((rule._replace(mtry=mtry) for mtry in dict.fromkeys(tries)), key=error)
 
 
-def _with_quantiles(ensemble: Ensemble, y: Floats) -> tuple[Ensemble, Floats]:
-    """Recode each leaf's row as the nearest of some quantiles of the response."""
+def _quantiles(y: Floats) -> tuple[Floats, Codes]:
+    """Some quantiles of the response, and the one nearest to each row's."""
     distinct, ranks = np.unique(y, return_inverse=True)
     step = max(1.0, (len(distinct) - 1) / (_KEPT_QUANTILES - 1))
     kept = np.round(np.arange(round((len(distinct) - 1) / step) + 1) * step).astype(np.int64)
-    nearest = np.round(ranks / step).astype(np.int32)
-    codes = np.where(ensemble.is_leaf, nearest.take(ensemble.codes, mode="clip"), ensemble.codes)
-    return replace(ensemble, codes=codes), distinct[kept]
+    return distinct[kept], np.round(ranks / step).astype(np.int32)
 
 
 forest = fit_function(Forest, "forest")

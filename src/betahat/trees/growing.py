@@ -20,12 +20,12 @@ UNLIMITED_DEPTH = 2**31
 
 
 def as_target(response: Column, weights: Floats | None = None) -> Target:
-    is_factor = isinstance(response, Factor)
     values = response.codes if isinstance(response, Factor) else response.ravel()
     return Target(
-        np.array(values, dtype=np.float64),
-        np.zeros(0) if weights is None else np.array(weights),
-        len(response.levels) if is_factor else 0,  # type: ignore[union-attr]
+        response=np.array(values, dtype=np.float64),
+        weights=np.zeros(0) if weights is None else np.array(weights),
+        classes=len(response.levels) if isinstance(response, Factor) else 0,
+        labels=np.zeros(0, dtype=np.int32),
     )
 
 
@@ -74,7 +74,8 @@ def grow_trees(
     shares = pure_shares(target.classes)
     work.cursor[cart.SHARE_LINES] = len(shares)
     out = Nodes(
-        *np.empty((2, capacity), dtype=np.int32),  # type: ignore[call-overload]
+        children=np.empty(capacity, dtype=np.int32),
+        codes=np.empty(capacity, dtype=np.int32),
         values=np.empty(capacity),
         subsets=np.empty(keys + height, dtype=np.uint8),
         shares=_with_room(shares, 256),

@@ -9,7 +9,7 @@ from betahat.runtime.kernel import helper
 from betahat.runtime.threads import parallel_map, row_ranges
 from betahat.trees import lanes
 from betahat.trees.binning import KEYS, Binned
-from betahat.trees.intrinsics import aligned_zeros, index, prefetch
+from betahat.trees.intrinsics import aligned_zeros, index, integer, prefetch
 from betahat.trees.lanes import LANES
 from betahat.trees.pairs import best_cut_in, gain_of, gradient_of, hessian_of, position_of
 from betahat.trees.partition import discounted, sort_by
@@ -87,15 +87,17 @@ def count_rows(binned: Binned, layout: Layout, rows: Array, pairs: Ints, sums: I
     words, width, features = layout.words, layout.words.shape[1], len(layout.offsets)
     for first in range(0, width, _WORDS_PER_PASS):
         used, own = features - 8 * first, sums[8 * KEYS * first :]
+        rest = used % 8 if used < 8 * _WORDS_PER_PASS else 0
         for at in range(len(rows)):
-            row, ahead = rows[at], np.int64(rows[index(min(at + _LOOKAHEAD, len(rows) - 1))])
+            row, ahead = rows[at], integer(rows[index(min(at + _LOOKAHEAD, len(rows) - 1))])
             prefetch(words, ahead * width + first)
             prefetch(pairs, ahead)
             pair = pairs[row]
             for word in range(_WORDS_PER_PASS):
-                if 8 * word < used:
-                    keys = words[row, index(first + word)]
-                    _count_word(keys, pair, own, 8 * KEYS * word, used - 8 * word)
+                if 8 * word + 8 <= used:
+                    _count_word(words[row, index(first + word)], pair, own, word, 8)
+            if rest:
+                _count_word(words[row, index(width - 1)], pair, own, width - 1 - first, rest)
     for feature in layout.wide:
         ranks, own = binned.ranks[binned.rank_lines[feature]], sums[layout.offsets[feature] :]
         for at in range(len(rows)):
@@ -103,11 +105,11 @@ def count_rows(binned: Binned, layout: Layout, rows: Array, pairs: Ints, sums: I
 
 
 @helper
-def _count_word(keys: int, pair: int, sums: Ints, start: int, used: int) -> None:
+def _count_word(keys: int, pair: int, sums: Ints, word: int, used: int) -> None:
     for byte in range(8):
         if byte == used:
             break
-        sums[index(start + KEYS * byte + (keys >> 8 * byte & 255))] += pair
+        sums[index(KEYS * (8 * word + byte) + (keys >> 8 * byte & 255))] += pair
 
 
 @helper
@@ -132,7 +134,7 @@ def collect(partial: Ints, offset: int, smaller: Ints, larger: Ints, is_root: bo
 @helper
 def order_levels(running: Ints, total: int, rows: int, order: Array, scores: Floats) -> int:
     """List the levels that occur by their smoothed mean gradient. Returns how many do."""
-    listed, before, mean = 0, 0, gradient_of(total) / hessian_of(total)
+    listed, before, mean = integer(0), 0, gradient_of(total) / hessian_of(total)
     smoothing = _SMOOTHING_ROWS * hessian_of(total) / rows
     for key in range(len(running)):
         own, before = running[key] - before, running[key]
@@ -144,7 +146,7 @@ def order_levels(running: Ints, total: int, rows: int, order: Array, scores: Flo
     return listed
 
 
-@helper
+@helper(spliced=True)
 def best_leaf_cut(
     objective: Objective,
     running: Ints,

@@ -13,6 +13,8 @@ from betahat.runtime.kernel import helper
 
 # An index of this type is spared the test for counting from the end.
 index: Any = np.uintp
+# For a variable that starts as a literal, for which Numba would compile its callees once more.
+integer: Any = np.int64
 
 _INT = ir.IntType(32)
 _FOUR_FLOATS = ir.VectorType(ir.DoubleType(), 4)

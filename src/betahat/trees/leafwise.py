@@ -20,7 +20,14 @@ from betahat.trees.histograms import (
     count_rows,
     order_levels,
 )
-from betahat.trees.intrinsics import atomic_add, atomic_load, atomic_max, index, random_share
+from betahat.trees.intrinsics import (
+    atomic_add,
+    atomic_load,
+    atomic_max,
+    index,
+    integer,
+    random_share,
+)
 from betahat.trees.nodes import FEATURE_SHIFT, MISSING_RIGHT, NOMINAL, Nodes
 from betahat.trees.pairs import hessian_of, newton_step
 from betahat.trees.partition import divide, write_subset
@@ -146,7 +153,7 @@ def _begin(recipe: Recipe, sample: Sample, team: Team, shard: int) -> None:
     ranges[1, 0], ranges[1, 1] = start + counted, stop
 
 
-@helper
+@helper(spliced=True)
 def _count(binned: Binned, layout: Layout, pairs: Ints, team: Team, shard: int) -> None:
     bounds = team.ranges[team.state[_SMALLER], shard, 0]
     rows = team.rows[bounds[0] : bounds[1]]
@@ -166,7 +173,7 @@ def _least(objective: Objective, recipe: Recipe, leaf: Ints) -> int:
     return int(np.ceil(min(least, 2.0**32)))
 
 
-@helper
+@helper(spliced=True)
 def _search(
     binned: Binned,
     layout: Layout,
@@ -202,7 +209,7 @@ def _search(
                 found[_MISSING_RIGHT], found[_LEFT] = cut.missing_right, cut.left
 
 
-@helper
+@helper(spliced=True)
 def _divide(binned: Binned, team: Team, out: Nodes, shard: int) -> None:
     state = team.state
     leaf, subset = (
@@ -233,7 +240,7 @@ def _update(scores: Floats, team: Team, out: Nodes, shard: int) -> None:
                 scores[rows[at]] += value
 
 
-@helper
+@helper(spliced=True)
 def _plan(
     done: int,
     binned: Binned,
@@ -251,7 +258,7 @@ def _plan(
         _keep_best_cuts(team)
     elif _meet_new_leaves(recipe, team):
         return _COUNT
-    best = 0
+    best = integer(0)
     for leaf in range(state[LEAVES]):
         best = leaf if team.merits[leaf] > team.merits[best] else best
     if state[LEAVES] < recipe.leaves and team.merits[best] > objective.min_gain:

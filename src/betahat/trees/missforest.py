@@ -88,7 +88,7 @@ def describe(name: str, column: Column) -> ColumnModel:
 
 
 def learn(
-    models: Sequence[ColumnModel], columns: Sequence[Column], trees: int, seed: int, keep: Keep
+    models: list[ColumnModel], columns: Sequence[Column], trees: int, seed: int, keep: Keep
 ) -> tuple[list[ColumnModel], list[Column], int]:
     """The models with their forests, the filled columns, and the iterations that gave them.
 
@@ -175,7 +175,7 @@ def _predictors(models: Sequence[ColumnModel], columns: Sequence[Column], of: in
 
 def _with_values(column: Column, rows: Bools | Ints, values: Floats) -> Column:
     """A copy with numbers, or codes, or the most probable of a column per level, in these rows."""
-    filled = np.array(column.codes if isinstance(column, Factor) else column)
+    filled: Array = np.array(column.codes if isinstance(column, Factor) else column)
     filled[rows] = values.argmax(axis=1) if values.ndim == 2 else values
     return replace(column, codes=filled) if isinstance(column, Factor) else filled
 

@@ -1,6 +1,5 @@
 """The node format of every tree, forest and boosted model."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -38,7 +37,7 @@ class Ensemble(Record):
     starts: Ints
     # The left child, counted from the tree's root; the right child is next to it. 0 for a leaf.
     children: Codes
-    # Of a split: its feature and flags. Of a leaf: its line in `shares`, if there are any.
+    # Of a split: its feature and flags. Of a leaf: its line in `shares`, or a row's label.
     codes: Codes
     # Of a split: its threshold, or where its bits start. Of a leaf: its prediction.
     values: Floats
@@ -56,9 +55,6 @@ class Ensemble(Record):
     @cached_property
     def is_leaf(self) -> Bools:
         return self.children == 0
-
-    def span(self, tree: int) -> slice:
-        return slice(int(self.starts[tree]), int(self.starts[tree + 1]))
 
     def trees(self, first: int, stop: int) -> Self:
         """A view of some of the trees."""
@@ -117,20 +113,26 @@ def pure_shares(classes: int) -> Floats:
     return np.eye(classes if classes > 2 else 0)
 
 
-def join(parts: Sequence[Nodes], sizes: Ints) -> Ensemble:
-    """The trees of all the parts, in order, given each tree's number of nodes."""
-    classes = parts[0].shares.shape[1]
-    children, codes, values, subsets = (np.concatenate([p[at] for p in parts]) for at in range(4))
-    first = bits = lines = 0
-    for part in parts:
-        nodes, first = slice(first, first + len(part.values)), first + len(part.values)
-        if len(part.subsets):
-            values[nodes][(part.children > 0) & (part.codes & NOMINAL > 0)] += bits
-        if len(part.shares) > classes:
-            codes[nodes][(part.children == 0) & (part.codes >= classes)] += lines
-        bits, lines = bits + 8 * len(part.subsets), lines + len(part.shares) - classes
+def join(parts: list[Nodes], sizes: Ints) -> Ensemble:
+    """The trees of all the parts, in order, given each tree's number of nodes.
+
+    The list is emptied on the way, so that a large forest is never in memory twice.
+    """
+    starts, classes = np.append(0, np.cumsum(sizes)), parts[0].shares.shape[1]
+    children, codes = np.empty(starts[-1], dtype=np.int32), np.empty(starts[-1], dtype=np.int32)
+    values, subsets = np.empty(starts[-1]), np.concatenate([part.subsets for part in parts])
     shares = np.concatenate([pure_shares(classes), *(part.shares[classes:] for part in parts)])
-    starts = np.append(0, np.cumsum(sizes))
+    first = bits = lines = 0
+    parts.reverse()
+    while parts:
+        part = parts.pop()
+        nodes, first = slice(first, first + len(part.values)), first + len(part.values)
+        children[nodes], codes[nodes], values[nodes] = part.children, part.codes, part.values
+        if len(part.subsets):
+            values[nodes] += bits * ((part.children > 0) & (part.codes & NOMINAL > 0))
+        if len(part.shares) > classes:
+            codes[nodes] += lines * ((part.children == 0) & (part.codes >= classes))
+        bits, lines = bits + 8 * len(part.subsets), lines + len(part.shares) - classes
     return Ensemble(
         starts=starts, children=children, codes=codes, values=values, subsets=subsets, shares=shares
     )

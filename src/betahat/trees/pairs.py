@@ -12,6 +12,7 @@ import numpy as np
 from betahat.runtime.arrays import Ints
 from betahat.runtime.kernel import helper
 from betahat.trees import lanes
+from betahat.trees.intrinsics import integer
 from betahat.trees.lanes import LANES
 
 # The gradients' absolute values, and the hessians, each sum to at most about this many units.
@@ -35,7 +36,7 @@ def hessian_of(total: Any) -> Any:
     return total & 0xFFFFFFFF
 
 
-@helper
+@helper(spliced=True)
 def best_cut_in(
     running: Ints,
     count: int,
@@ -52,7 +53,7 @@ def best_cut_in(
     padded with `total`. The result is 0 for no cut, or else is for `position_of` and `beats`.
     All is in units. `centered` promises no penalties, and gradients that sum to zero.
     """
-    best, missing_right = 0, False
+    best, missing_right = integer(0), False
     for side in range(1 + (missing != 0)):
         found = _scan(running, count, side * missing, total, least, l1, l2, centered)
         if beats(found, best):

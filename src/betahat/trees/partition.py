@@ -4,7 +4,7 @@ import numpy as np
 
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.kernel import helper
-from betahat.trees.intrinsics import index
+from betahat.trees.intrinsics import index, integer
 from betahat.trees.routing import has_bit
 
 # A factor with this many levels has no more freedom than a number with its many thresholds.
@@ -19,10 +19,9 @@ def sort_by(scores: Floats, keys: Array, count: int) -> None:
 
     Shell's method is small, and quick on few entries or on many that are nearly in order.
     """
-    if count > _FEW_TO_SORT:
-        _deal_into_buckets(scores, keys, count)
+    farthest = _deal_into_buckets(scores, keys, count) if count > _FEW_TO_SORT else count
     gap = 1
-    while gap < count // 5:
+    while gap < farthest // 8:
         gap = gap * 9 // 4 + 2
     while gap:
         for start in range(gap, count):
@@ -35,8 +34,8 @@ def sort_by(scores: Floats, keys: Array, count: int) -> None:
 
 
 @helper
-def _deal_into_buckets(scores: Floats, keys: Array, count: int) -> None:
-    """Sort roughly, into as many buckets of equal width as there are entries."""
+def _deal_into_buckets(scores: Floats, keys: Array, count: int) -> int:
+    """Sort roughly, into a bucket of equal width per entry. Returns the fullest one's size."""
     lowest = highest = scores[0]
     copied, copied_keys, starts = scores[count:], keys[count:], keys[2 * count :]
     for at in range(count):
@@ -44,15 +43,18 @@ def _deal_into_buckets(scores: Floats, keys: Array, count: int) -> None:
         copied[at], copied_keys[at], starts[at] = scores[at], keys[at], 0
     scale = (count - 2) / (highest - lowest)
     if not 0 < scale < np.inf:
-        return
+        return count
     for at in range(count):
         starts[index(1 + _bucket(copied[at] - lowest, scale))] += 1
+    fullest = 0
     for at in range(1, count):
+        fullest = max(fullest, starts[index(at)])
         starts[index(at)] += starts[index(at - 1)]
     for at in range(count):
         bucket = index(_bucket(copied[at] - lowest, scale))
         scores[starts[bucket]], keys[starts[bucket]] = copied[at], copied_keys[at]
         starts[bucket] += 1
+    return fullest
 
 
 @helper
@@ -82,7 +84,7 @@ def write_subset(
     for at in range(start, stop):
         subsets[index(at)] = 255 * rest_right
     for at in range(count):
-        key = np.int64(order[at])
+        key = integer(order[at])
         subsets[index(start + (key >> 3))] ^= ((at >= cut) != rest_right) << (key & 7)
     return stop
 
@@ -100,7 +102,7 @@ def divide(
     bound = index(last_left - missing_right)
     for at in range(len(rows)):
         row = rows[at]
-        key = np.int64(keys[row])
+        key = integer(keys[row])
         goes = has_bit(subset, key) if len(subset) else int(index(key - missing_right) > bound)
         rows[index(left)] = spare[index(right)] = row
         left, right = left + (goes ^ 1), right + goes

@@ -15,7 +15,7 @@ from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.threads import parallel_map, row_ranges
 from betahat.trees.features import stack
-from betahat.trees.intrinsics import index
+from betahat.trees.intrinsics import index, integer
 from betahat.trees.nodes import FEATURE_SHIFT, NOMINAL, Ensemble, Nodes
 
 Result = TypeVar("Result")
@@ -119,7 +119,7 @@ def has_bit(bits: Array, position: int) -> int:
     return (bits[index(position >> 3)] >> (position & 7)) & 1
 
 
-@helper
+@helper(spliced=True)
 def _route(nodes: Nodes, span: Ints, block: Block, first: int, count: int, scratch: Array) -> None:
     """For the `count` rows in scratch[0], counted from `first`, put the leaf in scratch[1].
 
@@ -177,7 +177,7 @@ def _walk(tree: Nodes, block: Block, first: int, count: int, scratch: Array) -> 
                     position = threshold + value if threshold + value > 0 else 0.0
                     bit = has_bit(tree.subsets, int(min(position, last_bit)))
                     right ^= (right ^ bit) & code & NOMINAL
-                places[at] = max(np.int64(node), tree.children[node] + right)
+                places[at] = max(integer(node), tree.children[node] + right)
         kept = 0
         for at in range(count):
             row, node = rows[at], places[at]

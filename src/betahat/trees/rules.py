@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from betahat.data.factor import number_text
-from betahat.runtime.arrays import Codes, Floats
+from betahat.runtime.arrays import Array, Codes, Floats
 from betahat.runtime.errors import listing
 from betahat.runtime.kernel import kernel
 from betahat.trees.features import Feature
@@ -27,7 +27,7 @@ _SCHEMA = {
 
 def outline(tree: Ensemble, features: Sequence[Feature], max_depth: int | None) -> pl.DataFrame:
     """A row per node in preorder: the branch that leads to it, and the split that it makes."""
-    rows = []
+    rows: list[tuple[object, ...]] = []
     # The last item holds, for each feature split so far, the codes that can still occur; -1 for
     # a missing value.
     pending: list[tuple[int, int | None, int, str, bool | None, dict[int, list[int]]]]
@@ -51,7 +51,7 @@ def outline(tree: Ensemble, features: Sequence[Feature], max_depth: int | None) 
             text = _condition(feature, value, side, [code for code in kept if code >= 0])
             child, narrowed = int(tree.children[node]) + side, {**reachable, position: kept}
             pending.append((child, node, depth + 1, text, -1 in kept, narrowed))
-    return pl.DataFrame(rows, _SCHEMA, orient="row")  # type: ignore[arg-type]
+    return pl.DataFrame(rows, _SCHEMA, orient="row")
 
 
 def _go_right(tree: Ensemble, node: int, feature: Feature, codes: list[int]) -> list[bool]:
@@ -84,7 +84,7 @@ def _add_children(children: Codes, figures: Floats) -> None:
             figures[node, column] = figures[left, column] + figures[left + 1, column]
 
 
-def sum_upwards(children: Codes, figures: Floats) -> Floats:
+def sum_upwards(children: Codes, figures: Array) -> Floats:
     """Given a line of figures for each leaf, give every other node the sum of its leaves'."""
     sums = np.array(figures, dtype=np.float64, order="C")
     _add_children(children, sums)

@@ -12,7 +12,15 @@ import numpy as np
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.kernel import helper
 from betahat.trees.binning import KEYS
-from betahat.trees.intrinsics import add_four, bits_float, clear_four, float_bits, index, lowest_bit
+from betahat.trees.intrinsics import (
+    add_four,
+    bits_float,
+    clear_four,
+    float_bits,
+    index,
+    integer,
+    lowest_bit,
+)
 from betahat.trees.partition import sort_by
 
 COUNT, WEIGHT, SUM, FIRST_CLASS = 0, 1, 2, 4
@@ -80,7 +88,7 @@ def rounded(gain: float) -> int:
     return (float_bits(gain) + (1 << (_TIE_BITS - 1))) >> _TIE_BITS
 
 
-@helper
+@helper(spliced=True)
 def best_cut(node: Node, search: Search, size: int, nominal: bool) -> Cut:
     """The best split by `search.keys`, which are below `size`."""
     order, tallies, stride = search.order, search.tallies, node.stride
@@ -94,7 +102,7 @@ def best_cut(node: Node, search: Search, size: int, nominal: bool) -> Cut:
         found, at = _scan(node, search, skipped, listed)
         if rounded(found) > rounded(gain):
             gain, position, first = found, at, skipped
-    last_left, first_right = np.int64(order[max(position - 1, 0)]), np.int64(order[position])
+    last_left, first_right = integer(order[max(position - 1, 0)]), integer(order[position])
     beside = tallies[index(last_left * stride)] + tallies[index(first_right * stride)]
     left_weight, doubtful = 0.0, beside >= _DRAWS_WORTH_REFINING
     for at in range(listed):
@@ -135,7 +143,7 @@ def _tally(node: Node, search: Search, size: int) -> int:
             listed += at == 0 or search.scores[at] != search.scores[at - 1]
     else:
         for at in range(node.rows):
-            key = np.int64(keys[at])
+            key = integer(keys[at])
             marks[index(key >> 6)] |= 1 << (key & 63)
         for at in range((size + 63) >> 6):
             word, marks[at] = marks[at], 0
@@ -189,7 +197,7 @@ def _class_gain(node: Node, by_class: Floats, weight: float) -> float:
     return gain / (weight * rest * node.weight)
 
 
-@helper
+@helper(spliced=True)
 def _order_levels(node: Node, search: Search, listed: int) -> None:
     """Put the levels in an order of which some cut is the best subset, or close to it."""
     if node.classes <= 2:
