@@ -155,6 +155,7 @@ JOBS = {
     "lm-robust": after_fit("HC3 errors of lm on 1M rows", LM, lambda fit, _: fit.tidy(vcov="HC3")),
     "lm-cv": after_fit("10-fold cv of lm on 1M rows", LM, lambda _, table: bh.cv(LM, table).scores),
     "glm-anova": after_fit("anova of glm on 1M rows", LOGIT, lambda fit, _: bh.anova(fit)),
+    "glm-anova-2": after_fit("the same, type 2", LOGIT, lambda fit, _: bh.anova(fit, type=2)),
     "glm-augment": after_fit("augment of glm on 1M rows", LOGIT, lambda fit, _: fit.augment()),
     "multinom": multinomial(
         "200,000 x 20, 5 classes",

@@ -80,6 +80,13 @@ def test_submodels_of_a_separated_fit_are_refitted():
     assert_close(bh.anova(fit, type=2)["deviance"], expected, rtol=1e-5)
 
 
+def test_submodels_of_many_rows_equal_refits():
+    diamonds = bh.dataset("diamonds")
+    fit = bh.glm("I(price > 2400) ~ cut + table + color + depth", diamonds, family="binomial")
+    refits = [fit.update(f". ~ {terms}") for terms in ("cut", "cut + table", ". - depth")]
+    assert_close(bh.anova(fit)["residual_deviance"][1:4], [refit.deviance for refit in refits])
+
+
 def test_nested_models():
     small, middle, large = (bh.lm(f"y ~ {terms}", DATA) for terms in ("x", "x + a", "x + a * b"))
     names, nested = ["df_residual", "rss", "df", "sum_sq", *TEST], R["nested"]

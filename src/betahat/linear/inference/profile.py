@@ -14,6 +14,7 @@ from betahat.runtime.errors import listing, warn
 from betahat.runtime.progress import progress
 from betahat.runtime.threads import serial_blas
 
+_PRECISION = 1e-11
 _ACCURACY = 1e-5
 _MOST_TRIALS = 60
 # How many first steps from the estimate a limit may lie, before it counts as infinite.
@@ -42,7 +43,7 @@ def profile_limits(fit: GLMFit, frame: Frame, level: float) -> Floats:
 
 class _Profiles:
     def __init__(self, fit: GLMFit, frame: Frame) -> None:
-        self.fit, self.frame, self.submodels = fit, frame, Submodels(fit, frame)
+        self.fit, self.frame, self.submodels = fit, frame, Submodels(fit, frame, _PRECISION)
         self.centre, self.least, self.root = fit.coefficients, fit.deviance, fit.inverse_factor
         self.is_at_edge = self.submodels.is_at_edge(self.centre)
         if self.submodels.is_regular:

@@ -22,11 +22,11 @@ _EDGE = 1e-4
 class Submodels:
     """Near the fit its information is a fine guide, so most submodels need no Gram matrix."""
 
-    def __init__(self, fit: GLMFit, frame: Frame) -> None:
+    def __init__(self, fit: GLMFit, frame: Frame, precision: float) -> None:
+        """A submodel is done when less than `precision` of the deviance is left to gain."""
         self.rows, self.family = Rows.of(frame), fit.family
         self.is_regular = fit.converged and not fit.separated
-        # Far below anything that a test or an interval would show.
-        self.tolerance = 1e-8 * np.nan_to_num(fit.dispersion) + 1e-11 * fit.deviance + 1e-300
+        self.tolerance = 1e-8 * np.nan_to_num(fit.dispersion) + precision * fit.deviance + 1e-300
 
     def near(self, origin: Floats, basis: Floats, start: Floats | None = None) -> Minimum:
         """The least deviance over `origin + basis @ position`, for a basis of unit information."""

@@ -23,6 +23,9 @@ from betahat.runtime.progress import progress
 Testable: TypeAlias = LMFit | GLMFit | MultinomFit
 AnovaType: TypeAlias = Literal[1, 2, 3]
 
+# A tenth of what R's rule for stopping allows.
+_PRECISION = 1e-9
+
 
 class TermGain(NamedTuple):
     term: str
@@ -124,17 +127,18 @@ class _Deviances(_Dropper):
     @cached_property
     def span(self) -> Span:
         if self.guide is None:
-            span, weights = plain_span(self.frame, self.fit.kept), self.frame.means()[1]
-        else:
-            span = Span(self.guide.r_factor, self.guide.kept, self.width)
-            weights = self.guide.row_parts(Batch.of(self.frame)).weights
-        span.place_aliased(self.frame, weights)
+            span = plain_span(self.frame, self.fit.kept)
+            span.place_aliased(self.frame, self.frame.means()[1])
+            return span
+        span = Span(self.guide.r_factor, self.guide.kept, self.width)
+        if self.guide.aliased:
+            span.place_aliased(self.frame, self.guide.row_parts(Batch.of(self.frame)).weights)
         return span
 
     @cached_property
     def submodels(self) -> Submodels:
         assert isinstance(self.fit, GLMFit)
-        return Submodels(self.fit, self.frame)
+        return Submodels(self.fit, self.frame, _PRECISION)
 
     def beside(self, base: Bools, new: Bools) -> Addition:
         return self.span.add(base, new)
