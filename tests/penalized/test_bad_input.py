@@ -95,7 +95,8 @@ def test_class_too_rare_for_the_folds():
     assert bh.glmnet("three ~ a + b", table).converged
     # Inside another loop, such a class is chance, and no reason to stop.
     spec = bh.CVGlmnet("three ~ a + b", folds=3, n_lambdas=10)
-    assert bh.cv(spec, table, folds=3).scores["accuracy"] > 0.4
+    with pytest.warns(bh.BetahatWarning, match="odd"):
+        assert bh.cv(spec, table, folds=3).scores["accuracy"] > 0.4
 
 
 def test_class_of_no_weight_is_named():

@@ -90,6 +90,14 @@ def test_without_an_intercept_a_factor_is_recoded_when_the_first_one_leaves():
     assert_each_move_is_the_best(fit, names, set(names), bic)
 
 
+@pytest.mark.parametrize("direction", ["both", "forward"])
+def test_search_ends_when_one_term_separates_the_classes(direction):
+    table = DATA.with_columns(two=pl.col("a") > 0, copy=pl.col("a"))
+    with pytest.warns(bh.SeparationWarning):
+        fit = bh.step("two ~ b + a + copy + e + g", table, family="binomial", direction=direction)
+    assert fit.selected_terms == ("a",)
+
+
 def test_step_on_bad_input():
     with pytest.raises(bh.DataError, match=r"exactly.*forward"):
         bh.step("y ~ (a + b + c + e)^2", DATA[:9])

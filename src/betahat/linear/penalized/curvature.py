@@ -33,7 +33,7 @@ class RidgeSpectrum:
     def __init__(self, hessian: Floats, ridge: Floats, lam: float) -> None:
         self.hessian, self.ridge, self.lam = hessian, ridge, lam
         penalised = hessian + np.diag(lam * ridge + DAMPING * hessian.diagonal())
-        whitening = invert_upper(np.linalg.cholesky(penalised).T)
+        whitening = invert_upper(np.asarray(np.linalg.cholesky(penalised).T, dtype=np.float64))
         scaled = whitening * np.sqrt(ridge)[:, None]
         self.spectrum, rotation = np.linalg.eigh(scaled.T @ scaled)
         self.basis = whitening @ rotation
@@ -70,7 +70,7 @@ class ImplicitQuadratic:
         self, coefficients: Floats, slopes: Floats, lambdas: Floats, tolerance: float, chained: bool
     ) -> bool:
         lasso, ridge = lambdas[:, None] * self.lasso, lambdas[:, None] * self.ridge
-        scales, enough = 1 / (self.diagonal + ridge + 1e-300), None
+        scales, enough = 1 / (self.diagonal + ridge + 1e-300), np.full(1, tolerance)
         damping = np.full((len(lambdas), 1), self.damping)
         for rounds_left in range(_MOST_ROUNDS, -1, -1):
             smooth = slopes - ridge * coefficients
@@ -78,7 +78,8 @@ class ImplicitQuadratic:
             free = (coefficients != 0) | (np.abs(smooth) > lasso)
             pull = (smooth - lasso * signs) * free
             sizes = _dots(pull * scales, pull)
-            enough = np.maximum(1e-3 * sizes, tolerance) if enough is None else enough
+            if rounds_left == _MOST_ROUNDS:
+                enough = np.maximum(1e-3 * sizes, tolerance)
             if (sizes <= enough).all() or not rounds_left:
                 break
             stiffened = ridge + damping * self.diagonal

@@ -227,6 +227,7 @@ class GlmnetFit(Fit):
         require(isinstance(self.spec, PenalizedModel), "spec")
         require(self.lambdas.shape == self.explained.shape == (count,) and count, "lambdas")
         require(np.isfinite(self.lambdas).all() and self.lambdas.min() >= 0, "lambdas")
+        require((np.diff(self.lambdas) < 0).all(), "lambdas")
         allowed = {"binomial": (0, 2), "multinomial": range(2, 1 << 20)}.get(self.family, (0,))
         require(len(self.classes or ()) in allowed, "classes")
         possible = np.arange(self._loss.outputs * width)

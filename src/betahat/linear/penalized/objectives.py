@@ -69,7 +69,7 @@ class Parameters:
         return sums.reshape(len(values), self.outputs, -1)[:, *self.places]
 
     def blocks(self, batch: Batch, fits: int) -> Iterator[tuple[slice, Batch]]:
-        """Parts whose predictors stay in the processor's cache, yet outnumber their coefficients."""
+        """Parts whose predictors stay in the processor's cache, but outnumber the columns."""
         size = max(
             _LEAST_BLOCK_ROWS, _BLOCK_VALUES // (fits * self.outputs), 8 * self.columns.count
         )

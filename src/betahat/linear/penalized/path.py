@@ -115,7 +115,7 @@ class PathSolver:
 
     @property
     def _screens(self) -> bool:
-        return len(self.lasso) > _FEW_PARAMETERS and not self._is_direct and self.lasso.any()
+        return len(self.lasso) > _FEW_PARAMETERS and not self._is_direct and bool(self.lasso.any())
 
     def _stretch_length(self, lambdas: Floats) -> int:
         if self._is_direct:

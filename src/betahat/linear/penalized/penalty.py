@@ -45,8 +45,10 @@ class Shrinkage(NamedTuple):
         factors[first:] = relative * (len(relative) / (relative.sum() or 1))
         allowed[first:] = included & (variances[first:] > 0)
         squares = variances if self.standardize else 1.0
-        each = (factors * np.sqrt(squares), (1 - self.alpha) * factors * squares, allowed)
-        return Penalty(self.alpha, *(np.concatenate([values] * outputs) for values in each))
+        sizes, ridge = factors * np.sqrt(squares), (1 - self.alpha) * factors * squares
+        return Penalty(
+            self.alpha, np.tile(sizes, outputs), np.tile(ridge, outputs), np.tile(allowed, outputs)
+        )
 
 
 def column_factors(given: PenaltyFactor | None, blueprint: Blueprint, lenient: bool) -> Floats:

@@ -78,7 +78,8 @@ class Problem:
 def _follow(
     solver: PathSolver, lambdas: Floats, may_end: bool
 ) -> tuple[list[Stretch], float | None]:
-    stretches, deviances = [], np.empty(0)
+    stretches: list[Stretch] = []
+    deviances = np.empty(0)
     with progress("Fitting the path", len(lambdas)) as advance:
         for stretch in solver.follow(lambdas):
             earlier, deviances = len(deviances), np.append(deviances, stretch.deviances)

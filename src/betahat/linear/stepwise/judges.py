@@ -118,6 +118,8 @@ class LikelihoodJudge:
     ) -> list[Verdict]:
         assert verdict is not None
         kept = [np.sort(found.kept) for found in self.ranks.around(current, None, subsets)]
+        if verdict.coefficients is None:
+            verdict = self._fitted(verdict.kept)
         start = verdict.coefficients
         assert start is not None
         columns = Columns(self.rows.layout, np.unique(np.concatenate([verdict.kept, *kept])))

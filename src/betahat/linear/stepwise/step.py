@@ -247,11 +247,12 @@ class Step(Model[StepFit]):
 
 
 def _next(current: _Visit, neighbours: list[_Visit]) -> _Visit | None:
-    """As in R, a term that adds no column goes first, the last of them before the others."""
+    """As in R, a term that adds no column never enters, and leaves before any other."""
     for visit in reversed(neighbours):
         is_idle = visit.rank == current.rank and len(visit.subset) < len(current.subset)
         if is_idle and visit.criterion < current.criterion + 1e3 * _LEAST_GAIN:
             return visit
+    neighbours = [visit for visit in neighbours if visit.rank != current.rank]
     least = min((visit.criterion for visit in neighbours), default=np.inf)
     if not least < current.criterion - 2 * _LEAST_GAIN:
         return None
