@@ -35,11 +35,13 @@ def pca_job(rows, columns, components=None):
     entrants = {
         "betahat": partial(our_pca, components=components),
         "scikit-learn": partial(sklearn_pca, components=components),
-        "intelex": partial(sklearn_pca, package="sklearnex", components=components),
     }
+    # On the wide table it had not finished after a minute.
+    if rows > columns:
+        entrants["intelex"] = partial(sklearn_pca, package="sklearnex", components=components)
     kept = f", {components} components" if components else ""
     description = f"PCA with scores; {rows:,} x {columns:,}{kept}"
-    targets = {"scikit-learn": 2, "intelex": 2}
+    targets = dict.fromkeys(list(entrants)[1:], 2)
     return Job(description, partial(blobs, rows, columns), entrants, same_numbers(1e-2), targets)
 
 
