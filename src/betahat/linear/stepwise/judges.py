@@ -68,7 +68,7 @@ class LeastSquaresJudge:
                 0
             )
         require_finite(squares)
-        self._bounds = np.append(_ALIASING_TOLERANCE * np.sqrt(squares[:-1]), 0)
+        self._bounds = _ALIASING_TOLERANCE * np.sqrt(squares[:-1])
         self._least = max(_ROUNDING * squares[-1], 1e-300)
 
     def first(self, subset: Subset) -> Verdict:
@@ -78,20 +78,16 @@ class LeastSquaresJudge:
         self, current: Subset, verdict: Verdict | None, subsets: Sequence[Subset]
     ) -> list[Verdict]:
         """With the current model's columns first, a neighbour needs only a few reflections."""
-        layout = self.scope.layout
-        inside = self.scope.columns(current)
-        others = self.scope.columns(tuple(set().union(*subsets).difference(current)))
-        order = np.concatenate([inside, others[layout.intercept :], [layout.width]])
-        factor, bounds = triangle(self._factor[:, order]), self._bounds[order]
-        owners = np.append(layout.assign, 0)[order] - 1
-        present = np.append(np.isin(self.scope.everything, current), True)[owners]
-        verdicts, members = [], set(current)
-        for subset in subsets:
+        # A row for each model, the current one last.
+        wanted = self.scope.column_marks([*subsets, current])
+        inside, outside = wanted[-1], wanted.any(axis=0) ^ wanted[-1]
+        order = np.concatenate([inside.nonzero()[0], outside.nonzero()[0], [len(inside)]])
+        factor = np.asfortranarray(triangle(self._factor[:, order]))
+        bounds, verdicts = np.zeros((len(subsets), len(order))), []
+        bounds[:, :-1] = np.where(wanted[:-1], self._bounds, np.inf)[:, order[:-1]]
+        for own in bounds:
             check_cancelled()
-            wanted = present.copy()
-            for term in members.symmetric_difference(subset):
-                wanted ^= owners == term
-            r, kept = skip_aliased(factor, np.where(wanted, bounds, np.inf))
+            r, kept = skip_aliased(factor, own)
             has_residual = len(kept) > 0 and kept[-1] == len(order) - 1
             rss = float(r[-1, -1]) ** 2 if has_residual else 0.0
             verdicts.append(Verdict(max(rss, self._least), order[kept[: len(kept) - has_residual]]))

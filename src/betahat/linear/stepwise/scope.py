@@ -1,13 +1,14 @@
 """The models within a formula, and the moves between them that respect marginality."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations
 from typing import TypeAlias
 
 import numpy as np
 
 from betahat.formula.frame import Frame
-from betahat.runtime.arrays import Ints
+from betahat.runtime.arrays import Bools
 
 # Positions among the formula's terms, in the order in which they joined.
 Subset: TypeAlias = tuple[int, ...]
@@ -38,11 +39,13 @@ class Scope:
     def with_margins(self, terms: set[int]) -> Subset:
         return tuple(sorted(terms.union(*(self.margins[term] for term in terms))))
 
-    def columns(self, subset: Subset) -> Ints:
-        """Those of the whole formula's model matrix that belong to these terms."""
-        present = np.zeros(len(self.everything) + 1, dtype=np.bool_)
-        present[[0, *(term + 1 for term in subset)]] = True
-        return np.flatnonzero(present[self.layout.assign])
+    def column_marks(self, subsets: Sequence[Subset]) -> Bools:
+        """For each subset, which columns of the whole formula's model matrix belong to it."""
+        # The intercept's place is the last.
+        present = np.zeros((len(subsets), len(self.everything) + 1), dtype=np.bool_)
+        models = np.arange(len(subsets)).repeat([len(subset) for subset in subsets])
+        present[models, np.fromiter(chain.from_iterable(subsets), np.int64)] = present[:, -1] = True
+        return present[:, self.layout.assign - 1]
 
     @property
     def has_fixed_columns(self) -> bool:

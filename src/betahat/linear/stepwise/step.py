@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.formula.terms import expand_formula, update_formula
+from betahat.linear.families import family_named
 from betahat.linear.glm import GLM
 from betahat.linear.linear_fit import LinearFit
 from betahat.linear.links import LinkName
@@ -60,15 +62,16 @@ class StepFit(Fit):
     def steps(self) -> pl.DataFrame:
         """A row for the starting model, then one for each move. `df` is the change in columns."""
         return pl.DataFrame(
-            {
-                "step": self.moves,
-                "term": pl.Series([move[2:] or None for move in self.moves], dtype=pl.String),
-                "df": [None, *np.diff(self.ranks).tolist()],
-                "df_residual": self.nobs - self.ranks,
-                "deviance": self.deviances,
-                getattr(self.spec, "criterion", "aic"): self.criteria,
-            },
-            schema_overrides={"df": pl.Int64},
+            [
+                pl.Series("step", self.moves, pl.String),
+                pl.Series("term", [move[2:] or None for move in self.moves], pl.String),
+                pl.Series("df", [None, *np.diff(self.ranks).tolist()], pl.Int64),
+                pl.Series("df_residual", (self.nobs - self.ranks).tolist(), pl.Int64),
+                pl.Series("deviance", self.deviances.tolist(), pl.Float64),
+                pl.Series(
+                    getattr(self.spec, "criterion", "aic"), self.criteria.tolist(), pl.Float64
+                ),
+            ]
         )
 
     @property
@@ -144,7 +147,11 @@ class Step(Model[StepFit]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._model(self.formula)
+        family_named(self.family, self.link)
+
+    @cached_property
+    def _largest(self) -> LM | GLM:
+        return self._model(self.formula)
 
     def _model(self, formula: str, contrasts: Mapping[str, Contrast] | None = None) -> LM | GLM:
         shared: dict[str, Any] = {"weights": self.weights, "contrasts": contrasts or None}
@@ -154,11 +161,11 @@ class Step(Model[StepFit]):
 
     @property
     def capabilities(self) -> Capabilities:
-        can = self._model(self.formula).capabilities
+        can = self._largest.capabilities
         return Capabilities(tasks=can.tasks, offset=True, trials=can.trials, link=True)
 
     def read_response(self, frame: Frame) -> Frame:
-        return self._model(self.formula).read_response(frame)
+        return self._largest.read_response(frame)
 
     def fit_frame(self, frame: Frame) -> StepFit:
         scope = Scope(frame)
@@ -215,7 +222,7 @@ class Step(Model[StepFit]):
         return visits
 
     def _judge(self, scope: Scope) -> tuple[Judge, Criterion]:
-        model, frame = self._model(self.formula), scope.frame
+        model, frame = self._largest, scope.frame
         family, weights = (
             model.response_family if isinstance(model, GLM) else None,
             frame.means()[1],
