@@ -1,14 +1,17 @@
 """The speed-up from one Dask worker to two, and the bytes moved: `python -m benchmarks.cluster`.
 
 Each worker is a process with one thread, for polars too. Bytes are those of the parcels that the
-caller sends, each of which reaches every worker, and of the answers that come back.
+caller sends, each of which reaches every worker, and of the answers that come back. With
+`--no-trim`, workers keep freed memory, which by default Dask makes them return at once.
 """
 
 import logging
+import sys
 import tempfile
 import time
 from pathlib import Path
 
+import dask
 from distributed import Client, LocalCluster
 
 import betahat as bh
@@ -64,6 +67,8 @@ def timed_on(workers, warm_ups, work):
 
 
 def main():
+    if "--no-trim" in sys.argv:
+        dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
     table = mixed_table(100_000, binary=True)
     with tempfile.TemporaryDirectory() as folder:
         glob = write_files(folder, 20)

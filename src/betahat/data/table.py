@@ -213,8 +213,8 @@ def must_collect(what: str, data: Data) -> DataError:
         "data.collect()" if isinstance(data, pl.LazyFrame) else f"pl.read_parquet({str(data)!r})"
     )
     return DataError(
-        f"{what} cannot stream: only lm, glm, glmnet, pca and predict read data in blocks. "
-        f"Collect the data first, with {collect}, or a sample of them."
+        f"{what} needs all the rows at once, so it cannot stream, as a fit of lm, glm, glmnet or "
+        f"pca can. Collect the data, or a sample of them, into one table or file: {collect}"
     )
 
 

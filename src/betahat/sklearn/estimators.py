@@ -251,9 +251,11 @@ class Classifier(ClassifierMixin, _SpecEstimator):
         shares[rows[tied], chosen[tied]] = np.nextafter(shares[rows[tied], chosen[tied]], 1)
         return shares
 
-    @available_if(
-        lambda self: self._capabilities().link and len(getattr(self, "classes_", "..")) == 2
-    )
+    def _has_decision_values(self) -> bool:
+        is_multiclass = len(getattr(self, "classes_", ())) > 2
+        return self._capabilities().link and not is_multiclass
+
+    @available_if(_has_decision_values)
     def decision_function(self, X: Any) -> Floats:
         """For two classes, the linear predictor or decision value of the second."""
         table = self._new_rows(X)
