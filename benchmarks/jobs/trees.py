@@ -215,6 +215,7 @@ def impute_ours(data):
 
 
 def with_miceforest(data):
+    """miceforest 6.0.5 calls a private method that LightGBM 4.7 changed, so it needs 4.6."""
     import miceforest
 
     frame, started = data[0].to_pandas(), time.perf_counter()

@@ -147,6 +147,8 @@ def test_degenerate_input(model):
         assert not fit.importance("permutation")["importance"].to_numpy().any()
     with pytest.raises(bh.DataError, match="only one class"):
         model("y ~ x", table.with_columns(y=pl.lit("a")))
+    with pytest.raises(bh.DataError, match="Change their units"):
+        model("I(y * 1e-200) ~ x", table)
     for weight, message in ((0.0, "Every weight"), (-1.0, "not negative")):
         with pytest.raises(bh.DataError, match=message):
             model("y ~ x", table.with_columns(w=weight), weights="w")

@@ -123,6 +123,7 @@ def test_prediction_intervals_cover_and_follow_the_noise(level):
         ({"sample_size": {"setosa": 5}}, "no size for: versicolor"),
         ({"sample_size": {"setsa": 5}}, "Did you mean 'setosa'"),
         ({"strata": "kind"}, "no column 'kind'"),
+        ({"samples": [np.ones(150, dtype=bool)]}, "a count or a flag"),
         ({"samples": [[0, 150]]}, "has 150"),
         ({"samples": [[0, 1]], "trees": 3}, "a sample for each tree"),
     ],

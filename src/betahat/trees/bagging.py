@@ -20,7 +20,7 @@ from betahat.trees.nodes import Ensemble, join
 from betahat.trees.routing import sum_trees
 
 # A task grows trees on about this many rows in all.
-_TASK_ROWS = 30_000
+_TASK_ROWS = 50_000
 _LEAST_TASKS = 8
 
 

@@ -289,7 +289,7 @@ class Boost(Model[BoostFit]):
 
     def estimated_seconds(self, frame: Frame) -> float:
         classes, features = len(frame.blueprint.classes or ()), len(frame.predictors)
-        rounds = self.rounds or 25 / (self.learning_rate or 0.07)
+        rounds = self.rounds or 20 / (self.learning_rate or 0.07)
         stops_early = self.rounds is None or bool(self.early_stopping)
         passes = 1 + stops_early * (
             (frame.height < _PLENTY_OF_ROWS) + 2 * (frame.height < _FEW_ROWS)

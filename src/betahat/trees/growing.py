@@ -5,6 +5,7 @@ import numpy as np
 from betahat.data.factor import Column, Factor
 from betahat.formula.design import require_room
 from betahat.runtime.arrays import Array, Codes, Floats
+from betahat.runtime.errors import DataError
 from betahat.runtime.threads import check_cancelled
 from betahat.trees import cart
 from betahat.trees.binned_cuts import FEW_ROWS, Bins
@@ -17,10 +18,17 @@ from betahat.trees.partition import SORTING_ROOM
 from betahat.trees.splits import FIRST_CLASS, Search
 
 UNLIMITED_DEPTH = 2**31
+_WIDEST_SPAN = 1e100
 
 
 def as_target(response: Column, weights: Floats | None = None) -> Target:
     values = response.codes if isinstance(response, Factor) else response.ravel()
+    span = float(values.max()) - float(values.min())
+    if span and not 1 / _WIDEST_SPAN < span < _WIDEST_SPAN:
+        raise DataError(
+            f"The numbers to predict span {span:.3g}, whose square a float cannot safely hold. "
+            "Change their units."
+        )
     return Target(
         response=np.array(values, dtype=np.float64),
         weights=np.zeros(0) if weights is None else np.array(weights),

@@ -12,8 +12,9 @@ from betahat.runtime.arrays import Array, Bools, Floats, Ints
 from betahat.runtime.progress import progress
 from betahat.runtime.records import Record, require
 from betahat.runtime.seeds import task_seeds
-from betahat.trees.bagging import Sampler, bootstrap_of, forest_rule, grow_bag, out_of_bag
+from betahat.trees.bagging import Bag, Sampler, bootstrap_of, forest_rule, grow_bag, out_of_bag
 from betahat.trees.binning import bin_columns
+from betahat.trees.cart import Target
 from betahat.trees.features import level_positions
 from betahat.trees.fit import as_prediction
 from betahat.trees.forest_fit import oob_scores
@@ -102,9 +103,12 @@ def learn(
     def refit(at: int, iteration: int) -> None:
         seeds = task_seeds(seed, 2 * trees, "impute", iteration, at)
         predictors = _predictors(models, current, at)
-        forest, error, predictions = _grow(predictors, current[at], gaps[at], seeds)
-        current[at] = _with_values(current[at], gaps[at], predictions[gaps[at]])
-        models[at] = replace(models[at], forest=None if keep == "none" else forest, oob_error=error)
+        target = as_target(current[at])
+        bag = _grow(predictors, target, gaps[at], seeds)
+        current[at] = _predicted(current[at], bag.ensemble, predictors, gaps[at])
+        if keep != "none":
+            error = _oob_error(bag, predictors, target, gaps[at])
+            models[at] = replace(models[at], forest=bag.ensemble, oob_error=error)
         advance(1)
 
     iterations, last_change = 1, np.full(2, np.inf)
@@ -132,11 +136,9 @@ def fill(models: Sequence[ColumnModel], columns: Sequence[Column], sweeps: int) 
     pending = [at for at in _sweep_order(models) if gaps[at].any()]
     for at in pending * sweeps:
         if (forest := models[at].forest) is not None:
-            rows = np.flatnonzero(gaps[at])
-            predictors = _predictors(models, [column[rows] for column in current], at)
-            means = sum_trees(forest, predictors, len(rows)) / len(forest)
-            predictions = as_prediction(means, len(models[at].levels or ()))
-            current[at] = _with_values(current[at], rows, predictions)
+            current[at] = _predicted(
+                current[at], forest, _predictors(models, current, at), gaps[at]
+            )
     return current
 
 
@@ -180,18 +182,23 @@ def _with_values(column: Column, rows: Bools | Ints, values: Floats) -> Column:
     return replace(column, codes=filled) if isinstance(column, Factor) else filled
 
 
-def _grow(
-    predictors: list[Column], response: Column, gaps: Bools, seeds: Array
-) -> tuple[Ensemble, float, Floats]:
-    """A forest, its error, and out-of-bag predictions. The rows to fill are never in a bag."""
-    target, height, observed = as_target(response), len(gaps), np.flatnonzero(~gaps)
-    sampler = Sampler(height, seeds, bootstrap_of(observed))
+def _predicted(column: Column, forest: Ensemble, predictors: list[Column], gaps: Bools) -> Column:
+    """The column with the forest's predictions in its gaps."""
+    rows = np.flatnonzero(gaps)
+    means = sum_trees(forest, [other[rows] for other in predictors], len(rows)) / len(forest)
+    classes = len(column.levels) if isinstance(column, Factor) else 0
+    return _with_values(column, rows, as_prediction(means, classes))
+
+
+def _grow(predictors: list[Column], target: Target, gaps: Bools, seeds: Array) -> Bag:
+    sampler = Sampler(len(gaps), seeds, bootstrap_of(np.flatnonzero(~gaps)))
     rule = forest_rule(math.isqrt(len(predictors) + 1), target.classes)
-    bag = grow_bag(bin_columns(predictors, height, ranked=True), target, rule, sampler)
-    means = out_of_bag(bag.ensemble, bag.in_bag, predictors, height)
-    predictions = as_prediction(means, target.classes)
-    error, _, _ = oob_scores(predictions[observed], target.response[observed], None)
-    return bag.ensemble, error, predictions
+    return grow_bag(bin_columns(predictors, len(gaps), ranked=True), target, rule, sampler)
+
+
+def _oob_error(bag: Bag, predictors: list[Column], target: Target, gaps: Bools) -> float:
+    means = out_of_bag(bag.ensemble, bag.in_bag, predictors, len(gaps))[~gaps]
+    return oob_scores(as_prediction(means, target.classes), target.response[~gaps], None)[0]
 
 
 def _change(

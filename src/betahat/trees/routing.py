@@ -13,7 +13,7 @@ import numpy as np
 from betahat.data.factor import Column
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
-from betahat.runtime.threads import parallel_map, row_ranges
+from betahat.runtime.threads import parallel_map, row_ranges, thread_count
 from betahat.trees.features import stack
 from betahat.trees.intrinsics import index, integer
 from betahat.trees.nodes import FEATURE_SHIFT, NOMINAL, Ensemble, Nodes
@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 
 _BLOCK_VALUES = 1 << 20
 _BLOCK_VISITS = 1 << 20
+_VISITS_WORTH_THREADS = 40_000
 _LEAST_TILE, _MOST_TILE = 256, 8192
 # About what a row's walk costs, in processor cycles.
 _WALK_COST = 40
@@ -54,12 +55,14 @@ def map_blocks(
 ) -> list[Result]:
     """Call `work` with each block of rows and its range, in parallel."""
     size = min(_BLOCK_VALUES // max(len(columns), 1), _BLOCK_VISITS // max(trees, 1), _MOST_TILE)
+    if height * trees > _VISITS_WORTH_THREADS:
+        size = min(size, -(-height // thread_count()))
 
     def on_range(bounds: tuple[int, int]) -> Result:
         rows = slice(*bounds)
         return work(as_block(stack(columns, rows, rows.stop - rows.start)), rows)
 
-    return parallel_map(on_range, row_ranges(height, max(size, _LEAST_TILE)))
+    return parallel_map(on_range, row_ranges(height, max(size, _LEAST_TILE // 2)))
 
 
 def sum_trees(

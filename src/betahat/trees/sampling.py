@@ -96,6 +96,11 @@ def given_counts(samples: Ints | Sequence[Ints], frame: Frame) -> Codes:
                 f"samples holds row positions, from 0 to {height - 1:,}, but sample {tree} has "
                 f"{positions.min() if positions.min() < 0 else positions.max():,}."
             )
+        if len(positions) == height > 4 and positions.sum() <= height:
+            raise OptionError(
+                f"Sample {tree} looks like a count or a flag for each row, but samples holds row "
+                "positions. Convert it with np.repeat(np.arange(len(counts)), counts)."
+            )
         counts[tree] = np.bincount(positions, minlength=height)[frame.rows]
     if frame.weights is not None:
         counts *= frame.weights > 0
