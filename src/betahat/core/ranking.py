@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
@@ -36,24 +35,42 @@ class Ranked:
     def total(self) -> float:
         return len(self.scores) if self.weights is None else self._running_weight[-1]
 
-    def below(self, limits: Floats, side: Literal["left", "right"] = "left") -> Array:
-        """The count, or weight, of scores under each limit; with "right", up to it."""
-        counts = np.searchsorted(self.ascending, limits, side)
+    @cached_property
+    def _bounds(self) -> Array:
+        """Where each run of equal scores starts in `ascending`, and where the last one ends."""
+        is_new = np.ones(len(self.scores) + 1, dtype=np.bool_)
+        np.not_equal(self.ascending[1:], self.ascending[:-1], out=is_new[1:-1])
+        return np.flatnonzero(is_new)
+
+    @property
+    def distinct(self) -> Floats:
+        return self.ascending[self._bounds[:-1]]
+
+    def _weight_of_lowest(self, counts: Array) -> Array:
         return counts if self.weights is None else self._running_weight[counts]
 
+    def below(self, limits: Floats) -> Array:
+        """The count, or weight, of scores under each limit."""
+        return self._weight_of_lowest(np.searchsorted(self.ascending, limits))
+
     def standings(self, others: "Ranked") -> Floats:
-        """For each score in ascending order, the share of `others` that it beats. Ties are half."""
-        twice = others.below(self.ascending) + others.below(self.ascending, "right")
-        return twice / (2 * others.total)
+        """For each distinct score, the share of `others` that it beats. Ties count half."""
+        scores = self.distinct
+        under = np.searchsorted(others.ascending, scores)
+        tied = np.flatnonzero(others.ascending.take(under, mode="clip") == scores)
+        up_to = np.searchsorted(others.ascending, scores[tied], "right")
+        beaten = others._weight_of_lowest(under).astype(np.float64)
+        beaten[tied] = (beaten[tied] + others._weight_of_lowest(up_to)) / 2
+        return beaten / others.total
 
     def mean(self, standings: Floats) -> float:
-        weights = None if self.weights is None else self.weights[self._order]
-        return float(np.average(standings, weights=weights))
+        return float((standings * np.diff(self._weight_of_lowest(self._bounds))).sum() / self.total)
 
     def contributions(self, standings: Floats) -> Floats:
         """What each row, in the rows' order, adds to the mean of its standings less that mean."""
-        deviations = np.empty(len(standings))
-        deviations[self._order] = (standings - self.mean(standings)) / self.total
+        deviations = np.empty(len(self.scores))
+        each = (standings - self.mean(standings)) / self.total
+        deviations[self._order] = each.repeat(np.diff(self._bounds))
         return deviations if self.weights is None else deviations * self.weights
 
 

@@ -1,6 +1,7 @@
 """Reading the true classes, and the scores or labels, that a caller passes as bare columns."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Scored:
                     "The score must be numbers, such as predict(type='response') gives, not labels."
                 )
             scores = scores.codes.astype(np.float64)
-        if not np.isfinite([scores.min(), scores.max()]).all():
+        if np.isinf(scores).any():
             raise DataError("The score has infinite values. Correct them, or make them missing.")
         if positive is None and len(classes.levels) > 2:
             raise DataError(
@@ -67,7 +68,7 @@ def read_rows(**given: Any) -> dict[str, Column]:
     for name, column in columns.items():
         if len(column) != height:
             raise DataError(f"The truth has {height:,} values, but {name} has {len(column):,}.")
-    gaps = np.logical_or.reduce([is_missing(column) for column in columns.values()])
+    gaps = reduce(np.logical_or, map(is_missing, columns.values()))
     if gaps.all():
         raise DataError(f"There are no rows with all of: {listing(columns)}.")
     if not gaps.any():
@@ -91,14 +92,12 @@ def read_classes(column: Column) -> Factor:
         classes = column.without_unused()
     else:
         # Two values are the usual case, and need no sort.
-        extremes = as_factor(np.array([column.min(), column.max()]))
-        is_high = column == column.max()
-        has_two = np.count_nonzero(is_high) + np.count_nonzero(column == column.min()) == len(
-            column
-        )
-        classes = (
-            Factor(is_high.astype(np.int32), extremes.levels) if has_two else as_factor(column)
-        )
+        low, high = column.min(), column.max()
+        is_high = column == high
+        if (is_high != (column == low)).all():
+            classes = Factor(is_high.astype(np.int32), as_factor(np.array([low, high])).levels)
+        else:
+            classes = as_factor(column)
     if len(classes.levels) < 2:
         raise one_class_error(classes.names[0])
     return classes

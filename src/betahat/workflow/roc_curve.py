@@ -95,7 +95,7 @@ class Roc(Result):
     def _counts(self) -> _Counts:
         """From the highest threshold down. As in pROC, thresholds lie midway between scores."""
         positives, negatives = self._ranked
-        distinct = np.unique(np.concatenate([positives.ascending, negatives.ascending]))
+        distinct = np.union1d(positives.distinct, negatives.distinct)
         lower, upper = distinct[:-1], distinct[1:]
         middle = lower / 2 + upper / 2
         # Neighbouring floats have nothing between them.
