@@ -15,7 +15,7 @@ from betahat.data.table import Table
 from betahat.formula.blueprint import Blueprint
 from betahat.formula.frame import Frame
 from betahat.formula.training_rows import Tally
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Array, Floats
 
 # More than any model takes for numbered classes.
 _DISTINCT_VALUES = 256
@@ -23,10 +23,10 @@ _DISTINCT_VALUES = 256
 
 class ResponseSample(NamedTuple):
     # A row of the response's columns for each row of the sample.
-    values: Floats
-    weights: Floats
+    values: Array
+    weights: Array
     # Counted from the first row of the blocks so far.
-    rows: Ints
+    rows: Array
 
     def telling(self) -> "ResponseSample":
         y = self.values[:, 0]
@@ -47,7 +47,8 @@ class ResponseSample(NamedTuple):
         return ResponseSample(self.values[kept], self.weights[kept], self.rows[kept])
 
     def joined(self, later: "ResponseSample") -> "ResponseSample":
-        return self._make(map(np.concatenate, zip(self, later, strict=True))).telling()
+        values, weights, rows = (np.concatenate(pair) for pair in zip(self, later, strict=True))
+        return ResponseSample(values, weights, rows).telling()
 
 
 def sample_frame(blueprint: Blueprint, response: ResponseSample | Tally, weighted: bool) -> Frame:
