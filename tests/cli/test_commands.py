@@ -58,6 +58,15 @@ def test_explore(betahat):
     assert tables["components"][0]["eigenvalue"] == pytest.approx(2.4802416)
 
 
+def test_pca_of_a_glob(betahat):
+    for at, part in enumerate(bh.dataset("USArrests").iter_slices(30)):
+        part.write_parquet(f"part{at}.parquet")
+    done = betahat("pca", "part*.parquet", "--set", "components=2", "--save", "p.bh")
+    assert (done.status, done.err) == (0, "")
+    assert bh.load("p.bh").eigenvalues["eigenvalue"][0] == pytest.approx(2.4802416)
+    assert "pca" in json.loads(betahat("pca", "Boston", "--set", "columns=rm,age", "--json").out)
+
+
 def test_read_options_are_named_as_they_are_typed(betahat):
     Path("t.csv").write_text("3.5,1\n1.5,2\n2.5,4\n-99,5\n")
     assert "--read header=False" in betahat("fit", "t.csv", "V1 ~ V2").err

@@ -128,6 +128,18 @@ def test_late_values_decide_the_type(read):
     assert "02134" in str(caught[1].message)
 
 
+def test_late_spellings_of_dates_and_truths(read):
+    text = "day,at,ok\n" + "2024-01-31,2024-01-31 10:30:00,TRUE\n" * 200
+    assert read(text + "?,2024-02-01T09:15,n/a\n").row(-1) == (
+        None,
+        datetime(2024, 2, 1, 9, 15),
+        None,
+    )
+    with pytest.warns(bh.BetahatWarning, match="holds dates, but row"):
+        table = read(text + "01/02/2024,2024-01-31 11:30:00+01:00,maybe\n")
+    assert table.row(-1) == ("01/02/2024", "2024-01-31 11:30:00+01:00", "maybe")
+
+
 def test_late_accent_in_cp1252(read):
     text = "a,b\n" + "some text,1\n" * 100_000 + "é,2\n"
     assert read(text.encode("cp1252"))["a"][-1] == "é"

@@ -188,6 +188,29 @@ def explore(
         write_report(result, report, _origin(data, source))
 
 
+@app.command()
+def pca(
+    data: DataArgument,
+    settings: Annotated[
+        list[str] | None, _option("OPTION=VALUE", "As in components=5 or scale=false.", "--set")
+    ] = None,
+    save: Save = None,
+    read: Read = None,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
+    """Find the principal components of the columns of numbers."""
+    from betahat.cli import inputs, outputs
+
+    outputs.check_targets([save], [data])
+    options = inputs.options_of(bh.pca, "--set", settings, lists=("columns", "supplementary"))
+    with _workers(scheduler):
+        result = bh.pca(inputs.open_data(data, read).data, **options)
+    outputs.show({"pca": result}, json)
+    if save is not None:
+        result.save(save)
+
+
 def _workers(scheduler: str | None) -> AbstractContextManager[object]:
     return nullcontext() if scheduler is None else bh.use(scheduler)
 

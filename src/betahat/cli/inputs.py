@@ -3,7 +3,7 @@
 import inspect
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,11 +47,28 @@ def settings(flag: str, words: Sequence[str] | None) -> dict[str, Any]:
     return options
 
 
+def options_of(
+    function: Callable[..., object], flag: str, words: Sequence[str] | None, lists: Sequence[str]
+) -> dict[str, Any]:
+    """Settings that the function has. For those in `lists`, commas separate the items."""
+    options, known = settings(flag, words), _option_names(function)
+    for name, value in options.items():
+        if name not in known:
+            raise OptionError(f"{flag} has no option '{name}'. {suggestion(name, known)}")
+        if name in lists and isinstance(value, str):
+            options[name] = value.split(",")
+    return options
+
+
+def _option_names(function: Callable[..., object]) -> list[str]:
+    return list(inspect.signature(function).parameters)[1:]
+
+
 def open_data(name: str, read_words: Sequence[str] | None, **defaults: Any) -> Input:
     """A file, standard input, a Parquet glob, or else a built-in data set."""
     if is_stream(name):
         return Input(name, repr(name))
-    options = defaults | _read_options(read_words)
+    options = defaults | options_of(bh.read, "--read", read_words, lists=("missing",))
     names_a_file = name == _STANDARD_INPUT or Path(name).suffix or Path(name).name != name
     if not names_a_file and not Path(name).is_file():
         if name.casefold() not in map(str.casefold, dataset_files()):
@@ -66,22 +83,9 @@ def open_data(name: str, read_words: Sequence[str] | None, **defaults: Any) -> I
         raise DataError(_as_flags(str(error))) from error
 
 
-def _read_option_names() -> list[str]:
-    return list(inspect.signature(bh.read).parameters)[1:]
-
-
-def _read_options(words: Sequence[str] | None) -> dict[str, Any]:
-    options, known = settings("--read", words), _read_option_names()
-    for name in options.keys() - known:
-        raise OptionError(f"--read has no option '{name}'. {suggestion(name, known)}")
-    if isinstance(options.get("missing"), str):
-        options["missing"] = options["missing"].split(",")
-    return options
-
-
 def _as_flags(message: str) -> str:
     """The reader's advice, as it is typed here."""
-    return re.sub(rf"(?<= )({'|'.join(_read_option_names())})=", r"--read \1=", message)
+    return re.sub(rf"(?<= )({'|'.join(_option_names(bh.read))})=", r"--read \1=", message)
 
 
 def fold_options(

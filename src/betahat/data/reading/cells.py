@@ -1,4 +1,4 @@
-"""The cells of a regular text file: plain numbers as numbers, and all else as text.
+"""The cells of a regular text file: plain values in their types, and all else as text.
 
 The first rows only suggest each column's type. polars refuses any later value that does not fit.
 """
@@ -18,6 +18,9 @@ Schema: TypeAlias = dict[str, type[pl.DataType]]
 
 _WHOLE = re.compile(r"(-?(0|[1-9][0-9]{0,17})\n)+")
 _DECIMAL = re.compile(r"(-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?\n)+")
+_TRUTH = re.compile(r"((true|false)\n)+", re.IGNORECASE)
+_DATE = re.compile(r"(\d{4}-\d\d-\d\d\n)+")
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?\n)+")
 _SURE_POINT = re.compile(r"\.(\d\d?|\d{4,})\n")
 _TYPED_ATTEMPTS = 3
 
@@ -26,6 +29,7 @@ _TYPED_ATTEMPTS = 3
 class Hints:
     # By the column's position, as text.
     schema: Schema
+    # Only the likely spellings of a missing value, since each one slows polars down.
     missing: list[str]
     # For whole numbers that all have one length, the least number of that length.
     floors: dict[int, int]
@@ -47,7 +51,8 @@ class Hints:
             )
             if schema[str(at)] == pl.Int64 and len(set(map(len, values))) == 1 < len(values[0]):
                 floors[at] = 10 ** (len(values[0]) - 1)
-        return cls(schema, sorted(missing - {""}), floors)
+        likely = missing & {"NA", *(cell for row in rows for cell in row)}
+        return cls(schema, sorted(likely - {""}), floors)
 
 
 def _points_are_decimal(values: str, separator: str, decimal: str | None) -> bool:
@@ -62,7 +67,17 @@ def _points_are_decimal(values: str, separator: str, decimal: str | None) -> boo
 def _type(values: str, decimals: bool) -> type[pl.DataType]:
     if _WHOLE.fullmatch(values):
         return pl.Int64
-    return pl.Float64 if decimals and _DECIMAL.fullmatch(values) else pl.String
+    if decimals and _DECIMAL.fullmatch(values):
+        return pl.Float64
+    if _MOMENT.fullmatch(values) and values.count("00:00:00") < values.count("\n"):
+        return pl.Datetime
+    return (
+        pl.Date
+        if _DATE.fullmatch(values)
+        else pl.Boolean
+        if _TRUTH.fullmatch(values)
+        else pl.String
+    )
 
 
 def read_cells(source: Source, separator: str, skipped: int, hints: Hints) -> pl.DataFrame:

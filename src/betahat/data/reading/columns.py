@@ -23,7 +23,7 @@ _ROW_NAME_HEADERS = ("", "Unnamed: 0", "...1")
 def finish_table(
     cells: pl.DataFrame, layout: Layout, options: Options, separator: str | None = None
 ) -> pl.DataFrame:
-    """`cells` has a column of text or of numbers for each of the layout's names."""
+    """`cells` has a column, typed or still text, for each of the layout's names."""
     if layout.subheader is not None:
         shown = listing(filter(None, layout.subheader), 4)
         warn(f"The row below the header ({shown}) holds no data, and was left out.")

@@ -50,9 +50,9 @@ def _unless_stray(name: str, values: pl.Series, dates: pl.Series) -> pl.Series |
     stray = (dates.is_null() & values.is_not_null()).arg_true()
     if stray.is_empty():
         return dates
-    if len(stray) <= dates.count():
+    if dates.count():
         warn(
-            f"Column '{name}' is kept as text: most of it is dates, but row "
+            f"Column '{name}' is kept as text: it holds dates, but row "
             f"{stray[0] + 1:,} has {values[stray[0]][:60]!r}."
         )
     return None
