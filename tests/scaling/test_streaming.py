@@ -337,3 +337,11 @@ def test_command_line(files, tmp_path):
     predicted = pl.read_csv(done.stdout.encode(), null_values="NA")["prediction"]
     expected = bh.glm("answer ~ x + z + tree", ROWS, family="binomial").predict()
     assert_close(predicted.to_numpy(), expected, 1e-8)
+
+
+def test_pca_from_the_command_line(files, tmp_path):
+    done = run_cli("pca", files, "--save", tmp_path / "axes.bh")
+    assert done.returncode == 0, done.stderr
+    assert_close(
+        bh.load(tmp_path / "axes.bh").loadings[:, :3], bh.pca(ROWS).loadings[:, :3], atol=1e-8
+    )
