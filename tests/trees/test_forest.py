@@ -101,6 +101,19 @@ def test_a_factor_of_noise_with_many_levels_does_little_harm():
     assert with_it.oob_error < 1.2 * without.oob_error
 
 
+@pytest.mark.parametrize("levels", [100, 400])
+def test_a_factor_with_many_levels_does_as_well_as_its_true_effect(levels, tmp_path):
+    stream = np.random.default_rng(0)
+    x, z, noise = stream.normal(size=(3, 12_000))
+    codes = stream.integers(levels, size=12_000)
+    effect = stream.normal(0, 2, levels)[codes]
+    table = {"x": x, "z": z, "g": codes.astype(str), "effect": effect, "y": x + effect + noise}
+    by_level, by_effect = (bh.forest(f"y ~ x + z + {g}", table, trees=40) for g in ("g", "effect"))
+    assert by_level.oob_error == pytest.approx(by_effect.oob_error, rel=0.15)
+    by_level.save(tmp_path / "forest.bh")
+    assert_close(bh.load(tmp_path / "forest.bh").predict(table), by_level.predict())
+
+
 @pytest.mark.parametrize("level", [0.5, 0.9])
 def test_prediction_intervals_cover_and_follow_the_noise(level):
     stream = np.random.default_rng(0)

@@ -14,8 +14,9 @@ from betahat.runtime.seeds import task_seeds
 from betahat.runtime.threads import row_ranges
 from betahat.trees.binning import Binned
 from betahat.trees.cart import Rule, Target
-from betahat.trees.growing import UNLIMITED_DEPTH, grow_trees
+from betahat.trees.growing import UNLIMITED_DEPTH
 from betahat.trees.intrinsics import index, random_share
+from betahat.trees.level_order import grow_with_ordered_levels
 from betahat.trees.nodes import Ensemble, join
 from betahat.trees.routing import sum_trees
 
@@ -117,7 +118,7 @@ def grow_bag(binned: Binned, target: Target, rule: Rule, sampler: Sampler) -> Ba
 def _grow_part(shared: tuple[Binned, Target, Rule, Sampler], trees: tuple[int, int]) -> Bag:
     (binned, target, rule, sampler), (first, stop) = shared, trees
     counts, seeds = sampler.counts(first, stop), sampler.seeds[2 * first + 1 : 2 * stop : 2].copy()
-    ensemble, gains = grow_trees(binned, target, rule, counts, seeds)
+    ensemble, gains = grow_with_ordered_levels(binned, target, rule, counts, seeds)
     by_feature = ensemble.gain_by_feature(gains, len(binned.sizes))
     return Bag(ensemble, by_feature, np.packbits(counts > 0, axis=1, bitorder="little"))
 
