@@ -176,7 +176,7 @@ def shaded_table(
     ax.tick_params(length=0)
     for row, line in enumerate(texts or ()):
         for column, text in enumerate(line):
-            ink = "white" if abs(values[row, column]) > 0.6 else style.INK
+            ink = "white" if abs(values[row, column]) > 0.55 else style.INK
             size = 10 if len(line) <= 8 else 7
             ax.text(column, row, text, ha="center", va="center", color=ink, size=size)
     return image

@@ -41,8 +41,8 @@ def comparison(result: Comparison, ax: Axes, metric: str | None = None) -> None:
     close = table["tied"].fill_null(False).to_numpy() & (positions > 0)
     groups = {
         "best": (positions == 0, style.BLUE, style.BLUE),
-        "as good, within noise": (close, style.BLUE, "white"),
-        "worse": (~close & (positions > 0), style.GREY, style.GREY),
+        "not clearly worse": (close, style.BLUE, "white"),
+        "clearly worse": (~close & (positions > 0), style.GREY, style.GREY),
     }
     handles = {
         name: ax.errorbar(

@@ -58,11 +58,17 @@ def comparison_page(result: Comparison, origin: Origin) -> Page:
     script = origin.script(*_compare_code(result), "print(comparison)", "fit = comparison.best")
     sections = [ranking, _held_out(verdict, shown=("predicted", "roc")), *_about_the_model(verdict)]
     subject = f"{validation.spec.formula} · {result.study}"
+    # What the losers' fits warned of is no part of the finding.
+    losers = tuple(f"{other}: " for other in list(result.validations)[1:])
+    notes = [note for note in result.notes if not note.startswith(losers)]
+    sections.append(
+        Section("Notes on the other models", [n for n in result.notes if n not in notes])
+    )
     headline = verdict.headline(len(result.validations))
     return Page(
         headline,
         subject,
-        [*findings, *verdict.rows_and_notes(result.notes)],
+        [*findings, *verdict.rows_and_notes(notes)],
         sections,
         script,
         origin,
@@ -77,7 +83,7 @@ def _ranking(result: Comparison) -> pl.DataFrame:
         pl.col(f"{result.metric}_se").alias("±"),
         pl.col("difference").alias("behind the best"),
         pl.col("difference_se").alias("± (paired)"),
-        pl.when("tied").then(pl.lit("yes")).alias("as good"),
+        pl.when(~pl.col("tied")).then(pl.lit("yes")).alias("clearly worse"),
         *(pl.col(name).round(3) if name == "r_squared" else name for name in others),
         pl.col("seconds").round(2),
     )
