@@ -44,9 +44,14 @@ def test_perceptron_is_never_worse_than_the_larger_class():
         assert list(bh.perceptron("y ~ x", data).predict()) == ["b"] * 5
 
 
-def test_perceptron_takes_two_classes():
-    with pytest.raises(bh.DataError, match="two classes"):
-        bh.perceptron("Species ~ .", IRIS)
+def test_perceptrons_for_each_pair_of_classes_vote():
+    with pytest.warns(bh.ConvergenceWarning):
+        fit = bh.perceptron("Species ~ .", IRIS)
+    assert 1 <= fit.errors == errors(fit, IRIS["Species"]) <= 3
+    intercept, *weights = fit.coef["versicolor", "virginica"].values()
+    assert_close(IRIS[:, :4].to_numpy() @ weights + intercept, fit.predict(type="link")[:, 2])
+    assert fit.tidy().shape == (15, 4) and "virginica" in str(fit)
+    assert bh.perceptron("y ~ x", {"x": range(9), "y": list("cccaaabbb")}).converged
 
 
 def test_best_threshold_on_biopsy():

@@ -109,6 +109,16 @@ def test_decomposition_reaches_the_optimum(formula, options):
     assert optimality_gap(bh.svm(formula, data, **options), data) <= 1e-3
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"cost": 1e4}, {"tolerance": 1e-7}, {"gamma": 1e-7, "cost": 1e5}]
+)
+@pytest.mark.parametrize("formula", ["two ~ . - y", "y ~ . - two"])
+def test_float32_on_many_columns_stays_within_the_tolerance(formula, options):
+    data = simulated(1100, width=120)
+    fit = bh.svm(formula, data, **options)
+    assert optimality_gap(fit, data) <= fit.spec.tolerance
+
+
 def test_kernel_rows_stay_within_the_cache():
     data = simulated(2000)
     bh.svm("two ~ . - y", data[:50])

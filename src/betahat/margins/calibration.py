@@ -10,7 +10,8 @@ from scipy.special import expit, logit
 from betahat.core.folds import Folds, frame_folds
 from betahat.formula.frame import Frame
 from betahat.margins.examples import Examples
-from betahat.margins.machines import Settings, assemble, class_pairs
+from betahat.margins.machines import Settings, assemble
+from betahat.margins.pairs import class_pairs
 from betahat.margins.span import narrow_span
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
@@ -85,7 +86,7 @@ def _decisions(
         solution = settings.solve(problem, advance)
         support = [np.flatnonzero(solution.duals)]
         machine = assemble([solution], problem.points, solution.duals[:, None], support)
-        decisions = np.append(decisions, machine.decide(settings.similarity, examples.points[test]))
+        decisions = np.append(decisions, machine.decide(settings, examples.points[test]))
         tally = np.vstack(
             [tally, (examples.responses[test, None] == pair) * test_counts[test, None]]
         )

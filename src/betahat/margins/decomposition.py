@@ -5,11 +5,12 @@ product. Rows that are unlikely to move again are set aside, and brought up to d
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.margins import smo
+from betahat.margins import rough, smo
 from betahat.margins.problem import Limits, Problem, Solution
 from betahat.margins.similarity import LINEAR, Similarity, expand
 from betahat.neighbors.distances import TILE_ROWS, aligned, frozen, in_panels
@@ -28,6 +29,8 @@ _SHRUNK_PROGRESS = 0.02
 # The most of a working set that carries over to the next. With none, the rounds zigzag.
 _KEPT = 0.6
 _STEPS_PER_CALL = 200_000
+# The share of the tolerance that float32 may use up.
+_ROUNDING_SHARE = 0.1
 
 
 @dataclass
@@ -55,6 +58,14 @@ class _Solver:
         self.storage = np.empty(0)
         # The most rows whose square of kernel values fits in the cache.
         self.capacity = math.isqrt(int(cache_bytes) // 8) // DOUBLES * DOUBLES
+
+    def solve(self, problem: Problem, tolerance: float) -> Solution:
+        whole = _Part(problem, np.zeros(len(problem.targets)), problem.targets.copy())
+        steps = self.steps_left
+        with np.errstate(invalid="ignore", over="ignore"):
+            converged = self.improve(whole, tolerance)
+        intercept = problem.intercept(whole.duals, whole.residuals)
+        return Solution(whole.duals, intercept, None, steps - self.steps_left, converged)
 
     def improve(self, part: _Part, tolerance: float) -> bool:
         """Close the gap between the greatest gain and the least loss; say whether that was done."""
@@ -85,48 +96,87 @@ class _Solver:
         """Solve a working set. Return its rows on the margin, those that moved most first."""
         chosen = part.take(rows)
         self._optimize(chosen, tolerance)
-        part.residuals -= self._effect(part, chosen, rows, part.panels)[: len(part.duals)]
-        moves = np.abs(chosen.duals - part.duals[rows])
+        changes = chosen.duals - part.duals[rows]
+        part.residuals -= self._effect(*_moved(chosen, changes), part)
         part.duals[rows] = chosen.duals
         free = np.flatnonzero(np.equal(*chosen.problem.pulls(chosen.duals, chosen.residuals)))
-        return rows[free[np.argsort(-moves[free], kind="stable")]]
+        return rows[free[np.argsort(-np.abs(changes[free]), kind="stable")]]
 
     def _shrunk(self, part: _Part, in_play: Bools, tolerance: float) -> None:
         rows, aside = np.flatnonzero(in_play), np.flatnonzero(~in_play)
         chosen = part.take(rows)
         self.improve(chosen, tolerance)
-        panels = in_panels(part.problem.points, aside)
-        part.residuals[aside] -= self._effect(part, chosen, rows, panels)[: len(aside)]
+        moved = _moved(chosen, chosen.duals - part.duals[rows])
         part.duals[rows], part.residuals[rows] = chosen.duals, chosen.residuals
+        del chosen
+        part.residuals[aside] -= self._effect(*moved, part.take(aside))
 
-    def _effect(self, part: _Part, chosen: _Part, rows: Ints, panels: Floats) -> Floats:
-        """What the changes in `chosen`, which is `part.take(rows)`, do to the panels' points."""
-        changes = chosen.duals - part.duals[rows]
-        moved = np.flatnonzero(changes)
-        points, changes = chosen.problem.points.take(moved, axis=0), changes[moved]
-        if self.similarity.kind == LINEAR:
+    def _effect(self, points: Floats, changes: Floats, part: _Part) -> Floats:
+        """What changes in some points' duals do to a part's decision values."""
+        if self.similarity.kind == LINEAR and not self.similarity.keys:
             points, changes = (changes @ points)[None], np.ones(1)
-        return expand(self.similarity, points, changes[:, None], panels)[:, 0]
+        return expand(self.similarity, points, changes[:, None], part.panels)[: len(part.duals), 0]
+
+    def _cache(self, part: _Part, slots: Floats) -> smo.Cache:
+        """An empty one."""
+        slot_of = np.append(np.full(len(slots), -1), 0)
+        return smo.Cache(self.similarity, frozen(part.problem.points), part.panels, slots, slot_of)
 
     def _optimize(self, part: _Part, tolerance: float) -> None:
-        problem, count, width = part.problem, len(part.duals), len(part.panels) * DOUBLES
+        problem, count = part.problem, len(part.duals)
+        width = count + -count % DOUBLES
         state = aligned((smo.STATE_ROWS, width))
         state[:] = 0
         state[smo.DUAL, :count], state[smo.RESIDUAL, :count] = part.duals, part.residuals
         state[smo.LOWER, :count], state[smo.UPPER, :count] = problem.lower, problem.upper
         tiles = -(-count // TILE_ROWS)
-        slot_of = np.full(tiles + 1, -1)
-        slot_of[-1] = 0
         needed = tiles * TILE_ROWS * width
         if len(self.storage) < needed:
             # Release the old cache first, so that the two never count against the cap together.
             del self.storage
             self.storage = aligned((needed,))
-        slots = self.storage[:needed].reshape(tiles, TILE_ROWS, width)
-        cache = smo.Cache(self.similarity, frozen(problem.points), part.panels, slots, slot_of)
+        cache = self._cache(part, self.storage[:needed].reshape(tiles, TILE_ROWS, width))
         most = min(self.steps_left, _STEPS_PER_CALL)
         self.steps_left -= max(1, smo.optimize(cache, state, problem.epsilon, tolerance, most))
         part.duals, part.residuals = state[smo.DUAL, :count], state[smo.RESIDUAL, :count]
+
+
+class _TooRoughError(Exception):
+    """The duals have grown so large that float32's rounding would show."""
+
+
+class _RoughSolver(_Solver):
+    """For points that are `rough.rounded`."""
+
+    def __init__(self, similarity: Similarity, limits: Limits, cache_bytes: float) -> None:
+        super().__init__(similarity, limits, cache_bytes)
+        self.allowance = _ROUNDING_SHARE * limits.tolerance
+
+    def _effect(self, points: Floats, changes: Floats, part: _Part) -> Floats:
+        self._require_precision(part)
+        return rough.expand(points, changes, part.problem.points)
+
+    def _cache(self, part: _Part, slots: Floats) -> smo.Cache:
+        """A full one, which never looks at its points."""
+        count, square = len(part.duals), slots.reshape(-1, slots.shape[2])
+        rough.fill_square(part.problem.points, square)
+        square[:, count:] = 0
+        points, panels = frozen(np.empty((count, 0))), np.empty((0, 0, DOUBLES))
+        return smo.Cache(self.similarity, points, panels, slots, np.arange(len(slots) + 1))
+
+    def _optimize(self, part: _Part, tolerance: float) -> None:
+        super()._optimize(part, tolerance)
+        self._require_precision(part)
+
+    def _require_precision(self, part: _Part) -> None:
+        if not rough.error(part.problem.points, part.duals) <= self.allowance:
+            raise _TooRoughError
+
+
+def _moved(part: _Part, changes: Floats) -> tuple[Floats, Floats]:
+    """The points whose duals changed, and by how much."""
+    moved = np.flatnonzero(changes)
+    return part.problem.points.take(moved, axis=0), changes[moved]
 
 
 def _working_set(gains: Floats, losses: Floats, recent: Ints, size: int) -> Ints:
@@ -144,11 +194,11 @@ def solve_dual(
     problem: Problem, similarity: Similarity, limits: Limits, cache_bytes: float
 ) -> Solution:
     similarity = similarity.for_points(problem.points)
+    if rough.is_worthwhile(similarity, problem.points):
+        with suppress(_TooRoughError):
+            return _RoughSolver(similarity, limits, cache_bytes).solve(
+                problem._replace(points=rough.rounded(similarity, problem.points)),
+                limits.tolerance * (1 - _ROUNDING_SHARE),
+            )
     lifted = problem._replace(points=similarity.lifted(problem.points))
-    whole = _Part(lifted, np.zeros(len(problem.targets)), problem.targets.copy())
-    solver = _Solver(similarity, limits, cache_bytes)
-    with np.errstate(invalid="ignore", over="ignore"):
-        converged = solver.improve(whole, limits.tolerance)
-    weights = whole.duals @ problem.points if similarity.kind == LINEAR else None
-    intercept = problem.intercept(whole.duals, whole.residuals)
-    return Solution(whole.duals, intercept, weights, limits.steps - solver.steps_left, converged)
+    return _Solver(similarity, limits, cache_bytes).solve(lifted, limits.tolerance)

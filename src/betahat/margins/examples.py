@@ -41,7 +41,8 @@ def learn_scaling(
 ) -> SVMScaling:
     """A kernel that suits `any_origin` is centred regardless, which spares it rounding."""
     center = np.where(any_origin | (scale & ~space.coded), rows.moments.mean, 0.0)
-    factors = space.scale(rows.moments.sd) if scale else np.ones(space.width)
+    center[space.is_key] = 0
+    factors = space.scale(rows.moments.sd) if scale else np.ones(space.stored)
     if not regression:
         return SVMScaling(center, factors)
     (mean,), (sd,) = moments(rows.responses[:, None], rows.repeats.counts)

@@ -10,42 +10,40 @@ import numpy as np
 from betahat.margins.decomposition import solve_dual
 from betahat.margins.examples import Examples
 from betahat.margins.newton import solve_linear
+from betahat.margins.pairs import class_pairs
 from betahat.margins.problem import Limits, Problem, Solution
 from betahat.margins.similarity import LINEAR, Similarity, expand
 from betahat.margins.span import narrow_span
 from betahat.neighbors.distances import in_panels
-from betahat.runtime.arrays import Array, Codes, Floats, Ints
+from betahat.neighbors.encoding import Space
+from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.progress import progress
 from betahat.runtime.records import Record, require
-from betahat.runtime.threads import parallel_map, row_ranges
+from betahat.runtime.threads import parallel_map
 
 # Newton's method factors a square of this many columns at every step.
 _MOST_NEWTON_COLUMNS = 1500
 _MOST_NEWTON_STEPS = 2000
-_BLOCK_ROWS = 1024
-_BLOCK_DECISIONS = 1 << 20
 
 
 class Settings(NamedTuple):
+    space: Space
     similarity: Similarity
     tolerance: float
     cache_bytes: float
     max_iter: int | None
 
     def solve(self, problem: Problem, advance: Callable[[int], None]) -> Solution:
-        (count, width), tick = problem.points.shape, partial(advance, 0)
-        tall = width <= min(max(0.9 * count, 200), _MOST_NEWTON_COLUMNS)
-        if self.similarity.kind == LINEAR and tall:
-            limits = Limits(self.tolerance, self.max_iter or _MOST_NEWTON_STEPS, tick)
-            return solve_linear(problem, limits)
+        count, tick = len(problem.points), partial(advance, 0)
         limits = Limits(self.tolerance, self.max_iter or max(10_000_000, 100 * count), tick)
-        return solve_dual(problem, self.similarity, limits, self.cache_bytes)
-
-
-def class_pairs(classes: int) -> list[tuple[int, int]]:
-    """In the order of the machines. Regression has one machine, as two classes do."""
-    count = max(classes, 2)
-    return [(first, second) for first in range(count) for second in range(first + 1, count)]
+        if self.similarity.kind != LINEAR:
+            return solve_dual(problem, self.similarity, limits, self.cache_bytes)
+        matrix = self.space.matrix(problem.points)
+        if matrix.shape[1] <= min(max(0.9 * count, 200), _MOST_NEWTON_COLUMNS):
+            limits = limits._replace(steps=self.max_iter or _MOST_NEWTON_STEPS)
+            return solve_linear(problem._replace(points=matrix), limits)
+        solution = solve_dual(problem, self.similarity, limits, self.cache_bytes)
+        return solution._replace(weights=solution.duals @ matrix)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +58,11 @@ class Machines(Record):
     bounds: Ints
     intercepts: Floats
 
-    def decide(self, similarity: Similarity, points: Floats) -> Floats:
+    def decide(self, settings: Settings, points: Floats) -> Floats:
         """A row per point, and a column per machine."""
         if self.duals is None:
-            return points @ self.vectors.T + self.intercepts
-        count, similarity = len(points), similarity.for_points(self.vectors)
+            return settings.space.matrix(points) @ self.vectors.T + self.intercepts
+        count, similarity = len(points), settings.similarity.for_points(self.vectors)
         vectors = similarity.lifted(self.vectors)
         panels = in_panels(similarity.lifted(points), np.arange(count))
         if len(self.intercepts) == 1:
@@ -80,24 +78,13 @@ class Machines(Record):
         sums = by_class[first, second - 1, :count] + by_class[second, first, :count]
         return sums.T + self.intercepts
 
-    def decide_in_blocks(
-        self, similarity: Similarity, points: Floats, finish: Callable[[Floats], Array]
-    ) -> Array:
-        """`finish(decide(points))`, without holding every machine's value for every point."""
-        size = min(_BLOCK_ROWS, _BLOCK_DECISIONS // len(self.intercepts))
-        with progress("Predicting", len(points)) as advance:
-
-            def work(span: tuple[int, int]) -> Array:
-                finished = finish(self.decide(similarity, points[slice(*span)]))
-                advance(len(finished))
-                return finished
-
-            return np.concatenate(parallel_map(work, row_ranges(len(points), size)))
-
-    def require_shape(self, classes: int, width: int, linear: bool) -> None:
+    def require_shape(self, classes: int, space: Space, linear: bool) -> None:
         count, groups = len(self.vectors), max(classes, 2)
         machines = groups * (groups - 1) // 2
-        require(self.vectors.shape == (count, width), "support vectors")
+        require(
+            self.vectors.shape == (count, space.width if linear else space.stored),
+            "support vectors",
+        )
         require(self.intercepts.shape == (machines,), "intercepts")
         if self.duals is None:
             require(linear and count == machines, "weights")
@@ -148,15 +135,3 @@ def assemble(
     if solutions[0].weights is not None:
         return Machines(np.array([s.weights for s in solutions]), None, bounds, intercepts)
     return Machines(points.take(rows, axis=0), duals[rows], bounds, intercepts)
-
-
-def vote(decisions: Floats, classes: int) -> Codes:
-    """The class that wins most of its pairs; of several, the first."""
-    wins, start = np.zeros((classes, len(decisions)), dtype=np.int32), 0
-    later_wins = np.ascontiguousarray(decisions.T > 0)
-    for code in range(classes - 1):
-        against = later_wins[start : start + classes - 1 - code]
-        wins[code] += len(against) - against.sum(axis=0, dtype=np.int32)
-        wins[code + 1 :] += against
-        start += len(against)
-    return wins.argmax(axis=0).astype(np.int32)

@@ -5,7 +5,7 @@ quadratic in the weights. Only rows on a rounded corner enter its Hessian. The c
 stage to stage, so the work hardly depends on the cost or on the columns' units.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -74,14 +74,18 @@ def _line_search(
     return length
 
 
+def _dense(matrix: Any) -> Floats:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
 def _newton_step(points: Floats, curved: Bools, sharpness: float, descent: Floats) -> Floats:
     """For the weights and, last, the intercept."""
     width, rows = points.shape[1], np.flatnonzero(curved)
     hessian = np.zeros((width + 1, width + 1))
     for start in range(0, len(rows), _BLOCK_ROWS):
-        block = points.take(rows[start : start + _BLOCK_ROWS], axis=0)
-        hessian[:-1, :-1] += block.T @ block
-        hessian[-1, :-1] += np.ones(len(block)) @ block
+        block = points[rows[start : start + _BLOCK_ROWS]]
+        hessian[:-1, :-1] += _dense(block.T @ block)
+        hessian[-1, :-1] += np.ones(block.shape[0]) @ block
     hessian[-1, -1] = max(len(rows), 1)
     diagonal = hessian.reshape(-1)[:: width + 2]
     diagonal[:-1] += 1 / sharpness
@@ -95,13 +99,14 @@ def _newton_step(points: Floats, curved: Bools, sharpness: float, descent: Float
 
 
 def solve_linear(problem: Problem, limits: Limits) -> Solution:
-    """The points should be centred."""
+    """The points should be centred, apart from sparse indicators."""
     points, _, lower, upper, epsilon = problem
-    count, tolerance = len(points), limits.tolerance * _EXTRA_PRECISION
+    count, tolerance = len(lower), limits.tolerance * _EXTRA_PRECISION
     weights, residuals = np.zeros(points.shape[1]), problem.targets.copy()
     duals, curved = np.zeros(count), np.empty(count, dtype=np.bool_)
     violation = float(np.ptp(residuals)) / 2
-    typical = float(np.vdot(points, points)) / count
+    values = points if isinstance(points, np.ndarray) else points.data
+    typical = float(np.vdot(values, values)) / count
     if not np.isfinite(typical):
         raise DataError(_TOO_LARGE)
     sharpness = min(float((upper - lower).mean()) / (violation or 1), 100 / (typical or 1))

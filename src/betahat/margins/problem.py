@@ -16,6 +16,7 @@ from betahat.runtime.arrays import Floats, Ints
 
 
 class Problem(NamedTuple):
+    # For Newton's method, they may be a sparse array.
     points: Floats
     targets: Floats
     lower: Floats

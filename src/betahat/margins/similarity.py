@@ -21,7 +21,7 @@ from betahat.runtime.threads import parallel_map, row_ranges
 KINDS = ("linear", "polynomial", "radial", "sigmoid")
 LINEAR, POLYNOMIAL, RADIAL, SIGMOID = range(4)
 # The radial kernel, of points that end with a further column: half of their squared length.
-_RADIAL_BY_PRODUCTS = 4
+RADIAL_BY_PRODUCTS = 4
 # Up to this gamma times squared length, products lose less than 1e-12 of a similarity.
 _SAFE_EXPONENT = 1000.0
 
@@ -41,24 +41,29 @@ class Similarity(NamedTuple):
     gamma: float
     coef0: float
     degree: int
+    # How many columns of the points are keys; see `Space`.
+    keys: int
 
     def for_points(self, points: Floats) -> "Similarity":
         """An equivalent for comparing these points with any others, once they are `lifted`.
 
         Dot products take half the work of differences, but far from the origin they lose digits.
         """
-        if self.kind != RADIAL or self.gamma * _squares(points).max(initial=0) > _SAFE_EXPONENT:
+        if (
+            self.kind != RADIAL
+            or self.gamma * self._squares(points).max(initial=0) > _SAFE_EXPONENT
+        ):
             return self
-        return self._replace(kind=_RADIAL_BY_PRODUCTS)
+        return self._replace(kind=RADIAL_BY_PRODUCTS)
 
     def lifted(self, points: Floats) -> Floats:
-        if self.kind != _RADIAL_BY_PRODUCTS:
+        if self.kind != RADIAL_BY_PRODUCTS:
             return points
-        return np.concatenate([points, _squares(points)[:, None] / 2], axis=1)
+        return np.concatenate([points, self._squares(points)[:, None] / 2], axis=1)
 
-
-def _squares(points: Floats) -> Floats:
-    return np.einsum("ij,ij->i", points, points)
+    def _squares(self, points: Floats) -> Floats:
+        plain, keys = np.hsplit(points, [points.shape[1] - self.keys])
+        return np.einsum("ij,ij->i", plain, plain) + np.count_nonzero(keys >= 0, axis=1)
 
 
 @helper
@@ -75,7 +80,7 @@ def _two_to_the(power: Any) -> Any:
 @helper
 def _finish(similarity: Similarity, sums: Any, rate: float) -> Any:
     """Similarities from products; or from distances, which times `rate` are powers of two."""
-    if similarity.kind == RADIAL or similarity.kind == _RADIAL_BY_PRODUCTS:
+    if similarity.kind == RADIAL or similarity.kind == RADIAL_BY_PRODUCTS:
         return _two_to_the(sums * rate)
     if similarity.kind == LINEAR:
         return sums
@@ -90,6 +95,15 @@ def _finish(similarity: Similarity, sums: Any, rate: float) -> Any:
 
 
 @helper
+def _key_term(similarity: Similarity, own: float, others: Any) -> Any:
+    """What the indicators that keys stand for add to distances, or to products."""
+    apart, length = others - own, filled(1.0 if own >= 0 else 0.0)
+    if similarity.kind == RADIAL:
+        return where(apart * apart > 0.0, where(others < 0.0, length, length + 1.0), 0.0)
+    return where(apart * apart > 0.0, 0.0, length)
+
+
+@helper
 def fill_tile(
     similarity: Similarity,
     rows: Floats,
@@ -101,15 +115,21 @@ def fill_tile(
 ) -> None:
     """Write a tile's similarities to the rows of `out`, from column `start`."""
     width, rate, offsets = rows.shape[1], -similarity.gamma * _LOG2_E, filled(0.0)
-    if similarity.kind == _RADIAL_BY_PRODUCTS:
+    if similarity.kind == RADIAL_BY_PRODUCTS:
         width, rate = width - 1, -2 * rate
         offsets = 0.0 - load(panels, (panel, width, 0))
+    plain, (i, j, k, m) = width - similarity.keys, tile_rows(first, len(rows))
     if similarity.kind == RADIAL:
-        a, b, c, d = tile_distances(rows, first, panels, panel)
+        a, b, c, d = tile_distances(rows[:, :plain], first, panels, panel)
     else:
-        a, b, c, d = tile_products(rows, first, panels, panel, width, offsets)
-    if similarity.kind == _RADIAL_BY_PRODUCTS:
-        i, j, k, m = tile_rows(first, len(rows))
+        a, b, c, d = tile_products(rows, first, panels, panel, plain, offsets)
+    for key in range(plain, width):
+        others = load(panels, (panel, key, 0))
+        a = a + _key_term(similarity, rows[i, key], others)
+        b = b + _key_term(similarity, rows[j, key], others)
+        c = c + _key_term(similarity, rows[k, key], others)
+        d = d + _key_term(similarity, rows[m, key], others)
+    if similarity.kind == RADIAL_BY_PRODUCTS:
         a, b, c, d = a - rows[i, width], b - rows[j, width], c - rows[k, width], d - rows[m, width]
     store(out, (0, start), _finish(similarity, a, rate))
     store(out, (1, start), _finish(similarity, b, rate))

@@ -129,9 +129,11 @@ def optimize(cache: Cache, state: Floats, epsilon: float, tolerance: float, most
     for row in range(state.shape[1]):
         _mark(state, row, epsilon)
     for row in range(len(cache.points)):
-        if row % TILE_ROWS == 0:
+        slot = cache.slot_of[row // TILE_ROWS]
+        if slot < 0 and row % TILE_ROWS == 0:
             _fill(cache, row // TILE_ROWS, range(row // DOUBLES, row // DOUBLES + 1))
-        state[_DIAGONAL, row] = cache.slots[cache.slot_of[-1], row % TILE_ROWS, row]
+        slot = cache.slot_of[-1] if slot < 0 else slot
+        state[_DIAGONAL, row] = cache.slots[slot, row % TILE_ROWS, row]
     raised = lowered = state[_DIAGONAL]
     step = 0.0
     for steps in range(most + 1):

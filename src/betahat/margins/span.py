@@ -29,7 +29,7 @@ class Span(NamedTuple):
 def narrow_span(points: Floats, similarity: Similarity) -> Span | None:
     """None unless it at least halves the columns, and the kernel can rely on dot products."""
     count, width = points.shape
-    if width < max(2 * count, _LEAST_COLUMNS) or count > _MOST_ROWS:
+    if width < max(2 * count, _LEAST_COLUMNS) or count > _MOST_ROWS or similarity.keys:
         return None
     with np.errstate(over="ignore", invalid="ignore"):
         products = points @ points.T

@@ -18,22 +18,26 @@ from betahat.formula.frame import Frame
 from betahat.margins.calibration import calibrate, probabilities
 from betahat.margins.distinct import distinct_rows
 from betahat.margins.examples import ClassWeights, Examples, SVMScaling, learn_scaling, row_weights
-from betahat.margins.machines import Machines, Settings, class_pairs, train, vote
+from betahat.margins.machines import Machines, Settings, train
+from betahat.margins.pairs import (
+    MOST_CLASSES,
+    by_pair,
+    in_blocks,
+    level_pairs,
+    plane_dicts,
+    plane_table,
+    require_few_classes,
+    vote,
+)
 from betahat.margins.similarity import KINDS, Similarity
 from betahat.neighbors.distances import frozen
 from betahat.neighbors.encoding import Space, reading_seconds, space_of, suits_points
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
-from betahat.runtime.errors import (
-    ConvergenceWarning,
-    DataError,
-    OptionError,
-    counted,
-    warn,
-)
+from betahat.runtime.errors import ConvergenceWarning, OptionError, counted, warn
 from betahat.runtime.records import Count, NonNegative, Positive, Range, Seed, require
 from betahat.runtime.threads import serial_blas
 
-_MOST_CLASSES = 1000
+_BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -65,8 +69,10 @@ class SVM(Model["SVMFit"]):
         space = space_of(frame.blueprint, as_in_r=True)
         examples = self.examples(space, frame)
         space.report_constants(examples.scaling.scale, frame)
-        gamma = self.gamma or 1 / max(int(np.count_nonzero(examples.scaling.scale)), 1)
-        trained = train(examples, self.settings(gamma))
+        gamma = self.gamma or 1 / max(
+            int(np.count_nonzero(examples.scaling.scale[space.source])), 1
+        )
+        trained = train(examples, self.settings(space, gamma))
         if not trained.converged:
             warn(
                 f"The SVM stopped at its limit, after {counted(trained.iterations, 'iteration')}. "
@@ -89,11 +95,7 @@ class SVM(Model["SVMFit"]):
 
     def examples(self, space: Space, frame: Frame) -> Examples:
         classes = len(frame.blueprint.classes or ())
-        if classes > _MOST_CLASSES:
-            raise DataError(
-                f"An SVM fits a machine for each pair of classes, and takes at most "
-                f"{_MOST_CLASSES:,} classes, not {classes:,}."
-            )
+        require_few_classes(classes)
         rows, any_origin = distinct_rows(space, frame), self.kernel in ("linear", "radial")
         scaling = learn_scaling(
             space, rows, scale=self.scale, any_origin=any_origin, regression=not classes
@@ -108,13 +110,15 @@ class SVM(Model["SVMFit"]):
             scaling=scaling,
         )
 
-    def settings(self, gamma: float) -> Settings:
-        similarity = Similarity(KINDS.index(self.kernel), gamma, self.coef0, self.degree)
-        return Settings(similarity, self.tolerance, self.cache_mb * 1e6, self.max_iter)
+    def settings(self, space: Space, gamma: float) -> Settings:
+        similarity = Similarity(
+            KINDS.index(self.kernel), gamma, self.coef0, self.degree, space.keys
+        )
+        return Settings(space, similarity, self.tolerance, self.cache_mb * 1e6, self.max_iter)
 
     @classmethod
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
-        if not suits_points(frame) or len(frame.blueprint.classes or ()) > _MOST_CLASSES:
+        if not suits_points(frame) or len(frame.blueprint.classes or ()) > MOST_CLASSES:
             return {}
         # On many rows, the inner folds would cost more than every other model together.
         grid: dict[str, Sequence[Any]] = {"cost": [1.0, 8.0]} if frame.height <= 10_000 else {}
@@ -128,7 +132,8 @@ class SVM(Model["SVMFit"]):
         return {"cost": [0.25, 1.0, 4.0, 16.0, 64.0], "gamma": gammas}
 
     def estimated_seconds(self, frame: Frame) -> float:
-        rows, width = frame.height, space_of(frame.blueprint, as_in_r=True).width
+        rows, space = frame.height, space_of(frame.blueprint, as_in_r=True)
+        width = space.width if self.kernel == "linear" else space.stored
         classes = max(len(frame.blueprint.classes or ()), 2)
         machines, each = classes * (classes - 1) / 2, 2 * rows / classes
         seen = min(width, 2 * rows)
@@ -165,8 +170,11 @@ class SVMFit(Fit):
     @property
     def pairs(self) -> list[tuple[Level, Level]]:
         """The negative and positive class of each machine: the columns of `type="link"`."""
-        classes = self.classes
-        return [(classes[i], classes[j]) for i, j in class_pairs(len(classes))] if classes else []
+        return level_pairs(self.classes)
+
+    @property
+    def _settings(self) -> Settings:
+        return self.spec.settings(self._space, self.gamma)
 
     def _sigmoids(self) -> Floats:
         # Not a cached_property, whose lock in Python 3.11 would make the folds of `cv` take turns.
@@ -174,9 +182,7 @@ class SVMFit(Fit):
             frame = self.training_frame()
             examples = self.spec.examples(self._space, frame)
             with serial_blas:
-                sigmoids = calibrate(
-                    examples, self.spec.settings(self.gamma), frame, self.spec.seed
-                )
+                sigmoids = calibrate(examples, self._settings, frame, self.spec.seed)
             object.__setattr__(self, "calibration", frozen(sigmoids))
         assert self.calibration is not None
         return self.calibration
@@ -186,8 +192,8 @@ class SVMFit(Fit):
 
     def _decide(self, frame: Frame, finish: Callable[[Floats], Array]) -> Array:
         points = self.scaling.apply(self._space.points(frame))
-        similarity = self.spec.settings(self.gamma).similarity
-        return self.machines.decide_in_blocks(similarity, points, finish)
+        decide, pairs = partial(self.machines.decide, self._settings), len(self.machines.intercepts)
+        return in_blocks(lambda block: finish(decide(block)), points, pairs, _BLOCK_ROWS)
 
     def _link(self, frame: Frame) -> Floats:
         values = self._decide(frame, np.asarray)
@@ -223,22 +229,20 @@ class SVMFit(Fit):
             raise _NotLinearError(
                 f"Only the linear kernel has weights and a margin, not the {self.spec.kernel} one."
             )
-        weights = self.machines.vectors * self.scaling.scale
-        planes = np.column_stack(
-            [self.machines.intercepts - weights @ self.scaling.center, weights]
-        )
+        center, scale = self._column_scaling()
+        weights = self.machines.vectors * scale
+        planes = np.column_stack([self.machines.intercepts - weights @ center, weights])
         planes *= self.scaling.response_sd
         planes[:, 0] += self.scaling.response_center
         return planes
 
-    def _by_pair(self, values: list[Any]) -> Any:
-        return values[0] if len(values) == 1 else dict(zip(self.pairs, values, strict=True))
+    def _column_scaling(self) -> tuple[Floats, Floats]:
+        return self.scaling.center[self._space.source], self.scaling.scale[self._space.source]
 
     @property
     def coef(self) -> Any:
         """The linear kernel's weights by term. With several machines, such a dict for each pair."""
-        terms, planes = ("(Intercept)", *self._space.names), self._hyperplanes().tolist()
-        return self._by_pair([dict(zip(terms, plane, strict=True)) for plane in planes])
+        return plane_dicts(self.classes, self._space.names, self._hyperplanes())
 
     @property
     def margin(self) -> Any:
@@ -247,20 +251,15 @@ class SVMFit(Fit):
         if self.classes is None:
             raise _NotLinearError("A margin lies between classes, and this fit is a regression.")
         with np.errstate(divide="ignore"):
-            return self._by_pair((1 / lengths).tolist())
+            return by_pair(self.classes, (1 / lengths).tolist())
 
     def tidy(self) -> pl.DataFrame:
         """The linear kernel's weights; for the others, how each column was scaled."""
         names = self._space.names
-        if self.spec.kernel != "linear":
-            center, scale = self.scaling.center, self.scaling.scale
-            return pl.DataFrame({"term": names, "center": center, "scale": scale})
-        planes = self._hyperplanes()
-        table = {"term": ["(Intercept)", *names] * len(planes), "estimate": planes.ravel()}
-        if len(planes) == 1:
-            return pl.DataFrame(table)
-        pairs = np.array([level_names(pair) for pair in self.pairs]).repeat(len(names) + 1, axis=0)
-        return pl.DataFrame({"negative": pairs[:, 0], "positive": pairs[:, 1], **table})
+        if self.spec.kernel == "linear":
+            return plane_table(self.classes, names, self._hyperplanes())
+        center, scale = self._column_scaling()
+        return pl.DataFrame({"term": names, "center": center, "scale": scale})
 
     def glance(self) -> pl.DataFrame:
         row = {"nobs": self.nobs, "kernel": self.spec.kernel, **self._parameters()}
@@ -306,12 +305,12 @@ class SVMFit(Fit):
         return Summary(self.brief(), *parts)
 
     def check(self) -> None:
-        width, classes = self._space.width, len(self.classes or ())
-        require(classes <= _MOST_CLASSES and classes != 1, "classes")
+        width, classes = self._space.stored, len(self.classes or ())
+        require(classes <= MOST_CLASSES and classes != 1, "classes")
         require(self.scaling.center.shape == self.scaling.scale.shape == (width,), "scaling")
         require(self.support.ndim == 1, "support vectors")
         require(self.support_counts.shape == (max(classes, 1),), "support vectors")
-        self.machines.require_shape(classes, width, self.spec.kernel == "linear")
+        self.machines.require_shape(classes, self._space, self.spec.kernel == "linear")
         shape = None if self.calibration is None else self.calibration.shape
         require(shape == ((len(self.pairs), 2) if classes else None), "calibration")
 

@@ -48,7 +48,7 @@ class ThresholdFit(Fit):
 
     def _predict(self, frame: Frame) -> Floats:
         shares = self.counts / np.maximum(self.counts.sum(axis=1, keepdims=True), 1)
-        above = self._space.points(frame)[:, self.column] > self.cut
+        above = self._space.column(self._space.points(frame), self.column) > self.cut
         return shares.take(above, axis=0)
 
     def tidy(self) -> pl.DataFrame:
@@ -90,13 +90,17 @@ class Threshold(Model[ThresholdFit]):
         assert isinstance(classes, Factor)
         points = space.points(frame)
         members = [np.flatnonzero(classes.codes == code) for code in range(len(classes.levels))]
-        cuts = parallel_map(lambda values: _best_cut(values, members), points.T)
+        cuts = parallel_map(
+            lambda at: _best_cut(space.column(points, at), members), range(space.width)
+        )
         column = max(range(len(cuts)), key=lambda column: cuts[column].right)
         cut = cuts[column].value
         if cut == np.inf and not frame.table.resampled:
             names = listing(f"'{name}'" for name in space.names)
             raise DataError(f"There is nowhere to cut: every row has the same value of {names}.")
-        above = np.bincount(classes.codes[points[:, column] > cut], minlength=len(members))
+        above = np.bincount(
+            classes.codes[space.column(points, column) > cut], minlength=len(members)
+        )
         counts = np.array([classes.counts - above, above])
         return ThresholdFit(
             spec=self, training=Training.of(frame), column=column, cut=cut, counts=counts

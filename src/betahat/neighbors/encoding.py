@@ -1,8 +1,8 @@
 """Rows as points in space, for the models that measure distances and angles between them."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -10,15 +10,17 @@ from betahat.data.factor import Column, Factor
 from betahat.formula.blueprint import Blueprint, Variable
 from betahat.formula.design import Design, require_room
 from betahat.formula.frame import Frame
-from betahat.formula.layout import Shape, shared_layout
+from betahat.formula.layout import Layout, Shape, shared_layout
 from betahat.neighbors.distances import frozen
-from betahat.runtime.arrays import Bools, Floats
+from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import FormulaError, listing, warn
 from betahat.runtime.kernel import kernel
 from betahat.runtime.threads import parallel_map, row_ranges
 
 _BLOCK_VALUES = 1 << 16
 _LEAST_BLOCK_ROWS = 512
+# A factor with more levels is stored as a key. Saved points depend on this, so it cannot change.
+_MOST_SPELLED_LEVELS = 32
 
 
 class Moments(NamedTuple):
@@ -33,17 +35,37 @@ class Space:
     With `as_in_r`, they are those of R's model matrix, where the first factor has a column for each
     level and the others have contrasts. Otherwise no level is special: every factor has a column
     for each level, except an ordered one, which is its rank.
+
+    A point does not spell out the indicators of a factor with many levels. It ends with a *key* for
+    each such factor: which of its indicators is 1, counted from 0, or -1 if none is.
     """
 
     def __init__(self, blueprint: Blueprint, *, as_in_r: bool = False) -> None:
-        if not blueprint.terms:
+        terms = blueprint.terms
+        if not terms:
             raise FormulaError("This model needs at least one predictor to the right of '~'.")
-        shapes = tuple(v.shape if as_in_r else _even(v) for v in blueprint.variables)
-        self._layout = shared_layout(shapes, blueprint.terms, False)
-        self.width = self._layout.width
-        is_factor = [len(term) == 1 and bool(shapes[term[0]].contrast) for term in blueprint.terms]
-        # The columns that code a factor, which are never scaled.
-        self.coded: Bools = np.repeat(is_factor, np.diff(self._layout.bounds))
+        shapes = [v.shape if as_in_r else _even(v) for v in blueprint.variables]
+        self._layout = layout = shared_layout(tuple(shapes), terms, False)
+        keyed = _keyed_terms(layout)
+        # For each keyed variable, how many of its first levels have no indicator.
+        self._skipped = {terms[t][0]: int(layout.codings[t] == ["treatment"]) for t in keyed}
+        for index, skipped in self._skipped.items():
+            shapes[index] = shapes[index]._replace(names=shapes[index].names[: 1 + skipped])
+        # In this layout, each keyed factor has one column.
+        self._short = short = shared_layout(tuple(shapes), terms, False)
+        self.width, self.stored, self.keys = layout.width, short.width, len(keyed)
+        # For each of a point's values, its column in the short layout, and its first in the full.
+        self._order = np.argsort(np.isin(short.assign - 1, keyed), kind="stable")
+        lost = (layout.bounds - short.bounds)[short.assign - 1]
+        self._starts = self._order + lost[self._order]
+        # For each column, which of a point's values holds it.
+        self.source: Ints = np.repeat(
+            np.argsort(self._order), np.diff([*sorted(self._starts), self.width])
+        )
+        is_factor = [len(term) == 1 and bool(shapes[term[0]].contrast) for term in terms]
+        # The values that code a factor, which are never scaled.
+        self.coded: Bools = np.repeat(is_factor, np.diff(short.bounds))[self._order]
+        self.is_key: Bools = np.arange(self.stored) >= self.stored - self.keys
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -51,17 +73,46 @@ class Space:
 
     def points(self, frame: Frame) -> Floats:
         """A new array with a row for each of the frame's, in the columns' own units."""
-        require_room(frame.height, self.width)
-        predictors = _ranked(self._layout.variables, frame.predictors)
-        design = Design(self._layout, predictors, frame.height)
-        points = np.empty((frame.height, self.width))
+        require_room(frame.height, self.stored)
+        predictors = [self._for_design(*numbered) for numbered in enumerate(frame.predictors)]
+        design = Design(self._short, predictors, frame.height)
+        points = np.empty((frame.height, self.stored))
 
         def fill(rows: tuple[int, int]) -> None:
-            _copy_rows(np.ascontiguousarray(design.rows(*rows).to_array().T), points[slice(*rows)])
+            columns = np.ascontiguousarray(design.rows(*rows).to_array().T)
+            _copy_rows(columns[self._order] if self.keys else columns, points[slice(*rows)])
 
-        size = max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // max(self.width, 1))
+        size = max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // max(self.stored, 1))
         parallel_map(fill, row_ranges(frame.height, size))
+        for place, (index, skipped) in enumerate(self._skipped.items(), -self.keys):
+            points[:, place] = cast(Factor, frame.predictors[index]).codes - skipped
         return points
+
+    def _for_design(self, index: int, column: Column) -> Column:
+        if not isinstance(column, Factor):
+            return column
+        if index in self._skipped:
+            return replace(column, codes=np.zeros_like(column.codes))
+        return column if self._short.variables[index].contrast else np.add(column.codes, 1.0)
+
+    def matrix(self, points: Floats) -> Any:
+        """Points with all their columns: as they are or, if they have keys, as a sparse array."""
+        if not self.keys:
+            return points
+        from scipy.sparse import csr_array
+
+        keys, values = points[:, -self.keys :], points.copy()
+        values[:, -self.keys :] = keys >= 0
+        columns = np.tile(self._starts.astype(np.int32), (len(points), 1))
+        columns[:, -self.keys :] += np.maximum(keys, 0).astype(np.int32)
+        bounds = np.arange(0, points.size + 1, self.stored, dtype=np.int32)
+        return csr_array((values.ravel(), columns.ravel(), bounds), (len(points), self.width))
+
+    def column(self, points: Floats, column: int) -> Floats:
+        """One column of `matrix(points)`."""
+        place = self.source[column]
+        values = points[:, place]
+        return 1.0 * (values == column - self._starts[place]) if self.is_key[place] else values
 
     def scale(self, sd: Floats) -> Floats:
         """What standardises each column: 1 if it codes a factor, and 0 if it is constant."""
@@ -69,7 +120,7 @@ class Space:
             return np.where(self.coded, 1.0, np.where(sd > 0, 1 / sd, 0.0))
 
     def report_constants(self, scale: Floats, frame: Frame) -> None:
-        constant = [f"'{self.names[column]}'" for column in np.flatnonzero(scale == 0)]
+        constant = [f"'{self.names[column]}'" for column in self._starts[scale == 0]]
         if constant and not frame.table.resampled:
             warn(f"A constant column cannot be scaled, and is ignored: {listing(constant)}.")
 
@@ -104,12 +155,15 @@ def _even(variable: Variable) -> Shape:
     return Shape(variable.label, variable.level_names, "indicators")  # type: ignore[arg-type]
 
 
-def _ranked(shapes: Sequence[Shape], predictors: Sequence[Column]) -> list[Column]:
+def _keyed_terms(layout: Layout) -> list[int]:
+    """Those that are a factor of many levels, coded by indicators, and in no interaction."""
+    interacting = {index for term in layout.terms if len(term) > 1 for index in term}
     return [
-        np.add(column.codes, 1.0)
-        if isinstance(column, Factor) and shape.contrast is None
-        else column
-        for shape, column in zip(shapes, predictors, strict=True)
+        position
+        for position, (term, codings) in enumerate(zip(layout.terms, layout.codings, strict=True))
+        if codings in (["indicators"], ["treatment"])
+        and term[0] not in interacting
+        and len(layout.variables[term[0]].names) > _MOST_SPELLED_LEVELS
     ]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.neighbors.distances import run_distances
 from betahat.neighbors.lanes import DOUBLES, false_bits, largest, load, lowest_bit, where
-from betahat.neighbors.nearest import FARTHEST, Nearest, offer
+from betahat.neighbors.nearest import FARTHEST, OTHER_LEVEL, Nearest, offer
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.threads import parallel_map
@@ -32,9 +32,11 @@ class Tree(NamedTuple):
     # For each node and column, the least and the greatest value.
     boxes: Floats
     depth: int
+    # How many of the last columns are keys. A search gives them a scale of zero.
+    keys: int
 
 
-def build_tree(points: Floats, scale: Floats) -> Tree:
+def build_tree(points: Floats, scale: Floats, keys: int) -> Tree:
     """The top is split first, and each of its leaves then grows into a branch, on threads."""
     count, width = points.shape
     order, columns = np.arange(count), np.empty((width, count + DOUBLES))
@@ -62,7 +64,7 @@ def build_tree(points: Floats, scale: Floats) -> Tree:
     all_boxes[joints] = [box[0] for box in boxes]
     _enclose(top.nodes, all_boxes)
     depth = top.depth + max(depths)
-    return Tree(order, np.concatenate(nodes), np.concatenate(cuts), columns, all_boxes, depth)
+    return Tree(order, np.concatenate(nodes), np.concatenate(cuts), columns, all_boxes, depth, keys)
 
 
 class _Branch(NamedTuple):
@@ -202,13 +204,16 @@ def _locate(tree: Tree, queries: Floats, keys: Ints) -> None:
 
 @helper(reorder=True)
 def _box_distance(
-    boxes: Floats, node: np.uint64, queries: Floats, query: np.uint64, scale: Floats
+    tree: Tree, node: np.uint64, queries: Floats, query: np.uint64, scale: Floats
 ) -> float:
-    total = 0.0
+    total, boxes = 0.0, tree.boxes
     for column in range(len(scale)):
         value = queries[query, column]
         gap = max(boxes[node, column, 0] - value, value - boxes[node, column, 1], 0.0)
         total += (gap * scale[column]) ** 2
+    for key in range(len(scale) - tree.keys, len(scale)):
+        if not boxes[node, key, 0] <= queries[query, key] <= boxes[node, key, 1]:
+            total += OTHER_LEVEL
     return total
 
 
@@ -232,7 +237,7 @@ def _search(
             node = np.uint64(pending[waiting])
             if gaps[waiting] > bound:
                 continue
-            if _box_distance(tree.boxes, node, queries, query, scale) > bound:
+            if _box_distance(tree, node, queries, query, scale) > bound:
                 continue
             while nodes[node, _LEFT]:
                 left, column = nodes[node, _LEFT], np.uint64(nodes[node, _COLUMN])
@@ -243,6 +248,9 @@ def _search(
             stop = nodes[node, _STOP]
             for start in range(nodes[node, _START], stop, DOUBLES):
                 distances = run_distances(queries, position, tree.columns, start, scale)
+                for key in range(len(scale) - tree.keys, len(scale)):
+                    apart = load(tree.columns, (key, start)) - queries[query, key]
+                    distances = where(apart * apart > 0.0, distances + OTHER_LEVEL, distances)
                 bound = _offer_run(nearest, query, distances, tree.order[start:stop], bound)
     return opened
 

@@ -58,7 +58,7 @@ class KNN(Model["KNNFit"]):
             repeats = find_repeats(points, labels)
             points, counts, runs = points.take(repeats.firsts, axis=0), repeats.counts, repeats.runs
             responses = np.bincount(runs, responses) / counts
-        scale = space.scale(moments(points, counts).sd) if self.scale else np.ones(space.width)
+        scale = space.scale(moments(points, counts).sd) if self.scale else np.ones(space.stored)
         space.report_constants(scale, frame)
         return KNNFit(
             spec=self,
@@ -106,7 +106,7 @@ class KNN(Model["KNNFit"]):
         return {"k": _possible(_USUAL_KS, frame)}
 
     def estimated_seconds(self, frame: Frame) -> float:
-        rows, width = frame.height, space_of(frame.blueprint).width
+        rows, width = frame.height, space_of(frame.blueprint).stored
         # A tree opens about twice as many leaves for each further column.
         searched = min(rows, 50 * 2 ** min(width, 40))
         return reading_seconds(rows, width) + rows * (
@@ -130,7 +130,7 @@ def _possible(ks: Sequence[int], frame: Frame) -> list[int]:
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class KNNFit(Fit):
     spec: KNN
-    # The training rows in their own units. Each stands for `counts` equal rows.
+    # The training rows as `Space.points` gives them. Each stands for `counts` equal rows.
     points: Floats
     counts: Floats
     # The code of each point's class, or the mean response of its rows.
@@ -146,7 +146,7 @@ class KNNFit(Fit):
 
     @cached_property
     def _index(self) -> Index:
-        return Index(self.points, self.column_scale)
+        return Index(self.points, self.column_scale, self._space.keys)
 
     def __getstate__(self) -> dict[str, object]:
         """An index is quicker to build than to send."""
@@ -217,7 +217,8 @@ class KNNFit(Fit):
 
     def tidy(self) -> pl.DataFrame:
         """A row per column of the space, with what its differences are multiplied by."""
-        return pl.DataFrame({"term": self._space.names, "scale": self.column_scale})
+        scale = self.column_scale[self._space.source]
+        return pl.DataFrame({"term": self._space.names, "scale": scale})
 
     def glance(self) -> pl.DataFrame:
         return pl.DataFrame({"nobs": self.nobs, "k": self.spec.k, "columns": self._space.width})
@@ -233,7 +234,7 @@ class KNNFit(Fit):
         )
 
     def check(self) -> None:
-        count, width = len(self.counts), self._space.width
+        count, width = len(self.counts), self._space.stored
         require(count >= 1 and self.points.shape == (count, width), "points")
         require(self.counts.shape == self.responses.shape == (count,), "points")
         require(np.isfinite(self.points).all() and (self.counts >= 1).all(), "points")

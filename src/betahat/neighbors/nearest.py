@@ -11,6 +11,8 @@ from betahat.runtime.kernel import helper, kernel
 # 5.0 is compared with 4.9 and 5.1, and far below any difference that data can mean.
 TIED = 1 + 1e-11
 FARTHEST = 1e300
+# What a key adds to a squared distance where it differs, as two indicators would.
+OTHER_LEVEL = 2.0
 
 
 class Nearest(NamedTuple):

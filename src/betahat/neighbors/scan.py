@@ -13,7 +13,7 @@ from betahat.neighbors.distances import (
     squared_distance,
 )
 from betahat.neighbors.lanes import SINGLES, false_bits, lowest_bit
-from betahat.neighbors.nearest import Nearest, offer
+from betahat.neighbors.nearest import OTHER_LEVEL, Nearest, offer
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.kernel import kernel
 from betahat.runtime.seeds import generator
@@ -22,8 +22,9 @@ _SAMPLE = 256
 
 
 class Scanner:
-    def __init__(self, points: Floats, scale: Floats) -> None:
-        self._points, self._scale = points, scale
+    def __init__(self, points: Floats, scale: Floats, keys: int) -> None:
+        """The last `keys` columns have a scale of zero."""
+        self._points, self._scale, self._keys = points, scale, keys
         sample = points[:: 1 + len(points) // _SAMPLE]
         self._center = np.sort(sample, axis=0)[len(sample) // 2]
         # Bring typical values near 1, in the middle of float32's range.
@@ -43,7 +44,7 @@ class Scanner:
         stretch = (self._scale[used] / scales[:, used]).max(initial=1.0) * self._unit
         limits = np.full(len(queries) + TILE_ROWS, np.inf, dtype=np.float32)
         screened = (self._screen, self._visits, rows, norms, limits, math.pow(stretch, 2))
-        _scan(*screened, self._points, queries, scales, nearest)
+        _scan(*screened, self._points, self._keys, queries, scales, nearest)
 
 
 def _distrust_overflow(norms: Array) -> None:
@@ -60,6 +61,7 @@ def _scan(
     limits: Array,
     stretch: float,
     points: Floats,
+    keys: int,
     queries: Floats,
     scales: Floats,
     nearest: Nearest,
@@ -82,5 +84,7 @@ def _scan(
                     near &= near - one
                     if point < len(points):
                         distance = squared_distance(queries, query, points, point, scale)
+                        for key in range(len(scale) - keys, len(scale)):
+                            distance += OTHER_LEVEL * (queries[query, key] != points[point, key])
                         bound = offer(nearest, np.uint64(query), distance, point)
                         limits[query] = bound * stretch - norms[query]

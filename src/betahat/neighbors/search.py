@@ -21,6 +21,7 @@ _BLOCK_ENTRIES = 1 << 19
 _ROOM_FOR_TIES = 24
 # Up to this many columns, a tree search beats a scan whatever the points.
 _FEW_COLUMNS = 5
+_COLUMNS_PER_KEY = 6
 _PROBES = 16
 
 
@@ -32,14 +33,19 @@ def scan_seconds(points: int, width: int) -> float:
 class Index:
     """Points to search, with each column's differences multiplied by its `scale`.
 
+    The last `keys` columns name levels, and count only as the same or not.
     Both methods find the same neighbours, so the choice between them affects only the time.
     """
 
-    def __init__(self, points: Floats, scale: Floats) -> None:
-        self._points, self._scale = frozen(points), frozen(scale)
+    def __init__(self, points: Floats, scale: Floats, keys: int = 0) -> None:
+        self._points, self._keys = frozen(points), keys
+        self._measured = np.arange(len(scale)) < len(scale) - keys
+        self._scale = frozen(scale * self._measured)
         # Not cached properties, whose lock in Python 3.11 would make all indexes take turns.
-        self._tree: Callable[[], Tree] = cache(partial(build_tree, self._points, self._scale))
-        self._scanner = cache(partial(Scanner, self._points, self._scale))
+        self._tree: Callable[[], Tree] = cache(
+            partial(build_tree, self._points, frozen(scale), keys)
+        )
+        self._scanner = cache(partial(Scanner, self._points, self._scale, keys))
 
     def search(
         self,
@@ -68,7 +74,7 @@ class Index:
         def search_rows(rows: Ints, width: int) -> tuple[Ints, int]:
             """Return the rows with more ties than fit, and the width that they need."""
             nearest = Nearest.empty(len(rows), k, width)
-            own = self._scale[None] if scales is None else frozen(scales.take(rows, axis=0))
+            own = self._scale[None] if scales is None else frozen(scales[rows] * self._measured)
             method(frozen(queries.take(rows, axis=0)), own, nearest)
             sort_heaps(nearest)
             whole, needed = nearest.sizes <= width, int(nearest.sizes.max())
@@ -86,6 +92,9 @@ class Index:
 
     def prefers_tree(self, queries: Floats, k: int) -> bool:
         count, width = self._points.shape
+        # A scan's screen cannot see keys, so it rules out little where they count for much.
+        if self._keys * _COLUMNS_PER_KEY >= width:
+            return True
         scan = scan_seconds(count, width) + 2e-8 * (k + 16) * math.log1p(count / 64)
         build = 1e-4 + 1.5e-9 * count * (math.log2(1 + count / LEAF_SIZE) + width)
         if width <= _FEW_COLUMNS:
