@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-bounds lint
 
 demo: $(VENV)/installed
 	$(BIN)/betahat compare Boston "medv ~ ." --report report.html
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n 2
+
+test-bounds: $(VENV)/installed-dev
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
