@@ -210,3 +210,10 @@ def test_a_stray_word_does_not_pass_for_an_identifier():
     data = SMALL.with_columns(SMALL["rm"].cast(pl.String).scatter(4, "six"))
     with pytest.raises(bh.DataError, match="'rm' should hold numbers"):
         bh.compare("medv ~ .", data)
+
+
+def test_a_model_below_a_beaten_null_model_is_not_tied():
+    result = bh.compare("Type ~ Price + Weight + Origin + Luggage.room", CARS, folds=5)
+    losses = dict(result.table.select("model", "log_loss").rows())
+    assert losses["multinom"] > losses["null"]
+    assert {"null", "multinom"}.isdisjoint(result.tied)

@@ -52,7 +52,7 @@ def test_each_metric_is_taken_in_its_own_direction(metric):
     formulas = ["class ~ V9", "class ~ V1 + V2"]
     fit = bh.Tuned(bh.KNN("class ~ ."), {"formula": formulas}, metric=metric).fit(BIOPSY)
     assert fit.best_params == {"formula": "class ~ V1 + V2"}
-    assert fit.metric == (metric or "log_loss")
+    assert fit.metric == (metric or "error")
 
 
 def test_one_standard_error_rule():

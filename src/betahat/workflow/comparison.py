@@ -60,14 +60,17 @@ class Comparison(Result):
         """A row per model, best first.
 
         `difference` is how much worse than the best it scored on the same rows, and `tied` says
-        that this is within chance, by a paired t test over the folds at the 5% level.
+        that this is within chance, by a paired t test over the folds at the 5% level. A few wild
+        losses can blunt that test, so no model that ranks below a beaten null model is tied.
         """
         leader = next(iter(self.validations.values()))
         folds = self.study.folds
         critical = special.stdtrit(max(folds.count - folds.in_time_order - 1, 1), 0.975)
-        rows = []
+        rows, below_baseline = [], False
         for name, validation in self.validations.items():
             gap, error = validation.difference(leader, self.metric)
+            tied = not (abs(gap) > critical * error or below_baseline)
+            below_baseline |= self.automatic and name == BASELINE and not tied
             rows.append(
                 {
                     "model": name,
@@ -75,7 +78,7 @@ class Comparison(Result):
                     **{f"{score}_se": value for score, value in validation.std_errors.items()},
                     "difference": abs(gap),
                     "difference_se": error,
-                    "tied": not abs(gap) > critical * error,
+                    "tied": tied,
                     "seconds": validation.outcome.seconds,
                 }
             )
