@@ -61,10 +61,11 @@ def choose(
             feature = candidates.deferred[turn]
             base, size = _resolution(binned, feature, rows, node.exact)
             lowest, highest = 1, KEYS
+        elif not best.cut.doubtful:
+            break
         else:
             feature, cut, line = best.feature, best.cut, binned.rank_lines[index(best.feature)]
-            sharp = best.base != COARSE or line < 0 or cut.last_left == 0
-            if sharp or not cut.doubtful:
+            if best.base != COARSE or line < 0 or cut.last_left == 0:
                 break
             # Key 1 takes all that is below the cut's two bins, and the last key all that is above.
             lowest, highest = cut.last_left, cut.first_right
