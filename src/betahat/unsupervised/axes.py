@@ -16,8 +16,8 @@ from betahat.runtime import limits
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, counted
 from betahat.runtime.threads import parallel_map, row_ranges
-from betahat.unsupervised.block_kernels import add_products
 from betahat.unsupervised.columns import divisors, spreads
+from betahat.unsupervised.scatter import Scatter
 from betahat.unsupervised.values import Values, folded
 
 # Applies `measure(values, start, stop)` to all the rows, and folds the results with `combine`.
@@ -28,6 +28,9 @@ _NARROW = 1e-6
 # Past this ratio of the columns' lengths, an ordinary SVD blurs the short ones.
 _GRADED = 1e4
 _TIED = 1e-12
+# With this many axes to each one kept, it pays to find only those.
+_FEW_AXES = 16
+_REFLECTOR_BLOCK = 32
 _TASK_VALUES = 400_000
 
 
@@ -72,42 +75,6 @@ class Axes(NamedTuple):
     scores: Floats | None = None
 
 
-class Scatter(NamedTuple):
-    """Some rows' means, and their cross products about those means."""
-
-    nobs: int
-    means: Floats
-    products: Floats
-
-
-def scatter(values: Values, start: int, stop: int) -> Scatter:
-    sums, products = np.zeros(values.width), np.zeros((values.width, values.width))
-    if start == stop:
-        return Scatter(0, sums, products)
-    ones = np.ones(values.width)
-    with np.errstate(over="ignore", invalid="ignore"):
-        # Near enough to the mean that no digits are lost, and exact for a constant column.
-        _, first = next(values.blocks(sums, ones, start, min(stop, start + 64)))
-        shift = first[:, 0] + (first - first[:, :1]).mean(axis=1)
-        for _, block in values.blocks(shift, ones, start, stop):
-            add_products(block, products)
-            sums += block @ np.ones(block.shape[1])
-        offset = sums / (stop - start)
-        products -= np.outer(sums, offset)
-    return Scatter(stop - start, shift + offset, products)
-
-
-def merge_scatters(first: Scatter, second: Scatter) -> Scatter:
-    if not (first.nobs and second.nobs):
-        return first if first.nobs else second
-    count, gap = first.nobs + second.nobs, second.means - first.means
-    with np.errstate(over="ignore", invalid="ignore"):
-        products = np.outer(gap, gap * (first.nobs * second.nobs / count))
-        products += first.products
-        products += second.products
-    return Scatter(count, first.means + gap * (second.nobs / count), products)
-
-
 def require_gram_room(size: int) -> None:
     if size > limits.GRAM_COLUMNS:
         raise DataError(
@@ -120,7 +87,7 @@ def tall_axes(sums: Scatter, reduce: Reduce, request: Request) -> Axes:
     """From the cross products of the columns. `reduce` is for nearly dependent ones."""
     deviations = request.spreads(sums.means, sums.products.diagonal(), sums.nobs)
     scale = divisors(deviations, request.scaled)
-    squares, vectors = _eigen(sums.products / np.outer(scale, scale))
+    squares, vectors = _eigen(sums.products / np.outer(scale, scale), request)
     if not _is_narrow(squares):
         unit = divisors(deviations, True)
         factor = _accurate_factor(sums, unit, reduce) * (deviations / scale)
@@ -149,7 +116,8 @@ def _turned_products(
 ) -> Floats:
     products = np.zeros(turn.shape)
     for _, block in values.blocks(center, scale, start, stop):
-        add_products(turn.T @ block, products)
+        turned = turn.T @ block
+        products += turned @ turned.T
     return products
 
 
@@ -168,7 +136,7 @@ def wide_axes(values: Values, request: Request) -> Axes:
         block = standardized(part)
         return block.T @ block
 
-    squares, vectors = _eigen(folded(products, parts, np.add))
+    squares, vectors = _eigen(folded(products, parts, np.add), request)
     # Centring takes one dimension.
     squares = squares[:-1]
     if _is_narrow(squares):
@@ -185,10 +153,30 @@ def wide_axes(values: Values, request: Request) -> Axes:
     return Axes(values.height, center, deviations, squares, loadings, np.ascontiguousarray(scores))
 
 
-def _eigen(products: Floats) -> tuple[Floats, Floats]:
-    """Largest first, and none below zero."""
-    values, vectors = np.linalg.eigh(products)
+def _eigen(products: Floats, request: Request | None = None) -> tuple[Floats, Floats]:
+    """Every eigenvalue, largest first and none below zero, and at least the vectors requested."""
+    count = request.components if request else None
+    if isinstance(count, int) and count * _FEW_AXES <= len(products):
+        values, vectors = _with_last_vectors(products, count)
+    else:
+        values, vectors = np.linalg.eigh(products)
     return np.maximum(values[::-1], 0), np.ascontiguousarray(vectors[:, ::-1])
+
+
+def _with_last_vectors(products: Floats, count: int) -> tuple[Floats, Floats]:
+    """One tridiagonal form gives all of the eigenvalues cheaply, and each vector on its own."""
+    size, lapack = len(products), linalg.lapack
+    # Near one, so that the squares which bisection takes neither overflow nor vanish.
+    unit = 2.0 ** np.frexp(products.diagonal().max())[1]
+    reflectors, diagonal, beside, factors, _ = lapack.dsytrd(
+        products.T / unit, lower=True, lwork=_REFLECTOR_BLOCK * size, overwrite_a=True
+    )
+    values = linalg.eigvalsh_tridiagonal(diagonal, beside, lapack_driver="sterf")
+    last = size - count, size - 1
+    vectors = linalg.eigh_tridiagonal(diagonal, beside, select="i", select_range=last)[1]
+    room = _REFLECTOR_BLOCK * size
+    vectors[1:] = lapack.dormqr("L", "N", reflectors[1:, :-1], factors, vectors[1:], room)[0]
+    return values * unit, vectors
 
 
 def _is_narrow(squares: Floats) -> bool:

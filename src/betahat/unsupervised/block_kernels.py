@@ -8,13 +8,16 @@ from betahat.neighbors.distances import TILE_ROWS, tile_rows
 from betahat.runtime.addresses import floats_at
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.kernel import helper, kernel
+from betahat.trees.intrinsics import prefetch
 
-_FEW_COLUMNS = 128
+# The numbers in a cache line.
+_LINE = 8
 
 
 @kernel(allocates=False)
-def load_block(starts: Ints, first: int, center: Floats, factor: Floats, block: Floats) -> None:
-    count = block.shape[1]
+def load_block(
+    starts: Ints, first: int, count: int, center: Floats, factor: Floats, block: Floats
+) -> None:
     for column in range(len(starts)):
         values, target = floats_at(starts[column], first, count), block[column]
         shift, multiple = center[column], factor[column]
@@ -46,23 +49,39 @@ def _sum_and_squares(values: Floats) -> tuple[float, float]:
     return total, squares
 
 
-def add_products(by_column: Floats, products: Floats) -> None:
-    """Of each column with each. On few columns, BLAS would spend most of its time packing."""
-    if len(by_column) <= _FEW_COLUMNS:
-        _add_by_tiles(by_column, products)
-    else:
-        products += by_column @ by_column.T
+@kernel
+def add_scatter(
+    starts: Ints, start: int, stop: int, shift: Floats, block: Floats, sums: Floats, upper: Floats
+) -> None:
+    """Add up some rows of x - shift, and their cross products, which are right in `upper`'s
+    upper triangle. That is padded to whole tiles. On few columns BLAS would mostly be packing.
+    """
+    width, size = block.shape
+    ones = np.ones(width)
+    for first in range(start, stop, size):
+        load_block(starts, first, min(size, stop - first), shift, ones, block)
+        for column in range(width):
+            for row in range(stop - first, size):
+                block[column, row] = 0
+            sums[column] += _sum_and_squares(block[column])[0]
+        _add_tiles(block, upper, starts, first + size)
 
 
-@kernel(reorder=True, allocates=False)
-def _add_by_tiles(by_column: Floats, products: Floats) -> None:
-    width = len(by_column)
+@helper(reorder=True, inline=False)
+def _add_tiles(block: Floats, upper: Floats, starts: Ints, coming: int) -> None:
+    """Meanwhile the rows from `coming` on are fetched, a few lines for each tile."""
+    (width, size), side = block.shape, len(upper) // TILE_ROWS
+    lines = width * size // (_LINE * side * (side + 1) // 2) + 1
+    column = row = 0
     for top in range(0, width, TILE_ROWS):
         for left in range(top, width, TILE_ROWS):
-            tile = _tile(by_column, tile_rows(top, width), tile_rows(left, width))
-            for i in range(top, min(top + TILE_ROWS, width)):
-                for j in range(max(left, i), min(left + TILE_ROWS, width)):
-                    products[j, i] = products[i, j] = products[i, j] + tile[i - top][j - left]
+            for _ in range(lines):
+                prefetch(floats_at(starts[min(column, width - 1)], coming, size), row)
+                column, row = (column, row + _LINE) if row + _LINE < size else (column + 1, 0)
+            tile = _tile(block, tile_rows(top, width), tile_rows(left, width))
+            for i in range(TILE_ROWS):
+                for j in range(TILE_ROWS):
+                    upper[np.uint64(top + i), np.uint64(left + j)] += tile[i][j]
 
 
 @helper(reorder=True)

@@ -81,7 +81,6 @@ class Dist(Result, Saveable):
 
     def fill_rows(self, first: int, out: Floats) -> None:
         """Consecutive rows of the square matrix."""
-        self.condensed.setflags(write=False)  # Unpickling forgets it.
         kernels.unfold(self.condensed, first, out)
 
     def fill_condensed(self, out: Floats) -> None:

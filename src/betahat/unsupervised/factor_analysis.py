@@ -17,9 +17,10 @@ from betahat.runtime.records import Count, checked, require
 from betahat.runtime.threads import check_cancelled, serial_blas
 from betahat.streaming.predicting import by_blocks
 from betahat.unsupervised.analysis import Analysis, Sample, complete_rows, matrix_summary
-from betahat.unsupervised.axes import merge_scatters, require_gram_room, scatter
+from betahat.unsupervised.axes import require_gram_room
 from betahat.unsupervised.columns import Names, choose_columns, spreads
 from betahat.unsupervised.rotations import promax, varimax
+from betahat.unsupervised.scatter import merge_scatters, scatter
 
 Rotation: TypeAlias = Literal["varimax", "promax", "none"]
 ScoreMethod: TypeAlias = Literal["regression", "bartlett"]

@@ -57,9 +57,12 @@ def distances_or_space(
 
 
 def _array_or_table(source: Any) -> Floats | Table:
-    if not isinstance(source, np.ndarray | list | tuple):
+    has_names = isinstance(source, np.ndarray) and source.dtype.names
+    if has_names or not isinstance(source, np.ndarray | list | tuple):
         return as_table(source)
     try:
+        if isinstance(source, np.ma.MaskedArray):
+            return np.asarray(np.ma.filled(source.astype(np.float64), np.nan))
         return np.asarray(source, dtype=np.float64)
     except (TypeError, ValueError):
         raise DataError("An array must hold numbers, in rows of equal length.") from None

@@ -75,15 +75,26 @@ class KMeansFit(Analysis):
     @by_blocks
     def predict(self, data: Data = None) -> Array:
         """The nearest cluster for every row of `data`; None for a row that is incomplete."""
-        return self._clusters(data)[1].labels()
+        clusters = self._clusters(data)[1]
+        return self._as_factor(clusters).labels() if clusters.min(initial=0) < 0 else clusters
 
-    def _clusters(self, data: Data) -> tuple[Table, Factor]:
+    def _clusters(self, data: Data) -> tuple[Table, Ints]:
         if data is None:
-            sample, labels = self._sample(), self.labels.astype(np.int32)
-        else:
-            values, sample = self._read(data)
-            labels = nearest_centers(values, self.center, self.scale, self.standardized_centers)
-        return sample.table, Factor(sample.spread(labels, MISSING), tuple(range(self.k)))
+            return self.table, self._sample().spread(self.labels.copy(), MISSING)
+        table = as_table(data)
+        values = self.columns.read(table)
+        labels = nearest_centers(values, self.center, self.scale, self.standardized_centers)
+        if labels.min(initial=0) < 0:
+            # Only a gap excuses a row.
+            gaps = self.columns.gaps(values, table).values()
+            for row in np.flatnonzero((labels < 0) & ~np.logical_or.reduce(list(gaps)))[:1]:
+                raise DataError(
+                    f"Row {table.row_number(row):,} has a value that is too large to square."
+                )
+        return table, labels
+
+    def _as_factor(self, clusters: Ints) -> Factor:
+        return Factor(clusters.astype(np.int32), tuple(range(self.k)))
 
     def silhouette(self) -> Silhouette:
         """How well each clustered row sits in its cluster."""
@@ -107,7 +118,7 @@ class KMeansFit(Analysis):
     def augment(self, data: Data = None) -> Any:
         """Every row of `data`, or of the clustered table, with its `cluster`."""
         table, clusters = self._clusters(data)
-        return table.export({"cluster": clusters})
+        return table.export({"cluster": self._as_factor(clusters)})
 
     def summary(self) -> Summary:
         variables = counted(len(self.names), "scaled variable" if self.scaled else "variable")

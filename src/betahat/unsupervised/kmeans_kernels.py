@@ -1,17 +1,15 @@
-"""The loops of k-means: seeding, Lloyd's assignment step, and Hartigan's transfers."""
+"""The loops of k-means: seeding, Lloyd's assignment step, and the sums of squares."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.neighbors.distances import TILE_ROWS, run_distances, squared_distance, tile_distances
+from betahat.neighbors.distances import TILE_ROWS, squared_distance, tile_distances
 from betahat.neighbors.lanes import (
     DOUBLES,
-    false_bits,
     filled,
     lane,
     load,
-    lowest_bit,
     store,
     where,
 )
@@ -20,17 +18,13 @@ from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 from betahat.trees.intrinsics import prefetch
 
-# A change must gain more than rounding could.
-_GAIN = 1 - 1e-12
 _STRIP = 16
-_COLUMNS_PER_CENTER = 10
-_EVERY_LANE = np.uint64((1 << DOUBLES) - 1)
 # Widens a label inside a kernel.
-_int64: Any = np.int64
+as_int64: Any = np.int64
 
 
 @helper
-def _draw(weights: Floats, total: float, offset: float, drawn: Ints) -> None:
+def draw(weights: Floats, total: float, offset: float, drawn: Ints) -> None:
     """Rows in proportion to their weights, at evenly spaced points of the running sum."""
     row, last, reached = 0, 0, 0.0
     for place in range(len(drawn)):
@@ -68,7 +62,7 @@ def best_candidate(
 
     The gain is judged on a sample drawn the same way, which no small, distant group escapes.
     """
-    _draw(closest, total, uniforms[0], drawn)
+    draw(closest, total, uniforms[0], drawn)
     best, most = 0, -1.0
     for trial in range(1, len(uniforms)):
         candidate, gain = drawn[int(uniforms[trial] * len(drawn))], 0.0
@@ -145,9 +139,12 @@ def label_rows(
     centers: Floats,
     start: int,
     panel: Floats,
-    out: Codes,
+    out: Ints,
 ) -> None:
-    """The nearest centre to each row from `start` on, of the columns at these addresses."""
+    """The nearest centre to each row from `start` on, of the columns at these addresses.
+
+    A row that is at no finite distance from any gets -1.
+    """
     for first in range(0, len(out), DOUBLES):
         taken = min(DOUBLES, len(out) - first)
         for column in range(len(starts)):
@@ -159,9 +156,11 @@ def label_rows(
             else:
                 for place in range(taken):
                     panel[0, column, place] = (values[place] - center[column]) * factor[column]
-        nearest = _two_nearest(centers, panel)[0]
+        nearest, least, _ = _two_nearest(centers, panel)
+        # Through memory, as picking out one lane at a time would cost as much as the distances.
+        store(panel, (0, 0, 0), where(least < np.inf, nearest, -1.0))
         for place in range(taken):
-            out[first + place] = lane(nearest, place)
+            out[np.uint64(first + place)] = panel[0, 0, place]
 
 
 @helper
@@ -224,100 +223,6 @@ def summarize(points: Floats, clusters: Clusters) -> float:
             centers[center, column] /= max(sizes[center], 1.0)
     total = 0.0
     for row in range(len(points)):
-        distances[row] = squared_distance(points, row, centers, _int64(labels[row]))
+        distances[row] = squared_distance(points, row, centers, as_int64(labels[row]))
         total += distances[row]
     return total
-
-
-class Lineup(NamedTuple):
-    """The clusters side by side, padded to a whole number of lanes."""
-
-    # The centres, by column.
-    columns: Floats
-    # What a row's squared distance costs if it joins: n / (n + 1). NaN in the padding.
-    shares: Floats
-    distances: Floats
-
-
-@kernel(allocates=False)
-def transfer(points: Floats, clusters: Clusters, lineup: Lineup, passes: int) -> int:
-    """Hartigan's method: move a row whenever that lowers the sum of squares, means following.
-
-    Returns how many passes over the rows moved any, which is all of them if it has not settled.
-    """
-    labels, centers, sizes, _ = clusters
-    for center in range(len(centers)):
-        _line_up(clusters, lineup, center)
-    unmoved = 0
-    for done in range(passes):
-        for row in range(len(points)):
-            own = _int64(labels[row])
-            best = _cheapest(points, row, own, clusters, lineup) if sizes[own] > 1 else own
-            unmoved = unmoved + 1 if best == own else 0
-            if unmoved == len(points):
-                return done
-            if best != own:
-                labels[row] = best
-                for center, sign in ((own, -1.0), (best, 1.0)):
-                    _shift_mean(points, row, sign, clusters, center)
-                    _line_up(clusters, lineup, center)
-    return passes
-
-
-@helper(reorder=True)
-def _cheapest(points: Floats, row: int, own: int, clusters: Clusters, lineup: Lineup) -> int:
-    """The cluster in which a row adds least to the sum of squares."""
-    (columns, shares, distances), k = lineup, len(clusters.sizes)
-    # Lanes run across the centres if there are enough of them, and otherwise along the columns.
-    if points.shape[1] <= _COLUMNS_PER_CENTER * k:
-        for start in range(0, k, DOUBLES):
-            store(distances, start, run_distances(points, row, columns, start))
-    else:
-        for center in range(k):
-            distances[center] = squared_distance(points, row, clusters.centers, center)
-    size = clusters.sizes[own]
-    best, least = own, _GAIN * distances[own] * size / (size - 1)
-    for start in range(0, k, DOUBLES):
-        cheaper = false_bits(load(distances, start) * load(shares, start) < least) ^ _EVERY_LANE
-        while cheaper:
-            other = start + _int64(lowest_bit(cheaper))
-            cheaper &= cheaper - np.uint64(1)
-            if other != own and distances[other] * shares[other] < least:
-                best, least = other, distances[other] * shares[other]
-    return best
-
-
-@helper
-def _line_up(clusters: Clusters, lineup: Lineup, center: int) -> None:
-    lineup.shares[center] = clusters.sizes[center] / (clusters.sizes[center] + 1)
-    for column in range(len(lineup.columns)):
-        lineup.columns[column, center] = clusters.centers[center, column]
-
-
-@helper
-def _shift_mean(points: Floats, row: int, sign: float, clusters: Clusters, label: int) -> None:
-    clusters.sizes[label] += sign
-    share, centers = sign / clusters.sizes[label], clusters.centers
-    for column in range(points.shape[1]):
-        centers[label, column] += share * (points[row, column] - centers[label, column])
-
-
-@kernel(reorder=True, allocates=False)
-def relocate(
-    points: Floats, current: Clusters, moved: int, uniform: float, trial: Clusters, drawn: Ints
-) -> None:
-    """Label `trial` as if one centre jumped to a row drawn by squared distance."""
-    total = 0.0
-    for distance in current.distances:
-        total += distance
-    _draw(current.distances, total, uniform, drawn)
-    for row in range(len(points)):
-        label, least = _int64(current.labels[row]), current.distances[row]
-        if label == moved:
-            least = np.inf
-            for other in range(len(current.centers)):
-                distance = squared_distance(points, row, current.centers, other)
-                if other != moved and distance < least:
-                    label, least = other, distance
-        joins = squared_distance(points, row, points, drawn[0]) < least
-        trial.labels[row] = moved if joins else label

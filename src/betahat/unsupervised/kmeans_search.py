@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.linear.triangular import triangle
-from betahat.neighbors.distances import aligned
+from betahat.neighbors.distances import aligned, in_panels
 from betahat.neighbors.lanes import DOUBLES
-from betahat.runtime.arrays import Codes, Floats
+from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.progress import progress
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
+from betahat.unsupervised import hartigan_kernels as hartigan
 from betahat.unsupervised import kmeans_kernels as kernels
-from betahat.unsupervised.kmeans_kernels import Bounds, Clusters, Lineup
+from betahat.unsupervised.kmeans_kernels import Bounds, Clusters
 from betahat.unsupervised.values import Values, folded
 
 MOST_ROUNDS = 10_000
@@ -28,6 +29,8 @@ _SHAKEN_STARTS = 4
 _SHAKES_PER_CLUSTER = 8
 # Work is counted in products: rows by clusters by columns.
 _SHAKING_WORK = 12_000_000
+_LITTLE_WORK = 4_000_000
+_THREADED_WORK = 100_000
 _CALL_WORK = 100_000_000
 _SPLIT_WORK = 10_000_000
 _TASK_ROWS = 65_536
@@ -40,9 +43,9 @@ class Solution(NamedTuple):
     converged: bool
 
 
-def nearest_centers(values: Values, center: Floats, scale: Floats, centers: Floats) -> Codes:
-    """For each row, once it is standardized."""
-    labels = np.empty(values.height, dtype=np.int32)
+def nearest_centers(values: Values, center: Floats, scale: Floats, centers: Floats) -> Ints:
+    """For each row, once it is standardized; -1 if its distances are not finite."""
+    labels = np.empty(values.height, dtype=np.int64)
     how = values.starts, np.array(center), 1 / scale, np.array(centers, order="C")
     parallel_map(
         lambda part: kernels.label_rows(*how, part[0], _panel(values.width), labels[slice(*part)]),
@@ -62,24 +65,25 @@ def from_centers(points: Floats, centers: Floats, max_iter: int) -> Solution:
     solution = _lloyd(points, np.array(centers, order="C"), max_iter, 0.0)
     if len(points) > _FEW_ROWS or not solution.converged:
         return solution
-    return _hartigan(points, solution.clusters, _lineup(points, len(centers)), max_iter)
+    return _hartigan(points, _in_panels(points), solution.clusters, max_iter)
 
 
 def best_of_starts(points: Floats, k: int, starts: int, seed: int, max_iter: int) -> Solution:
-    if len(points) <= _FEW_ROWS:
+    if len(points) <= _FEW_ROWS or _work(points, k) <= _LITTLE_WORK:
         found = _search_few(_fewest_columns(points), k, starts, seed, max_iter)
         return _summarized(points, _blank(points, k, found.clusters.labels), found.converged)
+    draws = _draws(k, starts, seed)
     if starts == 1:
-        return _lloyd(points, _seeded(points, k, seed, 0).centers, max_iter, 0.0)
+        return _lloyd(points, _seeded(points, draws[0]).centers, max_iter, 0.0)
     rough = _ROUGH * float(np.vdot(points, points)) / points.size
     with progress("k-means starts", starts) as advance:
 
-        def run(start: int) -> tuple[float, Floats]:
-            found = _lloyd(points, _seeded(points, k, seed, start).centers, max_iter, rough)
+        def run(uniforms: Floats) -> tuple[float, Floats]:
+            found = _lloyd(points, _seeded(points, uniforms).centers, max_iter, rough)
             advance(1)
             return found.total, found.clusters.centers
 
-        _, centers = min(parallel_map(run, range(starts)), key=lambda found: found[0])
+        _, centers = min(parallel_map(run, draws), key=lambda found: found[0])
     return _lloyd(points, centers, max_iter, 0.0)
 
 
@@ -95,30 +99,37 @@ def _search_few(points: Floats, k: int, starts: int, seed: int, max_iter: int) -
     work = _work(points, k)
     affordable = max(_SHAKING_WORK // work, _SHAKES_PER_CLUSTER)
     shakes = min(_SHAKES_PER_CLUSTER * k, affordable) if k > 1 else 0
-    shaken = min(starts, _SHAKEN_STARTS, affordable // max(shakes, 1))
+    panels, passes = _in_panels(points), min(max_iter, _passes_per_call(points, k))
 
-    def run(start: int) -> Solution:
-        return _hartigan(points, _seeded(points, k, seed, start), _lineup(points, k), max_iter)
+    def run(uniforms: Floats) -> Solution:
+        return _hartigan(points, panels, _seeded(points, uniforms), max_iter)
 
     def shake(rank: int) -> Solution:
-        best, drawn = ranked[rank], np.empty(1, dtype=np.int64)
-        trial, lineup = _blank(points, k), _lineup(points, k)
-        for turn, uniform in enumerate(generator(seed, "shakes", rank).random(shakes).tolist()):
-            kernels.relocate(points, best.clusters, turn % k, uniform, trial, drawn)
-            found = _hartigan(points, trial, lineup, max_iter)
-            if found.total < best.total * (1 - 1e-12):
-                best, trial = found, _blank(points, k)
+        best, uniforms, turn = ranked[rank], generator(seed, "shakes", rank).random(shakes), 0
+        while turn < shakes:
+            trial = _blank(points, k)
+            turn = hartigan.shake(points, panels, best.clusters, uniforms, turn, passes, trial)
+            if turn < shakes:
+                best = _hartigan(points, panels, trial, max_iter)
+            turn += 1
         return best
 
     # Threads would only queue for the interpreter between very short kernel calls.
-    each = parallel_map if work > 20_000 else map
-    ranked = sorted(each(run, range(starts)), key=lambda found: found.total)
-    return min(each(shake, range(shaken)), key=lambda found: found.total)
+    each = parallel_map if work > _THREADED_WORK else map
+    ranked = sorted(each(run, _draws(k, starts, seed)), key=lambda found: found.total)
+    # Where most starts end in the best partition, there is little else to find.
+    agreed = hartigan.GAIN * ranked[starts // 2].total <= ranked[0].total
+    shaken = 1 if agreed else min(starts, _SHAKEN_STARTS, affordable // max(shakes, 1))
+    return min(parallel_map(shake, range(shaken)), key=lambda found: found.total)
 
 
 def _work(points: Floats, k: int) -> int:
     # A distance costs about eight columns' worth to begin and end.
     return len(points) * k * (points.shape[1] + 8)
+
+
+def _passes_per_call(points: Floats, k: int) -> int:
+    return max(2, 4 * _CALL_WORK // _work(points, k))
 
 
 def _blank(points: Floats, k: int, labels: Codes | None = None) -> Clusters:
@@ -130,11 +141,15 @@ def _summarized(points: Floats, clusters: Clusters, converged: bool) -> Solution
     return Solution(kernels.summarize(points, clusters), clusters, converged)
 
 
-def _seeded(points: Floats, k: int, seed: int, start: int) -> Clusters:
+def _draws(k: int, starts: int, seed: int) -> Floats:
+    """For each start and centre: a number to place the sample, and one for each candidate."""
+    return generator(seed, "starts").random((starts, k, 3 + int(math.log(k))))
+
+
+def _seeded(points: Floats, uniforms: Floats) -> Clusters:
     """Centres by k-means++, and each row's nearest."""
+    k, trials = len(uniforms), uniforms.shape[1] - 1
     labels, centers, apart, closest = clusters = _blank(points, k)
-    trials = 2 + int(math.log(k))
-    uniforms = generator(seed, "start", start).random((k, 1 + trials))
     drawn = np.empty(min(_JUDGING_ROWS, max(trials, len(points) // 8)), dtype=np.int64)
     row = int(uniforms[0, 0] * len(points))
     for new in range(k):
@@ -146,21 +161,17 @@ def _seeded(points: Floats, k: int, seed: int, start: int) -> Clusters:
     return clusters
 
 
-def _lineup(points: Floats, k: int) -> Lineup:
-    lanes = -(-k // DOUBLES) * DOUBLES
-    room = aligned((points.shape[1] + 2, lanes))
-    room[:-1], room[-1] = 0, np.nan
-    return Lineup(room[:-2], room[-1], room[-2])
+def _in_panels(points: Floats) -> Floats:
+    return in_panels(points, np.arange(len(points)))
 
 
-def _hartigan(points: Floats, clusters: Clusters, lineup: Lineup, max_iter: int) -> Solution:
+def _hartigan(points: Floats, panels: Floats, clusters: Clusters, max_iter: int) -> Solution:
     """From the labels. An empty cluster costs nothing to join, so it does not stay empty."""
     kernels.summarize(points, clusters)
-    at_once = max(2, _CALL_WORK // _work(points, len(clusters.sizes)))
+    at_once = _passes_per_call(points, len(clusters.sizes))
     for done in range(0, max_iter, at_once):
         check_cancelled()
-        passes = min(at_once, max_iter - done)
-        if kernels.transfer(points, clusters, lineup, passes) < passes:
+        if hartigan.transfer(points, panels, clusters, min(at_once, max_iter - done)):
             return _summarized(points, clusters, True)
     return _summarized(points, clusters, False)
 
@@ -207,11 +218,10 @@ class _Lloyd:
     def _fill_empty(self) -> None:
         """Give each empty cluster the row farthest from its mean, of those that can be spared."""
         labels, sizes = self.bounds.labels, self.sums[:-1, -1]
-        distances = _summarized(self.points, _blank(self.points, self.k, labels), False)[
-            1
-        ].distances
+        clusters = _blank(self.points, self.k, labels)
+        kernels.summarize(self.points, clusters)
         for empty in np.flatnonzero(sizes == 0):
-            row = int(np.argmax(np.where(sizes[labels] > 1, distances, -1)))
+            row = int(np.argmax(np.where(sizes[labels] > 1, clusters.distances, -1)))
             self.sums[empty] = np.append(self.points[row], 1)
             self.sums[labels[row]] -= self.sums[empty]
             labels[row], self.bounds.slack[row] = empty, -np.inf

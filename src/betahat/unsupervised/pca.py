@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.data.factor import Factor
-from betahat.data.table import Data, as_table, is_stream, must_collect
+from betahat.data.table import Data, Table, as_table, is_stream, must_collect
 from betahat.formula.blueprint import Dropped
 from betahat.formula.frame import refuse_infinite
 from betahat.runtime.arrays import Ints
@@ -17,15 +17,7 @@ from betahat.runtime.errors import OptionError, suggestion
 from betahat.runtime.records import Count, Range, checked
 from betahat.runtime.threads import serial_blas
 from betahat.unsupervised.analysis import Sample, complete_rows
-from betahat.unsupervised.axes import (
-    Axes,
-    Request,
-    merge_scatters,
-    require_gram_room,
-    scatter,
-    tall_axes,
-    wide_axes,
-)
+from betahat.unsupervised.axes import Axes, Request, require_gram_room, tall_axes, wide_axes
 from betahat.unsupervised.columns import (
     ChosenColumns,
     Names,
@@ -44,6 +36,7 @@ from betahat.unsupervised.gaps import (
 )
 from betahat.unsupervised.pca_fit import PCAFit
 from betahat.unsupervised.projections import project_levels, project_variables
+from betahat.unsupervised.scatter import FEW_COLUMNS, Scatter, merge_scatters, scatter
 from betahat.unsupervised.values import Values
 
 Missing: TypeAlias = Literal["drop", "mean"]
@@ -94,16 +87,18 @@ def pca(
     rows = np.delete(whole.rows, passive) if len(passive) else None
     active = table if rows is None else table.take(rows, resampled=False)
 
-    filled, dropped = None, Dropped()
+    filled, sums, dropped = None, None, Dropped()
     if missing == "mean":
         require_rows(active.height, dropped, "PCA")
         means, filled = observed_means(observe(chosen, active), chosen, table.resampled)
         values = read_filled(chosen, means, active)
+    elif found := _scatter_if_complete(chosen, active):
+        values, sums = found
     else:
         chosen, values, kept, dropped = complete_rows(active, chosen, "PCA")
         rows = kept if rows is None else rows if kept is None else rows[kept]
     with serial_blas:
-        axes = _axes(values, replace(request, names=chosen.names, lenient=table.resampled))
+        axes = _axes(values, sums, replace(request, names=chosen.names, lenient=table.resampled))
         fit = _fit(axes, request, chosen, dropped, filled)
         scores = axes.scores
         if scores is None:
@@ -163,11 +158,21 @@ def _request(columns: ChosenColumns, options: _Options) -> Request:
     )
 
 
-def _axes(values: Values, request: Request) -> Axes:
+def _scatter_if_complete(columns: ChosenColumns, table: Table) -> tuple[Values, Scatter] | None:
+    """On a few columns, looking for gaps first would cost half as much again as the sums do."""
+    if columns.levels or not len(columns.used) < min(table.height, FEW_COLUMNS):
+        return None
+    values = columns.read(table)
+    with serial_blas:
+        sums = values.reduce(scatter, merge_scatters)
+    return (values, sums) if np.isfinite(sums.means).all() else None
+
+
+def _axes(values: Values, sums: Scatter | None, request: Request) -> Axes:
     require_gram_room(min(values.height, values.width))
     if values.width >= values.height:
         return wide_axes(values, request)
-    return tall_axes(values.reduce(scatter, merge_scatters), values.reduce, request)
+    return tall_axes(sums or values.reduce(scatter, merge_scatters), values.reduce, request)
 
 
 def _fit(

@@ -22,8 +22,8 @@ Measure = TypeVar("Measure")
 Part = TypeVar("Part")
 
 # A block stays in the processor's second-level cache.
-_BLOCK_VALUES = 20_000
-_LEAST_BLOCK_ROWS = 256
+_BLOCK_VALUES = 50_000
+_LEAST_BLOCK_ROWS = 640
 _TASK_VALUES = 400_000
 _TASK_ROWS = 16_384
 
@@ -82,19 +82,20 @@ class Values:
         self, center: Floats, scale: Floats, start: int, stop: int
     ) -> Iterator[tuple[slice, Floats]]:
         """Ranges of rows, and their (x - center) / scale by column. The array is reused."""
-        size = min(max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // self.width), stop - start)
+        size = max(1, min(max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // self.width), stop - start))
         room, center, factor = np.empty(size * self.width), np.array(center), 1 / scale
-        for first, last in row_ranges(stop - start, size):
+        for first in range(start, stop, size):
+            last = min(first + size, stop)
             check_cancelled()
             block = room[: (last - first) * self.width].reshape(self.width, last - first)
-            load_block(self.starts, start + first, center, factor, block)
-            yield slice(start + first, start + last), block
+            load_block(self.starts, first, last - first, center, factor, block)
+            yield slice(first, last), block
 
     def standardized(self, center: Floats, scale: Floats) -> Floats:
         """A new array of (x - center) / scale, with a row per column."""
         require_room(self.height, self.width)
         result = np.empty((self.width, self.height))
-        load_block(self.starts, 0, np.array(center), 1 / scale, result)
+        load_block(self.starts, 0, self.height, np.array(center), 1 / scale, result)
         return result
 
     def mapped(
