@@ -17,6 +17,8 @@ def as_frame(x, **more):
 
 
 def arrays(table):
+    if "town" in table.columns:
+        table = table.to_dummies("town")
     return table.drop("y").to_numpy(order="c"), table["y"].to_numpy()
 
 
@@ -125,6 +127,13 @@ def radial(description, make_data, cost=1.0, predicts=False):
     return Job(description, make_data, entrants, loss_within(0.01), {"intelex": 2})
 
 
+def with_towns():
+    """Five numbers and a factor of 500 levels, which the rival takes as indicators."""
+    towns = np.random.default_rng(1).integers(500, size=10_000)
+    tables = classes(10_000, 5)
+    return [table.with_columns(town=pl.Series(towns).cast(pl.String)) for table in tables]
+
+
 def objective(table, cost, intercept, weights):
     x, y = arrays(table)
     slack = np.maximum(1 - np.where(y, 1, -1) * (x @ weights + intercept), 0)
@@ -215,6 +224,7 @@ JOBS = {
     "svm-letters-predict": radial("its prediction of 4,000 rows", letters, predicts=True),
     "svm-repeats": radial("radial SVM; 20,000 x 20, 500 distinct", partial(classes, distinct=500)),
     "svm-wide": radial("radial SVM; 6,000 x 500", partial(classes, 6000, 500)),
+    "svm-levels": radial("radial SVM; 10,000 x 5 and a factor of 500 levels", with_towns),
     "svm-regression": radial("radial regression; 20,000 x 20", partial(classes, numeric=True)),
     "svm-small": radial("radial SVM; 500 x 13", partial(classes, 500, 13)),
     "svm-linear": linear("linear SVM, hinge loss; 20,000 x 20"),

@@ -249,6 +249,7 @@ def test_iteration_limit_is_reported(kernel):
     ("formula", "options", "message"),
     [
         ("I(y > 99) ~ x", {}, "only one class"),
+        ("two ~ I(sign(x) * 1.7e308)", {}, "sign.*too large"),
         ("two ~ 1", {}, "at least one predictor"),
         ("two ~ x", {"class_weights": {"Yes": 2}}, "'Yes'.*Did you mean 'yes'"),
         ("y ~ x", {"class_weights": "inverse"}, "needs classes"),

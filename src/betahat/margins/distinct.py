@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.formula.frame import Frame
+from betahat.neighbors.distances import frozen
 from betahat.neighbors.encoding import Moments, Space, moments
 from betahat.neighbors.repeats import Repeats, find_repeats
 from betahat.runtime.arrays import Floats
+from betahat.runtime.kernel import kernel
 from betahat.runtime.seeds import generator
 
 # Rows are ranked by their distance from here, where symmetric rows are not equally far.
@@ -29,18 +31,21 @@ class Distinct(NamedTuple):
 def distinct_rows(space: Space, frame: Frame) -> Distinct:
     points = space.points(frame)
     repeats = find_repeats(points, frame.y)
-    ranks = _distances(points, repeats) + _distances(frame.y[:, None], repeats)
+    ranks, responses = np.zeros(len(points)), frame.y[:, None]
+    _add_distances(frozen(points), *space.moments(points), ranks)
+    _add_distances(frozen(responses), *moments(responses), ranks)
     # In float32, the rounding that a change of units brings is lost.
-    ranked = np.argsort(ranks.astype(np.float32), kind="stable")
+    ranked = np.argsort(ranks[repeats.firsts].astype(np.float32), kind="stable")
     repeats = repeats.reordered(generator(0, "rows").permutation(ranked))
     points = points.take(repeats.firsts, axis=0)
     return Distinct(points, frame.y[repeats.firsts], repeats, moments(points, repeats.counts))
 
 
-def _distances(points: Floats, repeats: Repeats) -> Floats:
-    mean, sd = moments(points)
-    sd = np.where(sd > 0, sd, 1.0)
-    standard = points - mean
-    standard /= sd
-    standard += _OFF_CENTER
-    return np.einsum("ij,ij->i", standard, standard)[repeats.firsts]
+@kernel(reorder=True, allocates=False)
+def _add_distances(points: Floats, mean: Floats, sd: Floats, ranks: Floats) -> None:
+    for row in range(len(points)):
+        total = 0.0
+        for column in range(len(mean)):
+            unit = sd[column] if sd[column] > 0 else 1.0
+            total += ((points[row, column] - mean[column]) / unit + _OFF_CENTER) ** 2
+        ranks[row] += total

@@ -63,4 +63,6 @@ def expand(rows: Array, duals: Floats, points: Array) -> Floats:
             total += similarities(block, rows[start:stop]) @ duals[start:stop]
         return total
 
-    return np.concatenate(parallel_map(add_up, row_ranges(len(points), _BLOCK)))
+    # An even number of blocks, so that one thread does not finish alone.
+    blocks = 2 * -(-len(points) // (2 * _BLOCK))
+    return np.concatenate(parallel_map(add_up, row_ranges(len(points), -(-len(points) // blocks))))

@@ -13,7 +13,7 @@ from betahat.formula.frame import Frame
 from betahat.formula.layout import Layout, Shape, shared_layout
 from betahat.neighbors.distances import frozen
 from betahat.runtime.arrays import Bools, Floats, Ints
-from betahat.runtime.errors import FormulaError, listing, warn
+from betahat.runtime.errors import DataError, FormulaError, listing, warn
 from betahat.runtime.kernel import kernel
 from betahat.runtime.threads import parallel_map, row_ranges
 
@@ -113,6 +113,14 @@ class Space:
         place = self.source[column]
         values = points[:, place]
         return 1.0 * (values == column - self._starts[place]) if self.is_key[place] else values
+
+    def moments(self, points: Floats, counts: Floats | None = None) -> Moments:
+        """`moments`, which must be finite."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            found = moments(points, counts)
+        for column in self._starts[~(np.isfinite(found.mean) & np.isfinite(found.sd))]:
+            raise DataError(f"The values of '{self.names[column]}' are too large. Rescale them.")
+        return found
 
     def scale(self, sd: Floats) -> Floats:
         """What standardises each column: 1 if it codes a factor, and 0 if it is constant."""

@@ -17,7 +17,7 @@ from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.linear.subsets import has_fixed_columns
 from betahat.neighbors.distances import frozen
-from betahat.neighbors.encoding import Space, moments, reading_seconds, space_of, suits_points
+from betahat.neighbors.encoding import Space, reading_seconds, space_of, suits_points
 from betahat.neighbors.repeats import find_repeats, repeats_are_common
 from betahat.neighbors.search import Index, scan_seconds
 from betahat.neighbors.votes import Absent, Tally, Voters, count_votes
@@ -58,7 +58,9 @@ class KNN(Model["KNNFit"]):
             repeats = find_repeats(points, labels)
             points, counts, runs = points.take(repeats.firsts, axis=0), repeats.counts, repeats.runs
             responses = np.bincount(runs, responses) / counts
-        scale = space.scale(moments(points, counts).sd) if self.scale else np.ones(space.stored)
+        scale = np.ones(space.stored)
+        if self.scale:
+            scale = space.scale(space.moments(points, counts).sd)
         space.report_constants(scale, frame)
         return KNNFit(
             spec=self,
