@@ -72,6 +72,7 @@ def test_a_lopsided_profile_near_separation():
         assert rise(fit, data, "x", limit) == pytest.approx(CUTOFF, rel=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::betahat.ConvergenceWarning")
 @pytest.mark.parametrize(("y", "missing"), [([0, 0, 1, 3, 2, 6], 4), ([0, 4, 3, 2, 2, 2], 1)])
 def test_a_limit_at_the_edge_of_the_range_is_missing(y, missing):
     fit = bh.glm("y ~ x", {"x": range(6), "y": y}, family="poisson", link="identity")

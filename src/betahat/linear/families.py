@@ -23,6 +23,8 @@ FamilyName: TypeAlias = Literal[
 ]
 
 _TINY = 1e-300
+# Its cube is still a number.
+_HUGE_MEAN = 1e100
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Family:
 
     # The first is the default.
     links: ClassVar[tuple[LinkName, ...]]
+    # Those under which a finite linear predictor and deviance reach the end of the means' range.
+    links_with_edge: ClassVar[tuple[LinkName, ...]] = ()
     support: ClassVar[str] = "any number"
     estimates_dispersion: ClassVar[bool] = True
     # The parameters that the likelihood has beside the coefficients.
@@ -64,8 +68,41 @@ class Family:
         return deviance / total_weight if self.estimates_dispersion else 1.0
 
     def boundary(self, y: Floats) -> Floats:
-        """-1 or 1 where only an infinite linear predictor of that sign fits y exactly, else 0."""
+        """-1 or 1 where y is at the lower or upper end of the means' range, else 0."""
         return np.zeros_like(y)
+
+    @property
+    def has_edge(self) -> bool:
+        return self.link.name in self.links_with_edge
+
+    def edge(self, y: Floats) -> Floats:
+        """The end of the linear predictor's range that a row can press against; else infinite."""
+        with np.errstate(divide="ignore"):
+            return np.where(self.has_edge * self.boundary(y), self.link.forward(y), np.inf)
+
+    def predictor(self, coefficients: Floats | None, batch: Batch) -> Floats:
+        """The linear predictor to fit by: the first guess, if there are no coefficients yet.
+
+        A row of no weight stays at that guess, so that its mean's range restricts nothing.
+        """
+        if coefficients is None:
+            return self.link.forward(self.start(batch))
+        predictor = batch.predictor(coefficients)
+        if batch.weights is None or batch.weights.all():
+            return predictor
+        return np.where(batch.weights > 0, predictor, self.predictor(None, batch))
+
+    def means(self, coefficients: Floats | None, batch: Batch) -> Means:
+        return self.link.inverse(self.predictor(coefficients, batch))
+
+    def scores(self, batch: Batch, means: Means) -> Floats:
+        """Minus half the slope of each row's deviance in its linear predictor."""
+        return batch.weighted(means.slope / self.variance(means) * self.difference(batch.y, means))
+
+    def deviance(self, batch: Batch, means: Means) -> float:
+        """Infinite where the means are not allowed."""
+        total = float(batch.weighted(self.unit_deviance(batch.y, means)).sum())
+        return total if np.isfinite(total) and self.allows_means(means) else np.inf
 
 
 def _y_log_ratio(y: Floats, mean: Floats) -> Floats:
@@ -101,6 +138,7 @@ class Gaussian(Family):
 
 class Binomial(Family):
     links = ("logit", "probit", "cloglog", "cauchit", "log", "identity")
+    links_with_edge = ("log", "identity")
     support = "between 0 and 1"
     estimates_dispersion = False
     extra_parameters = 0
@@ -139,6 +177,7 @@ class Binomial(Family):
 
 class Poisson(Family):
     links = ("log", "identity", "sqrt")
+    links_with_edge = ("identity", "sqrt")
     support = "zero or more"
     estimates_dispersion = False
     extra_parameters = 0
@@ -229,6 +268,13 @@ class Gamma(_Positive):
 
 class InverseGaussian(_Positive):
     links = ("1/mu^2", "inverse", "log", "identity")
+    links_with_edge = ("inverse",)
+
+    def allows_means(self, means: Means) -> bool:
+        return super().allows_means(means) and bool(means.mean.max() < _HUGE_MEAN)
+
+    def edge(self, y: Floats) -> Floats:
+        return np.full_like(y, 0 if self.has_edge else np.inf)
 
     def variance(self, means: Means) -> Floats:
         return means.mean**3

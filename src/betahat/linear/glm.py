@@ -16,7 +16,7 @@ from betahat.data.table import Data
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.linear.families import Binomial, Family, FamilyName, NegativeBinomial, family_named
-from betahat.linear.irls import Scored, Scoring, deviance, linear_predictor, working
+from betahat.linear.irls import Scored, Scoring, working
 from betahat.linear.linear_fit import LinearFit, RobustType, RowParts, gram_seconds
 from betahat.linear.links import LinkName
 from betahat.linear.response import read_family_response
@@ -44,6 +44,8 @@ class GLMFit(LinearFit):
     converged: bool
     # The coefficients that have no finite estimate.
     separated: tuple[str, ...] = ()
+    # Whether some fitted means are at the end of their range, under a link that can reach it.
+    at_edge: bool = False
     # Of the negative binomial alone. A theta that was given has no standard error.
     theta: float | None = None
     theta_std_error: float | None = None
@@ -72,14 +74,18 @@ class GLMFit(LinearFit):
 
     def row_parts(self, batch: Batch) -> RowParts:
         family = self.family
-        means = family.link.inverse(batch.predictor(self.coefficients))
-        earlier = family.link.inverse(linear_predictor(family, self.weights_at, batch))
-        gaps = family.difference(batch.y, means)
-        squares = batch.weighted(family.unit_deviance(batch.y, means))
-        usual = np.copysign(np.sqrt(np.maximum(squares, 0)), gaps)
-        pearson = gaps * np.sqrt(batch.weighted(1 / family.variance(means)))
-        weights = working(family, batch, earlier)[0]
-        return RowParts(means.mean, weights, usual, pearson, gaps / means.slope, gaps, usual)
+        with np.errstate(all="ignore"):
+            means = family.link.inverse(batch.predictor(self.coefficients))
+            gaps = family.difference(batch.y, means)
+            squares = batch.weighted(family.unit_deviance(batch.y, means))
+            usual = np.copysign(np.sqrt(np.maximum(squares, 0)), gaps)
+            pearson = gaps * np.sqrt(batch.weighted(1 / family.variance(means)))
+            weights = working(family, batch, family.means(self.weights_at, batch))[0]
+            steps = gaps / means.slope
+        if batch.weights is not None:
+            # The mean of a row of no weight may be out of range.
+            usual[batch.weights == 0] = pearson[batch.weights == 0] = 0
+        return RowParts(means.mean, weights, usual, pearson, steps, gaps, usual)
 
     def df_for(self, vcov: RobustType | None) -> float:
         return self.test_df if vcov is None else np.inf
@@ -121,8 +127,14 @@ class GLMFit(LinearFit):
             ]
         if not self.converged:
             return [
-                f"The fit did not converge in {self.iterations} iterations. Its best means may lie "
-                "at the edge of what the link allows; try the default link, or raise max_iter."
+                f"The fit did not converge in {self.iterations} iterations. "
+                "Try the family's default link, or raise max_iter."
+            ]
+        if self.at_edge:
+            return [
+                f"The best fit under the {self.family.link.name} link puts some means at the edge "
+                "of their range, so its standard errors and p-values do not hold. "
+                "Try the family's default link."
             ]
         if self.theta == np.inf:
             return [
@@ -255,6 +267,7 @@ class GLM(RowsModel[GLMFit]):
             weights_at=None if scored.weights_at is None else rows.unshift(scored.weights_at),
             iterations=scored.iterations,
             converged=scored.converged,
+            at_edge=scored.at_edge,
             separated=tuple(rows.layout.names[at] for at in scoring.separated_columns(scored)),
             theta=family.theta if isinstance(family, NegativeBinomial) else None,
         )
@@ -285,17 +298,17 @@ def _closing_sums(
 
     With no `mean`, that last is the deviance of the offset alone.
     """
-    inverse, pearson = family.link.inverse, 0.0
+    pearson = 0.0
     with np.errstate(all="ignore"):
         if family.estimates_dispersion:
-            earlier = inverse(linear_predictor(family, scored.weights_at, batch))
-            residuals = working(family, batch, inverse(batch.predictor(scored.coefficients)))[1]
+            earlier = family.means(scored.weights_at, batch)
+            residuals = working(family, batch, family.means(scored.coefficients, batch))[1]
             pearson = float(working(family, batch, earlier)[0] @ residuals**2)
         if mean is not None:
             null_predictor = family.link.forward(np.array([mean]))
         else:
             null_predictor = np.zeros(1) if batch.offset is None else batch.offset
-        null_deviance = deviance(family, batch, inverse(null_predictor))
+        null_deviance = family.deviance(batch, family.link.inverse(null_predictor))
         return pearson, family.saturated_log_lik(batch, dispersion), null_deviance
 
 

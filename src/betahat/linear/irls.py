@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.linear.descent import Descent, descend, relative_change
+from betahat.linear.edge import along_edge, is_near_edge
 from betahat.linear.families import Family
 from betahat.linear.least_squares import Solution, has_gram, solve
 from betahat.linear.links import Means
 from betahat.linear.rows import Batch, Rows
+from betahat.linear.triangular import invert_upper
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 
@@ -22,25 +24,18 @@ _ALIASING_TOLERANCE = 1e-11
 _SEPARATION_PROBES = 6
 # A finite estimate stops moving. Under separation, some linear predictors never do.
 _STILL_MOVING = 0.01
-
-
-def linear_predictor(family: Family, coefficients: Floats | None, batch: Batch) -> Floats:
-    """At these coefficients, or at the family's first guess if there are none yet."""
-    if coefficients is None:
-        return family.link.forward(family.start(batch))
-    return batch.predictor(coefficients)
+# Nor does the variance of an infinite estimate stop growing, until the weights behind it underflow.
+_STILL_GROWING, _BOUNDLESS = 2, 1e12
+# Of a typical linear predictor. On the edge, rounding could carry a mean out of range.
+_NEAR_EDGE, _ON_EDGE = 1e-5, 1e-11
+# Twice the iterations that R allows.
+_CRAWLING = 50
 
 
 def working(family: Family, batch: Batch, means: Means) -> tuple[Floats, Floats]:
     """The working weights and residuals."""
     weights = batch.weighted(means.slope * (means.slope / family.variance(means)))
     return weights, family.difference(batch.y, means) / means.slope
-
-
-def deviance(family: Family, batch: Batch, means: Means) -> float:
-    """Infinite where the family does not allow the means."""
-    total = float(batch.weighted(family.unit_deviance(batch.y, means)).sum())
-    return total if np.isfinite(total) and family.allows_means(means) else np.inf
 
 
 def _problem_at(
@@ -54,7 +49,7 @@ def _problem_at(
 
 
 def _problem(family: Family, coefficients: Floats | None, batch: Batch) -> tuple[Floats, Floats]:
-    predictor = linear_predictor(family, coefficients, batch)
+    predictor = family.predictor(coefficients, batch)
     means = family.link.inverse(predictor)
     return _problem_at(family, batch, predictor, means, coefficients is None)
 
@@ -63,9 +58,9 @@ def _sums(
     family: Family, coefficients: Floats | None, with_gram: bool, batch: Batch
 ) -> tuple[float, Floats | float]:
     with np.errstate(all="ignore"):
-        predictor = linear_predictor(family, coefficients, batch)
+        predictor = family.predictor(coefficients, batch)
         means = family.link.inverse(predictor)
-        total = deviance(family, batch, means)
+        total = family.deviance(batch, means)
         if not with_gram or total == np.inf:
             return total, 0.0
         problem = _problem_at(family, batch, predictor, means, coefficients is None)
@@ -91,6 +86,7 @@ class Scored:
     first: Solution
     iterations: int
     converged: bool
+    at_edge: bool = False
 
 
 class Scoring:
@@ -103,7 +99,7 @@ class Scoring:
         self, rows: Rows, family: Family, tolerance: float = 1e-8, kept: Ints | None = None
     ) -> None:
         self.rows, self.family, self.tolerance = rows, family, tolerance
-        self._nearly_done = False
+        self._nearly_done = self._left_range = False
         self._kept = kept
 
     def fit(self, max_iterations: int = 100) -> Scored:
@@ -115,6 +111,13 @@ class Scoring:
             return Scored(start.coefficients, start.objective, None, first, first, 1, True)
         path = self.descend(start, max_iterations - 1)
         last, weights_at = path.last, path.previous.coefficients
+        at_edge = is_near_edge(self.rows, self.family, last.coefficients, _NEAR_EDGE)
+        if at_edge and (
+            self._left_range or is_near_edge(self.rows, self.family, last.coefficients, _ON_EDGE)
+        ):
+            return self._by_newton(start, first)
+        if not path.converged and path.iterations >= _CRAWLING:
+            return self._by_newton(start if self.family.has_edge else last, first)
         return Scored(
             last.coefficients,
             last.objective,
@@ -123,7 +126,14 @@ class Scoring:
             first,
             1 + path.iterations,
             path.converged,
+            at_edge,
         )
+
+    def _by_newton(self, start: Iterate, first: Solution) -> Scored:
+        best, steps, converged = along_edge(self.rows, self.family, start.coefficients, first.kept)
+        at_edge = is_near_edge(self.rows, self.family, best, _NEAR_EDGE)
+        total, gram = self._measure(best)
+        return Scored(best, total, best, self._solve(best, gram), first, steps, converged, at_edge)
 
     def descend(self, start: Iterate, max_iterations: int) -> Descent[Iterate]:
         return descend(
@@ -149,6 +159,7 @@ class Scoring:
     def _measure(self, coefficients: Floats | None) -> tuple[float, Floats | None]:
         with_gram = has_gram(self.rows) and not self._nearly_done
         total, gram = self.rows.total(partial(_sums, self.family, coefficients, with_gram))
+        self._left_range |= total == np.inf
         return total, gram if isinstance(gram, np.ndarray) and total < np.inf else None
 
     def _solve(self, coefficients: Floats | None, gram: Floats | None) -> Solution:
@@ -174,6 +185,8 @@ class Scoring:
     def separated_columns(self, scored: Scored) -> Ints:
         """The columns whose estimates are running off to infinity, if any."""
         before, after = scored.weights_at, scored.coefficients
+        if scored.at_edge:
+            return np.empty(0, dtype=np.int64)
         for probe in range(_SEPARATION_PROBES + 1):
             if probe:
                 point = self.evaluate(after)
@@ -185,11 +198,15 @@ class Scoring:
                 or not self.rows.total(partial(_fleeing, self.family, after - before))[0]
             ):
                 return np.empty(0, dtype=np.int64)
-        assert before is not None
-        kept = scored.first.kept
-        lengths = np.linalg.norm(scored.first.unshifted_r(self.rows.shift), axis=0)
-        drift = np.abs(self.rows.unshift(after - before)[kept]) * lengths
-        return kept[drift > 1e-4 * drift.max()]
+        first, fitted, probed = map(self._variances, (scored.first, scored.solution, self._latest))
+        return scored.first.kept[(probed > _STILL_GROWING * fitted) | (probed > _BOUNDLESS * first)]
+
+    def _variances(self, solution: Solution) -> Floats:
+        variances = np.full(self.rows.layout.width, np.inf)
+        with np.errstate(over="ignore"):
+            inverse = invert_upper(solution.unshifted_r(self.rows.shift))
+            variances[solution.kept] = np.square(inverse).sum(axis=1)
+        return variances[self._kept]
 
 
 def _guess_sums(family: Family, batch: Batch) -> tuple[float, int]:

@@ -1,40 +1,37 @@
 """Weighted least squares, with R's rule for aliased columns.
 
 The normal equations need one cheap pass and no dummy columns, but square the condition number. So
-they are trusted only when well conditioned, and otherwise the rows go through a blocked QR.
+they are trusted only when well conditioned. Otherwise the rows go through a blocked QR: in a large
+problem, those of the weak columns alone.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
-from betahat.linear.rows import Batch, Rows
+from betahat.linear.rows import Batch, Problem, Rows
 from betahat.linear.triangular import (
-    invert_upper,
+    inflation,
     ordered_cholesky,
     skip_aliased,
     solve_upper,
     triangle,
 )
+from betahat.linear.weak_columns import MOST_INFLATION, factor_with_weak_columns
 from betahat.runtime import limits
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import check_cancelled, row_ranges
 
-# Gives a batch's weights and response.
-Problem: TypeAlias = Callable[[Batch], tuple[Floats | None, Floats]]
-
-# Past this variance inflation, a Cholesky factor has fewer than about ten good digits.
-_MOST_INFLATION = 1e6
 # A pivot this small beside its diagonal entry may be only rounding.
 _PIVOT_NOISE = 1e-11
 _LARGEST_LENGTH = 1e150
 _QR_BLOCK_VALUES = 1 << 17
 _EXTENDED_REFINEMENTS = 2
+# Rows times columns squared. Below it, a QR of all the columns takes no time to speak of.
+_LARGE_QR = 1e8
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +45,8 @@ class Solution:
     r: Floats
     # A random direction in which the coefficients are not determined; None at full rank.
     null_direction: Floats | None
-    well_conditioned: bool
+    # Whether the factor rests on the Gram matrix, rather than on the dense rows.
+    from_gram: bool
 
     def unshifted_r(self, shift: Floats) -> Floats:
         return unshifted_factor(self.r, shift[self.kept])
@@ -86,19 +84,23 @@ def solve(
     A column is aliased if the earlier ones leave less than `tol` of its length. `gram` saves a pass
     if the caller has the problem's `Design.gram` already.
     """
+    factor = None
     if has_gram(rows):
         if gram is None:
             (gram,) = rows.total(partial(_gram, problem))
-        solution = _by_cholesky(rows, problem, gram, tol, kept)
-        if solution is not None:
-            return solution
-    factor = qr_factor(rows, problem)
+        if np.sqrt(gram.diagonal().max()) + np.abs(rows.shift).max() < _LARGEST_LENGTH:
+            if (solution := _by_cholesky(rows, problem, gram, tol, kept)) is not None:
+                return solution
+            if rows.height * len(gram) ** 2 > _LARGE_QR:
+                factor = factor_with_weak_columns(rows, problem, gram)
+    from_gram = factor is not None
+    factor = qr_factor(rows, problem) if factor is None else factor
     unshifted = unshifted_factor(factor, np.append(rows.shift, 0))
     if not np.abs(unshifted).max(initial=0) < _LARGEST_LENGTH:
         raise DataError("The values are too large to square. Rescale the largest columns.")
     lengths = np.linalg.norm(unshifted[:, :-1], axis=0)
     bounds = tol * lengths if kept is None else _only(kept, np.zeros(len(lengths)))
-    return _solution(*skip_aliased(factor, bounds), lengths, well_conditioned=False)
+    return _solution(*skip_aliased(factor, bounds), lengths, from_gram=from_gram)
 
 
 def _gram(problem: Problem, batch: Batch) -> tuple[Floats]:
@@ -117,15 +119,12 @@ def _by_cholesky(
     rows: Rows, problem: Problem, gram: Floats, tol: float, settled: Ints | None
 ) -> Solution | None:
     squares, shift = gram.diagonal()[:-1], rows.shift
-    if not np.sqrt(gram.diagonal().max()) + np.abs(shift).max() < _LARGEST_LENGTH:
-        return None
     raw_squares = np.maximum(squares + shift * (2 * gram[0, :-1] + shift * gram[0, 0]), 0)
     noise = _PIVOT_NOISE * squares
     bounds = np.maximum(noise, tol**2 * raw_squares) if settled is None else _only(settled, noise)
     factor, kept = ordered_cholesky(gram, bounds)
-    solution = _solution(factor, kept, np.sqrt(raw_squares), well_conditioned=True)
-    inflation = np.square(invert_upper(solution.r)).sum(axis=1) * squares[kept]
-    if not inflation.max(initial=0) < _MOST_INFLATION:
+    solution = _solution(factor, kept, np.sqrt(raw_squares), from_gram=True)
+    if not inflation(solution.r, squares[kept]).max(initial=0) < MOST_INFLATION:
         return None
     if settled is not None:
         return solution if len(kept) == len(settled) else None
@@ -142,9 +141,9 @@ def _squared_length(problem: Problem, direction: Floats, batch: Batch) -> tuple[
     return (float(squares.sum() if weights is None else squares @ weights),)
 
 
-def _solution(factor: Floats, kept: Ints, lengths: Floats, *, well_conditioned: bool) -> Solution:
+def _solution(factor: Floats, kept: Ints, lengths: Floats, *, from_gram: bool) -> Solution:
     width = len(lengths)
-    r = np.ascontiguousarray(factor[:, kept])
+    r = factor.take(kept, axis=1)
     coefficients = np.zeros(width)
     coefficients[kept] = solve_upper(r, factor[:, -1])
     direction = None
@@ -152,7 +151,7 @@ def _solution(factor: Floats, kept: Ints, lengths: Floats, *, well_conditioned: 
         direction = generator(0, "aliased").uniform(1, 2, width) / np.where(lengths > 0, lengths, 1)
         direction[kept] = 0
         direction[kept] = -solve_upper(r, factor[:, :-1] @ direction)
-    return Solution(coefficients, kept, r, direction, well_conditioned)
+    return Solution(coefficients, kept, r, direction, from_gram)
 
 
 def unshifted_factor(factor: Floats, shift: Floats) -> Floats:
@@ -191,11 +190,11 @@ def _merge_factors(first: Floats, second: Floats) -> Floats:
 def least_squares(rows: Rows, tol: float) -> tuple[Solution, Floats, float]:
     """Regress y less the offset. Returns the solution, refined unshifted coefficients and the RSS.
 
-    Refinement solves again for the residuals, which recovers the digits that the factor lost. For
-    an ill-conditioned design, the residuals are taken in extended precision.
+    Refinement solves again for the residuals, which recovers the digits that the factor lost. After
+    a QR of the dense rows, the residuals are taken in extended precision.
     """
     solution = solve(rows, plain_problem, tol)
-    if solution.well_conditioned:
+    if solution.from_gram:
         gradient, rss = rows.total(partial(_residual_sums, solution.coefficients))
         step = solution.step(gradient, solution.r)
         solution = replace(solution, coefficients=solution.coefficients + step)

@@ -122,7 +122,7 @@ def minimise(
             is_stuck = found is None
             if found is not None:
                 step, deviance, new_score = found
-                is_flat |= step @ (score - new_score) < _FLAT * (step @ step)
+                is_flat |= bool(step @ (score - new_score) < _FLAT * (step @ step))
                 curvature.learn(step, score - new_score, gain)
                 position, score = position + step, new_score
             advance(1)

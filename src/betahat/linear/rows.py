@@ -7,7 +7,7 @@ other machines. For that, what it passes in must pickle: module-level functions 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from betahat.runtime.threads import parallel_each
 
 Measure = TypeVar("Measure")
 Sums = TypeVar("Sums", bound=tuple[Any, ...])
+
+_CENTRE_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,10 @@ class Batch:
         return running[0]
 
 
+# Gives a batch's weights and response.
+Problem: TypeAlias = Callable[[Batch], tuple[Floats | None, Floats]]
+
+
 class Source(Protocol):
     def reduce(
         self, measure: Callable[[Batch], Measure], combine: Callable[[Measure, Measure], Measure]
@@ -82,7 +88,12 @@ class Rows:
 
     @classmethod
     def of(cls, frame: Frame) -> "Rows":
-        return cls(Batch.of(frame), frame.design.layout, frame.height, frame.design.centering())
+        batch, typical = Batch.of(frame), frame
+        if batch.weights is not None and not batch.weights.all():
+            # A row of no weight may hold anything, so it has no say in the centre.
+            counted = np.flatnonzero(batch.weights)
+            typical = frame.take(counted[:: len(counted) // _CENTRE_ROWS + 1])
+        return cls(batch, frame.design.layout, frame.height, typical.design.centering())
 
     def reduce(
         self, measure: Callable[[Batch], Measure], combine: Callable[[Measure, Measure], Measure]

@@ -1,13 +1,18 @@
 """Triangular factors that take columns in order, and skip any that the earlier ones span."""
 
+from functools import partial
+
 import numpy as np
 from scipy.linalg import lapack
 
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.kernel import kernel
-from betahat.runtime.threads import check_cancelled
+from betahat.runtime.seeds import generator
+from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
 
 _PANEL = 96
+_TASK_COLUMNS = 512
+_PROBES = 32
 
 
 def ordered_cholesky(gram: Floats, least_pivots: Floats) -> tuple[Floats, Ints]:
@@ -21,11 +26,18 @@ def ordered_cholesky(gram: Floats, least_pivots: Floats) -> tuple[Floats, Ints]:
     for start in range(0, count, _PANEL):
         check_cancelled()
         rows = slice(start, min(start + _PANEL, count))
-        panel = gram[rows, start:] - factor[:start, rows].T @ factor[:start, start:]
+        panel = gram[rows, start:].copy()
+        if start:
+            parts = row_ranges(len(gram) - start, _TASK_COLUMNS)
+            parallel_map(partial(_subtract_products, factor[:start, start:], panel), parts)
         _factor_panel(panel, least_pivots[rows], is_kept[rows])
         factor[rows, start:] = panel
     kept = np.flatnonzero(is_kept)
     return factor if len(kept) == count else factor[kept], kept
+
+
+def _subtract_products(above: Floats, panel: Floats, part: tuple[int, int]) -> None:
+    panel[:, slice(*part)] -= above[:, : len(panel)].T @ above[:, slice(*part)]
 
 
 @kernel(reorder=True)
@@ -101,3 +113,11 @@ def solve_upper(r: Floats, values: Floats, *, transposed: bool = False) -> Float
 
 def invert_upper(r: Floats) -> Floats:
     return lapack.dtrtri(r.T, lower=True)[0].T if r.size else np.zeros(r.shape)
+
+
+def inflation(r: Floats, squares: Floats) -> Floats:
+    """The diagonal of (R'R)⁻¹ times `squares`. For a large R, an estimate within a few times."""
+    if len(r) <= 8 * _PROBES:
+        return np.square(invert_upper(r)).sum(axis=1) * squares
+    probes = generator(0, "inflation").standard_normal((len(r), _PROBES))
+    return np.square(solve_upper(r, probes)).mean(axis=1) * squares

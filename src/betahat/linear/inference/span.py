@@ -40,11 +40,15 @@ class Span:
 
     def add(self, base: Bools, new: Bools, vector: Floats | None = None) -> Addition:
         """What the new columns add to the base's, and what that explains of a vector."""
+        target = np.zeros(len(self.kept)) if vector is None else vector
+        if self.is_kept.all() and (base | new).all() and base.sum() < new.sum():
+            # Nothing can be aliased, so the few columns of the base tell all.
+            left = triangle(np.column_stack([self.factor[:, base], target]))[-1, -1]
+            return Addition(np.flatnonzero(base), np.flatnonzero(new), float(left**2))
         # The rows of R⁻¹ for the columns left out span all that the base's kept columns do not.
         beyond = np.linalg.qr(self.inverse[self.is_kept & ~base].T)[0]
         revived = np.flatnonzero(base & ~self.is_kept)
         columns = np.concatenate([revived, np.flatnonzero(new)])
-        target = np.zeros(len(self.kept)) if vector is None else vector
         projected = beyond.T @ np.column_stack([self.factor[:, columns], target])
         bounds = self.tol * np.linalg.norm(self.factor[:, columns], axis=0)
         factor, used = skip_aliased(triangle(projected), bounds)

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from betahat.formula.frame import Frame
+from betahat.linear.edge import is_near_edge
 from betahat.linear.families import Family
 from betahat.linear.glm import GLMFit
 from betahat.linear.inference.influence import for_shifted
-from betahat.linear.irls import Scoring, deviance, working
+from betahat.linear.irls import Scoring, working
 from betahat.linear.newton import Minimum, minimise
 from betahat.linear.rows import Batch, Rows
 from betahat.runtime.arrays import Floats, Ints
@@ -25,7 +26,7 @@ class Submodels:
     def __init__(self, fit: GLMFit, frame: Frame, precision: float) -> None:
         """A submodel is done when less than `precision` of the deviance is left to gain."""
         self.rows, self.family = Rows.of(frame), fit.family
-        self.is_regular = fit.converged and not fit.separated
+        self.is_regular = fit.converged and not (fit.separated or fit.at_edge)
         self.tolerance = 1e-8 * np.nan_to_num(fit.dispersion) + precision * fit.deviance + 1e-300
 
     def near(self, origin: Floats, basis: Floats, start: Floats | None = None) -> Minimum:
@@ -41,7 +42,7 @@ class Submodels:
     def is_at_edge(self, coefficients: Floats) -> bool:
         """Whether some mean is pressed against the end of its range, where no solver is sure."""
         shifted = for_shifted(coefficients, self.rows.shift)
-        return bool(self.rows.total(partial(_is_at_edge, self.family, shifted))[0])
+        return is_near_edge(self.rows, self.family, shifted, _EDGE)
 
     def afresh(self, free: Ints, fixed: Floats) -> float:
         """The least deviance over the `free` columns, from the family's own first guess."""
@@ -73,24 +74,16 @@ class _Plane:
 
 def _deviance_and_score(family: Family, coefficients: Floats, batch: Batch) -> tuple[float, Floats]:
     with np.errstate(all="ignore"):
-        means = family.link.inverse(batch.predictor(coefficients))
-        total = deviance(family, batch, means)
+        means = family.means(coefficients, batch)
+        total = family.deviance(batch, means)
         if total == np.inf:
             return total, np.zeros(len(coefficients))
-        scores = means.slope / family.variance(means) * family.difference(batch.y, means)
-        return total, batch.design.cross(batch.weighted(scores))
-
-
-def _is_at_edge(family: Family, coefficients: Floats, batch: Batch) -> tuple[bool]:
-    predictor = batch.predictor(coefficients)
-    nudged = predictor + _EDGE * np.abs(predictor).mean() * family.boundary(batch.y)
-    with np.errstate(all="ignore"):
-        return (not family.allows_means(family.link.inverse(nudged)),)
+        return total, batch.design.cross(family.scores(batch, means))
 
 
 def _gram(family: Family, coefficients: Floats, batch: Batch) -> tuple[Floats]:
     with np.errstate(all="ignore"):
-        means = family.link.inverse(batch.predictor(coefficients))
+        means = family.means(coefficients, batch)
         return (batch.design.gram(working(family, batch, means)[0]),)
 
 

@@ -1,0 +1,90 @@
+"""A glm whose best means lie at the edge of their range, as a probability of one under a log link.
+
+Fisher scoring jams against such an edge, short of the minimum. Newton's method on the deviance plus
+a fading logarithmic barrier slides along it. With no edge it is plain Newton, which also finishes
+the fits where a link far from the canonical one makes scoring crawl.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.linear.descent import descend
+from betahat.linear.families import Family
+from betahat.linear.least_squares import solve
+from betahat.linear.rows import Batch, Rows
+from betahat.runtime.arrays import Floats, Ints
+
+# Of a typical linear predictor: how near the edge a fit ends.
+_CLOSEST = 1e-9
+_FADING = 20.0 ** -np.arange(11)
+_STEPS = 30
+
+
+class _Point(NamedTuple):
+    coefficients: Floats
+    objective: float
+
+
+def is_near_edge(rows: Rows, family: Family, coefficients: Floats, share: float) -> bool:
+    """Whether some linear predictor is within this share of a typical one from its edge."""
+    return family.has_edge and bool(rows.total(partial(_near, family, coefficients, share))[0])
+
+
+def _near(family: Family, coefficients: Floats, share: float, batch: Batch) -> tuple[bool]:
+    predictor = family.predictor(coefficients, batch)
+    return (bool(np.abs(_gaps(family, batch, predictor)).min() < share * np.abs(predictor).mean()),)
+
+
+def _gaps(family: Family, batch: Batch, predictor: Floats) -> Floats:
+    """Each predictor less its edge; infinite for a row that is not drawn to one."""
+    gaps = predictor - family.edge(batch.y)
+    return gaps if batch.weights is None else np.where(batch.weights > 0, gaps, np.inf)
+
+
+def along_edge(rows: Rows, family: Family, start: Floats, kept: Ints) -> tuple[Floats, int, bool]:
+    """The best coefficients, the steps that they took, and whether those converged."""
+    scale = (rows.total(partial(_objective, family, 0.0, start))[0] + 0.1) / rows.height
+    coefficients, steps = start, 0
+    for barrier in (scale * _FADING).tolist():
+        evaluate = partial(_evaluate, rows, family, barrier)
+        propose = partial(_propose, rows, family, barrier, kept)
+        path = descend(
+            evaluate(coefficients), propose, evaluate, tolerance=1e-11, max_iterations=_STEPS
+        )
+        coefficients, steps = path.last.coefficients, steps + path.iterations
+        if is_near_edge(rows, family, coefficients, _CLOSEST):
+            break
+    return coefficients, steps, path.iterations < _STEPS
+
+
+def _evaluate(rows: Rows, family: Family, barrier: float, coefficients: Floats) -> _Point:
+    return _Point(coefficients, *rows.total(partial(_objective, family, barrier, coefficients)))
+
+
+def _propose(rows: Rows, family: Family, barrier: float, kept: Ints, point: _Point) -> Floats:
+    problem = partial(_newton_problem, family, barrier, point.coefficients)
+    return point.coefficients + solve(rows, problem, 0.0, kept=kept).coefficients
+
+
+def _objective(family: Family, barrier: float, coefficients: Floats, batch: Batch) -> tuple[float]:
+    with np.errstate(all="ignore"):
+        predictor = family.predictor(coefficients, batch)
+        gaps = _gaps(family, batch, predictor)
+        total = family.deviance(batch, family.link.inverse(predictor))
+        return (total - 2 * barrier * float(np.log(np.abs(gaps[np.isfinite(gaps)])).sum()),)
+
+
+def _newton_problem(
+    family: Family, barrier: float, coefficients: Floats, batch: Batch
+) -> tuple[Floats, Floats]:
+    predictor = family.predictor(coefficients, batch)
+    gaps = _gaps(family, batch, predictor)
+    # The observed curvature, since the expected one is infinite at the edge.
+    nudge = np.where(np.isfinite(gaps), 1e-4 * gaps, -1e-6 * predictor - 1e-100)
+    scores, nudged = (
+        family.scores(batch, family.link.inverse(at)) for at in (predictor, predictor + nudge)
+    )
+    weights = np.abs((scores - nudged) / nudge) + barrier / gaps**2
+    return weights, (scores + barrier / gaps) / np.where(weights > 0, weights, np.inf)
