@@ -3,8 +3,8 @@ import pytest
 
 from betahat.neighbors import distances
 from betahat.neighbors.distances import run_distances, screen_tile, tile_distances
-from betahat.neighbors.lanes import DOUBLES, SINGLES, store
 from betahat.runtime.kernel import kernel
+from betahat.runtime.lanes import DOUBLES, SINGLES, store
 
 
 @kernel

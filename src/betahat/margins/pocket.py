@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.neighbors.distances import in_panels
-from betahat.neighbors.lanes import DOUBLES, filled, lane, load, where
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.lanes import DOUBLES, filled, lane, load, where
 from betahat.runtime.progress import progress
 
 # Scoring weights takes a look at every row, so past this many rows not every update is scored.

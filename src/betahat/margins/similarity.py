@@ -13,9 +13,9 @@ from betahat.neighbors.distances import (
     tile_products,
     tile_rows,
 )
-from betahat.neighbors.lanes import DOUBLES, filled, load, shifted_bits, store, where
 from betahat.runtime.arrays import Floats
 from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.lanes import DOUBLES, filled, load, shifted_bits, store, where
 from betahat.runtime.threads import parallel_map, row_ranges
 
 KINDS = ("linear", "polynomial", "radial", "sigmoid")

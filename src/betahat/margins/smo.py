@@ -9,7 +9,9 @@ import numpy as np
 
 from betahat.margins.similarity import Similarity, fill_tile
 from betahat.neighbors.distances import TILE_ROWS
-from betahat.neighbors.lanes import (
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.lanes import (
     DOUBLES,
     false_bits,
     filled,
@@ -20,8 +22,6 @@ from betahat.neighbors.lanes import (
     store,
     where,
 )
-from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.kernel import helper, kernel
 
 # Stands in where two points coincide, or the sigmoid kernel curves the wrong way.
 _LEAST_CURVATURE = 1e-12

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.neighbors.lanes import DOUBLES, SINGLES, filled, load
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.lanes import DOUBLES, SINGLES, filled, load
 
 TILE_ROWS = 4
 _CACHE_LINE = 64

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.neighbors.distances import run_distances
-from betahat.neighbors.lanes import DOUBLES, false_bits, largest, load, lowest_bit, where
 from betahat.neighbors.nearest import FARTHEST, OTHER_LEVEL, Nearest, offer
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.lanes import DOUBLES, false_bits, largest, load, lowest_bit, where
 from betahat.runtime.threads import parallel_map
 
 LEAF_SIZE = 96

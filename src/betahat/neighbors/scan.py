@@ -12,10 +12,10 @@ from betahat.neighbors.distances import (
     screen_tile,
     squared_distance,
 )
-from betahat.neighbors.lanes import SINGLES, false_bits, lowest_bit
 from betahat.neighbors.nearest import OTHER_LEVEL, Nearest, offer
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.kernel import kernel
+from betahat.runtime.lanes import SINGLES, false_bits, lowest_bit
 from betahat.runtime.seeds import generator
 
 _SAMPLE = 256

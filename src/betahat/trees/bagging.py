@@ -9,13 +9,13 @@ import numpy as np
 from betahat.data.factor import Column
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.executor import run_tasks
+from betahat.runtime.intrinsics import index, random_share
 from betahat.runtime.kernel import kernel
 from betahat.runtime.seeds import task_seeds
 from betahat.runtime.threads import row_ranges
 from betahat.trees.binning import Binned
 from betahat.trees.cart import Rule, Target
 from betahat.trees.growing import UNLIMITED_DEPTH
-from betahat.trees.intrinsics import index, random_share
 from betahat.trees.level_order import grow_with_ordered_levels
 from betahat.trees.nodes import Ensemble, join
 from betahat.trees.routing import sum_trees

@@ -7,11 +7,11 @@ many branches, so it compares every row's bin with every other's, many at a time
 from typing import NamedTuple
 
 from betahat.runtime.arrays import Array, Ints
+from betahat.runtime.intrinsics import index
 from betahat.runtime.kernel import helper
-from betahat.trees import lanes
+from betahat.trees import eights
 from betahat.trees.binning import KEYS
-from betahat.trees.intrinsics import index
-from betahat.trees.lanes import LANES
+from betahat.trees.eights import LANES
 from betahat.trees.pairs import best_cut_in, gain_of, hessian_of, position_of
 from betahat.trees.splits import Cut, Node
 
@@ -60,12 +60,12 @@ def _sum_by_bin(
     """Cut i follows bin i. Returns the sum of the missing rows."""
     for at in range(len(rows)):
         sums[column[rows[at]]] += pairs[at]
-    missing, carried = sums[0], lanes.zeros()
+    missing, carried = sums[0], eights.zeros()
     for at in range(0, size, LANES):
-        within = lanes.running_sums(lanes.load(sums, at))
-        lanes.store(sums, at, 0)
-        lanes.store(running, at, within + carried)
-        carried = carried + lanes.last_in_all(within)
+        within = eights.running_sums(eights.load(sums, at))
+        eights.store(sums, at, 0)
+        eights.store(running, at, within + carried)
+        carried = carried + eights.last_in_all(within)
     return missing
 
 
@@ -74,19 +74,19 @@ def _sum_by_row(column: Array, rows: Array, pairs: Ints, keys: Ints, running: In
     """Cut i follows the bin of row i. Returns the sum of the missing rows."""
     missing = 0
     # Padding follows every bin.
-    lanes.store(keys, len(rows) // LANES * LANES, KEYS)
-    lanes.store(keys, len(rows) // LANES * LANES + LANES, KEYS)
+    eights.store(keys, len(rows) // LANES * LANES, KEYS)
+    eights.store(keys, len(rows) // LANES * LANES + LANES, KEYS)
     for at in range(len(rows)):
         keys[at] = key = column[rows[at]]
         missing += pairs[at] * (key == 0)
     for first in range(0, len(rows), 2 * LANES):
-        own, next_own = lanes.load(keys, first), lanes.load(keys, first + LANES)
-        left = next_left = lanes.zeros()
+        own, next_own = eights.load(keys, first), eights.load(keys, first + LANES)
+        left = next_left = eights.zeros()
         for at in range(len(rows)):
             left = left + ((own >= keys[at]) & pairs[at])
             next_left = next_left + ((next_own >= keys[at]) & pairs[at])
-        lanes.store(running, first, left)
-        lanes.store(running, first + LANES, next_left)
+        eights.store(running, first, left)
+        eights.store(running, first + LANES, next_left)
     return missing
 
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from betahat.data.factor import Column, Factor
 from betahat.runtime.arrays import Array, Bools, Floats, Ints
+from betahat.runtime.intrinsics import index
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.threads import parallel_map, row_ranges
-from betahat.trees import lanes
+from betahat.trees import eights
 from betahat.trees.features import level_counts, stack
-from betahat.trees.intrinsics import index
 from betahat.trees.jumps import MOST_JUMPS, find_jumps
 
 KEYS = 256
@@ -190,8 +190,8 @@ def _assign_bins(binned: Binned, features: Ints, block: Floats, every_16th: Floa
 
 @helper
 def _count_below(bounds: Floats, first: int, value: float) -> int:
-    low, high = lanes.load(bounds, first) >= value, lanes.load(bounds, first + 8) >= value
-    return 16 - lanes.count_true(low) - lanes.count_true(high)
+    low, high = eights.load(bounds, first) >= value, eights.load(bounds, first + 8) >= value
+    return 16 - eights.count_true(low) - eights.count_true(high)
 
 
 @kernel(allocates=False)

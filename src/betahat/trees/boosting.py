@@ -9,12 +9,12 @@ import numpy as np
 from betahat.formula.design import require_room
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
+from betahat.runtime.intrinsics import aligned_zeros
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import parallel_map, row_ranges, thread_count
 from betahat.trees import leafwise, losses
 from betahat.trees.binning import Binned
 from betahat.trees.histograms import Layout, Objective
-from betahat.trees.intrinsics import aligned_zeros
 from betahat.trees.leafwise import Recipe, Sample, Team
 from betahat.trees.losses import LOSSES, Family
 from betahat.trees.nodes import Ensemble, Nodes, join, pure_shares

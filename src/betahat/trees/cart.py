@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
+from betahat.runtime.intrinsics import index, random_share
 from betahat.runtime.kernel import helper, kernel
 from betahat.trees.binned_cuts import Bins
 from betahat.trees.binning import Binned, midpoint
 from betahat.trees.choosing import COARSE, Candidates, Choice, choose, draw_features
-from betahat.trees.intrinsics import index, random_share
 from betahat.trees.nodes import FEATURE_SHIFT, MISSING_RIGHT, NOMINAL, Nodes
 from betahat.trees.partition import divide, write_subset
 from betahat.trees.splits import COUNT, FIRST_CLASS, SUM, WEIGHT, Node, Search

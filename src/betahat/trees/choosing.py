@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.intrinsics import index, integer, random_share
 from betahat.runtime.kernel import helper
 from betahat.trees.binned_cuts import Bins, describe_cut, search_bins
 from betahat.trees.binning import KEYS, Binned
-from betahat.trees.intrinsics import index, integer, random_share
 from betahat.trees.pairs import UNITS, beats, hessian_of, pack
 from betahat.trees.partition import discounted
 from betahat.trees.splits import COUNT, SUM, Cut, Node, Search, best_cut, rounded

@@ -6,13 +6,13 @@ from betahat.data.factor import Column, Factor
 from betahat.formula.design import require_room
 from betahat.runtime.arrays import Array, Codes, Floats
 from betahat.runtime.errors import DataError
+from betahat.runtime.intrinsics import aligned_zeros
 from betahat.runtime.threads import check_cancelled
 from betahat.trees import cart
 from betahat.trees.binned_cuts import FEW_ROWS, Bins
 from betahat.trees.binning import KEYS, Binned
 from betahat.trees.cart import Rule, Target, Work
 from betahat.trees.choosing import Candidates
-from betahat.trees.intrinsics import aligned_zeros
 from betahat.trees.nodes import Ensemble, Nodes, pure_shares
 from betahat.trees.partition import SORTING_ROOM
 from betahat.trees.splits import FIRST_CLASS, Search

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.intrinsics import aligned_zeros, index, integer, prefetch
 from betahat.runtime.kernel import helper
 from betahat.runtime.threads import parallel_map, row_ranges
-from betahat.trees import lanes
+from betahat.trees import eights
 from betahat.trees.binning import KEYS, Binned
-from betahat.trees.intrinsics import aligned_zeros, index, integer, prefetch
-from betahat.trees.lanes import LANES
+from betahat.trees.eights import LANES
 from betahat.trees.pairs import best_cut_in, gain_of, gradient_of, hessian_of, position_of
 from betahat.trees.partition import discounted, sort_by
 
@@ -118,17 +118,17 @@ def collect(partial: Ints, offset: int, smaller: Ints, larger: Ints, is_root: bo
 
     The larger child holds its parent's, from which they are taken away.
     """
-    carried = lanes.zeros()
+    carried = eights.zeros()
     for at in range(0, len(smaller), LANES):
-        sums = lanes.zeros()
+        sums = eights.zeros()
         for shard in range(len(partial)):
-            sums = sums + lanes.load(partial[shard], offset + at)
-            lanes.store(partial[shard], offset + at, 0)
-        within = lanes.running_sums(sums)
-        lanes.store(smaller, at, within + carried)
+            sums = sums + eights.load(partial[shard], offset + at)
+            eights.store(partial[shard], offset + at, 0)
+        within = eights.running_sums(sums)
+        eights.store(smaller, at, within + carried)
         if not is_root:
-            lanes.store(larger, at, lanes.load(larger, at) - within - carried)
-        carried = carried + lanes.last_in_all(within)
+            eights.store(larger, at, eights.load(larger, at) - within - carried)
+        carried = carried + eights.last_in_all(within)
 
 
 @helper
@@ -166,7 +166,7 @@ def best_leaf_cut(
             key = order[at]
             left += running[key] - running[index(max(key - 1, 0))] * (key > 0)
             reordered[at] = left
-        lanes.store(reordered, count, total)
+        eights.store(reordered, count, total)
     cuts = reordered if nominal else running
     found, missing_right = best_cut_in(cuts, count, missing, total, least, l1, l2, False)
     if not found:

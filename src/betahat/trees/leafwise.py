@@ -10,6 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.intrinsics import (
+    atomic_add,
+    atomic_load,
+    atomic_max,
+    index,
+    integer,
+    random_share,
+)
 from betahat.runtime.kernel import helper, kernel
 from betahat.trees.binning import KEYS, Binned, midpoint
 from betahat.trees.histograms import (
@@ -19,14 +27,6 @@ from betahat.trees.histograms import (
     collect,
     count_rows,
     order_levels,
-)
-from betahat.trees.intrinsics import (
-    atomic_add,
-    atomic_load,
-    atomic_max,
-    index,
-    integer,
-    random_share,
 )
 from betahat.trees.nodes import FEATURE_SHIFT, MISSING_RIGHT, NOMINAL, Nodes
 from betahat.trees.pairs import hessian_of, newton_step

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.intrinsics import bits_float, float_bits
 from betahat.runtime.kernel import helper, kernel
-from betahat.trees.intrinsics import bits_float, float_bits
 from betahat.trees.pairs import pack
 
 Family: TypeAlias = Literal["gaussian", "binomial", "multinomial", "poisson"]

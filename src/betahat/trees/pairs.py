@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from betahat.runtime.arrays import Ints
+from betahat.runtime.intrinsics import integer
 from betahat.runtime.kernel import helper
-from betahat.trees import lanes
-from betahat.trees.intrinsics import integer
-from betahat.trees.lanes import LANES
+from betahat.runtime.lanes import greater, largest, lesser
+from betahat.trees import eights
+from betahat.trees.eights import LANES
 
 # The gradients' absolute values, and the hessians, each sum to at most about this many units.
 UNITS = 2.0**30
@@ -84,22 +85,22 @@ def _scan(
     centered: bool,
 ) -> int:
     """The best sum of both sides' gradient² / hessian, with its position in the low bits."""
-    best, whole = lanes.zeros(), lanes.zeros() + total
+    best, whole = eights.zeros(), eights.zeros() + total
     for at in range(0, count, LANES):
-        left = lanes.load(running, at) - moved
+        left = eights.load(running, at) - moved
         right = whole - left
-        allowed = lanes.lesser(hessian_of(left), hessian_of(right)) >= least
-        g1, h1 = lanes.to_floats(gradient_of(left)), lanes.to_floats(hessian_of(left))
-        g2, h2 = lanes.to_floats(gradient_of(right)), lanes.to_floats(hessian_of(right))
+        allowed = lesser(hessian_of(left), hessian_of(right)) >= least
+        g1, h1 = eights.to_floats(gradient_of(left)), eights.to_floats(hessian_of(left))
+        g2, h2 = eights.to_floats(gradient_of(right)), eights.to_floats(hessian_of(right))
         if l1:
-            g1 = g1 - lanes.lesser(lanes.greater(g1, -l1), l1)
-            g2 = g2 - lanes.lesser(lanes.greater(g2, -l1), l1)
+            g1 = g1 - lesser(greater(g1, -l1), l1)
+            g2 = g2 - lesser(greater(g2, -l1), l1)
         if l2:
             h1, h2 = h1 + l2, h2 + l2
         squares = g1 * g1 if centered else g1 * g1 * h2 + g2 * g2 * h1
-        worth = lanes.to_bits(squares / (h1 * h2))
-        best = lanes.greater(best, ((worth | _POSITION_MASK) ^ (lanes.positions() + at)) & allowed)
-    return lanes.greatest(best)
+        worth = eights.to_bits(squares / (h1 * h2))
+        best = greater(best, ((worth | _POSITION_MASK) ^ (eights.positions() + at)) & allowed)
+    return largest(best)
 
 
 @helper

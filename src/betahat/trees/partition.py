@@ -3,8 +3,8 @@
 import numpy as np
 
 from betahat.runtime.arrays import Array, Floats
+from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper
-from betahat.trees.intrinsics import index, integer
 from betahat.trees.routing import has_bit
 
 # A factor with this many levels has no more freedom than a number with its many thresholds.

@@ -12,10 +12,10 @@ import numpy as np
 
 from betahat.data.factor import Column
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
+from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.threads import parallel_map, row_ranges, thread_count
 from betahat.trees.features import stack
-from betahat.trees.intrinsics import index, integer
 from betahat.trees.nodes import FEATURE_SHIFT, NOMINAL, Ensemble, Nodes
 
 Result = TypeVar("Result")

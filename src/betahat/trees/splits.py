@@ -10,9 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.runtime.arrays import Array, Floats, Ints
-from betahat.runtime.kernel import helper
-from betahat.trees.binning import KEYS
-from betahat.trees.intrinsics import (
+from betahat.runtime.intrinsics import (
     add_four,
     bits_float,
     clear_four,
@@ -21,6 +19,8 @@ from betahat.trees.intrinsics import (
     integer,
     lowest_bit,
 )
+from betahat.runtime.kernel import helper
+from betahat.trees.binning import KEYS
 from betahat.trees.partition import sort_by
 
 COUNT, WEIGHT, SUM, FIRST_CLASS = 0, 1, 2, 4

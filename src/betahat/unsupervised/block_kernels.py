@@ -7,8 +7,8 @@ import numpy as np
 from betahat.neighbors.distances import TILE_ROWS, tile_rows
 from betahat.runtime.addresses import floats_at
 from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.intrinsics import prefetch
 from betahat.runtime.kernel import helper, kernel
-from betahat.trees.intrinsics import prefetch
 
 # The numbers in a cache line.
 _LINE = 8

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from betahat.neighbors.distances import TILE_ROWS, squared_distance, tile_distances, tile_rows
-from betahat.neighbors.lanes import DOUBLES, false_bits, filled, load, lowest_bit, where
 from betahat.runtime.arrays import Floats
 from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.lanes import DOUBLES, false_bits, filled, load, lowest_bit, where
 from betahat.unsupervised.kmeans_kernels import Clusters, as_int64, draw, summarize
 
 # A change must gain more than rounding could.

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from betahat.neighbors.distances import aligned
-from betahat.neighbors.lanes import DOUBLES
 from betahat.runtime.errors import DataError
+from betahat.runtime.lanes import DOUBLES
 from betahat.runtime.progress import progress
 from betahat.runtime.records import checked
 from betahat.runtime.threads import parallel_map, row_ranges

@@ -5,7 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.neighbors.distances import TILE_ROWS, squared_distance, tile_distances
-from betahat.neighbors.lanes import (
+from betahat.runtime.addresses import floats_at
+from betahat.runtime.arrays import Codes, Floats, Ints
+from betahat.runtime.intrinsics import prefetch
+from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.lanes import (
     DOUBLES,
     filled,
     lane,
@@ -13,10 +17,6 @@ from betahat.neighbors.lanes import (
     store,
     where,
 )
-from betahat.runtime.addresses import floats_at
-from betahat.runtime.arrays import Codes, Floats, Ints
-from betahat.runtime.kernel import helper, kernel
-from betahat.trees.intrinsics import prefetch
 
 _STRIP = 16
 # Widens a label inside a kernel.

@@ -11,8 +11,8 @@ import numpy as np
 
 from betahat.linear.triangular import triangle
 from betahat.neighbors.distances import aligned, in_panels
-from betahat.neighbors.lanes import DOUBLES
 from betahat.runtime.arrays import Codes, Floats, Ints
+from betahat.runtime.lanes import DOUBLES
 from betahat.runtime.progress import progress
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges

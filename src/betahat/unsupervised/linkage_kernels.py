@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.neighbors.distances import run_distances
-from betahat.neighbors.lanes import DOUBLES, false_bits, largest, load, lowest_bit, store, where
 from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.intrinsics import prefetch
 from betahat.runtime.kernel import helper, kernel
-from betahat.trees.intrinsics import prefetch
+from betahat.runtime.lanes import DOUBLES, false_bits, largest, load, lowest_bit, store, where
 from betahat.unsupervised.distance_kernels import pair_offset
 
 WARD, SINGLE, COMPLETE, AVERAGE, MCQUITTY, MEDIAN, CENTROID = range(7)

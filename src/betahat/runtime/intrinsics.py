@@ -20,7 +20,7 @@ _INT = ir.IntType(32)
 _FOUR_FLOATS = ir.VectorType(ir.DoubleType(), 4)
 
 
-def _element(context: Any, builder: Any, signature: Any, arguments: Any, at: int = 0) -> Any:
+def element_address(context: Any, builder: Any, signature: Any, arguments: Any, at: int = 0) -> Any:
     """The address of the array in argument `at`, at the flat position in the next argument."""
     array = context.make_array(signature.args[at])(context, builder, arguments[at])
     return builder.gep(array.data, [arguments[at + 1]])
@@ -30,7 +30,7 @@ def _element(context: Any, builder: Any, signature: Any, arguments: Any, at: int
 def _prefetch(typing: Any, array: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = builder.bitcast(
-            _element(context, builder, signature, arguments), cgutils.voidptr_t
+            element_address(context, builder, signature, arguments), cgutils.voidptr_t
         )
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -44,7 +44,8 @@ def _add_four(typing: Any, target: Any, at: Any, source: Any, start: Any) -> Any
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         sums, terms = (
             builder.bitcast(
-                _element(context, builder, signature, arguments, at), _FOUR_FLOATS.as_pointer()
+                element_address(context, builder, signature, arguments, at),
+                _FOUR_FLOATS.as_pointer(),
             )
             for at in (0, 2)
         )
@@ -57,7 +58,7 @@ def _add_four(typing: Any, target: Any, at: Any, source: Any, start: Any) -> Any
 @intrinsic
 def _clear_four(typing: Any, target: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _element(context, builder, signature, arguments)
+        address = element_address(context, builder, signature, arguments)
         builder.store(_FOUR_FLOATS(None), builder.bitcast(address, _FOUR_FLOATS.as_pointer()), 8)
 
     return types.void(target, types.intp), generate
@@ -90,7 +91,9 @@ def _bits_float(typing: Any, bits: Any) -> Any:
 @intrinsic
 def _atomic_load(typing: Any, array: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(_element(context, builder, signature, arguments), "seq_cst", 8)
+        return builder.load_atomic(
+            element_address(context, builder, signature, arguments), "seq_cst", 8
+        )
 
     return types.int64(array, types.intp), generate
 
@@ -98,7 +101,7 @@ def _atomic_load(typing: Any, array: Any, position: Any) -> Any:
 @intrinsic
 def _atomic_add(typing: Any, array: Any, position: Any, amount: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _element(context, builder, signature, arguments)
+        address = element_address(context, builder, signature, arguments)
         return builder.atomic_rmw("add", address, arguments[2], "seq_cst")
 
     return types.int64(array, types.intp, types.int64), generate
@@ -107,7 +110,7 @@ def _atomic_add(typing: Any, array: Any, position: Any, amount: Any) -> Any:
 @intrinsic
 def _atomic_max(typing: Any, array: Any, position: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _element(context, builder, signature, arguments)
+        address = element_address(context, builder, signature, arguments)
         return builder.atomic_rmw("max", address, arguments[2], "seq_cst")
 
     return types.int64(array, types.intp, types.int64), generate

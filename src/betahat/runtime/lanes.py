@@ -44,12 +44,17 @@ def _lanes_of(dtype: Any) -> Lanes:
 
 
 def _among(*kinds: Any) -> Any:
-    return next((kind for kind in kinds if isinstance(kind, Lanes)), None)
+    """The lanes that an operation works in. A comparison beside numbers takes their type."""
+    lanes = [kind for kind in kinds if isinstance(kind, Lanes)]
+    chosen = min(lanes, key=lambda kind: kind.dtype == types.boolean, default=None)
+    masks = chosen is not None and chosen.dtype == types.boolean and len(lanes) < len(kinds)
+    return Lanes(types.int64, lanes[0].count) if masks else chosen
 
 
-def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
+def spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
+    """A number in every lane. Beside integers, a comparison is all ones where it holds."""
     if isinstance(kind, Lanes):
-        return value
+        return value if kind == lanes else builder.sext(value, context.get_value_type(lanes))
     blank = ir.Constant(context.get_value_type(lanes), ir.Undefined)
     number = context.cast(builder, value, kind, lanes.dtype)
     first = builder.insert_element(blank, number, cgutils.int32_t(0))
@@ -59,7 +64,7 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> 
 
 def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
     lanes = _among(*kinds)
-    return [_spread(context, builder, *pair, lanes) for pair in zip(values, kinds, strict=True)]
+    return [spread(context, builder, *pair, lanes) for pair in zip(values, kinds, strict=True)]
 
 
 def _define(operation: Any, emit: Callable[..., Any], compares: bool = False) -> None:
@@ -78,13 +83,46 @@ def _define(operation: Any, emit: Callable[..., Any], compares: bool = False) ->
         lower_builtin(operation, *kinds)(generate)
 
 
-# "contract" lets a product and a sum become one instruction.
-_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
-_define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
-_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
-_define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
-_define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), compares=True)
-_define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
+def _compare(builder: Any, symbol: str, a: Any, b: Any) -> Any:
+    whole = isinstance(a.type.element, ir.IntType)
+    return (builder.icmp_signed if whole else builder.fcmp_ordered)(symbol, a, b)
+
+
+def _pick(builder: Any, symbol: str, a: Any, b: Any) -> Any:
+    return builder.select(_compare(builder, symbol, a, b), a, b)
+
+
+def _arithmetic(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        if isinstance(a.type.element, ir.IntType):
+            return getattr(builder, name)(a, b)
+        # "contract" lets a product and a sum become one instruction.
+        return getattr(builder, f"f{name}")(a, b, flags=["contract"])
+
+    return emit
+
+
+def greater(a: Any, b: Any) -> Any:
+    """In each lane, the greater of the two."""
+
+
+def lesser(a: Any, b: Any) -> Any:
+    """In each lane, the lesser of the two."""
+
+
+_define(operator.add, _arithmetic("add"))
+_define(operator.sub, _arithmetic("sub"))
+_define(operator.mul, _arithmetic("mul"))
+_define(operator.truediv, ir.IRBuilder.fdiv)
+_define(operator.rshift, ir.IRBuilder.ashr)
+_define(operator.and_, ir.IRBuilder.and_)
+_define(operator.or_, ir.IRBuilder.or_)
+_define(operator.xor, ir.IRBuilder.xor)
+_define(operator.gt, lambda builder, a, b: _compare(builder, ">", a, b), compares=True)
+_define(operator.ge, lambda builder, a, b: _compare(builder, ">=", a, b), compares=True)
+_define(operator.lt, lambda builder, a, b: _compare(builder, "<", a, b), compares=True)
+_define(greater, lambda builder, a, b: _pick(builder, ">", a, b))
+_define(lesser, lambda builder, a, b: _pick(builder, "<", a, b))
 
 
 def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
@@ -130,7 +168,7 @@ def filled(context: Any, number: Any) -> Any:
     """A float32 or float64 in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _spread(context, builder, values[0], number, signature.return_type)
+        return spread(context, builder, values[0], number, signature.return_type)
 
     return _lanes_of(number)(number), generate
 
@@ -177,7 +215,7 @@ def largest(context: Any, lanes: Any) -> Any:
                 builder.shuffle_vector(vector, vector, positions(list(range(at, at + count))))
                 for at in (0, count)
             )
-            vector = builder.select(builder.fcmp_ordered(">", low, high), low, high)
+            vector = _pick(builder, ">", low, high)
         return builder.extract_element(vector, cgutils.int32_t(0))
 
     return lanes.dtype(lanes), generate
@@ -190,7 +228,7 @@ def shifted_bits(context: Any, lanes: Any, places: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         whole = Lanes(types.int64, lanes.count)
         bits = builder.bitcast(values[0], context.get_value_type(whole))
-        moved = builder.shl(bits, _spread(context, builder, values[1], places, whole))
+        moved = builder.shl(bits, spread(context, builder, values[1], places, whole))
         return builder.bitcast(moved, values[0].type)
 
     return lanes(lanes, places), generate
