@@ -157,3 +157,43 @@ def test_forward_on_bad_input():
     assert origin == pytest.approx(bh.lm("y ~ a + b + offset(o) - 1", DATA).coef)
     with pytest.raises(bh.OptionError, match="at most 2"):
         bh.forward("y ~ a + b", DATA).predict(size=3)
+
+
+def rare_and_wild(seed, family):
+    """A rare level and a heavy tail, where a quadratic says little of what a term will gain."""
+    stream = np.random.default_rng(seed)
+    a, wild, rare = stream.normal(size=80), stream.standard_t(1.5, 80), np.arange(80) < 3
+    signal = a + np.tanh(wild) + 6 * rare - 1
+    y = stream.poisson(np.exp(signal)) if family == "poisson" else signal > stream.logistic(size=80)
+    return pl.DataFrame({"y": 1.0 * y, "a": a, "wild": wild, "rare": rare, "w": np.arange(80) % 7})
+
+
+@pytest.mark.filterwarnings("ignore::betahat.SeparationWarning")
+@pytest.mark.parametrize(
+    ("family", "link"), [("poisson", None), ("binomial", None), ("binomial", "probit")]
+)
+def test_glm_search_never_prunes_the_best_move(family, link):
+    options = {"family": family, "link": link, "weights": "w"}
+    for seed in range(12):
+        table = rare_and_wild(seed, family)
+
+        def aic(chosen, table=table):
+            return bh.glm("y ~ " + " + ".join(["1", *chosen]), table, **options).aic
+
+        fit = bh.step("y ~ a + wild + rare", table, direction="forward", **options)
+        assert_each_move_is_the_best(fit, ["a", "wild", "rare"], set(), aic)
+
+
+@pytest.mark.parametrize("formula", ["y ~ . + offset(x0)", "y ~ . - 1"])
+def test_forward_on_a_wide_table_scores_folds_as_refitting_does(formula):
+    stream = np.random.default_rng(0)
+    table = pl.DataFrame({f"x{at}": stream.normal(3, 1, 40) for at in range(60)}).with_columns(
+        g=np.where(np.arange(40) == 1, "lone", stream.choice(["a", "b"], 40)),
+        y=pl.col("x1") - pl.col("x2") + stream.normal(size=40),
+        w=np.arange(40) % 3,
+        fold=np.arange(40) % 4,
+    )
+    fit = bh.forward(formula, table, folds="fold", weights="w", max_steps=6)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(forward_module, "_MOST_COLUMNS_FOR_MOMENTS", 0)
+        assert_close(fit.cv_errors, fit.spec.fit(table).cv_errors, 1e-9)

@@ -58,17 +58,27 @@ class Moments(Record):
     def split(self, frame: Frame, train: Ints, test: Ints) -> tuple[Self, Self]:
         """The moments of two sets of a frame's rows, given that these are the whole frame's."""
         held = self.of(Rows.of(frame.take(test)), self.shift)
-        if len(train) + len(test) == frame.height and held.weight < 0.9 * self.weight:
-            weight, sums = self.weight - held.weight, self.sums - held.sums
-            products, whole = self.products - held.products, self.products.diagonal()
-            spread = products.diagonal() - sums**2 / weight
-            measured = np.append(frame.design.layout.numeric_columns, len(sums) - 1)
-            if (spread >= _FEW_DIGITS * whole)[measured].all():
-                # The levels that the held-out rows alone have.
-                empty = products.diagonal() < _ROUNDING * whole
-                sums[empty] = products[empty] = products[:, empty] = 0
-                return type(self)(self.shift, weight, sums, products), held
-        return self.of(Rows.of(frame.take(train))), held
+        squares = self.squares_less(frame, held.weight, held.sums, held.products.diagonal())
+        if squares is None or len(train) + len(test) < frame.height:
+            return self.of(Rows.of(frame.take(train))), held
+        sums, products, empty = self.sums - held.sums, self.products - held.products, squares == 0
+        sums[empty] = products[empty] = products[:, empty] = 0
+        return type(self)(self.shift, self.weight - held.weight, sums, products), held
+
+    def squares_less(
+        self, frame: Frame, weight: float, sums: Floats, squares: Floats
+    ) -> Floats | None:
+        """The sums of squares without some rows, if subtracting theirs leaves enough digits."""
+        if weight >= 0.9 * self.weight:
+            return None
+        whole = self.products.diagonal()
+        left = whole - squares
+        spread = left - np.square(self.sums - sums) / (self.weight - weight)
+        measured = np.append(frame.design.layout.numeric_columns, len(whole) - 1)
+        if not (spread >= _FEW_DIGITS * whole)[measured].all():
+            return None
+        # Nothing is left of a level that those rows alone have.
+        return np.where(left < _ROUNDING * whole, 0.0, left)
 
     def check(self) -> None:
         size = self.sums.size

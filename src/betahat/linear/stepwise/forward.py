@@ -211,7 +211,7 @@ def _run(study: _Study, split: Split | None) -> Selection | FoldScore | None:
     if moments is None:
         products = Products.on_demand(weighted_to(frame, train))
     else:
-        products = Products.stored(moments.split(frame, train, test)[0])
+        products = Products.of_fold(moments, frame, train, test)
     columns, coefficients, _ = select(products, intercept, study.most)
     order = np.argsort(columns)
     loss = loss_named("gaussian", 0)

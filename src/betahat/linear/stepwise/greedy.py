@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.formula.frame import Frame
 from betahat.linear.columns import Columns
 from betahat.linear.least_squares import plain_problem
 from betahat.linear.moments import Moments, require_finite, response_centre, row_weights
@@ -37,6 +38,23 @@ class Products(NamedTuple):
     @classmethod
     def stored(cls, moments: Moments) -> "Products":
         return cls(moments.shift, moments.products.diagonal(), moments.products.__getitem__)
+
+    @classmethod
+    def of_fold(cls, whole: Moments, frame: Frame, train: Ints, test: Ints) -> "Products":
+        """If few rows are held out, their part is taken from a row only when that is asked for."""
+        if len(train) + len(test) == frame.height and 2 * len(test) < len(whole.sums):
+            batch = Batch.of(frame.take(test))
+            roots, held = np.sqrt(row_weights(batch)), np.empty((len(whole.sums), len(test)))
+            for rows, block in Columns(frame.design.layout).blocks(batch.design):
+                held[:-1, rows] = block
+            held[-1] = plain_problem(batch)[1]
+            held -= whole.shift[:, None]
+            held *= roots
+            lost = np.einsum("ij,ij->i", held, held)
+            squares = whole.squares_less(frame, float(roots @ roots), held @ roots, lost)
+            if squares is not None:
+                return cls(whole.shift, squares, lambda at: whole.products[at] - held @ held[at])
+        return cls.stored(whole.split(frame, train, test)[0])
 
     @classmethod
     def on_demand(cls, rows: Rows) -> "Products":

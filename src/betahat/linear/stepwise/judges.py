@@ -1,6 +1,6 @@
 """Scoring the models one move away from the current one, without fitting each from scratch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from betahat.linear.columns import Columns
 from betahat.linear.families import Family
 from betahat.linear.irls import Scoring, working
 from betahat.linear.least_squares import plain_problem, qr_factor, unshifted_factor
+from betahat.linear.links import Means
 from betahat.linear.moments import require_finite, row_weights
 from betahat.linear.rows import Batch, Rows
 from betahat.linear.stepwise.scope import Scope, Subset
@@ -24,8 +25,12 @@ _ALIASING_TOLERANCE = 1e-7
 _ROUNDING = 1e-26
 _MOST_SHARED_ITERATIONS = 12
 _SETTLED = 1e-11
-# A model is out of the running if it would lose even with this many times the gain it promises.
-_MOST_SURPRISE = 30
+# Only a model that would lose with this many times the gain it promises is worth a bound.
+_DOUBT = 1.5
+# A model is out of the running once it is sure to lose by this much.
+_MARGIN = 1e-6
+# Past this, a link may have clipped the predictor.
+_UNCLIPPED = 1e100
 _FACTOR_VALUES = 1 << 24
 _BLOCK_VALUES = 1 << 15
 
@@ -49,6 +54,9 @@ class Criterion:
             self._saturated = cache(partial(family.saturated_log_lik, batch))
 
     def __call__(self, deviance: float, rank: int) -> float:
+        """Infinite if there is a dispersion to estimate, and nothing left to estimate it from."""
+        if rank > self.nobs - (self.family is None or self.family.estimates_dispersion):
+            return np.inf
         if self.family is None:
             return float(self.nobs * np.log(deviance / self.nobs) + self.charge * rank)
         deviance = max(deviance, 1e-300)
@@ -97,7 +105,8 @@ class LeastSquaresJudge:
 class LikelihoodJudge:
     """All the neighbours are fitted together, with the current model's information matrix.
 
-    Most are soon seen to be out of the running. One that does not settle is fitted on its own.
+    Under a canonical link, a lower bound on the deviance soon puts most out of the running. One
+    that neither settles nor is ruled out is fitted on its own.
     """
 
     def __init__(self, scope: Scope, family: Family, criterion: Criterion) -> None:
@@ -123,7 +132,7 @@ class LikelihoodJudge:
         to_beat = self.criterion(verdict.deviance, len(verdict.kept))
         verdicts: list[Verdict] = []
         for first, last in row_ranges(len(kept), _FACTOR_VALUES // (len(verdict.kept) + 1) ** 2):
-            race = _Race(self, columns, gram, start[columns.chosen], kept[first:last], to_beat)
+            race = _Race(self, columns, gram, start, kept[first:last], to_beat)
             verdicts += race.run()
             to_beat = race.to_beat
         for at, found in enumerate(verdicts):
@@ -131,7 +140,7 @@ class LikelihoodJudge:
                 terms = set(subsets[at])
                 bound = max((d for larger, d in self._known if terms <= larger), default=0.0)
                 verdicts[at] = Verdict(bound, found.kept)
-                if not bound or self.criterion(bound, len(found.kept)) <= to_beat + 1e-6:
+                if not bound or self.criterion(bound, len(found.kept)) <= to_beat + _MARGIN:
                     verdicts[at] = self._fitted(found.kept)
                     self._known.append((terms, verdicts[at].deviance))
                     to_beat = min(to_beat, self.criterion(verdicts[at].deviance, len(found.kept)))
@@ -155,11 +164,12 @@ class _Race:
         to_beat: float,
     ) -> None:
         self.judge, self.columns, self.kept, self.to_beat = judge, columns, kept, to_beat
+        self.start = start
         self.places = [columns.chosen.searchsorted(each) for each in kept]
         self.factors = [lapack.dpotrf(gram[at[:, None], at].T, lower=True) for at in self.places]
         self.coefficients = np.zeros((len(kept), columns.count))
         self.running = [model for model, (_, failed) in enumerate(self.factors) if not failed]
-        target = gram[:-1, :-1] @ start + gram[-1, :-1]
+        target = gram[:-1, :-1] @ start[columns.chosen] + gram[-1, :-1]
         for model in self.running:
             self._step(model, target)
 
@@ -177,7 +187,8 @@ class _Race:
         for _ in range(_MOST_SHARED_ITERATIONS):
             if not self.running:
                 break
-            measure = partial(_scores, judge.family, self.columns, self.coefficients[self.running])
+            before, doubtful = self.coefficients.copy(), {}
+            measure = partial(_scores, judge.family, self.columns, before[self.running])
             deviances, scores = judge.rows.total(measure)
             reached = [
                 (model, deviance, score)
@@ -188,17 +199,34 @@ class _Race:
             self.to_beat, self.running = min(self.to_beat, *values, np.inf), []
             for model, deviance, score in reached:
                 gain, kept = self._step(model, score), self.kept[model]
-                hope = deviance - _MOST_SURPRISE * gain
                 if gain < _SETTLED * (deviance + 0.1):
                     coefficients = np.zeros(self.columns.layout.width)
                     coefficients[self.columns.chosen] = self.coefficients[model]
                     verdicts[model] = Verdict(deviance - gain, kept, coefficients)
-                elif hope > 0 and judge.criterion(hope, len(kept)) > self.to_beat + 1e-6:
-                    verdicts[model] = Verdict(deviance, kept)
-                elif gain < promised[model] / 2:
+                    continue
+                if self._loses(model, deviance - _DOUBT * gain):
+                    doubtful[model] = deviance
+                if gain < promised[model] / 2:
                     promised[model] = gain
                     self.running.append(model)
+            for model in self._sure_to_lose(doubtful, before):
+                verdicts[model] = Verdict(doubtful[model], self.kept[model])
+            self.running = [model for model in self.running if verdicts[model].deviance == np.inf]
         return verdicts
+
+    def _loses(self, model: int, deviance: float) -> bool:
+        rank = len(self.kept[model])
+        return deviance > 0 and self.judge.criterion(deviance, rank) > self.to_beat + _MARGIN
+
+    def _sure_to_lose(self, deviances: dict[int, float], before: Floats) -> list[int]:
+        """Of these models, with their deviances before the last step."""
+        family, models = self.judge.family, list(deviances)
+        if not models or family.link.name != family.links[0]:
+            return []
+        steps = self.coefficients[models] - before[models]
+        measure = partial(_most_gains, family, self.columns, self.start, before[models], steps)
+        (gains,) = self.judge.rows.total(measure)
+        return [m for m, g in zip(models, gains, strict=True) if self._loses(m, deviances[m] - g)]
 
 
 def _information(family: Family, columns: Columns, at: Floats, batch: Batch) -> tuple[Floats]:
@@ -207,20 +235,48 @@ def _information(family: Family, columns: Columns, at: Floats, batch: Batch) -> 
         return (columns.gram(batch.design, *working(family, batch, means)),)
 
 
+def _blocks(
+    family: Family, columns: Columns, coefficients: Floats, batch: Batch
+) -> Iterator[tuple[Batch, Means]]:
+    """Parts of the batch, with a row of means for each model."""
+    for part in row_ranges(len(batch.y), max(256, _BLOCK_VALUES // len(coefficients))):
+        block = batch.rows(*part)
+        predictors = columns.times(block.design, coefficients)
+        yield block, family.link.inverse(predictors + (0 if block.offset is None else block.offset))
+
+
+@np.errstate(all="ignore")
+def _most_gains(
+    family: Family, columns: Columns, start: Floats, at: Floats, steps: Floats, batch: Batch
+) -> tuple[Floats]:
+    """The most that each model's deviance can still fall, under a canonical link.
+
+    Moved linearly by the step, the means satisfy the likelihood equations exactly. If they are in
+    range, then by convex duality no gain exceeds their deviance from the present means.
+    """
+    gains = np.zeros(len(at))
+    for block, means in _blocks(family, columns, at, batch):
+        slopes = family.link.inverse(block.predictor(start)).slope
+        moved = means.mean + slopes * columns.times(block.design, steps)
+        allowed = family.allows(moved.ravel()).reshape(moved.shape)
+        allowed &= (np.abs(means.slope) > 1 / _UNCLIPPED) & (np.abs(means.slope) < _UNCLIPPED)
+        each = np.where(allowed, family.unit_deviance(moved, means), np.inf)
+        if block.weights is not None:
+            each = np.where(block.weights > 0, block.weighted(each), 0)
+        gains += each.sum(axis=1)
+    # After a wild step, deviance and gain are both vast, and their difference is only rounding.
+    return (1.001 * gains,)
+
+
+@np.errstate(all="ignore")
 def _scores(
     family: Family, columns: Columns, coefficients: Floats, batch: Batch
 ) -> tuple[Floats, Floats]:
     deviances, scores = np.zeros(len(coefficients)), np.zeros(coefficients.shape)
-    for part in row_ranges(len(batch.y), max(256, _BLOCK_VALUES // len(coefficients))):
-        block = batch.rows(*part)
-        predictors = columns.times(block.design, coefficients)
-        with np.errstate(all="ignore"):
-            means = family.link.inverse(predictors + (0 if block.offset is None else block.offset))
-            variances = family.variance(means)
-            each = block.weighted(family.unit_deviance(block.y, means)).sum(axis=1)
-            deviances += np.where(variances.min(axis=1) > 0, each, np.inf)
-            residuals = family.difference(block.y, means) * (means.slope / variances)
-            scores += columns.cross(block.design, block.weighted(residuals))
+    for block, means in _blocks(family, columns, coefficients, batch):
+        each = block.weighted(family.unit_deviance(block.y, means)).sum(axis=1)
+        deviances += np.where(family.variance(means).min(axis=1) > 0, each, np.inf)
+        scores += columns.cross(block.design, family.scores(block, means))
     return deviances, scores
 
 

@@ -199,9 +199,7 @@ class Step(Model[StepFit]):
             subset = scope.everything
         verdict = judge.first(subset)
         visits = [_Visit("", subset, verdict, criterion(verdict.deviance, len(verdict.kept)))]
-        # With no degrees of freedom left, an estimated dispersion makes any criterion infinite.
-        most_columns = criterion.nobs - (self.family not in ("binomial", "poisson"))
-        if visits[0].rank > most_columns:
+        if visits[0].criterion == np.inf:
             raise DataError(
                 f"The starting model fits its {counted(criterion.nobs, 'row')} exactly, so it has "
                 f"no {self.criterion.upper()}. Use direction='forward', or fewer terms."
@@ -212,7 +210,6 @@ class Step(Model[StepFit]):
                 neighbours = [
                     _Visit(move, subset, verdict, criterion(verdict.deviance, len(verdict.kept)))
                     for (move, subset), verdict in zip(moves.items(), verdicts, strict=True)
-                    if len(verdict.kept) <= most_columns
                 ]
                 following = _next(visits[-1], neighbours)
                 if following is None:
