@@ -124,6 +124,35 @@ def path_job(description, targets, *shape, **options):
     )
 
 
+def levels_table(rows, levels):
+    """Three numbers, a factor with many levels, and a binary response."""
+    stream = np.random.default_rng(0)
+    x, codes = stream.normal(size=(rows, 3)), stream.integers(levels, size=rows)
+    signal = x[:, 0] + stream.normal(0, 0.7, levels)[codes]
+    return pl.DataFrame(x).with_columns(
+        g=pl.Series([f"g{code:05}" for code in codes]),
+        y=1.0 * (signal + stream.logistic(size=rows) > 0),
+        fold=stream.permutation(rows) % FOLDS,
+    )
+
+
+LEVEL_LAMBDAS = np.geomspace(0.2, 2e-5, 100)
+
+
+def our_levels(table):
+    options = {"family": "binomial", "folds": "fold", "lambdas": LEVEL_LAMBDAS}
+    return lambda: bh.cv_glmnet("y ~ .", table, **options).path["mean"].min()
+
+
+def levels_in_glmnet(table):
+    setup = """library(glmnet); doParallel::registerDoParallel(2)
+        x <- Matrix::sparse.model.matrix(y ~ . - fold, d)[, -1]"""
+    timed = """cv.glmnet(x, d$y, family = "binomial", lambda = l$lambda, foldid = d$fold + 1,
+        parallel = TRUE)"""
+    tables = {"d": table, "l": pl.DataFrame({"lambda": LEVEL_LAMBDAS})}
+    return in_r(tables, setup, timed, "min(result$cvm)")
+
+
 def our_predictions(problem):
     table = problem.table().drop("fold")
     fit = bh.glmnet("y ~ .", table, lambdas=problem.lambdas[40])
@@ -189,6 +218,16 @@ JOBS = {
     ),
     "ridge-tall": path_job("10-fold ridge path; 20,000 x 300", {"glmnet": 2}, 20_000, 300, alpha=0),
     "ridge-wide": path_job("the same; 300 x 10,000", {"glmnet": 2}, 300, 10_000, alpha=0),
+    "elastic-net-wide": path_job(
+        "10-fold path, alpha 0.02; 200 x 8,000", {"glmnet": 2}, 200, 8_000, alpha=0.02
+    ),
+    "lasso-levels": Job(
+        "10-fold logistic lasso path; 30,000 rows, 2,000 levels",
+        partial(levels_table, 30_000, 2_000),
+        {"betahat": our_levels, "glmnet": levels_in_glmnet},
+        loss_within(2e-3),
+        {"glmnet": 2},
+    ),
     "lasso-predict": Job(
         "lasso prediction; 200,000 x 100",
         partial(regression, 200_000, 100),

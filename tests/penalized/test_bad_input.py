@@ -146,6 +146,9 @@ def test_loaded_fit_solves_off_the_path_or_asks_for_rows(tmp_path):
                 loaded.coef_at(0.05)
         rows = None if formula == "y ~ a + g" else table
         assert loaded.coef_at(0.05, rows) == pytest.approx(fit.coef_at(0.05))
+        assert_close(loaded.predict(table, "link", lam=1e3), fit.predict(table, "link", lam=1e4))
+        with pytest.raises(bh.DataError, match="rows that this model was fitted to"):
+            loaded.coef_at(0.05, table[3:])
 
 
 def test_one_fit_serves_every_lambda_of_a_search():
@@ -164,3 +167,17 @@ def test_groups_and_time_reach_the_inner_folds():
     assert spec.fit(table).errors.min() < 0.1
     assert spec.fit(table.with_roles(groups="subject")).errors.min() > 0.4
     assert spec.fit(table.with_roles(time="subject")).errors.min() > 0.4
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_inner_folds_by_group_and_time_may_lack_a_class(seed):
+    stream = np.random.default_rng(seed)
+    table = {"id": np.arange(60) % 12, "t": np.arange(60) // 12, "x": stream.normal(size=60)}
+    table["y"] = np.array(["u", "v"])[(np.arange(60) + (stream.random(60) < 0.3)) % 2]
+    result = bh.cv(bh.CVGlmnet("y ~ x", n_lambdas=5), table, folds=3, groups="id", time="t")
+    assert 0 <= result.scores["accuracy"] <= 1
+
+
+def test_resample_with_no_row_to_hold_out_takes_the_largest_lambda():
+    table = {"x": [1.0, 2.0, 3.0, 4.0], "y": ["u", "u", "v", "v"]}
+    assert_close(bh.cv(bh.CVGlmnet("y ~ x"), table, folds=2).scores["log_loss"], np.log(2))

@@ -147,3 +147,20 @@ def test_folds_score_as_refitting_does(family, shape, alpha):
         means[:, held] = [refit.predict(table.filter(held), lam=lam) for lam in fit.lambdas]
     losses = (y - means) ** 2 if family == "gaussian" else 2 * special.kl_div(y, means)
     assert_close(fit.path["mean"], np.average(losses, axis=1, weights=table["w"]), 1e-3)
+
+
+@pytest.mark.parametrize("family", FAMILIES[:3])
+@pytest.mark.parametrize(
+    ("formula", "shape", "alpha"),
+    [
+        ("y ~ .", {"rows": 40, "columns": 700, "levels": 3}, 0.02),
+        ("y ~ .", {"rows": 40, "columns": 700, "correlation": 0.9}, 0.1),
+        ("y ~ . + h:column_0", {"rows": 2500, "columns": 3, "levels": 500}, 1),
+        ("y ~ .", {"rows": 2500, "columns": 3, "levels": 500}, 0.3),
+    ],
+)
+def test_path_is_optimal_with_a_low_rank_or_sparse_hessian(family, formula, shape, alpha):
+    table = make_table(family=family, **shape)
+    fit = bh.glmnet(formula, table, family=family, alpha=alpha, weights="w", n_lambdas=20)
+    assert fit.converged
+    assert worst_violation(fit, table) < 1e-6

@@ -5,6 +5,7 @@ Vectors are rows here: coefficients are vectors by columns, and values are vecto
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,12 +16,16 @@ from betahat.linear import column_kernels as kernels
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.threads import check_cancelled, row_ranges
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 # A block stays in the processor's second-level cache.
 _BLOCK_VALUES = 1 << 16
 _DENSE_BLOCK_ROWS = 2048
 # What adding one value to a cell costs, in multiplications by BLAS.
 _SCATTER_COST = 40
 _MOST_CELLS_FOR_GRAM = 6_000
+_LEAST_SPARSE_DUMMIES, _MOST_SPARSE_NUMBERS, _MOST_SPARSE_SLOTS = 100, 50, 4
 
 
 class Columns:
@@ -132,6 +137,37 @@ class Columns:
             total = part if total is None else np.add(total, part, out=total)
         assert total is not None
         return total
+
+    @property
+    def has_sparse_gram(self) -> bool:
+        """Whether these are mostly dummies, of a few factors beside a few numbers."""
+        layout = self.layout
+        return (
+            len(self._coded) >= _LEAST_SPARSE_DUMMIES
+            and layout.first_cell <= _MOST_SPARSE_NUMBERS
+            and len(layout.slots) <= _MOST_SPARSE_SLOTS
+            and all(layout.mappings[slot].matrix is None for slot in self._slots)
+        )
+
+    def sparse_gram(self, design: Design, weights: Floats | None) -> "csr_array":
+        """X'WX, if `has_sparse_gram`."""
+        from scipy.sparse import block_array, csr_array
+
+        layout, scale = self.layout, None if weights is None else np.sqrt(weights)
+        parts = [
+            (block.copy(), cells[:, : len(block)].T.copy(), values[:, : len(block)].T.copy())
+            for _, block, cells, values in design.blocks(scale)
+        ]
+        numbers, cells, values = map(np.concatenate, zip(*parts, strict=True))
+        starts = np.arange(0, cells.size + 1, cells.shape[1])
+        shape = (design.height, layout.cell_width - layout.first_cell)
+        dummies = csr_array((values.ravel(), cells.ravel(), starts), shape)
+        mixed = csr_array(dummies.T @ numbers)
+        gram = block_array(
+            [[csr_array(numbers.T @ numbers), mixed.T], [mixed, dummies.T @ dummies]], format="csr"
+        )
+        kept = layout.from_cells(np.arange(layout.cell_width))[self.chosen]
+        return gram[kept][:, kept]
 
     def blocks(
         self, design: Design, spare: int = 0, spread: int = 0

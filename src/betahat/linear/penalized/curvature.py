@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from betahat.linear.penalized.low_rank import LowRankQuadratic
 from betahat.linear.penalized.objectives import FromRows, Objective, Parameters
 from betahat.linear.penalized.quadratic import DAMPING, DenseQuadratic
 from betahat.linear.triangular import invert_upper
@@ -17,6 +18,9 @@ from betahat.runtime.arrays import Bools, Floats
 _MOST_DENSE_PARAMETERS = 2_500
 # A Hessian is not worth forming if it costs more than this many products with it.
 _MOST_PRODUCTS = 1_000
+_MOST_DENSIFIED = 400
+# As a share of the Hessian's diagonal.
+_LEAST_RIDGE = 1e-5
 _LEAST_FOR_SPECTRUM = 50
 _LEAST_LAMBDAS_FOR_SPECTRUM = 3
 _MOST_ROUNDS = 30
@@ -124,7 +128,7 @@ def _dots(left: Floats, right: Floats) -> Floats:
     return np.einsum("ij,ij->i", left, right)[:, None]
 
 
-Curvature: TypeAlias = DenseQuadratic | RidgeSpectrum | ImplicitQuadratic
+Curvature: TypeAlias = DenseQuadratic | LowRankQuadratic | RidgeSpectrum | ImplicitQuadratic
 
 
 def curvature_at(
@@ -136,10 +140,20 @@ def curvature_at(
     lambdas: Floats,
 ) -> Curvature:
     """For these parameters, with their penalties, and lambdas like these."""
-    if isinstance(objective, FromRows) and not _is_worth_forming(used, objective.rows.height):
+    if not isinstance(objective, FromRows):
+        hessian = objective.hessian(used, at)
+    elif used.outputs == 1 and used.columns.has_sparse_gram:
+        sparse = objective.sparse_hessian(used, at)
+        if len(used) > _MOST_DENSIFIED:
+            return ImplicitQuadratic(lambda v: (sparse @ v.T).T, sparse.diagonal(), lasso, ridge)
+        hessian = sparse.toarray()
+    elif _outnumber_rows(objective, used, at, lambdas[-1] * ridge, lasso):
+        return LowRankQuadratic(objective.hessian_root(used, at), lasso, ridge)
+    elif _is_worth_forming(used, objective.rows.height):
+        hessian = objective.hessian(used, at)
+    else:
         times = partial(objective.hessian_times, used, at)
         return ImplicitQuadratic(times, objective.hessian_diagonal(used, at), lasso, ridge)
-    hessian = objective.hessian(used, at)
     is_ridge = ridge.any() and not lasso.any() and lambdas[-1] > 0
     if (
         is_ridge
@@ -148,6 +162,18 @@ def curvature_at(
     ):
         return RidgeSpectrum(hessian, ridge, lambdas[-1])
     return DenseQuadratic(hessian, lasso, ridge)
+
+
+def _outnumber_rows(
+    objective: FromRows, used: Parameters, at: Floats, ridge: Floats, lasso: Floats
+) -> bool:
+    """Whether the columns that are in do, held by a ridge that is large enough to divide by."""
+    height = objective.rows.height
+    if used.outputs > 1 or height > min(_MOST_DENSE_PARAMETERS, int(np.count_nonzero(at))):
+        return False
+    if not lasso.any() or used.columns.product_cost < len(used) / 4:
+        return False
+    return bool((ridge > _LEAST_RIDGE * objective.hessian_diagonal(used, at))[lasso > 0].all())
 
 
 def _is_worth_forming(used: Parameters, height: int) -> bool:

@@ -1,6 +1,7 @@
 """Choosing lambda by cross-validation."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -44,18 +45,22 @@ class CVGlmnet(PenalizedModel[CVGlmnetFit]):
 
     def fit_frame(self, frame: Frame) -> CVGlmnetFit:
         folds, rows = frame_folds(frame, self.folds, seed=self.seed), Rows.of(frame)
-        pinned = _rows_kept_for_training(frame, folds, self.family_for(frame.blueprint))
+        splits, pinned = _learnable(frame, folds, self.family_for(frame.blueprint))
         problem, fields = self.fitted_path(rows, Training.of(frame))
         moments = problem.objective.moments if isinstance(problem.objective, FromMoments) else None
         study = _Study(self, frame, folds, pinned, fields["lambdas"], moments)
-        results = [r for r in run_tasks(_score_fold, study, folds.splits, "Cross-validating") if r]
+        results = [r for r in run_tasks(_score_fold, study, splits, "Cross-validating") if r]
         if failures := [failed_at for _, failed_at in results if failed_at is not None]:
             warn(
                 f"{counted(len(failures), 'fold')} did not converge by lambda = "
                 f"{max(failures):.4g}, and kept the last solution found. Raise max_iter or tol.",
                 ConvergenceWarning,
             )
-        errors, std_errors = pooled([score for score, _ in results], len(study.lambdas))
+        scores = [score for score, _ in results]
+        if frame.table.resampled and not scores:
+            # With no row to hold out, all lambdas tie, and the largest wins.
+            scores = [FoldScore(1.0, np.zeros(1))]
+        errors, std_errors = pooled(scores, len(study.lambdas))
         return CVGlmnetFit(**fields, errors=errors, std_errors=std_errors)
 
     def estimated_seconds(self, frame: Frame) -> float:
@@ -89,29 +94,37 @@ class _Study(NamedTuple):
     moments: Moments | None
 
 
-def _rows_kept_for_training(frame: Frame, folds: Folds, family: str) -> Bools:
-    """The rows without which some fold would lack a class, or would have only counts of zero.
+def _learnable(frame: Frame, folds: Folds, family: str) -> tuple[list[Split], Bools]:
+    """The splits to score, and the rows that are never held out.
 
-    Within a resample that is chance, and they are never held out. Otherwise it is an error.
+    A fold may lack a class, or have only counts of zero. In time order it is passed over. Within a
+    resample that is chance, and the rare rows stay in training. Otherwise it is an error.
     """
     pinned = np.zeros(frame.height, dtype=np.bool_)
     if family == "gaussian":
-        return pinned
+        return folds.splits, pinned
     y, weights = frame.means()
     kinds = {"above zero": y > 0} | ({"below one": y < 1} if family == "binomial" else {})
     if isinstance(frame.response, Factor):
         kinds = {f"in the class '{name}'": y == at for at, name in enumerate(frame.response.names)}
-    for kind, rows in kinds.items():
-        found = folds.assignment[0, rows if weights is None else rows & (weights > 0)]
-        if len(found) and (found.min() > 0 if folds.in_time_order else found.min() == found.max()):
-            if not frame.table.resampled:
-                raise DataError(
-                    f"With {counted(len(found), 'row')} {kind}, the response is too rare for these "
-                    "folds: one of them would have no such row to learn from. Merge or drop rare "
-                    "classes, or use glmnet with a given lambda."
-                )
-            pinned |= rows
-    return pinned
+    if weights is not None:
+        kinds = {kind: rows & (weights > 0) for kind, rows in kinds.items()}
+    lacking = {
+        split: [kind for kind, rows in kinds.items() if rows.any() and not rows[train].any()]
+        for split, train in zip(folds.splits, map(folds.train, folds.splits), strict=True)
+    }
+    usable = [split for split in folds.splits if not lacking[split]]
+    if folds.in_time_order and usable:
+        return usable, pinned
+    for kind in chain(*lacking.values()):
+        if not frame.table.resampled:
+            raise DataError(
+                f"With {counted(int(kinds[kind].sum()), 'row')} {kind}, the response is too rare "
+                "for these folds: one of them would have no such row to learn from. Merge or drop "
+                "rare classes, or use glmnet with a given lambda."
+            )
+        pinned |= kinds[kind]
+    return folds.splits, pinned
 
 
 def _score_fold(study: _Study, split: Split) -> tuple[FoldScore, float | None] | None:

@@ -15,8 +15,8 @@ from betahat.formula.frame import Frame
 from betahat.linear.columns import terms_of
 from betahat.linear.moments import Moments
 from betahat.linear.penalized.losses import Loss, PenalizedFamily, loss_named
-from betahat.linear.penalized.objectives import FromMoments
-from betahat.linear.penalized.problem import objective_of
+from betahat.linear.penalized.objectives import FromMoments, Objective
+from betahat.linear.penalized.problem import Problem, objective_of
 from betahat.linear.rows import Rows
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, counted
@@ -177,12 +177,19 @@ class GlmnetFit(Fit):
         value = self._lambda(checked("lam", lam, Lambda))
         parameters = self.parameters
         rows = self.coefficients[np.abs(self.lambdas - value) <= 1e-12 * value]
+        if not len(rows) and value > self.lambdas[0] and self._starts_empty:
+            rows = self.coefficients[:1]
         if not len(rows):
             with serial_blas:
                 parameters, rows = self._solve(value, data)
         solution = np.zeros((self._loss.outputs, self.blueprint.layout.width))
         solution.flat[parameters] = rows[0]
         return solution
+
+    @property
+    def _starts_empty(self) -> bool:
+        """Whether every column is out at the first lambda, and so at any larger one."""
+        return self._model.alpha > 0 and not self.nonzero[0]
 
     def _solve(self, lam: float, data: Data) -> tuple[Ints, Floats]:
         has_rows = self.training.frame is not None or self.streamed is not None
@@ -191,16 +198,30 @@ class GlmnetFit(Fit):
             raise DataError(
                 f"lambda = {lam:g} is off the path, and this fit does not hold the rows to solve "
                 f"for it. Use one of fit.lambdas (the nearest is {nearest!r}), or give the "
-                f"training rows, as in fit.update(data=..., lambdas={lam:g})."
+                f"training rows: fit.coef_at({lam:g}, data), or fit.update(data=data) to predict."
             )
-        if self.moments is not None:
-            objective: Any = FromMoments(self.moments, self.blueprint.layout)
+        objective: Objective
+        if self.moments is not None and data is None:
+            objective = FromMoments(self.moments, self.blueprint.layout)
         else:
-            rows = self.streamed or Rows.of(self.training_frame(data))
-            objective = objective_of(rows, self._loss)
+            held = self.streamed if data is None else None
+            objective = objective_of(held or Rows.of(self.training_frame(data)), self._loss)
         problem = self._model.problem(objective, self.blueprint, lenient=True)
+        if data is not None:
+            self._require_same_rows(problem)
         path = self._model.solved(problem, np.array([lam]))
         return path.parameters, path.coefficients
+
+    def _require_same_rows(self, problem: Problem) -> None:
+        """Other rows would give some other path's coefficients."""
+        at = int(np.argmax(self.explained >= self.explained[-1] / 2))
+        again = problem.path(self.lambdas[at : at + 1].copy())
+        explained = 1 - again.deviances[0] / (again.null_deviance or 1)
+        if abs(explained - self.explained[at]) > 10 * self._model.tol**0.5:
+            raise DataError(
+                "data does not hold the rows that this model was fitted to. Pass those, or refit "
+                "with fit.update(data=data)."
+            )
 
     def _predictors(self, frame: Frame, lam: Lambda) -> Floats:
         """A row for each output."""

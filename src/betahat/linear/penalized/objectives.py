@@ -6,8 +6,8 @@ A *parameter* is a column of the shifted design for one output, numbered output 
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import TypeAlias
+from functools import cached_property, partial, reduce
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from betahat.linear.penalized.losses import Loss, loss_named
 from betahat.linear.rows import Batch, Rows
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.threads import row_ranges
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _BLOCK_VALUES = 1 << 15
 _LEAST_BLOCK_ROWS = 1024
@@ -148,6 +151,14 @@ class FromRows:
         (total,) = self.rows.total(partial(_hessian, self.loss, used, at))
         return np.multiply(total, 1 / self.weight, out=total)
 
+    def sparse_hessian(self, used: Parameters, at: Floats) -> "csr_array":
+        """For one output, and columns that have a sparse Gram matrix."""
+        return self.rows.total(partial(_sparse_hessian, self.loss, used, at))[0] / self.weight
+
+    def hessian_root(self, used: Parameters, at: Floats) -> Floats:
+        """For one output: Z, with a column for each row that counts, where the Hessian is ZZ'."""
+        return self.rows.reduce(partial(_root, self.loss, used, at), _beside) / self.weight**0.5
+
     def hessian_diagonal(self, used: Parameters, at: Floats) -> Floats:
         return self.rows.total(partial(_diagonal, self.loss, used, at))[0] / self.weight
 
@@ -194,12 +205,32 @@ def _curvature(loss: Loss, used: Parameters, at: Floats, batch: Batch) -> Floats
     return loss.curvature(used.predictors(batch, at[None])[0])
 
 
-def _hessian(loss: Loss, used: Parameters, at: Floats, batch: Batch) -> tuple[Floats]:
+def _working_weights(loss: Loss, used: Parameters, at: Floats, batch: Batch) -> Floats | None:
     if loss.name == "gaussian":
-        return (used.columns.gram(batch.design, batch.weights),)
-    curvature = _curvature(loss, used, at, batch)
+        return batch.weights
+    return batch.weighted(_curvature(loss, used, at, batch)[0])
+
+
+def _sparse_hessian(loss: Loss, used: Parameters, at: Floats, batch: Batch) -> tuple["csr_array"]:
+    return (used.columns.sparse_gram(batch.design, _working_weights(loss, used, at, batch)),)
+
+
+def _root(loss: Loss, used: Parameters, at: Floats, batch: Batch) -> Floats:
+    root = reduce(_beside, (block for _, block in used.columns.blocks(batch.design)))
+    weights = _working_weights(loss, used, at, batch)
+    if weights is None:
+        return root
+    return root.compress(weights > 0, axis=1) * np.sqrt(weights[weights > 0])
+
+
+def _beside(left: Floats, right: Floats) -> Floats:
+    return np.hstack([left, right])
+
+
+def _hessian(loss: Loss, used: Parameters, at: Floats, batch: Batch) -> tuple[Floats]:
     if loss.outputs == 1:
-        return (used.columns.gram(batch.design, batch.weighted(curvature[0])),)
+        return (used.columns.gram(batch.design, _working_weights(loss, used, at, batch)),)
+    curvature = _curvature(loss, used, at, batch)
     total, (outputs, positions) = np.zeros((len(used), len(used))), used.places
     bounds = np.searchsorted(outputs, np.arange(loss.outputs + 1)).tolist()
     for rows, block in used.columns.blocks(batch.design, spread=len(used)):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.linear.penalized.curvature import Curvature, curvature_at
+from betahat.linear.penalized.low_rank import LowRankQuadratic
 from betahat.linear.penalized.objectives import FromMoments, Objective, Parameters
 from betahat.linear.penalized.penalty import Penalty
 from betahat.linear.penalized.scoring import Fits, PenalizedScoring
@@ -179,6 +180,9 @@ class PathSolver:
             if not (self._kept and np.array_equal(self._kept[0].chosen, used.chosen)):
                 self._kept = used, self._curvature(used, lambdas, coefficients[0])
             curvature = self._kept[1]
+            if isinstance(curvature, LowRankQuadratic):
+                # It is cheap to make, and may not suit smaller lambdas.
+                self._kept = None
             if not curvature.exact:
                 return self._iterate(used, lambdas, curvature, coefficients)
             # No outer iteration refines this, and a small gain can hide a long way to go.
