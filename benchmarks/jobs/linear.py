@@ -29,7 +29,12 @@ def mixed_table(rows, binary=False, text=False):
 
 def ours(family, table):
     fit = bh.lm if family == "gaussian" else partial(bh.glm, family=family)
-    return lambda: fit("y ~ .", table).tidy().select("estimate", "std_error").to_numpy()
+    return lambda: fit("y ~ .", table).tidy()
+
+
+def same_table(tolerance):
+    """Our tidy table against a rival's estimates and errors."""
+    return lambda tidy, theirs: same_numbers(tolerance)(tidy["estimate", "std_error"], theirs)
 
 
 def ours_on_pandas(family, table):
@@ -109,7 +114,7 @@ print(fit.summary(), fit.rsquared)
 def against_glum(description, family, target, entrant=ours, **shape):
     entrants = {"betahat": partial(entrant, family), "glum": partial(with_glum, family)}
     data = partial(mixed_table, binary=family == "binomial", **shape)
-    return Job(description, data, entrants, same_numbers(1e-3), {"glum": target})
+    return Job(description, data, entrants, same_table(1e-3), {"glum": target})
 
 
 JOBS = {
@@ -121,7 +126,7 @@ JOBS = {
         "lm on Boston, with tidy()",
         boston,
         {"betahat": partial(ours, "gaussian"), "R": small_with_r, "statsmodels": with_statsmodels},
-        same_numbers(1e-9),
+        same_table(1e-9),
         {"R": 2, "statsmodels": 20},
     ),
     "process": Job(

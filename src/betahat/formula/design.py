@@ -72,7 +72,8 @@ class Design:
 
     def batches(self) -> list[tuple[int, int]]:
         """Ranges of rows that are each worth a task, even when each returns a Gram matrix."""
-        size = max(_TASK_ROWS, min(self.layout.cell_width**2 // 4, -(-self.height // 4)))
+        numeric, cells = self.layout.first_cell, self.layout.cell_width - self.layout.first_cell
+        size = max(_TASK_ROWS, min(numeric**2 // 4, -(-self.height // 4)), cells**2 // 16)
         return row_ranges(self.height, size)
 
     def centering(self) -> Floats:
@@ -147,20 +148,14 @@ class Design:
         return self._assemble_gram(by_numeric, pairs, extra)
 
     def _assemble_gram(self, by_numeric: Floats, pairs: Floats, extra: int) -> Floats:
-        layout, numeric, width = self.layout, self.layout.first_cell, self.width
-        in_cells = np.concatenate([by_numeric[:numeric], by_numeric[numeric + extra :]])
-        full = np.empty((layout.cell_width, layout.cell_width))
-        full[:, :numeric] = in_cells[:, :numeric]
-        if len(pairs):
-            full[:numeric, numeric:] = in_cells[numeric:, :numeric].T
-            np.add(pairs, pairs.T, out=full[numeric:, numeric:])
-            np.fill_diagonal(full[numeric:, numeric:], pairs.diagonal())
-        gram = np.empty((width + extra, width + extra))
-        gram[:width, :width] = layout.from_cells(layout.from_cells(full).T)
-        if extra:
-            gram[-1, :-1] = gram[:-1, -1] = layout.from_cells(in_cells[:, -1])
-            gram[-1, -1] = by_numeric[numeric, numeric]
-        return gram
+        layout = self.layout
+        size = extra + (layout.cell_width if layout.has_contrasts else self.width)
+        full = np.zeros((size, size))
+        kernels.spread_gram(by_numeric, pairs, layout.gram_places[extra], full)
+        if not layout.has_contrasts:
+            return full
+        top = np.vstack([layout.from_cells(full), full[layout.cell_width :]])
+        return np.vstack([layout.from_cells(top.T), top.T[layout.cell_width :]])
 
     def to_array(self) -> Floats:
         """The dense matrix, stored by column, dummies and all."""

@@ -151,3 +151,23 @@ def scatter_pairs(cells: Ints, values: Floats, count: int, sums: Floats) -> None
             for row in range(count):
                 left, right = np.uint64(cells[first, row]), np.uint64(cells[second, row])
                 sums[left, right] += values[first, row] * values[second, row]
+
+
+@kernel
+def spread_gram(by_numeric: Floats, pairs: Floats, places: Ints, out: Floats) -> None:
+    """Copy the cross products to both triangles of `out`, which starts as zeros."""
+    numeric = by_numeric.shape[1]
+    for first in range(len(places)):
+        row = places[first]
+        if row < 0:
+            continue
+        for second in range(numeric):
+            column = places[second]
+            if column >= 0:
+                out[row, column] = out[column, row] = by_numeric[first, second]
+        if first < numeric:
+            continue
+        for second in range(first, len(places)):
+            value, column = pairs[first - numeric, second - numeric], places[second]
+            if value != 0 and column >= 0:
+                out[row, column] = out[column, row] = value

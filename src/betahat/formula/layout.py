@@ -120,6 +120,22 @@ class Layout:
         """Each column's term, counted from 1; 0 for the intercept."""
         return np.repeat(np.arange(len(self.bounds)), np.diff(self.bounds, prepend=0))
 
+    @property
+    def has_contrasts(self) -> bool:
+        """Whether some columns are not simply cells."""
+        return bool(self._contrasted)
+
+    @cached_property
+    def gram_places(self) -> tuple[Ints, Ints]:
+        """Each cell's row in a Gram matrix, or -1; then the same with a response after the numbers.
+
+        With contrasts, that matrix is still in cell space.
+        """
+        chosen = np.arange(self.cell_width) if self.has_contrasts else self._selected
+        places = np.full(self.cell_width, -1)
+        places[chosen] = np.arange(len(chosen))
+        return places, np.insert(places, self.first_cell, len(chosen))
+
     def from_cells(self, values: Floats) -> Floats:
         """Turn rows indexed by cell space, as of X'v, into rows indexed by column."""
         result = values[self._selected]
