@@ -42,6 +42,13 @@ def test_edge_fit_has_its_exact_value():
     np.testing.assert_allclose(list(fit.coef.values()), [0, 1], atol=1e-7)
 
 
+def test_edge_fit_stays_in_range_under_a_huge_offset():
+    data = sample("binomial", 0)
+    with pytest.warns(bh.ConvergenceWarning, match="edge"):
+        fit = bh.glm("y ~ I(a + 1e8) + b", data, family="binomial", link="log")
+    assert fit.fitted.max() < 1 and np.isfinite(fit.resid("pearson")).all()
+
+
 def test_a_fit_that_scoring_cannot_finish_converges():
     stream = np.random.default_rng(3)
     x = stream.normal(size=(12, 30))

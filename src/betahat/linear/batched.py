@@ -66,30 +66,36 @@ class _Grouping(NamedTuple):
         ]
 
 
-def _factored(frame: Frame, part: _Grouping) -> tuple[Floats, Floats]:
-    """Q and the weighted residuals as lines of one array, and each group's R."""
-    if (np.diff(part.rows) == 1).all():
+def _factored(frame: Frame, part: _Grouping) -> tuple[Floats, Floats, Floats]:
+    """Q with a line per column, the weighted residuals, and each group's R."""
+    if (
+        part.rows[-1] - part.rows[0] == len(part.rows) - 1
+        and (part.rows[1:] > part.rows[:-1]).all()
+    ):
         batch = Batch.of(frame).rows(part.rows[0], part.rows[-1] + 1)
     else:
         batch = Batch.of(frame.take(part.rows))
     weights, response = plain_problem(batch)
-    columns = np.vstack([batch.design.to_array().T, response])
+    columns, response = np.ascontiguousarray(batch.design.to_array().T), response.copy()
     if weights is not None:
         columns *= np.sqrt(weights)
-    factors = np.zeros((len(part.groups), len(columns), len(columns)))
-    factor_each(columns, part.bounds, factors)
-    return columns, factors
+        response *= np.sqrt(weights)
+    factors = np.zeros((len(part.groups), len(columns) + 1, len(columns) + 1))
+    factor_each(columns, response, part.bounds, factors)
+    return columns, response, factors
 
 
 def _solved(frame: Frame, least: float, part: _Grouping) -> tuple[Any, ...]:
-    factors, width = _factored(frame, part)[1], frame.blueprint.layout.width
-    coefficients, variances = np.zeros((2, len(factors), width))
-    solve_each(factors, np.empty(width), coefficients, variances)
+    factors, width = _factored(frame, part)[-1], frame.blueprint.layout.width
+    (coefficients, variances), inflation = (
+        np.zeros((2, len(factors), width)),
+        np.zeros(len(factors)),
+    )
+    solve_each(factors, np.empty(width), coefficients, variances, inflation)
     with np.errstate(all="ignore"):
-        squares, effects = np.einsum("gij,gij->gj", factors, factors), factors[:, :, -1] ** 2
-        rss, total = effects[:, -1], effects[:, int(frame.blueprint.intercept) :].sum(axis=1)
-        is_ordinary = (variances * squares[:, :-1] < least**-2).all(axis=1)
-        is_ordinary &= rss > _LEAST_REMAINDER**2 * squares[:, -1]
+        effects = np.square(factors[:, :, -1].T, order="C")
+        rss, total = effects[-1], effects[int(frame.blueprint.intercept) :].sum(axis=0)
+        is_ordinary = (inflation < least**-2) & (rss > _LEAST_REMAINDER**2 * effects.sum(axis=0))
     return is_ordinary, coefficients, variances, rss, total
 
 
@@ -115,7 +121,8 @@ def fit_groups(frame: Frame, tol: float, rows: Ints, bounds: Ints) -> "BatchedFi
     is_ordinary, *found = map(np.concatenate, zip(*parts, strict=True))
     if not is_ordinary.any():
         return None
-    return BatchedFits(frame, grouping.only(is_ordinary), *(array[is_ordinary] for array in found))
+    found = found if is_ordinary.all() else [array[is_ordinary] for array in found]
+    return BatchedFits(frame, grouping.only(is_ordinary), *found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,8 +192,8 @@ class BatchedFits:
         results = {name: np.full(frame.table.height, np.nan) for name in names}
 
         def measure(part: _Grouping) -> None:
-            columns, factors = _factored(frame, part)
-            scaled, hat = columns[-1], np.einsum("ij,ij->j", columns[:-1], columns[:-1])
+            columns, scaled, factors = _factored(frame, part)
+            hat = np.einsum("ij,ij->j", columns, columns)
             plain = scaled if frame.weights is None else scaled / np.sqrt(frame.weights[part.rows])
             rss, df = np.repeat([factors[:, -1, -1] ** 2, part.sizes - rank], part.sizes, axis=1)
             found = {"fitted": y[part.rows] - plain, "resid": plain}

@@ -7,16 +7,16 @@ from betahat.runtime.kernel import helper, kernel
 
 
 @kernel(reorder=True, allocates=False)
-def factor_each(columns: Floats, bounds: Ints, factors: Floats) -> None:
-    """Modified Gram-Schmidt on each range of rows. The response is the last column.
+def factor_each(columns: Floats, response: Floats, bounds: Ints, factors: Floats) -> None:
+    """Modified Gram-Schmidt on each range of rows. The response comes last in R.
 
-    It leaves Q in place of the others and the residuals in place of the response, and fills R.
+    It leaves Q in place of the columns and the residuals in place of the response, and fills R.
     """
-    last = len(columns) - 1
+    last = len(columns)
     for group in range(len(factors)):
         start, stop = bounds[group], bounds[group + 1]
         for current in range(last + 1):
-            column = columns[current, start:stop]
+            column = columns[current, start:stop] if current < last else response[start:stop]
             for earlier in range(current):
                 basis = columns[earlier, start:stop]
                 overlap = factors[group, earlier, current] = _dot(basis, column)
@@ -37,8 +37,13 @@ def _dot(left: Floats, right: Floats) -> float:
 
 
 @kernel(allocates=False)
-def solve_each(factors: Floats, work: Floats, coefficients: Floats, variances: Floats) -> None:
-    """Add up R⁻¹ times the effects, and the squares of R⁻¹, a column of R⁻¹ at a time."""
+def solve_each(
+    factors: Floats, work: Floats, coefficients: Floats, variances: Floats, inflation: Floats
+) -> None:
+    """Add up R⁻¹ times the effects, and the squares of R⁻¹, a column of R⁻¹ at a time.
+
+    A group's `inflation` is the sum over columns of the variance times the squared length.
+    """
     width = len(work)
     for group in range(len(factors)):
         for column in range(width):
@@ -49,3 +54,6 @@ def solve_each(factors: Floats, work: Floats, coefficients: Floats, variances: F
                 work[row] = total / factors[group, row, row]
                 coefficients[group, row] += work[row] * factors[group, column, width]
                 variances[group, row] += work[row] ** 2
+        for column in range(width):
+            for row in range(column + 1):
+                inflation[group] += variances[group, column] * factors[group, row, column] ** 2

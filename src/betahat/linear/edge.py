@@ -34,7 +34,10 @@ def is_near_edge(rows: Rows, family: Family, coefficients: Floats, share: float)
 
 def _near(family: Family, coefficients: Floats, share: float, batch: Batch) -> tuple[bool]:
     predictor = family.predictor(coefficients, batch)
-    return (bool(np.abs(_gaps(family, batch, predictor)).min() < share * np.abs(predictor).mean()),)
+    # Once the columns' centres are put back, the predictor is this uncertain.
+    rounding = 1e-13 * np.abs(batch.design.shift) @ np.abs(coefficients)
+    nearest = np.abs(_gaps(family, batch, predictor)).min()
+    return (bool(nearest < share * np.abs(predictor).mean() + rounding),)
 
 
 def _gaps(family: Family, batch: Batch, predictor: Floats) -> Floats:

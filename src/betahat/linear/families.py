@@ -160,7 +160,10 @@ class Binomial(Family):
         return y * means.complement - (1 - y) * means.mean
 
     def unit_deviance(self, y: Floats, means: Means) -> Floats:
-        return 2 * (_y_log_ratio(y, means.mean) + _y_log_ratio(1 - y, means.complement))
+        failures = 1 - y
+        if not y @ failures:  # Each row is wholly one or the other, so one logarithm serves.
+            return -2 * np.log(y * means.mean + failures * means.complement)
+        return 2 * (_y_log_ratio(y, means.mean) + _y_log_ratio(failures, means.complement))
 
     def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
         mixed = np.flatnonzero((batch.y > 0) & (batch.y < 1))

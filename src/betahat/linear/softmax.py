@@ -41,7 +41,8 @@ def _weights(batch: Batch) -> Floats:
 
 def _class_totals(count: int, batch: Batch) -> tuple[Floats, int]:
     weights = _weights(batch)
-    return np.bincount(batch.y.astype(np.int64), weights, count), np.count_nonzero(weights)
+    totals = np.bincount(batch.y.astype(np.int64), weights, count).astype(np.float64)
+    return totals, int(np.count_nonzero(weights))
 
 
 def deviance_and_score(coefficients: Floats, batch: Batch) -> tuple[float, Floats]:

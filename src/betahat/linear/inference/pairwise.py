@@ -107,8 +107,7 @@ def _compared(estimates: Estimates, factors: list[int], rows: Floats, level: flo
                 f"column aliased. These are left missing: {listing(labels.filter(unknown), 4)}."
             )
     ranges = StudentizedRange(len(rows), estimates.df)
-    with np.errstate(invalid="ignore"):
-        statistics = gaps / errors
+    statistics = gaps / np.where(errors > 0, errors, np.nan)
     columns = {
         "estimate": gaps,
         "std_error": errors,
