@@ -85,3 +85,14 @@ def test_late_text_in_a_workbook_is_not_blanked(tmp_path):
     assert table.row(-1) == ("<5", 0.5)
     with pytest.raises(bh.DataError, match="row 1,500 has '<5'"):
         bh.lm("y ~ x", table)
+
+
+def test_labelled_column_in_an_r_file_is_a_factor():
+    assert bh.read(FILES / "labelled.rds")["cover"].equals(TABLE["cover"], check_dtypes=True)
+
+
+def test_feather_from_pandas_keeps_level_order_and_leaves_out_the_index(tmp_path):
+    feather = pytest.importorskip("pyarrow.feather")
+    frame = TABLE.select("y", "cover").to_pandas().set_axis([9, 4, 7, 1, 3, 2])
+    feather.write_feather(frame, tmp_path / "t.feather")
+    assert_frame_equal(bh.read(tmp_path / "t.feather"), TABLE.select("y", "cover"))

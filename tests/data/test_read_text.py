@@ -335,3 +335,51 @@ def test_clean_file_imports_nothing_heavy(tmp_path):
     script = "import sys, betahat; betahat.read('t.csv'); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert not {"chardet", "clevercsv", "numba", "scipy", "pandas"} & set(modules.split())
+
+
+@pytest.mark.parametrize("separator", [",", ";", "|", "\t", " ", ", "])
+@pytest.mark.parametrize("code", ["007", '"007"'])
+def test_late_leading_zero_among_numbers_of_any_length(read, separator, code):
+    rows = [f"{at}{separator}{at}{separator}{at}" for at in range(200)]
+    text = "\n".join([separator.join("abc"), *rows, separator.join(["0", code, "10"])])
+    with pytest.warns(bh.BetahatWarning, match="'b'.*007"):
+        assert read(text).row(-1) == (0, "007", 10)
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ",", ";"])
+def test_write_table_escapes_quotes_with_a_backslash(read, separator):
+    text = '"size"_"y"\n"1"_"the \\"big\\" one"_1.5\n"2"_"small"_2\n"3"_"small"_4\n'
+    assert read(text.replace("_", separator)).rows()[0] == ('the "big" one', 1.5)
+
+
+def test_backslashes_in_ordinary_csv_are_text(read):
+    text = 'path,y\n"C:\\data\\",1\n"D:\\a, b\\",2\nE:\\,3\n'
+    assert read(text)["path"].to_list() == ["C:\\data\\", "D:\\a, b\\", "E:\\"]
+    text = 'note,y\n"{""a"": ""5\\"" pipe""}",1\nb,2\nc,3\n'
+    assert read(text)["note"][0] == '{"a": "5\\" pipe"}'
+
+
+def test_write_table_with_decimal_commas_and_no_quotes(read):
+    assert read("x y\n1 1,5 2\n2 2,25 4\n3 3 7\n4 4 1\n").rows()[:2] == [(1.5, 2), (2.25, 4)]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["city", "New York", "Rome", "San Jose"],
+        ["home town", "Rome", "Oslo", "San Jose", "Bern"],
+        ["home town", "New York", "San Jose", "Rome"],
+        ["full name", "Ann Lee", "Bo Ek"],
+        ["Sepal Length", "a", "b", "c"],
+        ['"city"', '"New York"', '"San Jose"'],
+    ],
+)
+def test_one_column_with_spaces(read, lines):
+    name, *values = (line.strip('"') for line in lines)
+    assert read("\n".join(lines) + "\n").to_dict(as_series=False) == {name: values}
+
+
+@pytest.mark.parametrize("label", ["Subtotal", "North Total", "TOTAL"])
+def test_subtotal_in_mid_table(read, label):
+    with pytest.warns(bh.BetahatWarning, match=f"Row 3 has '{label}' in column 'area'"):
+        assert read(f"area,n\nNorth,1\nNorth,2\n{label},3\nSouth,4\nSouth,5\n").height == 5

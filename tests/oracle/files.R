@@ -21,3 +21,4 @@ other <- data.frame(at = as.POSIXct("2024-01-30 10:30:00", tz = "UTC") + 0:1, z 
 save(d, other, folder, file = path("two.RData"))
 haven::write_dta(d, path("frame.dta"))
 haven::write_sav(d, path("frame.sav"))
+saveRDS(haven::read_sav(path("frame.sav")), path("labelled.rds"))

@@ -11,6 +11,7 @@ from typing import Literal
 
 import polars as pl
 
+from betahat.data.parquet import read_parquet
 from betahat.data.reading import foreign
 from betahat.data.reading.delimited import read_delimited
 from betahat.data.reading.options import ColumnType, Options
@@ -20,7 +21,7 @@ from betahat.runtime.records import checked, field_types
 
 _DECOMPRESS = {".gz": gzip.decompress, ".bz2": bz2.decompress, ".xz": lzma.decompress}
 _READERS: dict[str, Callable[[Path, Options], pl.DataFrame]] = {
-    **dict.fromkeys((".parquet", ".pq"), lambda file, _: pl.read_parquet(file, glob=False)),
+    **dict.fromkeys((".parquet", ".pq"), lambda file, _: read_parquet(file)),
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), foreign.read_arrow),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), foreign.read_workbook),
     **dict.fromkeys((".rds", ".rdata", ".rda"), foreign.read_r),

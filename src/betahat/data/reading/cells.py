@@ -4,14 +4,19 @@ The first rows only suggest each column's type. polars refuses any later value t
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeAlias
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from betahat.data.reading.layout import Layout
 from betahat.data.reading.options import Options
+from betahat.runtime.threads import parallel_map
 
 Source: TypeAlias = Path | bytes
 Schema: TypeAlias = dict[str, type[pl.DataType]]
@@ -23,6 +28,7 @@ _DATE = re.compile(r"(\d{4}-\d\d-\d\d\n)+")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?\n)+")
 _SURE_POINT = re.compile(r"\.(\d\d?|\d{4,})\n")
 _TYPED_ATTEMPTS = 3
+_BLOCK_BYTES = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -31,8 +37,6 @@ class Hints:
     schema: Schema
     # Only the likely spellings of a missing value, since each one slows polars down.
     missing: list[str]
-    # For whole numbers that all have one length, the least number of that length.
-    floors: dict[int, int]
 
     @classmethod
     def of(cls, layout: Layout, separator: str, options: Options) -> Self:
@@ -43,16 +47,12 @@ class Hints:
         ]
         texts = ["\n".join([*values, ""]) for values in columns]
         decimals = _points_are_decimal("".join(texts), separator, options.decimal)
-        schema: Schema = {}
-        floors = {}
-        for at, (name, values, text) in enumerate(zip(layout.names, columns, texts, strict=True)):
-            schema[str(at)] = (
-                pl.String if options.type_of(name) == "text" else _type(text, decimals)
-            )
-            if schema[str(at)] == pl.Int64 and len(set(map(len, values))) == 1 < len(values[0]):
-                floors[at] = 10 ** (len(values[0]) - 1)
+        schema: Schema = {
+            str(at): pl.String if options.type_of(name) == "text" else _type(text, decimals)
+            for at, (name, text) in enumerate(zip(layout.names, texts, strict=True))
+        }
         likely = missing & {"NA", *(cell for row in rows for cell in row)}
-        return cls(schema, sorted(likely - {""}), floors)
+        return cls(schema, sorted(likely - {""}))
 
 
 def _points_are_decimal(values: str, separator: str, decimal: str | None) -> bool:
@@ -105,11 +105,32 @@ def read_cells(source: Source, separator: str, skipped: int, hints: Hints) -> pl
                 raise
             schema[culprit[1]] = pl.String
             continue
-        # Numbers that turn shorter further down may have lost a zero, as 02134 after 90210.
-        padded = [
-            at
-            for at, floor in hints.floors.items()
-            if schema[str(at)] == pl.Int64 and cells.to_series(at).is_between(0, floor - 1).any()
-        ]
-        return cells.with_columns(parse(all_text, padded)) if padded else cells
+        whole = [int(at) for at, kind in schema.items() if kind == pl.Int64]
+        if not whole or not any(over_bytes(partial(_has_padding, separator), source, overlap=2)):
+            return cells
+        # polars reads the code 007 as 7 without complaint.
+        texts = parse(all_text, whole)
+        return cells.with_columns(text for text in texts if text.str.contains(r"^\s*0\d").any())
     return parse(all_text)
+
+
+def over_bytes(
+    function: Callable[[NDArray[np.uint8]], int], source: Source, overlap: int = 0
+) -> list[int]:
+    """The function's value on each block of a file."""
+    content = np.asarray(
+        np.memmap(source, mode="r") if isinstance(source, Path) else np.frombuffer(source, "B")
+    )
+    starts = range(0, len(content), _BLOCK_BYTES)
+    return parallel_map(function, [content[at : at + _BLOCK_BYTES + overlap] for at in starts])
+
+
+def _has_padding(separator: str, block: NDArray[np.uint8]) -> bool:
+    """Whether a cell may begin with a zero and another digit."""
+    # Line ends, tabs, spaces and quotes all come before the comma in ASCII.
+    found = block[:-2] <= ord(",")
+    if separator > ",":
+        found |= block[:-2] == ord(separator)
+    found &= block[1:-1] == ord("0")
+    found &= block[2:] - ord("0") < 10
+    return bool(found.any())

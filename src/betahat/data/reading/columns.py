@@ -6,7 +6,7 @@ from collections import Counter
 import polars as pl
 
 from betahat.data.reading.dates import LIKE_A_DATE, as_dates
-from betahat.data.reading.footer import footer_rows, without_totals
+from betahat.data.reading.footer import footer_rows, warn_of_subtotals, without_totals
 from betahat.data.reading.layout import Layout, tidy_text
 from betahat.data.reading.numerals import Numerals, decimal_marks
 from betahat.data.reading.options import PLACEHOLDERS, Options
@@ -36,9 +36,10 @@ def finish_table(
         table = _typed_table(cells, layout, options, separator)
     data = cells if options.skip_footer is not None else without_totals(cells, table, notes)
     if data is not cells:
-        return _typed_table(data, layout, options, separator)
+        table, messages = _typed_table(data, layout, options, separator), []
     for message in messages:
         warn(message)
+    warn_of_subtotals(table)
     return table
 
 

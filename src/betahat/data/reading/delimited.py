@@ -7,23 +7,31 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from betahat.data.reading.cells import Hints, Source, read_cells
+from betahat.data.reading.cells import Hints, Source, over_bytes, read_cells
 from betahat.data.reading.columns import finish_table
 from betahat.data.reading.footer import is_note
-from betahat.data.reading.layout import SAMPLE_ROWS, Layout, find_layout
+from betahat.data.reading.layout import SAMPLE_ROWS, Layout, find_layout, is_number
 from betahat.data.reading.options import Options
 from betahat.runtime.errors import DataError, OptionError, counted, listing, warn
-from betahat.runtime.threads import parallel_map
 
 _HEAD_BYTES = 1 << 20
 _DIALECT_CHARACTERS = 20_000
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_SEPARATORS = ",;\t| "
+_PLAIN_CSV = re.compile(r'(?=.*,)(?!(?s:.*)" ")[^;\t|\\]*')
 # ASCII's own field separator, for a file of one column.
 _NO_SEPARATOR = "\x1f"
+
+
+class _Dialect(NamedTuple):
+    separator: str
+    # R's write.table escapes a quote with a backslash.
+    escapes: bool = False
 
 
 class _IrregularError(Exception):
@@ -46,14 +54,16 @@ def _read_as_it_is(source: Source, options: Options) -> tuple[str, Layout, pl.Da
         head = head[: head.rfind("\n") + 1]
     if options.encoding or "\0" in head or "\r" in head or head.count("\n") < 3:
         raise _IrregularError
-    separator = options.separator or _separator(head)
-    if separator == " " or f'{separator} "' in head:
+    separator, escapes = _dialect(head, options.separator)
+    if escapes or separator == " " or f'{separator} "' in head:
         raise _IrregularError
     try:
         lines, rows = zip(*islice(_rows(head, separator), _sample_size(options)), strict=True)
     except DataError:
         raise _IrregularError from None
     layout = find_layout(rows, options)
+    if _is_one_column(head, separator, layout, options):
+        raise _IrregularError
     if layout.first_row >= len(rows) or len(rows[layout.first_row]) != layout.width:
         raise _IrregularError
     skipped = lines[layout.first_row] - 1
@@ -69,17 +79,24 @@ def _read_as_it_is(source: Source, options: Options) -> tuple[str, Layout, pl.Da
 
 def _read_made_regular(source: Source, options: Options) -> tuple[str, Layout, pl.DataFrame]:
     text = _decoded(source.read_bytes() if isinstance(source, Path) else source, options.encoding)
-    separator = options.separator or _separator(text)
+    separator, escapes = _dialect(text, options.separator)
     if separator == " ":
-        # R's write.table escapes a quote with a backslash.
-        text = re.sub(r"(?m)^ +| +$", "", text).replace('\\"', '""')
-    sample = [row for _, row in islice(_rows(text, separator), _sample_size(options))]
-    layout = find_layout(sample, options)
+        text = re.sub(r"(?m)^ +| +$", "", text)
+    if escapes or separator == " ":
+        text = text.replace('\\"', '""')
+    layout = _layout(text, separator, options)
+    if _is_one_column(text, separator, layout, options):
+        separator, layout = _NO_SEPARATOR, _layout(text, _NO_SEPARATOR, options)
     regular = io.StringIO()
     body = islice(_rows(text, separator), layout.first_row, None)
     csv.writer(regular, lineterminator="\n").writerows(_evened(body, layout.width, options))
     hints = Hints.of(layout, separator, options)
     return separator, layout, read_cells(regular.getvalue().encode(), ",", 0, hints)
+
+
+def _layout(text: str, separator: str, options: Options) -> Layout:
+    rows = islice(_rows(text, separator), _sample_size(options))
+    return find_layout([row for _, row in rows], options)
 
 
 def _sample_size(options: Options) -> int:
@@ -107,23 +124,32 @@ def _decoded(content: bytes, encoding: str | None) -> str:
     return text.removeprefix("\ufeff")
 
 
-def _separator(text: str) -> str:
+def _dialect(text: str, separator: str | None) -> _Dialect:
     sample = "\n".join(text[:_DIALECT_CHARACTERS].split("\n")[:SAMPLE_ROWS])
-    if re.fullmatch(r"[^,;\t|\n]+(\n+(-?[\d.]+(,\d+)?|NA))+\n*", sample):
-        # One column with decimal commas would pass for row names and one column.
-        return _NO_SEPARATOR
-    unquoted = re.sub(r'"[^"]*"', '""', sample)
-    present = [mark for mark in ",;\t|" if mark in unquoted]
-    if '"" ""' in unquoted or (not present and re.search(r"(?m)\S +-?[\d.]+( |$)", unquoted)):
-        present.append(" ")
-    if len(present) > 1:
-        import clevercsv
+    if separator in (",", None) and _PLAIN_CSV.fullmatch(sample):
+        # Importing the sniffer takes longer than reading and fitting a small table.
+        return _Dialect(",")
+    import clevercsv
 
-        dialect = clevercsv.Sniffer().sniff(sample, delimiters=present)
-        if dialect is None or not dialect.delimiter:
-            raise DataError(f"its separator is unclear. Name it, as in separator={present[0]!r}.")
-        return dialect.delimiter
-    return present[0] if present else _NO_SEPARATOR
+    found = clevercsv.Sniffer().sniff(sample, delimiters=list(separator or _SEPARATORS))
+    if found is not None:
+        return _Dialect(separator or found.delimiter or _NO_SEPARATOR, found.escapechar == "\\")
+    if separator is None:
+        raise DataError("its separator is unclear. Name it, as in separator=','.")
+    return _Dialect(separator)
+
+
+def _is_one_column(text: str, separator: str, layout: Layout, options: Options) -> bool:
+    """Whether values such as 1,5 or New York have been taken for two cells."""
+    if options.separator or layout.width == 1 or text.startswith('"'):
+        return False
+    # R would have quoted one name that stands over row names and values.
+    names = [name for name in layout.names if name]
+    if len(names) == 1 and text.startswith(f"{names[0]}\n"):
+        return True
+    return separator == " " and not any(
+        len(r) > 1 and any(map(is_number, r)) for r in layout.sample
+    )
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -169,11 +195,7 @@ def _evened(
 
 
 def _count(source: Source, character: str) -> int:
-    content = (
-        np.memmap(source, mode="r") if isinstance(source, Path) else np.frombuffer(source, "B")
-    )
-    blocks = np.array_split(np.asarray(content), len(content) // _HEAD_BYTES + 1)
-    return sum(parallel_map(lambda block: int(np.count_nonzero(block == ord(character))), blocks))
+    return sum(over_bytes(lambda block: int(np.count_nonzero(block == ord(character))), source))
 
 
 def _without_empty_lines(

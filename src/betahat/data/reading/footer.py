@@ -10,10 +10,12 @@ from betahat.data.reading.options import Options
 from betahat.runtime.errors import DataError, warn
 
 _MOST_NOTES = 20
+_ROWS_OF_A_REPORT = 10_000
 _TOTAL = re.compile(
     r"(?i)((grand|sub) ?)?(total[se]?|totaal|sum|summe|suma|gesamt|insgesamt|合计|合計)\b.{0,20}"
 )
 _PLAIN_TOTAL = re.compile(r"(?i)(grand )?totals?\W*")
+_SUBTOTAL = r"(?i)^(sub-? ?totals?\b.*|(grand )?totals?:?|.+ (sub)?total)$"
 _MEAN = re.compile(r"(?i)(mean|average|avg|all|overall)\W*")
 
 
@@ -70,6 +72,17 @@ def without_totals(cells: pl.DataFrame, table: pl.DataFrame, notes: int) -> pl.D
     if exact and sum((column[:-1] != 0).sum() >= 4 for column in filled) >= 2:
         _ask("its last row equals the sum of the others", notes + 1)
     return cells
+
+
+def warn_of_subtotals(table: pl.DataFrame) -> None:
+    """Rows in mid-table are kept, since Total may as well be a level."""
+    for column in table.head(_ROWS_OF_A_REPORT)[1:-1]:
+        if column.dtype == pl.String and len(rows := column.str.contains(_SUBTOTAL).arg_true()):
+            warn(
+                f"Row {rows[0] + 2:,} has {column[rows[0]]!r} in column '{column.name}'. If such "
+                "rows add up the others, remove them, or they will count as data."
+            )
+            return
 
 
 def _label(cells: pl.DataFrame, row: int) -> str | None:

@@ -3,15 +3,18 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from betahat.data.parquet import is_pandas_index
 from betahat.data.reading.columns import finish_table
 from betahat.data.reading.layout import SAMPLE_ROWS, find_layout
 from betahat.data.reading.options import Options
+from betahat.data.table import as_table
 from betahat.runtime.errors import (
     BetahatError,
     DataError,
@@ -44,7 +47,21 @@ def _chosen(names: Sequence[str], wanted: str | int, noun: str) -> str:
 
 def read_arrow(file: Path, options: Options) -> pl.DataFrame:
     content = file.read_bytes()
-    return (pl.read_ipc if content.startswith(b"ARROW1") else pl.read_ipc_stream)(content)
+    is_file = content.startswith(b"ARROW1")
+    if find_spec("pyarrow"):
+        from pyarrow import ipc
+
+        with _opening("an Arrow file"):
+            arrow = (ipc.open_file if is_file else ipc.open_stream)(content).read_all()
+        # polars loses the order of their factors' levels, and so the baseline and positive class.
+        if {b"pandas", b"r"} & set(arrow.schema.metadata or ()):
+            names = (name for name in arrow.column_names if not is_pandas_index(name))
+            return pl.DataFrame(list(map(as_table(arrow).series, names)))
+    table = pl.read_ipc(content) if is_file else pl.read_ipc_stream(content)
+    factors = [column.name for column in table if column.dtype == pl.Categorical]
+    if factors and not find_spec("pyarrow"):
+        warn(f"The levels of {listing(factors)} are sorted. To keep their order, install pyarrow.")
+    return pl.DataFrame([column for column in table if not is_pandas_index(column.name)])
 
 
 def read_workbook(file: Path, options: Options) -> pl.DataFrame:
@@ -90,6 +107,7 @@ def read_r(file: Path, options: Options) -> pl.DataFrame:
     constructors = {
         "data.frame": lambda columns, attributes: _RFrame(columns, attributes["row.names"]),
         "factor": _r_factor,
+        "haven_labelled": _r_labelled,
         "Date": lambda days, _: _r_vector(days).cast(pl.Int32).cast(pl.Date),
         "POSIXct": lambda seconds, _: (_r_vector(seconds) * 1e6).cast(pl.Datetime("us", "UTC")),
     }
@@ -107,12 +125,20 @@ def read_r(file: Path, options: Options) -> pl.DataFrame:
     return frames[_chosen(list(frames), options.sheet or 0, "table")].table(options.row_names)
 
 
+class _Labelled(NamedTuple):
+    codes: pl.Series
+    labels: Mapping[Any, str]
+
+
 class _RFrame:
     def __init__(self, columns: Mapping[str, Any], row_names: Any) -> None:
         self.columns, self.row_names = columns, np.asarray(row_names)
 
     def table(self, row_names: str | None) -> pl.DataFrame:
-        columns = self.columns
+        columns = {
+            name: _labelled(c.codes.alias(name), c.labels) if isinstance(c, _Labelled) else c
+            for name, c in self.columns.items()
+        }
         if row_names is not None and self.row_names.dtype.kind in "UO":
             columns = {row_names: self.row_names, **columns}
         plain = {
@@ -138,6 +164,14 @@ def _r_vector(values: Any) -> pl.Series:
 def _r_factor(codes: Any, attributes: Mapping[str, Any]) -> pl.Series:
     levels = _r_vector(attributes["levels"])
     return levels.cast(pl.Enum(levels.drop_nulls())).gather(_r_vector(codes) - 1)
+
+
+def _r_labelled(codes: Any, attributes: Mapping[str, Any]) -> pl.Series | _Labelled:
+    """A column that haven read from Stata or SPSS, and that was saved without as_factor()."""
+    if (labels := attributes.get("labels")) is None:
+        return _r_vector(codes)
+    names = labels.coords[labels.dims[0]].to_numpy().tolist()
+    return _Labelled(_r_vector(codes), dict(zip(_r_vector(labels), names, strict=True)))
 
 
 def read_labelled(function: str, file: Path, options: Options) -> pl.DataFrame:

@@ -84,11 +84,11 @@ class _Sample:
         return [
             at
             for at, column in enumerate(self.columns)
-            if sum(map(_is_number, column[-9:])) > sum(map(_is_word, column[-9:]))
+            if sum(map(is_number, column[-9:])) > sum(map(_is_word, column[-9:]))
         ]
 
 
-def _is_number(cell: str) -> bool:
+def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
@@ -97,7 +97,7 @@ def _is_value(cell: str) -> bool:
 
 
 def _is_word(cell: str) -> bool:
-    return _is_value(cell) and not _is_number(cell)
+    return _is_value(cell) and not is_number(cell)
 
 
 def _count(row: Row) -> int:
@@ -126,7 +126,7 @@ def _has_better_header(
             after_gap = not any(rows[at - 1]) and words >= _count(rows[candidate])
             if words > _count(rows[candidate]) or after_gap:
                 return True
-        elif len(row) == len(table.columns) and any(_is_number(row[n]) for n in table.numeric):
+        elif len(row) == len(table.columns) and any(is_number(row[n]) for n in table.numeric):
             # In a narrow table, details such as "Rows, 120" look like data.
             data_rows += 1 if table.used <= 2 or _count(row) <= 2 else 3
             if data_rows >= 3:
@@ -136,14 +136,14 @@ def _has_better_header(
 
 def _is_data(header: Row, body: Sequence[Row]) -> bool:
     """Numbers stand over the numbers, and they are not years or a rising series."""
-    if not any(map(_is_number, header)):
+    if not any(map(is_number, header)):
         return False
     table = _Sample([row for row in body if len(row) == len(header)])
     if any(_is_word(header[at]) for at in table.numeric):
         return False
     if any(_is_word(n) and n in column for n, column in zip(header, table.columns, strict=False)):
         return True
-    numbers = [cell for cell in header if _is_number(cell)]
+    numbers = [cell for cell in header if is_number(cell)]
     if all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numbers):
         return False
     values = pl.Series(numbers).cast(pl.Float64, strict=False).fill_null(0).to_list()
@@ -153,7 +153,7 @@ def _is_data(header: Row, body: Sequence[Row]) -> bool:
 
 def _is_subheader(row: Row, body: Sequence[Row]) -> bool:
     """Words without digits over two or more columns of numbers, and no number."""
-    if any(map(_is_number, row)):
+    if any(map(is_number, row)):
         return False
     table = _Sample([other for other in body if len(other) == len(row)])
     words = [(row[at], table.columns[at]) for at in table.numeric if _is_word(row[at])]
