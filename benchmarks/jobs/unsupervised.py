@@ -37,12 +37,26 @@ def pca_job(rows, columns, components=None):
         "scikit-learn": partial(sklearn_pca, components=components),
     }
     # On the wide table it had not finished after a minute.
-    if rows > columns:
+    if rows > columns and not components:
         entrants["intelex"] = partial(sklearn_pca, package="sklearnex", components=components)
     kept = f", {components} components" if components else ""
     description = f"PCA with scores; {rows:,} x {columns:,}{kept}"
     targets = dict.fromkeys(list(entrants)[1:], 2)
     return Job(description, partial(blobs, rows, columns), entrants, same_numbers(1e-2), targets)
+
+
+def pca_job_from(kind, convert):
+    """Both entrants get the same object."""
+
+    def theirs(table):
+        from sklearn.decomposition import PCA
+
+        x = convert(table)
+        return lambda: first_scores(PCA().fit_transform(x))
+
+    description = f"PCA with scores; 500,000 x 50 in {kind}"
+    data = partial(blobs, 500_000, 50)
+    return against_sklearn(description, data, lambda table: our_pca(convert(table)), theirs)
 
 
 def our_transform(table):
@@ -144,6 +158,8 @@ def against_sklearn(description, data, ours, theirs):
 TALL = partial(blobs, 500_000, 16)
 JOBS = {
     "pca-tall": pca_job(500_000, 50),
+    "pca-array": pca_job_from("a C-ordered array", partial(pl.DataFrame.to_numpy, order="c")),
+    "pca-pandas": pca_job_from("a pandas frame", pl.DataFrame.to_pandas),
     "pca-wide": pca_job(200, 20_000),
     "pca-few": pca_job(5_000, 1_000, components=5),
     "pca-transform": against_sklearn(
@@ -157,6 +173,9 @@ JOBS = {
     "kmeans-wide": kmeans_job("k = 30, same start; 20,000 x 300", partial(blobs, 20_000, 300), 30),
     "kmeans-starts": kmeans_job(
         "k = 10, 10 starts; 100,000 x 8", partial(blobs, 100_000, 8), 10, False
+    ),
+    "kmeans-medium": kmeans_job(
+        "k = 10, 10 starts; 5,000 x 10", partial(blobs, 5_000, 10), 10, False
     ),
     "kmeans-small": kmeans_job(
         "k = 3, 10 starts; iris",

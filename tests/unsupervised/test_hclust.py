@@ -263,3 +263,13 @@ def test_comparing_clusterings():
         bh.compare_clusters([0, 1], [0, 1, 1])
     with pytest.raises(bh.OptionError, match="cut"):
         bh.compare_clusters(bh.hclust(FOUR), [0, 1, 1, 0])
+
+
+def test_masked_values_are_missing():
+    x = np.ma.masked_equal([[0, 0], [3, -999], [10, 10], [11, 10]], -999)
+    assert_close(bh.hclust(x, "single").heights, np.sqrt([1, 18, 98]))
+
+
+def test_a_structured_array_is_a_table():
+    x = np.array([(0, 0), (3, 4), (3, 5)], dtype=[("a", float), ("b", float)])
+    assert_close(bh.hclust(x, "single").heights, [1, 5])

@@ -148,3 +148,32 @@ def test_choosing_k():
 def test_bad_input(data, options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.kmeans(data, **options)
+
+
+@pytest.mark.parametrize(("rows", "k"), [(33, 2), (500, 5), (700, 37), (7000, 6)])
+def test_no_single_move_improves_a_small_search(rows, k):
+    x = blobs(rows, 4, 1)
+    fit = bh.kmeans(x, k, starts=2)
+    squares, sizes = cdist(x, fit.centers, "sqeuclidean"), fit.sizes
+    own = np.arange(rows), fit.labels
+    staying = squares[own] * (sizes / np.maximum(sizes - 1, 1))[fit.labels]
+    moving = squares * sizes / (sizes + 1)
+    moving[own] = np.inf
+    assert (moving.min(axis=1) >= staying * (1 - 1e-9)).all()
+
+
+@pytest.mark.parametrize("row", [3, 99])
+def test_predict_tells_a_gap_from_a_value_that_it_cannot_use(row):
+    x = blobs(100, 3, 2)
+    fit = bh.kmeans(x, 2)
+    x[row, 1] = np.nan
+    assert list(fit.predict(x)) == [*fit.labels[:row], None, *fit.labels[row + 1 :]]
+    for value, cause in [(np.inf, "infinite"), (1e200, "too large")]:
+        x[row - 1, 0] = value
+        with pytest.raises(bh.DataError, match=cause):
+            fit.predict(x)
+
+
+def test_choose_k_says_how_to_list_counts():
+    with pytest.raises(bh.OptionError, match=r"range\(1, 6\)"):
+        bh.choose_k(blobs(20, 2, 2), 5)

@@ -276,3 +276,13 @@ def test_a_constant_column_is_harmless_unscaled_or_in_a_fold():
 def test_bad_input(data, options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.pca(data, **options)
+
+
+@pytest.mark.parametrize("shape", [(2000, 53), (300, 140), (80, 300)])
+@pytest.mark.parametrize("unit", [1e-100, 1, 1e100])
+def test_a_few_components_match_the_svd(shape, unit):
+    x = np.random.default_rng(0).normal(size=shape) * unit
+    fit = bh.pca(x, scale=False, components=3)
+    left, singular, _ = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
+    assert_close(fit.variances, singular[: shape[0] - 1] ** 2 / (shape[0] - 1))
+    assert_close(np.abs(fit.scores) / singular[:3], np.abs(left[:, :3]), atol=1e-10)

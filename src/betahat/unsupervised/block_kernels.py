@@ -53,8 +53,8 @@ def _sum_and_squares(values: Floats) -> tuple[float, float]:
 def add_scatter(
     starts: Ints, start: int, stop: int, shift: Floats, block: Floats, sums: Floats, upper: Floats
 ) -> None:
-    """Add up some rows of x - shift, and their cross products, which are right in `upper`'s
-    upper triangle. That is padded to whole tiles. On few columns BLAS would mostly be packing.
+    """Add up some rows of x - shift and their cross products, of which only the upper triangle
+    is right. `upper` is padded to whole tiles. On few columns, BLAS would mostly be packing.
     """
     width, size = block.shape
     ones = np.ones(width)

@@ -88,6 +88,8 @@ def choose_k(
     seed: int = 0,
 ) -> KChoice:
     """Run k-means for each of `ks`, by default 1 to 10, and tabulate the fit and the silhouette."""
+    if isinstance(ks, int | np.integer):
+        raise OptionError(f"ks lists the numbers of clusters to try, as in range(1, {ks + 1}).")
     listed = checked("ks", ks, Sequence[Count] | None)
     starts, seed = checked("starts", starts, Count), checked("seed", seed, Seed)
     points, shared = cluster_points(data, columns, scale)

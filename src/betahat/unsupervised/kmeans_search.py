@@ -29,6 +29,7 @@ _SHAKEN_STARTS = 4
 _SHAKES_PER_CLUSTER = 8
 # Work is counted in products: rows by clusters by columns.
 _SHAKING_WORK = 12_000_000
+# Up to here, Hartigan's method is the quicker on any number of rows.
 _LITTLE_WORK = 4_000_000
 _THREADED_WORK = 100_000
 _CALL_WORK = 100_000_000

@@ -25,7 +25,7 @@ Part = TypeVar("Part")
 _BLOCK_VALUES = 50_000
 _LEAST_BLOCK_ROWS = 640
 _TASK_VALUES = 400_000
-_TASK_ROWS = 16_384
+_TASK_ROWS = 32_768
 
 
 class Values:
