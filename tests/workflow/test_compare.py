@@ -96,6 +96,7 @@ def test_two_numbers_are_classes():
     assert bh.compare(specs, data).metric == "log_loss"
 
 
+@pytest.mark.filterwarnings("ignore:.*rows are copies")
 def test_copies_and_constants_are_left_out_unless_named():
     data = SMALL.with_columns(
         euros=pl.col("medv") * 0.9, same=pl.lit("a"), empty=None, row_id=pl.int_range(102)
@@ -217,3 +218,39 @@ def test_a_model_below_a_beaten_null_model_is_not_tied():
     losses = dict(result.table.select("model", "log_loss").rows())
     assert losses["multinom"] > losses["null"]
     assert {"null", "multinom"}.isdisjoint(result.tied)
+
+
+def test_wild_losses_do_not_tie_a_model_with_the_best():
+    data = SMALL.with_columns(SMALL["rm"].clone().scatter(0, 1e3))
+    specs = {"tree": bh.Tree("medv ~ ."), "mean": bh.Null("medv ~ ."), "lm": bh.LM("medv ~ rm")}
+    result = bh.compare(specs, data, folds=5)
+    assert result.table["model"].to_list() == ["tree", "mean", "lm"]
+    assert result.table["difference"][2] < 2.5 * result.table["difference_se"][2]
+    assert result.tied == []
+
+
+def test_repeated_subjects_and_copied_rows_are_named():
+    stream = np.random.default_rng(0)
+    once = pl.DataFrame({"patient_id": range(30), **{n: stream.normal(size=30) for n in "xy"}})
+    data, specs = pl.concat([once] * 3), {"lm": bh.LM("y ~ x")}
+    with pytest.warns(bh.BetahatWarning, match="60 of 90 rows are copies"):
+        assert "give groups='patient_id'" in str(bh.compare(specs, data))
+    assert not bh.compare(specs, data, groups="patient_id").notes
+    assert not bh.compare(specs, once).notes
+
+
+def test_a_panel_with_groups_and_time_skips_no_model():
+    stream = np.random.default_rng(0)
+    data = pl.DataFrame({"id": np.repeat(range(80), 4), "t": np.tile(range(4), 80)})
+    data = data.with_columns(x=stream.normal(size=320), y=stream.choice(["a", "b"], 320))
+    result = bh.compare("y ~ x", data, folds=3, groups="id", time="t")
+    assert not result.skipped
+    assert "(80 of them scored)" in str(result)
+    assert len(result.best.predict({"x": [0.0, 1.0]})) == 2
+
+
+def test_a_short_series_skips_no_model():
+    data = SMALL[:80].with_columns(
+        day=pl.int_range(80), odd_id=pl.Series([()] * 80, dtype=pl.Object)
+    )
+    assert not bh.compare("medv ~ rm + lstat", data, time="day").skipped

@@ -142,3 +142,23 @@ def test_split_says_when_groups_overlap_in_time():
 def test_bad_split(data, options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.split(data, **options)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_fold_of_a_short_panel_has_other_groups_past(seed):
+    stream = np.random.default_rng(seed)
+    count, waves = stream.integers(2, 9), stream.integers(2, 5)
+    groups, times = np.repeat(np.arange(count), waves), np.tile(np.arange(waves), count)
+    folds = make_folds(table(groups, times).take(np.arange(len(times))), 5, seed=seed)
+    assert folds.splits
+    for train, test in sides(folds):
+        assert times[train].max() < times[test].min()
+        assert not set(groups[train]) & set(groups[test])
+
+
+def test_a_resample_of_one_moment_still_keeps_groups_whole():
+    groups = np.repeat(np.arange(6), 2)
+    folds = make_folds(table(groups, [7] * 12).take(np.arange(12)), 3)
+    assert len(folds.splits) == 3
+    for train, test in sides(folds):
+        assert not set(groups[train]) & set(groups[test])

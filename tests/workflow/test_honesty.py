@@ -105,3 +105,12 @@ def test_roles_reach_every_inner_loop(spec, role, monkeypatch):
     monkeypatch.setattr(dealing, "role_codes", spy)
     bh.cv(spec, SUBJECTS, folds=2, **{role: "subject"})
     assert asked.count((True, "subject", role)) >= 2
+
+
+def test_repeats_do_not_make_an_ensemble_of_the_curve():
+    x = np.random.default_rng(0).normal(size=(3, 300))
+    data = {"a": x[0], "b": x[1], "y": x.sum(axis=0) > 0}
+    spec = bh.Tree("y ~ .", cp=0, min_leaf=1)
+    once, often = bh.cv(spec, data), bh.cv(spec, data, repeats=5)
+    assert often.roc().auc == pytest.approx(once.scores["auc"])
+    assert often.calibration().brier == pytest.approx(once.scores["brier"])

@@ -88,14 +88,15 @@ def make_folds(
     for name in fold_column(folds):
         return _given_folds(table, name)
     groups = _group_codes(table)
-    if table.time is not None:
-        in_time = _time_folds(role_codes(table, table.time, "time"), folds, table.resampled)
+    if (moments := _time_codes(table)) is not None:
+        in_time = _time_folds(moments, folds, table.resampled)
         return in_time if groups is None else _with_groups_apart(in_time, groups, seed)
     available = table.height if groups is None else int(groups.max()) + 1
     count = _fold_count(folds, available, table.resampled)
     if not 2 <= count <= available:
         have = counted(available, "row" if groups is None else "group")
-        raise DataError(f"Cannot make {max(count, 2):,} folds from {have}. Ask for fewer folds.")
+        way_out = "That is all that a fold had" if table.resampled else "Ask for fewer folds"
+        raise DataError(f"Cannot make {max(count, 2):,} folds from {have}. {way_out}.")
     if count == available:
         return Folds((np.arange(count, dtype=np.int32) if groups is None else groups)[None], count)
     assignment = np.empty((repeats, table.height), dtype=np.int32)
@@ -117,8 +118,7 @@ def holdout(table: Table, share: float, *, strata: Column | None = None, seed: i
     if table.height < 2:
         raise DataError(f"Cannot hold any out of {counted(table.height, 'row')}.")
     stream, groups = generator(seed, "holdout"), _group_codes(table)
-    if table.time is not None:
-        moments = role_codes(table, table.time, "time")
+    if (moments := _time_codes(table)) is not None:
         if groups is not None:
             moments = _starting_ranks(groups, moments, stream)[groups]
         first_held = np.sort(moments)[min(round((1 - share) * table.height), table.height - 1)]
@@ -162,6 +162,14 @@ def stable_order(codes: Array) -> Ints:
 
 def _group_codes(table: Table) -> Codes | None:
     return None if table.groups is None else role_codes(table, table.groups, "groups")
+
+
+def _time_codes(table: Table) -> Codes | None:
+    """The earliest fold may train on a single moment, in which there is no order to keep."""
+    if table.time is None:
+        return None
+    moments = role_codes(table, table.time, "time")
+    return None if table.resampled and not moments.any() else moments
 
 
 def _fold_count(folds: FoldsOption, available: int, lenient: bool) -> int:
@@ -218,18 +226,21 @@ def _with_groups_apart(in_time: Folds, groups: Codes, seed: int) -> Folds:
     places = (generator(seed, "folds").permutation(len(present)) + 0.5) / len(present)
     homes = np.zeros(groups.max() + 1, dtype=np.int32)
     homes[present] = stretch[later[starts + (places * sizes).astype(np.int64)]]
-    # A stretch in which no group is held out joins the one before.
-    used = np.unique(homes[present])
-    renumbered = np.searchsorted(used, np.arange(in_time.count), side="right").astype(np.int32)
-    apart = GroupsInTime(renumbered[stretch], renumbered[homes][groups])
-    assignment = np.where(stretch == homes[groups], apart.fold, np.int32(0))
-    folds = Folds(assignment[None], len(used) + 1, True, apart)
-    if not all(len(folds.train(split)) for split in folds.splits):
+    early = np.unique(groups[stretch < homes[present].min()])
+    if (homes[early] == homes[present].min()).all():
+        # The first fold would have no other group's past to learn from, so some are never held out.
+        homes[generator(seed, "spared").permutation(early)[::2]] = 0
+    if not homes.any():
         raise DataError(
             "There are too few groups for folds that are both later than their training rows and "
             "of other groups. Give groups= to test on new groups, or time= to test on the future."
         )
-    return folds
+    # A stretch in which no group is held out joins the one before.
+    used = np.unique(homes[homes > 0])
+    renumbered = np.searchsorted(used, np.arange(in_time.count), side="right").astype(np.int32)
+    apart = GroupsInTime(renumbered[stretch], renumbered[homes][groups])
+    assignment = np.where(stretch == homes[groups], apart.fold, np.int32(0))
+    return Folds(assignment[None], len(used) + 1, True, apart)
 
 
 def _starting_ranks(groups: Codes, moments: Codes, stream: np.random.Generator) -> Codes:

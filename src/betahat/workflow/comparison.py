@@ -14,6 +14,7 @@ from scipy import special
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit
 from betahat.core.folds import FoldsOption
+from betahat.core.null import Null
 from betahat.core.result import Result
 from betahat.core.scores import SCORES, chosen_score, require_score
 from betahat.core.spec import Spec
@@ -61,16 +62,17 @@ class Comparison(Result):
 
         `difference` is how much worse than the best it scored on the same rows, and `tied` says
         that this is within chance, by a paired t test over the folds at the 5% level. A few wild
-        losses can blunt that test, so no model that ranks below a beaten null model is tied.
+        losses can blunt that test, so a model below the null model gets no wider margin than it.
         """
         leader = next(iter(self.validations.values()))
         folds = self.study.folds
         critical = special.stdtrit(max(folds.count - folds.in_time_order - 1, 1), 0.975)
-        rows, below_baseline = [], False
+        rows, widest = [], np.inf
         for name, validation in self.validations.items():
             gap, error = validation.difference(leader, self.metric)
-            tied = not (abs(gap) > critical * error or below_baseline)
-            below_baseline |= self.automatic and name == BASELINE and not tied
+            tied = abs(gap) <= critical * min(widest, error)
+            if isinstance(validation.spec, Null) and validation is not leader:
+                widest = min(widest, error)
             rows.append(
                 {
                     "model": name,
@@ -78,7 +80,7 @@ class Comparison(Result):
                     **{f"{score}_se": value for score, value in validation.std_errors.items()},
                     "difference": abs(gap),
                     "difference_se": error,
-                    "tied": tied,
+                    "tied": bool(tied) or validation is leader,
                     "seconds": validation.outcome.seconds,
                 }
             )
@@ -179,6 +181,7 @@ def compare(
     if not lineup.specs:
         raise next(iter(lineup.failures.values()))
     study = plan_study(list(lineup.frames.values()), folds, repeats, seed)
+    lineup.name_repeats(study.table)
     probabilities = all(spec.capabilities.probabilities for spec in lineup.specs.values())
     metric = chosen_score(metric, study.truth, probabilities)
 
@@ -232,5 +235,6 @@ def _affordable(
             lineup.notes.append(f"{name} was not tuned, to save time.")
         else:
             seconds = costs[name] / thread_count()
-            too_slow[name] = f"it would take about {seconds:,.0f} s. A larger budget lets it run."
+            about = f"{seconds:,.0f}" if seconds >= 1 else f"{seconds:.1g}"
+            too_slow[name] = f"it would take about {about} s. A larger budget lets it run."
     return specs, too_slow

@@ -19,7 +19,7 @@ from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import DOT, Call, Chain, Formula, Group, Name, names_in, substitute_dot
 from betahat.runtime.errors import BetahatError, DataError, listing, warn
 from betahat.workflow.pipeline import Pipeline
-from betahat.workflow.screening import CONSTANT, EMPTY, Suspect, screen
+from betahat.workflow.screening import CONSTANT, EMPTY, Suspect, repeated_ids, repeated_rows, screen
 from betahat.workflow.steps import Impute
 from betahat.workflow.study import require_spec
 from betahat.workflow.tuning import Tuned
@@ -53,6 +53,25 @@ class Lineup:
             f"'{name}' {why}" for name, why in self.suspects.items() if name not in left_out
         ]:
             self.notes.append(f"Check these predictors: {listing(kept, _SUSPECTS_SHOWN)}.")
+            warn(self.notes[-1])
+
+    def name_repeats(self, table: Table) -> None:
+        """Signs that random folds would test a model on subjects that it was trained on."""
+        if table.groups is not None:
+            return
+        self.notes += [
+            f"'{name}' repeats ({count:,} values in {table.height:,} rows), so the scores are for "
+            f"further rows of the same ones. To score new ones, give groups='{name}'."
+            for name, count in repeated_ids(table).items()
+        ]
+        blueprints = [frame.blueprint for frame in self.frames.values()]
+        used = {name for blueprint in blueprints for name in blueprint.columns}
+        used.update(blueprints[0].response.columns if blueprints[0].response else ())
+        if copies := repeated_rows(table, [name for name in table.names if name in used]):
+            self.notes.append(
+                f"{copies:,} of {table.height:,} rows are copies of others, which flatters models "
+                "that remember rows. Drop the copies, or keep them together with groups=."
+            )
             warn(self.notes[-1])
 
     def classify(self, baseline: Frame) -> bool:

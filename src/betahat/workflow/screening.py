@@ -1,15 +1,18 @@
-"""Finding predictors that would spoil a comparison: identifiers, and copies of the response."""
+"""Finding what would spoil a comparison: identifiers, copies of the response, repeated rows."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from betahat.data.factor import Column, Factor, is_missing
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Array, Floats
+from betahat.runtime.errors import DataError
 from betahat.runtime.seeds import generator
 
 # With fewer rows than this, any column may look like anything.
@@ -23,6 +26,7 @@ _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|key|index|idx|row|rownames?|no|nr|obs)$|^id[\W_]|^unnamed|^\W*$)"
     r"|[a-z](Id|ID)$"
 )
+_SUBJECT_NAME = re.compile(r"(?i:(^|[\W_])u?id$|^(subject|patient|participant)$)|[a-z](Id|ID)$")
 
 
 class Suspect(NamedTuple):
@@ -53,6 +57,32 @@ def screen(names: Iterable[str], baseline: Frame) -> dict[str, Suspect]:
         if suspect is not None:
             found[name] = suspect
     return found
+
+
+def repeated_ids(table: Table) -> dict[str, int]:
+    """The columns that are named as identifiers and have several rows each, and of how many."""
+    counts = {}
+    for name in filter(_SUBJECT_NAME.search, table.names):
+        # A column that no formula uses may hold anything.
+        with suppress(DataError):
+            counts[name] = _as_series(table.column(name)).n_unique()
+    counts.pop(table.time or "", None)
+    most = _DISTINCT_SHARE * table.height
+    return {name: count for name, count in counts.items() if _LEAST_ROWS // 2 <= count <= most}
+
+
+def repeated_rows(table: Table, names: Sequence[str]) -> int:
+    """How many rows are copies, if they are many and the columns are too fine for chance."""
+    columns = list(map(_as_series, table.columns(names)))
+    distinct = pl.DataFrame(dict(zip(names, columns, strict=True))).n_unique()
+    if not _LEAST_ROWS <= distinct <= _DISTINCT_SHARE * table.height:
+        return 0
+    fine = sum(column.n_unique() > _DISTINCT_SHARE * distinct for column in columns)
+    return table.height - distinct if fine > 1 else 0
+
+
+def _as_series(column: Column) -> pl.Series:
+    return pl.Series(column.codes if isinstance(column, Factor) else column)
 
 
 def _by_itself(name: str, column: Column, table: Table) -> Suspect | None:

@@ -97,6 +97,8 @@ class Study(Cases):
         text = f"{scheme} cross-validation of {self.truth.name} on {counted(len(self.rows), 'row')}"
         text += f", grouped by {self.table.groups}" if self.table.groups else ""
         text += f", in order of {self.table.time}" if self.table.time else ""
+        if self.folds.in_time_order:
+            text += f" ({len(self.scored_truth.values):,} of them scored)"
         text += f", repeated {repeats} times" if repeats > 1 else ""
         if self.classes is not None and len(self.classes.levels) == 2:
             text += f" (positive class: {self.classes.names[1]})"

@@ -204,14 +204,16 @@ class Tuned(Composition[TunedFit]):
         metric = self._metric(frame)
         search = _Search(self.spec, metric)
         try:
-            study = self._study(frame)
+            self._run(search, space, self._study(frame))
         except DataError as error:
             if not frame.table.resampled:
                 raise
-            warn(f"The first setting was taken untried. {error}")
-            search.trials.append(_Trial(self._settings(space)[0]))
-        else:
-            self._run(search, space, study)
+            # A small fold may be enough to fit to, but not to split again.
+            usable = (one for one in self._settings(space) if self._can_fit(one, frame.table))
+            if (setting := next(usable, None)) is None:
+                raise
+            warn(f"The first setting that could be fitted was taken untried. {error}")
+            search.trials = [_Trial(setting)]
         trials, choice = search.trials, search.best()
         if self.rule == "1se":
             choice = search.simplest_near(choice, space, self.spec.search_space(frame))
@@ -227,6 +229,13 @@ class Tuned(Composition[TunedFit]):
             failures=tuple(trial.failure and describe_failure(trial.failure) for trial in trials),
             choice=choice,
         )
+
+    def _can_fit(self, setting: Setting, table: Table) -> bool:
+        try:
+            self.spec.with_options(**setting).fit(table)
+        except BetahatError:
+            return False
+        return True
 
     def _run(self, search: "_Search", space: Space, study: Study) -> None:
         if self.search != "bayes":

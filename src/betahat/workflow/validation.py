@@ -16,7 +16,7 @@ from betahat.core.scores import SCORES, Estimate, Truth, score_names, standard_e
 from betahat.core.spec import Spec
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Data
-from betahat.runtime.arrays import Array, Floats
+from betahat.runtime.arrays import Array
 from betahat.runtime.errors import DataError, OptionError, suggestion
 from betahat.workflow.calibration import Calibration
 from betahat.workflow.composition import settings_table
@@ -122,14 +122,15 @@ class Validation(Result):
         return Confusion.of(truth, predicted, self.truth.weights)
 
     def roc(self, positive: str | None = None) -> Roc:
-        """The ROC curve of the held-out probabilities, averaged over any repeats.
+        """The ROC curve of the held-out probabilities, in the first repeat.
 
+        Their mean over repeats would be that of an ensemble, and would flatter the model.
         Of more than two classes, name the one to set against the rest.
         """
         return Roc(self._scored(positive))
 
     def calibration(self, bins: int = 10, positive: str | None = None) -> Calibration:
-        """The held-out probabilities against how often the class came true."""
+        """The held-out probabilities against how often the class came true, in the first repeat."""
         return Calibration.of(self._scored(positive), bins)
 
     def _classes(self) -> Factor:
@@ -138,14 +139,13 @@ class Validation(Result):
         return self.truth.values
 
     def _scored(self, positive: str | None) -> Scored:
-        truth = self._classes()
-        shares: list[Floats] = [held.values for held in self.held_out if held.values is not None]
-        if not shares:
+        truth, shares = self._classes(), self.held_out[0].values
+        if shares is None:
             raise OptionError("This model gives no probabilities.")
         if positive is None and len(truth.levels) > 2:
             hint = suggestion("", truth.names)
             raise OptionError(f"Name the class to set against the rest as positive=. {hint}")
-        return Scored.of(truth, np.mean(shares, axis=0), positive, self.truth.weights)
+        return Scored.of(truth, shares, positive, self.truth.weights)
 
     def _spread(self, by_repeat: list[Array], fill: float) -> Array:
         result = np.full((self.study.whole.height, len(by_repeat)), fill, dtype=by_repeat[0].dtype)
