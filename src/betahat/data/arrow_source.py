@@ -1,6 +1,5 @@
 """pyarrow tables and DuckDB results, read column by column so that an unused one cannot matter."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from betahat.data.factor import MISSING, Column, recode
+from betahat.data.parquet import is_pandas_index
 from betahat.data.sources import (
     Source,
     categories_to_factor,
@@ -18,8 +18,6 @@ from betahat.data.sources import (
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 
-# Where pyarrow puts a pandas index that has no name.
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 # As DuckDB counts it.
 _DAYS_PER_MONTH = 30
@@ -34,7 +32,7 @@ class ArrowSource(Source):
         import pyarrow as pa
 
         table = pa.table(table)
-        indexes = list(filter(_PANDAS_INDEX.fullmatch, table.column_names))
+        indexes = list(filter(is_pandas_index, table.column_names))
         self.table, self.exports_arrow = table.drop_columns(indexes), exports_arrow
         super().__init__(self.table.column_names, table.num_rows)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from betahat.data.parquet import declared_types, is_pandas_index
 from betahat.runtime.errors import DataError, listing
 from betahat.runtime.threads import parallel_map
 
@@ -48,9 +49,9 @@ def _described(path: str) -> ParquetFile:
         advice = " A glob is for Parquet files. To stream text files, pass pl.scan_csv(pattern)."
     with reading(f"'{path}'", advice):
         query = scan(path)
-        return ParquetFile(
-            path, query.select(pl.len()).collect().item(), dict(query.collect_schema())
-        )
+        types = query.collect_schema().items()
+        schema = {name: dtype for name, dtype in types if not is_pandas_index(name)}
+        return ParquetFile(path, query.select(pl.len()).collect().item(), schema)
 
 
 def common_schema(files: list[ParquetFile]) -> dict[str, pl.DataType]:
@@ -73,7 +74,7 @@ def common_schema(files: list[ParquetFile]) -> dict[str, pl.DataType]:
                     f"The files' schemas differ: column '{name}' is {dtype} in '{file.path}', "
                     f"but {schema[name]} in '{typed_by[name]}'."
                 )
-    return schema
+    return schema | declared_types([file.path for file in files], schema)
 
 
 def _require_same_names(first: ParquetFile, other: ParquetFile) -> None:
