@@ -20,7 +20,8 @@ from betahat.runtime.errors import DataError, FormulaError, suggestion
 
 # Used only where the table has no column of the name.
 _BUILT_IN = {"pi": np.pi, "T": True, "F": False, "True": True, "False": False}
-_READS_TEXT = {"factor", "as.factor", "ordered", "as.ordered", "as.numeric", "as.character"}
+_READS_TEXT = {"factor", "as.factor", "ordered", "as.ordered", "as.character"}
+_READS_TEXT |= {"as.numeric", "as.double", "as.integer"}
 
 
 class Evaluation:
@@ -132,6 +133,9 @@ class Evaluation:
             raise FormulaError(f"Formulas have no function '{node.function}'. {hint}")
         reads_text = node.function in _READS_TEXT
         values = [(key, self._value(argument, reads_text)) for key, argument in node.arguments]
+        if node.function == "cbind":
+            # Here a name labels a column, and is no parameter.
+            values = [(None, value) for _, value in values]
         positional: list[Any] = [value for key, value in values if key is None]
         named = {key.lower().replace(".", "_"): value for key, value in values if key}
         signature = _signature(function)
@@ -143,7 +147,7 @@ class Evaluation:
             raise FormulaError(f"Wrong arguments in {node}: {error}.") from None
         result = function(*positional, **named)
         if node.function == "cbind" and isinstance(result, Matrix):
-            names = (str(arg) if isinstance(arg, Name) else "" for _, arg in node.arguments)
+            names = (key or (str(a) if isinstance(a, Name) else "") for key, a in node.arguments)
             return Matrix(result.values, tuple(names))
         if node.function != "ifelse":
             self._note_undefined(node, result, [value for _, value in values])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,15 @@ def _elementwise(function: Callable[[Floats], Floats]) -> Callable[[Value], Floa
     return lambda x: function(numbers(x))
 
 
+def _special(name: str) -> Callable[[Floats], Floats]:
+    """SciPy is slow to import, so it waits until it is called."""
+    return lambda x: getattr(import_module("scipy.special"), name)(x)
+
+
+def _variance(x: Observed) -> float:
+    return x.squares / (x.count - 1) if x.count > 1 else np.nan
+
+
 def _summary(function: Callable[[Observed], Any]) -> Callable[..., Floats]:
     """A statistic of the training rows. Missing values are always left out."""
 
@@ -105,8 +115,8 @@ def _summary(function: Callable[[Observed], Any]) -> Callable[..., Floats]:
     return summarise
 
 
-def _quantile(remember: Memory, x: Value, probs: Value, *, na_rm: Any = True) -> Floats:
-    shares = numbers(probs)
+def _quantile(remember: Memory, x: Value, probs: Any = None, *, na_rm: Any = True) -> Floats:
+    shares = np.linspace(0, 1, 5) if probs is None else numbers(probs)
     if not np.all((shares >= 0) & (shares <= 1)):
         raise UnsuitableError("probs must be from 0 to 1")
     return np.array(remember(lambda: remember.observed(numbers(x)).quantiles(shares).tolist()))
@@ -124,7 +134,13 @@ def _log(x: Value, base: Any = None) -> Floats:
 
 
 def _round(x: Value, digits: Any = 0) -> Floats:
-    return np.round(numbers(x), int(np.clip(scalar(digits, "digits"), -300, 300)))
+    """The nearer of the two neighbours as they are stored, so 0.15 gives 0.1. Ties go to even."""
+    values, unit = numbers(x), 10.0 ** int(np.clip(scalar(digits, "digits"), -300, 300))
+    steps = values * unit
+    down, up = np.floor(steps) / unit, np.ceil(steps) / unit
+    below, above = values - down, up - values
+    rises = (above < below) | ((above == below) & (np.floor(steps) % 2 == 1))
+    return np.where(np.abs(steps) < 2**53, np.where(rises, up, down), values)
 
 
 def _is_na(x: Value) -> Factor:
@@ -188,6 +204,10 @@ _ELEMENTWISE = {
     "ceiling": np.ceil,
     "trunc": np.trunc,
     "sign": np.sign,
+    "qlogis": _special("logit"),
+    "plogis": _special("expit"),
+    "qnorm": _special("ndtri"),
+    "pnorm": _special("ndtr"),
     "offset": np.positive,
 }
 
@@ -207,7 +227,9 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "is.na": _is_na,
     "mean": _summary(lambda x: x.mean),
     "median": _summary(lambda x: x.quantiles(np.array([0.5]))[0]),
-    "sd": _summary(lambda x: np.sqrt(x.squares / (x.count - 1)) if x.count > 1 else np.nan),
+    "sd": _summary(lambda x: np.sqrt(_variance(x))),
+    "var": _summary(_variance),
+    "sum": _summary(lambda x: x.mean * x.count),
     "min": _summary(lambda x: x.extremes[0]),
     "max": _summary(lambda x: x.extremes[1]),
     "quantile": _quantile,
@@ -220,8 +242,11 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "as.factor": levels.factor,
     "ordered": levels.ordered,
     "as.ordered": levels.ordered,
+    "droplevels": levels.factor,
+    "interaction": levels.interaction,
     "relevel": levels.relevel,
     "as.numeric": levels.as_numeric,
+    "as.double": levels.as_numeric,
     "as.integer": lambda remember, x: np.trunc(levels.as_numeric(remember, x)),
     "as.character": levels.as_character,
 }

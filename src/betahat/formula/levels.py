@@ -1,8 +1,9 @@
 """The formula functions that make, reorder or read factors."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import polars as pl
 from betahat.data.factor import MISSING, Factor, Level, as_factor, level_name, recode, text_factor
 from betahat.formula.training_rows import Tally
 from betahat.formula.values import Memory, UnsuitableError, Value, flag, numbers, whole
+from betahat.runtime import limits
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import suggestion
 
@@ -69,6 +71,23 @@ def _relabelled(x: Factor, labels: list[Level]) -> Factor:
         raise UnsuitableError(f"it has {len(labels)} labels for {len(x.levels)} levels")
     position = {label: code for code, label in enumerate(dict.fromkeys(labels))}
     return Factor(recode(x.codes, [position[label] for label in labels]), tuple(position))
+
+
+def interaction(first: Value, *others: Value) -> Factor:
+    """A level for each combination, with the first factor changing fastest."""
+    factors = [item for item in (first, *others) if isinstance(item, Factor)]
+    if len(factors) <= len(others):
+        raise UnsuitableError("it takes factors, so write factor() around numbers")
+    sizes = [len(item.levels) for item in factors]
+    if math.prod(sizes) > limits.LEVELS:
+        raise UnsuitableError(f"it has more than {limits.LEVELS:,} combinations")
+    combinations = product(*(item.names for item in reversed(factors)))
+    names = tuple(".".join(reversed(parts)) for parts in combinations)
+    if len(set(names)) < len(names):
+        raise UnsuitableError("two combinations have the same name")
+    codes = np.array(np.broadcast_arrays(*(item.codes for item in factors)))
+    joined = np.cumprod([1, *sizes[:-1]]) @ codes
+    return Factor(np.where((codes < 0).any(axis=0), MISSING, joined).astype(np.int32), names)
 
 
 def relevel(remember: Memory, x: Value, ref: Value) -> Factor:
