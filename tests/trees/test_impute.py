@@ -125,3 +125,20 @@ def test_bad_input_is_named():
         bh.impute({"x": [1, np.inf, None]})
     with pytest.raises(bh.DataError, match="Species"):
         bh.imputer(GAPS, "mean").transform(GAPS.drop("Species"))
+
+
+def test_a_handful_of_rows_still_informs_the_forest():
+    table = {"x": [1, 2, None, 10, 11, None], "z": [1, 2, 1.5, 10, 11, 10.5]}
+    filled = bh.impute(pd.DataFrame(table))["x"]
+    assert filled[2] < 3
+    assert filled[5] > 9
+
+
+def test_sweeps_stop_at_the_noise_of_the_forests():
+    stream = np.random.default_rng(0)
+    whole = stream.normal(size=(1_000, 1)) + stream.normal(0, 0.5, (1_000, 6))
+    gaps = stream.random(whole.shape) < 0.1
+    table = pl.DataFrame(np.where(gaps, np.nan, whole))
+    assert bh.imputer(table, trees=30).iterations <= 3
+    # The best possible error is 0.3, and the mean's is 1.25.
+    assert np.square(bh.impute(table, trees=30).to_numpy() - whole)[gaps].mean() < 0.37

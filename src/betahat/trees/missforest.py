@@ -8,10 +8,11 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from betahat.data.factor import Column, Factor, Level, is_missing, level_names
-from betahat.runtime.arrays import Array, Bools, Floats, Ints
+from betahat.runtime.arrays import Array, Bools, Floats
 from betahat.runtime.progress import progress
 from betahat.runtime.records import Record, require
 from betahat.runtime.seeds import task_seeds
+from betahat.runtime.threads import row_ranges
 from betahat.trees.bagging import Bag, Sampler, bootstrap_of, forest_rule, grow_bag, out_of_bag
 from betahat.trees.binning import bin_columns
 from betahat.trees.cart import Target
@@ -29,6 +30,8 @@ MOST_ITERATIONS = 10
 # A factor with more levels than this, or with about one for each row, is no use to a forest.
 _MOST_LEVELS = 2_000
 _LEAST_IDENTIFIER_LEVELS = 20
+# With fewer observed values, the usual leaves of five would leave little to split.
+_FEW_ROWS = 20
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -94,18 +97,26 @@ def learn(
     """The models with their forests, the filled columns, and the iterations that gave them.
 
     It stops when neither the numbers nor the levels change less than they did the time before,
-    and returns what it had then.
+    and returns what it had then. It stops sooner if both change less than the two halves of each
+    forest disagree: another sweep would mostly draw the forests' own noise again.
     """
     gaps, current = _start(models, columns)
     order = _sweep_order(models)
     incomplete, models = [at for at in order if models[at].missing], list(models)
+
+    # The columns as each half of their latest forest would fill them.
+    halves = list(current), list(current)
 
     def refit(at: int, iteration: int) -> None:
         seeds = task_seeds(seed, 2 * trees, "impute", iteration, at)
         predictors = _predictors(models, current, at)
         target = as_target(current[at])
         bag = _grow(predictors, target, gaps[at], seeds)
-        current[at] = _predicted(current[at], bag.ensemble, predictors, gaps[at])
+        parts = [bag.ensemble.trees(*span) for span in row_ranges(trees, -(-trees // 2))]
+        sums = [_sums(part, predictors, gaps[at]) for part in parts]
+        current[at] = _with_means(current[at], gaps[at], np.sum(sums, axis=0) / trees)
+        for half, part, total in zip(halves, parts, sums, strict=False):
+            half[at] = _with_means(current[at], gaps[at], total / len(part))
         if keep != "none":
             error = _oob_error(bag, predictors, target, gaps[at])
             models[at] = replace(models[at], forest=bag.ensemble, oob_error=error)
@@ -124,6 +135,8 @@ def learn(
                 models, current = before
                 break
             iterations, last_change = iteration, change
+            if trees > 1 and (change <= _change(*halves, gaps, incomplete)).all():
+                break
         for at in order if keep == "all" else ():
             if not models[at].missing:
                 refit(at, 0)
@@ -136,9 +149,8 @@ def fill(models: Sequence[ColumnModel], columns: Sequence[Column], sweeps: int) 
     pending = [at for at in _sweep_order(models) if gaps[at].any()]
     for at in pending * sweeps:
         if (forest := models[at].forest) is not None:
-            current[at] = _predicted(
-                current[at], forest, _predictors(models, current, at), gaps[at]
-            )
+            sums = _sums(forest, _predictors(models, current, at), gaps[at])
+            current[at] = _with_means(current[at], gaps[at], sums / len(forest))
     return current
 
 
@@ -175,24 +187,29 @@ def _predictors(models: Sequence[ColumnModel], columns: Sequence[Column], of: in
     ]
 
 
-def _with_values(column: Column, rows: Bools | Ints, values: Floats) -> Column:
+def _with_values(column: Column, rows: Bools, values: Floats) -> Column:
     """A copy with numbers, or codes, or the most probable of a column per level, in these rows."""
     filled: Array = np.array(column.codes if isinstance(column, Factor) else column)
     filled[rows] = values.argmax(axis=1) if values.ndim == 2 else values
     return replace(column, codes=filled) if isinstance(column, Factor) else filled
 
 
-def _predicted(column: Column, forest: Ensemble, predictors: list[Column], gaps: Bools) -> Column:
-    """The column with the forest's predictions in its gaps."""
+def _sums(forest: Ensemble, predictors: list[Column], gaps: Bools) -> Floats:
     rows = np.flatnonzero(gaps)
-    means = sum_trees(forest, [other[rows] for other in predictors], len(rows)) / len(forest)
+    return sum_trees(forest, [other[rows] for other in predictors], len(rows))
+
+
+def _with_means(column: Column, gaps: Bools, means: Floats) -> Column:
+    """The column with what some trees say on average in its gaps."""
     classes = len(column.levels) if isinstance(column, Factor) else 0
-    return _with_values(column, rows, as_prediction(means, classes))
+    return _with_values(column, gaps, as_prediction(means, classes))
 
 
 def _grow(predictors: list[Column], target: Target, gaps: Bools, seeds: Array) -> Bag:
-    sampler = Sampler(len(gaps), seeds, bootstrap_of(np.flatnonzero(~gaps)))
-    rule = forest_rule(math.isqrt(len(predictors) + 1), target.classes)
+    observed = np.flatnonzero(~gaps)
+    sampler = Sampler(len(gaps), seeds, bootstrap_of(observed))
+    min_leaf = 1 if len(observed) < _FEW_ROWS else None
+    rule = forest_rule(math.isqrt(len(predictors) + 1), target.classes, min_leaf)
     return grow_bag(bin_columns(predictors, len(gaps), ranked=True), target, rule, sampler)
 
 
