@@ -144,3 +144,39 @@ def test_prediction_intervals_cover_and_follow_the_noise(level):
 def test_bad_options_are_named(options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.forest("Species ~ .", IRIS, **options)
+
+
+TINY = {"x": [1, 2, 3, 4, 5], "y": [1, 2, 8, 9, 9]}
+
+
+def test_a_tiny_forest_takes_its_own_samples():
+    fit = bh.forest("y ~ x", TINY, min_leaf=1)
+    np.testing.assert_array_equal(fit.update(samples=fit.samples).predict(), fit.predict())
+
+
+@pytest.mark.parametrize("sample", [range(5), np.arange(5.0), pl.Series(range(5))])
+def test_samples_come_in_any_container(sample):
+    assert list(bh.forest("y ~ x", TINY, min_leaf=1, samples=[sample]).predict()) == TINY["y"]
+
+
+@pytest.mark.parametrize("samples", [[], [1, 2], [[0.5]], [[np.nan]], [["a"]], 3])
+def test_samples_must_be_positions(samples):
+    with pytest.raises(bh.OptionError, match="list of row positions"):
+        bh.Forest("y ~ x", samples=samples)
+
+
+@pytest.mark.parametrize(("size", "drawn"), [(1.0, 150), (20.0, 20), ([1.0, 0.5, 1], 76)])
+def test_a_float_of_up_to_one_is_a_share(size, drawn, tmp_path):
+    bh.forest("Species ~ .", IRIS, trees=2, sample_size=size).save(tmp_path / "fit.bh")
+    assert bh.load(tmp_path / "fit.bh").spec.fit(IRIS).samples.shape == (2, drawn)
+
+
+@pytest.mark.parametrize("size", [0, 2.5, np.nan, [3, -1], {"a": 0}, 2**40])
+def test_a_bad_sample_size_is_named(size):
+    with pytest.raises(bh.OptionError, match="whole number of rows from 1, or a share"):
+        bh.Forest("y ~ x", sample_size=size)
+
+
+def test_too_few_rows_to_split_are_named_as_the_cause():
+    with pytest.warns(bh.BetahatWarning, match="more than five rows"):
+        bh.forest("y ~ x", TINY)

@@ -48,6 +48,13 @@ class Sampler:
     def __len__(self) -> int:
         return len(self.seeds) // 2
 
+    @property
+    def most_draws(self) -> int:
+        """The size of the largest sample."""
+        if isinstance(self.plan, Strata):
+            return int(self.plan.sizes.sum())
+        return int(self.plan.sum(axis=1).max())
+
     def counts(self, first: int, stop: int) -> Codes:
         if not isinstance(self.plan, Strata):
             return np.array(self.plan[first:stop])

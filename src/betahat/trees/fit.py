@@ -166,16 +166,18 @@ def as_prediction(means: Floats, classes: int) -> Floats:
     return np.column_stack([1 - means, means]) if classes else means.ravel()
 
 
-def warn_if_unsplit(ensemble: Ensemble, frame: Frame, limits: Mapping[str, object]) -> None:
-    """Say why a model is a constant, unless its response is one."""
-    if len(ensemble.values) > len(ensemble) or frame.table.resampled or np.ptp(frame.y) == 0:
+def warn_if_unsplit(
+    ensemble: Ensemble, frame: Frame, limits: Mapping[str, object], cause: str = ""
+) -> None:
+    """Say why a model is a constant, unless its response is one or it has no predictors."""
+    if len(ensemble.values) > len(ensemble) or frame.table.resampled or not frame.predictors:
         return
-    settings = [f"{name}={value}" for name, value in limits.items() if value]
+    y = frame.y if frame.weights is None else frame.y[frame.weights > 0]
+    if np.ptp(y) == 0:
+        return
+    if settings := [f"{name}={value}" for name, value in limits.items() if value]:
+        cause = f"These options limit the splits: {', '.join(settings)}. {cause}".strip()
     warn(
-        f"No split was made in {counted(frame.height, 'row')}, so every prediction is the same. "
-        + (
-            f"These options limit the splits: {', '.join(settings)}."
-            if settings
-            else "No predictor tells the rows apart."
-        )
+        f"No split was made in {counted(len(y), 'row')}, so every prediction is the same. "
+        + (cause or "No predictor tells the rows apart.")
     )

@@ -22,7 +22,7 @@ from betahat.trees.features import describe_features, feature_columns
 from betahat.trees.fit import as_prediction, warn_if_unsplit
 from betahat.trees.forest_fit import ForestFit, oob_scores
 from betahat.trees.growing import as_target
-from betahat.trees.sampling import SampleSize, given_counts, plan_strata
+from betahat.trees.sampling import SampleSize, as_positions, check_sizes, given_counts, plan_strata
 
 _USUAL_TREES = 500
 _TREES_TO_CHOOSE_MTRY = 40
@@ -56,7 +56,11 @@ class Forest(Model[ForestFit]):
     capabilities = Capabilities(missing=True)
 
     def __post_init__(self) -> None:
+        if self.samples is not None:
+            object.__setattr__(self, "samples", as_positions(self.samples))
         super().__post_init__()
+        if self.sample_size is not None:
+            check_sizes(self.sample_size)
         if self.samples is None:
             return
         for sample in self.samples:
@@ -65,7 +69,7 @@ class Forest(Model[ForestFit]):
             raise OptionError(
                 "samples fixes each tree's rows, so leave out sample_size and strata."
             )
-        if not self.samples or self.trees not in (_USUAL_TREES, len(self.samples)):
+        if self.trees not in (_USUAL_TREES, len(self.samples)):
             raise OptionError(
                 f"There must be a sample for each tree, but there are {len(self.samples):,} for "
                 f"{counted(self.trees, 'tree')}."
@@ -117,7 +121,11 @@ class Forest(Model[ForestFit]):
             rule = _with_best_mtry(binned, target, rule, sampler, columns)
         bag = grow_bag(binned, target, rule, sampler)
         limits = {"min_leaf": self.min_leaf, "sample_size": self.sample_size}
-        warn_if_unsplit(bag.ensemble, frame, limits)
+        too_few = sampler.most_draws < rule.min_split and self.min_leaf is None
+        advice = "By default a node needs more than five rows to be split; min_leaf=1 lifts that."
+        warn_if_unsplit(
+            bag.ensemble, frame, limits, advice if too_few and not target.classes else ""
+        )
         held_out = _oob_predictions(bag, target, columns)
         error, baseline, confusion = oob_scores(held_out, target.response, frame.weights)
         return ForestFit(

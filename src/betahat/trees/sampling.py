@@ -1,7 +1,7 @@
 """Reading a forest's options about which rows each tree draws."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,16 +9,40 @@ from betahat.data.factor import Factor, Level, as_factor, level_name
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Codes, Ints
 from betahat.runtime.errors import DataError, OptionError, counted, listing, suggestion
-from betahat.runtime.records import Range
 from betahat.trees.bagging import Strata
 
 _MOST_DRAWS = 2**31 - 1
-# A number of rows; below one, a share of them.
-Size: TypeAlias = (
-    Annotated[int, Range(at_least=1, at_most=_MOST_DRAWS)]
-    | Annotated[float, Range(above=0, below=1)]
-)
+# Fewer positions than this may all be small by chance.
+_POSITIONS_TO_JUDGE = 20
+# A number of rows; as a float of up to 1.0, a share of them.
+Size: TypeAlias = int | float
 SampleSize: TypeAlias = Size | Mapping[Level, Size] | Sequence[Size]
+
+
+def check_sizes(sample_size: SampleSize) -> None:
+    sizes = list(sample_size.values()) if isinstance(sample_size, Mapping) else sample_size
+    for size in sizes if isinstance(sizes, Sequence) else [sizes]:
+        if not 0 < size <= _MOST_DRAWS or (size > 1 and size % 1):
+            raise OptionError(
+                "sample_size takes a whole number of rows from 1, or a share above 0 and up to "
+                f"1.0, not {size}."
+            )
+
+
+def as_positions(samples: Any) -> list[Ints]:
+    """Each tree's row positions, from lists, ranges, series or the lines of a matrix."""
+    try:
+        lines = [np.asarray(sample, dtype=np.float64) for sample in samples]
+    except (TypeError, ValueError, OverflowError):
+        lines = []
+    if not lines or not all(
+        line.ndim == 1 and ((line == np.round(line)) & (abs(line) < 2**53)).all() for line in lines
+    ):
+        raise OptionError(
+            "samples needs a list of row positions (whole numbers, from 0) for each tree, as "
+            "[[0, 0, 2], [1, 2, 2]]."
+        )
+    return [line.astype(np.int64) for line in lines]
 
 
 def plan_strata(frame: Frame, sample_size: SampleSize | None, strata: str | None) -> Strata:
@@ -42,8 +66,9 @@ def plan_strata(frame: Frame, sample_size: SampleSize | None, strata: str | None
     return Strata(rows, np.cumsum([0, *counts]), sizes.astype(np.int64), cumulative)
 
 
-def _draws(size: float, available: int) -> int:
-    return int(size) if size >= 1 else max(1, round(size * available))
+def _draws(size: Size, available: int) -> int:
+    is_share = isinstance(size, float) and size <= 1
+    return max(1, round(size * available)) if is_share else int(size)
 
 
 def _strata(frame: Frame, name: str | None) -> Factor:
@@ -80,26 +105,26 @@ def _by_level(
     return [named.get(name, 1) for name in groups.names]
 
 
-def given_counts(samples: Ints | Sequence[Ints], frame: Frame) -> Codes:
+def given_counts(samples: Sequence[Ints], frame: Frame) -> Codes:
     """From each tree's row positions in the table, how often it draws each of the frame's rows."""
     height = frame.table.height
     if frame.table.resampled:
         raise OptionError(
             "samples names rows of the whole table, so it cannot be used inside a resampling loop."
         )
+    if len(samples) * height >= _POSITIONS_TO_JUDGE and all(
+        len(positions) == height > 4 and 0 < positions.sum() <= height for positions in samples
+    ):
+        raise OptionError(
+            "Each sample looks like a count or a flag for each row, but samples holds row "
+            "positions. Convert each with np.repeat(np.arange(len(counts)), counts)."
+        )
     counts = np.empty((len(samples), frame.height), dtype=np.int32)
     for tree, positions in enumerate(samples):
-        if np.ndim(positions) != 1:
-            raise OptionError("samples needs a list of row positions for each tree.")
         if len(positions) and not 0 <= positions.min() <= positions.max() < height:
             raise DataError(
                 f"samples holds row positions, from 0 to {height - 1:,}, but sample {tree} has "
                 f"{positions.min() if positions.min() < 0 else positions.max():,}."
-            )
-        if len(positions) == height > 4 and positions.sum() <= height:
-            raise OptionError(
-                f"Sample {tree} looks like a count or a flag for each row, but samples holds row "
-                "positions. Convert it with np.repeat(np.arange(len(counts)), counts)."
             )
         counts[tree] = np.bincount(positions, minlength=height)[frame.rows]
     if frame.weights is not None:
