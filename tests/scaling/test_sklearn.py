@@ -12,14 +12,16 @@ import sklearn
 from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import AdaBoostClassifier, RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.validation import has_fit_parameter
 from support import assert_close
 
 import betahat as bh
@@ -36,6 +38,7 @@ ALL = "y ~ ."
     "estimator",
     [
         Regressor(bh.LM(ALL)),
+        Regressor(bh.GLM(ALL, family="poisson")),
         Regressor(bh.Forest(ALL, trees=10)),
         Regressor(bh.Pipeline(bh.Impute(), bh.SVM(ALL))),
         Classifier(bh.GLM(ALL, family="binomial")),
@@ -223,3 +226,41 @@ print([name for name in ("sklearn", "distributed", "dask", "pandas") if name in 
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.strip() == "[]", done.stderr
+
+
+def test_the_signature_lists_weights_where_they_repeat_rows():
+    linear, tree = Regressor(bh.LM(ALL)), Classifier(bh.Tree(ALL))
+    assert has_fit_parameter(linear, "sample_weight")
+    assert not has_fit_parameter(tree, "sample_weight")
+    assert not has_fit_parameter(Regressor(bh.KNN(ALL)), "sample_weight")
+    weights = np.arange(len(PRICE)) % 4
+    targets = np.column_stack([PRICE, np.log(PRICE)])
+    assert_close(
+        MultiOutputRegressor(linear).fit(NUMBERS, targets, weights).predict(NUMBERS),
+        LinearRegression().fit(NUMBERS, targets, weights).predict(NUMBERS),
+    )
+    expected = bh.tree(ALL, X.with_columns(y=ORIGIN, w=weights), weights="w")
+    shares = expected.predict(X, type="prob").select("USA", "non-USA").to_numpy()
+    assert_close(tree.fit(X, ORIGIN, weights).predict_proba(X), shares)
+
+
+@pytest.mark.filterwarnings("ignore:No split was made")
+def test_a_subclass_can_list_weights_for_boosting():
+    class Weighted(Classifier):
+        def fit(self, X, y, sample_weight=None):
+            return super().fit(X, y, sample_weight)
+
+    stump = Weighted(bh.Tree(ALL, max_depth=1))
+    boosted = AdaBoostClassifier(stump, n_estimators=20, random_state=0).fit(NUMBERS, ORIGIN)
+    assert boosted.score(NUMBERS, ORIGIN) > stump.fit(NUMBERS, ORIGIN).score(NUMBERS, ORIGIN)
+
+
+def test_two_kinds_of_weights_are_refused():
+    with pytest.raises(bh.OptionError, match="already takes its weights from 'Weight'"):
+        Regressor(bh.LM(ALL, weights="Weight")).fit(X, PRICE, np.ones(len(PRICE)))
+
+
+@pytest.mark.parametrize("response", ["I(y / Weight)", "abs(y - 20)"])
+def test_a_response_that_cannot_be_undone_is_refused(response):
+    with pytest.raises(bh.FormulaError, match="units of y"):
+        Regressor(bh.LM(f"{response} ~ Horsepower")).fit(X, PRICE)

@@ -4,7 +4,11 @@ scikit-learn wants objects that change and that check nothing until `fit`. A spe
 so the estimator keeps changed options aside, and makes the spec that they describe when it fits.
 """
 
-from typing import Any, ClassVar, Self
+import inspect
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from types import MethodType
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -23,9 +27,13 @@ from betahat.core.null import Null
 from betahat.core.spec import Capabilities, Spec, task_of
 from betahat.data.factor import Column, Factor, level_names
 from betahat.data.sources import ArraySource, categories_to_factor
-from betahat.data.table import Table, as_table
+from betahat.data.table import Table, as_table, is_stream
+from betahat.formula.frame import Frame
+from betahat.formula.inverse import response_inverse
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import names_in
+from betahat.linear.glm import GLM
+from betahat.linear.lm import LM
 from betahat.margins.threshold import Threshold
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError, listing, warn
@@ -35,13 +43,35 @@ from betahat.workflow.composition import Composition, option_names, require_opti
 from betahat.workflow.study import require_spec
 
 _WEIGHTS = ".sample_weight"
+# Families whose fit does not depend on where the iterations stop, as separated classes do.
+_SOLVED_EXACTLY = ("gaussian", "poisson", "quasipoisson")
+
+
+class _Fit:
+    """A method `fit` whose signature lists `sample_weight` only where a weight repeats a row.
+
+    scikit-learn reads the signature as that promise: it tests it, and bags by it. The method
+    takes the argument either way.
+    """
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, estimator: "_SpecEstimator | None", owner: type) -> Callable[..., Any]:
+        if estimator is None:
+            return self._method
+        bound = MethodType(self._method, estimator)
+        if estimator._weights_repeat_rows():
+            return bound
+        X, y, _ = inspect.signature(bound).parameters.values()
+        rest = inspect.Parameter("weights", inspect.Parameter.VAR_KEYWORD)
+        unlisted: Any = update_wrapper(partial(bound), bound)
+        unlisted.__signature__ = inspect.Signature([X, y, rest])
+        return unlisted
 
 
 class _SpecEstimator(BaseEstimator):
     model_: Fit
-
-    # For metadata routing. It is not in the signature of `fit`, since not every spec takes weights.
-    __metadata_request__fit: ClassVar[dict[str, Any]] = {"sample_weight": None}
 
     def __init__(self, spec: Spec[Any], **options: Any) -> None:
         self.spec = spec
@@ -80,9 +110,13 @@ class _SpecEstimator(BaseEstimator):
         except (OptionError, FormulaError):
             return Capabilities()
 
+    def _weights_repeat_rows(self) -> bool:
+        """Not so where leaves count rows, rows are drawn, or separated classes stop a solver."""
+        return False
+
     def _table(self, X: Any, *, training: bool) -> Table:
         """A frame keeps its names and factors. An array is numbers, in the order of training."""
-        if hasattr(X, "columns") and not isinstance(X, np.ndarray):
+        if is_stream(X) or hasattr(X, "columns"):
             table = as_table(X)
             if training or set(table.names) == set(self._names):
                 validate_data(self, X, reset=training, skip_check_array=True)
@@ -104,13 +138,18 @@ class _SpecEstimator(BaseEstimator):
         values = check_array(y, ensure_2d=False, dtype=dtype, input_name="y", estimator=self)
         return column_or_1d(values, warn=True)
 
-    def _fit(self, table: Table, response: Column, sample_weight: Any = None) -> None:
+    def _fit(self, table: Table, response: Column, sample_weight: Any) -> None:
         spec = self._current_spec()
         check_consistent_length(range(table.height), range(len(response)))
         columns = {_response_name(spec, table, response): response}
         if sample_weight is not None:
             if "weights" not in option_names(spec):
                 raise OptionError(f"{type(spec).__name__} takes no weights, so no sample_weight.")
+            if (column := _options_of(spec)["weights"]) is not None:
+                raise OptionError(
+                    f"The spec already takes its weights from '{column}'. "
+                    "Give those or sample_weight, not both."
+                )
             weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, copy=True)
             check_consistent_length(range(table.height), weights)
             columns[_WEIGHTS], spec = column_or_1d(weights), spec.with_options(weights=_WEIGHTS)
@@ -119,12 +158,12 @@ class _SpecEstimator(BaseEstimator):
         self._names = table.names
         with serial_blas:
             frame = spec.prepare(table.with_columns(columns))
-            self._require_task(task_of(frame) != "regression", spec)
+            self._require_response(frame, spec)
             self.model_ = spec.fit_frame(frame)
         if self.model_.dropped:
             warn(f"{self.model_.dropped}.")
 
-    def _require_task(self, classifies: bool, spec: Spec[Any]) -> None:
+    def _require_response(self, frame: Frame, spec: Spec[Any]) -> None:
         raise NotImplementedError
 
     def _new_rows(self, X: Any) -> Table:
@@ -154,6 +193,15 @@ def _response_name(spec: Spec[Any], table: Table, response: Column) -> str:
     return names[0]
 
 
+def _classes_and_codes(labels: Array) -> tuple[Array, Array]:
+    # NumPy sorts Python's strings many times slower than a table of them is hashed.
+    if labels.dtype == object and set(map(type, labels)) == {str}:
+        codes = {label: code for code, label in enumerate(sorted(set(labels)))}
+        return np.array(list(codes), dtype=object), np.fromiter(map(codes.get, labels), np.int32)
+    check_classification_targets(labels)
+    return np.unique(labels, return_inverse=True)
+
+
 def _require_two_weighted_classes(response: Factor, weights: Floats) -> None:
     if len(response.levels) > 1 and np.count_nonzero(response[weights != 0].counts) < 2:
         raise DataError(
@@ -172,10 +220,11 @@ class Regressor(RegressorMixin, _SpecEstimator):
     `y` takes the name on the left of the formula. An array's columns are x0, x1 and so on.
     """
 
-    def fit(self, X: Any, y: Any, **weights: Any) -> Self:
+    @_Fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Takes `sample_weight` if the spec takes weights."""
         table = self._table(X, training=True)
-        self._fit(table, np.array(self._target(y, np.float64)), **weights)
+        self._fit(table, np.array(self._target(y, np.float64)), sample_weight)
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -188,10 +237,23 @@ class Regressor(RegressorMixin, _SpecEstimator):
         assert means is not None
         return means
 
-    def _require_task(self, classifies: bool, spec: Spec[Any]) -> None:
+    def _require_response(self, frame: Frame, spec: Spec[Any]) -> None:
         # A binomial model reads 0 and 1 as classes, and still predicts their mean.
-        if classifies and _options_of(spec).get("family") not in ("binomial", "quasibinomial"):
+        is_binomial = _options_of(spec).get("family") in ("binomial", "quasibinomial")
+        if task_of(frame) != "regression" and not is_binomial:
             raise OptionError(f"{spec!r} classifies. Wrap it in Classifier, not Regressor.")
+        response = frame.blueprint.response
+        assert response is not None
+        if response.state is not None and response_inverse(response) is None:
+            raise FormulaError(
+                f"Predictions of {response.label} cannot be turned back into the units of y, in "
+                "which scikit-learn scores them. Compute that response first, and pass it as y."
+            )
+
+    def _weights_repeat_rows(self) -> bool:
+        options = self.get_params()
+        is_exact = options.get("family", "gaussian") in _SOLVED_EXACTLY
+        return isinstance(self.spec, LM | GLM | Null) and is_exact and options["weights"] is None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -207,11 +269,11 @@ class Classifier(ClassifierMixin, _SpecEstimator):
     `y` takes the name on the left of the formula, and is read as classes whatever its type.
     """
 
-    def fit(self, X: Any, y: Any, **weights: Any) -> Self:
+    @_Fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Takes `sample_weight` if the spec takes weights."""
-        table, labels = self._table(X, training=True), self._target(y, None)
-        check_classification_targets(labels)
-        classes, codes = np.unique(labels, return_inverse=True)
+        table = self._table(X, training=True)
+        classes, codes = _classes_and_codes(self._target(y, None))
         tasks = self._capabilities().tasks
         if len(classes) > 2 and "binary" in tasks and "multiclass" not in tasks:
             raise DataError(
@@ -219,7 +281,7 @@ class Classifier(ClassifierMixin, _SpecEstimator):
                 f"{type(self.spec).__name__} takes two."
             )
         response = categories_to_factor("y", classes.tolist(), codes, ordered=False)
-        self._fit(table, response, **weights)
+        self._fit(table, response, sample_weight)
         assert self.model_.classes is not None
         # Where each of the fit's classes stands in `classes_`. Dropped rows may take one away.
         known = level_names(self.model_.classes)
@@ -262,8 +324,8 @@ class Classifier(ClassifierMixin, _SpecEstimator):
         values = self.model_.predict_array(table, "link")
         return values if self._places[1] == 1 else -values
 
-    def _require_task(self, classifies: bool, spec: Spec[Any]) -> None:
-        if not classifies:
+    def _require_response(self, frame: Frame, spec: Spec[Any]) -> None:
+        if task_of(frame) == "regression":
             raise OptionError(f"{spec!r} predicts numbers. Wrap it in Regressor, not Classifier.")
 
     def __sklearn_tags__(self) -> Any:
