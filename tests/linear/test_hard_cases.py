@@ -195,3 +195,9 @@ def test_numbers_in_an_object_column_are_numbers():
 def test_bad_glm_input(options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.glm("y ~ x", {"y": [1, -1, 2], "x": [1, 2, 4], "zero": [0, 0, 0]}, **options)
+
+
+def test_a_wide_design_too_large_to_hold_is_refused():
+    h, k = np.random.default_rng(0).integers(900, size=(2, 9000)).astype(str)
+    with pytest.raises(bh.DataError, match="dense array of 9,000 rows"):
+        bh.lm("y ~ h:k", {"y": np.arange(9000.0), "h": h, "k": k})

@@ -118,3 +118,14 @@ def test_weak_columns_alone_give_the_numbers_of_a_full_qr(formula, options, monk
     monkeypatch.setattr(least_squares, "_LARGE_QR", 0)
     monkeypatch.delattr(least_squares, "qr_factor")
     assert_close(model(formula, data, **options).tidy().drop("term").to_numpy(), dense, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_separation_is_seen_under_the_heavy_tails_of_the_cauchit(seed):
+    stream = np.random.default_rng(seed)
+    g, x = np.arange(48) % 12, stream.normal(size=48)
+    y = np.where(g % 3 == 1, np.arange(48) < 24, g % 3 == 2)
+    data = {"x": x, "g": g, "y": y}
+    with pytest.warns(bh.SeparationWarning):
+        fit = bh.glm("y ~ x + factor(g)", data, family="binomial", link="cauchit")
+    assert "factor(g)2" in fit.separated and "x" not in fit.separated

@@ -19,7 +19,8 @@ from betahat.runtime.arrays import Floats, Ints
 # Of a typical linear predictor: how near the edge a fit ends.
 _CLOSEST = 1e-9
 _FADING = 20.0 ** -np.arange(11)
-_STEPS = 30
+_STEPS = 50
+_MOST_OF_GAP = 0.95
 
 
 class _Point(NamedTuple):
@@ -68,7 +69,15 @@ def _evaluate(rows: Rows, family: Family, barrier: float, coefficients: Floats) 
 
 def _propose(rows: Rows, family: Family, barrier: float, kept: Ints, point: _Point) -> Floats:
     problem = partial(_newton_problem, family, barrier, point.coefficients)
-    return point.coefficients + solve(rows, problem, 0.0, kept=kept).coefficients
+    step = solve(rows, problem, 0.0, kept=kept).coefficients
+    crossed = rows.reduce(partial(_share_of_gap, family, point.coefficients, step), max)
+    return point.coefficients + step / max(1, crossed / _MOST_OF_GAP)
+
+
+def _share_of_gap(family: Family, coefficients: Floats, step: Floats, batch: Batch) -> float:
+    """The largest share of its way to the edge that the step takes any row."""
+    gaps = _gaps(family, batch, family.predictor(coefficients, batch))
+    return float((-batch.design.times(step) / gaps).max())
 
 
 def _objective(family: Family, barrier: float, coefficients: Floats, batch: Batch) -> tuple[float]:

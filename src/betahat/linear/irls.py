@@ -111,10 +111,8 @@ class Scoring:
             return Scored(start.coefficients, start.objective, None, first, first, 1, True)
         path = self.descend(start, max_iterations - 1)
         last, weights_at = path.last, path.previous.coefficients
-        at_edge = is_near_edge(self.rows, self.family, last.coefficients, _NEAR_EDGE)
-        if at_edge and (
-            self._left_range or is_near_edge(self.rows, self.family, last.coefficients, _ON_EDGE)
-        ):
+        at_edge = self._is_near_edge(last.coefficients)
+        if at_edge and (self._left_range or self._is_near_edge(last.coefficients, _ON_EDGE)):
             return self._by_newton(start, first)
         if not path.converged and path.iterations >= _CRAWLING:
             return self._by_newton(start if self.family.has_edge else last, first)
@@ -131,7 +129,7 @@ class Scoring:
 
     def _by_newton(self, start: Iterate, first: Solution) -> Scored:
         best, steps, converged = along_edge(self.rows, self.family, start.coefficients, first.kept)
-        at_edge = is_near_edge(self.rows, self.family, best, _NEAR_EDGE)
+        at_edge = self._is_near_edge(best)
         total, gram = self._measure(best)
         return Scored(best, total, best, self._solve(best, gram), first, steps, converged, at_edge)
 
@@ -148,6 +146,8 @@ class Scoring:
         return Iterate(coefficients, *self._measure(coefficients))
 
     def propose(self, point: Iterate) -> Floats:
+        if self._left_range and self._is_near_edge(point.coefficients):
+            return point.coefficients  # Jammed. No step ends the descent.
         solution = self._latest = self._solve(point.coefficients, point.gram)
         gain = np.square(solution.r @ solution.coefficients[solution.kept]).sum()
         # If this step should be the last, the next pass need not prepare another.
@@ -155,6 +155,9 @@ class Scoring:
             relative_change(point.objective + gain, point.objective) < self.tolerance
         )
         return point.coefficients + solution.coefficients
+
+    def _is_near_edge(self, coefficients: Floats, share: float = _NEAR_EDGE) -> bool:
+        return is_near_edge(self.rows, self.family, coefficients, share)
 
     def _measure(self, coefficients: Floats | None) -> tuple[float, Floats | None]:
         with_gram = has_gram(self.rows) and not self._nearly_done
@@ -191,7 +194,7 @@ class Scoring:
             if probe:
                 point = self.evaluate(after)
                 if point.objective > scored.deviance + 1e-6 * (scored.deviance + 0.1):
-                    return np.empty(0, dtype=np.int64)
+                    break
                 before, after = after, self.propose(point)
             if (
                 before is None

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from betahat.formula.design import require_room
 from betahat.linear.rows import Batch, Problem, Rows
 from betahat.linear.triangular import (
     inflation,
@@ -68,6 +69,8 @@ def has_gram(rows: Rows) -> bool:
             f"The model has {width:,} columns, past the limit of {limits.GRAM_COLUMNS:,} for least "
             f"squares. Its widest term is {rows.layout.widest_term}."
         )
+    if width > rows.height:
+        require_room(rows.height, width)
     return 0 < width <= rows.height
 
 
