@@ -114,3 +114,17 @@ def test_repeats_do_not_make_an_ensemble_of_the_curve():
     once, often = bh.cv(spec, data), bh.cv(spec, data, repeats=5)
     assert often.roc().auc == pytest.approx(once.scores["auc"])
     assert often.calibration().brier == pytest.approx(once.scores["brier"])
+
+
+@pytest.mark.parametrize("roles", [{}, {"groups": "id"}, {"groups": "id", "time": "t"}])
+def test_no_default_model_sees_the_response_that_it_predicts(roles):
+    stream = np.random.default_rng(0)
+    x, noise = stream.normal(size=(2, 120))
+    gappy = np.where(stream.random(120) < 0.1, np.nan, noise)
+    data = {"id": np.repeat(range(30), 4), "t": np.tile(range(4), 30), "x": x, "z": gappy}
+    before = bh.compare("y ~ x + z", data | {"y": x + noise}, folds=3, **roles)
+    held = before.validations["null"].folds == 1
+    after = bh.compare("y ~ x + z", data | {"y": np.where(held, -5, x + noise)}, folds=3, **roles)
+    assert len(before.validations) == 9
+    for name, run in before.validations.items():
+        assert after.validations[name].predictions[held] == pytest.approx(run.predictions[held])
