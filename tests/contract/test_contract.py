@@ -89,6 +89,14 @@ def test_incomplete_training_rows_are_kept_or_reported(spec, fit):
     assert len(refit.predict()) == len(refit.augment()) == TRAIN.height
 
 
+def test_a_level_seen_only_in_dropped_rows_does_not_stop_prediction(spec, fit):
+    rare = TRAIN.with_columns(TRAIN["g"].clone().scatter(3, "yew"))
+    refit = spec.fit(with_gap(rare, fit.blueprint.response.name, 3))
+    assert len(refit.predict()) == len(refit.augment()) == TRAIN.height
+    incomplete = with_gap(rare, "x1", 3)
+    assert len(spec.fit(incomplete).predict(incomplete)) == TRAIN.height
+
+
 def test_unseen_level_is_refused(fit):
     if "g" not in fit.blueprint.columns:
         assert len(fit.predict(NEW.drop("g"))) == NEW.height

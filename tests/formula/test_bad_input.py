@@ -156,3 +156,7 @@ def test_cut_by_count_covers_new_extremes():
 def test_text_where_training_had_numbers_is_named():
     with pytest.raises(bh.DataError, match="row 2 has 'n/a'"):
         bh.lm("y ~ weight", TABLE).predict({"weight": ["1", "n/a"]})
+
+
+def test_a_function_may_name_its_r_package():
+    assert bh.model_matrix("~ 0 + stats::poly(weight, 1)", TABLE).columns == ["poly(weight, 1)"]

@@ -14,6 +14,7 @@ from betahat.core.storage import Saveable
 from betahat.data.factor import MISSING, Column, Factor, Level, level_names
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.blueprint import Blueprint, Dropped
+from betahat.formula.design import require_room
 from betahat.formula.frame import Frame, replay, replay_variable
 from betahat.formula.inverse import response_inverse
 from betahat.formula.terms import update_formula
@@ -129,6 +130,7 @@ class Fit(Result, Saveable):
 
     def predict_array(self, table: Table, kind: PredictionType, **options: Any) -> Array:
         """Predictions as one array: codes for "class", and a column per class for "prob"."""
+        require_room(table.height, len(self.classes or ()))
         frame = self.frame_for(table)
         with serial_blas:
             if kind == "class":
@@ -226,7 +228,9 @@ class Fit(Result, Saveable):
 
     def frame_for(self, table: Table) -> Frame:
         """The rows of a table that can be predicted."""
-        return replay(self.blueprint, table, keep_missing=self.spec.capabilities.missing)
+        frame, keeps = self.training.frame, self.spec.capabilities.missing
+        is_training = frame is not None and table.source is frame.table.source
+        return replay(self.blueprint, table, keep_missing=keeps, is_training=is_training)
 
     def training_frame(self, data: Data = None) -> Frame:
         """The rows that the model was fitted to, or those of `data` with their response."""

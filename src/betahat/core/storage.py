@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import betahat
+from betahat.data.inputs import refuse_input
 from betahat.runtime import limits
 from betahat.runtime.arrays import Array
 from betahat.runtime.errors import BetahatError, ModelFileError
@@ -27,6 +28,7 @@ class Saveable(Record):
 
     def save(self, path: PathLike) -> None:
         """Write to a file that `betahat.load` opens. A failure leaves any old file whole."""
+        refuse_input(path)
         arrays: list[Array] = []
         manifest = {
             "format": "betahat",

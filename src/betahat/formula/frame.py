@@ -1,7 +1,8 @@
 """The model frame: a formula's variables, evaluated on the rows that a model can use."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -101,16 +102,30 @@ def replay(
     keep_missing: bool = False,
     with_response: bool = False,
     weights: str | None = None,
+    is_training: bool = False,
 ) -> Frame:
-    """New rows through a blueprint. Rows that lack what is needed are left out of the frame."""
+    """New rows through a blueprint. Rows that lack what is needed are left out of the frame.
+
+    An unseen level is an error, unless its row is left out anyway or the table is the training
+    table, where it comes from a row that was dropped.
+    """
     absent = [name for name in blueprint.columns if name not in table]
     if len(absent) > 1:
         raise DataError(f"The data lack columns that the model needs: {listing(absent)}.")
     table.columns(blueprint.columns)
-    predictors = [replay_variable(variable, table) for variable in blueprint.variables]
-    offsets = [replay_variable(variable, table) for variable in blueprint.offsets]
     outcome = [blueprint.response] if with_response and blueprint.response else []
-    response = replay_variable(outcome[0], table, stand_in=False) if outcome else None
+    required = [*([] if keep_missing else blueprint.variables), *blueprint.offsets, *outcome]
+
+    @cache
+    def excused() -> Bools:
+        absent = (is_missing(_evaluated(variable, table)) for variable in required)
+        return reduce(np.logical_or, absent, np.full(table.height, is_training))
+
+    predictors = [replay_variable(v, table, excused=excused) for v in blueprint.variables]
+    offsets = [replay_variable(variable, table) for variable in blueprint.offsets]
+    response = (
+        replay_variable(outcome[0], table, stand_in=False, excused=excused) if outcome else None
+    )
     case_weights = read_weights(weights, table)
     needed = [*offsets, *(column for column in (response, case_weights) if column is not None)]
     variables = [*blueprint.variables, *blueprint.offsets, *outcome]
@@ -125,17 +140,30 @@ def replay(
     return frame.take(np.flatnonzero(~np.logical_or.reduce(masks))) if masks else frame
 
 
-def replay_variable(variable: Variable, table: Table, *, stand_in: bool = True) -> Column:
-    """One variable on new rows. In a fold, the commonest level stands in for an unseen one."""
+def _evaluated(variable: Variable, table: Table) -> Column:
     if variable.state is None:
-        column = table.column(variable.columns[0])
-    else:
-        value = Evaluation(table, variable.state).variable(parse_expression(variable.label))
-        column = value.values if isinstance(value, Matrix) else value
-        if not isinstance(column, Factor):
-            if column.size != table.height * len(variable.suffixes):
-                raise DataError(f"{variable.label} does not give the columns it gave in training.")
-            column = np.where(np.isinf(column), np.nan, column)
+        return table.column(variable.columns[0])
+    value = Evaluation(table, variable.state).variable(parse_expression(variable.label))
+    column = value.values if isinstance(value, Matrix) else value
+    if isinstance(column, Factor):
+        return column
+    if column.size != table.height * len(variable.suffixes):
+        raise DataError(f"{variable.label} does not give the columns it gave in training.")
+    return np.where(np.isinf(column), np.nan, column)
+
+
+def replay_variable(
+    variable: Variable,
+    table: Table,
+    *,
+    stand_in: bool = True,
+    excused: Callable[[], Bools] | None = None,
+) -> Column:
+    """One variable on new rows. In a fold, the commonest level stands in for an unseen one.
+
+    In the rows that `excused` marks, an unseen level is missing.
+    """
+    column = _evaluated(variable, table)
     if variable.levels is None:
         return expect_numbers(variable.name, column, table)
     given = as_factor(column)
@@ -147,6 +175,10 @@ def replay_variable(variable: Variable, table: Table, *, stand_in: bool = True) 
         return known
     if table.resampled and stand_in:
         return replace(known, codes=np.where(unseen, np.int32(variable.commonest), known.codes))
+    if excused is not None:
+        unseen &= ~excused()
+        if not unseen.any():
+            return known
     row = int(np.argmax(unseen))
     raise DataError(
         f"'{variable.name}' has the level '{given.names[given.codes[row]]}' in row "

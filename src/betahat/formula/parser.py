@@ -22,7 +22,7 @@ from betahat.runtime.errors import FormulaError
 _TOKEN = re.compile(
     rf"""\s*(?:
         (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?L?)
-      | (?P<name>{NAME_PATTERN})
+      | (?:(?:base|stats|splines)::)?(?P<name>{NAME_PATTERN})
       | (?P<backticked>`(?:[^`\\]|\\.)*`)
       | (?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
       | (?P<symbol>%in%|%%|%/%|\*\*|[<>=!]=|[-+*/^:~(),=<>!&|])
