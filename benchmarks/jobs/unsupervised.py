@@ -22,27 +22,39 @@ def first_scores(scores):
     return np.abs(scores[:50, :3])
 
 
-def our_pca(table, **options):
-    return lambda: first_scores(bh.pca(table, scale=False, **options).scores)
+def our_pca(table):
+    return lambda: first_scores(bh.pca(table, scale=False).scores)
 
 
-def sklearn_pca(table, package="sklearn", components=None):
-    model, x = import_module(f"{package}.decomposition").PCA(components), table.to_numpy()
+def sklearn_pca(table, package="sklearn"):
+    model, x = import_module(f"{package}.decomposition").PCA(), table.to_numpy()
     return lambda: first_scores(np.asarray(model.fit_transform(x)))
 
 
-def pca_job(rows, columns, components=None):
-    entrants = {
-        "betahat": partial(our_pca, components=components),
-        "scikit-learn": partial(sklearn_pca, components=components),
-    }
+def pca_job(rows, columns):
+    entrants = {"betahat": our_pca, "scikit-learn": sklearn_pca}
     # On the wide table it had not finished after a minute.
-    if rows > columns and not components:
-        entrants["intelex"] = partial(sklearn_pca, package="sklearnex", components=components)
-    kept = f", {components} components" if components else ""
-    description = f"PCA with scores; {rows:,} x {columns:,}{kept}"
+    if rows > columns:
+        entrants["intelex"] = partial(sklearn_pca, package="sklearnex")
+    description = f"PCA with scores; {rows:,} x {columns:,}"
     targets = dict.fromkeys(list(entrants)[1:], 2)
     return Job(description, partial(blobs, rows, columns), entrants, same_numbers(1e-2), targets)
+
+
+def unexplained(table, scores_of):
+    """scikit-learn's few components are approximate, so the variance that is left is compared."""
+    total = table.to_numpy().var(axis=0).sum()
+    return lambda: total - scores_of().var(axis=0).sum()
+
+
+def our_few(table):
+    return unexplained(table, lambda: bh.pca(table, scale=False, components=5).scores)
+
+
+def sklearn_few(table):
+    from sklearn.decomposition import PCA
+
+    return unexplained(table, partial(PCA(5, random_state=0).fit_transform, table.to_numpy()))
 
 
 def pca_job_from(kind, convert):
@@ -161,7 +173,13 @@ JOBS = {
     "pca-array": pca_job_from("a C-ordered array", partial(pl.DataFrame.to_numpy, order="c")),
     "pca-pandas": pca_job_from("a pandas frame", pl.DataFrame.to_pandas),
     "pca-wide": pca_job(200, 20_000),
-    "pca-few": pca_job(5_000, 1_000, components=5),
+    "pca-few": Job(
+        "PCA with scores; 5,000 x 1,000, 5 components",
+        partial(blobs, 5_000, 1_000),
+        {"betahat": our_few, "scikit-learn": sklearn_few},
+        loss_within(1e-9),
+        {"scikit-learn": 2},
+    ),
     "pca-transform": against_sklearn(
         "PCA scores of new rows; 500,000 x 50",
         partial(blobs, 500_000, 50),
