@@ -45,23 +45,26 @@ class LowRankQuadratic:
     def solve(
         self, coefficients: Floats, slopes: Floats, lambdas: Floats, tolerance: float, chained: bool
     ) -> bool:
+        # Along a path, the fitted values change much as they did for the lambda before.
+        change = np.zeros(self.root.shape[1])
         for row, lam in enumerate(lambdas):
             if chained and row:
                 coefficients[row], slopes[row] = coefficients[row - 1], slopes[row - 1]
             start, free_slopes = coefficients[row, self.held] * self.units, slopes[row, self.free]
             held_slopes = slopes[row, self.held] / self.units - self.regression @ free_slopes
-            best = self._minimum(start, held_slopes, lam, tolerance)
+            best = self._minimum(start, held_slopes, lam, tolerance, change * chained)
             if best is None:
                 return False
             step = best - start
+            change = step @ self.root
             coefficients[row, self.free] += self.free_inverse @ free_slopes - step @ self.regression
             coefficients[row, self.held] = best / self.units
-            slopes[row, self.held] = (held_slopes - self.root @ (step @ self.root)) * self.units
+            slopes[row, self.held] = (held_slopes - self.root @ change) * self.units
             slopes[row, self.free] = 0
         return True
 
     def _minimum(
-        self, start: Floats, slopes: Floats, lam: float, tolerance: float
+        self, start: Floats, slopes: Floats, lam: float, tolerance: float, guess: Floats
     ) -> Floats | None:
         fitted, bounds = start @ self.root, lam * self.lasso
 
@@ -72,7 +75,7 @@ class LowRankQuadratic:
             total = point.change + fitted
             return float(total @ total + lam * point.coefficients @ point.coefficients)
 
-        point = at(np.zeros_like(fitted), slopes)
+        point = at(guess, slopes - self.root @ guess)
         for _ in range(_MOST_STEPS):
             check_cancelled()
             gap = point.coefficients @ self.root - fitted - point.change

@@ -26,6 +26,8 @@ _NEAR_ENTRY = 0.97
 _MOST_NEWCOMERS = 300
 _FEW_PARAMETERS = 64
 _LONGEST_STRETCH = 25
+# A sparse Hessian is cheap, so there is little to gain by sharing one.
+_LONGEST_SPARSE_STRETCH = 8
 # Spans are logs of the ratio between the lambda before a stretch and its last.
 _FIRST_SPAN, _WIDEST_SPAN, _SCREENED_SPAN = 0.8, 2.4, 0.36
 _MOST_SHARED_ITERATIONS = 20
@@ -58,6 +60,8 @@ class PathSolver:
         self._everything = self._parameters(np.ones_like(self.allowed))
         self._kept: tuple[Parameters, Curvature] | None = None
         self._span = _FIRST_SPAN
+        # With a ridge, slopes bend less along the path, so a screen holds for longer.
+        self._screened_span = _SCREENED_SPAN * (2 - penalty.alpha)
         intercepts = np.zeros_like(self.allowed)
         intercepts[:: max(objective.layout.width, 1)] = objective.layout.intercept
         start = np.zeros(len(intercepts))
@@ -124,9 +128,11 @@ class PathSolver:
             return len(lambdas) if is_cheap else min(len(lambdas), _LONGEST_STRETCH // 2)
         span = self._span
         if self._screens and 2 * np.count_nonzero(self._last.coefficients) < len(self.lasso):
-            span = min(span, _SCREENED_SPAN)
+            span = min(span, self._screened_span)
         reach = min(self._last.lam, lambdas[0] * np.exp(span / 2)) * np.exp(-span)
-        return max(1, int(np.count_nonzero(lambdas[:_LONGEST_STRETCH] > reach)))
+        is_sparse = self._everything.outputs == 1 and self._everything.columns.has_sparse_gram
+        longest = _LONGEST_SPARSE_STRETCH if is_sparse else _LONGEST_STRETCH
+        return max(1, int(np.count_nonzero(lambdas[:longest] > reach)))
 
     def _stepping_stone(self, lam: float) -> Floats | None:
         """A lambda to pass through if the next is far off, so that each start is a good one."""

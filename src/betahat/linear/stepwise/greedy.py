@@ -14,10 +14,13 @@ from betahat.linear.rows import Batch, Rows
 from betahat.linear.triangular import invert_upper
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.progress import progress
+from betahat.runtime.threads import row_ranges
 
 # If less than this share of a column's sum of squares is left, that may be only rounding.
 _LEAST_LEFT = 1e-11
 _TIE = 1e-9
+# Few enough to make one block.
+_PART_ROWS = 128
 
 
 class Selection(NamedTuple):
@@ -43,11 +46,8 @@ class Products(NamedTuple):
     def of_fold(cls, whole: Moments, frame: Frame, train: Ints, test: Ints) -> "Products":
         """If few rows are held out, their part is taken from a row only when that is asked for."""
         if len(train) + len(test) == frame.height and 2 * len(test) < len(whole.sums):
-            batch = Batch.of(frame.take(test))
-            roots, held = np.sqrt(row_weights(batch)), np.empty((len(whole.sums), len(test)))
-            for rows, block in Columns(frame.design.layout).blocks(batch.design):
-                held[:-1, rows] = block
-            held[-1] = plain_problem(batch)[1]
+            batch = Batch.of(frame)
+            roots, held = np.sqrt(row_weights(batch)[test]), _dense_rows(batch, test)
             held -= whole.shift[:, None]
             held *= roots
             lost = np.einsum("ij,ij->i", held, held)
@@ -67,6 +67,18 @@ class Products(NamedTuple):
             squares,
             lambda column: rows.total(partial(_row, columns, centre, column))[0],
         )
+
+
+def _dense_rows(batch: Batch, chosen: Ints) -> Floats:
+    """The columns, and last the response, at these ascending rows."""
+    columns = Columns(batch.design.layout)
+    values = np.empty((columns.count + 1, len(chosen)))
+    for start, stop in row_ranges(len(batch.y), _PART_ROWS):
+        own = slice(*chosen.searchsorted([start, stop]))
+        ((_, block),) = columns.blocks(batch.design.rows(start, stop))
+        values[:-1, own] = block.take(chosen[own] - start, axis=1)
+    values[-1] = plain_problem(batch)[1][chosen]
+    return values
 
 
 def _squares(columns: Columns, centre: float, batch: Batch) -> tuple[Floats]:

@@ -258,9 +258,10 @@ def _most_gains(
     for block, means in _blocks(family, columns, at, batch):
         slopes = family.link.inverse(block.predictor(start)).slope
         moved = means.mean + slopes * columns.times(block.design, steps)
-        allowed = family.allows(moved.ravel()).reshape(moved.shape)
-        allowed &= (np.abs(means.slope) > 1 / _UNCLIPPED) & (np.abs(means.slope) < _UNCLIPPED)
-        each = np.where(allowed, family.unit_deviance(moved, means), np.inf)
+        y, flat = moved.ravel(), Means(*map(np.ravel, means))
+        steepness = np.abs(flat.slope)
+        allowed = family.allows(y) & (steepness > 1 / _UNCLIPPED) & (steepness < _UNCLIPPED)
+        each = np.where(allowed, family.unit_deviance(y, flat), np.inf).reshape(moved.shape)
         if block.weights is not None:
             each = np.where(block.weights > 0, block.weighted(each), 0)
         gains += each.sum(axis=1)
