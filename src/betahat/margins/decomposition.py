@@ -5,8 +5,10 @@ product. Rows that are unlikely to move again are set aside, and brought up to d
 """
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,9 +16,9 @@ from betahat.margins import rough, smo
 from betahat.margins.problem import Limits, Problem, Solution
 from betahat.margins.similarity import LINEAR, Similarity, expand
 from betahat.neighbors.distances import TILE_ROWS, aligned, frozen, in_panels
-from betahat.neighbors.lanes import DOUBLES
-from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
+from betahat.runtime.lanes import DOUBLES
 
 _WORKING_ROWS = 512
 # Up to this many rows are one working set, if the cache can hold them.
@@ -47,6 +49,9 @@ class _Part:
         if self._panels is None:
             self._panels = in_panels(self.problem.points, np.arange(len(self.duals)))
         return self._panels
+
+    def outside(self, rows: Ints) -> Ints:
+        return np.delete(np.arange(len(self.duals)), rows)
 
     def take(self, rows: Ints) -> "_Part":
         return _Part(self.problem.take(rows), self.duals[rows], self.residuals[rows])
@@ -85,7 +90,8 @@ class _Solver:
             if count <= size:
                 self._optimize(part, tolerance)
             elif np.count_nonzero(in_play) <= _WORTH_SHRINKING * count:
-                self._shrunk(part, in_play, max(tolerance, _SHRUNK_PROGRESS * gap))
+                rows = np.flatnonzero(in_play)
+                self._settle(part, rows, self.improve, max(tolerance, _SHRUNK_PROGRESS * gap))
             elif count <= min(_WHOLE_ROWS, self.capacity):
                 self._optimize(part, max(tolerance, _ROUND_PROGRESS * gap))
             else:
@@ -94,28 +100,35 @@ class _Solver:
 
     def _round(self, part: _Part, rows: Ints, tolerance: float) -> Ints:
         """Solve a working set. Return its rows on the margin, those that moved most first."""
-        chosen = part.take(rows)
-        self._optimize(chosen, tolerance)
-        changes = chosen.duals - part.duals[rows]
-        part.residuals -= self._effect(*_moved(chosen, changes), part)
-        part.duals[rows] = chosen.duals
+        before = part.duals[rows]
+        chosen = self._settle(part, rows, self._optimize, tolerance)
         free = np.flatnonzero(np.equal(*chosen.problem.pulls(chosen.duals, chosen.residuals)))
-        return rows[free[np.argsort(-np.abs(changes[free]), kind="stable")]]
+        return rows[free[np.argsort(-np.abs(chosen.duals - before)[free], kind="stable")]]
 
-    def _shrunk(self, part: _Part, in_play: Bools, tolerance: float) -> None:
-        rows, aside = np.flatnonzero(in_play), np.flatnonzero(~in_play)
+    def _settle(
+        self, part: _Part, rows: Ints, solve: Callable[[_Part, float], object], tolerance: float
+    ) -> _Part:
+        """Solve some rows by themselves, and bring the others up to date."""
         chosen = part.take(rows)
-        self.improve(chosen, tolerance)
-        moved = _moved(chosen, chosen.duals - part.duals[rows])
+        solve(chosen, tolerance)
+        changes = chosen.duals - part.duals[rows]
+        moved = np.flatnonzero(changes)
+        self._pass_on(chosen.problem.points.take(moved, axis=0), changes[moved], part, rows)
         part.duals[rows], part.residuals[rows] = chosen.duals, chosen.residuals
-        del chosen
-        part.residuals[aside] -= self._effect(*moved, part.take(aside))
+        return chosen
 
-    def _effect(self, points: Floats, changes: Floats, part: _Part) -> Floats:
-        """What changes in some points' duals do to a part's decision values."""
+    def _pass_on(self, points: Floats, changes: Floats, part: _Part, settled: Ints) -> None:
+        """Update the residuals, at least outside `settled`, for changes in some points' duals."""
         if self.similarity.kind == LINEAR and not self.similarity.keys:
             points, changes = (changes @ points)[None], np.ones(1)
-        return expand(self.similarity, points, changes[:, None], part.panels)[: len(part.duals), 0]
+        effect = partial(expand, self.similarity, points, changes[:, None])
+        if len(settled) <= _WORKING_ROWS:
+            part.residuals -= effect(part.panels)[: len(part.duals), 0]
+        else:
+            others = part.outside(settled)
+            part.residuals[others] -= effect(in_panels(part.problem.points, others))[
+                : len(others), 0
+            ]
 
     def _cache(self, part: _Part, slots: Floats) -> smo.Cache:
         """An empty one."""
@@ -152,9 +165,10 @@ class _RoughSolver(_Solver):
         super().__init__(similarity, limits, cache_bytes)
         self.allowance = _ROUNDING_SHARE * limits.tolerance
 
-    def _effect(self, points: Floats, changes: Floats, part: _Part) -> Floats:
+    def _pass_on(self, points: Floats, changes: Floats, part: _Part, settled: Ints) -> None:
         self._require_precision(part)
-        return rough.expand(points, changes, part.problem.points)
+        others = part.outside(settled)
+        part.residuals[others] -= rough.expand(points, changes, part.problem.points, others)
 
     def _cache(self, part: _Part, slots: Floats) -> smo.Cache:
         """A full one, which never looks at its points."""
@@ -171,12 +185,6 @@ class _RoughSolver(_Solver):
     def _require_precision(self, part: _Part) -> None:
         if not rough.error(part.problem.points, part.duals) <= self.allowance:
             raise _TooRoughError
-
-
-def _moved(part: _Part, changes: Floats) -> tuple[Floats, Floats]:
-    """The points whose duals changed, and by how much."""
-    moved = np.flatnonzero(changes)
-    return part.problem.points.take(moved, axis=0), changes[moved]
 
 
 def _working_set(gains: Floats, losses: Floats, recent: Ints, size: int) -> Ints:

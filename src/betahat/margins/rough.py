@@ -7,7 +7,7 @@ The logarithm of a similarity is then a dot product less two of those halves.
 import numpy as np
 
 from betahat.margins.similarity import RADIAL_BY_PRODUCTS, Similarity
-from betahat.runtime.arrays import Array, Floats
+from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.threads import parallel_map, row_ranges
 
 _LEAST_COLUMNS, _LEAST_ROWS = 100, 1000
@@ -53,16 +53,16 @@ def fill_square(points: Array, out: Floats) -> None:
     parallel_map(fill, [(rows, other) for at, rows in enumerate(spans) for other in spans[at:]])
 
 
-def expand(rows: Array, duals: Floats, points: Array) -> Floats:
-    """`similarities(points, rows) @ duals`, a block at a time."""
+def expand(rows: Array, duals: Floats, points: Array, chosen: Ints) -> Floats:
+    """`similarities(points[chosen], rows) @ duals`, a block at a time."""
     duals, parts = duals.astype(np.float32), row_ranges(len(rows), _BLOCK)
 
     def add_up(span: tuple[int, int]) -> Floats:
-        block, total = points[slice(*span)], np.zeros(span[1] - span[0])
+        block, total = points.take(chosen[slice(*span)], axis=0), np.zeros(span[1] - span[0])
         for start, stop in parts:
             total += similarities(block, rows[start:stop]) @ duals[start:stop]
         return total
 
     # An even number of blocks, so that one thread does not finish alone.
-    blocks = 2 * -(-len(points) // (2 * _BLOCK))
-    return np.concatenate(parallel_map(add_up, row_ranges(len(points), -(-len(points) // blocks))))
+    blocks = 2 * -(-len(chosen) // (2 * _BLOCK))
+    return np.concatenate(parallel_map(add_up, row_ranges(len(chosen), -(-len(chosen) // blocks))))
