@@ -383,3 +383,17 @@ def test_one_column_with_spaces(read, lines):
 def test_subtotal_in_mid_table(read, label):
     with pytest.warns(bh.BetahatWarning, match=f"Row 3 has '{label}' in column 'area'"):
         assert read(f"area,n\nNorth,1\nNorth,2\n{label},3\nSouth,4\nSouth,5\n").height == 5
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r"])
+def test_one_column_keeps_its_last_missing_values(read, ending):
+    assert read("x\n1\n2\nNA\nNA\n\n".replace("\n", ending))["x"].to_list() == [1, 2, None, None]
+    assert read("x\n1\n2\nend\n\n".replace("\n", ending), skip_footer=1)["x"].to_list() == [1, 2]
+
+
+def test_one_column_of_one_row(read):
+    assert [read(f"x\n{cell}\n").item() for cell in ("NA", "New York", "1,5")] == [
+        None,
+        "New York",
+        1.5,
+    ]

@@ -165,7 +165,7 @@ def predict(
     from betahat.cli import inputs, outputs, predicting
 
     outputs.check_targets([out], [data, model])
-    outputs.check_prediction_target(out)
+    outputs.check_prediction_target(out, json)
     options = {"type": type, **inputs.settings("--set", settings)}
     with outputs.table_writer(out, json) as write:
         predicting.predict_file(model, data, read, keep or [], options, write)

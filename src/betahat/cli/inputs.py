@@ -28,7 +28,9 @@ class Input(NamedTuple):
 
 def option_value(text: str) -> Any:
     """A number, a truth value, JSON, a list of numbers such as 1,2,4, or else the text itself."""
-    for spelling in (text, f"[{text}]")[: 1 + ("," in text)]:
+    # R users type .5, which is not JSON.
+    padded = re.sub(r"(?<!\d)\.", "0.", text) if re.fullmatch(r"[-\d.,e]*\d", text) else text
+    for spelling in (padded, f"[{padded}]")[: 1 + ("," in text)]:
         try:
             return json.loads(spelling)
         except (ValueError, RecursionError):

@@ -28,9 +28,10 @@ _NUMBER = r"^[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 def check_targets(targets: Sequence[Path | None], inputs: Sequence[str | Path]) -> None:
     """Before any work: each output has a place of its own, which is not an input's."""
     # A glob reads each file that it matches.
-    sources = [Path(name).expanduser() for name in inputs]
+    sources = [Path("/dev/stdin" if name == "-" else name).expanduser() for name in inputs]
     sources += [Path(match) for name in sources for match in glob.glob(str(name), recursive=True)]  # noqa: PTH207
-    taken = set()
+    # Where standard output goes to a file, that file is an output already.
+    taken = {Path("/dev/stdout").resolve()}
     for given in filter(None, targets):
         target = given.expanduser().resolve()
         if not target.parent.is_dir():
@@ -46,7 +47,9 @@ def check_targets(targets: Sequence[Path | None], inputs: Sequence[str | Path]) 
         taken.add(target)
 
 
-def check_prediction_target(out: Path | None) -> None:
+def check_prediction_target(out: Path | None, as_json: bool) -> None:
+    if out is not None and as_json and out.suffix.lower() not in (".json", ".txt", ""):
+        raise OptionError(f"--json would write JSON to '{out}'. End its name with .json.")
     if out is not None and out.suffix.lower() not in _ENDINGS:
         raise OptionError(f"--out writes .csv, .tsv, .json or .parquet, not {out.suffix}.")
 

@@ -13,6 +13,7 @@ import polars as pl
 
 import betahat
 from betahat.core.display import Grid, frame_grid, printable
+from betahat.data.inputs import refuse_input
 from betahat.plots import draw_alone, offered
 from betahat.runtime.errors import BetahatError, collect_warnings
 from betahat.runtime.files import PathLike, atomic_write
@@ -99,6 +100,7 @@ def _picture(result: object, kind: str, options: dict[str, Any]) -> Picture:
 
 
 def write_page(page: Page, path: PathLike) -> None:
+    refuse_input(path)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,

@@ -11,6 +11,7 @@ from typing import Literal
 
 import polars as pl
 
+from betahat.data.inputs import remember_input
 from betahat.data.parquet import read_parquet
 from betahat.data.reading import foreign
 from betahat.data.reading.delimited import read_delimited
@@ -65,7 +66,7 @@ def read(
     options = Options(**{name: checked(name, given[name], hint) for name, hint in hints.items()})
     file = _existing(path)
     try:
-        return _without_missing_codes(_read(file, options), options)
+        table = _without_missing_codes(_read(file, options), options)
     except DataError as error:
         raise DataError(f"Cannot read '{path}': {error}") from error
     except BetahatError:
@@ -73,6 +74,8 @@ def read(
     except (OSError, EOFError, zlib.error, lzma.LZMAError, pl.exceptions.PolarsError) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
         raise DataError(f"Cannot read '{path}': {cause}") from error
+    remember_input(file)
+    return table
 
 
 def _existing(path: PathLike) -> Path:

@@ -40,6 +40,9 @@ class Hints:
 
     @classmethod
     def of(cls, layout: Layout, separator: str, options: Options) -> Self:
+        if layout.width == 1:
+            # As text, a last NA can be told from an empty line after the table.
+            return cls({"0": pl.String}, [])
         rows = [row for row in layout.sample if len(row) == layout.width]
         missing = set(options.missing_texts)
         columns = [

@@ -27,6 +27,10 @@ def finish_table(
     if layout.subheader is not None:
         shown = listing(filter(None, layout.subheader), 4)
         warn(f"The row below the header ({shown}) holds no data, and was left out.")
+    if cells.width == 1:
+        # An empty line within one column is a missing value, but not one after it.
+        present = cells.to_series().is_not_null().arg_true()
+        cells = cells.head(present[-1] + 1 if len(present) else 0)
     cells = pl.DataFrame(
         [_tidied(*pair, options) for pair in zip(layout.names, cells, strict=True)]
     )

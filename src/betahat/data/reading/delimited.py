@@ -79,6 +79,7 @@ def _read_as_it_is(source: Source, options: Options) -> tuple[str, Layout, pl.Da
 
 def _read_made_regular(source: Source, options: Options) -> tuple[str, Layout, pl.DataFrame]:
     text = _decoded(source.read_bytes() if isinstance(source, Path) else source, options.encoding)
+    text = text.rstrip("\n") + "\n"
     separator, escapes = _dialect(text, options.separator)
     if separator == " ":
         text = re.sub(r"(?m)^ +| +$", "", text)
@@ -141,7 +142,7 @@ def _dialect(text: str, separator: str | None) -> _Dialect:
 
 def _is_one_column(text: str, separator: str, layout: Layout, options: Options) -> bool:
     """Whether values such as 1,5 or New York have been taken for two cells."""
-    if options.separator or layout.width == 1 or text.startswith('"'):
+    if options.separator or separator == _NO_SEPARATOR or text.startswith('"'):
         return False
     # R would have quoted one name that stands over row names and values.
     names = [name for name in layout.names if name]

@@ -26,15 +26,10 @@ def is_note(text: str) -> bool:
 
 def footer_rows(cells: pl.DataFrame, options: Options) -> int:
     """How many rows at the end to leave out: as many as asked, or else the notes."""
-    tail = cells.tail(_MOST_NOTES if cells.width > 1 else cells.height)
-    if cells.width == 1:
-        # An empty line within one column is a missing value, but not one after it.
-        present = tail[:, 0].is_not_null().arg_true()
-        return cells.height - (present[-1] + 1 if len(present) else 0) + (options.skip_footer or 0)
-    if options.skip_footer is not None:
-        return options.skip_footer
+    if options.skip_footer is not None or cells.width == 1:
+        return options.skip_footer or 0
     notes = []
-    for row in reversed(tail.rows()):
+    for row in reversed(cells.tail(_MOST_NOTES).rows()):
         values = [value for value in row if value is not None]
         if len(values) != 1 or not isinstance(values[0], str) or not is_note(values[0]):
             break
