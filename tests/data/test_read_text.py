@@ -397,3 +397,10 @@ def test_one_column_of_one_row(read):
         "New York",
         1.5,
     ]
+
+
+def test_commas_in_every_row_leave_the_separator_unclear(read):
+    text = "place;who\n" + "Rome, Italy;O'Neil\nOslo, Norway;it's 'x'\n" * 20
+    with pytest.raises(bh.DataError, match="separator=';'"):
+        read(text)
+    assert read(text, separator=";").row(0) == ("Rome, Italy", "O'Neil")

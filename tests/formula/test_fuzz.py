@@ -26,7 +26,8 @@ def expression(stream, depth):
     if depth == 0 or kind < 0.2:
         return stream.choice(LEAVES)
     if kind < 0.4:
-        return f"({expression(stream, depth - 1)} {stream.choice(OPERATORS)} {expression(stream, depth - 1)})"
+        left, right = expression(stream, depth - 1), expression(stream, depth - 1)
+        return f"({left} {stream.choice(OPERATORS)} {right})"
     count = stream.choice([0, 1, 1, 1, 1, 2, 2, 2, 3])
     arguments = (stream.choice(KEYS) + expression(stream, depth - 1) for _ in range(count))
     return f"{stream.choice([*FUNCTIONS, 'C', '!', '-'])}({', '.join(arguments)})"

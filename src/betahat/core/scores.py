@@ -232,7 +232,7 @@ def aligned(prediction: Prediction, truth: Truth) -> Prediction:
 
 def standard_error(contributions: Floats, folds: Array) -> float:
     """From the spread between folds. For a mean over equal folds, it is sd / sqrt(folds)."""
-    totals = np.bincount(folds, contributions)[folds.min() :]
+    totals: Array = np.bincount(folds, contributions)[folds.min() :]
     # With one held-out set, only the spread between its rows is left to go by.
     totals = contributions if len(totals) == 1 else totals
     if len(totals) < 2:

@@ -180,7 +180,7 @@ def _cbind(first: Value, *others: Value) -> Matrix:
     return Matrix(np.array(columns).T, ("",) * len(columns))
 
 
-_ELEMENTWISE = {
+_ELEMENTWISE: dict[str, Callable[[Floats], Floats]] = {
     "abs": np.abs,
     "sqrt": np.sqrt,
     "exp": np.exp,

@@ -16,7 +16,7 @@ import numpy as np
 
 from betahat.formula.contrasts import Contrast, contrast_matrix, contrast_suffixes
 from betahat.runtime import limits
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import FormulaError
 
 Coding: TypeAlias = Contrast | Literal["indicators", "numeric"]
@@ -136,7 +136,7 @@ class Layout:
         places[chosen] = np.arange(len(chosen))
         return places, np.insert(places, self.first_cell, len(chosen))
 
-    def from_cells(self, values: Floats) -> Floats:
+    def from_cells(self, values: Array) -> Array:
         """Turn rows indexed by cell space, as of X'v, into rows indexed by column."""
         result = values[self._selected]
         for columns, cells, matrix in self._contrasted:

@@ -15,7 +15,7 @@ from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.formula.layout import Layout
 from betahat.runtime.arrays import Floats
-from betahat.runtime.threads import parallel_each
+from betahat.runtime.folding import folded
 
 Measure = TypeVar("Measure")
 Sums = TypeVar("Sums", bound=tuple[Any, ...])
@@ -57,13 +57,7 @@ class Batch:
         self, measure: Callable[["Batch"], Measure], combine: Callable[[Measure, Measure], Measure]
     ) -> Measure:
         """Measure parts of this batch in parallel, and combine the results in the rows' order."""
-        running: list[Measure] = []
-        parallel_each(
-            lambda part: measure(self.rows(*part)),
-            self.design.batches(),
-            lambda result: running.append(combine(running.pop(), result) if running else result),
-        )
-        return running[0]
+        return folded(lambda part: measure(self.rows(*part)), self.design.batches(), combine)
 
 
 # Gives a batch's weights and response.

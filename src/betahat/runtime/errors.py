@@ -97,7 +97,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name.casefold(), folded, n=1)
     if nearest:
         return f"Did you mean '{folded[nearest[0]]}'?"
-    return f"The choices are: {listing(names, 12)}." if names else "There are none."
+    return f"The choices are: {listing(names, 20)}." if names else "There are none."
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

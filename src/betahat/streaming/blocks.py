@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -13,6 +13,7 @@ from betahat.data.sources import PolarsSource
 from betahat.data.table import Data, Table
 from betahat.runtime.errors import DataError
 from betahat.runtime.executor import run_each
+from betahat.runtime.folding import Running
 from betahat.runtime.progress import progress
 from betahat.runtime.threads import check_cancelled
 from betahat.streaming.parquet_files import common_schema, matching_files, reading, scan
@@ -102,22 +103,6 @@ class Reader:
 
 def _named(part: Part) -> str:
     return f"'{part.source}'" if isinstance(part.source, str) else "the LazyFrame"
-
-
-class Running(Generic[Measure]):
-    """Results combined as they come, so that only one is held."""
-
-    def __init__(self, combine: Callable[[Measure, Measure], Measure]) -> None:
-        self.combine = combine
-        self.held: list[Measure] = []
-
-    def add(self, result: Measure | None) -> None:
-        if result is not None:
-            self.held.append(self.combine(self.held.pop(), result) if self.held else result)
-
-    def extend(self, results: Iterable[Measure | None]) -> None:
-        for result in results:
-            self.add(result)
 
 
 @dataclass(frozen=True, eq=False)

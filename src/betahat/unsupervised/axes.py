@@ -15,10 +15,11 @@ from scipy import linalg
 from betahat.runtime import limits
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, counted
+from betahat.runtime.folding import folded
 from betahat.runtime.threads import parallel_map, row_ranges
 from betahat.unsupervised.columns import divisors, spreads
 from betahat.unsupervised.scatter import Scatter
-from betahat.unsupervised.values import Values, folded
+from betahat.unsupervised.values import Values
 
 # Applies `measure(values, start, stop)` to all the rows, and folds the results with `combine`.
 Reduce: TypeAlias = Callable[[Callable[[Values, int, int], Any], Callable[[Any, Any], Any]], Any]

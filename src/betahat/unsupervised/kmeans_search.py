@@ -12,6 +12,7 @@ import numpy as np
 from betahat.linear.triangular import triangle
 from betahat.neighbors.distances import aligned, in_panels
 from betahat.runtime.arrays import Codes, Floats, Ints
+from betahat.runtime.folding import folded
 from betahat.runtime.lanes import DOUBLES
 from betahat.runtime.progress import progress
 from betahat.runtime.seeds import generator
@@ -19,7 +20,7 @@ from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
 from betahat.unsupervised import hartigan_kernels as hartigan
 from betahat.unsupervised import kmeans_kernels as kernels
 from betahat.unsupervised.kmeans_kernels import Bounds, Clusters
-from betahat.unsupervised.values import Values, folded
+from betahat.unsupervised.values import Values
 
 MOST_ROUNDS = 10_000
 _FEW_ROWS = 5_000

@@ -1,7 +1,7 @@
 """Numeric columns where they lie, read a block at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,9 +9,9 @@ from betahat.data.scans import all_finite
 from betahat.formula.design import require_room
 from betahat.runtime.addresses import addresses
 from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.folding import folded
 from betahat.runtime.threads import (
     check_cancelled,
-    parallel_each,
     parallel_map,
     row_ranges,
     serial_blas,
@@ -19,7 +19,6 @@ from betahat.runtime.threads import (
 from betahat.unsupervised.block_kernels import column_moments, load_block
 
 Measure = TypeVar("Measure")
-Part = TypeVar("Part")
 
 # A block stays in the processor's second-level cache.
 _BLOCK_VALUES = 50_000
@@ -129,18 +128,3 @@ class Values:
     ) -> Measure:
         """Measure ranges of rows in parallel, and combine the results in the rows' order."""
         return folded(lambda part: measure(self, *part), self.row_ranges(), combine)
-
-
-def folded(
-    measure: Callable[[Part], Measure],
-    parts: Iterable[Part],
-    combine: Callable[[Any, Any], Any],
-) -> Measure:
-    """Measure the parts in parallel, and combine the results in order."""
-    running: list[Measure] = []
-    parallel_each(
-        measure,
-        parts,
-        lambda result: running.append(combine(running.pop(), result) if running else result),
-    )
-    return running[0]

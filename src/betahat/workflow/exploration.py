@@ -199,8 +199,8 @@ class Exploration(Result):
         tables = {
             "skim": self.skim,
             "correlations": self.strongest,
-            "components": self.pca and self.pca.eigenvalues,
-            "clusters": self.clusters and self.clusters.tidy(),
+            "components": None if self.pca is None else self.pca.eigenvalues,
+            "clusters": None if self.clusters is None else self.clusters.tidy(),
         }
         return {name: table for name, table in tables.items() if table is not None}
 

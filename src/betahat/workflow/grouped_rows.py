@@ -17,7 +17,7 @@ from betahat.runtime.errors import DataError
 from betahat.runtime.records import UNSAVED, Record
 
 _LEAST_MEAN_RUN = 4
-_PLAIN_TYPES = {
+_PLAIN_TYPES: dict[str, Any] = {
     "integer": pl.Int64,
     "number": pl.Float64,
     "logical": pl.Boolean,

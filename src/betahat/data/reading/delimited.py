@@ -147,6 +147,8 @@ def _is_one_column(text: str, separator: str, layout: Layout, options: Options) 
     # R would have quoted one name that stands over row names and values.
     names = [name for name in layout.names if name]
     if len(names) == 1 and text.startswith(f"{names[0]}\n"):
+        if mark := re.search(r"[;\t|]", names[0]):
+            raise DataError(f"its separator is unclear. Name it, as in separator={mark[0]!r}.")
         return True
     return separator == " " and not any(
         len(r) > 1 and any(map(is_number, r)) for r in layout.sample
