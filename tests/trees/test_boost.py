@@ -109,6 +109,11 @@ def test_defaults_suit_200_rows():
     assert boosted < 0.75 * linear
 
 
+def test_a_few_rows_of_a_heavy_tail_do_not_stop_it_too_soon():
+    rows = bh.dataset("diamonds").sample(fraction=1, shuffle=True, seed=1)[:200]
+    assert all(bh.boost("price ~ .", rows, seed=seed).rounds > 50 for seed in range(3))
+
+
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [

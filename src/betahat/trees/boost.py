@@ -9,7 +9,7 @@ import polars as pl
 
 from betahat.core.display import Summary
 from betahat.core.fit import Prediction, Training
-from betahat.core.folds import holdout
+from betahat.core.folds import holdout, make_folds
 from betahat.core.numbers import format_number
 from betahat.core.spec import Candidate, Capabilities, Model, fit_function
 from betahat.data.factor import Factor, number_text
@@ -38,6 +38,8 @@ _MOST_ROUNDS = 5_000
 _PLENTY_OF_ROWS = 20_000
 # Below this many, one held-out set is too noisy, and the losses of several are averaged.
 _FEW_ROWS = 2_000
+# Below this many, a few rows can decide the rounds, so each row is held out just once, in folds.
+_VERY_FEW_ROWS, _FOLDS = 500, 5
 _ROWS_TO_SAMPLE = 80
 # Progress is a fall in the held-out loss by this share of it, and by this share of the first.
 _LEAST_FALL, _LEAST_FALL_OF_FIRST = 5e-4, 2e-5
@@ -195,7 +197,7 @@ class Boost(Model[BoostFit]):
                 f"The held-out loss was still falling after {_MOST_ROUNDS:,} rounds. "
                 "Raise learning_rate, or set rounds."
             )
-        if stops_early and frame.height < _PLENTY_OF_ROWS:
+        if stops_early and np.count_nonzero(weights) < _PLENTY_OF_ROWS:
             boosters = [Booster(problem, weights)]
             _run(boosters, rounds, None)
         ensemble, gains = boosters[0].result(rounds)
@@ -218,10 +220,8 @@ class Boost(Model[BoostFit]):
             raise DataError("Early stopping needs two rows or more. Set rounds.")
         table = frame.table.take(frame.rows[usable], resampled=False)
         strata = frame.response[usable] if isinstance(frame.response, Factor) else None
-        share = 0.2 if frame.height < _PLENTY_OF_ROWS else 0.1
         signed = []
-        for repeat in range(3 if frame.height < _FEW_ROWS and table.time is None else 1):
-            held = holdout(table, share, strata=strata, seed=3 * self.seed + repeat)
+        for held in _held_out_sets(table, strata, self.seed):
             signed.append(weights.copy())
             signed[-1][usable[held]] *= -1
         return signed
@@ -292,13 +292,24 @@ class Boost(Model[BoostFit]):
         rounds = self.rounds or 20 / (self.learning_rate or 0.07)
         stops_early = self.rounds is None or bool(self.early_stopping)
         passes = 1 + stops_early * (
-            (frame.height < _PLENTY_OF_ROWS) + 2 * (frame.height < _FEW_ROWS)
+            (frame.height < _PLENTY_OF_ROWS)
+            + 2 * (frame.height < _FEW_ROWS)
+            + 2 * (frame.height < _VERY_FEW_ROWS)
         )
         searched = (
             min(self.leaves, frame.height / 10) * min(frame.height, 256) * (self.colsample or 1)
         )
         per_tree = 3e-5 + 1e-9 * (features * (searched + 0.7 * frame.height) + 15 * frame.height)
         return passes * rounds * (classes if classes > 2 else 1) * per_tree
+
+
+def _held_out_sets(table: Table, strata: Factor | None, seed: int) -> list[Bools]:
+    if table.height < _VERY_FEW_ROWS and table.time is None and table.groups is None:
+        folds = make_folds(table, min(_FOLDS, table.height), strata=strata, seed=seed)
+        return [folds.assignment[0] == fold for fold in range(folds.count)]
+    share = 0.2 if table.height < _PLENTY_OF_ROWS else 0.1
+    repeats = 3 if table.height < _FEW_ROWS and table.time is None else 1
+    return [holdout(table, share, strata=strata, seed=3 * seed + at) for at in range(repeats)]
 
 
 def _or(given: float | None, default: float) -> float:
