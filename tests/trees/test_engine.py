@@ -139,7 +139,9 @@ def test_degenerate_input(model):
     table = pl.DataFrame({"x": np.arange(30.0), "y": np.arange(30.0), "w": 1.0, "none": np.nan})
     assert set(model("y ~ x", table.with_columns(y=0.1)).predict().round(12)) == {0.1}
     assert np.ptp(model("y ~ x + w + none", table).predict()) > 10
-    for formula, options in (("y ~ x", {"min_leaf": 16}), ("y ~ 1", {}), ("y ~ w", {})):
+    # With no predictors a constant is what was asked for, so there is nothing to warn of.
+    assert np.ptp(model("y ~ 1", table).predict()) == 0
+    for formula, options in (("y ~ x", {"min_leaf": 16}), ("y ~ w", {})):
         with pytest.warns(bh.BetahatWarning, match="No split was made"):
             fit = model(formula, table, **options)
         assert np.ptp(fit.predict()) == 0
