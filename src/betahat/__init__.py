@@ -4,20 +4,26 @@ The public names are listed in `__init__.pyi`, and each is imported on first use
 """
 
 import gc
+import sys
 
 import lazy_loader
 
 __version__ = "0.1.0"
+_MANY_MODULES = 100
 _import_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> object:
     # Importing makes many objects and no garbage, so collecting meanwhile only costs time.
-    collecting = gc.isenabled()
+    collecting, loaded = gc.isenabled(), len(sys.modules)
     gc.disable()
     try:
         value = globals()[name] = _import_name(name)
     finally:
+        if collecting and len(sys.modules) > loaded + _MANY_MODULES and not gc.get_freeze_count():
+            # This moves them to the oldest generation, sparing them a visit in each younger one.
+            gc.freeze()
+            gc.unfreeze()
         if collecting:
             gc.enable()
     return value

@@ -1,5 +1,6 @@
 """The `betahat` command. Numerical code is imported only once a command runs."""
 
+import gc
 import io
 import sys
 import warnings
@@ -19,7 +20,10 @@ def main() -> None:
     warnings.simplefilter("always", BetahatWarning)
     once = cache(_complain)
     warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
-    sys.exit(_run(sys.argv[1:] or ["--help"]))
+    status = _run(sys.argv[1:] or ["--help"])
+    # Every file is closed by now, and Python's last collections would take a fifth of a small fit.
+    gc.freeze()
+    sys.exit(status)
 
 
 def _run(arguments: list[str]) -> int:

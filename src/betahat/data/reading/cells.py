@@ -28,7 +28,7 @@ _DATE = re.compile(r"(\d{4}-\d\d-\d\d\n)+")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?\n)+")
 _SURE_POINT = re.compile(r"\.(\d\d?|\d{4,})\n")
 _TYPED_ATTEMPTS = 3
-_BLOCK_BYTES = 1 << 19
+_BLOCK_BYTES = 1 << 21
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ from betahat.data.reading.layout import Layout, tidy_text
 from betahat.data.reading.numerals import Numerals, decimal_marks
 from betahat.data.reading.options import PLACEHOLDERS, Options
 from betahat.runtime.errors import DataError, collect_warnings, listing, suggestion, warn
+from betahat.runtime.threads import parallel_map
 
+_ROWS_WORTH_THREADS = 100_000
 _PROBE_VALUES = 500
 _TRUTH = "^(?i:true|false|t|f)$"
 _PLACEHOLDER = f"^(?i:{'|'.join(map(pl.escape_regex, PLACEHOLDERS))})$"
@@ -31,9 +33,9 @@ def finish_table(
         # An empty line within one column is a missing value, but not one after it.
         present = cells.to_series().is_not_null().arg_true()
         cells = cells.head(present[-1] + 1 if len(present) else 0)
-    cells = pl.DataFrame(
-        [_tidied(*pair, options) for pair in zip(layout.names, cells, strict=True)]
-    )
+    each = parallel_map if cells.height > _ROWS_WORTH_THREADS else map
+    named = zip(layout.names, cells, strict=True)
+    cells = pl.DataFrame(list(each(lambda pair: _tidied(*pair, options), named)))
     notes = footer_rows(cells, options)
     cells = cells.head(max(0, cells.height - notes))
     with collect_warnings() as messages:
@@ -84,7 +86,11 @@ def _tidied(name: str, column: pl.Series, options: Options) -> pl.Series:
     distinct = column.unique() if 2 * probe.n_unique() < len(probe) else column
     if len(distinct) <= _PROBE_VALUES and options.type_of(name) is None:
         _warn_of_near_twins(name, distinct)
-    untidy = distinct.filter(distinct.str.contains(_UNTIDY))
+    # Only padded or non-ASCII text can be untidy, and lengths show that faster than a pattern.
+    suspects = distinct.filter(
+        distinct.str.len_bytes() != distinct.str.strip_chars().str.len_chars()
+    )
+    untidy = suspects.filter(suspects.str.contains(_UNTIDY))
     if len(untidy):
         column = column.str.strip_chars()
         inner = untidy.str.strip_chars()
