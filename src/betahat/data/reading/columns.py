@@ -35,7 +35,7 @@ def finish_table(
         cells = cells.head(present[-1] + 1 if len(present) else 0)
     each = parallel_map if cells.height > _ROWS_WORTH_THREADS else map
     named = zip(layout.names, cells, strict=True)
-    cells = pl.DataFrame(list(each(lambda pair: _tidied(*pair, options), named)))
+    cells = pl.DataFrame(list(each(lambda pair: _tidied(pair[0], pair[1], options), named)))
     notes = footer_rows(cells, options)
     cells = cells.head(max(0, cells.height - notes))
     with collect_warnings() as messages:
@@ -53,8 +53,9 @@ def _typed_table(
     cells: pl.DataFrame, layout: Layout, options: Options, separator: str | None
 ) -> pl.DataFrame:
     columns = _named(cells, layout.names, options)
-    for name in (options.types or {}).keys() - columns.keys():
-        raise DataError(f"it has no column '{name}'. {suggestion(name, columns)}")
+    if absent := [name for name in options.types or {} if name not in columns]:
+        others = f" (nor {listing(absent[1:])})" if absent[1:] else ""
+        raise DataError(f"it has no column '{absent[0]}'{others}. {suggestion(absent[0], columns)}")
     unsettled = {
         name: numerals
         for name, column in columns.items()
