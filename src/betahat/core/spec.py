@@ -19,6 +19,7 @@ from typing import (
 
 import numpy as np
 
+from betahat.core.folds import Folds, fold_column
 from betahat.data.factor import Factor
 from betahat.data.table import Data, Table, as_table, is_stream, must_collect
 from betahat.formula.frame import Frame
@@ -31,7 +32,6 @@ from betahat.runtime.threads import serial_blas
 
 if TYPE_CHECKING:
     from betahat.core.fit import Fit, Prediction
-    from betahat.core.folds import Folds
 
 FitT = TypeVar("FitT", bound="Fit", covariant=True)
 Options = ParamSpec("Options")
@@ -157,7 +157,7 @@ class Spec(Configured, Generic[FitT]):
         raise NotImplementedError
 
     def predict_held_out(
-        self, table: Table, folds: "Folds"
+        self, table: Table, folds: Folds
     ) -> "Sequence[Prediction | None] | Floats | None":
         """What refitting for each of `folds.splits` would predict, where there is a shorter way.
 
@@ -169,7 +169,7 @@ class Spec(Configured, Generic[FitT]):
 
 @dataclass(frozen=True, repr=False)
 class Model(Spec[FitT]):
-    """A spec for one kind of model. Options named `weights` and `contrasts` work by themselves."""
+    """A spec for one kind of model. It sees to the options `weights`, `contrasts` and `folds`."""
 
     formula: str
 
@@ -179,6 +179,8 @@ class Model(Spec[FitT]):
             raise FormulaError("The formula needs a response to the left of '~', as in 'y ~ x'.")
 
     def prepare(self, table: Table) -> Frame:
+        if hasattr(self, "folds"):
+            table = table.with_roles(reserved=fold_column(self.folds))
         frame = self.read_response(
             learn(
                 self.formula,

@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.runtime.addresses import codes_at, floats_at
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.kernel import kernel
+from betahat.runtime.kernel import helper, kernel
 
 
 class Storage(NamedTuple):
@@ -58,8 +58,8 @@ def times_vector(storage: Storage, start: int, coefficients: Floats, out: Floats
                 out[row] += effects[np.uint32(cells[row])]
 
 
-@kernel(reorder=True)
-def _dot(left: Floats, right: Floats) -> float:
+@helper(reorder=True)
+def dot(left: Floats, right: Floats) -> float:
     total = 0.0
     for row in range(len(left)):
         total += left[row] * right[row]
@@ -73,12 +73,12 @@ def cross_vector(storage: Storage, start: int, vector: Floats, out: Floats) -> N
     shifted = np.empty(count)
     for row in range(count):
         shifted[row] = 1.0
-    out[0] += _dot(shifted, vector)
+    out[0] += dot(shifted, vector)
     for column in range(len(storage.numeric)):
         values, shift = floats_at(storage.numeric[column], start, count), storage.shift[column]
         for row in range(count):
             shifted[row] = values[row] - shift
-        out[1 + column] += _dot(shifted, vector)
+        out[1 + column] += dot(shifted, vector)
     for slot in range(len(storage.cells)):
         cells = codes_at(storage.cells[slot], start, count)
         sums = out[storage.starts[slot] :]

@@ -84,15 +84,20 @@ class Frame:
 
     def spread(self, values: np.ndarray, fill: float = np.nan) -> np.ndarray:
         """Values for these rows, placed among all of the table's rows."""
-        if self.kept is None:
-            return values
-        result = np.full((self.table.height, *values.shape[1:]), fill, dtype=values.dtype)
-        result[self.kept] = values
-        return result
+        return spread_rows(values, self.kept, self.table.height, fill)
 
     def __getstate__(self) -> dict[str, object]:
         """A design holds addresses, which mean nothing in another process."""
         return {name: value for name, value in vars(self).items() if name != "design"}
+
+
+def spread_rows(values: np.ndarray, kept: Ints | None, height: int, fill: float) -> np.ndarray:
+    """Values for the kept rows, placed among all the rows. None keeps them all."""
+    if kept is None:
+        return values
+    result = np.full((height, *values.shape[1:]), fill, dtype=values.dtype)
+    result[kept] = values
+    return result
 
 
 def replay(

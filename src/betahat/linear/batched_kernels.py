@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from betahat.formula.design_kernels import dot
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.kernel import kernel
 
 
 @kernel(reorder=True, allocates=False)
@@ -19,21 +20,13 @@ def factor_each(columns: Floats, response: Floats, bounds: Ints, factors: Floats
             column = columns[current, start:stop] if current < last else response[start:stop]
             for earlier in range(current):
                 basis = columns[earlier, start:stop]
-                overlap = factors[group, earlier, current] = _dot(basis, column)
+                overlap = factors[group, earlier, current] = dot(basis, column)
                 for row in range(len(column)):
                     column[row] -= overlap * basis[row]
-            length = factors[group, current, current] = np.sqrt(_dot(column, column))
+            length = factors[group, current, current] = np.sqrt(dot(column, column))
             scale = 1 / length if current < last else 1.0
             for row in range(len(column)):
                 column[row] *= scale
-
-
-@helper(reorder=True)
-def _dot(left: Floats, right: Floats) -> float:
-    total = 0.0
-    for row in range(len(left)):
-        total += left[row] * right[row]
-    return total
 
 
 @kernel(allocates=False)

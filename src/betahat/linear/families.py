@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from betahat.linear.links import Link, LinkName, Means, link_named
-from betahat.linear.rows import Batch
+from betahat.linear.rows import Batch, row_weights
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import OptionError, listing
 
@@ -129,7 +129,7 @@ class Gaussian(Family):
         return (y - means.mean) ** 2
 
     def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
-        weights = np.ones(len(batch.y)) if batch.weights is None else batch.weights
+        weights = row_weights(batch)
         return float(np.log(weights[weights > 0] / (2 * np.pi * dispersion)).sum() / 2)
 
     def likelihood_dispersion(self, deviance: float, nobs: int, total_weight: float) -> float:

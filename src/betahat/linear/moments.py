@@ -9,7 +9,7 @@ import numpy as np
 from betahat.formula.frame import Frame
 from betahat.linear.columns import Columns
 from betahat.linear.least_squares import plain_problem
-from betahat.linear.rows import Batch, Rows
+from betahat.linear.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.records import Record, require
@@ -99,10 +99,6 @@ def variances(shift: Floats, means: Floats, squares: Floats) -> Floats:
 def require_finite(squares: Floats) -> None:
     if not np.isfinite(squares).all():
         raise DataError("The values are too large to square. Rescale the largest columns.")
-
-
-def row_weights(batch: Batch) -> Floats:
-    return np.ones(len(batch.y)) if batch.weights is None else batch.weights
 
 
 def response_centre(rows: Rows) -> float:

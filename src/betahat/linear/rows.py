@@ -60,6 +60,11 @@ class Batch:
         return folded(lambda part: measure(self.rows(*part)), self.design.batches(), combine)
 
 
+def row_weights(batch: Batch) -> Floats:
+    """The weights, or ones if there are none."""
+    return np.ones(len(batch.y)) if batch.weights is None else batch.weights
+
+
 # Gives a batch's weights and response.
 Problem: TypeAlias = Callable[[Batch], tuple[Floats | None, Floats]]
 

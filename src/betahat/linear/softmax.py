@@ -11,7 +11,7 @@ from betahat.formula.layout import Layout
 from betahat.linear import softmax_kernels as kernels
 from betahat.linear.least_squares import Solution, solve
 from betahat.linear.newton import information_factor, minimise
-from betahat.linear.rows import Batch, Rows
+from betahat.linear.rows import Batch, Rows, row_weights
 from betahat.linear.triangular import invert_upper
 from betahat.runtime import limits
 from betahat.runtime.arrays import Floats, Ints
@@ -35,19 +35,15 @@ def probabilities(log_odds: Floats) -> tuple[Floats, Floats]:
     return shares, largest + np.log(totals)
 
 
-def _weights(batch: Batch) -> Floats:
-    return np.ones(len(batch.y)) if batch.weights is None else batch.weights
-
-
 def _class_totals(count: int, batch: Batch) -> tuple[Floats, int]:
-    weights = _weights(batch)
+    weights = row_weights(batch)
     totals = np.bincount(batch.y.astype(np.int64), weights, count).astype(np.float64)
     return totals, int(np.count_nonzero(weights))
 
 
 def deviance_and_score(coefficients: Floats, batch: Batch) -> tuple[float, Floats]:
     """X B and X'(Y - P) in cell space, so that each block of rows is loaded once for both."""
-    layout, weights = batch.design.layout, _weights(batch)
+    layout, weights = batch.design.layout, row_weights(batch)
     effects, first_cell = layout.to_cells(coefficients), layout.first_cell
     deviance, score = 0.0, np.zeros(effects.shape)
     for rows, block, cells, values in batch.design.blocks():
@@ -69,7 +65,7 @@ def _information_by_products(coefficients: Floats, basis: Floats, batch: Batch) 
         check_cancelled()
         block = batch.rows(*part)
         shares = probabilities(block.design.times(coefficients))[0][:, 1:].T.copy()
-        columns = np.multiply(block.design.times(basis).T, np.sqrt(_weights(block)), order="C")
+        columns = np.multiply(block.design.times(basis).T, np.sqrt(row_weights(block)), order="C")
         products = (shares[:, None] * columns).reshape(len(outer), -1)
         outer -= products @ products.T
         own += products @ columns.T

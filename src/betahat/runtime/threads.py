@@ -7,9 +7,8 @@ has finished with.
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from numbers import Integral
@@ -202,20 +201,6 @@ class _SerialBlas:
 
 
 serial_blas = _SerialBlas()
-
-
-@contextmanager
-def threaded_blas() -> Iterator[None]:
-    """Lend the whole budget to BLAS for one large factorisation, unless a loop is using it."""
-    with serial_blas:
-        lend = not _enclosing_loops.get()
-        if lend:
-            _set_blas_threads(min(count, thread_count()) for count in serial_blas.saved)
-        try:
-            yield
-        finally:
-            if lend:
-                _set_blas_threads(1 for _ in serial_blas.saved)
 
 
 def _reset_after_fork() -> None:

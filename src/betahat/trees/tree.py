@@ -10,7 +10,7 @@ import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Prediction, Training
-from betahat.core.folds import FoldsOption, Split, fold_column, frame_folds
+from betahat.core.folds import FoldsOption, Split, frame_folds
 from betahat.core.numbers import format_number
 from betahat.core.spec import Candidate, Capabilities, Model, fit_function
 from betahat.data.factor import is_missing, level_names
@@ -188,9 +188,6 @@ class Tree(Model[TreeFit]):
     seed: Seed = 0
 
     capabilities = Capabilities(missing=True, path="cp")
-
-    def prepare(self, table: Table) -> Frame:
-        return super().prepare(table.with_roles(reserved=fold_column(self.folds)))
 
     def read_response(self, frame: Frame) -> Frame:
         assert frame.blueprint.response is not None

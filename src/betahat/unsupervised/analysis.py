@@ -12,6 +12,7 @@ from betahat.core.result import Result
 from betahat.core.storage import Saveable
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.blueprint import Dropped
+from betahat.formula.frame import spread_rows
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError, counted, listing
 from betahat.runtime.records import UNSAVED, require
@@ -37,11 +38,7 @@ class Sample:
 
     def spread(self, values: Array, fill: float = np.nan) -> Array:
         """Values for these rows, placed among all of the table's rows."""
-        if self.kept is None:
-            return values
-        result = np.full((self.table.height, *values.shape[1:]), fill, dtype=values.dtype)
-        result[self.kept] = values
-        return result
+        return spread_rows(values, self.kept, self.table.height, fill)
 
     def labels(self, columns: ChosenColumns) -> tuple[str, ...] | None:
         """From the column named, a pandas index, or a left-out text column with no repeats."""

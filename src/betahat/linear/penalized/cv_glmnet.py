@@ -7,18 +7,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from betahat.core.fit import Training
-from betahat.core.folds import Folds, FoldsOption, Split, fold_column, frame_folds
+from betahat.core.folds import Folds, FoldsOption, Split, frame_folds
 from betahat.core.spec import Candidate, fit_function, task_of
 from betahat.data.factor import Factor
-from betahat.data.table import Table
 from betahat.formula.frame import Frame
-from betahat.linear.moments import Moments, row_weights
+from betahat.linear.moments import Moments
 from betahat.linear.penalized.fit import CVGlmnetFit
 from betahat.linear.penalized.glmnet import PenalizedModel
 from betahat.linear.penalized.held_out import FoldScore, held_out_deviances, pooled, weighted_to
 from betahat.linear.penalized.objectives import FromMoments, FromRows, Objective
 from betahat.linear.penalized.problem import Path
-from betahat.linear.rows import Batch, Rows
+from betahat.linear.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import ConvergenceWarning, DataError, counted, warn
 from betahat.runtime.executor import run_tasks
@@ -39,9 +38,6 @@ class CVGlmnet(PenalizedModel[CVGlmnetFit]):
     folds: FoldsOption = 10
     rule: Literal["1se", "min"] = "1se"
     seed: Seed = 0
-
-    def prepare(self, table: Table) -> Frame:
-        return super().prepare(table.with_roles(reserved=fold_column(self.folds)))
 
     def fit_frame(self, frame: Frame) -> CVGlmnetFit:
         folds, rows = frame_folds(frame, self.folds, seed=self.seed), Rows.of(frame)

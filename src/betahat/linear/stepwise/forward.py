@@ -9,17 +9,16 @@ import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit, Training
-from betahat.core.folds import Folds, FoldsOption, Split, fold_column, frame_folds
+from betahat.core.folds import Folds, FoldsOption, Split, frame_folds
 from betahat.core.spec import Capabilities, Model, fit_function
-from betahat.data.table import Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.design import require_room
 from betahat.formula.frame import Frame
 from betahat.linear.columns import terms_of
-from betahat.linear.moments import Moments, row_weights
+from betahat.linear.moments import Moments
 from betahat.linear.penalized.held_out import FoldScore, held_out_deviances, pooled, weighted_to
 from betahat.linear.penalized.losses import loss_named
-from betahat.linear.rows import Batch, Rows
+from betahat.linear.rows import Batch, Rows, row_weights
 from betahat.linear.stepwise.greedy import Products, Selection, select
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import OptionError, counted
@@ -159,9 +158,6 @@ class Forward(Model[ForwardFit]):
     contrasts: Mapping[str, Contrast] | None = None
 
     capabilities = Capabilities(tasks=("regression",), offset=True)
-
-    def prepare(self, table: Table) -> Frame:
-        return super().prepare(table.with_roles(reserved=fold_column(self.folds)))
 
     def fit_frame(self, frame: Frame) -> ForwardFit:
         training, rows = Training.of(frame), Rows.of(frame)

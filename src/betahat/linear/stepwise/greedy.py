@@ -9,8 +9,8 @@ import numpy as np
 from betahat.formula.frame import Frame
 from betahat.linear.columns import Columns
 from betahat.linear.least_squares import plain_problem
-from betahat.linear.moments import Moments, require_finite, response_centre, row_weights
-from betahat.linear.rows import Batch, Rows
+from betahat.linear.moments import Moments, require_finite, response_centre
+from betahat.linear.rows import Batch, Rows, row_weights
 from betahat.linear.triangular import invert_upper
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.progress import progress

@@ -13,8 +13,8 @@ from betahat.linear.families import Family
 from betahat.linear.irls import Scoring, working
 from betahat.linear.least_squares import plain_problem, qr_factor, unshifted_factor
 from betahat.linear.links import Means
-from betahat.linear.moments import require_finite, row_weights
-from betahat.linear.rows import Batch, Rows
+from betahat.linear.moments import require_finite
+from betahat.linear.rows import Batch, Rows, row_weights
 from betahat.linear.stepwise.scope import Scope, Subset
 from betahat.linear.triangular import skip_aliased, triangle
 from betahat.runtime.arrays import Floats, Ints
