@@ -67,25 +67,25 @@ from .unsupervised.kmeans import kmeans as kmeans
 from .unsupervised.partitions import compare_clusters as compare_clusters
 from .unsupervised.pca import pca as pca
 from .unsupervised.silhouette import silhouette as silhouette
-from .workflow.bootstrapping import bootstrap as bootstrap
-from .workflow.calibration import calibration as calibration
-from .workflow.comparison import compare as compare
-from .workflow.confusion_table import confusion as confusion
-from .workflow.cutoff import Cutoff as Cutoff
-from .workflow.decomposition import bias_variance as bias_variance
+from .workflow.classification.calibration import calibration as calibration
+from .workflow.classification.confusion_table import confusion as confusion
+from .workflow.classification.roc_curve import roc as roc
+from .workflow.comparing.comparison import compare as compare
 from .workflow.exploration import explore as explore
 from .workflow.grouped import fit_by as fit_by
-from .workflow.learning import learning_curve as learning_curve
-from .workflow.pipeline import Pipeline as Pipeline
-from .workflow.roc_curve import roc as roc
-from .workflow.searching import Between as Between
-from .workflow.splitting import split as split
-from .workflow.steps import PCA as PCA
-from .workflow.steps import Impute as Impute
-from .workflow.steps import Scale as Scale
-from .workflow.steps import Select as Select
-from .workflow.tuning import Tuned as Tuned
-from .workflow.validation import cv as cv
+from .workflow.pipelines.pipeline import Pipeline as Pipeline
+from .workflow.pipelines.steps import PCA as PCA
+from .workflow.pipelines.steps import Impute as Impute
+from .workflow.pipelines.steps import Scale as Scale
+from .workflow.pipelines.steps import Select as Select
+from .workflow.resampling.bias_variance import bias_variance as bias_variance
+from .workflow.resampling.bootstrap import bootstrap as bootstrap
+from .workflow.resampling.cross_validation import cv as cv
+from .workflow.resampling.learning_curve import learning_curve as learning_curve
+from .workflow.resampling.train_test import split as split
+from .workflow.tuning.cutoff import Cutoff as Cutoff
+from .workflow.tuning.search_space import Between as Between
+from .workflow.tuning.tuned import Tuned as Tuned
 
 __version__: str
 __all__: list[str]

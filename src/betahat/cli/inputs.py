@@ -101,7 +101,7 @@ def with_roles(data: Data, options: Mapping[str, Any], resampling: bool) -> Data
     """So that `.` passes over the columns of folds and groups in the fit, as it does in `cv`."""
     if not resampling:
         return data if is_stream(data) else as_table(data)
-    from betahat.workflow.study import table_with_roles
+    from betahat.workflow.resampling.plan import table_with_roles
 
     return table_with_roles(data, options["folds"], options["groups"], options["time"])
 

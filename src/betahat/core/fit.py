@@ -210,7 +210,9 @@ class Fit(Result, Saveable):
     def with_threshold(self, threshold: float) -> "Fit":
         """A classifier that says the positive class where its probability is at least this."""
         # By name, since the class that wraps a fit is in a later layer.
-        return importlib.import_module("betahat.workflow.cutoff").with_threshold(self, threshold)
+        return importlib.import_module("betahat.workflow.tuning.cutoff").with_threshold(
+            self, threshold
+        )
 
     def summary(self) -> Summary:
         return Summary(self.heading(), frame_grid(self.tidy()), "", frame_grid(self.glance()))

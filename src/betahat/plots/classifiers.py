@@ -14,14 +14,14 @@ from betahat.data.table import Data
 from betahat.plots import marks, rows, style
 from betahat.plots.registry import plot
 from betahat.runtime.errors import OptionError
-from betahat.workflow import roc_curve
-from betahat.workflow.calibration import Calibration
-from betahat.workflow.calibration import calibration as calibration_of
-from betahat.workflow.comparison import Comparison
-from betahat.workflow.confusion_table import Confusion
-from betahat.workflow.lineup import BASELINE
-from betahat.workflow.roc_curve import Roc
-from betahat.workflow.validation import Validation
+from betahat.workflow.classification import roc_curve
+from betahat.workflow.classification.calibration import Calibration
+from betahat.workflow.classification.calibration import calibration as calibration_of
+from betahat.workflow.classification.confusion_table import Confusion
+from betahat.workflow.classification.roc_curve import Roc
+from betahat.workflow.comparing.comparison import Comparison
+from betahat.workflow.comparing.lineup import BASELINE
+from betahat.workflow.resampling.cross_validation import Validation
 
 Classifier: TypeAlias = Fit | Validation | Comparison
 

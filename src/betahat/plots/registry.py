@@ -15,7 +15,7 @@ from betahat.data.table import as_table
 from betahat.linear.stepwise.step import StepFit
 from betahat.plots.style import SIZE, STYLE, dress, keep_text_literal
 from betahat.runtime.errors import OptionError, listing, suggestion
-from betahat.workflow.composition import CompositeFit
+from betahat.workflow.wrappers import CompositeFit
 
 Painter = TypeVar("Painter", bound=Callable[..., None])
 

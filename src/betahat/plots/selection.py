@@ -16,12 +16,12 @@ from betahat.plots.fits import against_actual
 from betahat.plots.linear import estimates, with_class_names
 from betahat.plots.registry import plot
 from betahat.runtime.errors import OptionError, suggestion
-from betahat.workflow.bootstrapping import Bootstrap
-from betahat.workflow.comparison import Comparison
-from betahat.workflow.decomposition import BiasVariance
-from betahat.workflow.learning import LearningCurve
-from betahat.workflow.tuning import TunedFit
-from betahat.workflow.validation import Validation
+from betahat.workflow.comparing.comparison import Comparison
+from betahat.workflow.resampling.bias_variance import BiasVariance
+from betahat.workflow.resampling.bootstrap import Bootstrap
+from betahat.workflow.resampling.cross_validation import Validation
+from betahat.workflow.resampling.learning_curve import LearningCurve
+from betahat.workflow.tuning.tuned import TunedFit
 
 _MOST_SIMULATIONS = 40
 

@@ -8,9 +8,9 @@ from betahat.report.exploring import exploration_page
 from betahat.report.modelling import comparison_page, fit_page
 from betahat.report.page import Origin, write_page
 from betahat.runtime.files import PathLike
-from betahat.workflow.comparison import Comparison
+from betahat.workflow.comparing.comparison import Comparison
 from betahat.workflow.exploration import Exploration
-from betahat.workflow.validation import Validation
+from betahat.workflow.resampling.cross_validation import Validation
 
 __all__ = ["Origin", "write_fit_report", "write_report"]
 

@@ -16,8 +16,8 @@ from betahat.plots.registry import innermost
 from betahat.plots.reliance import reliance
 from betahat.runtime.errors import collect_warnings, counted, listing
 from betahat.trees.fit import TreesFit
-from betahat.workflow.study import Study
-from betahat.workflow.validation import Validation, validate
+from betahat.workflow.resampling.cross_validation import Validation, validate
+from betahat.workflow.resampling.plan import Study
 
 _DRIVERS = 3
 _IN_WORDS = {

@@ -20,9 +20,9 @@ from betahat.plots.registry import innermost
 from betahat.report.findings import Verdict, baseline_for, in_words, series
 from betahat.report.page import Origin, Page, Section
 from betahat.trees.tree import TreeFit
-from betahat.workflow.comparison import Comparison, compare
-from betahat.workflow.lineup import BASELINE
-from betahat.workflow.validation import Validation, cv
+from betahat.workflow.comparing.comparison import Comparison, compare
+from betahat.workflow.comparing.lineup import BASELINE
+from betahat.workflow.resampling.cross_validation import Validation, cv
 
 _MODEL_PLOTS = (
     *("coefficients", "tuning", "cv", "path", "steps", "complexity", "error"),

@@ -39,8 +39,8 @@ from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError, listing, warn
 from betahat.runtime.records import field_types
 from betahat.runtime.threads import serial_blas
-from betahat.workflow.composition import Composition, option_names, require_options
-from betahat.workflow.study import require_spec
+from betahat.workflow.resampling.plan import require_spec
+from betahat.workflow.wrappers import Composition, option_names, require_options
 
 _WEIGHTS = ".sample_weight"
 # Families whose fit does not depend on where the iterations stop, as separated classes do.

@@ -16,7 +16,7 @@ from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Codes, Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError
 from betahat.runtime.records import Seed, field_types
-from betahat.workflow.composition import require_options
+from betahat.workflow.wrappers import require_options
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

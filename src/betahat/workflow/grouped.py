@@ -27,7 +27,7 @@ from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import UNSAVED, Record, checked, require
 from betahat.runtime.threads import check_cancelled, row_ranges, serial_blas
 from betahat.workflow.grouped_rows import Groups, placed, placed_columns
-from betahat.workflow.study import require_spec
+from betahat.workflow.resampling.plan import require_spec
 
 Found = TypeVar("Found")
 

@@ -19,8 +19,14 @@ from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import NonNegative, Range, Seed, checked
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import serial_blas
-from betahat.workflow.held_out import Attempt, Entry, attempt, attempt_notes, is_complete
-from betahat.workflow.study import require_spec
+from betahat.workflow.resampling.fold_predictions import (
+    Attempt,
+    Entry,
+    attempt,
+    attempt_notes,
+    is_complete,
+)
+from betahat.workflow.resampling.plan import require_spec
 
 _Several = Annotated[int, Range(at_least=2)]
 

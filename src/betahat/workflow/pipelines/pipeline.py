@@ -15,9 +15,9 @@ from betahat.formula.frame import Frame
 from betahat.formula.syntax import names_in
 from betahat.runtime.errors import OptionError, collect_warnings
 from betahat.runtime.records import require
-from betahat.workflow.composition import CompositeFit, Composition, option_names, require_options
-from betahat.workflow.steps import Impute, PipelineStep, Stage
-from betahat.workflow.transforms import Transform
+from betahat.workflow.pipelines.learned_steps import Transform
+from betahat.workflow.pipelines.steps import Impute, PipelineStep, Stage
+from betahat.workflow.wrappers import CompositeFit, Composition, option_names, require_options
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

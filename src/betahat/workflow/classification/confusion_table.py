@@ -12,7 +12,12 @@ from betahat.core.result import Result
 from betahat.data.factor import Column, Factor, Level, as_factor
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, listing
-from betahat.workflow.labels import positive_code, read_classes, read_rows, read_weights
+from betahat.workflow.classification.truth_and_scores import (
+    positive_code,
+    read_classes,
+    read_rows,
+    read_weights,
+)
 
 _MOST_CLASSES = 5_000
 _AVERAGED = ("precision", "recall", "specificity", "fdr", "false_omission_rate", "f1")

@@ -23,12 +23,12 @@ from betahat.runtime.errors import DataError, OptionError, listing, warn
 from betahat.runtime.files import PathLike
 from betahat.runtime.records import Positive, checked
 from betahat.runtime.threads import thread_count
-from betahat.workflow.held_out import Entry, describe_failure, predict_held_out
-from betahat.workflow.lineup import BASELINE, Lineup, default_lineup, given_lineup
-from betahat.workflow.pipeline import Pipeline
-from betahat.workflow.steps import Impute
-from betahat.workflow.study import Study, plan_study, table_with_roles
-from betahat.workflow.validation import Validation
+from betahat.workflow.comparing.lineup import BASELINE, Lineup, default_lineup, given_lineup
+from betahat.workflow.pipelines.pipeline import Pipeline
+from betahat.workflow.pipelines.steps import Impute
+from betahat.workflow.resampling.cross_validation import Validation
+from betahat.workflow.resampling.fold_predictions import Entry, describe_failure, predict_held_out
+from betahat.workflow.resampling.plan import Study, plan_study, table_with_roles
 
 # Without a budget, a default model may take this long on one core, or this long for each row. So
 # the models whose cost grows only as the rows do are never skipped for the table's height.

@@ -20,8 +20,7 @@ from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import OpenShare, Range, Seed, checked
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import serial_blas
-from betahat.workflow.composition import CompositeFit
-from betahat.workflow.held_out import (
+from betahat.workflow.resampling.fold_predictions import (
     Attempt,
     Entry,
     attempt,
@@ -29,7 +28,8 @@ from betahat.workflow.held_out import (
     describe_failure,
     scores_of,
 )
-from betahat.workflow.study import require_spec, shared_cases
+from betahat.workflow.resampling.plan import require_spec, shared_cases
+from betahat.workflow.wrappers import CompositeFit
 
 _TERMS_SHOWN = 50
 

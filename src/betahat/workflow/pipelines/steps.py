@@ -18,8 +18,7 @@ from betahat.runtime.errors import DataError, OptionError, warn
 from betahat.runtime.records import Count, Range, Seed
 from betahat.trees.imputation import Method, fit_imputer
 from betahat.unsupervised.pca import pca
-from betahat.workflow.composition import CompositeFit, option_names
-from betahat.workflow.transforms import (
+from betahat.workflow.pipelines.learned_steps import (
     Computed,
     Imputation,
     Rotation,
@@ -29,6 +28,7 @@ from betahat.workflow.transforms import (
     design_table,
     with_factors,
 )
+from betahat.workflow.wrappers import CompositeFit, option_names
 
 _FACTOR_FUNCTIONS = {"factor", "as.factor", "ordered", "as.ordered", "as.character", "relevel", "C"}
 _USUAL_COMPONENTS = (1, 2, 3, 5, 8, 12, 20, 35, 60, 100)

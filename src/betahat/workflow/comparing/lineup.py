@@ -18,11 +18,18 @@ from betahat.formula.learn import formula_terms, learn
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import DOT, Call, Chain, Formula, Group, Name, names_in, substitute_dot
 from betahat.runtime.errors import BetahatError, DataError, listing, warn
-from betahat.workflow.pipeline import Pipeline
-from betahat.workflow.screening import CONSTANT, EMPTY, Suspect, repeated_ids, repeated_rows, screen
-from betahat.workflow.steps import Impute
-from betahat.workflow.study import require_spec
-from betahat.workflow.tuning import Tuned
+from betahat.workflow.comparing.screening import (
+    CONSTANT,
+    EMPTY,
+    Suspect,
+    repeated_ids,
+    repeated_rows,
+    screen,
+)
+from betahat.workflow.pipelines.pipeline import Pipeline
+from betahat.workflow.pipelines.steps import Impute
+from betahat.workflow.resampling.plan import require_spec
+from betahat.workflow.tuning.tuned import Tuned
 
 BASELINE = "null"
 _SUSPECTS_SHOWN = 8

@@ -18,13 +18,13 @@ from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Data
 from betahat.runtime.arrays import Array
 from betahat.runtime.errors import DataError, OptionError, suggestion
-from betahat.workflow.calibration import Calibration
-from betahat.workflow.composition import settings_table
-from betahat.workflow.confusion_table import Confusion
-from betahat.workflow.held_out import Entry, Outcome, predict_held_out
-from betahat.workflow.labels import Scored
-from betahat.workflow.roc_curve import Roc
-from betahat.workflow.study import Study, plan_study, require_spec, table_with_roles
+from betahat.workflow.classification.calibration import Calibration
+from betahat.workflow.classification.confusion_table import Confusion
+from betahat.workflow.classification.roc_curve import Roc
+from betahat.workflow.classification.truth_and_scores import Scored
+from betahat.workflow.resampling.fold_predictions import Entry, Outcome, predict_held_out
+from betahat.workflow.resampling.plan import Study, plan_study, require_spec, table_with_roles
+from betahat.workflow.wrappers import settings_table
 
 _FOLDS_SHOWN = 20
 

@@ -20,7 +20,8 @@ from betahat.runtime.errors import DataError, OptionError
 from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import Count, Range, checked
 from betahat.runtime.threads import serial_blas
-from betahat.workflow.held_out import (
+from betahat.workflow.resampling.cross_validation import Validation
+from betahat.workflow.resampling.fold_predictions import (
     Attempt,
     Entry,
     attempt,
@@ -28,8 +29,7 @@ from betahat.workflow.held_out import (
     gather,
     scores_of,
 )
-from betahat.workflow.study import plan_study, require_spec, table_with_roles
-from betahat.workflow.validation import Validation
+from betahat.workflow.resampling.plan import plan_study, require_spec, table_with_roles
 
 _Size = Annotated[float, Range(above=0, at_most=1)] | Count
 

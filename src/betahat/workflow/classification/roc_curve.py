@@ -17,9 +17,9 @@ from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, OptionError
 from betahat.runtime.records import OpenShare, checked
 from betahat.runtime.threads import parallel_map
-from betahat.workflow.calibration import Calibration
-from betahat.workflow.confusion_table import rates
-from betahat.workflow.labels import Scored
+from betahat.workflow.classification.calibration import Calibration
+from betahat.workflow.classification.confusion_table import rates
+from betahat.workflow.classification.truth_and_scores import Scored
 
 
 class _Counts(NamedTuple):

@@ -18,9 +18,16 @@ from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import BetahatError, DataError, OptionError, counted, import_extra, warn
 from betahat.runtime.progress import progress
 from betahat.runtime.records import Count, OpenShare, Seed, require
-from betahat.workflow.composition import CompositeFit, Composition, require_options, settings_table
-from betahat.workflow.held_out import Entry, describe_failure, predict_held_out
-from betahat.workflow.searching import (
+from betahat.workflow.resampling.cross_validation import Validation
+from betahat.workflow.resampling.fold_predictions import Entry, describe_failure, predict_held_out
+from betahat.workflow.resampling.plan import (
+    Study,
+    plan_study,
+    shared_cases,
+    shared_rows,
+    with_folds,
+)
+from betahat.workflow.tuning.search_space import (
     Between,
     Setting,
     Space,
@@ -30,8 +37,7 @@ from betahat.workflow.searching import (
     plain,
     random_settings,
 )
-from betahat.workflow.study import Study, plan_study, shared_cases, shared_rows, with_folds
-from betahat.workflow.validation import Validation
+from betahat.workflow.wrappers import CompositeFit, Composition, require_options, settings_table
 
 # Settings are tried in batches whose held-out predictions are about this many numbers.
 _BATCH_VALUES = 1 << 23

@@ -16,10 +16,10 @@ from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Array, Codes, Floats
 from betahat.runtime.errors import DataError, OptionError, warn
 from betahat.runtime.records import Seed, require
-from betahat.workflow.composition import CompositeFit, Composition
-from betahat.workflow.roc_curve import require_stakes
-from betahat.workflow.study import plan_study
-from betahat.workflow.validation import validate
+from betahat.workflow.classification.roc_curve import require_stakes
+from betahat.workflow.resampling.cross_validation import validate
+from betahat.workflow.resampling.plan import plan_study
+from betahat.workflow.wrappers import CompositeFit, Composition
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

@@ -19,8 +19,8 @@ from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import BetahatError, DataError, collect_warnings, counted
 from betahat.runtime.executor import run_tasks
 from betahat.runtime.threads import serial_blas
-from betahat.workflow.composition import choices_of
-from betahat.workflow.study import Study
+from betahat.workflow.resampling.plan import Study
+from betahat.workflow.wrappers import choices_of
 
 _WARNINGS_SHOWN = 3
 

@@ -14,7 +14,7 @@ from betahat.data.factor import Factor, Level
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError
 from betahat.runtime.records import Count, checked
-from betahat.workflow.labels import Scored
+from betahat.workflow.classification.truth_and_scores import Scored
 
 _NORMAL_975 = 1.959963984540054
 

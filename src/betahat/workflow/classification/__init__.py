@@ -1,0 +1,1 @@
+"""Judging a classifier from its predictions: confusion tables, ROC curves and calibration."""

@@ -1,0 +1,1 @@
+"""`compare`: many models on the same folds, and the choice among them."""

@@ -1,0 +1,1 @@
+"""Steps that are learned before a model, inside each fold."""

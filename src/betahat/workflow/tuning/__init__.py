@@ -1,0 +1,1 @@
+"""Specs that choose their own options, or their threshold, on held-out rows."""
