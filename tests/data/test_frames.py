@@ -17,7 +17,7 @@ import pyarrow as pa
 import pytest
 
 import betahat as bh
-from betahat.data.table import as_table
+from betahat.data.table import as_table, borrowed_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Arrow output on a DB-API")
 
@@ -250,6 +250,17 @@ def test_many_columns_convert_as_few_do(convert):
     one_by_one = [as_table(wide).column(name) for name in names]
     np.testing.assert_array_equal(as_table(convert(wide)).numbers(names), one_by_one)
     np.testing.assert_array_equal(as_table(convert(wide)).columns(wide.columns)[6:], one_by_one[3:])
+
+
+def test_a_borrowed_array_is_read_where_it_lies_and_left_writable():
+    array = np.asfortranarray(np.random.default_rng(0).normal(size=(50, 3)))
+    table = borrowed_table(array)
+    assert np.shares_memory(table.column("x1"), array)
+    assert array.flags.writeable
+    assert not np.shares_memory(table.export()["x1"].to_numpy(), array)
+    assert not np.shares_memory(as_table(array).column("x1"), array)
+    for other in (np.ascontiguousarray(array), array[::-1, 1:], array.astype(np.float32)):
+        np.testing.assert_array_equal(borrowed_table(other).column("x1"), other[:, 1])
 
 
 def test_a_pickle_holds_the_data_once():

@@ -29,11 +29,11 @@ _NUMBER_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal")
 
 
 class PandasSource(Source):
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: Any, *, borrowed: bool = False) -> None:
         self._labels = frame.columns.tolist()
         self._by_label = frame.columns.nlevels == 1 and frame.columns.is_unique
         super().__init__(list(map(str, self._labels)), len(frame))
-        self.frame = frame.copy(deep=self.is_small or not _COPIES_ON_WRITE)
+        self.frame = frame if borrowed else frame.copy(deep=self.is_small or not _COPIES_ON_WRITE)
 
     def _values(self, name: str) -> Any:
         position = self.positions[name]

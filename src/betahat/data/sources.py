@@ -33,6 +33,8 @@ class Source:
 
     # Whether its numbers may lie in an array that the caller can still change.
     shares_memory = False
+    # Whether the columns had no names, and were given x0, x1 and so on.
+    by_position = False
 
     def __init__(self, names: Sequence[str], height: int) -> None:
         self.names, self.height = tuple(names), height
@@ -164,17 +166,26 @@ class PolarsSource(Source):
 
 
 class ArraySource(Source):
-    """A private copy of a two-dimensional array of numbers, by default named x0, x1 and so on."""
+    """A two-dimensional array of numbers, by default named x0, x1 and so on."""
 
-    def __init__(self, array: Array, names: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, array: Array, names: Sequence[str] | None = None, *, borrowed: bool = False
+    ) -> None:
         super().__init__(names or array_names(array.shape[1]), len(array))
-        self.by_column = by_column(array)
+        self.by_position = not names
+        # A row per row, in any order of storage and of any type. Only read it.
+        self.array = array if borrowed else by_column(array).T
+
+    @cached_property
+    def by_column(self) -> Floats:
+        is_ready = self.array.flags.f_contiguous and self.array.dtype == np.float64
+        return self.array.T if is_ready and self.array.flags.aligned else by_column(self.array)
 
     def column(self, name: str) -> Column:
         return self.by_column[self.positions[name]]
 
     def series(self, name: str) -> pl.Series:
-        return column_to_series(name, self.column(name))
+        return column_to_series(name, self.by_column[self.positions[name]].copy())
 
     def numeric_names(self) -> list[str]:
         return list(self.names)
@@ -185,7 +196,10 @@ class ArraySource(Source):
         return self.by_column[[self.positions[name] for name in names]]
 
     def subset(self, rows: Ints) -> Source:
-        return ArraySource(self.by_column.T[rows], self.names)
+        return ArraySource(self.array[rows], None if self.by_position else self.names)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in super().__getstate__().items() if key != "by_column"}
 
 
 def by_column(array: Array) -> Floats:
@@ -200,7 +214,7 @@ def by_column(array: Array) -> Floats:
             rows = slice(start, min(start + 256, part[1]))
             turned[:, rows] = array[rows].T
 
-    parallel_map(turn, row_ranges(len(array), max(256, _VALUES_PER_TASK // array.shape[1])))
+    parallel_map(turn, row_ranges(len(array), max(256, _VALUES_PER_TASK // max(len(turned), 1))))
     return turned
 
 

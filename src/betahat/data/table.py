@@ -197,6 +197,15 @@ def as_table(data: Data) -> Table:
     return data if isinstance(data, Table) else Table(_as_source(data))
 
 
+def borrowed_table(data: Data) -> Table:
+    """The same without private copies, for a call that keeps neither the table nor its columns."""
+    if isinstance(data, Table):
+        return data
+    source = _as_source(data, borrowed=True)
+    source.shares_memory = False
+    return Table(source)
+
+
 def is_stream(data: Data) -> bool:
     """Whether the data are to be read in blocks: a LazyFrame, or a pattern that names files."""
     if isinstance(data, str | os.PathLike):
@@ -218,13 +227,13 @@ def must_collect(what: str, data: Data) -> DataError:
     )
 
 
-def _as_source(data: Data) -> Source:
+def _as_source(data: Data, *, borrowed: bool = False) -> Source:
     if isinstance(data, pl.DataFrame):
         return PolarsSource(data)
     if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
         from betahat.data.pandas_source import PandasSource
 
-        return PandasSource(data)
+        return PandasSource(data, borrowed=borrowed)
     if is_stream(data):
         raise must_collect("This call", data)
     if isinstance(data, str | os.PathLike):
@@ -234,11 +243,11 @@ def _as_source(data: Data) -> Source:
     if isinstance(data, Mapping):
         return _dict_source(data)
     if isinstance(data, np.ndarray):
-        return _array_source(data)
+        return _array_source(data, borrowed)
     return _arrow_source(data)
 
 
-def _array_source(array: Array) -> Source:
+def _array_source(array: Array, borrowed: bool) -> Source:
     if array.dtype.names:
         return _as_source({name: array[name] for name in array.dtype.names})
     if array.ndim != 2:
@@ -247,10 +256,11 @@ def _array_source(array: Array) -> Source:
         )
     if array.dtype.kind in "fiu":
         masked = isinstance(array, np.ma.MaskedArray)
-        return ArraySource(
-            np.ma.filled(array.astype(float), np.nan) if masked else np.asarray(array)
-        )
-    return _as_source(dict(zip(array_names(array.shape[1]), array.T, strict=True)))
+        plain = np.ma.filled(array.astype(float), np.nan) if masked else np.asarray(array)
+        return ArraySource(plain, borrowed=borrowed)
+    source = _dict_source(dict(zip(array_names(array.shape[1]), array.T, strict=True)))
+    source.by_position = True
+    return source
 
 
 def _arrow_source(data: Data) -> Source:
