@@ -15,14 +15,20 @@ from betahat.core.spec import Candidate, Capabilities, fit_function, task_of
 from betahat.data.table import Data
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
-from betahat.linear.families import Binomial, Family, FamilyName, NegativeBinomial, family_named
-from betahat.linear.irls import Scored, Scoring, working
+from betahat.linear.algebra.rows import Batch, Rows
+from betahat.linear.generalized.families import (
+    Binomial,
+    Family,
+    FamilyName,
+    NegativeBinomial,
+    family_named,
+)
+from betahat.linear.generalized.irls import Scored, Scoring, working
+from betahat.linear.generalized.links import LinkName
+from betahat.linear.generalized.response import read_family_response
+from betahat.linear.generalized.theta import estimate_theta
 from betahat.linear.linear_fit import LinearFit, RobustType, RowParts, gram_seconds
-from betahat.linear.links import LinkName
-from betahat.linear.response import read_family_response
-from betahat.linear.rows import Batch, Rows
 from betahat.linear.streamed import RowsModel
-from betahat.linear.theta import estimate_theta
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import (
     ConvergenceWarning,

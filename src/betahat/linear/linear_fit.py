@@ -14,6 +14,8 @@ from betahat.data.factor import Column
 from betahat.data.table import Data, Table
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
+from betahat.linear.algebra.rows import Batch
+from betahat.linear.algebra.triangular import invert_upper
 from betahat.linear.coefficients import (
     coefficient_grid,
     critical_value,
@@ -23,8 +25,6 @@ from betahat.linear.coefficients import (
     wald_tests,
 )
 from betahat.linear.likelihood import LikelihoodFit
-from betahat.linear.rows import Batch
-from betahat.linear.triangular import invert_upper
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import OptionError, counted, listing, warn
 from betahat.runtime.records import checked, require

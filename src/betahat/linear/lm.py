@@ -17,16 +17,16 @@ from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame, read_weights
 from betahat.formula.inverse import response_inverse
-from betahat.linear.least_squares import least_squares
+from betahat.linear.algebra.least_squares import least_squares
+from betahat.linear.algebra.rows import Batch, Rows
 from betahat.linear.linear_fit import Interval, LinearFit, RowParts, gram_seconds
-from betahat.linear.rows import Batch, Rows
 from betahat.linear.streamed import RowsModel
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.records import OpenShare, checked, require
 
 if TYPE_CHECKING:
-    from betahat.linear.batched import BatchedFits
+    from betahat.linear.shortcuts.batched import BatchedFits
 
 
 def explained_variance(rss: Any, total: Any, df_model: Any, df_residual: Any) -> dict[str, Any]:
@@ -206,13 +206,13 @@ class LM(RowsModel[LMFit]):
         )
 
     def predict_held_out(self, table: Table, folds: Folds) -> Floats | None:
-        from betahat.linear.held_out import predict_held_out
+        from betahat.linear.shortcuts.held_out import predict_held_out
 
         return predict_held_out(self, self.prepare(table), folds)
 
     def fit_groups(self, table: Table, rows: Ints, bounds: Ints) -> "BatchedFits | None":
         """For `fit_by`: the fits of all ordinary groups at once, where the formula allows that."""
-        from betahat.linear.batched import fit_groups
+        from betahat.linear.shortcuts.batched import fit_groups
 
         try:
             frame = self.prepare(table)

@@ -17,6 +17,7 @@ from betahat.data.factor import Factor, level_names
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.formula.learn import with_classes
+from betahat.linear.algebra.rows import Batch, Rows
 from betahat.linear.coefficients import (
     coefficient_grid,
     critical_value,
@@ -24,9 +25,13 @@ from betahat.linear.coefficients import (
     interval_columns,
     wald_tests,
 )
+from betahat.linear.generalized.softmax import (
+    Softmax,
+    deviance_and_score,
+    pass_seconds,
+    probabilities,
+)
 from betahat.linear.likelihood import LikelihoodFit
-from betahat.linear.rows import Batch, Rows
-from betahat.linear.softmax import Softmax, deviance_and_score, pass_seconds, probabilities
 from betahat.runtime import limits
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import ConvergenceWarning, SeparationWarning, listing, warn

@@ -11,7 +11,7 @@ from betahat.core.fit import Training
 from betahat.core.spec import FitT, Model
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
-from betahat.linear.rows import Batch, Measure, Rows
+from betahat.linear.algebra.rows import Batch, Measure, Rows
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError
 

@@ -15,7 +15,7 @@ from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
-from betahat.linear.subsets import has_fixed_columns
+from betahat.linear.shortcuts.subsets import has_fixed_columns
 from betahat.neighbors.distances import frozen
 from betahat.neighbors.encoding import Space, reading_seconds, space_of, suits_points
 from betahat.neighbors.repeats import find_repeats, repeats_are_common

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.linear.triangular import triangle
+from betahat.linear.algebra.triangular import triangle
 from betahat.neighbors.distances import aligned, in_panels
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.folding import folded

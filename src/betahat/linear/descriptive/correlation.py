@@ -15,11 +15,11 @@ from betahat.data.table import Data, Table, as_table
 from betahat.formula.design import require_room
 from betahat.formula.evaluate import expect_numbers
 from betahat.formula.frame import find_gaps, refuse_infinite
+from betahat.linear.algebra.triangular import invert_upper, ordered_cholesky
 from betahat.linear.coefficients import critical_value
 from betahat.linear.descriptive import spearman
 from betahat.linear.descriptive.crosstab import unused_name
 from betahat.linear.descriptive.moments import Moments, moments, rank_moments
-from betahat.linear.triangular import invert_upper, ordered_cholesky
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, listing, warn
 from betahat.runtime.records import checked

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from betahat.formula.frame import Frame
+from betahat.linear.algebra.rows import Batch
 from betahat.linear.linear_fit import LinearFit, RobustType
-from betahat.linear.rows import Batch
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, listing, warn
 from betahat.runtime.threads import parallel_map, row_ranges, serial_blas

@@ -7,9 +7,9 @@ import numpy as np
 
 from betahat.data.table import Data, as_table
 from betahat.formula.frame import Frame
+from betahat.linear.algebra.least_squares import least_squares
+from betahat.linear.algebra.rows import Batch, Rows
 from betahat.linear.inference.terms import Testable
-from betahat.linear.least_squares import least_squares
-from betahat.linear.rows import Batch, Rows
 from betahat.runtime.errors import DataError
 from betahat.runtime.seeds import generator
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.formula.frame import Frame
+from betahat.linear.algebra.least_squares import plain_problem, solve
+from betahat.linear.algebra.rows import Rows
+from betahat.linear.algebra.triangular import invert_upper, skip_aliased, triangle
 from betahat.linear.inference.influence import cross_products
-from betahat.linear.least_squares import plain_problem, solve
-from betahat.linear.rows import Rows
-from betahat.linear.triangular import invert_upper, skip_aliased, triangle
 from betahat.runtime.arrays import Bools, Floats, Ints
 
 _TOLERANCE = 1e-7

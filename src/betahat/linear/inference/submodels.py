@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from betahat.formula.frame import Frame
-from betahat.linear.edge import is_near_edge
-from betahat.linear.families import Family
+from betahat.linear.algebra.rows import Batch, Rows
+from betahat.linear.generalized.edge import is_near_edge
+from betahat.linear.generalized.families import Family
+from betahat.linear.generalized.irls import Scoring, working
+from betahat.linear.generalized.newton import Minimum, minimise
 from betahat.linear.glm import GLMFit
 from betahat.linear.inference.influence import for_shifted
-from betahat.linear.irls import Scoring, working
-from betahat.linear.newton import Minimum, minimise
-from betahat.linear.rows import Batch, Rows
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
+from betahat.linear.algebra.rows import Batch, Rows
+from betahat.linear.algebra.triangular import invert_upper, triangle
+from betahat.linear.generalized.softmax import Softmax
 from betahat.linear.glm import GLMFit
 from betahat.linear.inference.span import Addition, Span, plain_span
 from betahat.linear.inference.submodels import Submodels
 from betahat.linear.lm import LMFit
 from betahat.linear.multinom import MultinomFit
-from betahat.linear.rows import Batch, Rows
-from betahat.linear.softmax import Softmax
-from betahat.linear.triangular import invert_upper, triangle
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import collect_warnings, warn
 from betahat.runtime.progress import progress

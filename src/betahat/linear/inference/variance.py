@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 
 from betahat.data.table import Data
+from betahat.linear.algebra.triangular import triangle
 from betahat.linear.inference.terms import term_gains
 from betahat.linear.linear_fit import LinearFit
 from betahat.linear.lm import LMFit
-from betahat.linear.triangular import triangle
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, listing, warn
 from betahat.runtime.threads import serial_blas

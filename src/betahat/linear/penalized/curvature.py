@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from betahat.linear.algebra.triangular import invert_upper
 from betahat.linear.penalized.low_rank import LowRankQuadratic
 from betahat.linear.penalized.objectives import FromRows, Objective, Parameters
 from betahat.linear.penalized.quadratic import DAMPING, DenseQuadratic
-from betahat.linear.triangular import invert_upper
 from betahat.runtime.arrays import Bools, Floats
 
 _MOST_DENSE_PARAMETERS = 2_500

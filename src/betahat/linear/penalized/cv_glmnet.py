@@ -11,13 +11,13 @@ from betahat.core.folds import Folds, FoldsOption, Split, frame_folds
 from betahat.core.spec import Candidate, fit_function, task_of
 from betahat.data.factor import Factor
 from betahat.formula.frame import Frame
-from betahat.linear.moments import Moments
+from betahat.linear.algebra.moments import Moments
+from betahat.linear.algebra.rows import Batch, Rows, row_weights
 from betahat.linear.penalized.fit import CVGlmnetFit
 from betahat.linear.penalized.glmnet import PenalizedModel
 from betahat.linear.penalized.held_out import FoldScore, held_out_deviances, pooled, weighted_to
 from betahat.linear.penalized.objectives import FromMoments, FromRows, Objective
 from betahat.linear.penalized.problem import Path
-from betahat.linear.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import ConvergenceWarning, DataError, counted, warn
 from betahat.runtime.executor import run_tasks

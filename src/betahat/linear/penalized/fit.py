@@ -12,12 +12,12 @@ from betahat.core.numbers import format_numbers
 from betahat.data.factor import level_names
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
-from betahat.linear.columns import terms_of
-from betahat.linear.moments import Moments
+from betahat.linear.algebra.columns import terms_of
+from betahat.linear.algebra.moments import Moments
+from betahat.linear.algebra.rows import Rows
 from betahat.linear.penalized.losses import Loss, PenalizedFamily, loss_named
 from betahat.linear.penalized.objectives import FromMoments, Objective
 from betahat.linear.penalized.problem import Problem, objective_of
-from betahat.linear.rows import Rows
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, counted
 from betahat.runtime.records import UNSAVED, NonNegative, checked, require

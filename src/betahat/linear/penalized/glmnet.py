@@ -14,14 +14,14 @@ from betahat.formula.blueprint import Blueprint
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.formula.learn import with_classes
-from betahat.linear.families import family_named
+from betahat.linear.algebra.rows import Rows
+from betahat.linear.generalized.families import family_named
+from betahat.linear.generalized.response import read_family_response
 from betahat.linear.penalized.fit import GlmnetFit
 from betahat.linear.penalized.losses import Loss, PenalizedFamily, loss_named
 from betahat.linear.penalized.objectives import FromMoments, Objective
 from betahat.linear.penalized.penalty import PenaltyFactor, Shrinkage, column_factors
 from betahat.linear.penalized.problem import Grid, Path, Problem, objective_of
-from betahat.linear.response import read_family_response
-from betahat.linear.rows import Rows
 from betahat.linear.streamed import RowsModel
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import (

@@ -9,8 +9,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from betahat.linear.families import Family, family_named
-from betahat.linear.links import Means
+from betahat.linear.generalized.families import Family, family_named
+from betahat.linear.generalized.links import Means
 from betahat.runtime.arrays import Floats
 
 PenalizedFamily: TypeAlias = Literal["gaussian", "binomial", "poisson", "multinomial"]

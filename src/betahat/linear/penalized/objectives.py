@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from betahat.formula.layout import Layout
-from betahat.linear.columns import Columns
-from betahat.linear.moments import Moments, require_finite, variances
+from betahat.linear.algebra.columns import Columns
+from betahat.linear.algebra.moments import Moments, require_finite, variances
+from betahat.linear.algebra.rows import Batch, Rows, row_weights
 from betahat.linear.penalized.losses import Loss, loss_named
-from betahat.linear.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.threads import row_ranges
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.linear.moments import Moments
+from betahat.linear.algebra.moments import Moments
+from betahat.linear.algebra.rows import Rows
 from betahat.linear.penalized.losses import Loss
 from betahat.linear.penalized.objectives import FromMoments, FromRows, Objective
 from betahat.linear.penalized.path import PathSolver, Stretch
 from betahat.linear.penalized.penalty import Shrinkage
 from betahat.linear.penalized.row_space import RowSpace
-from betahat.linear.rows import Rows
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.progress import progress
 

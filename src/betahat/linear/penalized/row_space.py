@@ -10,10 +10,10 @@ import numpy as np
 
 from betahat.formula.design import Design
 from betahat.formula.layout import Layout, Shape
-from betahat.linear.columns import Columns
+from betahat.linear.algebra.columns import Columns
+from betahat.linear.algebra.rows import Batch, Rows
 from betahat.linear.penalized.objectives import FromRows, Objective
 from betahat.linear.penalized.penalty import Penalty
-from betahat.linear.rows import Batch, Rows
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.threads import row_ranges
 

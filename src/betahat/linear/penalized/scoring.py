@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.linear.descent import descend
+from betahat.linear.generalized.descent import descend
 from betahat.linear.penalized.curvature import Curvature
 from betahat.linear.penalized.objectives import Objective, Parameters
 from betahat.runtime.arrays import Floats

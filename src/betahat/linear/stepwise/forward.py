@@ -14,11 +14,11 @@ from betahat.core.spec import Capabilities, Model, fit_function
 from betahat.formula.contrasts import Contrast
 from betahat.formula.design import require_room
 from betahat.formula.frame import Frame
-from betahat.linear.columns import terms_of
-from betahat.linear.moments import Moments
+from betahat.linear.algebra.columns import terms_of
+from betahat.linear.algebra.moments import Moments
+from betahat.linear.algebra.rows import Batch, Rows, row_weights
 from betahat.linear.penalized.held_out import FoldScore, held_out_deviances, pooled, weighted_to
 from betahat.linear.penalized.losses import loss_named
-from betahat.linear.rows import Batch, Rows, row_weights
 from betahat.linear.stepwise.greedy import Products, Selection, select
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import OptionError, counted

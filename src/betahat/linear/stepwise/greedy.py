@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.formula.frame import Frame
-from betahat.linear.columns import Columns
-from betahat.linear.least_squares import plain_problem
-from betahat.linear.moments import Moments, require_finite, response_centre
-from betahat.linear.rows import Batch, Rows, row_weights
-from betahat.linear.triangular import invert_upper
+from betahat.linear.algebra.columns import Columns
+from betahat.linear.algebra.least_squares import plain_problem
+from betahat.linear.algebra.moments import Moments, require_finite, response_centre
+from betahat.linear.algebra.rows import Batch, Rows, row_weights
+from betahat.linear.algebra.triangular import invert_upper
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.progress import progress
 from betahat.runtime.threads import row_ranges

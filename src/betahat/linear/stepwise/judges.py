@@ -8,15 +8,15 @@ import numpy as np
 from scipy.linalg import lapack
 
 from betahat.formula.frame import Frame
-from betahat.linear.columns import Columns
-from betahat.linear.families import Family
-from betahat.linear.irls import Scoring, working
-from betahat.linear.least_squares import plain_problem, qr_factor, unshifted_factor
-from betahat.linear.links import Means
-from betahat.linear.moments import require_finite
-from betahat.linear.rows import Batch, Rows, row_weights
+from betahat.linear.algebra.columns import Columns
+from betahat.linear.algebra.least_squares import plain_problem, qr_factor, unshifted_factor
+from betahat.linear.algebra.moments import require_finite
+from betahat.linear.algebra.rows import Batch, Rows, row_weights
+from betahat.linear.algebra.triangular import skip_aliased, triangle
+from betahat.linear.generalized.families import Family
+from betahat.linear.generalized.irls import Scoring, working
+from betahat.linear.generalized.links import Means
 from betahat.linear.stepwise.scope import Scope, Subset
-from betahat.linear.triangular import skip_aliased, triangle
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
 

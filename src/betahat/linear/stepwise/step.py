@@ -15,10 +15,10 @@ from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.formula.terms import expand_formula, update_formula
-from betahat.linear.families import family_named
+from betahat.linear.generalized.families import family_named
+from betahat.linear.generalized.links import LinkName
 from betahat.linear.glm import GLM
 from betahat.linear.linear_fit import LinearFit
-from betahat.linear.links import LinkName
 from betahat.linear.lm import LM
 from betahat.linear.stepwise.judges import (
     Criterion,

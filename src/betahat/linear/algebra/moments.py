@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from betahat.formula.frame import Frame
-from betahat.linear.columns import Columns
-from betahat.linear.least_squares import plain_problem
-from betahat.linear.rows import Batch, Rows, row_weights
+from betahat.linear.algebra.columns import Columns
+from betahat.linear.algebra.least_squares import plain_problem
+from betahat.linear.algebra.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.records import Record, require

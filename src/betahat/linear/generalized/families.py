@@ -6,8 +6,8 @@ from typing import ClassVar, Literal, TypeAlias
 import numpy as np
 from scipy import special
 
-from betahat.linear.links import Link, LinkName, Means, link_named
-from betahat.linear.rows import Batch, row_weights
+from betahat.linear.algebra.rows import Batch, row_weights
+from betahat.linear.generalized.links import Link, LinkName, Means, link_named
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import OptionError, listing
 

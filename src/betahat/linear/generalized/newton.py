@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.linalg import lapack
 
-from betahat.linear.triangular import solve_upper
+from betahat.linear.algebra.triangular import solve_upper
 from betahat.runtime.arrays import Floats
 from betahat.runtime.progress import progress
 

@@ -58,7 +58,7 @@ def _add_at(target: Floats, first: int, sums: _Four) -> None:
         target[first + at] += sums[at]
 
 
-@kernel(allocates=False)
+@kernel(reorder=True, allocates=False)
 def times_numeric(storage: Storage, start: int, sources: Ints, slopes: Floats, out: Floats) -> None:
     """Add X b for each b. The slopes are padded with zeros to a multiple of four columns."""
     for tile in range(0, out.shape[1], _TILE_ROWS):

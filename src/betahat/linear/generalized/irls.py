@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.linear.descent import Descent, descend, relative_change
-from betahat.linear.edge import along_edge, is_near_edge
-from betahat.linear.families import Family
-from betahat.linear.least_squares import Solution, has_gram, solve
-from betahat.linear.links import Means
-from betahat.linear.rows import Batch, Rows
-from betahat.linear.triangular import invert_upper
+from betahat.linear.algebra.least_squares import Solution, has_gram, solve
+from betahat.linear.algebra.rows import Batch, Rows
+from betahat.linear.algebra.triangular import invert_upper
+from betahat.linear.generalized.descent import Descent, descend, relative_change
+from betahat.linear.generalized.edge import along_edge, is_near_edge
+from betahat.linear.generalized.families import Family
+from betahat.linear.generalized.links import Means
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 

@@ -13,13 +13,13 @@ import polars as pl
 
 from betahat.data.table import Table
 from betahat.formula.frame import Frame, replay
-from betahat.linear.batched_kernels import factor_each, solve_each
+from betahat.linear.algebra.least_squares import plain_problem
+from betahat.linear.algebra.rows import Batch
 from betahat.linear.coefficients import critical_value, interval_columns, wald_tests
 from betahat.linear.inference.influence import influence
-from betahat.linear.least_squares import plain_problem
 from betahat.linear.lm import explained_variance, normal_log_lik
-from betahat.linear.rows import Batch
-from betahat.linear.subsets import has_fixed_columns
+from betahat.linear.shortcuts.batched_kernels import factor_each, solve_each
+from betahat.linear.shortcuts.subsets import has_fixed_columns
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.threads import parallel_map, row_ranges
 

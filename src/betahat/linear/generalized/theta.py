@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from betahat.linear.families import NegativeBinomial
-from betahat.linear.irls import Scoring
-from betahat.linear.rows import Batch, Rows
+from betahat.linear.algebra.rows import Batch, Rows
+from betahat.linear.generalized.families import NegativeBinomial
+from betahat.linear.generalized.irls import Scoring
 from betahat.runtime.arrays import Floats
 
 _MOST_ROUNDS = 50

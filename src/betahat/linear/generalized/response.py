@@ -5,7 +5,7 @@ import numpy as np
 from betahat.data.factor import Factor, number_text
 from betahat.formula.frame import Frame
 from betahat.formula.learn import with_classes
-from betahat.linear.families import Binomial, Family, Poisson
+from betahat.linear.generalized.families import Binomial, Family, Poisson
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError, warn
 

@@ -15,9 +15,9 @@ from scipy.linalg import lapack
 from betahat.core.fit import in_original_units
 from betahat.core.folds import Folds
 from betahat.formula.frame import Frame
-from betahat.linear.least_squares import has_gram, plain_problem, solve
-from betahat.linear.rows import Batch, Rows
-from betahat.linear.subsets import has_fixed_span
+from betahat.linear.algebra.least_squares import has_gram, plain_problem, solve
+from betahat.linear.algebra.rows import Batch, Rows
+from betahat.linear.shortcuts.subsets import has_fixed_span
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
 

@@ -11,15 +11,15 @@ from functools import partial
 import numpy as np
 
 from betahat.formula.design import require_room
-from betahat.linear.rows import Batch, Problem, Rows
-from betahat.linear.triangular import (
+from betahat.linear.algebra.rows import Batch, Problem, Rows
+from betahat.linear.algebra.triangular import (
     inflation,
     ordered_cholesky,
     skip_aliased,
     solve_upper,
     triangle,
 )
-from betahat.linear.weak_columns import MOST_INFLATION, factor_with_weak_columns
+from betahat.linear.algebra.weak_columns import MOST_INFLATION, factor_with_weak_columns
 from betahat.runtime import limits
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.linear.descent import descend
-from betahat.linear.families import Family
-from betahat.linear.least_squares import solve
-from betahat.linear.rows import Batch, Rows
+from betahat.linear.algebra.least_squares import solve
+from betahat.linear.algebra.rows import Batch, Rows
+from betahat.linear.generalized.descent import descend
+from betahat.linear.generalized.families import Family
 from betahat.runtime.arrays import Floats, Ints
 
 # Of a typical linear predictor: how near the edge a fit ends.

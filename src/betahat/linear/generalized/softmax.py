@@ -8,11 +8,11 @@ import numpy as np
 
 from betahat.formula.design_kernels import gather_rows, scatter_rows
 from betahat.formula.layout import Layout
-from betahat.linear import softmax_kernels as kernels
-from betahat.linear.least_squares import Solution, solve
-from betahat.linear.newton import information_factor, minimise
-from betahat.linear.rows import Batch, Rows, row_weights
-from betahat.linear.triangular import invert_upper
+from betahat.linear.algebra.least_squares import Solution, solve
+from betahat.linear.algebra.rows import Batch, Rows, row_weights
+from betahat.linear.algebra.triangular import invert_upper
+from betahat.linear.generalized import softmax_kernels as kernels
+from betahat.linear.generalized.newton import information_factor, minimise
 from betahat.runtime import limits
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError

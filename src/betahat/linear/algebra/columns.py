@@ -12,7 +12,7 @@ import numpy as np
 from betahat.formula.blueprint import Blueprint
 from betahat.formula.design import Design
 from betahat.formula.layout import Layout
-from betahat.linear import column_kernels as kernels
+from betahat.linear.algebra import column_kernels as kernels
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.threads import check_cancelled, row_ranges
 

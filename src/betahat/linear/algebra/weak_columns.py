@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from betahat.linear.rows import Batch, Problem, Rows
-from betahat.linear.triangular import inflation, ordered_cholesky, solve_upper, triangle
+from betahat.linear.algebra.rows import Batch, Problem, Rows
+from betahat.linear.algebra.triangular import inflation, ordered_cholesky, solve_upper, triangle
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.threads import check_cancelled, row_ranges
 

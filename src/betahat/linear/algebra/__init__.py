@@ -1,0 +1,1 @@
+"""Sums over rows, and the factorisations that solve least squares from them."""

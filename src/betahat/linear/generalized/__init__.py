@@ -1,0 +1,1 @@
+"""Families and links, and the solvers that maximise their likelihoods."""
