@@ -63,3 +63,18 @@ def test_works_where_no_cache_can_be_written(package):
     blocked = package / "__pycache__"
     blocked.touch()
     assert run(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == "1.0 1"
+
+
+def test_processes_that_compile_at_once_keep_each_others_code(package):
+    script = "import sys, numpy; from betahat.sample import read\n"
+    script += "print(read(numpy.full(2, 7, sys.argv[1]), 0), len(read.stats.cache_misses))"
+
+    def run_together():
+        commands = [[sys.executable, "-B", "-c", script, kind] for kind in ("int8", "float64")]
+        started = [
+            subprocess.Popen(c, cwd=package.parent, stdout=subprocess.PIPE) for c in commands
+        ]
+        return [process.communicate()[0].split() for process in started]
+
+    assert run_together() == [[b"8", b"1"], [b"8.0", b"1"]]
+    assert run_together() == [[b"8", b"0"], [b"8.0", b"0"]]

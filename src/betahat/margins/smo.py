@@ -10,6 +10,7 @@ import numpy as np
 from betahat.margins.similarity import Similarity, fill_tile
 from betahat.neighbors.distances import TILE_ROWS
 from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.intrinsics import lowest_bit
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.lanes import (
     DOUBLES,
@@ -18,7 +19,6 @@ from betahat.runtime.lanes import (
     lane,
     largest,
     load,
-    lowest_bit,
     store,
     where,
 )

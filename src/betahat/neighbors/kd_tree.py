@@ -7,8 +7,9 @@ import numpy as np
 from betahat.neighbors.distances import run_distances
 from betahat.neighbors.nearest import FARTHEST, OTHER_LEVEL, Nearest, offer
 from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.intrinsics import lowest_bit
 from betahat.runtime.kernel import helper, kernel
-from betahat.runtime.lanes import DOUBLES, false_bits, largest, load, lowest_bit, where
+from betahat.runtime.lanes import DOUBLES, false_bits, largest, load, where
 from betahat.runtime.threads import parallel_map
 
 LEAF_SIZE = 96

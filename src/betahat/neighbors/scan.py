@@ -14,8 +14,9 @@ from betahat.neighbors.distances import (
 )
 from betahat.neighbors.nearest import OTHER_LEVEL, Nearest, offer
 from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.intrinsics import lowest_bit
 from betahat.runtime.kernel import kernel
-from betahat.runtime.lanes import SINGLES, false_bits, lowest_bit
+from betahat.runtime.lanes import SINGLES, false_bits
 from betahat.runtime.seeds import generator
 
 _SAMPLE = 256
@@ -80,7 +81,7 @@ def _scan(
             for query in range(first, min(first + TILE_ROWS, len(rows))):
                 near, scale = survivors[query - first], scales[min(query, len(scales) - 1)]
                 while near:
-                    point = panel * SINGLES + np.int64(lowest_bit(near))
+                    point = panel * SINGLES + lowest_bit(near)
                     near &= near - one
                     if point < len(points):
                         distance = squared_distance(queries, query, points, point, scale)

@@ -69,7 +69,7 @@ def _lowest_bit(typing: Any, word: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], cgutils.true_bit)
 
-    return types.int64(types.int64), generate
+    return (types.int64(word), generate) if word in (types.int64, types.uint64) else None
 
 
 @intrinsic

@@ -1,23 +1,15 @@
-"""The one decorator for compiled loops, and its disk cache."""
+"""The decorators for compiled loops."""
 
-import hashlib
-import re
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, cached_property, partial
-from pathlib import Path
+from functools import partial
 from typing import Any, TypeVar, overload
 
 import numba
-from numba.core import caching
-from numba.core.runtime import rtsys
+from numba.core import compiler
 
-from betahat.runtime.progress import announce
+from betahat.runtime.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-_PACKAGE = Path(__file__).parent.parent
-_OWN_IMPORT = re.compile(r"^from betahat\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 @overload
@@ -32,14 +24,15 @@ def kernel(
     """Compile a function on first call, without the GIL, and keep the result on disk.
 
     `reorder` lets the compiler regroup float arithmetic, which vectorises sums; NaN keeps its
-    meaning. `inline` copies it into the kernels that call it. One that neither makes nor returns an
-    array may say `allocates=False`, which drops the reference counts on every slice.
+    meaning, and nothing that it writes may be reached through two arguments. `inline` copies it
+    into the kernels that call it. One that neither makes nor returns an array may say
+    `allocates=False`, which drops the reference counts on every slice.
     """
 
     def compile_lazily(function: Any) -> Any:
         dispatcher = _jit(function, reorder, forceinline=inline, _nrt=allocates)
         if not numba.config.DISABLE_JIT:
-            dispatcher._cache = _KernelCache(function)
+            dispatcher._cache = KernelCache(function)
         return dispatcher
 
     return compile_lazily if function is None else compile_lazily(function)
@@ -76,86 +69,19 @@ def _jit(function: Any, reorder: bool, **options: bool | str) -> Any:
         nogil=True,
         error_model="numpy",
         fastmath={"reassoc", "contract"} if reorder else False,
+        pipeline_class=_SeparateArguments if reorder else compiler.Compiler,
         no_cfunc_wrapper=True,
         **options,
     )
 
 
-class _KernelCache(caching.NullCache):
-    """Numba's cache, keyed on all the source that a kernel can reach, and never fatal.
+class _SeparateArguments(compiler.Compiler):
+    """Numba's compiler, told that no argument overlaps another.
 
-    Numba's own key covers only the defining file, and ignores bounds checking.
+    Otherwise each loop compares its arrays' addresses to choose between a vector and a scalar form.
+    Regrouped, the two round differently, so results would depend on where the arrays happen to lie.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-
-    @cached_property
-    def _disk(self) -> Any:
-        try:
-            disk = caching.FunctionCache(self._function)
-        except RuntimeError:  # No folder is writable.
-            return caching.NullCache()
-        name = disk._impl.filename_base + (".checked" if numba.config.BOUNDSCHECK else "")
-        stamp = _fingerprint(Path(self._function.__code__.co_filename))
-        disk._cache_file = caching.IndexDataCacheFile(disk.cache_path, name, stamp)
-        return disk
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        compiled = None
-        try:
-            compiled = self._disk.load_overload(signature, _LoadingContext(context))
-        except Exception:  # A damaged cache file can fail in any way; start it afresh.
-            with suppress(OSError):
-                self._disk.flush()
-        if compiled is None:
-            announce("Compiling for this processor. This happens once per model after installing.")
-        return compiled
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):
-            self._disk.save_overload(signature, compiled)
-
-
-class _LoadingContext:
-    """Numba's target context, less the import of its whole compiler before every load.
-
-    Compiled code needs only the memory runtime, and the rest is a fifth of a short script's time.
-    """
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
-
-    def refresh(self) -> None:
-        rtsys.initialize(self._context)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-
-@cache
-def _fingerprint(file: Path) -> bytes:
-    """A hash of a file and of every betahat module that it imports, at any remove."""
-    reached, pending = set(), [file]
-    while pending:
-        source = pending.pop()
-        if source not in reached:
-            reached.add(source)
-            pending += _imported_files(source)
-    return hashlib.sha256(b"".join(_text(source).encode() for source in sorted(reached))).digest()
-
-
-@cache
-def _text(file: Path) -> str:
-    return file.read_text(encoding="utf-8")
-
-
-@cache
-def _imported_files(file: Path) -> list[Path]:
-    candidates = []
-    for module, names in _OWN_IMPORT.findall(_text(file)):
-        base = _PACKAGE.joinpath(*module.split("."))
-        candidates += [base.with_suffix(".py"), base / "__init__.py"]
-        if base.is_dir():
-            candidates += [base / f"{name}.py" for name in re.findall(r"\w+", names)]
-    return [candidate for candidate in candidates if candidate.is_file()]
+    def define_pipelines(self) -> Any:
+        self.state.flags.noalias = True
+        return super().define_pipelines()

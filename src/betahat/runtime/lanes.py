@@ -13,7 +13,6 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 # As Numba chooses them, so that the width of a vector follows the key of the disk cache.
@@ -22,8 +21,6 @@ _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else 
 _BYTES = 256 if "+avx512f" in _FEATURES else 64
 # The number of lanes for float64, and for float32.
 DOUBLES, SINGLES = _BYTES // 8, _BYTES // 4
-
-lowest_bit = trailing_zeros
 
 
 class Lanes(types.Type):

@@ -11,4 +11,6 @@ BASIS_COLUMNS = 1_000
 GRAM_COLUMNS = 12_000
 # Values in one dense array made from a design: 8 GB.
 DENSE_VALUES = 1_000_000_000
+# Of the machine's memory, for one matrix of distances. Half, since clustering them takes a copy.
+DISTANCE_MEMORY_SHARE = 0.5
 MODEL_FILE_BYTES = 8 << 30

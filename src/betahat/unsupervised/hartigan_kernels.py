@@ -6,8 +6,9 @@ import numpy as np
 
 from betahat.neighbors.distances import TILE_ROWS, squared_distance, tile_distances, tile_rows
 from betahat.runtime.arrays import Floats
+from betahat.runtime.intrinsics import lowest_bit
 from betahat.runtime.kernel import helper, kernel
-from betahat.runtime.lanes import DOUBLES, false_bits, filled, load, lowest_bit, where
+from betahat.runtime.lanes import DOUBLES, false_bits, filled, load, where
 from betahat.unsupervised.kmeans_kernels import Clusters, as_int64, draw, summarize
 
 # A change must gain more than rounding could.
@@ -28,7 +29,7 @@ def transfer(points: Floats, panels: Floats, clusters: Clusters, passes: int) ->
             unmoved += 1
             restless = _restless(panels, panel, clusters, room)
             while restless:
-                row = panel * DOUBLES + as_int64(lowest_bit(restless))
+                row = panel * DOUBLES + lowest_bit(restless)
                 restless &= restless - np.uint64(1)
                 own = as_int64(labels[row])
                 best = _cheapest(points, row, own, clusters) if sizes[own] > 1 else own

@@ -9,9 +9,9 @@ import numpy as np
 
 from betahat.neighbors.distances import run_distances
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.intrinsics import prefetch
+from betahat.runtime.intrinsics import lowest_bit, prefetch
 from betahat.runtime.kernel import helper, kernel
-from betahat.runtime.lanes import DOUBLES, false_bits, largest, load, lowest_bit, store, where
+from betahat.runtime.lanes import DOUBLES, false_bits, largest, load, store, where
 from betahat.unsupervised.distance_kernels import pair_offset
 
 WARD, SINGLE, COMPLETE, AVERAGE, MCQUITTY, MEDIAN, CENTROID = range(7)
@@ -33,7 +33,7 @@ def _first_least(lanes: Any, start: int, least: float, place: int) -> tuple[floa
     """The least value so far and where it first stood, after the lanes from `start` on."""
     if false_bits(lanes < least) != np.uint64(_EVERY_LANE):
         least = 0.0 - largest(0.0 - lanes)
-        place = start + _int64(lowest_bit(false_bits(lanes > least)))
+        place = start + lowest_bit(false_bits(lanes > least))
     return least, place
 
 

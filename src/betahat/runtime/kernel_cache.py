@@ -1,0 +1,94 @@
+"""Compiled kernels on disk. This leans on Numba's internals, so its version is pinned."""
+
+import hashlib
+import pickle
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, compiler, serialize
+from numba.core.runtime import rtsys
+
+from betahat.runtime.errors import BetahatError
+from betahat.runtime.files import atomic_write
+from betahat.runtime.progress import announce
+
+_PACKAGE = Path(__file__).parent.parent
+_OWN_IMPORT = re.compile(r"^from betahat\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+class KernelCache(caching.NullCache):
+    """One file for each signature of a kernel. A file that cannot be used is compiled again.
+
+    Numba's own cache sees edits to the defining file alone, ignores bounds checking, and keeps an
+    index that two processes compiling at once can leave pointing at the wrong code.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # A missing or damaged file can fail in any way.
+        with suppress(Exception), self._file(signature, context).open("rb") as stream:
+            if stream.read(len(self._stamp)) == self._stamp:
+                # Numba would import its whole compiler here, a fifth of a short script's time.
+                rtsys.initialize(context)
+                return compiler.CompileResult._rebuild(context, *pickle.load(stream))
+        announce("Compiling for this processor. This happens once per model after installing.")
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        # The last part serves callees that use Python objects. None do, and it is slow to load.
+        *parts, _environments = compiled._reduce()
+        with (
+            suppress(RuntimeError, BetahatError),  # No folder is writable, or the disk is full.
+            atomic_write(self._file(signature, compiled.target_context)) as stream,
+        ):
+            stream.write(self._stamp + serialize.dumps((*parts, ())))
+
+    def _file(self, signature: Any, context: Any) -> Path:
+        variant = repr((signature, context.codegen().magic_tuple(), numba.config.BOUNDSCHECK))
+        return Path(f"{self._prefix}.{hashlib.sha256(variant.encode()).hexdigest()[:16]}.nbc")
+
+    @cached_property
+    def _prefix(self) -> Path:
+        place = caching.CompileResultCacheImpl(self._function)
+        return Path(place.locator.get_cache_path(), place.filename_base)
+
+    @property
+    def _stamp(self) -> bytes:
+        return _fingerprint(Path(self._function.__code__.co_filename))
+
+
+@cache
+def _fingerprint(file: Path) -> bytes:
+    """A hash of Numba's version, a file and every betahat module that it imports, at any remove."""
+    reached, pending = set(), [file]
+    while pending:
+        source = pending.pop()
+        if source not in reached:
+            reached.add(source)
+            pending += _imported_files(source)
+    texts = [numba.__version__, *map(_text, sorted(reached))]
+    return hashlib.sha256("".join(texts).encode()).digest()
+
+
+@cache
+def _text(file: Path) -> str:
+    return file.read_text(encoding="utf-8")
+
+
+@cache
+def _imported_files(file: Path) -> list[Path]:
+    """The cache is left out: it and what it imports have no part in compiled code."""
+    candidates = []
+    for module, names in _OWN_IMPORT.findall(_text(file)):
+        base = _PACKAGE.joinpath(*module.split("."))
+        candidates += [base.with_suffix(".py"), base / "__init__.py"]
+        if base.is_dir():
+            candidates += [base / f"{name}.py" for name in re.findall(r"\w+", names)]
+    return [path for path in candidates if path.is_file() and path != Path(__file__)]
