@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import betahat as bh
 from betahat.runtime import progress as progress_module
+from betahat.runtime import threads
 from betahat.runtime.errors import collect_warnings, warn
 from betahat.runtime.seeds import generator, task_seeds
 from betahat.runtime.threads import check_cancelled, parallel_map, serial_blas, thread_count
@@ -38,6 +39,20 @@ def test_nested_loops_keep_their_order_and_the_budget():
     result = parallel_map(lambda row: parallel_map(leaf, range(row, row + 5)), range(7))
     assert result == [list(range(row, row + 5)) for row in range(7)]
     assert most <= 3
+
+
+def test_a_waiting_caller_never_resumes_beyond_the_budget():
+    budget, spare = threads._budget, []
+
+    def nest(depth):
+        time.sleep(0.0001)
+        if depth:
+            parallel_map(nest, [depth - 1, 0, depth - 1])
+        spare.append(budget.spare)
+
+    nest(9)
+    assert min(spare) >= 0
+    assert budget.spare == 2
 
 
 def test_the_whole_budget_is_used():

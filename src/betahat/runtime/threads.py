@@ -36,9 +36,9 @@ class _Budget:
             self.spare -= available
             return available
 
-    def give(self, count: int = 1) -> None:
+    def give(self) -> None:
         with self.lock:
-            self.spare += count
+            self.spare += 1
 
 
 def _default_threads() -> int:
@@ -86,6 +86,7 @@ class _Loop(Generic[Item, Result]):
         self.errors: dict[int, Exception] = {}
         self.cancelled = False
         self.helpers: list[Future[None]] = []
+        self.working = 1
 
     def run(self) -> None:
         token = _enclosing_loops.set((*_enclosing_loops.get(), self))
@@ -124,20 +125,29 @@ class _Loop(Generic[Item, Result]):
 
     def _recruit(self, remaining: int) -> None:
         while len(self.helpers) < remaining and self.budget.take():
+            with self.lock:
+                self.working += 1
             self.helpers.append(self.budget.pool.submit(copy_context().run, self._help))
 
     def _help(self) -> None:
         try:
             self._drain(recruit=False)
         finally:
-            self.budget.give()
+            self._leave()
+
+    def _leave(self) -> None:
+        """Give up a share of the budget. The last to leave passes its share on to the caller."""
+        with self.lock:
+            self.working -= 1
+            if self.working:
+                self.budget.give()
 
     def _wait_for_helpers(self) -> None:
-        self.budget.give(1 + sum(helper.cancel() for helper in self.helpers))
-        try:
-            wait([helper for helper in self.helpers if not helper.done()])
-        finally:
-            self.budget.give(-1)
+        for helper in self.helpers:
+            if helper.cancel():
+                self._leave()
+        self._leave()
+        wait([helper for helper in self.helpers if not helper.done()])
 
 
 def parallel_each(
