@@ -12,7 +12,7 @@ from betahat.core.result import Result
 from betahat.core.spec import Model, Spec
 from betahat.core.storage import Saveable
 from betahat.data.factor import MISSING, Column, Factor, Level, level_names
-from betahat.data.table import Data, Table, as_table
+from betahat.data.table import Data, Table, as_table, borrowed_table
 from betahat.formula.blueprint import Blueprint, Dropped
 from betahat.formula.design import require_room
 from betahat.formula.frame import Frame, replay, replay_variable
@@ -204,7 +204,9 @@ class Fit(Result, Saveable):
     def update(self, formula: str = ". ~ .", data: Data = None, **options: Any) -> Self:
         """Fit again with a changed formula, as in ". ~ . - age", other data or other options."""
         changed = update_formula(self.blueprint.formula, checked("formula", formula, str))
-        spec = self.spec.with_options(formula=changed, **options)
+        return self.refit(self.spec.with_options(formula=changed, **options), data)
+
+    def refit(self, spec: Spec[Self], data: Data) -> Self:
         return spec.fit(self.training_frame().table if data is None else data)
 
     def with_threshold(self, threshold: float) -> "Fit":
@@ -226,7 +228,8 @@ class Fit(Result, Saveable):
         return response is not None and all(name in table for name in response.columns)
 
     def table_or_training(self, data: Data) -> Table:
-        return self.training_frame().table if data is None else as_table(data)
+        """For a result that keeps nothing of the table, which may be the caller's own memory."""
+        return self.training_frame().table if data is None else borrowed_table(data)
 
     def frame_for(self, table: Table) -> Frame:
         """The rows of a table that can be predicted."""

@@ -108,7 +108,7 @@ class CompositeFit(Fit):
     def update(self, formula: str = ". ~ .", data: Data = None, **options: Any) -> Self:
         if checked("formula", formula, str) != ". ~ .":
             options["formula"] = update_formula(self.blueprint.formula, formula)
-        return self.spec.with_options(**options).fit(self.table_or_training(data))
+        return self.refit(self.spec.with_options(**options), data)
 
     def own_summary(self) -> Summary:
         """What this layer did."""

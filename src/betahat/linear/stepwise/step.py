@@ -99,7 +99,7 @@ class StepFit(Fit):
     def update(self, formula: str = ". ~ .", data: Data = None, **options: Any) -> Self:
         """Search again. Here `.` stands for the terms that were searched, not those kept."""
         changed = update_formula(self.scope, checked("formula", formula, str))
-        return self.spec.with_options(formula=changed, **options).fit(self.table_or_training(data))
+        return self.refit(self.spec.with_options(formula=changed, **options), data)
 
     def brief(self) -> Summary:
         return self._around(self.best.brief())
