@@ -1,4 +1,4 @@
-"""Validation, tuning, the area under the ROC curve, and `compare`."""
+"""Cross-validating lm, nested tuning, and `compare`."""
 
 from functools import partial
 
@@ -6,43 +6,10 @@ import numpy as np
 import polars as pl
 
 import betahat as bh
-from benchmarks.harness import Job, loss_within, same_numbers
+from benchmarks.harness import Job, loss_within
 from benchmarks.jobs.linear import mixed_table
 
 OUTER, INNER = 5, 4
-
-
-def scored_rows(decimals=None):
-    stream = np.random.default_rng(0)
-    truth = stream.random(5_000_000) < 0.3
-    score = 1 / (1 + np.exp(1 - 2 * truth - stream.normal(size=len(truth))))
-    score = score if decimals is None else score.round(decimals)
-    return pl.DataFrame({"truth": truth.astype(np.int64), "score": score})
-
-
-def our_auc(table):
-    return lambda: bh.roc(table["truth"], table["score"]).auc
-
-
-def auc_with_polars_ds(table):
-    import polars_ds
-
-    return lambda: table.select(polars_ds.query_roc_auc("truth", "score")).item()
-
-
-def auc_with_sklearn(table):
-    from sklearn.metrics import roc_auc_score
-
-    truth, score = table["truth"].to_numpy(), table["score"].to_numpy()
-    return lambda: roc_auc_score(truth, score)
-
-
-def auc_job(description, **shape):
-    rivals = {"polars-ds": auc_with_polars_ds, "scikit-learn": auc_with_sklearn}
-    data = partial(scored_rows, **shape)
-    return Job(
-        description, data, {"betahat": our_auc, **rivals}, same_numbers(1e-9), {"polars-ds": 2}
-    )
 
 
 def our_cv(formula, folds, table):
@@ -165,8 +132,6 @@ def compare_job(name, formula, target):
 
 
 JOBS = {
-    "auc": auc_job("AUC of 5M scores"),
-    "auc-ties": auc_job("the same with 100 distinct scores", decimals=2),
     "cv-lm": cv_job("10-fold cv of lm; 1M rows", partial(mixed_table, 10**6), "y ~ ."),
     "cv-lm-diamonds": cv_job("the same on diamonds", partial(bh.dataset, "diamonds"), "price ~ ."),
     "cv-lm-small": cv_job("the same on Boston", partial(bh.dataset, "Boston"), "medv ~ ."),

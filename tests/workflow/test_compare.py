@@ -8,7 +8,7 @@ from support import assert_close
 import betahat as bh
 from betahat.data.table import as_table
 from betahat.runtime.threads import thread_count
-from betahat.workflow.screening import screen
+from betahat.workflow.comparing.screening import screen
 
 BOSTON, BIOPSY, CARS = map(bh.dataset, ["Boston", "biopsy", "Cars93"])
 SMALL = BOSTON.select("medv", "rm", "lstat")[::5]

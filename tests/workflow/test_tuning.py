@@ -6,7 +6,7 @@ import pytest
 from support import assert_close
 
 import betahat as bh
-from betahat.workflow import tuning
+from betahat.workflow.tuning import tuned as tuning
 
 BOSTON, BIOPSY = bh.dataset("Boston"), bh.dataset("biopsy").drop("ID")
 KNN = bh.KNN("medv ~ lstat + rm + nox")

@@ -1,81 +1,145 @@
-"""Where the scores of one class stand among those of another: the stuff of ROC curves."""
+"""Where the scores of one class stand among those of another: the stuff of ROC curves.
+
+Repeated scores are counted in a small hash table, and only what does not fit there is sorted. So
+the fewer distinct scores there are, the less there is to sort.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from betahat.runtime.arrays import Array, Bools, Floats
+from betahat.core.ranking_kernels import SPILLED, count_repeats, merge_counts, pairs_in_order
+from betahat.runtime.arrays import Array, Bools, Floats, Ints
+from betahat.runtime.threads import parallel_map, row_ranges
+
+_BLOCK_ROWS = 1 << 19
+# Few enough to stay in the processor's cache.
+_MOST_SLOTS = 1 << 14
+_ROWS_PER_SLOT = 16
+
+
+class ByClass(NamedTuple):
+    """An amount at each distinct score."""
+
+    negatives: Floats
+    positives: Floats
+
+
+class _Block(NamedTuple):
+    """Some rows after `count_repeats`. It is also a private copy of their scores."""
+
+    is_positive: Bools
+    keys: Floats
+    counts: Array
+    slots: Array
+    spilled: ByClass
+
+    @classmethod
+    def of(cls, is_positive: Bools, scores: Floats, spill: Floats) -> "_Block":
+        size = min(1 << (len(scores) // _ROWS_PER_SLOT).bit_length(), _MOST_SLOTS)
+        keys, counts = np.full(size, np.nan), np.zeros((size, 2), dtype=np.int32)
+        slots, scores = np.empty(len(scores), dtype=np.uint16), np.ascontiguousarray(scores)
+        # A writable array would be another type, with a compilation of its own.
+        scores.setflags(write=False)
+        front, back = count_repeats(scores, is_positive, keys, counts.ravel(), slots, spill)
+        return cls(is_positive, keys, counts, slots, ByClass(spill[:front], spill[back:][::-1]))
+
+    def scores(self) -> Floats:
+        scores, is_spilled = self.keys.take(self.slots, mode="clip"), self.slots == SPILLED
+        for rows, spilled in zip((~self.is_positive, self.is_positive), self.spilled, strict=True):
+            scores[np.flatnonzero(is_spilled & rows)] = spilled
+        return scores
 
 
 @dataclass(frozen=True, eq=False)
-class Ranked:
-    """One class's scores, in the rows' order."""
-
-    scores: Floats
-    # Sorting is several times faster than finding the order, which a plain area never needs.
-    ascending: Floats
-    weights: Floats | None
+class Ranking:
+    is_positive: Bools
+    row_weights: Floats | None
+    # Ascending.
+    distinct: Floats
+    rows: ByClass
+    _blocks: list[_Block]
 
     @classmethod
-    def of(cls, rows: Bools, scores: Floats, weights: Floats | None) -> "Ranked":
-        own = scores.compress(rows)
-        return cls(own, np.sort(own), None if weights is None else weights.compress(rows))
+    def of(cls, is_positive: Bools, scores: Floats, weights: Floats | None) -> "Ranking":
+        """The scores must be finite. They are not kept, so the caller may change them."""
+        spill = np.empty(len(scores))
+        parts = [slice(*part) for part in row_ranges(len(scores), _BLOCK_ROWS)]
+        blocks = parallel_map(lambda at: _Block.of(is_positive[at], scores[at], spill[at]), parts)
+        return cls(is_positive, weights, *_merged(blocks), blocks)
 
     @cached_property
-    def _order(self) -> Array:
-        return np.argsort(self.scores)
+    def _places(self) -> Ints:
+        """For each row, where it is counted if the two arrays of a `ByClass` are end to end."""
+        scores = np.concatenate(parallel_map(_Block.scores, self._blocks))
+        places, sizes = np.empty(len(scores), dtype=np.int64), np.add(*self.rows).astype(np.int64)
+        places[np.argsort(scores)] = np.arange(len(sizes)).repeat(sizes)
+        return places + self.is_positive * len(sizes)
+
+    def _summed(self, power: int) -> ByClass:
+        if self.row_weights is None:
+            return self.rows
+        sums = np.bincount(self._places, self.row_weights**power, 2 * len(self.distinct))
+        return ByClass(*sums.reshape(2, -1))
 
     @cached_property
-    def _running_weight(self) -> Floats:
-        assert self.weights is not None
-        return np.concatenate([[0.0], np.cumsum(self.weights[self._order])])
-
-    @property
-    def total(self) -> float:
-        return len(self.scores) if self.weights is None else self._running_weight[-1]
+    def weights(self) -> ByClass:
+        return self._summed(1)
 
     @cached_property
-    def _bounds(self) -> Array:
-        """Where each run of equal scores starts in `ascending`, and where the last one ends."""
-        is_new = np.ones(len(self.scores) + 1, dtype=np.bool_)
-        np.not_equal(self.ascending[1:], self.ascending[:-1], out=is_new[1:-1])
-        return np.flatnonzero(is_new)
+    def squared_weights(self) -> ByClass:
+        return self._summed(2)
 
-    @property
-    def distinct(self) -> Floats:
-        return self.ascending[self._bounds[:-1]]
+    @cached_property
+    def totals(self) -> tuple[float, float]:
+        """The weight of the negatives, and of the positives."""
+        return float(self.weights.negatives.sum()), float(self.weights.positives.sum())
 
-    def _weight_of_lowest(self, counts: Array) -> Array:
-        return counts if self.weights is None else self._running_weight[counts]
+    @cached_property
+    def class_sizes(self) -> tuple[int, int]:
+        positives = int(np.count_nonzero(self.is_positive))
+        return len(self.is_positive) - positives, positives
 
-    def below(self, limits: Floats) -> Array:
-        """The count, or weight, of scores under each limit."""
-        return self._weight_of_lowest(np.searchsorted(self.ascending, limits))
+    @cached_property
+    def area(self) -> float:
+        """The chance that a positive outscores a negative, with ties counting half."""
+        return pairs_in_order(*self.weights) / self.totals[0] / self.totals[1]
 
-    def standings(self, others: "Ranked") -> Floats:
-        """For each distinct score, the share of `others` that it beats. Ties count half."""
-        scores = self.distinct
-        under = np.searchsorted(others.ascending, scores)
-        tied = np.flatnonzero(others.ascending.take(under, mode="clip") == scores)
-        up_to = np.searchsorted(others.ascending, scores[tied], "right")
-        beaten = others._weight_of_lowest(under).astype(np.float64)
-        beaten[tied] = (beaten[tied] + others._weight_of_lowest(up_to)) / 2
-        return beaten / others.total
+    @cached_property
+    def influences(self) -> ByClass:
+        """What a unit of weight at each score adds to the area (DeLong et al., 1988)."""
+        negatives, positives = self.totals
+        lower_negatives, lower_positives = (np.cumsum(at) - at / 2 for at in self.weights)
+        return ByClass(
+            (1 - self.area - lower_positives / positives) / negatives,
+            (lower_negatives / negatives - self.area) / positives,
+        )
 
-    def mean(self, standings: Floats) -> float:
-        return float((standings * np.diff(self._weight_of_lowest(self._bounds))).sum() / self.total)
-
-    def contributions(self, standings: Floats) -> Floats:
-        """What each row, in the rows' order, adds to the mean of its standings less that mean."""
-        deviations = np.empty(len(self.scores))
-        each = (standings - self.mean(standings)) / self.total
-        deviations[self._order] = each.repeat(np.diff(self._bounds))
-        return deviations if self.weights is None else deviations * self.weights
+    @cached_property
+    def contributions(self) -> Floats:
+        """Each row's first-order part in the area. They sum to zero."""
+        each = np.concatenate(self.influences)[self._places]
+        return each if self.row_weights is None else each * self.row_weights
 
 
-def area_contributions(positives: Ranked, negatives: Ranked) -> tuple[float, Floats, Floats]:
-    """The area under the ROC curve, and each row's first-order part in it (DeLong et al., 1988)."""
-    standings = positives.standings(negatives)
-    of_negatives = -negatives.contributions(negatives.standings(positives))
-    return positives.mean(standings), positives.contributions(standings), of_negatives
+def _merged(blocks: list[_Block]) -> tuple[Floats, ByClass]:
+    """The distinct scores, and the rows at each."""
+
+    def ascending(spills: tuple[Floats, ...]) -> Floats:
+        scores = np.concatenate([*spills, [np.inf]])
+        scores.sort()
+        return scores
+
+    by_class = zip(*(block.spilled for block in blocks), strict=True)
+    negatives, positives = (parallel_map if blocks[1:] else map)(ascending, by_class)
+    used = [np.flatnonzero(block.keys == block.keys) for block in blocks]
+    keys = np.concatenate([*(b.keys[at] for b, at in zip(blocks, used, strict=True)), [np.inf]])
+    counts = np.concatenate([b.counts[at] for b, at in zip(blocks, used, strict=True)])
+    order, most = np.argsort(keys), len(negatives) + len(positives) + len(keys)
+    distinct, *rows = (np.empty(most) for _ in range(3))
+    count = merge_counts(
+        negatives, positives, keys[order], counts.take(order, 0, mode="clip"), distinct, *rows
+    )
+    return distinct[:count], ByClass(*(at[:count] for at in rows))

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from betahat.core.fit import Prediction
-from betahat.core.ranking import Ranked, area_contributions
+from betahat.core.ranking import Ranking
 from betahat.data.factor import Column, Factor
 from betahat.formula.evaluate import expect_numbers
 from betahat.formula.frame import Frame
@@ -132,8 +132,12 @@ def _probability_of_truth(truth: Truth, prediction: Prediction) -> Floats:
 
 
 def _log_loss(truth: Truth, prediction: Prediction) -> Estimate:
-    given = np.maximum(_probability_of_truth(truth, prediction), _LEAST_PROBABILITY)
-    return _mean(-np.log(given), truth)
+    return _mean(surprise(_probability_of_truth(truth, prediction)), truth)
+
+
+def surprise(probabilities: Floats) -> Floats:
+    """The log loss of rows whose true classes were given these probabilities."""
+    return -np.log(np.maximum(probabilities, _LEAST_PROBABILITY))
 
 
 def _brier(truth: Truth, prediction: Prediction) -> Estimate:
@@ -153,19 +157,12 @@ def _auc(truth: Truth, prediction: Prediction) -> Estimate:
     if len(present) < 2:
         return Estimate(np.nan, np.full(len(codes), np.nan))
     positives = present[1:] if prediction.values.shape[1] == 2 else present
-    each = [
-        area_under_curve(codes == code, prediction.values[:, code], weights) for code in positives
-    ]
-    values, contributions = zip(*each, strict=True)
-    return Estimate(float(np.mean(values)), np.mean(contributions, axis=0))
-
-
-def area_under_curve(positive: Bools, score: Floats, weights: Floats | None) -> Estimate:
-    """The chance that a positive outscores a negative, with ties counting half."""
-    classes = (Ranked.of(rows, score, weights) for rows in (positive, ~positive))
-    contributions = np.empty(len(score))
-    area, contributions[positive], contributions[~positive] = area_contributions(*classes)
-    return Estimate(area, contributions)
+    area, contributions = 0.0, np.zeros(len(codes))
+    for code in positives:
+        ranking = Ranking.of(codes == code, prediction.values[:, code], weights)
+        area += ranking.area
+        contributions += ranking.contributions
+    return Estimate(area / len(positives), contributions / len(positives))
 
 
 SCORES = {

@@ -7,14 +7,16 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Prediction
+from betahat.core.ranking import Ranking
 from betahat.core.result import Result
-from betahat.core.scores import SCORES, Truth
-from betahat.data.factor import Factor, Level
+from betahat.core.scores import surprise
+from betahat.data.factor import Level
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError
+from betahat.runtime.folding import folded
 from betahat.runtime.records import Count, checked
-from betahat.workflow.classification.truth_and_scores import Scored
+from betahat.runtime.threads import row_ranges, serial_blas
+from betahat.workflow.classification.truth_and_scores import BLOCK_ROWS, Scored
 
 _NORMAL_975 = 1.959963984540054
 
@@ -30,18 +32,23 @@ class Calibration(Result):
 
     @classmethod
     def of(cls, scored: Scored, bins: int) -> "Calibration":
-        p, outcomes = scored.scores, scored.is_positive
-        if p.min() < 0 or p.max() > 1:
+        bins, ranking = checked("bins", bins, Count), scored.ranking
+        p, total = ranking.distinct, sum(ranking.totals)
+        if p[0] < 0 or p[-1] > 1:
             raise DataError(
-                f"Probabilities lie between 0 and 1, but these run from {p.min():.4g} to "
-                f"{p.max():.4g}. Use predict(type='response')."
+                f"Probabilities lie between 0 and 1, but these run from {p[0]:.4g} to "
+                f"{p[-1]:.4g}. Use predict(type='response')."
             )
-        truth = Truth("truth", Factor(outcomes.astype(np.int32), scored.classes), scored.weights)
-        prediction = Prediction(np.column_stack([1 - p, p]))
-        brier, log_loss = (
-            SCORES[s].compute(truth, prediction).value for s in ("brier", "log_loss")
-        )
-        return cls(scored.classes, _bins(scored, checked("bins", bins, Count)), brier, log_loss)
+
+        def losses(part: tuple[int, int]) -> Floats:
+            at = slice(*part)
+            given = np.concatenate([1 - p[at], p[at]])
+            weights = np.concatenate([of_class[at] for of_class in ranking.weights])
+            return np.array([weights @ (1 - given) ** 2, weights @ surprise(given)])
+
+        with serial_blas:
+            brier, log_loss = folded(losses, row_ranges(len(p), BLOCK_ROWS), np.add) / total
+        return cls(scored.classes, _bins(ranking, bins), float(brier), float(log_loss))
 
     def tidy(self) -> pl.DataFrame:
         return self.table
@@ -54,15 +61,19 @@ class Calibration(Result):
         return Summary(title, "", frame_grid(self.table), "", frame_grid(self.glance()))
 
 
-def _bins(scored: Scored, count: int) -> pl.DataFrame:
+def _bins(ranking: Ranking, count: int) -> pl.DataFrame:
     """Bins of about equal size. Equal probabilities share one."""
-    p, count = scored.scores, min(count, len(scored.scores))
-    weights = np.ones(len(p)) if scored.weights is None else scored.weights
-    edges = np.unique(np.sort(p)[len(p) * np.arange(1, count) // count])
-    bins = np.searchsorted(edges, p, side="right")
-    sums = [np.bincount(bins, weights * x) for x in (1, weights, p, scored.is_positive)]
-    filled = sums[0] > 0
-    total, squares, predicted, observed = (values[filled] for values in sums)
+    height = len(ranking.is_positive)
+    count, rows_up_to = min(count, height), np.cumsum(np.add(*ranking.rows))
+    starts = np.unique(np.searchsorted(rows_up_to, height * np.arange(count) // count, "right"))
+    rows, total, squares = (
+        sum(np.add.reduceat(of_class, starts) for of_class in amounts)
+        for amounts in (ranking.rows, ranking.weights, ranking.squared_weights)
+    )
+    predicted = np.add.reduceat(np.add(*ranking.weights) * ranking.distinct, starts)
+    observed = np.add.reduceat(ranking.weights.positives, starts)
+    sums = np.array([rows, total, squares, predicted, observed])
+    rows, total, squares, predicted, observed = sums[:, sums[1] > 0]
     low, high = _wilson_interval(observed / total, total**2 / squares)
     return pl.DataFrame(
         {
@@ -70,7 +81,7 @@ def _bins(scored: Scored, count: int) -> pl.DataFrame:
             "observed": observed / total,
             "conf_low": low,
             "conf_high": high,
-            "count": np.bincount(bins)[filled],
+            "count": rows.astype(np.int64),
         }
     )
 
@@ -78,9 +89,8 @@ def _bins(scored: Scored, count: int) -> pl.DataFrame:
 def _wilson_interval(share: Floats, size: Floats) -> tuple[Floats, Floats]:
     pull = _NORMAL_975**2 / size
     middle, half = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return np.clip((middle - half) / (1 + pull), 0, share), np.clip(
-        (middle + half) / (1 + pull), share, 1
-    )
+    low, high = (middle - half) / (1 + pull), (middle + half) / (1 + pull)
+    return np.clip(low, 0, share), np.clip(high, share, 1)
 
 
 def calibration(

@@ -1,42 +1,57 @@
 """Predicted classes against true ones, and the rates that follow from the counts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.result import Result
-from betahat.data.factor import Column, Factor, Level, as_factor
+from betahat.data.factor import Factor, Level
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, listing
+from betahat.runtime.folding import folded
+from betahat.runtime.threads import row_ranges
 from betahat.workflow.classification.truth_and_scores import (
+    BLOCK_ROWS,
+    Values,
+    as_labels,
     positive_code,
-    read_classes,
     read_rows,
-    read_weights,
 )
 
 _MOST_CLASSES = 5_000
 _AVERAGED = ("precision", "recall", "specificity", "fdr", "false_omission_rate", "f1")
 
 
-def rates(tp: Array, fp: Array, tn: Array, fn: Array) -> dict[str, Floats]:
-    """Every rate of some two-by-two tables. One whose denominator is zero is NaN."""
-    with np.errstate(invalid="ignore"):
-        return {
-            "recall": tp / (tp + fn),
-            "specificity": tn / (tn + fp),
-            "false_positive_rate": fp / (tn + fp),
-            "false_negative_rate": fn / (tp + fn),
-            "precision": tp / (tp + fp),
-            "fdr": fp / (tp + fp),
-            "false_omission_rate": fn / (tn + fn),
-            "accuracy": (tp + tn) / (tp + fp + tn + fn),
-            "f1": 2 * tp / (2 * tp + fp + fn),
-        }
+class TwoByTwo(NamedTuple):
+    """The true and false positives and negatives of some tables."""
+
+    tp: Array
+    fp: Array
+    tn: Array
+    fn: Array
+
+    def rate(self, name: str) -> Floats:
+        """One of `RATES`; NaN where its denominator is zero."""
+        with np.errstate(invalid="ignore"):
+            return RATES[name](*self)
+
+
+RATES: dict[str, Callable[[Array, Array, Array, Array], Floats]] = {
+    "recall": lambda tp, fp, tn, fn: tp / (tp + fn),
+    "specificity": lambda tp, fp, tn, fn: tn / (tn + fp),
+    "false_positive_rate": lambda tp, fp, tn, fn: fp / (tn + fp),
+    "false_negative_rate": lambda tp, fp, tn, fn: fn / (tp + fn),
+    "precision": lambda tp, fp, tn, fn: tp / (tp + fp),
+    "fdr": lambda tp, fp, tn, fn: fp / (tp + fp),
+    "false_omission_rate": lambda tp, fp, tn, fn: fn / (tn + fn),
+    "accuracy": lambda tp, fp, tn, fn: (tp + tn) / (tp + fp + tn + fn),
+    "f1": lambda tp, fp, tn, fn: 2 * tp / (2 * tp + fp + fn),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,7 +70,13 @@ class Confusion(Result):
     ) -> "Confusion":
         """The factors share their levels."""
         size = len(truth.levels)
-        cells = np.bincount(truth.codes * size + predicted.codes, weights, size * size)
+
+        def count(part: tuple[int, int]) -> Array:
+            at = slice(*part)
+            cells = truth.codes[at] * np.intp(size) + predicted.codes[at]
+            return np.bincount(cells, None if weights is None else weights[at], size * size)
+
+        cells = folded(count, row_ranges(len(truth), max(BLOCK_ROWS, 16 * size**2)), np.add)
         has_one = size == 2 or positive is not None
         name = truth.names[positive_code(truth, positive)] if has_one else None
         return cls(truth.names, cells.reshape(size, size), name, weights is not None)
@@ -74,10 +95,9 @@ class Confusion(Result):
         """The rates of each class against the rest."""
         tp = self.counts.diagonal()
         fp, fn = self.counts.sum(axis=0) - tp, self.counts.sum(axis=1) - tp
-        each = rates(tp, fp, self.counts.sum() - tp - fp - fn, fn)
-        return pl.DataFrame(
-            {"class": self.classes, "count": tp + fn, **{name: each[name] for name in _AVERAGED}}
-        )
+        against_rest = TwoByTwo(tp, fp, self.counts.sum() - tp - fp - fn, fn)
+        rates = {name: against_rest.rate(name) for name in _AVERAGED}
+        return pl.DataFrame({"class": self.classes, "count": tp + fn, **rates})
 
     def _rate(self, name: str) -> float:
         values = self.by_class[name].to_numpy()
@@ -156,9 +176,8 @@ def confusion(
 
     With two classes, `predicted` may be logical, as in `probability > 0.5`.
     """
-    columns = read_rows(truth=truth, predicted=predicted, weights=weights)
-    actual = read_classes(columns["truth"])
-    guessed = _as_classes_of(actual, columns["predicted"], positive)
+    actual, predicted, weights = read_rows(truth, "predicted", predicted, weights)
+    guessed = _as_classes_of(actual, predicted, positive)
     known = set(actual.names)
     new = [
         level
@@ -173,17 +192,17 @@ def confusion(
     levels = [*actual.levels, *new]
     if len(levels) > _MOST_CLASSES:
         raise DataError(f"There are {len(levels):,} classes, past the limit of {_MOST_CLASSES:,}.")
-    return Confusion.of(
-        actual.with_levels(levels), guessed.with_levels(levels), read_weights(columns), positive
-    )
+    return Confusion.of(actual.with_levels(levels), guessed.with_levels(levels), weights, positive)
 
 
-def _as_classes_of(truth: Factor, predicted: Column, positive: Level | None) -> Factor:
+def _as_classes_of(truth: Factor, predicted: Values, positive: Level | None) -> Factor:
     """Logical predictions say whether a row is positive, and so do 0 and 1 for a logical truth."""
-    guessed = as_factor(predicted)
-    if guessed.is_logical and len(truth.levels) == 2 and not truth.is_logical:
-        codes = guessed.codes if positive_code(truth, positive) else 1 - guessed.codes
-        return Factor(codes, truth.levels)
+    guessed = as_labels(predicted)
+    is_logical = all(isinstance(level, bool) for level in guessed.levels)
+    if is_logical and len(truth.levels) == 2 and not truth.is_logical:
+        code = positive_code(truth, positive)
+        meant = [truth.levels[code if level else 1 - code] for level in guessed.levels]
+        return Factor(guessed.codes, tuple(meant))
     if truth.is_logical and set(guessed.names) <= {"0", "1"}:
-        return Factor(guessed.with_levels((0, 1)).codes, truth.levels)
-    return guessed.without_unused()
+        return Factor(guessed.codes, tuple(name == "1" for name in guessed.names))
+    return guessed

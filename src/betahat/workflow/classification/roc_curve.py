@@ -1,8 +1,9 @@
 """A two-class score at every threshold: the ROC curve, its area, and the cheapest threshold."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,24 +11,16 @@ from scipy import special
 
 from betahat.core.display import Summary
 from betahat.core.numbers import format_number
-from betahat.core.ranking import Ranked, area_contributions
+from betahat.core.ranking import Ranking
 from betahat.core.result import Result
 from betahat.data.factor import Level
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, OptionError
 from betahat.runtime.records import OpenShare, checked
-from betahat.runtime.threads import parallel_map
+from betahat.runtime.threads import parallel_map, row_ranges
 from betahat.workflow.classification.calibration import Calibration
-from betahat.workflow.classification.confusion_table import rates
-from betahat.workflow.classification.truth_and_scores import Scored
-
-
-class _Counts(NamedTuple):
-    threshold: Floats
-    tp: Array
-    fp: Array
-    tn: Array
-    fn: Array
+from betahat.workflow.classification.confusion_table import RATES, TwoByTwo
+from betahat.workflow.classification.truth_and_scores import BLOCK_ROWS, Scored
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,28 +34,27 @@ class Roc(Result):
         """The names of the negative class and the positive one."""
         return self.scored.classes
 
-    @cached_property
-    def _ranked(self) -> tuple[Ranked, Ranked]:
-        """The positives and the negatives."""
-        scored = self.scored
-        rank = partial(Ranked.of, scores=scored.scores, weights=scored.weights)
-        positives, negatives = parallel_map(rank, [scored.is_positive, ~scored.is_positive])
-        return positives, negatives
-
-    @cached_property
-    def auc(self) -> float:
-        """The chance that a positive outscores a negative, with ties counting half."""
-        positives, negatives = self._ranked
-        return positives.mean(positives.standings(negatives))
-
-    @cached_property
-    def _contributions(self) -> tuple[Floats, Floats]:
-        return area_contributions(*self._ranked)[1:]
+    @property
+    def _ranking(self) -> Ranking:
+        return self.scored.ranking
 
     @property
+    def auc(self) -> float:
+        """The chance that a positive outscores a negative, with ties counting half."""
+        return self._ranking.area
+
+    @cached_property
     def auc_std_error(self) -> float:
         """By DeLong's method; NaN if a class has one row."""
-        return _std_error(*self._contributions)
+        by_class = zip(self._ranking.influences, self._ranking.squared_weights, strict=True)
+        return self._std_error([np.einsum("i,i,i", each, each, n) for each, n in by_class])
+
+    def _std_error(self, squares: Iterable[float]) -> float:
+        """From the sum of each class's squared contributions."""
+        sizes = self._ranking.class_sizes
+        if min(sizes) < 2:
+            return np.nan
+        return float(sum(s * n / (n - 1) for s, n in zip(squares, sizes, strict=True)) ** 0.5)
 
     def auc_interval(self, level: float = 0.95) -> tuple[float, float]:
         """DeLong's confidence interval, cut off at 0 and 1."""
@@ -79,48 +71,73 @@ class Roc(Result):
         gap = abs(self.auc - other.auc)
         if not checked("paired", paired, bool):
             return _unpaired_p_value(gap, [self, other])
-        if not np.array_equal(self.scored.is_positive, other.scored.is_positive):
+        if not np.array_equal(self._ranking.is_positive, other._ranking.is_positive):
             raise DataError(
                 "A paired test needs two scores of the same rows, but these curves differ in their "
                 "truth. For separate samples, pass paired=False."
             )
-        error = _std_error(*map(np.subtract, self._contributions, other._contributions))
+        gaps = np.subtract(*parallel_map(lambda roc: roc._ranking.contributions, [self, other]))
+        error = self._std_error(np.bincount(self._ranking.is_positive, gaps**2))
         return float(2 * special.ndtr(-gap / error)) if error else float(gap == 0)
 
     def _require_spread(self) -> None:
-        if min(len(ranked.scores) for ranked in self._ranked) < 2:
+        if min(self._ranking.class_sizes) < 2:
             raise DataError("The area has no standard error unless each class has two rows.")
 
     @cached_property
-    def _counts(self) -> _Counts:
-        """From the highest threshold down. As in pROC, thresholds lie midway between scores."""
-        positives, negatives = self._ranked
-        distinct = np.union1d(positives.distinct, negatives.distinct)
-        lower, upper = distinct[:-1], distinct[1:]
+    def thresholds(self) -> Floats:
+        """From the highest down. As in pROC, they lie midway between scores."""
+        descending = self._ranking.distinct[::-1]
+        upper, lower = descending[:-1], descending[1:]
         middle = lower / 2 + upper / 2
         # Neighbouring floats have nothing between them.
-        ascending = np.concatenate([[-np.inf], np.where(middle > lower, middle, upper), [np.inf]])
-        fn, tn = (ranked.below(ascending)[::-1] for ranked in (positives, negatives))
-        return _Counts(ascending[::-1], positives.total - fn, negatives.total - tn, tn, fn)
+        return np.concatenate([[np.inf], np.where(middle > lower, middle, upper), [-np.inf]])
+
+    @cached_property
+    def counts(self) -> TwoByTwo:
+        """At each threshold."""
+
+        def above_and_below(weights: Floats) -> tuple[Array, Array]:
+            kind = np.int64 if self._ranking.row_weights is None else np.float64
+            above = np.zeros(len(weights) + 1, dtype=kind)
+            above[1:] = weights[::-1]
+            return np.cumsum(above, out=above), above[-1] - above
+
+        (fp, tn), (tp, fn) = parallel_map(above_and_below, self._ranking.weights)
+        return TwoByTwo(tp, fp, tn, fn)
+
+    def _rates(self, *names: str) -> dict[str, Floats]:
+        counts, rates = self.counts, {name: np.empty(len(self.thresholds)) for name in names}
+
+        def fill(part: tuple[int, int]) -> None:
+            some = TwoByTwo(*(cells[slice(*part)].astype(np.float64) for cells in counts))
+            for name, values in rates.items():
+                values[slice(*part)] = some.rate(name)
+
+        parallel_map(fill, row_ranges(len(self.thresholds), BLOCK_ROWS // 4))
+        return rates
 
     @cached_property
     def table(self) -> pl.DataFrame:
         """The counts and every rate, at every threshold that changes them."""
-        return pl.DataFrame({**self._counts._asdict(), **rates(*self._counts[1:])})
+        columns = self.counts._asdict() | self._rates(*RATES)
+        return pl.DataFrame({"threshold": self.thresholds, **columns})
 
     @property
     def detection_error(self) -> pl.DataFrame:
         """The detection-error trade-off curve."""
-        return self.table.select("threshold", "false_positive_rate", "false_negative_rate")
+        rates = self._rates("false_positive_rate", "false_negative_rate")
+        return pl.DataFrame({"threshold": self.thresholds, **rates})
 
     @property
     def precision_recall(self) -> pl.DataFrame:
-        return self.table.select("threshold", "recall", "precision").drop_nans()
+        rates = self._rates("recall", "precision")
+        return pl.DataFrame({"threshold": self.thresholds, **rates}).drop_nans()
 
     @property
     def average_precision(self) -> float:
         """The area under the precision-recall curve, taken in steps."""
-        _, tp, fp, _, _ = self._counts
+        tp, fp, _, _ = self.counts
         rises = np.flatnonzero(np.diff(tp)) + 1
         precision = tp[rises] / (tp + fp)[rises]
         return float(np.sum((tp[rises] - tp[rises - 1]) * precision) / tp[-1])
@@ -130,9 +147,9 @@ class Roc(Result):
     ) -> pl.DataFrame:
         """The mean cost of a row, less any rewards, at each threshold."""
         require_stakes(cost_fp, cost_fn, reward_tp, reward_tn)
-        threshold, tp, fp, tn, fn = self._counts
+        tp, fp, tn, fn = self.counts
         total = fp * float(cost_fp) + fn * cost_fn - tp * reward_tp - tn * reward_tn
-        return pl.DataFrame({"threshold": threshold, "cost": total / (tn[0] + fn[0])})
+        return pl.DataFrame({"threshold": self.thresholds, "cost": total / (tn[0] + fn[0])})
 
     def best_threshold(
         self, cost_fp: float = 1, cost_fn: float = 1, reward_tp: float = 0, reward_tn: float = 0
@@ -143,7 +160,7 @@ class Roc(Result):
         """
         costs = self.costs(cost_fp, cost_fn, reward_tp, reward_tn)["cost"].to_numpy()
         cheapest = np.flatnonzero(costs <= costs.min() + 1e-13 * np.abs(costs).max())
-        return float(self._counts.threshold[cheapest[len(cheapest) // 2]])
+        return float(self.thresholds[cheapest[len(cheapest) // 2]])
 
     def calibration(self, bins: int = 10) -> Calibration:
         """If the scores are probabilities, how well they came true."""
@@ -155,7 +172,7 @@ class Roc(Result):
     def glance(self) -> pl.DataFrame:
         error = self.auc_std_error
         low, high = (np.nan, np.nan) if np.isnan(error) else self.auc_interval()
-        positives, negatives = (len(ranked.scores) for ranked in self._ranked)
+        negatives, positives = self._ranking.class_sizes
         area = {"auc": self.auc, "std_error": error, "conf_low": low, "conf_high": high}
         sizes = {"positives": positives, "negatives": negatives}
         return pl.DataFrame({**area, "average_precision": self.average_precision, **sizes})
@@ -175,18 +192,12 @@ class Roc(Result):
         )
 
 
-def _std_error(*by_class: Floats) -> float:
-    if min(map(len, by_class)) < 2:
-        return np.nan
-    return float(np.sqrt(sum(np.square(c).sum() * len(c) / (len(c) - 1) for c in by_class)))
-
-
 def _unpaired_p_value(gap: float, curves: list[Roc]) -> float:
     """A t test with Welch's degrees of freedom."""
     variances = np.square([curve.auc_std_error for curve in curves])
     if not variances.any():
         return float(gap == 0)
-    sizes = np.array([len(curve.scored.scores) for curve in curves])
+    sizes = np.array([len(curve.scored.ranking.is_positive) for curve in curves])
     df = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
     return float(2 * special.stdtr(df, -gap / np.sqrt(variances.sum())))
 
@@ -209,6 +220,4 @@ def roc(truth: Any, score: Any, *, positive: Level | None = None, weights: Any =
 
     That is the second of the truth's levels, unless `positive` names a class.
     """
-    scored = Scored.read(truth, score, positive, weights)
-    # Most is computed later, and by then the caller's memory may hold something else.
-    return Roc(replace(scored, scores=scored.scores.copy()))
+    return Roc(Scored.read(truth, score, positive, weights))
