@@ -37,7 +37,7 @@ def is_small(rows: int, size: int) -> bool:
     return rows <= FEW_ROWS and rows * rows <= 4 * size
 
 
-@helper(spliced=True)
+@helper
 def search_bins(
     column: Array, size: int, rows: Array, total: int, least: int, bins: Bins, line: int
 ) -> tuple[int, bool]:
@@ -90,7 +90,7 @@ def _sum_by_row(column: Array, rows: Array, pairs: Ints, keys: Ints, running: In
     return missing
 
 
-@helper(spliced=True)
+@helper
 def describe_cut(
     found: int, missing_right: bool, size: int, node: Node, bins: Bins, line: int, scale: float
 ) -> Cut:

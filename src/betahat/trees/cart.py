@@ -180,7 +180,7 @@ def _summarize(
     ), risk
 
 
-@helper(spliced=True)
+@helper
 def _split(binned: Binned, choice: Choice, rows: Array, number: int, work: Work, out: Nodes) -> int:
     """Record the split and divide the rows. Returns how many go left."""
     feature, base, cut = choice

@@ -40,7 +40,7 @@ def draw_features(features: Ints, count: int, seed: int, stream: int) -> None:
         features[turn], features[other] = features[other], features[turn]
 
 
-@helper(spliced=True)
+@helper
 def choose(
     binned: Binned,
     node: Node,
@@ -84,7 +84,7 @@ def choose(
     return best
 
 
-@helper(spliced=True)
+@helper
 def _choose_by_bins(
     binned: Binned,
     node: Node,

@@ -146,7 +146,7 @@ def order_levels(running: Ints, total: int, rows: int, order: Array, scores: Flo
     return listed
 
 
-@helper(spliced=True)
+@helper
 def best_leaf_cut(
     objective: Objective,
     running: Ints,

@@ -153,7 +153,7 @@ def _begin(recipe: Recipe, sample: Sample, team: Team, shard: int) -> None:
     ranges[1, 0], ranges[1, 1] = start + counted, stop
 
 
-@helper(spliced=True)
+@helper
 def _count(binned: Binned, layout: Layout, pairs: Ints, team: Team, shard: int) -> None:
     bounds = team.ranges[team.state[_SMALLER], shard, 0]
     rows = team.rows[bounds[0] : bounds[1]]
@@ -173,7 +173,7 @@ def _least(objective: Objective, recipe: Recipe, leaf: Ints) -> int:
     return int(np.ceil(min(least, 2.0**32)))
 
 
-@helper(spliced=True)
+@helper
 def _search(
     binned: Binned,
     layout: Layout,
@@ -209,7 +209,7 @@ def _search(
                 found[_MISSING_RIGHT], found[_LEFT] = cut.missing_right, cut.left
 
 
-@helper(spliced=True)
+@helper
 def _divide(binned: Binned, team: Team, out: Nodes, shard: int) -> None:
     state = team.state
     leaf, subset = (
@@ -240,7 +240,7 @@ def _update(scores: Floats, team: Team, out: Nodes, shard: int) -> None:
                 scores[rows[at]] += value
 
 
-@helper(spliced=True)
+@helper
 def _plan(
     done: int,
     binned: Binned,

@@ -37,7 +37,7 @@ def hessian_of(total: Any) -> Any:
     return total & 0xFFFFFFFF
 
 
-@helper(spliced=True)
+@helper
 def best_cut_in(
     running: Ints,
     count: int,

@@ -122,7 +122,7 @@ def has_bit(bits: Array, position: int) -> int:
     return (bits[index(position >> 3)] >> (position & 7)) & 1
 
 
-@helper(spliced=True)
+@helper
 def _route(nodes: Nodes, span: Ints, block: Block, first: int, count: int, scratch: Array) -> None:
     """For the `count` rows in scratch[0], counted from `first`, put the leaf in scratch[1].
 

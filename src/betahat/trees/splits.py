@@ -88,7 +88,7 @@ def rounded(gain: float) -> int:
     return (float_bits(gain) + (1 << (_TIE_BITS - 1))) >> _TIE_BITS
 
 
-@helper(spliced=True)
+@helper
 def best_cut(node: Node, search: Search, size: int, nominal: bool) -> Cut:
     """The best split by `search.keys`, which are below `size`."""
     order, tallies, stride = search.order, search.tallies, node.stride
@@ -197,7 +197,7 @@ def _class_gain(node: Node, by_class: Floats, weight: float) -> float:
     return gain / (weight * rest * node.weight)
 
 
-@helper(spliced=True)
+@helper
 def _order_levels(node: Node, search: Search, listed: int) -> None:
     """Put the levels in an order of which some cut is the best subset, or close to it."""
     if node.classes <= 2:
