@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, TypeVar, overload
 
 import numba
-from numba.core import compiler
+from numba.core import codegen, compiler
 
 from betahat.runtime.kernel_cache import KernelCache
 
@@ -41,22 +42,16 @@ def kernel(
 @overload
 def helper(function: Function, /) -> Function: ...
 @overload
-def helper(
-    *, reorder: bool = False, inline: bool = True, spliced: bool = False
-) -> Callable[[Function], Function]: ...
-def helper(
-    function: Any = None, /, *, reorder: bool = False, inline: bool = True, spliced: bool = False
-) -> Any:
+def helper(*, reorder: bool = False, inline: bool = True) -> Callable[[Function], Function]: ...
+def helper(function: Any = None, /, *, reorder: bool = False, inline: bool = True) -> Any:
     """A part of a kernel, which makes no arrays and which Python must never call.
 
     Having no entry from Python, it compiles several times faster. It is cached with its callers.
-    `spliced` suits a large helper with one caller: it is compiled only as a part of that caller.
     """
     compile_lazily = partial(
         _jit,
         reorder=reorder,
         forceinline=inline,
-        inline="always" if spliced else "never",
         _nrt=False,
         no_cpython_wrapper=True,
     )
@@ -69,19 +64,40 @@ def _jit(function: Any, reorder: bool, **options: bool | str) -> Any:
         nogil=True,
         error_model="numpy",
         fastmath={"reassoc", "contract"} if reorder else False,
-        pipeline_class=_SeparateArguments if reorder else compiler.Compiler,
+        pipeline_class=_Compiler,
         no_cfunc_wrapper=True,
         **options,
     )
 
 
-class _SeparateArguments(compiler.Compiler):
-    """Numba's compiler, told that no argument overlaps another.
-
-    Otherwise each loop compares its arrays' addresses to choose between a vector and a scalar form.
-    Regrouped, the two round differently, so results would depend on where the arrays happen to lie.
-    """
+class _Compiler(compiler.Compiler):
+    """Numba's compiler, made repeatable and spared work that nothing uses."""
 
     def define_pipelines(self) -> Any:
-        self.state.flags.noalias = True
+        state = self.state
+        # Unless told that no arguments overlap, each loop compares its arrays' addresses to choose
+        # between a vector and a scalar form. Regrouped, the two round differently.
+        state.flags.noalias = bool(state.flags.fastmath)
+        if state.flags.no_cpython_wrapper:
+            state.library = _HelperCode(state.targetctx.codegen(), state.func_id.func_qualname)
         return super().define_pipelines()
+
+
+class _HelperCode(codegen.JITCodeLibrary):
+    """A helper is optimised, and becomes machine code, only as a part of the kernels that call it.
+
+    Numba would do both for each helper alone, and again at each level of calls.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalize_dynamic_globals()
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
