@@ -168,3 +168,12 @@ def test_undeclared_offset_is_refused(spec):
     else:
         with pytest.raises(bh.FormulaError, match="offset"):
             with_offset.fit(TRAIN)
+
+
+def test_an_array_wider_than_the_fitted_one_is_refused(tmp_path):
+    array = np.random.default_rng(0).normal(size=(40, 4))
+    bh.lm("x2 ~ .", array[:, :3]).save(tmp_path / "model.bh")
+    fit = bh.load(tmp_path / "model.bh")
+    np.testing.assert_array_equal(fit.predict(array[:, :2]), fit.predict(array[:, :3]))
+    with pytest.raises(bh.DataError, match=r"4 columns.*array of 3"):
+        fit.predict(array)

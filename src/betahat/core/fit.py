@@ -35,12 +35,14 @@ class Training(Record):
     nobs: int
     dropped: Dropped
     frame: Frame | None = field(default=None, metadata=UNSAVED)
+    # The number of columns, if they came without names.
+    array_width: int | None = None
 
     @classmethod
     def of(cls, frame: Frame) -> Self:
         """As in R, a row of weight zero is not an observation."""
         nobs = frame.height if frame.weights is None else int(np.count_nonzero(frame.weights))
-        return cls(frame.blueprint, nobs, frame.dropped, frame)
+        return cls(frame.blueprint, nobs, frame.dropped, frame, frame.table.source.array_width)
 
     def check(self) -> None:
         require(self.nobs >= 0 and self.blueprint.response is not None, "training record")
@@ -234,6 +236,7 @@ class Fit(Result, Saveable):
     def frame_for(self, table: Table) -> Frame:
         """The rows of a table that can be predicted."""
         frame, keeps = self.training.frame, self.spec.capabilities.missing
+        table.source.require_width(self.training.array_width)
         is_training = frame is not None and table.source is frame.table.source
         return replay(self.blueprint, table, keep_missing=keeps, is_training=is_training)
 

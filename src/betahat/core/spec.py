@@ -47,6 +47,8 @@ class Capabilities:
     # Takes rows whose predictors are incomplete.
     missing: bool = False
     offset: bool = False
+    # Takes an offset with a column for each class.
+    class_offsets: bool = False
     # Takes `cbind(successes, failures)` as its response.
     trials: bool = False
     # Predicts `type="prob"` when it classifies, and `type="link"`.
@@ -202,6 +204,8 @@ class Model(Spec[FitT]):
         assert response is not None and frame.response is not None
         if frame.offset is not None and not self.capabilities.offset:
             raise FormulaError(f"{model} cannot use an offset. Remove it from the formula.")
+        if np.ndim(frame.offset) > 1 and not self.capabilities.class_offsets:
+            raise FormulaError(f"{model} takes an offset of one column.")
         if len(response.suffixes) > 1 + self.capabilities.trials:
             raise FormulaError(
                 f"The response {response.label} has several columns. Only a binomial glm takes "

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, reduce
+from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -37,11 +37,13 @@ class Design:
         self.shift: Floats = np.zeros(layout.width)
         self.start = 0
         require_room(height, sum(len(part) > 1 for part in layout.numeric) + len(layout.slots) // 2)
-        multiply = cache(lambda part: _multiplied(predictors, part))
-        locate = cache(lambda factors: _cells(predictors, factors))
+        # Slots share their cells and their numeric parts.
+        cells = {key: _cells(predictors, key) for key in {s.factors for s in layout.slots}}
+        parts = {s.product for s in layout.slots if s.product}
+        products = {part: _multiplied(predictors, part) for part in parts}
         self._numeric = [_multiplied(predictors, part) for part in layout.numeric]
-        self._cells = [locate(slot.factors) for slot in layout.slots]
-        self._values = [multiply(slot.product) for slot in layout.slots if slot.product]
+        self._cells = [cells[slot.factors] for slot in layout.slots]
+        self._values = [products[slot.product] for slot in layout.slots if slot.product]
         values = np.zeros(len(layout.slots), dtype=np.int64)
         values[[bool(slot.product) for slot in layout.slots]] = addresses(
             self._values, np.float64, height

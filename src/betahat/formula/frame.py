@@ -1,8 +1,9 @@
 """The model frame: a formula's variables, evaluated on the rows that a model can use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, reduce
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,10 +16,13 @@ from betahat.formula.evaluate import Evaluation, expect_numbers
 from betahat.formula.parser import parse_expression
 from betahat.formula.values import Matrix
 from betahat.runtime.arrays import Bools, Floats, Ints
-from betahat.runtime.errors import DataError, listing
+from betahat.runtime.errors import DataError, FormulaError, listing
+from betahat.runtime.threads import parallel_map
 
 if TYPE_CHECKING:
     from betahat.formula.design import Design
+
+_ROWS_WORTH_THREADS = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +53,11 @@ class Frame:
         """The positions in `table` of these rows."""
         return np.arange(self.table.height) if self.kept is None else self.kept
 
+    @property
+    def used_table(self) -> Table:
+        """The table without the rows that were left out."""
+        return self.table if self.kept is None else self.table.take(self.kept, resampled=False)
+
     @cached_property
     def y(self) -> Floats:
         """The response as a new float array; for a factor, the codes."""
@@ -75,7 +84,7 @@ class Frame:
         """Some of these rows, under the same blueprint."""
         return replace(
             self,
-            predictors=tuple(column[positions] for column in self.predictors),
+            predictors=tuple(take_rows(self.predictors, positions)),
             kept=positions if self.kept is None else self.kept[positions],
             response=None if self.response is None else self.response[positions],
             weights=None if self.weights is None else self.weights[positions],
@@ -89,6 +98,11 @@ class Frame:
     def __getstate__(self) -> dict[str, object]:
         """A design holds addresses, which mean nothing in another process."""
         return {name: value for name, value in vars(self).items() if name != "design"}
+
+
+def take_rows(columns: Sequence[Column], positions: Ints) -> list[Column]:
+    take = parallel_map if len(positions) >= _ROWS_WORTH_THREADS else map
+    return list(take(itemgetter(positions), columns))
 
 
 def spread_rows(values: np.ndarray, kept: Ints | None, height: int, fill: float) -> np.ndarray:
@@ -207,6 +221,10 @@ def read_weights(name: str | None, table: Table) -> Floats | None:
 
 
 def summed(offsets: list[Column]) -> Floats | None:
+    if len({np.shape(offset) for offset in offsets}) > 1:
+        raise FormulaError(
+            "The offsets have different numbers of columns, so they cannot be added."
+        )
     return np.sum(np.array(offsets), axis=0) if offsets else None
 
 

@@ -180,6 +180,11 @@ def _cbind(first: Value, *others: Value) -> Matrix:
     return Matrix(np.array(columns).T, ("",) * len(columns))
 
 
+def _offset(x: Value) -> Value:
+    """Numbers, or a column of them for each class."""
+    return x if isinstance(x, Matrix) and len(x.names) > 1 else numbers(x)
+
+
 _ELEMENTWISE: dict[str, Callable[[Floats], Floats]] = {
     "abs": np.abs,
     "sqrt": np.sqrt,
@@ -208,7 +213,6 @@ _ELEMENTWISE: dict[str, Callable[[Floats], Floats]] = {
     "plogis": _special("expit"),
     "qnorm": _special("ndtri"),
     "pnorm": _special("ndtr"),
-    "offset": np.positive,
 }
 
 # A function whose first parameter is `remember` learns from the training rows. R's argument names
@@ -216,6 +220,7 @@ _ELEMENTWISE: dict[str, Callable[[Floats], Floats]] = {
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: _elementwise(function) for name, function in _ELEMENTWISE.items()},
     "I": lambda x: x,
+    "offset": _offset,
     "c": _combine,
     "cbind": _cbind,
     "log": _log,

@@ -11,7 +11,7 @@ from betahat.data.table import Table
 from betahat.formula.blueprint import Blueprint, Dropped, Variable
 from betahat.formula.contrasts import Contrast, contrast_in_call
 from betahat.formula.evaluate import Evaluation
-from betahat.formula.frame import Frame, find_gaps, read_weights, refuse_infinite, summed
+from betahat.formula.frame import Frame, find_gaps, read_weights, refuse_infinite, summed, take_rows
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Call, Name, Node, quoted
 from betahat.formula.terms import Terms, expand_formula
@@ -65,7 +65,7 @@ def learn(
     dropped = Dropped()
     if kept is not None:
         dropped = count_dropped(names, gaps, table.height, len(kept))
-        columns = [column[kept] for column in columns]
+        columns = take_rows(columns, kept)
         case_weights = None if case_weights is None else case_weights[kept]
     if case_weights is not None and not case_weights.any():
         raise no_weight(weights)
