@@ -1,5 +1,6 @@
 """Racing betahat against its rivals. Each runs in a process of its own, one after another."""
 
+import ctypes
 import importlib
 import json
 import os
@@ -11,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -67,19 +68,28 @@ def _megabytes(key):
     return int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
+def time_once(call):
+    # Freed memory goes back to the system first, or reusing it would not show.
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    held, started = _megabytes("VmRSS"), time.perf_counter()
+    answer = call()
+    return Timing(time.perf_counter() - started, _megabytes("VmHWM") - held, answer)
+
+
 def measure(call):
     """The best of several calls, after one to warm up. A call of over 3 s is timed just once."""
-    times = []
-    while len(times) < 3 or sum(times[1:]) < LEAST_SECONDS:
-        if len(times) < 2:
-            Path("/proc/self/clear_refs").write_text("5")
-            held = _megabytes("VmRSS")
+    first = time_once(call)
+    if first.seconds > 3 and "numba" not in sys.modules:
+        return first
+    times, first = [first.seconds], None
+    second = time_once(call)
+    times.append(second.seconds)
+    while times[-1] <= 3 and (len(times) < 3 or sum(times[1:]) < LEAST_SECONDS):
         started = time.perf_counter()
-        answer = call()
+        call()
         times.append(time.perf_counter() - started)
-        if times[-1] > 3 and (len(times) > 1 or "numba" not in sys.modules):
-            break
-    return Timing(min(times), _megabytes("VmHWM") - held, answer)
+    return replace(second, seconds=min(times))
 
 
 def in_r(tables, setup, timed, answer, repeats=1):
