@@ -227,12 +227,12 @@ def test_what_is_not_a_table_is_refused(data):
         bh.lm("y ~ x", data)
 
 
-@pytest.mark.parametrize("width", [2, 40])
+@pytest.mark.parametrize("shape", [(2, 90), (40, 90), (3, 1_400_000)])
 @pytest.mark.parametrize(
     "wrap", [dict, pl.DataFrame, pa.table, lambda columns: pd.DataFrame(columns, copy=False)]
 )
-def test_changing_the_input_changes_nothing_in_the_fit(wrap, width):
-    array = np.random.default_rng(0).normal(size=(width, 90))
+def test_changing_the_input_changes_nothing_in_the_fit(wrap, shape):
+    array = np.random.default_rng(0).normal(size=shape)
     fit = bh.lm("x0 ~ .", wrap({f"x{j}": column for j, column in enumerate(array)}))
     direct = bh.lm("x0 ~ .", array.T)
     before = fit.predict(), fit.residuals

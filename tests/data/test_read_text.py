@@ -59,7 +59,7 @@ SAME = {
     "thousands commas": CLEAN.replace("1234.25", '"1,234.25"').replace("5000", '"5,000"'),
     "cp1252": CLEAN.encode("cp1252"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "utf-16 unmarked": CLEAN.encode("utf-16-le"),
+    "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "separate accents": CLEAN.replace("ë", "e\u0308"),
     "no-break space": CLEAN.replace("Ann ", "Ann\xa0"),
@@ -141,13 +141,27 @@ def test_late_spellings_of_dates_and_truths(read):
 
 
 def test_late_accent_in_cp1252(read):
-    text = "a,b\n" + "some text,1\n" * 100_000 + "é,2\n"
+    text = "a,b\n" + "some text,1\n" * 200_000 + "é,2\n"
     assert read(text.encode("cp1252"))["a"][-1] == "é"
+    with pytest.raises(bh.DataError, match="Name its encoding"):
+        read("é".encode() + text.encode("cp1252"))
+
+
+@pytest.mark.parametrize("name", ["€", "цена", "α±β", "½²", "charset=cp1252 é"])
+def test_utf8_is_never_taken_for_cp1252(read, name):
+    assert read(f"{name},x\n{name},5\n").columns == [name, "x"]
+
+
+@pytest.mark.parametrize("shift", ["", "x", "xx"])
+def test_a_character_across_two_blocks(read, shift):
+    table = read(f"a{shift},b\n" + ("€" * 300 + ",1\n") * 2400)
+    assert table.to_series().unique().to_list() == ["€" * 300]
 
 
 def test_named_encoding(read):
-    with pytest.warns(bh.BetahatWarning, match="encoding="):
-        read("a,b\nМосква,1\n".encode("cp1251"))
+    with pytest.raises(bh.DataError, match="utf-16-le"):
+        read(CLEAN.encode("utf-16-le"))
+    assert_frame_equal(read(CLEAN.encode("utf-16-le"), encoding="utf-16-le"), TABLE)
     assert read("a,b\nМосква,1\n".encode("cp1251"), encoding="cp1251")["a"][0] == "Москва"
 
 
@@ -334,7 +348,7 @@ def test_clean_file_imports_nothing_heavy(tmp_path):
     (tmp_path / "t.csv").write_text(CLEAN, encoding="utf-8")
     script = "import sys, betahat; betahat.read('t.csv'); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    assert not {"chardet", "clevercsv", "numba", "scipy", "pandas"} & set(modules.split())
+    assert not {"numba", "scipy", "pandas"} & set(modules.split())
 
 
 @pytest.mark.parametrize("separator", [",", ";", "|", "\t", " ", ", "])
@@ -371,6 +385,7 @@ def test_write_table_with_decimal_commas_and_no_quotes(read):
         ["home town", "New York", "San Jose", "Rome"],
         ["full name", "Ann Lee", "Bo Ek"],
         ["Sepal Length", "a", "b", "c"],
+        ["age", "18 to 24", "25 to 34", "35 to 44"],
         ['"city"', '"New York"', '"San Jose"'],
     ],
 )
@@ -399,8 +414,35 @@ def test_one_column_of_one_row(read):
     ]
 
 
-def test_commas_in_every_row_leave_the_separator_unclear(read):
-    text = "place;who\n" + "Rome, Italy;O'Neil\nOslo, Norway;it's 'x'\n" * 20
-    with pytest.raises(bh.DataError, match="separator=';'"):
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("other", ",;|")
+def test_another_separator_in_every_value(read, separator, other):
+    place = f"Rome{other} Italy"
+    cell = f'"{place}"' if other == separator else place
+    text = f"place{separator}who\n" + f"{cell}{separator}it's 'x'\n" * 40
+    assert read(text).row(0, named=True) == {"place": place, "who": "it's 'x'"}
+
+
+def test_one_name_over_two_cells(read):
+    text = "place\nRome, Italy\nOslo, Norway\n"
+    with pytest.raises(bh.DataError, match=r"one name.*separator=';'"):
         read(text)
-    assert read(text, separator=";").row(0) == ("Rome, Italy", "O'Neil")
+    assert read(text, separator=";").row(0) == ("Rome, Italy",)
+    assert read('"x"\n1,5\n2,5\n')["x"].to_list() == [1.5, 2.5]
+    assert read('"x"\n"1" 1.5\n"2" 2.5\n')["x"].to_list() == [1.5, 2.5]
+
+
+def test_late_thousands_point_among_decimal_commas(read):
+    text = "day;a\n" + "31.01.2024;1,5\n" * 200
+    for end in ("", "\n"):
+        assert read(text + "31.01.2024;1.234" + end)["a"][-1] == 1234
+
+
+def test_points_in_dates_do_not_settle_the_decimal_mark(read):
+    with pytest.raises(bh.DataError, match="decimal="):
+        read("day;n\n31.01.2024;1.234\n01.02.2024;5.000\n")
+
+
+def test_late_missing_value_keeps_the_type(read):
+    table = read("a,b\n" + "1,2.5\n" * 200_000 + "NA,?\n")
+    assert (table.row(-1), table.dtypes) == ((None, None), [pl.Int64, pl.Float64])

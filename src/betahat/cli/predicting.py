@@ -10,9 +10,10 @@ import polars as pl
 import betahat as bh
 from betahat.cli.inputs import open_data
 from betahat.core.fit import Fit
+from betahat.data.dict_source import as_series
 from betahat.data.reading.layout import tidy_text
 from betahat.data.reading.options import MISSING_SPELLINGS
-from betahat.data.table import Data, as_series, as_table, is_stream
+from betahat.data.table import Data, as_table, is_stream
 from betahat.formula.blueprint import Blueprint
 from betahat.runtime.errors import OptionError
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from betahat.data.factor import MISSING, Column, recode
-from betahat.data.parquet import is_pandas_index
-from betahat.data.sources import (
-    Source,
+from betahat.data.conversions import (
     categories_to_factor,
     column_to_series,
     series_to_column,
     unusable,
 )
+from betahat.data.factor import MISSING, Column, recode
+from betahat.data.parquet import is_pandas_index
+from betahat.data.sources import Source
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 

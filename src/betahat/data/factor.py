@@ -108,31 +108,63 @@ def logical(values: Array, missing: Array | None = None) -> Factor:
 
 def text_factor(codes: Array, texts: Sequence[str]) -> Factor:
     """A factor from codes into distinct texts, with its levels sorted."""
-    order = sorted(range(len(texts)), key=lambda code: collation_key(texts[code]))
-    levels = tuple(texts[code] for code in order)
-    return Factor(recode(codes, np.argsort(order)), levels, declared=False)
+    levels = sorted_texts(texts)
+    position = dict(zip(levels, range(len(levels)), strict=True))
+    return Factor(recode(codes, [position[text] for text in texts]), levels, declared=False)
+
+
+def sorted_texts(texts: Sequence[str]) -> tuple[str, ...]:
+    """In the order of a factor's levels."""
+    if len(texts) < 2:
+        return tuple(texts)
+    return tuple(
+        map(texts.__getitem__, sorted(range(len(texts)), key=collation_keys(texts).__getitem__))
+    )
 
 
 def as_factor(column: Column) -> Factor:
     """Numbers become levels in numeric order. As in R, numbers that print alike are one level."""
     if isinstance(column, Factor):
         return column
-    values = np.unique(column[~np.isnan(column)])
-    codes = np.searchsorted(values, column)
+    values, codes = _distinct_numbers(column)
     whole = bool(np.all((values == np.round(values)) & (np.abs(values) < 2**63)))
     numbers = [int(value) if whole else float(f"{value:.15g}") for value in values.tolist()]
     position = {number: code for code, number in enumerate(dict.fromkeys(numbers))}
+    if len(position) < len(numbers):
+        codes = recode(codes, [position[number] for number in numbers])
+    return Factor(codes, tuple(position))
+
+
+def _distinct_numbers(column: Floats) -> tuple[Floats, Codes]:
+    """The values in order, and each row's position among them."""
+    low, high = np.fmin.reduce(column, initial=np.inf), np.fmax.reduce(column, initial=-np.inf)
+    if -(2**30) < low <= high < min(low + len(column), 2**30):
+        # Whole numbers that lie close together are counted, which needs no sort.
+        filled = np.fmax(column, low - 1)
+        places = filled.astype(np.int32)
+        if np.array_equal(places, filled):
+            places -= int(low)
+            seen = np.zeros(int(high - low) + 2, dtype=np.bool_)
+            seen[places] = True
+            present = np.flatnonzero(seen[:-1])
+            is_dense = len(present) == len(seen) - 1
+            return present + low, places if is_dense else recode(places, seen[:-1].cumsum() - 1)
+    values = np.unique(column[~np.isnan(column)])
     # NaN sorts last, where `recode` puts the missing code.
-    return Factor(recode(codes, [position[number] for number in numbers]), tuple(position))
+    return values, recode(np.searchsorted(values, column), np.arange(len(values)))
 
 
-def collation_key(text: str) -> tuple[str, str, str]:
-    """Sorts without regard to case or accents, which only break ties, on every machine alike."""
-    folded = unicodedata.normalize("NFKD", text).casefold()
-    bare = folded
-    if not folded.isascii():
-        bare = "".join(letter for letter in folded if not unicodedata.combining(letter))
-    return bare.translate(_PRIMARY), folded, text.swapcase()
+def collation_keys(texts: Sequence[str]) -> list[str]:
+    """Sort without regard to case or accents, which only break ties, on every machine alike."""
+    # One long text converts many times faster than its parts.
+    joined = "\0".join(texts)
+    if joined.count("\0") >= len(texts):
+        joined = "\0".join(text.replace("\0", "\x7f") for text in texts)
+    folded = unicodedata.normalize("NFKD", joined).casefold()
+    accents = () if folded.isascii() else filter(unicodedata.combining, set(folded))
+    bare = folded.translate(_PRIMARY | dict.fromkeys(map(ord, accents)))
+    parts = (text.split("\0") for text in (bare, folded, joined.swapcase()))
+    return list(map("\0".join, zip(*parts, texts, strict=False)))
 
 
 def level_names(levels: Sequence[Level]) -> tuple[str, ...]:

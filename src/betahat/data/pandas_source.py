@@ -9,22 +9,24 @@ import pandas as pd
 import polars as pl
 
 from betahat.data.arrow_source import arrow_column, arrow_series, is_arrow_number
-from betahat.data.factor import MISSING, Column, Factor
-from betahat.data.sources import (
-    Source,
+from betahat.data.conversions import (
+    FEW_TEXTS,
     array_series,
-    by_column,
     categories_to_factor,
     column_to_series,
     gathered,
     objects_to_series,
     series_to_column,
+    text_column,
     unusable,
 )
+from betahat.data.factor import MISSING, Column, Factor
+from betahat.data.sources import Source, by_column
 from betahat.runtime.arrays import Array, Floats, Ints
 
 _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _VALUES_WORTH_CONVERTING_UNASKED = 50_000
+_VALUES_WORTH_COPYING_UNASKED = 1_000_000
 _NUMBER_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal")
 
 
@@ -33,7 +35,9 @@ class PandasSource(Source):
         self._labels = frame.columns.tolist()
         self._by_label = frame.columns.nlevels == 1 and frame.columns.is_unique
         super().__init__(list(map(str, self._labels)), len(frame))
-        self.frame = frame if borrowed else frame.copy(deep=self.is_small or not _COPIES_ON_WRITE)
+        # Copying on write guards against pandas, but not against writing to an array it wraps.
+        self.shares_memory = _COPIES_ON_WRITE and frame.size > _VALUES_WORTH_COPYING_UNASKED
+        self.frame = frame if borrowed else frame.copy(deep=not self.shares_memory)
 
     def _values(self, name: str) -> Any:
         position = self.positions[name]
@@ -119,6 +123,9 @@ def pandas_column(name: str, values: Any) -> Column:
     if dtype.kind in "fiu":
         return np.ascontiguousarray(values.to_numpy(dtype=np.float64, na_value=np.nan))
     if dtype.kind in "OU" and not isinstance(dtype, pd.PeriodDtype):
+        if len(values) <= FEW_TEXTS and isinstance(dtype, pd.StringDtype):
+            texts = [text if isinstance(text, str) else None for text in values.tolist()]
+            return text_column(texts)
         distinct, codes = _distinct(name, values)
         return _decoded(series_to_column(distinct), codes)
     return series_to_column(pandas_series(name, values))

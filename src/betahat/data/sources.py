@@ -1,12 +1,5 @@
-"""The frames that a table can stand on, and how their columns become ours.
+"""The frames that a table can stand on."""
 
-Dates, instants, durations and times of day all count days, from 1970 where they have an origin.
-One unit for all is what lets a date mean the same in pandas, which stores it as an instant.
-
-Nothing here goes through polars' expression engine, which hangs in a forked process.
-"""
-
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -15,17 +8,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from betahat.data.factor import MISSING, Column, Factor, Level, logical, recode, text_factor
+from betahat.data.conversions import as_floats, column_to_series, series_to_column
+from betahat.data.factor import Column
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.threads import parallel_map, row_ranges
 
-# Up to this size, numbers are copied in case they share memory with an array of the caller's.
-# Past it, the copy would take about as long as a linear fit.
-_COPIED_VALUES = 4_000_000
-
+ROWS_WORTH_THREADS = 50_000
 _VALUES_PER_TASK = 1_000_000
-_TICKS_PER_DAY = {"ms": 86_400_000, "us": 86_400_000_000, "ns": 86_400_000_000_000}
 
 
 class Source:
@@ -46,13 +36,25 @@ class Source:
         self.converted: dict[str, Column] = {}
         self._last_matrix: tuple[tuple[str, ...], Floats] | None = None
 
+    @property
+    def array_width(self) -> int | None:
+        """The number of columns, if they came without names."""
+        return len(self.names) if self.by_position else None
+
+    def require_width(self, fitted: int | None) -> None:
+        """Without names, nothing says which columns of a wider array are the fitted ones."""
+        if fitted is not None and self.by_position and len(self.names) > fitted:
+            raise DataError(
+                f"The array has {len(self.names):,} columns, but the fit was made on an array of "
+                f"{fitted:,}. Pass the same columns, in the same order."
+            )
+
     def converted_column(self, name: str) -> Column:
         """The column, converted on first use. Numbers are read-only."""
         if name not in self.converted:
-            column = self.column(name)
+            column = self.private_column(name) if self.shares_memory else self.column(name)
             if isinstance(column, np.ndarray):
-                copies = self.shares_memory and self.is_small
-                column = column.copy() if copies else column.view()
+                column = column.view()
                 column.setflags(write=False)
             self.converted[name] = column
         return self.converted[name]
@@ -70,12 +72,13 @@ class Source:
         if names:
             self.converted.update(zip(names, self.number_matrix(tuple(names)), strict=True))
 
-    @property
-    def is_small(self) -> bool:
-        return self.height * len(self.names) <= _COPIED_VALUES
-
     def column(self, name: str) -> Column:
         return series_to_column(self.series(name))
+
+    def private_column(self, name: str) -> Column:
+        """The same, in memory that the caller cannot change."""
+        column = self.column(name)
+        return column.copy() if isinstance(column, np.ndarray) else column
 
     def series(self, name: str) -> pl.Series:
         """The column in its own type."""
@@ -101,7 +104,8 @@ class Source:
         kept = {name: self.series(name) for name in names if name not in added}
         if rows is not None:
             positions = pl.Series(rows).cast(pl.get_index_type())
-            kept = {name: series.gather(positions) for name, series in kept.items()}
+            each = parallel_map if len(rows) >= ROWS_WORTH_THREADS else map
+            kept = dict(zip(kept, each(lambda s: s.gather(positions), kept.values()), strict=True))
         return pl.DataFrame({name: added[name] if name in added else kept[name] for name in names})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -119,8 +123,22 @@ class PolarsSource(Source):
     def column(self, name: str) -> Column:
         return self.factors[name] if name in self.factors else super().column(name)
 
+    def private_column(self, name: str) -> Column:
+        # Nothing tells polars' own memory from an array that it wraps. Other types convert anyway.
+        column = self.column(name)
+        is_view = isinstance(column, np.ndarray) and not column.flags.writeable
+        return (
+            np.array(column)
+            if is_view and self._types[self.positions[name]] is pl.Float64
+            else column
+        )
+
     def series(self, name: str) -> pl.Series:
-        return self.frame.to_series(self.positions[name])
+        series, copy = self.frame.to_series(self.positions[name]), self.converted.get(name)
+        is_copied = self.shares_memory and isinstance(copy, np.ndarray)
+        if is_copied and type(series.dtype) is pl.Float64 and not series.has_nulls():
+            return pl.Series(name, copy)
+        return series
 
     def numeric_names(self) -> list[str]:
         return self._numeric_names
@@ -141,7 +159,7 @@ class PolarsSource(Source):
             columns[at] if types[at] is pl.Float64 else columns[at].cast(pl.Float64)
             for at in map(self.positions.__getitem__, names)
         ]
-        return _floats(pl.concat(chosen)).reshape(len(names), self.height)
+        return as_floats(pl.concat(chosen)).reshape(len(names), self.height)
 
     def subset(self, rows: Ints) -> Source:
         source = PolarsSource(self.export(rows, list(self.names), {}), private=True)
@@ -226,133 +244,3 @@ def require_distinct(names: Sequence[str]) -> None:
 
 def array_names(count: int) -> list[str]:
     return [f"x{position}" for position in range(count)]
-
-
-def categories_to_factor(
-    name: str, categories: Sequence[object], codes: Array, ordered: bool
-) -> Factor:
-    """A factor with declared levels. Those that are not text, numbers or booleans become text."""
-    plain = (
-        level.item() if isinstance(level, np.number | np.bool_) else level for level in categories
-    )
-    levels = tuple(level if isinstance(level, Level) else str(level) for level in plain)
-    factor = Factor(codes.astype(np.int32), levels, ordered)
-    if len(set(factor.names)) < len(levels):
-        twice = Counter(factor.names).most_common(1)[0][0]
-        raise DataError(f"Column '{name}' has two categories that both read '{twice}'. Merge them.")
-    # One truth value alone is still a logical.
-    return factor.with_levels((False, True)) if list(map(type, levels)) == [bool] else factor
-
-
-def array_series(name: str, values: Array) -> pl.Series:
-    """A private copy of a one-dimensional array. Masked values are missing."""
-    if isinstance(values, np.ma.MaskedArray) or values.dtype.kind in "OcT":
-        return objects_to_series(name, values.tolist())
-    dtype = values.dtype.newbyteorder("=")
-    if dtype.kind in "mM" and np.datetime_data(dtype)[0] not in ("ms", "us", "ns"):
-        dtype = np.dtype(f"{dtype.kind}8[ms]")
-    elif dtype.kind == "f" and dtype.itemsize not in (4, 8):
-        dtype = np.dtype(np.float64)
-    return pl.Series(name, np.array(values, dtype), nan_to_null=True)
-
-
-def objects_to_series(name: str, values: list[Any]) -> pl.Series:
-    """Python objects as a typed column. Numbers mixed with text become text."""
-    if not set(map(type, values)) <= {str, int, bool, type(None)}:
-        values = list(map(_plain_value, values))
-    try:
-        series = pl.Series(name, values, strict=False)
-        # polars blanks whatever does not fit the type that it chose.
-        if series.null_count() == sum(value is None for value in values):
-            return series
-    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
-        pass
-    return pl.Series(name, values, dtype=pl.Object)
-
-
-def _plain_value(value: Any) -> Any:
-    if isinstance(value, np.number | np.bool_):
-        value = value.item()
-    if isinstance(value, float):
-        return None if value != value else value
-    return None if type(value).__name__ in ("NAType", "NaTType") else value
-
-
-def series_to_column(series: pl.Series) -> Column:
-    dtype = series.dtype
-    if dtype.is_numeric() or dtype == pl.Null:
-        return _floats(series)
-    if isinstance(dtype, pl.Enum):
-        return Factor(_codes(series.to_physical()), tuple(dtype.categories.to_list()))
-    if dtype == pl.String:
-        return _sorted_factor(series.cast(pl.Categorical(pl.Categories.random())), declared=False)
-    if dtype == pl.Categorical:
-        return _sorted_factor(series, declared=True)
-    if dtype == pl.Boolean:
-        return logical(_codes(series.cast(pl.Int8)))
-    if dtype.is_temporal():
-        return _days(series)
-    if dtype == pl.Object:
-        typed = objects_to_series(series.name, series.to_list())
-        if typed.dtype != pl.Object:
-            return series_to_column(typed)
-    raise unusable(series.name, re.split(r"\W", str(dtype))[0].lower())
-
-
-def unusable(name: str, kind: str) -> DataError:
-    return DataError(
-        f"Column '{name}' holds {kind} values, which are neither numbers nor levels. "
-        "Convert it, or leave it out."
-    )
-
-
-def _floats(series: pl.Series) -> Floats:
-    return (series if type(series.dtype) is pl.Float64 else series.cast(pl.Float64)).to_numpy()
-
-
-def _codes(integers: pl.Series) -> Array:
-    values = integers.to_numpy()
-    if values.dtype.kind == "f":
-        values = np.where(np.isnan(values), MISSING, values)
-    return values.astype(np.int32)
-
-
-def _sorted_factor(series: pl.Series, *, declared: bool) -> Factor:
-    """A Categorical's codes point into a list that other columns may share, in no fixed order."""
-    assert isinstance(series.dtype, pl.Categorical)
-    codes, texts = _codes(series.to_physical()), series.dtype.categories.to_series()
-    used = np.arange(len(texts))
-    if declared or texts.has_nulls():
-        used = np.flatnonzero(np.bincount(codes + 1)[1:])
-        texts = gathered(texts, used)
-    ranked = text_factor(np.arange(len(used)), texts.to_list())
-    ranks = np.zeros(used.max(initial=-1) + 1, dtype=np.int32)
-    ranks[used] = ranked.codes
-    return Factor(recode(codes, ranks), ranked.levels, declared=declared)
-
-
-def _days(series: pl.Series) -> Floats:
-    ticks = series.to_physical()
-    if series.dtype == pl.Date:
-        return _floats(ticks)
-    per_day = _TICKS_PER_DAY[getattr(series.dtype, "time_unit", "ns")]
-    # Whole days are taken out first, so that the unit of storage does not change a bit.
-    whole, rest = np.divmod(ticks.drop_nulls().to_numpy(), per_day)
-    days = np.full(len(series), np.nan)
-    days[~np.isnan(_floats(ticks)) if ticks.has_nulls() else slice(None)] = whole + rest / per_day
-    return days
-
-
-def gathered(series: pl.Series, codes: Array) -> pl.Series:
-    """The values at these positions, and null for the missing code."""
-    return series.gather(pl.Series(codes).cast(pl.get_index_type(), strict=False))
-
-
-def column_to_series(name: str, column: Column) -> pl.Series:
-    """One of our columns for polars: null where missing, and an Enum for levels that are text."""
-    if not isinstance(column, Factor):
-        return pl.Series(name, column, nan_to_null=True)
-    levels = pl.Series(name, column.levels, strict=False)
-    if levels.dtype == pl.String:
-        levels = levels.cast(pl.Enum(levels))
-    return gathered(levels, column.codes)

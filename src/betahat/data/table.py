@@ -8,18 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
+from betahat.data.conversions import column_to_series
+from betahat.data.dict_source import DictSource
 from betahat.data.factor import Column
-from betahat.data.sources import (
-    ArraySource,
-    PolarsSource,
-    Source,
-    array_names,
-    array_series,
-    column_to_series,
-    objects_to_series,
-    require_distinct,
-    series_to_column,
-)
+from betahat.data.sources import ROWS_WORTH_THREADS, ArraySource, PolarsSource, Source, array_names
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.errors import DataError, suggestion
 from betahat.runtime.threads import parallel_map
@@ -28,7 +20,6 @@ from betahat.runtime.threads import parallel_map
 # or a file's path. Where rows can stream, also a LazyFrame or a glob of Parquet files.
 Data: TypeAlias = Any
 
-_ROWS_WORTH_THREADS = 50_000
 # Many short columns cost less to copy at once than to view one by one.
 _COLUMNS_WORTH_A_MATRIX = 32
 _ROWS_WORTH_VIEWS = 2_000
@@ -80,7 +71,7 @@ class Table:
             source = self.source
             wanted = self._known.intersection(names).difference(source.converted, self._added)
             source.convert_numbers([name for name in source.numeric_names() if name in wanted])
-        if self.height < _ROWS_WORTH_THREADS:
+        if self.height < ROWS_WORTH_THREADS:
             return [self.column(name) for name in names]
         return parallel_map(self.column, names)
 
@@ -234,14 +225,14 @@ def _as_source(data: Data, *, borrowed: bool = False) -> Source:
         from betahat.data.pandas_source import PandasSource
 
         return PandasSource(data, borrowed=borrowed)
+    if isinstance(data, Mapping):
+        return DictSource(data)
     if is_stream(data):
         raise must_collect("This call", data)
     if isinstance(data, str | os.PathLike):
         from betahat.data.reading import read
 
         return PolarsSource(read(data), private=True)
-    if isinstance(data, Mapping):
-        return _dict_source(data)
     if isinstance(data, np.ndarray):
         return _array_source(data, borrowed)
     return _arrow_source(data)
@@ -258,7 +249,7 @@ def _array_source(array: Array, borrowed: bool) -> Source:
         masked = isinstance(array, np.ma.MaskedArray)
         plain = np.ma.filled(array.astype(float), np.nan) if masked else np.asarray(array)
         return ArraySource(plain, borrowed=borrowed)
-    source = _dict_source(dict(zip(array_names(array.shape[1]), array.T, strict=True)))
+    source: Source = DictSource(dict(zip(array_names(array.shape[1]), array.T, strict=True)))
     source.by_position = True
     return source
 
@@ -276,53 +267,3 @@ def _arrow_source(data: Data) -> Source:
         "Data must be a polars or pandas frame, an Arrow table, a dict of columns, a "
         f"two-dimensional array or a file's path, not {type(data).__name__}."
     )
-
-
-def _dict_source(columns: Mapping[Any, Any]) -> Source:
-    series = [as_series(str(name), values) for name, values in columns.items()]
-    for other in series[1:]:
-        if len(other) != len(series[0]):
-            raise DataError(
-                f"Columns differ in length: '{series[0].name}' has {len(series[0]):,} values "
-                f"and '{other.name}' has {len(other):,}."
-            )
-    require_distinct([column.name for column in series])
-    source = PolarsSource(pl.DataFrame(series))
-    # A polars column cannot say that it is ordered, or that its numbers are levels.
-    source.factors = {
-        str(name): as_column(str(name), values)
-        for name, values in columns.items()
-        if _is_pandas(values) and str(getattr(values, "dtype", "")) == "category"
-    }
-    return source
-
-
-def as_series(name: str, values: Any) -> pl.Series:
-    """A private copy of one column: a list, an array, a series or a single value."""
-    if isinstance(values, pl.Series):
-        return values.alias(name)
-    if getattr(values, "ndim", 1) > 1:
-        raise DataError(f"Column '{name}' must have one dimension, not {values.ndim}.")
-    if _is_pandas(values):
-        from betahat.data.pandas_source import pandas_series
-
-        return pandas_series(name, sys.modules["pandas"].Series(values))
-    if isinstance(values, np.ndarray):
-        return array_series(name, np.atleast_1d(values))
-    if hasattr(values, "__arrow_c_array__") or hasattr(values, "__arrow_c_stream__"):
-        return pl.Series(name, values)
-    single = isinstance(values, str) or not isinstance(values, Iterable)
-    return objects_to_series(name, [values] if single else list(values))
-
-
-def as_column(name: str, values: Any) -> Column:
-    """One of our columns from a list, an array or a series."""
-    if _is_pandas(values) and getattr(values, "ndim", 1) == 1:
-        from betahat.data.pandas_source import pandas_column
-
-        return pandas_column(name, sys.modules["pandas"].Series(values, copy=True))
-    return series_to_column(as_series(name, values))
-
-
-def _is_pandas(values: Any) -> bool:
-    return type(values).__module__.startswith("pandas")

@@ -4,136 +4,141 @@ The first rows only suggest each column's type. polars refuses any later value t
 """
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Self, TypeAlias
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from betahat.data.reading.layout import Layout
 from betahat.data.reading.options import Options
-from betahat.runtime.threads import parallel_map
+from betahat.data.reading.text import Bytes, Source, over_bytes
 
-Source: TypeAlias = Path | bytes
-Schema: TypeAlias = dict[str, type[pl.DataType]]
+# By the column's position, as text.
+Schema: TypeAlias = dict[str, pl.DataType]
 
-_WHOLE = re.compile(r"(-?(0|[1-9][0-9]{0,17})\n)+")
-_DECIMAL = re.compile(r"(-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?\n)+")
-_TRUTH = re.compile(r"((true|false)\n)+", re.IGNORECASE)
-_DATE = re.compile(r"(\d{4}-\d\d-\d\d\n)+")
-_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?\n)+")
-_SURE_POINT = re.compile(r"\.(\d\d?|\d{4,})\n")
+_TEXT, _WHOLE, _DECIMAL = pl.String(), pl.Int64(), pl.Float64()
+_DECIMAL_SHAPE = r"-?(0|[1-9][0-9]{{0,14}})([{mark}][0-9]+)?([eE][-+]?[0-9]+)?"
+# Not 1,234, where the mark may be for thousands.
+_SURE_MARK = r"[{mark}]((\d\d?|\d{{4,}})\n|(?<=\D0.)|(?<=\d{{4}}.))"
+_SHAPES = {
+    _WHOLE: r"-?(0|[1-9][0-9]{0,17})",
+    pl.Date(): r"\d{4}-\d\d-\d\d",
+    pl.Datetime("us"): r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?",
+    pl.Boolean(): r"(?i:true|false)",
+}
 _TYPED_ATTEMPTS = 3
-_BLOCK_BYTES = 1 << 21
 
 
 @dataclass(frozen=True)
 class Hints:
-    # By the column's position, as text.
     schema: Schema
-    # Only the likely spellings of a missing value, since each one slows polars down.
+    # The mark of the columns of decimals, if there can be any.
+    decimal: str | None
+    # The spellings of a missing value, and those seen so far: each one slows polars down.
     missing: list[str]
+    likely_missing: list[str]
 
     @classmethod
-    def of(cls, layout: Layout, separator: str, options: Options) -> Self:
+    def of(cls, layout: Layout, separator: str, options: Options, head: bytes) -> Self:
         if layout.width == 1:
             # As text, a last NA can be told from an empty line after the table.
-            return cls({"0": pl.String}, [])
-        rows = [row for row in layout.sample if len(row) == layout.width]
+            return cls({"0": _TEXT}, None, [], [])
+        rows = [row for row in layout.sample if len(row) == layout.width] or [[""] * layout.width]
         missing = set(options.missing_texts)
-        columns = [
-            [row[at] for row in rows if row[at] not in missing] for at in range(layout.width)
+        texts = [
+            "\n".join([*(cell for cell in column if cell not in missing), ""])
+            for column in zip(*rows, strict=True)
         ]
-        texts = ["\n".join([*values, ""]) for values in columns]
-        decimals = _points_are_decimal("".join(texts), separator, options.decimal)
-        schema: Schema = {
-            str(at): pl.String if options.type_of(name) == "text" else _type(text, decimals)
+        mark = options.decimal or _decimal_mark("\n" + "".join(texts), separator)
+        shapes = _SHAPES | ({_DECIMAL: _DECIMAL_SHAPE.format(mark=mark)} if mark else {})
+        patterns = {kind: re.compile(f"(?:{shape}\n)+") for kind, shape in shapes.items()}
+        schema = {
+            str(at): _TEXT if options.type_of(name) == "text" else _type(text, patterns)
             for at, (name, text) in enumerate(zip(layout.names, texts, strict=True))
         }
-        likely = missing & {"NA", *(cell for row in rows for cell in row)}
-        return cls(schema, sorted(likely - {""}))
+        spellings = sorted(missing - {""})
+        seen = {cell for row in rows for cell in missing.intersection(row)}
+        seen |= {"NA"} if b"NA" in head else set()
+        return cls(schema, mark, spellings, [text for text in spellings if text in seen])
 
 
-def _points_are_decimal(values: str, separator: str, decimal: str | None) -> bool:
-    """Beside decimal commas, which go with semicolons, 1.234 may be a whole number."""
-    if decimal is not None:
-        return decimal == "."
-    if re.search(r"\d,\d+\n", values):
-        return False
-    return separator != ";" or _SURE_POINT.search(values) is not None
+def _decimal_mark(values: str, separator: str) -> str | None:
+    """Beside commas among digits, or between semicolons, 1.234 may be a whole number."""
+    numbers = "\n" + "".join(re.findall(r"(?<=\n)-?\d+[.,]\d+\n", values))
+    point, comma = (re.search(_SURE_MARK.format(mark=mark), numbers) for mark in ".,")
+    if "," in values and re.search(r"\d,\d+\n", values):
+        return "," if comma and not point else None
+    return "." if point or separator != ";" else None
 
 
-def _type(values: str, decimals: bool) -> type[pl.DataType]:
-    if _WHOLE.fullmatch(values):
-        return pl.Int64
-    if decimals and _DECIMAL.fullmatch(values):
-        return pl.Float64
-    if _MOMENT.fullmatch(values) and values.count("00:00:00") < values.count("\n"):
-        return pl.Datetime
-    return (
-        pl.Date
-        if _DATE.fullmatch(values)
-        else pl.Boolean
-        if _TRUTH.fullmatch(values)
-        else pl.String
-    )
+def _type(values: str, patterns: dict[pl.DataType, re.Pattern[str]]) -> pl.DataType:
+    for kind, pattern in patterns.items():
+        if pattern.fullmatch(values):
+            # Times that are all midnight may be dates.
+            return _TEXT if values.count("00:00:00") == values.count("\n") else kind
+    return _TEXT
 
 
 def read_cells(source: Source, separator: str, skipped: int, hints: Hints) -> pl.DataFrame:
-    def parse(schema: Schema, columns: list[int] | None = None) -> pl.DataFrame:
-        return pl.read_csv(
-            source,
-            has_header=False,
-            separator=separator,
-            skip_lines=skipped,
-            schema=schema,
-            columns=columns,
-            null_values=hints.missing or None,
-            raise_if_empty=False,
-            glob=False,
-        )
-
-    schema = dict(hints.schema)
-    all_text: Schema = dict.fromkeys(schema, pl.String)
+    parse = partial(
+        pl.read_csv,
+        source,
+        has_header=False,
+        separator=separator,
+        skip_lines=skipped,
+        decimal_comma=hints.decimal == ",",
+        raise_if_empty=False,
+        glob=False,
+    )
+    schema, missing = dict(hints.schema), hints.likely_missing
+    all_text: Schema = dict.fromkeys(schema, _TEXT)
+    if hints.decimal == "," and any(over_bytes(_has_thousands_point, source, overlap=4)):
+        # Among decimal commas, polars would take that for a decimal mark too.
+        schema = {at: _TEXT if kind is _DECIMAL else kind for at, kind in schema.items()}
     for _ in range(_TYPED_ATTEMPTS):
         try:
-            cells = parse(schema)
+            cells = parse(schema=schema, null_values=missing or None)
         except pl.exceptions.ComputeError as error:
-            culprit = re.search(r"at column '(\d+)'", str(error))
-            if culprit is None or schema.get(culprit[1]) == pl.String:
+            culprit = re.search(r"`([^`]*)` as dtype .* at column '(\d+)'", str(error))
+            if culprit is None or schema[culprit[2]] is _TEXT:
                 raise
-            schema[culprit[1]] = pl.String
+            if culprit[1] in hints.missing and culprit[1] not in missing:
+                missing = [*missing, culprit[1]]
+            else:
+                schema[culprit[2]] = _TEXT
             continue
-        whole = [int(at) for at, kind in schema.items() if kind == pl.Int64]
+        whole = [int(at) for at, kind in schema.items() if kind is _WHOLE]
         if not whole or not any(over_bytes(partial(_has_padding, separator), source, overlap=2)):
             return cells
         # polars reads the code 007 as 7 without complaint.
-        texts = parse(all_text, whole)
-        return cells.with_columns(text for text in texts if text.str.contains(r"^\s*0\d").any())
-    return parse(all_text)
+        texts = parse(schema=all_text, columns=whole, null_values=missing or None)
+        padded = texts.select(pl.all().str.contains(r"^\s*0\d").any()).row(0)
+        return cells.with_columns(
+            text for text, is_code in zip(texts, padded, strict=True) if is_code
+        )
+    return parse(schema=all_text, null_values=missing or None)
 
 
-def over_bytes(
-    function: Callable[[NDArray[np.uint8]], int], source: Source, overlap: int = 0
-) -> list[int]:
-    """The function's value on each block of a file."""
-    content = np.asarray(
-        np.memmap(source, mode="r") if isinstance(source, Path) else np.frombuffer(source, "B")
-    )
-    starts = range(0, len(content), _BLOCK_BYTES)
-    return parallel_map(function, [content[at : at + _BLOCK_BYTES + overlap] for at in starts])
-
-
-def _has_padding(separator: str, block: NDArray[np.uint8]) -> bool:
+def _has_padding(separator: str, block: Bytes) -> bool:
     """Whether a cell may begin with a zero and another digit."""
-    # Line ends, tabs, spaces and quotes all come before the comma in ASCII.
-    found = block[:-2] <= ord(",")
-    if separator > ",":
-        found |= block[:-2] == ord(separator)
+    if separator == ",":
+        # Line ends, tabs, spaces and quotes all come before the comma in ASCII.
+        found = block[:-2] <= ord(",")
+    else:
+        found = (block[:-2] <= ord('"')) | (block[:-2] == ord(separator))
     found &= block[1:-1] == ord("0")
-    found &= block[2:] - ord("0") < 10
+    found &= _are_digits(block[2:])
     return bool(found.any())
+
+
+def _has_thousands_point(block: Bytes) -> bool:
+    """Whether a point comes before just three digits."""
+    points = np.flatnonzero(block[:-3] == ord("."))
+    digits = _are_digits(block.take(points + np.arange(1, 5)[:, None], mode="clip"))
+    return bool((digits[:3].all(axis=0) & (~digits[3] | (points + 4 == len(block)))).any())
+
+
+def _are_digits(block: Bytes) -> np.ndarray:
+    return block - ord("0") < 10

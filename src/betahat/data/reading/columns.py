@@ -8,7 +8,7 @@ import polars as pl
 from betahat.data.reading.dates import LIKE_A_DATE, as_dates
 from betahat.data.reading.footer import footer_rows, warn_of_subtotals, without_totals
 from betahat.data.reading.layout import Layout, tidy_text
-from betahat.data.reading.numerals import Numerals, decimal_marks
+from betahat.data.reading.numerals import Numerals
 from betahat.data.reading.options import PLACEHOLDERS, Options
 from betahat.runtime.errors import DataError, collect_warnings, listing, suggestion, warn
 from betahat.runtime.threads import parallel_map
@@ -23,9 +23,16 @@ _ROW_NAME_HEADERS = ("", "Unnamed: 0", "...1")
 
 
 def finish_table(
-    cells: pl.DataFrame, layout: Layout, options: Options, separator: str | None = None
+    cells: pl.DataFrame,
+    layout: Layout,
+    options: Options,
+    separator: str | None = None,
+    mark: str | None = None,
 ) -> pl.DataFrame:
-    """`cells` has a column, typed or still text, for each of the layout's names."""
+    """`cells` has a column, typed or still text, for each of the layout's names.
+
+    `mark` is the decimal mark of those that are typed.
+    """
     if layout.subheader is not None:
         shown = listing(filter(None, layout.subheader), 4)
         warn(f"The row below the header ({shown}) holds no data, and was left out.")
@@ -39,10 +46,10 @@ def finish_table(
     notes = footer_rows(cells, options)
     cells = cells.head(max(0, cells.height - notes))
     with collect_warnings() as messages:
-        table = _typed_table(cells, layout, options, separator)
+        table = _typed_table(cells, layout, options, separator, mark)
     data = cells if options.skip_footer is not None else without_totals(cells, table, notes)
     if data is not cells:
-        table, messages = _typed_table(data, layout, options, separator), []
+        table, messages = _typed_table(data, layout, options, separator, mark), []
     for message in messages:
         warn(message)
     warn_of_subtotals(table)
@@ -50,7 +57,7 @@ def finish_table(
 
 
 def _typed_table(
-    cells: pl.DataFrame, layout: Layout, options: Options, separator: str | None
+    cells: pl.DataFrame, layout: Layout, options: Options, separator: str | None, mark: str | None
 ) -> pl.DataFrame:
     columns = _named(cells, layout.names, options)
     if absent := [name for name in options.types or {} if name not in columns]:
@@ -62,8 +69,8 @@ def _typed_table(
         if column.dtype == pl.String and options.type_of(name) != "text"
         if (numerals := _unless_words(name, column, options.type_of(name) == "number"))
     }
-    has_points = any(column.dtype == pl.Float64 for column in columns.values())
-    marks = decimal_marks(list(unsettled.values()), has_points)
+    marks = {numerals.mark for numerals in unsettled.values() if numerals.mark}
+    marks |= {mark} if mark and pl.Float64 in cells.dtypes else set()
     for name, numerals in unsettled.items():
         typed = _as_truths(numerals.values)
         typed = as_dates(name, numerals.values, options.day_first) if typed is None else typed

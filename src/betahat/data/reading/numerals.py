@@ -1,6 +1,5 @@
 """Numbers as people write them: 1,234.5, 1.234,5, (12), −3, $5, 40%."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import polars as pl
@@ -134,8 +133,3 @@ class Numerals:
                 f"{row + 1:,} has {self.values[row][:60]!r}."
             )
         return plain.zip_with(fits.fill_null(False), self.values)
-
-
-def decimal_marks(columns: Sequence[Numerals], has_points: bool) -> set[str]:
-    """The decimal marks that some column is sure to use."""
-    return {column.mark for column in columns if column.mark} | ({"."} if has_points else set())

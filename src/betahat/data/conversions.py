@@ -1,0 +1,179 @@
+"""Between our columns and polars' series, arrays or Python's objects.
+
+Dates, instants, durations and times of day all count days, from 1970 where they have an origin.
+One unit for all is what lets a date mean the same in pandas, which stores it as an instant.
+
+Nothing here goes through polars' expression engine, which hangs in a forked process.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.data.factor import MISSING, Column, Factor, Level, logical, recode, sorted_texts
+from betahat.runtime.arrays import Array, Floats
+from betahat.runtime.errors import DataError
+
+# Up to this many texts, Python finds the distinct ones before polars or pandas has begun.
+FEW_TEXTS = 200
+_TICKS_PER_DAY = {"ms": 86_400_000, "us": 86_400_000_000, "ns": 86_400_000_000_000}
+
+
+def categories_to_factor(
+    name: str, categories: Sequence[object], codes: Array, ordered: bool
+) -> Factor:
+    """A factor with declared levels. Those that are not text, numbers or booleans become text."""
+    plain = (
+        level.item() if isinstance(level, np.number | np.bool_) else level for level in categories
+    )
+    levels = tuple(level if isinstance(level, Level) else str(level) for level in plain)
+    factor = Factor(codes.astype(np.int32), levels, ordered)
+    if len(set(factor.names)) < len(levels):
+        twice = Counter(factor.names).most_common(1)[0][0]
+        raise DataError(f"Column '{name}' has two categories that both read '{twice}'. Merge them.")
+    # One truth value alone is still a logical.
+    return factor.with_levels((False, True)) if list(map(type, levels)) == [bool] else factor
+
+
+def array_series(name: str, values: Array) -> pl.Series:
+    """A private copy of a one-dimensional array. Masked values are missing."""
+    if isinstance(values, np.ma.MaskedArray) or values.dtype.kind in "OcT":
+        return objects_to_series(name, values.tolist())
+    dtype = values.dtype.newbyteorder("=")
+    if dtype.kind in "mM" and np.datetime_data(dtype)[0] not in ("ms", "us", "ns"):
+        dtype = np.dtype(f"{dtype.kind}8[ms]")
+    elif dtype.kind == "f" and dtype.itemsize not in (4, 8):
+        dtype = np.dtype(np.float64)
+    return pl.Series(name, np.array(values, dtype), nan_to_null=True)
+
+
+def objects_to_series(name: str, values: list[Any]) -> pl.Series:
+    """Python objects as a typed column. Numbers mixed with text become text."""
+    if not set(map(type, values)) <= {str, int, bool, type(None)}:
+        values = list(map(_plain_value, values))
+    try:
+        series = pl.Series(name, values, strict=False)
+        # polars blanks whatever does not fit the type that it chose.
+        if series.null_count() == sum(value is None for value in values):
+            return series
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+        pass
+    return pl.Series(name, values, dtype=pl.Object)
+
+
+def objects_to_column(name: str, values: list[Any]) -> Column:
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {str}:
+        return text_column(values)
+    if kinds <= {int, float}:
+        with suppress(OverflowError):
+            return np.array(values, dtype=np.float64)
+    return series_to_column(objects_to_series(name, values))
+
+
+def text_column(values: list[str | None]) -> Factor:
+    levels = sorted_texts([text for text in dict.fromkeys(values) if text is not None])
+    position: dict[str | None, int] = dict(zip(levels, range(len(levels)), strict=True))
+    position[None] = MISSING
+    codes = np.fromiter(map(position.__getitem__, values), np.int32, len(values))
+    return Factor(codes, levels, declared=False)
+
+
+def _plain_value(value: Any) -> Any:
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if isinstance(value, float):
+        return None if value != value else value
+    return None if type(value).__name__ in ("NAType", "NaTType") else value
+
+
+def series_to_column(series: pl.Series) -> Column:
+    dtype = series.dtype
+    if type(dtype) is pl.Float64:
+        return series.to_numpy()
+    if dtype.is_numeric() or dtype == pl.Null:
+        return as_floats(series)
+    if isinstance(dtype, pl.Enum):
+        return Factor(_codes(series.to_physical()), tuple(dtype.categories.to_list()))
+    if dtype == pl.String and len(series) <= FEW_TEXTS:
+        return text_column(series.to_list())
+    if dtype == pl.String:
+        return _sorted_factor(series.cast(pl.Categorical(pl.Categories.random())), declared=False)
+    if dtype == pl.Categorical:
+        return _sorted_factor(series, declared=True)
+    if dtype == pl.Boolean:
+        return logical(_codes(series.cast(pl.Int8)))
+    if dtype.is_temporal():
+        return _days(series)
+    if dtype == pl.Object:
+        typed = objects_to_series(series.name, series.to_list())
+        if typed.dtype != pl.Object:
+            return series_to_column(typed)
+    raise unusable(series.name, re.split(r"\W", str(dtype))[0].lower())
+
+
+def unusable(name: str, kind: str) -> DataError:
+    return DataError(
+        f"Column '{name}' holds {kind} values, which are neither numbers nor levels. "
+        "Convert it, or leave it out."
+    )
+
+
+def as_floats(series: pl.Series) -> Floats:
+    kind = type(series.dtype)
+    if kind is pl.Int64:
+        return series.to_numpy().astype(np.float64, copy=False)
+    return (series if kind is pl.Float64 else series.cast(pl.Float64)).to_numpy()
+
+
+def _codes(integers: pl.Series) -> Array:
+    values = integers.to_numpy()
+    if values.dtype.kind == "f":
+        values = np.where(np.isnan(values), MISSING, values)
+    return values.astype(np.int32)
+
+
+def _sorted_factor(series: pl.Series, *, declared: bool) -> Factor:
+    """A Categorical's codes point into a list that other columns may share, in no fixed order."""
+    assert isinstance(series.dtype, pl.Categorical)
+    codes, texts = _codes(series.to_physical()), series.dtype.categories.to_series()
+    used = np.arange(len(texts))
+    if declared or texts.has_nulls():
+        used = np.flatnonzero(np.bincount(codes + 1)[1:])
+        texts = gathered(texts, used)
+    ranked = text_column(texts.to_list())
+    ranks = np.zeros(used.max(initial=-1) + 1, dtype=np.int32)
+    ranks[used] = ranked.codes
+    return Factor(recode(codes, ranks), ranked.levels, declared=declared)
+
+
+def _days(series: pl.Series) -> Floats:
+    ticks = series.to_physical()
+    if series.dtype == pl.Date:
+        return as_floats(ticks)
+    per_day = _TICKS_PER_DAY[getattr(series.dtype, "time_unit", "ns")]
+    # Whole days are taken out first, so that the unit of storage does not change a bit.
+    whole, rest = np.divmod(ticks.drop_nulls().to_numpy(), per_day)
+    days = np.full(len(series), np.nan)
+    days[~np.isnan(as_floats(ticks)) if ticks.has_nulls() else slice(None)] = whole + rest / per_day
+    return days
+
+
+def gathered(series: pl.Series, codes: Array) -> pl.Series:
+    """The values at these positions, and null for the missing code."""
+    return series.gather(pl.Series(codes).cast(pl.get_index_type(), strict=False))
+
+
+def column_to_series(name: str, column: Column) -> pl.Series:
+    """One of our columns for polars: null where missing, and an Enum for levels that are text."""
+    if not isinstance(column, Factor):
+        return pl.Series(name, column, nan_to_null=True)
+    levels = pl.Series(name, column.levels, strict=False)
+    if levels.dtype == pl.String:
+        levels = levels.cast(pl.Enum(levels))
+    return gathered(levels, column.codes)
