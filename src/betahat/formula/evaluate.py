@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from betahat.data.factor import Factor, as_factor, logical, number_text
 from betahat.data.table import Table
 from betahat.formula.contrasts import contrast_in_call
 from betahat.formula.functions import FUNCTIONS, apply_operator, apply_prefix
-from betahat.formula.levels import spelled_numbers, to_factor, with_training_levels
+from betahat.formula.levels import to_factor, with_training_levels
+from betahat.formula.stray_text import expect_numbers, refuse_stray_text
 from betahat.formula.syntax import Call, Chain, Constant, Group, Name, Node, Unary
 from betahat.formula.training_rows import Observed, Tally
 from betahat.formula.values import Matrix, State, UnsuitableError, Value, not_empty
@@ -213,52 +214,3 @@ def _constant(value: float | str | bool | None) -> Value:
     if isinstance(value, float):
         return np.array([value])
     return logical(np.array([bool(value)]), np.array([value is None]))
-
-
-def expect_numbers(name: str, column: Floats | Factor, table: Table) -> Floats:
-    """A column that held numbers in training, as numbers."""
-    if not isinstance(column, Factor):
-        return column
-    spelled = np.array([0.0, 1.0]) if column.is_logical else spelled_numbers(column)
-    values = np.append(spelled, np.nan)[column.codes]
-    stray = np.isnan(values) & (column.codes >= 0)
-    if stray.any():
-        _raise_stray(name, column, table, stray, "Correct it, or make it missing.")
-    return values
-
-
-def stray_levels(seen: Tally) -> set[str]:
-    """A few words among numbers are a slip, and must not turn the numbers into levels.
-
-    Few means up to a fifth of the rows among five or more different numbers, or else up to 2%.
-    """
-    if seen.declared:
-        return set()
-    is_number = ~np.isnan(spelled_numbers(seen))
-    if is_number.all() or not is_number.any():
-        return set()
-    allowed_share = 0.2 if is_number.sum() >= 5 else 0.02
-    are_few = 0 < seen.counts[~is_number].sum() <= allowed_share * seen.counts.sum()
-    return {seen.names[code] for code in np.flatnonzero(~is_number)} if are_few else set()
-
-
-def refuse_stray_text(name: str, column: Factor, table: Table) -> None:
-    if not (column.declared or table.resampled) and (words := stray_levels(Tally.of(column))):
-        refuse_words(name, words, table)
-
-
-def refuse_words(name: str, words: set[str], table: Table) -> None:
-    """Name the first row, if there is one, where a text column has one of these words."""
-    column = as_factor(table.column(name))
-    stray = np.array([*(text in words for text in column.names), False])[column.codes]
-    if stray.any():
-        way_out = f"Correct it or make it missing; if these are levels, write factor({Name(name)})."
-        _raise_stray(name, column, table, stray, way_out)
-
-
-def _raise_stray(name: str, column: Factor, table: Table, stray: Bools, way_out: str) -> NoReturn:
-    row = int(np.argmax(stray))
-    raise DataError(
-        f"Column '{name}' should hold numbers, but row {table.row_number(row):,} has "
-        f"{column.names[column.codes[row]][:60]!r}. {way_out}"
-    )

@@ -12,8 +12,9 @@ from betahat.data.factor import MISSING, Column, Factor, as_factor, is_missing
 from betahat.data.scans import all_finite
 from betahat.data.table import Table
 from betahat.formula.blueprint import Blueprint, Dropped, Variable
-from betahat.formula.evaluate import Evaluation, expect_numbers
+from betahat.formula.evaluate import Evaluation
 from betahat.formula.parser import parse_expression
+from betahat.formula.stray_text import expect_numbers
 from betahat.formula.values import Matrix
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, FormulaError, listing
