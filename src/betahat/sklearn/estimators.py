@@ -25,8 +25,9 @@ from sklearn.utils.validation import (
 from betahat.core.fit import Fit
 from betahat.core.null import Null
 from betahat.core.spec import Capabilities, Spec, task_of
+from betahat.data.conversions import categories_to_factor
 from betahat.data.factor import Column, Factor, level_names
-from betahat.data.sources import ArraySource, categories_to_factor
+from betahat.data.sources import ArraySource
 from betahat.data.table import Table, as_table, is_stream
 from betahat.formula.frame import Frame
 from betahat.formula.inverse import response_inverse

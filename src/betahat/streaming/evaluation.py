@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from betahat.data.factor import Factor, Level, as_factor, collation_key, level_name
+from betahat.data.factor import Factor, Level, as_factor, collation_keys, level_name
 from betahat.data.table import Table
-from betahat.formula.evaluate import Evaluation, refuse_words, stray_levels
+from betahat.formula.evaluate import Evaluation
 from betahat.formula.levels import to_factor
+from betahat.formula.stray_text import refuse_words, stray_levels
 from betahat.formula.syntax import Name, Node, names_in
 from betahat.formula.training_rows import Observed, Tally
 from betahat.formula.values import numbers
@@ -84,7 +85,7 @@ class LevelCounts:
     def tally(self) -> Tally:
         levels: list[Any] = list(self.counts)
         if self.needs_sorting and any(isinstance(level, str) for level in levels):
-            levels.sort(key=lambda level: collation_key(level_name(level)))
+            levels.sort(key=lambda level: collation_keys([level_name(level)]))
         elif self.needs_sorting:
             levels = sorted(map(float, levels) if float in map(type, levels) else levels)
         counts = np.array([self.counts[level] for level in levels], dtype=np.int64)

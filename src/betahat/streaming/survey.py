@@ -12,7 +12,7 @@ from betahat.data.factor import Column, Factor
 from betahat.data.table import Data, Table
 from betahat.formula.blueprint import Blueprint, Dropped, Variable
 from betahat.formula.contrasts import Contrast
-from betahat.formula.evaluate import Evaluation, refuse_words, stray_levels
+from betahat.formula.evaluate import Evaluation
 from betahat.formula.frame import Frame, read_weights, replay
 from betahat.formula.learn import (
     assemble,
@@ -25,6 +25,7 @@ from betahat.formula.learn import (
     terms_nodes,
     usable_rows,
 )
+from betahat.formula.stray_text import refuse_words, stray_levels
 from betahat.formula.syntax import Name, Node
 from betahat.formula.terms import formula_text
 from betahat.runtime.arrays import Floats, Ints

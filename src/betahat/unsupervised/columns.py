@@ -13,9 +13,9 @@ from betahat.data.factor import Column, Factor, Level, as_factor, is_missing, le
 from betahat.data.table import Table
 from betahat.formula.blueprint import Dropped, Variable
 from betahat.formula.design import require_room
-from betahat.formula.evaluate import refuse_stray_text
 from betahat.formula.frame import refuse_infinite, replay_variable
 from betahat.formula.levels import spelled_numbers
+from betahat.formula.stray_text import refuse_stray_text
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, listing
 from betahat.runtime.records import Record, checked, require

@@ -9,8 +9,8 @@ import polars as pl
 from betahat.core.display import Summary, frame_grid
 from betahat.core.result import Result
 from betahat.core.storage import Saveable
+from betahat.data.dict_source import as_column
 from betahat.data.factor import Factor, Level, as_factor, level_names
-from betahat.data.table import as_column
 from betahat.formula.design import require_room
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.errors import DataError, OptionError, counted
