@@ -1,6 +1,7 @@
 """SVM, kNN, perceptron and threshold. Both sides have the same scaling, options and tolerance."""
 
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 import polars as pl
@@ -8,7 +9,6 @@ import polars as pl
 import betahat as bh
 from benchmarks.harness import Job, loss_within, same_numbers
 
-K = 5
 PASSES = 200
 
 
@@ -17,8 +17,8 @@ def as_frame(x, **more):
 
 
 def arrays(table):
-    if "town" in table.columns:
-        table = table.to_dummies("town")
+    if factors := [name for name in table.columns if name.startswith("town")]:
+        table = table.to_dummies(factors)
     return table.drop("y").to_numpy(order="c"), table["y"].to_numpy()
 
 
@@ -31,30 +31,56 @@ def points(rows, width, queries, distinct=None):
     return table[:rows], table[rows:]
 
 
-def our_knn(data):
-    return lambda: bh.knn("y ~ .", data[0], k=K, scale=False).predict(data[1])
+def with_factors():
+    """Four numbers and factors of 3, 8 and 20 levels, which the rivals take as indicators."""
+    stream = np.random.default_rng(1)
+    return [
+        table.with_columns(
+            pl.Series(f"town{levels}", stream.integers(levels, size=table.height)).cast(pl.String)
+            for levels in (3, 8, 20)
+        )
+        for table in points(50_000, 4, 10_000)
+    ]
 
 
-def with_tree(name, data):
-    if name == "pykdtree":
-        from pykdtree.kdtree import KDTree
-
-        options = {}
-    else:
-        from scipy.spatial import KDTree
-
-        options = {"workers": -1}
-
-    def predict():
-        x, y = arrays(data[0])
-        return y[KDTree(x).query(arrays(data[1])[0], K, **options)[1]].mean(axis=1)
-
-    return predict
+def our_knn(table, k):
+    return bh.knn("y ~ .", table, k=k, scale=False).predict
 
 
-def with_brute_force(library, data):
-    model = __import__(f"{library}.neighbors").neighbors.KNeighborsRegressor(K, algorithm="brute")
-    return lambda: model.fit(*arrays(data[0])).predict(arrays(data[1])[0])
+def with_tree(module, table, k, **options):
+    x, y = arrays(table)
+    tree = import_module(module).KDTree(x)
+    return lambda new: y[tree.query(arrays(new)[0], k, **options)[1]].mean(axis=1)
+
+
+def with_brute_force(library, table, k):
+    model = import_module(f"{library}.neighbors").KNeighborsRegressor(k, algorithm="brute")
+    model.fit(*arrays(table))
+    return lambda new: model.predict(arrays(new)[0])
+
+
+NEIGHBOURS = {
+    "betahat": our_knn,
+    "pykdtree": partial(with_tree, "pykdtree.kdtree"),
+    "scipy": partial(with_tree, "scipy.spatial", workers=-1),
+    "intelex": partial(with_brute_force, "sklearnex"),
+    "scikit-learn": partial(with_brute_force, "sklearn"),
+}
+
+
+def fit_and_predict(fit, k, data):
+    return lambda: fit(data[0], k)(data[1])
+
+
+def row_by_row(fit, k, data):
+    predict, rows = fit(data[0], k), list(data[1].iter_slices(1))
+    return lambda: np.concatenate([predict(row) for row in rows])
+
+
+def neighbours(description, make_data, *rivals, k=5, timed=fit_and_predict):
+    """The first rival is the fastest."""
+    entrants = {name: partial(timed, NEIGHBOURS[name], k) for name in ("betahat", *rivals)}
+    return Job(description, make_data, entrants, same_numbers(1e-9), {rivals[0]: 2})
 
 
 def classes(rows=20_000, width=20, distinct=None, curved=True, numeric=False):
@@ -88,43 +114,60 @@ class Held:
 
 def loss(predictions, table):
     truth = table["y"].to_numpy()
-    return np.mean((predictions - truth) ** 2 if truth.dtype.kind == "f" else predictions != truth)
+    is_number = predictions.dtype.kind == "f"
+    return np.mean((predictions - truth) ** 2 if is_number else predictions != truth)
 
 
-def our_svm(data, cost, predicts):
-    fit = partial(bh.svm, "y ~ .", data[0], cost=cost, scale=False)
-    return svm_entrant(fit, lambda model, table: model.predict(table), data[1], predicts)
+def our_svm(data, timed, **options):
+    fit = partial(bh.svm, "y ~ .", data[0], scale=False, **options)
+    return timed(fit, lambda model, table: model.predict(table), data[1])
 
 
-def their_svm(library, data, cost, predicts):
-    module = __import__(f"{library}.svm").svm
-    model = (module.SVR if data[0]["y"].dtype.is_float() else module.SVC)(C=cost, gamma="auto")
+def their_svm(library, data, timed, cost=1.0, kernel="radial", coef0=0.0):
+    module, kernel = (
+        import_module(f"{library}.svm"),
+        {"radial": "rbf", "polynomial": "poly"}[kernel],
+    )
+    machine = module.SVR if data[0]["y"].dtype.is_float() else module.SVC
+    model = machine(C=cost, kernel=kernel, gamma="auto", coef0=coef0)
 
     def predict(model, table):
         return model.predict(arrays(table)[0])
 
-    return svm_entrant(lambda: model.fit(*arrays(data[0])), predict, data[1], predicts)
+    return timed(lambda: model.fit(*arrays(data[0])), predict, data[1])
 
 
-def svm_entrant(fit, predict, new, predicts):
-    def fit_only():
+def fitting(fit, predict, new):
+    def call():
         model = fit()
         return Held(lambda: loss(predict(model, new[:4000]), new[:4000]))
 
-    if not predicts:
-        return fit_only
+    return call
+
+
+def predicting(fit, predict, new):
     model = fit()
     return lambda: loss(predict(model, new), new)
 
 
-def radial(description, make_data, cost=1.0, predicts=False):
-    options = {"cost": cost, "predicts": predicts}
+def machine(description, make_data, timed=fitting, **options):
     entrants = {
-        "betahat": partial(our_svm, **options),
-        "intelex": partial(their_svm, "sklearnex", **options),
-        "libsvm": partial(their_svm, "sklearn", **options),
+        "betahat": partial(our_svm, timed=timed, **options),
+        "intelex": partial(their_svm, "sklearnex", timed=timed, **options),
+        "libsvm": partial(their_svm, "sklearn", timed=timed, **options),
     }
     return Job(description, make_data, entrants, loss_within(0.01), {"intelex": 2})
+
+
+def our_probabilities(data):
+    return lambda: loss(bh.svm("y ~ .", data[0], scale=False).predict(data[1], "response"), data[1])
+
+
+def their_probabilities(library, data):
+    model = import_module(f"{library}.svm").SVC(gamma="auto", probability=True, random_state=0)
+    return lambda: loss(
+        model.fit(*arrays(data[0])).predict_proba(arrays(data[1])[0])[:, 1], data[1]
+    )
 
 
 def with_towns():
@@ -195,40 +238,88 @@ def with_perceptron(data):
     return fit
 
 
-def few_columns(description, **shape):
-    rivals = {name: partial(with_tree, name) for name in ("pykdtree", "scipy")}
-    data = partial(points, 200_000, 4, 20_000, **shape)
-    return Job(
-        description, data, {"betahat": our_knn} | rivals, same_numbers(1e-9), {"pykdtree": 2}
-    )
-
+FEW = partial(points, 200_000, 4, 20_000)
 
 JOBS = {
-    "knn-few": few_columns("kNN, fit and predict; 200,000 x 4, 20,000 queries"),
-    "knn-repeats": few_columns("the same with 500 distinct rows", distinct=500),
-    "knn-many": Job(
-        "kNN, fit and predict; 50,000 x 32, 10,000 queries",
+    "knn-few": neighbours(
+        "kNN, fit and predict; 200,000 x 4, 20,000 queries", FEW, "pykdtree", "scipy"
+    ),
+    "knn-repeats": neighbours(
+        "the same with 500 distinct rows", partial(FEW, distinct=500), "pykdtree", "scipy"
+    ),
+    "knn-large-k": neighbours(
+        "the same with distinct rows, and k = 200", FEW, "pykdtree", "scipy", k=200
+    ),
+    "knn-8": neighbours(
+        "kNN; 100,000 x 8, 10,000 queries",
+        partial(points, 100_000, 8, 10_000),
+        "pykdtree",
+        "intelex",
+    ),
+    "knn-16": neighbours(
+        "kNN; 100,000 x 16, 10,000 queries",
+        partial(points, 100_000, 16, 10_000),
+        "intelex",
+        "scikit-learn",
+    ),
+    "knn-many": neighbours(
+        "kNN; 50,000 x 32, 10,000 queries",
         partial(points, 50_000, 32, 10_000),
+        "intelex",
+        "scikit-learn",
+    ),
+    "knn-many-large-k": neighbours(
+        "the same with k = 200",
+        partial(points, 50_000, 32, 10_000),
+        "intelex",
+        "scikit-learn",
+        k=200,
+    ),
+    "knn-factors": neighbours(
+        "kNN; 50,000 x 4 and three factors, 10,000 queries", with_factors, "intelex", "pykdtree"
+    ),
+    "knn-small": neighbours(
+        "kNN; 400 x 13, 100 queries",
+        partial(points, 400, 13, 100),
+        "pykdtree",
+        "intelex",
+        "scikit-learn",
+    ),
+    "knn-row": neighbours(
+        "100 queries, one call each; 200,000 x 4",
+        partial(points, 200_000, 4, 100),
+        "pykdtree",
+        "scikit-learn",
+        timed=row_by_row,
+    ),
+    "svm": machine("radial SVM; 20,000 x 20", classes),
+    "svm-predict": machine("its prediction of 20,000 rows", classes, predicting),
+    "svm-cost": machine("radial SVM, cost 100; 10,000 x 20", partial(classes, 10_000), cost=100.0),
+    "svm-letters": machine("radial SVM, 26 classes; 16,000 x 16", letters),
+    "svm-letters-predict": machine("its prediction of 4,000 rows", letters, predicting),
+    "svm-repeats": machine("radial SVM; 20,000 x 20, 500 distinct", partial(classes, distinct=500)),
+    "svm-wide": machine("radial SVM; 6,000 x 500", partial(classes, 6000, 500)),
+    "svm-levels": machine("radial SVM; 10,000 x 5 and a factor of 500 levels", with_towns),
+    "svm-regression": machine("radial regression; 20,000 x 20", partial(classes, numeric=True)),
+    "svm-polynomial": machine(
+        "cubic SVM; 10,000 x 20", partial(classes, 10_000), kernel="polynomial", coef0=1.0
+    ),
+    "svm-probabilities": Job(
+        "radial SVM, fit and probabilities; 10,000 x 20",
+        partial(classes, 10_000),
         {
-            "betahat": our_knn,
-            "intelex": partial(with_brute_force, "sklearnex"),
-            "scikit-learn": partial(with_brute_force, "sklearn"),
+            "betahat": our_probabilities,
+            "intelex": partial(their_probabilities, "sklearnex"),
+            "libsvm": partial(their_probabilities, "sklearn"),
         },
-        same_numbers(1e-9),
+        loss_within(0.01),
         {"intelex": 2},
     ),
-    "svm": radial("radial SVM; 20,000 x 20", classes),
-    "svm-predict": radial("its prediction of 20,000 rows", classes, predicts=True),
-    "svm-cost": radial("radial SVM, cost 100; 10,000 x 20", partial(classes, 10_000), cost=100.0),
-    "svm-letters": radial("radial SVM, 26 classes; 16,000 x 16", letters),
-    "svm-letters-predict": radial("its prediction of 4,000 rows", letters, predicts=True),
-    "svm-repeats": radial("radial SVM; 20,000 x 20, 500 distinct", partial(classes, distinct=500)),
-    "svm-wide": radial("radial SVM; 6,000 x 500", partial(classes, 6000, 500)),
-    "svm-levels": radial("radial SVM; 10,000 x 5 and a factor of 500 levels", with_towns),
-    "svm-regression": radial("radial regression; 20,000 x 20", partial(classes, numeric=True)),
-    "svm-small": radial("radial SVM; 500 x 13", partial(classes, 500, 13)),
+    "svm-small": machine("radial SVM; 500 x 13", partial(classes, 500, 13)),
     "svm-linear": linear("linear SVM, hinge loss; 20,000 x 20"),
     "svm-linear-cost": linear("the same with cost 1,000", cost=1000.0),
+    "svm-linear-tall": linear("linear SVM; 500,000 x 20", rows=500_000),
+    "svm-linear-small": linear("linear SVM; 500 x 13", rows=500, width=13),
     "svm-linear-wide": linear("linear SVM; 10,000 x 300", rows=10_000, width=300),
     "threshold": Job(
         "the best cut; 1M rows",

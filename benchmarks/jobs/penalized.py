@@ -1,8 +1,9 @@
 """Penalised paths and stepwise selection.
 
 Every entrant of a path gets the same ten folds and 100 lambdas, fits the folds and then all the
-rows, and answers with its least cross-validated deviance. adelie needs NumPy 1, so it runs in the
-interpreter that the variable ADELIE_PYTHON names.
+rows, and answers with its least cross-validated deviance. Without folds, each takes its default
+lambdas, and answers with the deviance that is left at the last. adelie needs NumPy 1, so it runs in
+the interpreter that the variable ADELIE_PYTHON names.
 """
 
 import json
@@ -45,11 +46,31 @@ def regression(rows, columns, family="gaussian", alpha=1.0, correlation=0.0):
     if family == "gaussian":
         y = signal + stream.normal(size=rows)
         y /= y.std()
-    else:
+    elif family == "binomial":
         y = (signal + stream.logistic(size=rows) > 0).astype(float)
-    largest = np.abs(x.T @ (y - y.mean())).max() / rows / max(alpha, 1e-3)
+    elif family == "poisson":
+        y = stream.poisson(np.exp(signal / 3)).astype(float)
+    else:
+        signals = x[:, :20] @ stream.normal(0, 0.4, (20, 5))
+        y = np.argmax(signals + stream.gumbel(size=(rows, 5)), axis=1).astype(float)
+    return problem_of(x, y, family, alpha, stream)
+
+
+def problem_of(x, y, family, alpha, stream):
+    """The columns are standardised already."""
+    rows, columns = x.shape
+    targets = y[:, None] == np.unique(y) if family == "multinomial" else y
+    largest = np.abs(x.T @ (targets - targets.mean(axis=0))).max() / rows / max(alpha, 1e-3)
     lambdas = largest * np.geomspace(1, 1e-2 if rows < columns else 1e-4, 100)
     return Problem(x, y, stream.permutation(rows) % FOLDS, lambdas, family, alpha)
+
+
+def built_in(name, response, family):
+    table = bh.dataset(name).drop("ID", strict=False).drop_nulls()
+    x, y = table.drop(response).to_numpy(), table[response].to_physical().to_numpy().astype(float)
+    return problem_of(
+        (x - x.mean(axis=0)) / x.std(axis=0), y, family, 1.0, np.random.default_rng(0)
+    )
 
 
 def our_path(problem):
@@ -68,10 +89,11 @@ def with_sklearn(problem):
 
 
 def with_glmnet(problem):
+    """On two workers, unless starting them would take longer than the folds."""
     setup = f"""library(glmnet); doParallel::registerDoParallel(2)
         x <- as.matrix(d[seq_len({problem.x.shape[1]})])"""
     timed = f"""cv.glmnet(x, d$y, family = "{problem.family}", alpha = {problem.alpha},
-        lambda = l$lambda, foldid = d$fold + 1, parallel = TRUE)"""
+        lambda = l$lambda, foldid = d$fold + 1, parallel = length(x) > 1e4)"""
     tables = {"d": problem.table(), "l": pl.DataFrame({"lambda": problem.lambdas})}
     return in_r(tables, setup, timed, "min(result$cvm)")
 
@@ -117,11 +139,28 @@ def with_adelie(problem):
 RIVALS = {"scikit-learn": with_sklearn, "glmnet": with_glmnet, "adelie": with_adelie}
 
 
-def path_job(description, targets, *shape, **options):
+def path_job(description, targets, *shape, make=regression, **options):
     entrants = {"betahat": our_path} | {name: RIVALS[name] for name in targets}
-    return Job(
-        description, partial(regression, *shape, **options), entrants, loss_within(2e-3), targets
-    )
+    return Job(description, partial(make, *shape, **options), entrants, loss_within(2e-3), targets)
+
+
+def our_single_path(problem):
+    table = problem.table().drop("fold")
+    return lambda: 1 - bh.glmnet("y ~ .", table, family=problem.family).explained[-1]
+
+
+def single_path_in_glmnet(problem):
+    timed = f'glmnet(as.matrix(d[names(d) != "y"]), d$y, family = "{problem.family}")'
+    tables, repeats = {"d": problem.table().drop("fold")}, 1 + 500_000 // problem.x.size
+    return in_r(tables, "library(glmnet)", timed, "1 - max(result$dev.ratio)", repeats)
+
+
+def single_path_job(description, *shape, make=regression):
+    entrants = {"betahat": our_single_path, "glmnet": single_path_in_glmnet}
+    return Job(description, partial(make, *shape), entrants, loss_within(0.02), {"glmnet": 2})
+
+
+BOSTON, BIOPSY = ("Boston", "medv", "gaussian"), ("biopsy", "class", "binomial")
 
 
 def levels_table(rows, levels):
@@ -209,6 +248,24 @@ JOBS = {
     "lasso-logistic": path_job(
         "the same, logistic; 20,000 x 200", {"glmnet": 2, "adelie": 3}, 20_000, 200, "binomial"
     ),
+    "lasso-poisson": path_job(
+        "the same, Poisson; 10,000 x 100", {"glmnet": 2}, 10_000, 100, "poisson"
+    ),
+    "lasso-multinomial": path_job(
+        "the same, 5 classes; 3,000 x 40", {"glmnet": 2}, 3_000, 40, "multinomial"
+    ),
+    "lasso-logistic-wide": path_job(
+        "the same, logistic; 200 x 5,000", {"glmnet": 2}, 200, 5_000, "binomial"
+    ),
+    "lasso-small": path_job(
+        "the same on Boston", {"glmnet": 2, "scikit-learn": 2}, *BOSTON, make=built_in
+    ),
+    "lasso-small-logistic": path_job("the same on biopsy", {"glmnet": 2}, *BIOPSY, make=built_in),
+    "path-tall": single_path_job("one lasso path, with no folds; 50,000 x 200", 50_000, 200),
+    "path-wide": single_path_job("the same; 500 x 10,000", 500, 10_000),
+    "path-logistic": single_path_job("the same, logistic; 20,000 x 100", 20_000, 100, "binomial"),
+    "path-small": single_path_job("the same on Boston", *BOSTON, make=built_in),
+    "path-small-logistic": single_path_job("the same on biopsy", *BIOPSY, make=built_in),
     "lasso-correlated": path_job(
         "the same, correlations of 0.9; 5,000 x 300",
         {"scikit-learn": 2, "glmnet": 2, "adelie": 2},

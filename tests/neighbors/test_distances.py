@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from betahat.neighbors import distances
-from betahat.neighbors.distances import run_distances, screen_tile, tile_distances
+from betahat.neighbors import distances, screen
+from betahat.neighbors.distances import run_distances, tile_distances
+from betahat.neighbors.screen import screen_tile
 from betahat.runtime.kernel import kernel
 from betahat.runtime.lanes import DOUBLES, SINGLES, store
 
@@ -20,10 +21,10 @@ def exact_four_ways(rows, points, columns, panels, out):
 
 
 @kernel
-def screened(screen, rows, out):
+def screened(points, rows, out):
     for i in range(len(rows)):
-        for panel in range(len(screen.panels)):
-            store(out, (i, panel * SINGLES), screen_tile(screen, rows, i, panel)[0])
+        for panel in range(len(points.panels)):
+            store(out, (i, panel * SINGLES), screen_tile(points, rows, i, panel)[0])
 
 
 def plain(rows, points):
@@ -49,10 +50,10 @@ def test_screen_is_a_close_lower_bound(width):
     points = stream.normal(size=(100, width)) * 10 ** stream.uniform(-4, 4, (100, 1))
     queries = points[:50] * (1 + 1e-6 * stream.normal(size=(50, width)))
     center, scale = np.zeros(width), np.ones(width)
-    rows, norms = distances.screen_rows(queries, center, scale)
+    rows, norms = screen.screen_rows(queries, center, scale)
     out = np.zeros((50, 100 + SINGLES), dtype=np.float32)
-    screened(distances.screen_points(points, center, scale), rows, out)
+    screened(screen.screen_points(points, center, scale), rows, out)
     shortfall = plain(queries, points) - (out[:, :100].astype(float) + norms[:, None])
     lengths = (queries**2).sum(axis=1)[:, None] + (points**2).sum(axis=1)
     assert (shortfall >= 0).all()
-    assert (shortfall <= 2 * distances.rounding_margin(width) * lengths).all()
+    assert (shortfall <= 2 * screen.rounding_margin(width) * lengths).all()

@@ -66,6 +66,20 @@ def test_scaled_search_is_exact(either_method, shape, weighting):
     assert_close(fit.predict(table(queries)), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("order", ["random", "clustered", "tied"])
+def test_a_large_k_finds_every_neighbour(either_method, order):
+    """In clustered rows, a sample of them often misjudges how far the k-th neighbour is."""
+    stream = np.random.default_rng(0)
+    x, y = stream.normal(size=(3000, 6)), stream.normal(size=3000)
+    if order == "clustered":
+        x += 20 * stream.normal(size=(60, 6)).repeat(50, axis=0)
+    x = x.round() if order == "tied" else x
+    distances = np.square(x[::5, None] - x).sum(axis=2)
+    voters = distances <= np.sort(distances, axis=1)[:, 79:80]
+    fit = bh.knn("y ~ .", table(x, y=y), k=80, scale=False)
+    assert_close(fit.predict(table(x[::5])), voters @ y / voters.sum(axis=1), atol=1e-12)
+
+
 def test_method_follows_the_spread_of_the_points():
     stream = np.random.default_rng(0)
     full = stream.normal(size=(40_000, 24))
@@ -75,8 +89,8 @@ def test_method_follows_the_spread_of_the_points():
         index = Index(points, np.ones(points.shape[1]))
         return not index.prefers_tree(points[:queries], 5)
 
-    assert scans(full, 40_000) and scans(full[:, :3], 2)
-    assert not scans(flat, 40_000) and not scans(full[:, :3], 40_000)
+    assert scans(full, 40_000) and scans(flat, 2)
+    assert not scans(flat, 40_000) and not scans(full[:, :3], 2)
 
 
 def test_agrees_with_class_knn():

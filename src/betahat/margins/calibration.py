@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
 from betahat.core.folds import Folds, frame_folds
 from betahat.formula.frame import Frame
+from betahat.linear.generalized.descent import descend
 from betahat.margins.examples import Examples
 from betahat.margins.machines import Settings, assemble
 from betahat.margins.pairs import class_pairs
@@ -115,23 +117,23 @@ def fit_sigmoid(decisions: Floats, tally: Floats) -> tuple[float, float]:
     return slope / spread, level - slope * center / spread
 
 
-def _maximize_likelihood(design: Floats, wanted: Floats, weights: Floats, start: Floats) -> Floats:
-    def loss(estimates: Floats) -> float:
-        log_odds = estimates @ design
-        return float(weights @ np.logaddexp(0, log_odds) - wanted @ log_odds)
+class _Sigmoid(NamedTuple):
+    coefficients: Floats
+    objective: float
 
-    estimates, current = start, loss(start)
-    for _ in range(100):
-        shares = expit(estimates @ design)
-        gradient = design @ (weights * shares - wanted)
+
+def _maximize_likelihood(design: Floats, wanted: Floats, weights: Floats, start: Floats) -> Floats:
+    def evaluate(coefficients: Floats) -> _Sigmoid:
+        log_odds = coefficients @ design
+        return _Sigmoid(coefficients, weights @ np.logaddexp(0, log_odds) - wanted @ log_odds)
+
+    def propose(point: _Sigmoid) -> Floats:
+        shares = expit(point.coefficients @ design)
         hessian = (design * (weights * shares * (1 - shares))) @ design.T + 1e-12 * np.eye(2)
-        step = np.linalg.solve(hessian, gradient)
-        if gradient @ step < 1e-10 * current:
-            return estimates - step
-        while (trial := loss(estimates - step)) > current:
-            step /= 2
-        estimates, current = estimates - step, trial
-    return estimates
+        return point.coefficients + np.linalg.solve(hessian, design @ (wanted - weights * shares))
+
+    descent = descend(evaluate(start), propose, evaluate, tolerance=1e-10, max_iterations=100)
+    return descent.last.coefficients
 
 
 def probabilities(decisions: Floats, sigmoids: Floats, classes: int) -> Floats:

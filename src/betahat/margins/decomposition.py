@@ -15,8 +15,8 @@ import numpy as np
 from betahat.margins import rough, smo
 from betahat.margins.problem import Limits, Problem, Solution
 from betahat.margins.similarity import LINEAR, Similarity, expand
-from betahat.neighbors.distances import TILE_ROWS, aligned, frozen, in_panels
-from betahat.runtime.arrays import Floats, Ints
+from betahat.neighbors.distances import TILE_ROWS, in_panels
+from betahat.runtime.arrays import Floats, Ints, aligned, frozen
 from betahat.runtime.errors import DataError
 from betahat.runtime.lanes import DOUBLES
 
@@ -138,8 +138,7 @@ class _Solver:
     def _optimize(self, part: _Part, tolerance: float) -> None:
         problem, count = part.problem, len(part.duals)
         width = count + -count % DOUBLES
-        state = aligned((smo.STATE_ROWS, width))
-        state[:] = 0
+        state = aligned(smo.STATE_ROWS, width)
         state[smo.DUAL, :count], state[smo.RESIDUAL, :count] = part.duals, part.residuals
         state[smo.LOWER, :count], state[smo.UPPER, :count] = problem.lower, problem.upper
         tiles = -(-count // TILE_ROWS)
@@ -147,7 +146,7 @@ class _Solver:
         if len(self.storage) < needed:
             # Release the old cache first, so that the two never count against the cap together.
             del self.storage
-            self.storage = aligned((needed,))
+            self.storage = aligned(needed, zeroed=False)
         cache = self._cache(part, self.storage[:needed].reshape(tiles, TILE_ROWS, width))
         most = min(self.steps_left, _STEPS_PER_CALL)
         self.steps_left -= max(1, smo.optimize(cache, state, problem.epsilon, tolerance, most))

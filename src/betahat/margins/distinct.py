@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.formula.frame import Frame
-from betahat.neighbors.distances import frozen
 from betahat.neighbors.encoding import Moments, Space, moments
 from betahat.neighbors.repeats import Repeats, find_repeats
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Floats, frozen
 from betahat.runtime.kernel import kernel
 from betahat.runtime.seeds import generator
 

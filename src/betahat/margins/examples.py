@@ -49,7 +49,8 @@ def learn_scaling(
     return SVMScaling(center, factors, float(mean), float(sd) if scale and sd > 0 else 1.0)
 
 
-def row_weights(frame: Frame, class_weights: ClassWeights) -> Floats:
+def relative_costs(frame: Frame, class_weights: ClassWeights) -> Floats:
+    """For each row, the weight of its class."""
     response = frame.response
     if class_weights is None:
         return np.ones(frame.height)

@@ -5,15 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.neighbors.distances import (
-    TILE_ROWS,
-    aligned,
-    frozen,
-    tile_distances,
-    tile_products,
-    tile_rows,
-)
-from betahat.runtime.arrays import Floats
+from betahat.neighbors.distances import TILE_ROWS, tile_distances, tile_products, tile_rows
+from betahat.runtime.arrays import Floats, aligned, frozen
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.lanes import DOUBLES, filled, load, shifted_bits, store, where
 from betahat.runtime.threads import parallel_map, row_ranges
@@ -142,11 +135,11 @@ def expand(similarity: Similarity, rows: Floats, duals: Floats, panels: Floats) 
     rows, outputs = frozen(rows), duals.shape[1]
     padded = np.zeros((len(rows) + TILE_ROWS, outputs))
     padded[: len(rows)] = duals
-    sums = aligned((len(panels), outputs, DOUBLES))
+    sums = aligned(len(panels), outputs, DOUBLES)
 
     def add_up(span: tuple[int, int]) -> None:
         part = slice(*span)
-        _expand(similarity, rows, padded, panels[part], aligned((TILE_ROWS, DOUBLES)), sums[part])
+        _expand(similarity, rows, padded, panels[part], aligned(TILE_ROWS, DOUBLES), sums[part])
 
     per_panel = 1 + len(rows) * DOUBLES * (rows.shape[1] + outputs + 10)
     work = min(max(per_panel * len(panels) // _TASKS, _LEAST_WORK), _MOST_WORK)
@@ -159,8 +152,6 @@ def _expand(
     similarity: Similarity, rows: Floats, duals: Floats, panels: Floats, tile: Floats, sums: Floats
 ) -> None:
     for panel in range(len(panels)):
-        for output in range(duals.shape[1]):
-            store(sums, (panel, output, 0), filled(0.0))
         for first in range(0, len(rows), TILE_ROWS):
             fill_tile(similarity, rows, first, panels, panel, tile, 0)
             a, b = load(tile, (0, 0)), load(tile, (1, 0))

@@ -17,7 +17,13 @@ from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.margins.calibration import calibrate, probabilities
 from betahat.margins.distinct import distinct_rows
-from betahat.margins.examples import ClassWeights, Examples, SVMScaling, learn_scaling, row_weights
+from betahat.margins.examples import (
+    ClassWeights,
+    Examples,
+    SVMScaling,
+    learn_scaling,
+    relative_costs,
+)
 from betahat.margins.machines import Machines, Settings, train
 from betahat.margins.pairs import (
     MOST_CLASSES,
@@ -30,9 +36,8 @@ from betahat.margins.pairs import (
     vote,
 )
 from betahat.margins.similarity import KINDS, Similarity
-from betahat.neighbors.distances import frozen
 from betahat.neighbors.encoding import Space, reading_seconds, space_of, suits_points
-from betahat.runtime.arrays import Array, Codes, Floats, Ints
+from betahat.runtime.arrays import Array, Codes, Floats, Ints, frozen
 from betahat.runtime.errors import ConvergenceWarning, OptionError, counted, warn
 from betahat.runtime.records import Count, NonNegative, Positive, Range, Seed, require
 from betahat.runtime.threads import serial_blas
@@ -69,9 +74,8 @@ class SVM(Model["SVMFit"]):
         space = space_of(frame.blueprint, as_in_r=True)
         examples = self.examples(space, frame)
         space.report_constants(examples.scaling.scale, frame)
-        gamma = self.gamma or 1 / max(
-            int(np.count_nonzero(examples.scaling.scale[space.source])), 1
-        )
+        varying = int(np.count_nonzero(examples.scaling.scale[space.source]))
+        gamma = self.gamma or 1 / max(varying, 1)
         trained = train(examples, self.settings(space, gamma))
         if not trained.converged:
             warn(
@@ -103,7 +107,7 @@ class SVM(Model["SVMFit"]):
         return Examples(
             points=scaling.apply(rows.points),
             responses=(rows.responses - scaling.response_center) / scaling.response_sd,
-            costs=self.cost * row_weights(frame, self.class_weights)[rows.repeats.firsts],
+            costs=self.cost * relative_costs(frame, self.class_weights)[rows.repeats.firsts],
             classes=classes,
             epsilon=self.epsilon,
             repeats=rows.repeats,

@@ -1,22 +1,19 @@
-"""Squared Euclidean distances: exact ones, and a fast lower bound that rules most pairs out.
-
-Exact distances are sums of squared differences, so a large offset costs them no digits.
+"""Squared Euclidean distances, as sums of squared differences, which lose no digits to an offset.
 
 Work on many pairs goes by tiles: `TILE_ROWS` rows against one *panel*, which is as many points as
 a vector has lanes, stored by column.
 """
 
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime import arrays
+from betahat.runtime.arrays import Array, Floats, Ints, frozen
 from betahat.runtime.kernel import helper, kernel
-from betahat.runtime.lanes import DOUBLES, SINGLES, filled, load
+from betahat.runtime.lanes import DOUBLES, filled, load
 
 TILE_ROWS = 4
-_CACHE_LINE = 64
 
 
 @helper(reorder=True)
@@ -104,18 +101,8 @@ def tile_products(
     return a, b, c, d
 
 
-def aligned(shape: tuple[int, ...], dtype: type[np.generic] = np.float64) -> Array:
-    """An empty array that starts on a cache line, so that no load of lanes straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _CACHE_LINE, dtype=np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE)
-
-
-def frozen(array: Array) -> Array:
-    """A read-only view. A fit's arrays are read-only, and kernels compile once for each kind."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
+def aligned(shape: tuple[int, ...]) -> Array:
+    return arrays.aligned(*shape, zeroed=False)
 
 
 def in_panels(points: Floats, order: Ints) -> Floats:
@@ -133,75 +120,3 @@ def _transpose(points: Floats, order: Ints, panels: Floats) -> None:
             for column in range(points.shape[1]):
                 value = points[np.uint64(order[position]), column] if position < len(order) else 0.0
                 panels[panel, column, place] = value
-
-
-class Screen(NamedTuple):
-    """Points in float32, for lower bounds on distances at the price of a matrix product.
-
-    With `rows, norms = screen_rows(queries, ...)`, made with the same centre and scale,
-
-        screen_tile(screen, rows, i, panel)[0] + norms[i]
-
-    is at most the exact distance from query i to each of the panel's points, and falls short of it
-    by at most `2 * rounding_margin(width) * (|query|² + |point|²)`. That holds in the coordinates
-    `(x - center) * scale`, so centre on the data, and scale them to within 1e-15 and 1e15.
-    """
-
-    panels: Array
-    # Each point's squared length, less its share of the margin. Infinite past the last point.
-    norms: Array
-
-
-def rounding_margin(width: int) -> float:
-    """Twice the unit roundoff of float32 for each term of the sum, and for rounding the inputs."""
-    return (width + 8) * 2.0**-23
-
-
-# Covers products that underflow.
-_LEAST_MARGIN = 1e-36
-
-
-def screen_points(points: Floats, center: Floats, scale: Floats) -> Screen:
-    count = -(-len(points) // SINGLES)
-    panels = aligned((count, points.shape[1], SINGLES), np.float32)
-    norms = np.full(count * SINGLES, np.inf, dtype=np.float32)
-    panels[-1:] = 0
-    margin = rounding_margin(points.shape[1])
-    _round(frozen(points), frozen(center), frozen(scale), -2.0, margin, panels, norms)
-    return Screen(panels, norms)
-
-
-def screen_rows(queries: Floats, center: Floats, scale: Floats) -> tuple[Array, Array]:
-    """Queries in float32, and their squared lengths less their share of the margin."""
-    rows = np.empty((*queries.shape, 1), dtype=np.float32)
-    norms = np.empty(len(queries), dtype=np.float32)
-    margin = rounding_margin(queries.shape[1])
-    _round(frozen(queries), frozen(center), frozen(scale), 1.0, margin, rows, norms)
-    return rows.reshape(queries.shape), norms
-
-
-@kernel(allocates=False)
-def _round(
-    points: Floats,
-    center: Floats,
-    scale: Floats,
-    factor: float,
-    margin: float,
-    panels: Array,
-    norms: Array,
-) -> None:
-    width = np.uint64(panels.shape[2])
-    for row in range(len(points)):
-        panel, place, norm = np.uint64(row) // width, np.uint64(row) % width, 0.0
-        for column in range(points.shape[1]):
-            value = (points[row, column] - center[column]) * scale[column]
-            panels[panel, column, place] = factor * value
-            norm += value * value
-        norms[row] = norm * (1 - margin) - _LEAST_MARGIN
-
-
-@helper
-def screen_tile(screen: Screen, rows: Array, first: int, panel: int) -> Any:
-    """For each row of a tile, lanes of its lower bounds, less its own norm; see `Screen`."""
-    norms = load(screen.norms, panel * SINGLES)
-    return tile_products(rows, first, screen.panels, panel, rows.shape[1], norms)

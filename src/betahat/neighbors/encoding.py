@@ -11,8 +11,7 @@ from betahat.formula.blueprint import Blueprint, Variable
 from betahat.formula.design import Design, require_room
 from betahat.formula.frame import Frame
 from betahat.formula.layout import Layout, Shape, shared_layout
-from betahat.neighbors.distances import frozen
-from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.arrays import Bools, Floats, Ints, frozen
 from betahat.runtime.errors import DataError, FormulaError, listing, warn
 from betahat.runtime.kernel import kernel
 from betahat.runtime.threads import parallel_map, row_ranges

@@ -33,6 +33,10 @@ class Nearest(NamedTuple):
     def take(self, queries: Bools) -> "Nearest":
         return Nearest(self.k, self.distances[queries], self.points[queries], self.sizes[queries])
 
+    def put(self, queries: Ints, found: "Nearest") -> None:
+        self.distances[queries], self.points[queries] = found.distances, found.points
+        self.sizes[queries] = found.sizes
+
 
 @helper
 def _sink(nearest: Nearest, query: np.uint64, size: int, distance: float, point: int) -> None:

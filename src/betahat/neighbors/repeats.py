@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.neighbors.distances import frozen
-from betahat.runtime.arrays import Array, Bools, Floats, Ints
+from betahat.runtime.arrays import Array, Bools, Floats, Ints, frozen
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.seeds import generator
 

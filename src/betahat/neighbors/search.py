@@ -6,11 +6,10 @@ from functools import cache, partial
 
 import numpy as np
 
-from betahat.neighbors.distances import frozen
 from betahat.neighbors.kd_tree import LEAF_SIZE, Tree, build_tree, in_leaf_order, search_tree
 from betahat.neighbors.nearest import Nearest, sort_heaps
 from betahat.neighbors.scan import Scanner
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Floats, Ints, frozen
 from betahat.runtime.progress import progress
 from betahat.runtime.threads import parallel_map, row_ranges
 
@@ -93,12 +92,10 @@ class Index:
     def prefers_tree(self, queries: Floats, k: int) -> bool:
         count, width = self._points.shape
         # A scan's screen cannot see keys, so it rules out little where they count for much.
-        if self._keys * _COLUMNS_PER_KEY >= width:
+        if width <= _FEW_COLUMNS or self._keys * _COLUMNS_PER_KEY >= width:
             return True
         scan = scan_seconds(count, width) + 2e-8 * (k + 16) * math.log1p(count / 64)
         build = 1e-4 + 1.5e-9 * count * (math.log2(1 + count / LEAF_SIZE) + width)
-        if width <= _FEW_COLUMNS:
-            return scan * len(queries) > build
         # In many columns a tree may prove useless, so try one only where that costs little.
         leaf = 6e-8 + 1.2e-8 * width
         return scan * len(queries) > 8 * build and self._opens_few_leaves(queries, k, scan / leaf)

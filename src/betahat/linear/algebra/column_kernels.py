@@ -61,14 +61,24 @@ def _add_at(target: Floats, first: int, sums: _Four) -> None:
 @kernel(reorder=True, allocates=False)
 def times_numeric(storage: Storage, start: int, sources: Ints, slopes: Floats, out: Floats) -> None:
     """Add X b for each b. The slopes are padded with zeros to a multiple of four columns."""
+    grouped = len(out) - len(out) % 3
     for tile in range(0, out.shape[1], _TILE_ROWS):
         count = min(_TILE_ROWS, out.shape[1] - tile)
         for first in range(0, len(sources), 4):
             values, shift = _four_columns(storage, sources, first, start + tile, count)
-            for vector in range(len(out)):
-                by, target = _four_at(slopes[vector], first), out[vector, tile : tile + count]
+            for vector in range(0, grouped, 3):
+                u, v, w = out[vector, tile:], out[vector + 1, tile:], out[vector + 2, tile:]
+                by_u, by_v = _four_at(slopes[vector], first), _four_at(slopes[vector + 1], first)
+                by_w = _four_at(slopes[vector + 2], first)
                 for row in range(count):
-                    target[row] += _dot(_shifted(values, shift, row), by)
+                    x = _shifted(values, shift, row)
+                    u[row] += _dot(x, by_u)
+                    v[row] += _dot(x, by_v)
+                    w[row] += _dot(x, by_w)
+            for vector in range(grouped, len(out)):
+                u, by_u = out[vector, tile:], _four_at(slopes[vector], first)
+                for row in range(count):
+                    u[row] += _dot(_shifted(values, shift, row), by_u)
 
 
 @kernel(allocates=False)

@@ -4,6 +4,7 @@ Vectors are rows here: coefficients are vectors by columns, and values are vecto
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,31 @@ _DENSE_BLOCK_ROWS = 2048
 _SCATTER_COST = 40
 _MOST_CELLS_FOR_GRAM = 6_000
 _LEAST_SPARSE_DUMMIES, _MOST_SPARSE_NUMBERS, _MOST_SPARSE_SLOTS = 100, 50, 4
+
+
+@dataclass(frozen=True, eq=False)
+class SparseGram:
+    """X'WX, where most of the columns are dummies."""
+
+    # The positions of the other columns, and their rows of the matrix.
+    dense: Ints
+    border: Floats
+    diagonal: Floats
+    # The rest, which is nothing if all the dummies are of one factor.
+    pairs: "csr_array | None"
+
+    def __add__(self, other: "SparseGram") -> "SparseGram":
+        pairs = None if self.pairs is None else self.pairs + other.pairs
+        border, diagonal = self.border + other.border, self.diagonal + other.diagonal
+        return SparseGram(self.dense, border, diagonal, pairs)
+
+    def times(self, vectors: Floats) -> Floats:
+        out = vectors[:, self.dense] @ self.border
+        out += vectors * self.diagonal
+        if self.pairs is not None:
+            out += (self.pairs @ vectors.T).T
+        out[:, self.dense] = vectors @ self.border.T
+        return out
 
 
 class Columns:
@@ -149,25 +175,30 @@ class Columns:
             and all(layout.mappings[slot].matrix is None for slot in self._slots)
         )
 
-    def sparse_gram(self, design: Design, weights: Floats | None) -> "csr_array":
+    def sparse_gram(self, design: Design, weights: Floats) -> "SparseGram":
         """X'WX, if `has_sparse_gram`."""
-        from scipy.sparse import block_array, csr_array
+        dense = np.delete(np.arange(self.count), self._coded)
+        blocks = Columns(self.layout, self.chosen[dense]).blocks(design)
+        border = self.cross(design, np.hstack([block for _, block in blocks]) * weights)
+        diagonal = self.cross(design, weights[None], squared=True)[0]
+        pairs = self._pairs(design, weights) if len(self._slots) > 1 else None
+        return SparseGram(dense, border, diagonal, pairs)
 
-        layout, scale = self.layout, None if weights is None else np.sqrt(weights)
+    def _pairs(self, design: Design, weights: Floats) -> "csr_array":
+        """The products of different dummies."""
+        from scipy.sparse import csr_array, diags_array
+
         parts = [
-            (block.copy(), cells[:, : len(block)].T.copy(), values[:, : len(block)].T.copy())
-            for _, block, cells, values in design.blocks(scale)
+            (cells[:, : len(block)].T.copy(), values[:, : len(block)].T.copy())
+            for _, block, cells, values in design.blocks(np.sqrt(weights))
         ]
-        numbers, cells, values = map(np.concatenate, zip(*parts, strict=True))
-        starts = np.arange(0, cells.size + 1, cells.shape[1])
-        shape = (design.height, layout.cell_width - layout.first_cell)
-        dummies = csr_array((values.ravel(), cells.ravel(), starts), shape)
-        mixed = csr_array(dummies.T @ numbers)
-        gram = block_array(
-            [[csr_array(numbers.T @ numbers), mixed.T], [mixed, dummies.T @ dummies]], format="csr"
-        )
-        kept = layout.from_cells(np.arange(layout.cell_width))[self.chosen]
-        return gram[kept][:, kept]
+        cells, values = map(np.concatenate, zip(*parts, strict=True))
+        layout, starts = self.layout, np.arange(0, cells.size + 1, cells.shape[1])
+        shape = (design.height, layout.cell_width)
+        dummies = csr_array((values.ravel(), cells.ravel() + layout.first_cell, starts), shape)
+        dummies = dummies[:, layout.from_cells(np.arange(layout.cell_width))[self.chosen]]
+        products = csr_array(dummies.T @ dummies)
+        return products - diags_array(products.diagonal())
 
     def blocks(
         self, design: Design, spare: int = 0, spread: int = 0

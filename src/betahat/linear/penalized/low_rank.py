@@ -8,9 +8,9 @@ points where a column comes or goes, so a full step that changes no sign is exac
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import lapack
 
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.threads import check_cancelled
 
 _MOST_STEPS = 200
@@ -19,9 +19,13 @@ _ROUNDING = 1e-13
 
 
 class _Dual(NamedTuple):
+    """A change in the fitted values, and the slopes that it leaves."""
+
     change: Floats
     slopes: Floats
-    coefficients: Floats
+
+    def moved(self, by: "_Dual", share: float = 1.0) -> "_Dual":
+        return _Dual(self.change + share * by.change, self.slopes + share * by.slopes)
 
 
 class LowRankQuadratic:
@@ -45,60 +49,60 @@ class LowRankQuadratic:
     def solve(
         self, coefficients: Floats, slopes: Floats, lambdas: Floats, tolerance: float, chained: bool
     ) -> bool:
-        # Along a path, the fitted values change much as they did for the lambda before.
-        change = np.zeros(self.root.shape[1])
+        starts, free_slopes = coefficients[:, self.held] * self.units, slopes[:, self.free]
+        held_slopes = slopes[:, self.held] / self.units - free_slopes @ self.regression.T
+        fitted, best = starts @ self.root, np.empty_like(starts)
+        last = _Dual(np.zeros(self.root.shape[1]), held_slopes[0])
+        earlier = last
         for row, lam in enumerate(lambdas):
-            if chained and row:
-                coefficients[row], slopes[row] = coefficients[row - 1], slopes[row - 1]
-            start, free_slopes = coefficients[row, self.held] * self.units, slopes[row, self.free]
-            held_slopes = slopes[row, self.held] / self.units - self.regression @ free_slopes
-            best = self._minimum(start, held_slopes, lam, tolerance, change * chained)
-            if best is None:
+            # Along a path, the fitted values change much as they did for the lambda before.
+            ahead = last.moved(last.moved(earlier, -1))
+            guess = ahead if chained else _Dual(0 * last.change, held_slopes[row])
+            found = self._minimum(guess, fitted[row], lam, tolerance)
+            if found is None:
                 return False
-            step = best - start
-            change = step @ self.root
-            coefficients[row, self.free] += self.free_inverse @ free_slopes - step @ self.regression
-            coefficients[row, self.held] = best / self.units
-            slopes[row, self.held] = (held_slopes - self.root @ change) * self.units
-            slopes[row, self.free] = 0
+            earlier, last, best[row] = last, found, self._coefficients(found, lam)
+        steps = best - starts
+        coefficients[:, self.free] += free_slopes @ self.free_inverse - steps @ self.regression
+        coefficients[:, self.held] = best / self.units
+        slopes[:, self.held] = (held_slopes - steps @ self.root @ self.root.T) * self.units
+        slopes[:, self.free] = 0
         return True
 
-    def _minimum(
-        self, start: Floats, slopes: Floats, lam: float, tolerance: float, guess: Floats
-    ) -> Floats | None:
-        fitted, bounds = start @ self.root, lam * self.lasso
+    def _coefficients(self, point: _Dual, lam: float) -> Floats:
+        return np.copysign(np.maximum(np.abs(point.slopes) / lam - self.lasso, 0), point.slopes)
 
-        def at(change: Floats, slopes: Floats) -> _Dual:
-            return _Dual(change, slopes, (slopes - slopes.clip(-bounds, bounds)) / lam)
-
-        def value(point: _Dual) -> float:
+    def _minimum(self, point: _Dual, fitted: Floats, lam: float, tolerance: float) -> _Dual | None:
+        def value(point: _Dual, coefficients: Floats) -> float:
             total = point.change + fitted
-            return float(total @ total + lam * point.coefficients @ point.coefficients)
+            return float(total @ total + lam * (coefficients @ coefficients))
 
-        point = at(guess, slopes - self.root @ guess)
+        coefficients = self._coefficients(point, lam)
         for _ in range(_MOST_STEPS):
             check_cancelled()
-            gap = point.coefficients @ self.root - fitted - point.change
+            gap = coefficients @ self.root - fitted - point.change
             # This is the duality gap, which bounds what is left to gain.
             if gap @ gap <= tolerance:
-                return point.coefficients
-            step = self._newton(point.coefficients, lam, gap)
-            bent, before, ceiling = self.root @ step, point, value(point) * (1 + _ROUNDING)
-            point = at(before.change + step, before.slopes - bent)
-            if np.array_equal(np.sign(point.coefficients), np.sign(before.coefficients)):
-                return point.coefficients
-            for share in 0.5 ** np.arange(1, _MOST_HALVINGS):
-                if value(point) <= ceiling:
+                return point
+            change = self._newton(coefficients != 0, lam, gap)
+            start, step = point, _Dual(change, self.root @ -change)
+            signs, ceiling = np.sign(coefficients), value(point, coefficients) * (1 + _ROUNDING)
+            for halvings in range(_MOST_HALVINGS):
+                point = start.moved(step, 0.5**halvings)
+                coefficients = self._coefficients(point, lam)
+                if not halvings and np.array_equal(np.sign(coefficients), signs):
+                    return point
+                if value(point, coefficients) <= ceiling:
                     break
-                point = at(before.change + share * step, before.slopes - share * bent)
         return None
 
-    def _newton(self, coefficients: Floats, lam: float, gap: Floats) -> Floats:
+    def _newton(self, members: Bools, lam: float, gap: Floats) -> Floats:
         """The rows' products over the columns that are in are updated as those come and go."""
-        members = coefficients != 0
-        joining, leaving = self.root[members & ~self._members], self.root[self._members & ~members]
-        self._kernel += np.vstack([joining, -leaving]).T @ np.vstack([joining, leaving])
+        changed = np.flatnonzero(members != self._members)
+        columns, signs = self.root[changed], np.where(members[changed], 1.0, -1.0)
+        self._kernel += (columns.T * signs) @ columns
         self._members, system = members, self._kernel.copy()
         system.flat[:: len(system) + 1] += lam
-        factor = linalg.cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)
-        return lam * np.asarray(linalg.cho_solve(factor, gap, check_finite=False))
+        _, solution, failed = lapack.dposv(system.T, gap, lower=True, overwrite_a=True)
+        # A step down the gradient still helps, if rounding has hidden the ridge.
+        return gap if failed else lam * solution

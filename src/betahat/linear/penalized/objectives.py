@@ -7,20 +7,17 @@ A *parameter* is a column of the shifted design for one output, numbered output 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial, reduce
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from betahat.formula.layout import Layout
-from betahat.linear.algebra.columns import Columns
+from betahat.linear.algebra.columns import Columns, SparseGram
 from betahat.linear.algebra.moments import Moments, require_finite, variances
 from betahat.linear.algebra.rows import Batch, Rows, row_weights
 from betahat.linear.penalized.losses import Loss, loss_named
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.threads import row_ranges
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 _BLOCK_VALUES = 1 << 15
 _LEAST_BLOCK_ROWS = 1024
@@ -151,9 +148,9 @@ class FromRows:
         (total,) = self.rows.total(partial(_hessian, self.loss, used, at))
         return np.multiply(total, 1 / self.weight, out=total)
 
-    def sparse_hessian(self, used: Parameters, at: Floats) -> "csr_array":
+    def sparse_hessian(self, used: Parameters, at: Floats) -> SparseGram:
         """For one output, and columns that have a sparse Gram matrix."""
-        return self.rows.total(partial(_sparse_hessian, self.loss, used, at))[0] / self.weight
+        return self.rows.total(partial(_sparse_hessian, self.loss, used, at, self.weight))[0]
 
     def hessian_root(self, used: Parameters, at: Floats) -> Floats:
         """For one output: Z, with a column for each row that counts, where the Hessian is ZZ'."""
@@ -211,8 +208,11 @@ def _working_weights(loss: Loss, used: Parameters, at: Floats, batch: Batch) -> 
     return batch.weighted(_curvature(loss, used, at, batch)[0])
 
 
-def _sparse_hessian(loss: Loss, used: Parameters, at: Floats, batch: Batch) -> tuple["csr_array"]:
-    return (used.columns.sparse_gram(batch.design, _working_weights(loss, used, at, batch)),)
+def _sparse_hessian(
+    loss: Loss, used: Parameters, at: Floats, weight: float, batch: Batch
+) -> tuple[SparseGram]:
+    weights = batch.weighted(_curvature(loss, used, at, batch)[0]) / weight
+    return (used.columns.sparse_gram(batch.design, weights),)
 
 
 def _root(loss: Loss, used: Parameters, at: Floats, batch: Batch) -> Floats:

@@ -87,13 +87,13 @@ class PenalizedScoring:
         )
         slopes *= stiffness
         step = moved - point.coefficients
-        bends = _dots(step, point.slopes - slopes)
+        bends = np.vecdot(step, point.slopes - slopes)
         gain = ((bends + self.lambdas * (np.square(step) @ self.ridge)) / sizes).max()
         self._last = point, step, (point.slopes - slopes) / stiffness
         self._gains = self._gains[1], gain
         if self._solved and gain < self.tolerance:
             # So short a step needs no pass to check it.
-            deviances = point.deviances - _dots(step, point.slopes + slopes)
+            deviances = point.deviances - np.vecdot(step, point.slopes + slopes)
             self._final = Fits(moved, slopes, deviances, point.objective)
         return moved
 
@@ -111,8 +111,11 @@ class PenalizedScoring:
         before, proposed, bent = self._last
         step = point.coefficients - before.coefficients
         # `descend` may have taken only part of the step.
-        share = _dots(step, bent) / (_dots(proposed, bent) + 1e-300)
-        expected, found = share * _dots(step, bent), _dots(step, before.slopes - point.slopes)
+        share = np.vecdot(step, bent) / (np.vecdot(proposed, bent) + 1e-300)
+        expected, found = (
+            share * np.vecdot(step, bent),
+            np.vecdot(step, before.slopes - point.slopes),
+        )
         known = expected > 1e-20 * point.deviances
         ratios = (found[known] / expected[known]).clip(1 / _MOST_STIFFENING, _MOST_STIFFENING)
         self._stiffness[known, 0] = ratios
@@ -120,7 +123,3 @@ class PenalizedScoring:
     def _penalties(self, coefficients: Floats) -> Floats:
         sizes = 2 * np.abs(coefficients) @ self.lasso + np.square(coefficients) @ self.ridge
         return self.lambdas * sizes
-
-
-def _dots(left: Floats, right: Floats) -> Floats:
-    return np.einsum("ij,ij->i", left, right)
