@@ -263,6 +263,15 @@ def test_a_borrowed_array_is_read_where_it_lies_and_left_writable():
         np.testing.assert_array_equal(borrowed_table(other).column("x1"), other[:, 1])
 
 
+def test_a_borrowed_twin_leaves_the_table_its_own_copies():
+    values = np.arange(9.0)
+    table = as_table(pl.DataFrame({"x": values}))
+    assert np.shares_memory(table.borrowed().column("x"), values)
+    assert not np.shares_memory(table.column("x"), values)
+    values[0] = 5
+    assert table.export()["x"][0] == 0
+
+
 def test_a_pickle_holds_the_data_once():
     frame = make_frame(5000)
     table = as_table(frame)

@@ -1,5 +1,6 @@
 """Factors: integer codes into a tuple of levels."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,10 @@ _PRIMARY = {ord(mark): rank + 1 for rank, mark in enumerate(_PUNCTUATION)} | {
     ord(letter): base
     for letter, base in {"ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe"}.items()
 }
+_EITHER_ORDER = re.compile(
+    r"0?(?P<first>[1-9]|1[0-2])(?P<mark>[-/])0?(?P<second>[1-9]|1[0-2])"
+    r"(/\d\d|(?P=mark)\d{4})([T ]\d.*)?"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,3 +193,15 @@ def number_text(value: float, digits: int = 15) -> str:
     fixed = np.format_float_positional(rounded, trim="-")
     scientific = np.format_float_scientific(rounded, trim="-", exp_digits=2)
     return fixed if len(fixed) <= len(scientific) else scientific
+
+
+def ambiguous_date(texts: Sequence[str]) -> str | None:
+    """An example, if these are dates that could all have either the day or the month first."""
+    example = None
+    for text in texts:
+        if date := _EITHER_ORDER.fullmatch(text):
+            example = example or (text if date["first"] != date["second"] else None)
+        elif len(text) > 4:
+            # Anything shorter may be a mark for a missing value.
+            return None
+    return example

@@ -122,6 +122,15 @@ class Table:
             resampled=resampled or self.resampled,
         )
 
+    def borrowed(self) -> "Table":
+        """A twin that converts without private copies, for work that keeps none of its columns."""
+        if not self.source.shares_memory:
+            return self
+        source = object.__new__(type(self.source))
+        converted = dict(self.source.converted)
+        vars(source).update(vars(self.source), converted=converted, shares_memory=False)
+        return self._changed(source=source, _taken=dict(self._taken))
+
     def with_columns(self, columns: Mapping[str, Column]) -> "Table":
         """Replace or append columns."""
         names = tuple(dict.fromkeys([*self.names, *columns]))
