@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -144,3 +145,22 @@ def test_progress_shows_only_in_a_terminal(terminal, capsys, monkeypatch):
         outer(1)
     shown = capsys.readouterr().err
     assert ("Outer" in shown and "Inner" not in shown) if terminal else shown == ""
+
+
+def test_a_blas_loaded_during_a_call_is_held_and_restored():
+    script = """
+from threadpoolctl import threadpool_info
+from betahat.runtime.threads import serial_blas
+import numpy
+def show():
+    print({pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"})
+show()
+with serial_blas:
+    import betahat.runtime.linalg
+    show()
+show()
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    before, during, after = printed.splitlines()
+    assert during == "{1}"
+    assert after == before

@@ -44,10 +44,11 @@ def contrast_matrix(contrast: Contrast, count: int) -> Floats:
         return np.vstack([np.eye(count - 1), np.full(count - 1, -1.0)])
     if contrast == "helmert":
         return (np.diag(np.arange(count)) - np.triu(np.ones((count, count)), 1))[:, 1:]
-    from scipy.linalg import eigh_tridiagonal
+    from betahat.runtime.linalg import linalg
 
     # The eigenvectors of the discrete Legendre recurrence are the orthonormal polynomials at the
     # levels, and stay accurate at degrees where running the recurrence would not.
     k = np.arange(1.0, count)
-    _, vectors = eigh_tridiagonal(np.zeros(count), k * np.sqrt((count**2 - k**2) / (4 * k**2 - 1)))
+    beside = k * np.sqrt((count**2 - k**2) / (4 * k**2 - 1))
+    _, vectors = linalg.eigh_tridiagonal(np.zeros(count), beside)
     return (vectors * np.sign(vectors[0]))[1:].T

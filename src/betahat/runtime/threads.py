@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
-from functools import cache
 from numbers import Integral
 from typing import Any, Generic, TypeVar
 
@@ -175,39 +174,48 @@ def row_ranges(count: int, size: int) -> list[tuple[int, int]]:
     return [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
-@cache
-def _blas_libraries() -> list[Any]:
-    import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, found only once loaded.)
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-def _set_blas_threads(counts: Iterable[int]) -> None:
-    for library, count in zip(_blas_libraries(), counts, strict=True):
-        library.set_num_threads(count)
-
-
 class _SerialBlas:
     """Holds BLAS to one thread while any betahat call runs, then restores the user's setting."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.depth = 0
-        self.saved: list[int] = []
+        self.libraries: list[Any] | None = None
+        self.held: list[tuple[Any, int]] = []
 
     def __enter__(self) -> None:
         with self.lock:
             if self.depth == 0:
-                self.saved = [library.get_num_threads() for library in _blas_libraries()]
-                _set_blas_threads(1 for _ in self.saved)
+                self._hold()
             self.depth += 1
 
     def __exit__(self, *_: object) -> None:
         with self.lock:
             self.depth -= 1
             if self.depth == 0:
-                _set_blas_threads(self.saved)
+                self._release()
+
+    def find_libraries(self) -> None:
+        """Take in a BLAS that has just been loaded, even in the middle of a call."""
+        with self.lock:
+            self.libraries = None
+            if self.depth:
+                self._hold()
+
+    def _hold(self) -> None:
+        if self.libraries is None:
+            from threadpoolctl import ThreadpoolController
+
+            self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+        for library in self.libraries:
+            self.held.append((library, library.get_num_threads()))
+            library.set_num_threads(1)
+
+    def _release(self) -> None:
+        # From the last, so that a library held twice ends at its first setting.
+        while self.held:
+            library, threads = self.held.pop()
+            library.set_num_threads(threads)
 
 
 serial_blas = _SerialBlas()
