@@ -157,3 +157,38 @@ def test_equal_curves_do_not_differ():
 def test_bad_input(call, message):
     with pytest.raises(bh.BetahatError, match=message):
         call()
+
+
+@pytest.mark.parametrize("decimals", [0, 2, 4, 15])
+@pytest.mark.parametrize("height", [7, 3_000, 700_000])
+def test_any_number_of_distinct_scores(height, decimals):
+    stream = np.random.default_rng(height)
+    truth = np.arange(height) % 3 == 0
+    score = (truth + stream.normal(size=height)).round(decimals)
+    negatives, positives = np.sort(score[~truth]), score[truth]
+    beaten = sum(np.searchsorted(negatives, positives, side) for side in ("left", "right"))
+    curve = bh.roc(truth.astype(int), score)
+    assert_close(curve.auc, beaten.mean() / 2 / len(negatives), rtol=1e-12)
+    assert curve.table.height == len(np.unique(score)) + 1
+    assert_close(
+        curve.scored.ranking.contributions[truth] * len(positives),
+        beaten / 2 / len(negatives) - curve.auc,
+        atol=1e-12,
+    )
+
+
+def test_a_third_class_or_a_second_one_may_come_last():
+    truth = np.zeros(300_000, dtype=np.int64)
+    truth[-1] = 1
+    assert bh.roc(truth, np.arange(len(truth))).auc == 1
+    truth[0] = 2
+    with pytest.raises(bh.DataError, match="3 classes"):
+        bh.roc(truth, np.arange(len(truth)))
+
+
+def test_a_paired_test_outlives_the_callers_scores():
+    truth, score = np.arange(50) % 2, np.random.default_rng(0).normal(size=50)
+    first, expected = bh.roc(truth, score), bh.roc(truth, score).test(bh.roc(truth, score**2))
+    score **= 2
+    assert first.test(bh.roc(truth, score)) == expected
+    assert score.flags.writeable

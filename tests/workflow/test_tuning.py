@@ -6,7 +6,7 @@ import pytest
 from support import assert_close
 
 import betahat as bh
-from betahat.workflow.tuning import tuned as tuning
+from betahat.workflow.tuning import trials
 
 BOSTON, BIOPSY = bh.dataset("Boston"), bh.dataset("biopsy").drop("ID")
 KNN = bh.KNN("medv ~ lstat + rm + nox")
@@ -43,7 +43,7 @@ def test_one_fit_serves_a_whole_path(monkeypatch):
 def test_batches_change_nothing(monkeypatch):
     spec = bh.Tuned(KNN, {"scale": [True, False, True], "k": [5]})
     whole = spec.fit(BOSTON).results
-    monkeypatch.setattr(tuning, "_BATCH_VALUES", 1)
+    monkeypatch.setattr(trials, "_BATCH_VALUES", 1)
     assert spec.fit(BOSTON).results.equals(whole)
 
 

@@ -21,6 +21,7 @@ from betahat.runtime.seeds import generator
 FoldsOption: TypeAlias = Annotated[int, Range(at_least=2)] | str
 
 _QUARTILES = (0.25, 0.5, 0.75)
+_SPAN_PER_ROW = 4
 
 
 class Split(NamedTuple):
@@ -45,6 +46,11 @@ class Folds:
     # Set if groups are also kept apart. Then only `train` knows which rows a fold may learn from.
     groups: GroupsInTime | None = None
 
+    @property
+    def tested(self) -> int:
+        """How many folds of a repeat are held out."""
+        return self.count - self.in_time_order
+
     @cached_property
     def splits(self) -> list[Split]:
         folds = range(self.in_time_order, self.count)
@@ -68,9 +74,8 @@ def fold_column(folds: FoldsOption) -> list[str]:
 
 def frame_folds(frame: Frame, folds: FoldsOption, *, repeats: int = 1, seed: int = 0) -> Folds:
     """Folds over a frame's rows, stratified if its response is a factor."""
-    table = frame.table if frame.kept is None else frame.table.take(frame.kept, resampled=False)
     strata = frame.response if isinstance(frame.response, Factor) else None
-    return make_folds(table, folds, strata=strata, repeats=repeats, seed=seed)
+    return make_folds(frame.used_table, folds, strata=strata, repeats=repeats, seed=seed)
 
 
 def make_folds(
@@ -151,7 +156,19 @@ def role_codes(table: Table, name: str, role: str) -> Codes:
         raise DataError(f"'{name}' gives the {role}, but is missing in row {row:,}.")
     if isinstance(column, Factor):
         return column.without_unused().codes
-    return np.unique(column, return_inverse=True)[1].astype(np.int32)
+    return _dense_ranks(column)
+
+
+def _dense_ranks(values: Floats) -> Codes:
+    """Whole numbers that lie close together, as ids and dates do, need no sort."""
+    low, high = values.min(), values.max()
+    if high < low + _SPAN_PER_ROW * len(values):
+        steps = (values - low).astype(np.intp)
+        if (steps + low == values).all():
+            is_present = np.zeros(int(high - low) + 1, dtype=np.bool_)
+            is_present[steps] = True
+            return (np.cumsum(is_present, dtype=np.int32) - 1)[steps]
+    return np.unique(values, return_inverse=True)[1].astype(np.int32)
 
 
 def stable_order(codes: Array) -> Ints:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.core.ranking_kernels import SPILLED, count_repeats, merge_counts, pairs_in_order
-from betahat.runtime.arrays import Array, Bools, Floats, Ints
+from betahat.runtime.arrays import Array, Bools, Floats, Ints, frozen
 from betahat.runtime.threads import parallel_map, row_ranges
 
 _BLOCK_ROWS = 1 << 19
@@ -40,10 +40,8 @@ class _Block(NamedTuple):
     def of(cls, is_positive: Bools, scores: Floats, spill: Floats) -> "_Block":
         size = min(1 << (len(scores) // _ROWS_PER_SLOT).bit_length(), _MOST_SLOTS)
         keys, counts = np.full(size, np.nan), np.zeros((size, 2), dtype=np.int32)
-        slots, scores = np.empty(len(scores), dtype=np.uint16), np.ascontiguousarray(scores)
-        # A writable array would be another type, with a compilation of its own.
-        scores.setflags(write=False)
-        front, back = count_repeats(scores, is_positive, keys, counts.ravel(), slots, spill)
+        slots = np.empty(len(scores), dtype=np.uint16)
+        front, back = count_repeats(frozen(scores), is_positive, keys, counts.ravel(), slots, spill)
         return cls(is_positive, keys, counts, slots, ByClass(spill[:front], spill[back:][::-1]))
 
     def scores(self) -> Floats:

@@ -5,20 +5,22 @@ within folds gives a standard error for any score and any fold size, leave-one-o
 subtracting two models' contributions gives a paired one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy import special
 
-from betahat.core.fit import Prediction
+from betahat.core.fit import Prediction, in_original_units, most_probable
 from betahat.core.ranking import Ranking
 from betahat.data.factor import Column, Factor
-from betahat.formula.evaluate import expect_numbers
+from betahat.formula.blueprint import Blueprint
 from betahat.formula.frame import Frame
 from betahat.formula.inverse import response_inverse
-from betahat.runtime.arrays import Array, Bools, Floats, Ints
+from betahat.formula.stray_text import expect_numbers
+from betahat.runtime.arrays import Array, Bools, Codes, Floats, Ints
 from betahat.runtime.errors import OptionError, listing, suggestion
 
 # A probability of zero for what happened costs this much, not infinity.
@@ -72,6 +74,39 @@ class Estimate(NamedTuple):
     contributions: Floats
 
 
+class Measure(NamedTuple):
+    """A cross-validated score, or the difference between two on the same folds."""
+
+    value: float
+    # The sum of the contributions in each fold, with a line per repeat.
+    by_fold: Floats
+
+    @classmethod
+    def of(cls, estimates: Sequence[Estimate], folds: Codes) -> "Measure":
+        """From an estimate and a line of folds for each repeat."""
+        first, last, rows = folds.min(), folds.max(), [one.contributions for one in estimates]
+        # With one held-out set, only the spread between its rows is left to go by.
+        by_fold = np.array(
+            rows if first == last else [sums[first:] for sums in map(np.bincount, folds, rows)]
+        )
+        return cls(float(np.mean([one.value for one in estimates])), by_fold)
+
+    def less(self, other: "Measure") -> "Measure":
+        return Measure(self.value - other.value, self.by_fold - other.by_fold)
+
+    @property
+    def std_error(self) -> float:
+        """Of a mean over equal folds, sd / sqrt(folds). Repeats reuse rows, and add nothing."""
+        count = self.by_fold.shape[1]
+        variance = np.square(self.by_fold).mean() * count**2 / (count - 1) if count > 1 else np.nan
+        return float(np.sqrt(variance))
+
+    @property
+    def margin(self) -> float:
+        """How far from zero a difference must be, for a t test at the 5% level."""
+        return float(special.stdtrit(self.by_fold.shape[1] - 1, 0.975) * self.std_error)
+
+
 @dataclass(frozen=True)
 class Score:
     """Predictions of classes must be under the truth's levels; see `aligned`."""
@@ -80,9 +115,14 @@ class Score:
     needs: Literal["means", "classes", "probabilities"]
     higher_is_better: bool = False
 
+    @property
+    def sign(self) -> int:
+        """What turns it into a loss."""
+        return -1 if self.higher_is_better else 1
+
     def loss(self, value: float) -> float:
         """For ranking: lower is better, and a score that is undefined is the worst."""
-        return np.inf if np.isnan(value) else -value if self.higher_is_better else value
+        return np.inf if np.isnan(value) else self.sign * value
 
 
 def _mean(values: Array, truth: Truth) -> Estimate:
@@ -211,6 +251,14 @@ def chosen_score(name: str | None, truth: Truth, probabilities: bool) -> str:
     raise OptionError(f"The score '{name}' {cause}. Use one of: {listing(suitable)}.")
 
 
+def prediction_of(blueprint: Blueprint, means: Floats) -> Prediction:
+    """From a model's means, which for two classes are the positive one's probabilities."""
+    if blueprint.classes is None:
+        return Prediction(in_original_units(blueprint, means))
+    shares = np.column_stack([1 - means, means])
+    return Prediction(shares, Factor(most_probable(shares), blueprint.classes))
+
+
 def aligned(prediction: Prediction, truth: Truth) -> Prediction:
     """A prediction under the truth's levels. A class that training lacked has probability zero."""
     values, classes = prediction
@@ -225,13 +273,3 @@ def aligned(prediction: Prediction, truth: Truth) -> Prediction:
         padded = np.column_stack([values, np.zeros(len(values))])
         values = padded[:, [position.get(name, -1) for name in truth.values.names]]
     return Prediction(values, classes.with_levels(truth.values.levels))
-
-
-def standard_error(contributions: Floats, folds: Array) -> float:
-    """From the spread between folds. For a mean over equal folds, it is sd / sqrt(folds)."""
-    totals: Array = np.bincount(folds, contributions)[folds.min() :]
-    # With one held-out set, only the spread between its rows is left to go by.
-    totals = contributions if len(totals) == 1 else totals
-    if len(totals) < 2:
-        return np.nan
-    return float(np.sqrt(np.square(totals).sum() * len(totals) / (len(totals) - 1)))

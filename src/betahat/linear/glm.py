@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary
-from betahat.core.fit import PredictionType, Training
+from betahat.core.fit import Prediction, PredictionType, Training
+from betahat.core.folds import Folds
 from betahat.core.numbers import format_number, format_numbers
 from betahat.core.spec import Candidate, Capabilities, fit_function, task_of
-from betahat.data.table import Data
+from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.linear.algebra.rows import Batch, Rows
@@ -52,6 +53,8 @@ class GLMFit(LinearFit):
     separated: tuple[str, ...] = ()
     # Whether some fitted means are at the end of their range, under a link that can reach it.
     at_edge: bool = False
+    # Whether the inverse link's pole lies among the rows, where the deviance has many minima.
+    across_pole: bool = False
     # Of the negative binomial alone. A theta that was given has no standard error.
     theta: float | None = None
     theta_std_error: float | None = None
@@ -141,6 +144,11 @@ class GLMFit(LinearFit):
                 f"The best fit under the {self.family.link.name} link puts some means at the edge "
                 "of their range, so its standard errors and p-values do not hold. "
                 "Try the family's default link."
+            ]
+        if self.across_pole:
+            return [
+                "The linear predictor changes sign among the rows, so under the inverse link the "
+                "means pass through infinity, and other minima may be lower. Try the log link."
             ]
         if self.theta == np.inf:
             return [
@@ -274,9 +282,15 @@ class GLM(RowsModel[GLMFit]):
             iterations=scored.iterations,
             converged=scored.converged,
             at_edge=scored.at_edge,
+            across_pole=scored.across_pole,
             separated=tuple(rows.layout.names[at] for at in scoring.separated_columns(scored)),
             theta=family.theta if isinstance(family, NegativeBinomial) else None,
         )
+
+    def predict_held_out(self, table: Table, folds: Folds) -> list[Prediction | None] | None:
+        from betahat.linear.shortcuts.glm_held_out import predict_held_out
+
+        return predict_held_out(self, self.prepare(table), folds)
 
     def estimated_seconds(self, frame: Frame) -> float:
         steps = 30 if self.family == "negative_binomial" else 8

@@ -78,7 +78,7 @@ class CompositeFit(Fit):
 
     @property
     def model(self) -> Fit:
-        return self.inner.model if isinstance(self.inner, CompositeFit) else self.inner
+        return innermost(self.inner)
 
     def transform(self, data: Data = None) -> Any:
         """The rows as `model` takes them, in the caller's frame type."""
@@ -128,6 +128,10 @@ class CompositeFit(Fit):
 
     def check(self) -> None:
         require(isinstance(self.spec, Composition) and self.classes == self.inner.classes, "model")
+
+
+def innermost(fit: Fit) -> Fit:
+    return fit.model if isinstance(fit, CompositeFit) else fit
 
 
 def choices_of(fit: Fit) -> dict[str, Any]:

@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from betahat.core.ranking import Ranking
+from betahat.data.dict_source import as_column
 from betahat.data.factor import Factor, Level, as_factor, is_missing, level_name
 from betahat.data.scans import all_finite
-from betahat.data.table import as_column
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, OptionError, counted, listing, suggestion, warn
 from betahat.runtime.threads import parallel_map, row_ranges

@@ -1,19 +1,24 @@
 """What the steps of a pipeline learned, as plain data that can be applied to any rows."""
 
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from betahat.data.factor import Column, as_factor
+from betahat.data.sources import by_column
 from betahat.data.table import Table
 from betahat.formula.blueprint import Blueprint, Variable
-from betahat.formula.evaluate import expect_numbers
 from betahat.formula.frame import Frame, replay, replay_variable
+from betahat.formula.stray_text import expect_numbers
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import counted, listing
 from betahat.runtime.records import Record, require
+from betahat.runtime.threads import parallel_map
 from betahat.trees.imputation import Imputer
 from betahat.unsupervised.pca_fit import PCAFit
+from betahat.unsupervised.values import Values
 
 
 class Transform(Record):
@@ -69,10 +74,15 @@ class Scaling(Transform):
     spreads: Floats
 
     def apply(self, table: Table) -> Table:
-        each = zip(_columns(self.computed, table).items(), self.centers, self.spreads, strict=True)
-        return table.with_columns(
-            {name: (values - center) / spread for (name, values), center, spread in each}
-        )
+        columns: dict[str, Any] = _columns(self.computed, table)
+        values = Values(list(columns.values()), table.height)
+
+        def scaled(part: tuple[int, int]) -> Floats:
+            at = slice(*part)
+            return values.columns(*part).standardized(self.centers[at], self.spreads[at])
+
+        parts = parallel_map(scaled, values.column_ranges())
+        return table.with_columns(dict(zip(columns, chain(*parts), strict=True)))
 
     def __str__(self) -> str:
         return f"Centred and scaled: {counted(len(self.centers), 'column')}"
@@ -93,10 +103,11 @@ class Rotation(Transform):
     names: tuple[str, ...]
 
     def apply(self, table: Table) -> Table:
-        scores = self.pca.transform(design_table(replay(self.blueprint, table, keep_missing=True)))
-        return table.with_columns(
-            dict(zip(self.names, np.ascontiguousarray(scores.T), strict=True))
-        )
+        design = design_table(replay(self.blueprint, table, keep_missing=True))
+        return self.with_scores(table, self.pca.transform(design))
+
+    def with_scores(self, table: Table, scores: Floats) -> Table:
+        return table.with_columns(dict(zip(self.names, by_column(scores), strict=True)))
 
     def __str__(self) -> str:
         share = self.pca.variances[: self.pca.components].sum() / self.pca.variances.sum()
@@ -124,6 +135,7 @@ class Selection(Transform):
 
 
 def _columns(computed: tuple[Computed, ...], table: Table) -> dict[str, Column]:
+    table.columns([name for part in computed for name in part.variable.columns])
     return {name: values for part in computed for name, values in part.columns(table).items()}
 
 
@@ -133,6 +145,5 @@ def with_factors(table: Table, names: tuple[str, ...]) -> Table:
 
 def design_table(frame: Frame) -> Table:
     """The frame's table with the columns of its model matrix, which has no factors."""
-    columns = np.ascontiguousarray(frame.design.to_array().T)
-    table = frame.table if frame.kept is None else frame.table.take(frame.kept, resampled=False)
-    return table.with_columns(dict(zip(frame.blueprint.layout.names, columns, strict=True)))
+    names = frame.blueprint.layout.names
+    return frame.used_table.with_columns(dict(zip(names, frame.design.numeric, strict=True)))

@@ -2,16 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from betahat.core.display import Summary
 from betahat.core.fit import Prediction, Training
 from betahat.core.null import Null
 from betahat.core.spec import Capabilities, Spec
-from betahat.data.factor import is_missing
 from betahat.data.table import Table
-from betahat.formula.frame import Frame
+from betahat.formula.frame import Frame, find_gaps
 from betahat.formula.syntax import names_in
 from betahat.runtime.errors import OptionError, collect_warnings
 from betahat.runtime.records import require
@@ -26,6 +25,9 @@ class PipelineFit(CompositeFit):
     steps: tuple[Transform, ...]
 
     def for_inner(self, table: Table) -> Table:
+        own, inner = self.training.frame, self.inner.training.frame
+        if own and inner and table is own.table and inner.table.height == table.height:
+            return inner.table
         return _applied(self.steps, table)
 
     def predict_for_scoring(self, table: Table, **options: Any) -> Prediction:
@@ -39,6 +41,13 @@ class PipelineFit(CompositeFit):
         require(Transform not in map(type, self.steps), "steps")
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _FilledFrame(Frame):
+    """Its gaps were filled by means to learn which rows can be used. A fit need not do so again."""
+
+    filling: tuple[Transform, Stage]
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class Pipeline(Composition[PipelineFit]):
     """`Pipeline(Impute(), PCA(components=5), LM("y ~ ."))`: any steps, and then a spec.
@@ -50,8 +59,8 @@ class Pipeline(Composition[PipelineFit]):
     steps: tuple[PipelineStep, ...]
     spec: Spec[Any]
 
-    def __init__(self, *parts: PipelineStep | Spec[Any], **fields: Any) -> None:
-        if not fields:
+    def __init__(self, *parts: PipelineStep | Spec[Any], **named: Any) -> None:
+        if not named:
             *steps, spec = parts or [None]
             if not isinstance(spec, Spec) or not all(
                 isinstance(step, PipelineStep) for step in steps
@@ -60,10 +69,10 @@ class Pipeline(Composition[PipelineFit]):
                     "A pipeline is steps and then one spec, as in "
                     "bh.Pipeline(bh.Impute(), bh.Scale(), bh.LM('y ~ .'))."
                 )
-            fields = {"steps": steps, "spec": spec}
-        elif parts or len(fields) < 2:
+            named = {"steps": steps, "spec": spec}
+        elif parts or len(named) < 2:
             raise OptionError("A pipeline takes its steps and its spec by position.")
-        vars(self).update(steps=fields["steps"], spec=fields["spec"])
+        vars(self).update(steps=named["steps"], spec=named["spec"])
         self.__post_init__()
 
     def __repr__(self) -> str:
@@ -102,22 +111,30 @@ class Pipeline(Composition[PipelineFit]):
 
     def prepare(self, table: Table) -> Frame:
         stage = Stage(table, self.formula, self.weights, self.formula)
-        used = (name for node in stage.terms.variables for name in names_in(node) if name in table)
-        if not (self._imputes and any(is_missing(table.column(name)).any() for name in used)):
+        if not (self._imputes and _has_gaps(stage)):
             return self.spec.prepare(table)
-        # Only to learn which rows can be used. The values filled in here train nothing.
-        with collect_warnings():
-            filling, formula = Impute().learn(stage)
-        frame = self.spec.with_options(formula=formula).prepare(filling.apply(table))
-        return replace(frame, table=table.with_roles(reserved=frame.table.reserved))
+        with collect_warnings() as warnings:
+            _, filled = filling = Impute().learn(stage)
+        frame = self.spec.with_options(formula=filled.formula).prepare(filled.table)
+        frame = replace(frame, table=table.with_roles(reserved=frame.table.reserved))
+        if warnings or frame.table.reserved != table.reserved:
+            return frame
+        parts = {part.name: getattr(frame, part.name) for part in fields(Frame)}
+        return _FilledFrame(**parts, filling=filling)
 
     def _learn_steps(self, frame: Frame) -> tuple[tuple[Transform, ...], Spec[Any], Table]:
         """What the steps learn, and the spec and training rows that they leave."""
-        table = frame.table if frame.kept is None else frame.table.take(frame.kept, resampled=False)
-        stage, learned = Stage(table, self.formula, self.weights, self.formula), []
+        stage, learned = Stage(frame.used_table, self.formula, self.weights, self.formula), []
         for step in self.steps:
-            transform, formula = step.learn(stage)
-            stage = stage._replace(table=transform.apply(stage.table), formula=formula)
+            if (
+                not learned
+                and frame.kept is None
+                and isinstance(frame, _FilledFrame)
+                and step == Impute()
+            ):
+                transform, stage = frame.filling
+            else:
+                transform, stage = step.learn(stage)
             learned.append(transform)
         spec = self.spec.with_options(formula=stage.formula)
         # Only the linear models, which are those that take an offset, can do with no predictor.
@@ -129,7 +146,7 @@ class Pipeline(Composition[PipelineFit]):
         steps, spec, table = self._learn_steps(frame)
         inner = spec.fit(table)
         blueprint = replace(frame.blueprint, response=inner.blueprint.response)
-        training = Training(blueprint, inner.nobs, frame.dropped, frame)
+        training = replace(Training.of(frame), blueprint=blueprint, nobs=inner.nobs)
         return PipelineFit(spec=self, training=training, inner=inner, steps=steps)
 
     def predict_path(self, train: Table, test: Table, values: Sequence[Any]) -> list[Prediction]:
@@ -146,6 +163,12 @@ class Pipeline(Composition[PipelineFit]):
         for step in self.steps:
             space |= {_full_name(step, name): v for name, v in step.search_space(frame).items()}
         return space
+
+
+def _has_gaps(stage: Stage) -> bool:
+    table = stage.table
+    used = [name for node in stage.terms.variables for name in names_in(node) if name in table]
+    return bool(find_gaps(table.columns(used), table.height))
 
 
 def _full_name(step: PipelineStep, option: str) -> str:

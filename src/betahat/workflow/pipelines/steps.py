@@ -8,16 +8,18 @@ from typing import Annotated, Any, NamedTuple, Self
 import numpy as np
 
 from betahat.core.spec import Configured, Spec
-from betahat.data.factor import Factor, is_missing
+from betahat.data.factor import Factor
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.formula.learn import formula_terms, learn
 from betahat.formula.syntax import Call, Name, Node, children, names_in, quoted
 from betahat.formula.terms import Terms, formula_text, update_formula
+from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, warn
 from betahat.runtime.records import Count, Range, Seed
 from betahat.trees.imputation import Method, fit_imputer
 from betahat.unsupervised.pca import pca
+from betahat.unsupervised.values import Values
 from betahat.workflow.pipelines.learned_steps import (
     Computed,
     Imputation,
@@ -28,7 +30,7 @@ from betahat.workflow.pipelines.learned_steps import (
     design_table,
     with_factors,
 )
-from betahat.workflow.wrappers import CompositeFit, option_names
+from betahat.workflow.wrappers import innermost, option_names
 
 _FACTOR_FUNCTIONS = {"factor", "as.factor", "ordered", "as.ordered", "as.character", "relevel", "C"}
 _USUAL_COMPONENTS = (1, 2, 3, 5, 8, 12, 20, 35, 60, 100)
@@ -50,6 +52,9 @@ class Stage(NamedTuple):
     def frame(self, formula: str) -> Frame:
         return learn(formula, self.table, weights=self.weights, keep_missing=True)
 
+    def after(self, transform: Transform, formula: str) -> tuple[Transform, "Stage"]:
+        return transform, self._replace(table=transform.apply(self.table), formula=formula)
+
     def free_name(self, name: str, replaceable: Iterable[str] = ()) -> str:
         """A name for a new column: with leading dots, if it would hide one that is needed."""
         while name in self.table and name not in replaceable:
@@ -60,8 +65,8 @@ class Stage(NamedTuple):
 class PipelineStep(Configured):
     """Subclasses are `@dataclass(frozen=True, repr=False)`."""
 
-    def learn(self, stage: Stage) -> tuple[Transform, str]:
-        """What to do to any rows, and the formula for the result."""
+    def learn(self, stage: Stage) -> tuple[Transform, Stage]:
+        """What to do to any rows, and what that leaves for the next step."""
         raise NotImplementedError
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
@@ -81,7 +86,7 @@ class Impute(PipelineStep):
     trees: Count = 100
     seed: Seed = 0
 
-    def learn(self, stage: Stage) -> tuple[Transform, str]:
+    def learn(self, stage: Stage) -> tuple[Transform, Stage]:
         table, terms = stage.table, stage.terms
         # A term such as is.na(x) is about the gaps, so it is computed while they are there.
         about_gaps = [at for at, node in enumerate(terms.variables) if _asks_about_gaps(node)]
@@ -97,41 +102,50 @@ class Impute(PipelineStep):
             if name in as_levels and not isinstance(table.column(name), Factor)
         )
         imputer = fit_imputer(with_factors(table, coded), columns, **vars(self))
-        empty = {name for name in columns if is_missing(table.column(name)).all()}
+        empty = {model.name for model in imputer.models if model.usual is None}
         gone = {at for at, names in enumerate(read) if not empty.isdisjoint(names)} - set(computed)
         added = [quoted(name) for name in imputer.indicator_names]
         formula = stage.formula
         if labels or gone or added:
             formula = _formula(terms, [*_term_labels(terms, labels, gone), *added])
-        return Imputation(imputer=imputer, coded=coded, computed=tuple(computed.values())), formula
+        filling = Imputation(imputer=imputer, coded=coded, computed=tuple(computed.values()))
+        return stage.after(filling, formula)
 
 
 @dataclass(frozen=True, repr=False)
 class Scale(PipelineStep):
     """Gives each numeric variable of the formula mean 0 and standard deviation 1."""
 
-    def learn(self, stage: Stage) -> tuple[Transform, str]:
+    def learn(self, stage: Stage) -> tuple[Transform, Stage]:
         frame, table = stage.frame(stage.formula), stage.table
         blueprint, variables = frame.blueprint, frame.blueprint.variables
         numeric = [at for at, variable in enumerate(variables) if not variable.is_factor]
         raw = [blueprint.response, *blueprint.offsets, *(v for v in variables if v.is_factor)]
         needed = {name for variable in raw if variable for name in variable.columns}
         needed |= {name for name in (stage.weights, table.time, table.groups) if name}
-        computed, centers, spreads = {}, [], []
+        computed, columns = {}, []
         for at in numeric:
             variable, values = variables[at], np.asarray(frame.predictors[at])
             own = set(variable.columns) - needed if variable.state is None else set()
             names = (stage.free_name(variable.name + end, own) for end in variable.suffixes)
             computed[at] = Computed(variable, tuple(names))
-            for column in values.reshape(len(values), -1).T:
-                seen = column[~np.isnan(column)]
-                centers.append(seen.mean() if len(seen) else 0.0)
-                spreads.append(seen.std(ddof=1) if len(seen) and np.ptp(seen) else 1.0)
+            columns += [values] if values.ndim == 1 else list(values.T)
+        centers, spreads = _centers_and_spreads(columns, frame.height)
+        scaling = Scaling(computed=tuple(computed.values()), centers=centers, spreads=spreads)
         labels = {at: _label(part.names) for at, part in computed.items()}
-        scaling = Scaling(
-            computed=tuple(computed.values()), centers=np.array(centers), spreads=np.array(spreads)
-        )
-        return scaling, _formula(stage.terms, _term_labels(stage.terms, labels))
+        return stage.after(scaling, _formula(stage.terms, _term_labels(stage.terms, labels)))
+
+
+def _centers_and_spreads(columns: list[Floats], height: int) -> tuple[Floats, Floats]:
+    """Of the observed values. A column that has no spread is only centred."""
+    centers, squares = Values(columns, height).moments()
+    counts = np.full(len(columns), height)
+    for at in np.flatnonzero(np.isnan(centers)):
+        seen = columns[at][~np.isnan(columns[at])]
+        counts[at], centers[at], squares[at] = len(seen), 0, 0
+        if len(seen):
+            (centers[at],), (squares[at],) = Values([seen], len(seen)).moments()
+    return centers, np.where(squares > 0, np.sqrt(squares / np.maximum(counts - 1, 1)), 1.0)
 
 
 @dataclass(frozen=True, repr=False)
@@ -145,7 +159,7 @@ class PCA(PipelineStep):
     _: KW_ONLY
     scale: bool = True
 
-    def learn(self, stage: Stage) -> tuple[Transform, str]:
+    def learn(self, stage: Stage) -> tuple[Transform, Stage]:
         blueprint = stage.frame(stage.formula).blueprint
         numeric: list[str] = []
         others: list[str] = []
@@ -161,7 +175,11 @@ class PCA(PipelineStep):
         )
         names = tuple(stage.free_name(f"PC{number + 1}") for number in range(axes.components))
         rotation = Rotation(blueprint=frame.blueprint, pca=axes, names=names)
-        return rotation, _formula(stage.terms, [*map(quoted, names), *others])
+        formula = _formula(stage.terms, [*map(quoted, names), *others])
+        if len(axes.scores) < stage.table.height:
+            return stage.after(rotation, formula)
+        table = rotation.with_scores(stage.table, axes.scores)
+        return rotation, stage._replace(table=table, formula=formula)
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
         width = sum(len(v.suffixes) for v in frame.blueprint.variables if not v.is_factor)
@@ -186,13 +204,13 @@ class Select(PipelineStep):
         spec = options.pop("spec", self.spec)
         return replace(self, spec=spec.with_options(**options) if options else spec)
 
-    def learn(self, stage: Stage) -> tuple[Transform, str]:
+    def learn(self, stage: Stage) -> tuple[Transform, Stage]:
         terms = stage.terms
         formula = str(terms)
         if self.spec.formula != stage.original:
             formula = update_formula(formula, self.spec.formula)
         fit = self.spec.with_options(formula=formula).fit(stage.table)
-        model = fit.model if isinstance(fit, CompositeFit) else fit
+        model = innermost(fit)
         kept = getattr(model, "selected_terms", None)
         if kept is None:
             raise OptionError(
@@ -202,7 +220,7 @@ class Select(PipelineStep):
         if not kept:
             warn("Select kept no predictor, so the model predicts a constant.")
         selection = Selection(kept=tuple(kept), offered=len(fit.blueprint.terms))
-        return selection, _formula(terms, kept)
+        return stage.after(selection, _formula(terms, kept))
 
 
 def _asks_about_gaps(node: Node) -> bool:

@@ -10,8 +10,9 @@ import polars as pl
 from betahat.core.display import Summary, frame_grid
 from betahat.core.result import Result
 from betahat.core.spec import Spec
+from betahat.data.dict_source import as_column
 from betahat.data.factor import Factor
-from betahat.data.table import Table, as_column, as_table
+from betahat.data.table import Table, as_table
 from betahat.formula.design import require_room
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, counted
@@ -19,13 +20,7 @@ from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import NonNegative, Range, Seed, checked
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import serial_blas
-from betahat.workflow.resampling.fold_predictions import (
-    Attempt,
-    Entry,
-    attempt,
-    attempt_notes,
-    is_complete,
-)
+from betahat.workflow.resampling.attempts import Attempt, Entry, attempt, attempt_notes, is_complete
 from betahat.workflow.resampling.plan import require_spec
 
 _Several = Annotated[int, Range(at_least=2)]

@@ -2,25 +2,27 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Fit
+from betahat.core.fit import Fit, Prediction
 from betahat.core.folds import role_codes
 from betahat.core.result import Result
-from betahat.core.scores import Truth, score_names
+from betahat.core.scores import Truth, prediction_of, score_names
 from betahat.core.spec import Spec
 from betahat.data.table import Data, Table, as_table
-from betahat.runtime.arrays import Codes, Floats
+from betahat.formula.blueprint import Blueprint
+from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.errors import DataError, counted
 from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import OpenShare, Range, Seed, checked
 from betahat.runtime.seeds import generator
-from betahat.runtime.threads import serial_blas
-from betahat.workflow.resampling.fold_predictions import (
+from betahat.runtime.threads import row_ranges, serial_blas
+from betahat.workflow.resampling.attempts import (
     Attempt,
     Entry,
     attempt,
@@ -28,10 +30,11 @@ from betahat.workflow.resampling.fold_predictions import (
     describe_failure,
     scores_of,
 )
-from betahat.workflow.resampling.plan import require_spec, shared_cases
-from betahat.workflow.wrappers import CompositeFit
+from betahat.workflow.resampling.plan import require_spec, shared_cases, with_groups
+from betahat.workflow.wrappers import innermost
 
 _TERMS_SHOWN = 50
+_ROWS_PER_BATCH = 1 << 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,7 +99,8 @@ class _Work(NamedTuple):
     units: Codes
     scores: list[str]
     terms: list[str]
-    baselines: dict[str, tuple[str, ...]]
+    # Of the model fitted to all the rows.
+    blueprint: Blueprint
     seed: int
 
 
@@ -108,7 +112,10 @@ def bootstrap(
     seed = checked("seed", seed, Seed)
     whole = as_table(data).with_roles(groups=checked("groups", groups, str | None))
     cases = shared_cases([frame := require_spec(spec).prepare(whole)])
-    table = _with_units(cases.table)
+    table = cases.table
+    if table.groups is None:
+        # The copies of a row are a group, so that no inner loop tests on a row that it trained on.
+        table = with_groups(table, ".row", np.arange(table.height))
     units = role_codes(table, str(table.groups), "groups")
     if units.max() == 0:
         raise DataError(f"The bootstrap needs at least two {'groups' if groups else 'rows'}.")
@@ -116,62 +123,78 @@ def bootstrap(
     with serial_blas:
         fit = spec.fit_frame(frame)
         terms = list(_coefficients(fit))
-        work = _Work(spec, table, cases.truth, units, names, terms, _baselines(fit), seed)
-        results = run_tasks(_resample, work, range(times), "Bootstrapping")
-    attempts, notes = [made for made, _ in results], cases.left_out
-    if failures := [error for made in attempts for error in made.results]:
+        work = _Work(spec, table, cases.truth, units, names, terms, innermost(fit).blueprint, seed)
+        together = _ROWS_PER_BATCH // table.height if hasattr(spec, "fit_groups") else 1
+        batches = run_tasks(_resample, work, row_ranges(times, together), "Bootstrapping")
+    attempts, scores = zip(*chain.from_iterable(batches), strict=True)
+    notes = cases.left_out
+    if failures := [made.failure for made in attempts if made.failure is not None]:
         if len(failures) == times:
-            raise failures[0]  # type: ignore[misc]
-        cause = describe_failure(failures[0])  # type: ignore[arg-type]
+            raise failures[0]
+        cause = describe_failure(failures[0])
         notes.append(f"{len(failures):,} of {times:,} resamples failed. The first: {cause}")
     replicates = {
         term: np.array([made.findings.get(term, np.nan) for made in attempts], dtype=np.float64)
         for term in terms
     }
-    scores = np.array([scores for _, scores in results]).T
     return Bootstrap(
         fit,
         pl.DataFrame(replicates, nan_to_null=True),
-        pl.DataFrame(dict(zip(names, scores, strict=True)), nan_to_null=True),
+        pl.DataFrame(dict(zip(names, np.transpose(scores), strict=True)), nan_to_null=True),
         (*notes, *attempt_notes(attempts, 0, "resamples")),
     )
 
 
-def _with_units(table: Table) -> Table:
-    """The copies of a row are a group, so that no inner loop tests on a row that it trained on."""
-    if table.groups is not None:
-        return table
-    name = ".row"
-    while name in table:
-        name = f".{name}"
-    numbers = np.arange(table.height, dtype=np.float64)
-    return table.with_columns({name: numbers}).with_roles(groups=name)
+class _Draw(NamedTuple):
+    bag: Ints
+    left_out: Ints
+
+    @classmethod
+    def of(cls, work: _Work, number: int) -> "_Draw":
+        count = int(work.units.max()) + 1
+        drawn = generator(work.seed, "bootstrap", number).integers(count, size=count)
+        copies = np.bincount(drawn, minlength=count)[work.units]
+        return cls(np.arange(len(copies)).repeat(copies), np.flatnonzero(copies == 0))
 
 
-def _resample(work: _Work, number: int) -> tuple[Attempt, Floats]:
-    """The attempt, whose results are only its failure if any, and its out-of-bag scores."""
-    count = int(work.units.max()) + 1
-    drawn = generator(work.seed, "bootstrap", number).integers(count, size=count)
-    copies = np.bincount(drawn, minlength=count)[work.units]
-    bag, left_out = np.repeat(np.arange(len(copies)), copies), np.flatnonzero(copies == 0)
-    tables = work.table.take(bag), work.table.take(left_out)
-    made = attempt(Entry(work.spec), *tables, partial(_comparable, work))
-    scores = np.full(len(work.scores), np.nan)
-    if not isinstance(prediction := made.results[0], Exception):
-        made.results = []
-        if len(left_out):
-            truths = work.truth.take(left_out), work.truth.take(bag)
-            scores[:] = scores_of(prediction, *truths, work.scores)
-    return made, scores
+def _resample(work: _Work, numbers: tuple[int, int]) -> list[tuple[Attempt, Floats]]:
+    """For each resample its attempt, less any prediction, and its out-of-bag scores."""
+    draws = [_Draw.of(work, number) for number in range(*numbers)]
+    known, results = _fitted_together(work, draws) if draws[1:] else {}, []
+    for at, draw in enumerate(draws):
+        made = known.get(at) or attempt(
+            Entry(work.spec), *map(work.table.take, draw), partial(_comparable, work)
+        )
+        scores = np.full(len(work.scores), np.nan)
+        if isinstance(prediction := made.results[0], Prediction):
+            made.results = []
+            if len(draw.left_out):
+                in_bag, left_out = map(work.truth.take, draw)
+                scores[:] = scores_of(prediction, left_out, in_bag, work.scores)
+        results.append((made, scores))
+    return results
 
 
-def _model(fit: Fit) -> Fit:
-    return fit.model if isinstance(fit, CompositeFit) else fit
+def _fitted_together(work: _Work, draws: list[_Draw]) -> dict[int, Attempt]:
+    """The resamples that the model can fit at once, as it does the groups of `fit_by`."""
+    bounds = np.cumsum([0, *(len(draw.bag) for draw in draws)])
+    bags = np.concatenate([draw.bag for draw in draws])
+    fits = work.spec.fit_groups(work.table, bags, bounds)  # type: ignore[attr-defined]
+    if fits is None:
+        return {}
+    left_out = [draws[at].left_out for at in fits.groups]
+    sizes = list(map(len, left_out))
+    means = fits.predict(work.table.take(np.concatenate(left_out)), fits.groups.repeat(sizes))
+    means = np.split(means, np.cumsum(sizes)[:-1])
+    each = zip(fits.groups.tolist(), means, fits.coef().iter_rows(named=True), strict=True)
+    return {
+        at: Attempt([prediction_of(work.blueprint, own)], findings=coef) for at, own, coef in each
+    }
 
 
 def _coefficients(fit: Fit) -> dict[str, float]:
     """By name; with one set per class, as "level:term". Empty for a model that has none."""
-    coefficients = getattr(_model(fit), "coef", None)
+    coefficients = getattr(innermost(fit), "coef", None)
     flat: dict[str, float] = {}
     for name, value in coefficients.items() if isinstance(coefficients, dict) else ():
         each = value if isinstance(value, dict) else {None: value}
@@ -179,9 +202,8 @@ def _coefficients(fit: Fit) -> dict[str, float]:
     return flat
 
 
-def _baselines(fit: Fit) -> dict[str, tuple[str, ...]]:
+def _baselines(blueprint: Blueprint) -> dict[str, tuple[str, ...]]:
     """For each factor, the levels without which its coefficients would mean something else."""
-    blueprint = _model(fit).blueprint
     return {
         variable.label: variable.level_names[: 1 if variable.contrast == "treatment" else None]
         for variable in (blueprint.response, *blueprint.variables)
@@ -191,7 +213,8 @@ def _baselines(fit: Fit) -> dict[str, tuple[str, ...]]:
 
 def _comparable(work: _Work, fit: Fit) -> dict[str, float]:
     """A resample's estimates of the whole fit's coefficients, if they mean the same."""
-    if any(work.baselines.get(label, kept) != kept for label, kept in _baselines(fit).items()):
+    whole, own = _baselines(work.blueprint), _baselines(innermost(fit).blueprint)
+    if any(whole.get(label, kept) != kept for label, kept in own.items()):
         return {}
     found = _coefficients(fit)
     if absent := set(work.terms).difference(found):

@@ -1,8 +1,6 @@
 """Cross-validation."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,7 @@ from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Prediction
 from betahat.core.folds import FoldsOption
 from betahat.core.result import Result
-from betahat.core.scores import SCORES, Estimate, Truth, score_names, standard_error
+from betahat.core.scores import SCORES, Measure, Truth, score_names
 from betahat.core.spec import Spec
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Data
@@ -22,11 +20,13 @@ from betahat.workflow.classification.calibration import Calibration
 from betahat.workflow.classification.confusion_table import Confusion
 from betahat.workflow.classification.roc_curve import Roc
 from betahat.workflow.classification.truth_and_scores import Scored
-from betahat.workflow.resampling.fold_predictions import Entry, Outcome, predict_held_out
+from betahat.workflow.resampling.attempts import Entry
+from betahat.workflow.resampling.fold_predictions import Outcome, predict_held_out
 from betahat.workflow.resampling.plan import Study, plan_study, require_spec, table_with_roles
 from betahat.workflow.wrappers import settings_table
 
 _FOLDS_SHOWN = 20
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +36,7 @@ class Validation(Result):
     spec: Spec[Any]
     study: Study
     outcome: Outcome
+    _measured: dict[str, Measure] = field(default_factory=dict)
 
     @property
     def held_out(self) -> tuple[Prediction, ...]:
@@ -47,42 +48,33 @@ class Validation(Result):
         """The response in the rows that were held out."""
         return self.study.scored_truth
 
-    def estimates(self, score: str) -> list[Estimate]:
-        """A score in each repeat."""
-        return [SCORES[score].compute(self.truth, prediction) for prediction in self.held_out]
+    def measure(self, score: str) -> Measure:
+        if score not in self._measured:
+            estimates = [SCORES[score].compute(self.truth, one) for one in self.held_out]
+            folds = self.study.folds.assignment[:, self.study.scored]
+            self._measured[score] = Measure.of(estimates, folds)
+        return self._measured[score]
 
-    def measure(self, score: str) -> tuple[float, float]:
-        """A score and its standard error."""
-        return self._summed_up(self.estimates(score))
+    def beats(self, other: "Validation", score: str, value: float) -> bool:
+        """Whether `value`, in place of its own score, is clearly better than the other's."""
+        theirs = other.measure(score)
+        lead = SCORES[score].sign * (theirs.value - value)
+        return lead > self.measure(score).less(theirs).margin + _ROUNDING * abs(theirs.value)
 
-    def difference(self, other: "Validation", score: str) -> tuple[float, float]:
-        """This score less that of another model on the same folds, and its standard error."""
-        pairs = zip(self.estimates(score), other.estimates(score), strict=True)
-        return self._summed_up(
-            [Estimate(a.value - b.value, a.contributions - b.contributions) for a, b in pairs]
-        )
-
-    def _summed_up(self, estimates: Sequence[Estimate]) -> tuple[float, float]:
-        """Repeats reuse the rows, so they do not shrink the standard error."""
-        folds = self.study.folds.assignment[:, self.study.scored]
-        errors = list(map(standard_error, (one.contributions for one in estimates), folds))
-        value = float(np.mean([one.value for one in estimates]))
-        return value, float(np.sqrt(np.mean(np.square(errors))))
-
-    @cached_property
-    def _measures(self) -> dict[str, tuple[float, float]]:
+    @property
+    def _measures(self) -> dict[str, Measure]:
         names = score_names(self.truth, self.held_out[0].values is not None)
         return {name: self.measure(name) for name in names}
 
     @property
     def scores(self) -> dict[str, float]:
         """From the pooled held-out predictions, averaged over repeats."""
-        return {name: value for name, (value, _) in self._measures.items()}
+        return {name: measure.value for name, measure in self._measures.items()}
 
     @property
     def std_errors(self) -> dict[str, float]:
         """From the spread between folds."""
-        return {name: error for name, (_, error) in self._measures.items()}
+        return {name: measure.std_error for name, measure in self._measures.items()}
 
     @property
     def predictions(self) -> Array:
@@ -153,7 +145,7 @@ class Validation(Result):
         return result[:, 0] if len(by_repeat) == 1 else result
 
     def tidy(self) -> pl.DataFrame:
-        rows = [(name, *measure) for name, measure in self._measures.items()]
+        rows = [(name, one.value, one.std_error) for name, one in self._measures.items()]
         return pl.DataFrame(rows, ["score", "value", "std_error"], orient="row")
 
     def tables(self) -> dict[str, pl.DataFrame]:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Prediction
+from betahat.core.fit import Fit
 from betahat.core.folds import Folds, FoldsOption, Split, holdout
 from betahat.core.result import Result
 from betahat.core.scores import Truth, chosen_score
@@ -19,16 +19,16 @@ from betahat.runtime.arrays import Ints
 from betahat.runtime.errors import DataError, OptionError
 from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import Count, Range, checked
-from betahat.runtime.threads import serial_blas
-from betahat.workflow.resampling.cross_validation import Validation
-from betahat.workflow.resampling.fold_predictions import (
+from betahat.runtime.threads import parallel_map, serial_blas
+from betahat.workflow.resampling.attempts import (
     Attempt,
     Entry,
     attempt,
     describe_failure,
-    gather,
     scores_of,
 )
+from betahat.workflow.resampling.cross_validation import Validation
+from betahat.workflow.resampling.fold_predictions import gather
 from betahat.workflow.resampling.plan import plan_study, require_spec, table_with_roles
 
 _Size = Annotated[float, Range(above=0, at_most=1)] | Count
@@ -56,6 +56,7 @@ class _Work(NamedTuple):
     table: Table
     truth: Truth
     folds: Folds
+    sizes: list[float]
     metric: str
     seed: int
 
@@ -86,16 +87,16 @@ def learning_curve(
         raise OptionError(
             f"sizes must list shares, or counts up to a fold's {most:,} training rows."
         )
-    work = _Work(spec, study.table, study.truth, study.folds, metric, seed)
+    work = _Work(spec, study.table, study.truth, study.folds, sizes, metric, seed)
     with serial_blas:
-        results = run_tasks(_on_part, work, [(n, s) for n in sizes for s in splits], "Learning")
+        by_split = run_tasks(_on_parts, work, splits, "Learning")
     rows, notes, failures = [], [*study.notes], []
-    for at, size in enumerate(sizes):
-        attempts, counts, scores = zip(*results[at * len(splits) :][: len(splits)], strict=True)
+    for size, attempts in zip(sizes, zip(*by_split, strict=True), strict=True):
         (outcome,) = gather(attempts, study)
         if outcome.failure is None:
+            count, score = np.mean([list(made.findings.values()) for made in attempts], axis=0)
             held_out = Validation(spec, study, outcome).measure(metric)
-            rows.append((round(np.mean(counts)), float(np.mean(scores)), *held_out))
+            rows.append((round(count), score, held_out.value, held_out.std_error))
             notes += [f"At size {size:g}: {note}" for note in outcome.notes[:1]]
         else:
             failures.append(outcome.failure)
@@ -106,22 +107,24 @@ def learning_curve(
     return LearningCurve(spec, metric, table, tuple(notes))
 
 
-def _on_part(work: _Work, task: tuple[float, Split]) -> tuple[Attempt, int, float]:
-    """The attempt on the held-out rows, the count of training rows, and the score on those."""
-    size, split = task
-    try:
-        train = _part(work, work.folds.train(split), size)
-    except DataError as error:
-        return Attempt([error]), 0, np.nan
-    test = work.folds.test(split)
-    both = work.table.take(np.concatenate([test, train]))
-    made = attempt(Entry(work.spec), work.table.take(train), both)
-    if isinstance(prediction := made.results[0], Exception):
-        return made, len(train), np.nan
-    made.results = [_rows(prediction, slice(len(test)))]
-    truth = work.truth.take(train)
-    (score,) = scores_of(_rows(prediction, slice(len(test), None)), truth, truth, [work.metric])
-    return made, len(train), score
+def _on_parts(work: _Work, split: Split) -> list[Attempt]:
+    """For each size, an attempt whose findings are its training rows' count and their score."""
+    train, test = work.folds.train(split), work.table.take(work.folds.test(split))
+
+    def on_part(size: float) -> Attempt:
+        try:
+            rows = _part(work, train, size)
+        except DataError as error:
+            return Attempt([error])
+        table, truth = work.table.take(rows), work.truth.take(rows)
+
+        def in_sample(fit: Fit) -> dict[str, float]:
+            (score,) = scores_of(fit.predict_for_scoring(table), truth, truth, [work.metric])
+            return {"rows": len(rows), "score": score}
+
+        return attempt(Entry(work.spec), table, test, in_sample)
+
+    return parallel_map(on_part, work.sizes)
 
 
 def _part(work: _Work, train: Ints, size: float) -> Ints:
@@ -130,8 +133,3 @@ def _part(work: _Work, train: Ints, size: float) -> Ints:
         return train
     strata = work.truth.values[train] if isinstance(work.truth.values, Factor) else None
     return train[holdout(work.table.take(train), share, strata=strata, seed=work.seed)]
-
-
-def _rows(prediction: Prediction, rows: slice) -> Prediction:
-    values, classes = prediction
-    return Prediction(*(None if part is None else part[rows] for part in (values, classes)))  # type: ignore[arg-type]

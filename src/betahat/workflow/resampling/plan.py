@@ -92,7 +92,7 @@ class Study(Cases):
         ]
 
     def __str__(self) -> str:
-        count, repeats = self.folds.count - self.folds.in_time_order, len(self.folds.assignment)
+        count, repeats = self.folds.tested, len(self.folds.assignment)
         scheme = "Leave-one-out" if count == len(self.rows) else f"{count}-fold"
         text = f"{scheme} cross-validation of {self.truth.name} on {counted(len(self.rows), 'row')}"
         text += f", grouped by {self.table.groups}" if self.table.groups else ""
@@ -114,6 +114,13 @@ def table_with_roles(
         time=checked("time", time, str | None),
         reserved=fold_column(checked("folds", folds, FoldsOption)),
     )
+
+
+def with_groups(table: Table, name: str, numbers: Ints) -> Table:
+    """The table with groups of our own, in a new column."""
+    while name in table:
+        name = f".{name}"
+    return table.with_columns({name: numbers.astype(np.float64)}).with_roles(groups=name)
 
 
 def require_spec(spec: object) -> Spec[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from betahat.core.folds import holdout, role_codes
-from betahat.data.table import Data, as_table
+from betahat.data.table import Data, borrowed_table
 from betahat.runtime.errors import warn
 from betahat.runtime.records import OpenShare, Seed, checked
 
@@ -25,7 +25,7 @@ def split(
     Each of the `groups` stays on one side. With `time`, the test rows are the latest; with
     both, they are the groups that begin latest.
     """
-    table = as_table(data).with_roles(groups=groups, time=time)
+    table = borrowed_table(data).with_roles(groups=groups, time=time)
     held = holdout(
         table,
         checked("test", test, OpenShare),

@@ -1,7 +1,6 @@
 """Choosing a spec's options by cross-validation, as a spec of its own."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -18,8 +17,7 @@ from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import BetahatError, DataError, OptionError, counted, import_extra, warn
 from betahat.runtime.progress import progress
 from betahat.runtime.records import Count, OpenShare, Seed, require
-from betahat.workflow.resampling.cross_validation import Validation
-from betahat.workflow.resampling.fold_predictions import Entry, describe_failure, predict_held_out
+from betahat.workflow.resampling.attempts import describe_failure
 from betahat.workflow.resampling.plan import (
     Study,
     plan_study,
@@ -33,14 +31,12 @@ from betahat.workflow.tuning.search_space import (
     Space,
     bayes_search,
     grid_settings,
-    is_number,
     plain,
     random_settings,
 )
+from betahat.workflow.tuning.trials import Search, Trial, described, shared_fits
 from betahat.workflow.wrappers import CompositeFit, Composition, require_options, settings_table
 
-# Settings are tried in batches whose held-out predictions are about this many numbers.
-_BATCH_VALUES = 1 << 23
 _SETTINGS_SHOWN = 10
 
 
@@ -86,10 +82,11 @@ class TunedFit(CompositeFit):
         failed = [at for at, failure in enumerate(self.failures) if failure is not None]
         return Summary(
             f"Chosen from {counted(len(self.settings), 'setting')} by {self.metric}: "
-            + _described(self.best_params),
+            + described(self.best_params),
             frame_grid(self.results.drop("chosen", "failure")[shown]),
+            "Having been picked flatters the best score. bh.cv of this spec gives an honest one.",
             *(
-                f"Failed with {_described(self.settings[at])}: {self.failures[at]}"
+                f"Failed with {described(self.settings[at])}: {self.failures[at]}"
                 for at in failed[:_SETTINGS_SHOWN]
             ),
         )
@@ -208,7 +205,7 @@ class Tuned(Composition[TunedFit]):
     def fit_frame(self, frame: Frame) -> TunedFit:
         space = self._space(frame)
         metric = self._metric(frame)
-        search = _Search(self.spec, metric)
+        search = Search(self.spec, metric)
         try:
             self._run(search, space, self._study(frame))
         except DataError as error:
@@ -219,7 +216,7 @@ class Tuned(Composition[TunedFit]):
             if (setting := next(usable, None)) is None:
                 raise
             warn(f"The first setting that could be fitted was taken untried. {error}")
-            search.trials = [_Trial(setting)]
+            search.trials = [Trial(setting)]
         trials, choice = search.trials, search.best()
         if self.rule == "1se":
             choice = search.simplest_near(choice, space, self.spec.search_space(frame))
@@ -232,7 +229,9 @@ class Tuned(Composition[TunedFit]):
             settings=tuple(trial.setting for trial in trials),
             scores=np.array([trial.score for trial in trials]),
             std_errors=np.array([trial.std_error for trial in trials]),
-            failures=tuple(trial.failure and describe_failure(trial.failure) for trial in trials),
+            failures=tuple(
+                None if one.failure is None else describe_failure(one.failure) for one in trials
+            ),
             choice=choice,
         )
 
@@ -243,7 +242,7 @@ class Tuned(Composition[TunedFit]):
             return False
         return True
 
-    def _run(self, search: "_Search", space: Space, study: Study) -> None:
+    def _run(self, search: Search, space: Space, study: Study) -> None:
         if self.search != "bayes":
             search.judge(self._settings(space), study)
         else:
@@ -258,107 +257,8 @@ class Tuned(Composition[TunedFit]):
         search.report_failures()
 
     def estimated_seconds(self, frame: Frame) -> float:
-        entries = _entries(self.spec, [_Trial(s) for s in self._settings(self._space(frame))])
+        entries = shared_fits(self.spec, [Trial(s) for s in self._settings(self._space(frame))])
         costs = [entry.spec.estimated_seconds(frame) for entry, _ in entries]
         folds = frame.height if isinstance(self.folds, str) else self.folds
         fits = 1 - self.holdout if self.holdout else self.repeats * (folds - 1)
         return fits * sum(costs) + max(costs, default=0.0)
-
-
-@dataclass
-class _Trial:
-    setting: Setting
-    score: float = np.nan
-    std_error: float = np.nan
-    failure: Any = None
-
-
-def _entries(spec: Spec[Any], trials: Sequence[_Trial]) -> list[tuple[Entry, list[_Trial]]]:
-    """Trials that differ only in the model's path option share a fit. Bad options fail here."""
-    groups: dict[str, tuple[Spec[Any], list[_Trial]]] = {}
-    path = spec.capabilities.path
-    for trial in trials:
-        try:
-            candidate = spec.with_options(**trial.setting)
-        except BetahatError as error:
-            trial.failure = error
-            continue
-        others = {name: value for name, value in trial.setting.items() if name != path}
-        key = repr(others if candidate.capabilities.path == path else trial.setting)
-        groups.setdefault(key, (candidate, []))[1].append(trial)
-    return [
-        (Entry(first, tuple(trial.setting[path] for trial in group)), group)
-        if path in group[0].setting and first.capabilities.path == path and len(group) > 1
-        else (Entry(first), group)
-        for first, group in groups.values()
-    ]
-
-
-@dataclass
-class _Search:
-    spec: Spec[Any]
-    metric: str
-    trials: list[_Trial] = field(default_factory=list)
-
-    def loss(self, trial: _Trial) -> float:
-        return SCORES[self.metric].loss(trial.score)
-
-    def judge(self, settings: list[Setting], study: Study) -> list[float]:
-        trials = [_Trial(setting) for setting in settings]
-        self.trials += trials
-        entries = _entries(self.spec, trials)
-        width = 1 if study.classes is None else len(study.classes.levels)
-        each = study.folds.assignment.size * width * max(len(trials) // max(len(entries), 1), 1)
-        size, classes_only = max(_BATCH_VALUES // each, 1), SCORES[self.metric].needs == "classes"
-        for batch in (entries[at : at + size] for at in range(0, len(entries), size)):
-            asked = [entry._replace(classes_only=classes_only) for entry, _ in batch]
-            outcomes = predict_held_out(asked, study, "Tuning")
-            for (entry, group), results in zip(batch, outcomes, strict=True):
-                # A setting that is listed twice has one outcome.
-                results = results if entry.path else results * len(group)
-                for trial, outcome in zip(group, results, strict=True):
-                    trial.failure = outcome.failure
-                    if outcome.failure is None:
-                        validation = Validation(entry.spec, study, outcome)
-                        trial.score, trial.std_error = validation.measure(self.metric)
-        return [self.loss(trial) for trial in trials]
-
-    def report_failures(self) -> None:
-        failed = [trial for trial in self.trials if trial.failure is not None]
-        if not failed:
-            return
-        first = failed[0].failure
-        cause = f"With {_described(failed[0].setting)}: {describe_failure(first)}"
-        if len(failed) == len(self.trials):
-            kind = type(first) if isinstance(first, BetahatError) else BetahatError
-            raise kind(f"Every setting failed. {cause}") from first
-        warn(f"{len(failed):,} of {len(self.trials):,} settings failed. {cause}")
-
-    def best(self) -> int:
-        ranks = [(trial.failure is not None, self.loss(trial)) for trial in self.trials]
-        return ranks.index(min(ranks))
-
-    def simplest_near(self, best: int, space: Space, usual: Space) -> int:
-        limit = self.loss(self.trials[best]) + self.trials[best].std_error
-        near = [at for at, trial in enumerate(self.trials) if self.loss(trial) <= limit]
-
-        def complexity(at: int) -> list[float]:
-            setting = self.trials[at].setting
-            return [_complexity(setting[name], space[name], usual.get(name)) for name in space]
-
-        return min(near, key=complexity, default=best)
-
-
-def _complexity(value: Any, searched: Between | Sequence[Any], usual: Any) -> float:
-    """A model lists its usual values from the simplest up, which shows the direction."""
-    numbers = [known for known in plain(usual or ()) if is_number(known)]
-    if isinstance(searched, Between) or (len(numbers) > 1 and all(map(is_number, searched))):
-        return -value if numbers and numbers[0] > numbers[-1] else value
-    return searched.index(value)
-
-
-def _described(setting: Setting) -> str:
-    return ", ".join(
-        f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value!r}"
-        for name, value in setting.items()
-    )
