@@ -96,7 +96,6 @@ def test_two_numbers_are_classes():
     assert bh.compare(specs, data).metric == "log_loss"
 
 
-@pytest.mark.filterwarnings("ignore:.*rows are copies")
 def test_copies_and_constants_are_left_out_unless_named():
     data = SMALL.with_columns(
         euros=pl.col("medv") * 0.9, same=pl.lit("a"), empty=None, row_id=pl.int_range(102)
@@ -233,8 +232,9 @@ def test_repeated_subjects_and_copied_rows_are_named():
     stream = np.random.default_rng(0)
     once = pl.DataFrame({"patient_id": range(30), **{n: stream.normal(size=30) for n in "xy"}})
     data, specs = pl.concat([once] * 3), {"lm": bh.LM("y ~ x")}
+    assert "give groups='patient_id'" in str(bh.compare(specs, data))
     with pytest.warns(bh.BetahatWarning, match="60 of 90 rows are copies"):
-        assert "give groups='patient_id'" in str(bh.compare(specs, data))
+        bh.compare(specs, data.with_columns(part=np.arange(90) % 4), folds="part")
     assert not bh.compare(specs, data, groups="patient_id").notes
     assert not bh.compare(specs, once).notes
 
@@ -254,3 +254,9 @@ def test_a_short_series_skips_no_model():
         day=pl.int_range(80), odd_id=pl.Series([()] * 80, dtype=pl.Object)
     )
     assert not bh.compare("medv ~ rm + lstat", data, time="day").skipped
+
+
+def test_row_names_that_r_wrote_are_left_out():
+    sorted_by_class = bh.dataset("iris").with_row_index("X", 1)
+    assert suspects("Species", sorted_by_class) == {"X": True}
+    assert suspects("Species", sorted_by_class.select("X", "Species")) == {"X": False}

@@ -61,6 +61,40 @@ def test_compare_on_noise():
     assert "No model is clearly better" in str(bh.compare("y ~ .", noise(120, 5, 0), folds=5))
 
 
+def test_the_corrected_score_of_the_best_of_many_is_at_chance():
+    specs = {f"x{j}": bh.KNN(f"y ~ x{j}", k=3) for j in range(12)}
+    own, corrected = [], []
+    for seed in range(12):
+        data = noise(60, 12, seed).with_columns(y=np.arange(60) % 2 == 0)
+        result = bh.compare(specs, data, folds=6, metric="accuracy")
+        own.append(result.table["accuracy"][0])
+        corrected.append(result.corrected_scores["accuracy"])
+    assert np.mean(own) > 0.6
+    assert abs(np.mean(corrected) - 0.5) < 0.05
+    assert all(np.less_equal(corrected, own))
+
+
+@pytest.mark.parametrize("options", [{}, {"folds": "loo"}, {"repeats": 2}, {"time": "x3"}])
+def test_a_clear_winner_needs_no_correction(options):
+    data = noise(200, 4, 0).with_columns(pl.col("y") + 2 * pl.col("x0"))
+    result = bh.compare({"a": bh.LM("y ~ x0"), "b": bh.LM("y ~ x1")}, data, **options)
+    assert result.corrected_scores == result.validations["a"].scores
+    assert f"expect rmse {result.table['rmse'][0]:.4g} on new rows" in str(result)
+
+
+def test_compare_keeps_copied_rows_together():
+    once = bh.dataset("Boston").with_columns(medv=noise(506, 1, 0)["y"])
+    copied = pl.concat([once, once.sample(300, seed=1)])
+    specs = {"knn": bh.Tuned(bh.KNN("medv ~ ."), {"k": [1, 50]})}
+    result = bh.compare(specs, copied, folds=3)
+    assert "300 of 806 rows are copies" in str(result)
+    assert result.table["r_squared"][0] < 0.02
+    assert result.best.best_params == {"k": 50}
+    assert len(result.best.predict(once)) == 506
+    # Coarse columns repeat by chance, and such rows are as new as any.
+    assert not bh.compare({"t": bh.Tree("class ~ . - ID")}, bh.dataset("biopsy"), 2).preparation
+
+
 SUBJECTS = noise(100, 4, 0).with_columns(subject=np.arange(100))[np.arange(100).repeat(4)]
 
 

@@ -45,7 +45,7 @@ def _ranks(result: Any) -> bool:
     if isinstance(result, Roc | Calibration):
         return True
     if isinstance(result, Comparison):
-        return _ranks(next(iter(result.validations.values())))
+        return _ranks(result.winner[1])
     can = result.spec.capabilities
     has_link = isinstance(result, Fit) and can.link and _class_count(result) == 2
     return _classifies(result) and (can.probabilities or has_link)
@@ -68,7 +68,7 @@ def _outcomes(result: Classifier, data: Data) -> tuple[Truth, Prediction, str]:
             prediction = prediction._replace(values=np.column_stack([-link, link]))
         return truth, prediction, rows.which_rows(data)
     if isinstance(result, Comparison):
-        name, best = next(iter(result.validations.items()))
+        name, best = result.winner
         return best.truth, best.held_out[0], f"{style.short(name)}, on held-out predictions"
     return result.truth, result.held_out[0], _HELD_OUT
 

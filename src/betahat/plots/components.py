@@ -9,8 +9,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.patches import Circle
 
+from betahat.data.dict_source import as_column
 from betahat.data.factor import as_factor
-from betahat.data.table import as_column
 from betahat.plots import marks, style
 from betahat.plots.registry import plot
 from betahat.runtime.arrays import Floats, Ints

@@ -5,8 +5,9 @@ from matplotlib.axes import Axes
 
 from betahat.core.fit import Fit
 from betahat.core.scores import Truth
+from betahat.data.dict_source import as_column
 from betahat.data.factor import Column, Factor, level_names
-from betahat.data.table import Data, Table, as_column
+from betahat.data.table import Data, Table
 from betahat.linear.linear_fit import LinearFit
 from betahat.linear.lm import LMFit
 from betahat.plots import marks, rows, style

@@ -20,15 +20,11 @@ def which_rows(data: Data) -> str:
     return "On the training rows" if data is None else "On the rows given"
 
 
-def used_rows(frame: Frame) -> Table:
-    return frame.table if frame.kept is None else frame.table.take(frame.kept, resampled=False)
-
-
 def scored_rows(fit: Fit, data: Data) -> tuple[Frame, Table]:
     frame = fit.training_frame(data)
     if not frame.height:
         raise DataError("No row is complete enough to plot.")
-    return frame, used_rows(frame)
+    return frame, frame.used_table
 
 
 def model_column(fit: Fit, name: str) -> str:

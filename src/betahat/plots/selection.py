@@ -75,7 +75,7 @@ def comparison(result: Comparison, ax: Axes, metric: str | None = None) -> None:
 def held_out(result: Validation | Comparison, ax: Axes) -> None:
     note = "On held-out predictions"
     if isinstance(result, Comparison):
-        name, result = next(iter(result.validations.items()))
+        name, result = result.winner
         note = f"{style.short(name)}, on held-out predictions"
     against_actual(ax, result.truth, result.held_out[0].values, note)
 

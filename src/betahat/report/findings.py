@@ -1,16 +1,15 @@
 """What a validated model comes to, in plain words."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
-from scipy import special
 
 from betahat.core.fit import Fit
 from betahat.core.null import Null
 from betahat.core.numbers import format_number
-from betahat.core.scores import SCORES
 from betahat.data.factor import Factor
 from betahat.plots.registry import innermost
 from betahat.plots.reliance import reliance
@@ -68,15 +67,13 @@ class Verdict:
     validation: Validation
     metric: str
     baseline: Validation
+    # Those of the validation, corrected if the model was picked for them.
+    scores: Mapping[str, float]
 
     @cached_property
     def beats_baseline(self) -> bool:
         """By the same paired test that `compare` ties models with."""
-        gap, error = self.validation.difference(self.baseline, self.metric)
-        folds = self.validation.study.folds
-        critical = special.stdtrit(max(folds.count - folds.in_time_order - 1, 1), 0.975)
-        rounding = 1e-9 * self.baseline.scores[self.metric]
-        return bool(-SCORES[self.metric].loss(gap) > critical * error + abs(rounding))
+        return self.validation.beats(self.baseline, self.metric, self.scores[self.metric])
 
     @property
     def response(self) -> str:
@@ -87,8 +84,8 @@ class Verdict:
         if not self.beats_baseline:
             who = "No model clearly predicts" if among > 1 else f"{model} does not clearly predict"
             return f"{who} {self.response} better than the baseline"
-        score = "rmse" if "rmse" in self.validation.scores else "error"
-        ours, theirs = self.validation.scores[score], self.baseline.scores[score]
+        score = "rmse" if "rmse" in self.scores else "error"
+        ours, theirs = self.scores[score], self.baseline.scores[score]
         claim = f"{model} predicts {self.response}{' best' * (among > 1)}"
         if ours >= theirs:
             return f"{claim}, though its accuracy is no better than the baseline's"
@@ -97,11 +94,7 @@ class Verdict:
         return f"{claim}, {gain}" if among > 1 else f"{claim} {gain}"
 
     def quality(self) -> str:
-        ours, errors, theirs = (
-            self.validation.scores,
-            self.validation.std_errors,
-            self.baseline.scores,
-        )
+        ours, errors, theirs = (self.scores, self.validation.std_errors, self.baseline.scores)
         opening = f"On rows that it was not trained on, {self.name}"
         truth = self.validation.study.truth.values
         if not isinstance(truth, Factor):

@@ -31,11 +31,16 @@ _MODEL_PLOTS = (
 
 
 def comparison_page(result: Comparison, origin: Origin) -> Page:
-    name, validation = next(iter(result.validations.items()))
+    name, validation = result.winner
     words = in_words if result.automatic else str
     baseline = result.validations.get(BASELINE) if result.automatic else None
     verdict = Verdict(
-        words(name), result.best, validation, result.metric, baseline or baseline_for(result.study)
+        words(name),
+        result.best,
+        validation,
+        result.metric,
+        baseline or baseline_for(result.study),
+        result.corrected_scores,
     )
     rivals = f"It ranks first of {len(result.validations)} models on {result.metric}"
     if tied := result.tied:
@@ -49,7 +54,8 @@ def comparison_page(result: Comparison, origin: Origin) -> Page:
     ranking.text = [
         "Every model was scored on the same rows and folds, with any tuning and imputation done "
         "inside the folds. The difference from the best has a paired standard error, which is "
-        "the fairer guide. The winner's own score is slightly flattered by having been picked."
+        "the fairer guide. The winner's score in this table is flattered by having been picked. "
+        "The figures at the top of the page allow for that."
     ]
     ranking.plot(result, "comparison")
     ranking.plot(result, "predicted")
@@ -109,7 +115,9 @@ def fit_page(
     fit: Fit, validation: Validation, cv_options: Mapping[str, Any], origin: Origin
 ) -> Page:
     metric = default_score(validation.study.truth, fit.spec.capabilities.probabilities)
-    verdict = Verdict(_model_name(fit), fit, validation, metric, baseline_for(validation.study))
+    verdict = Verdict(
+        _model_name(fit), fit, validation, metric, baseline_for(validation.study), validation.scores
+    )
     findings = [verdict.quality(), verdict.drivers_sentence()]
     scores = _held_out(verdict)
     baseline = verdict.baseline.scores

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import special
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit
-from betahat.core.folds import FoldsOption
+from betahat.core.folds import FoldsOption, fold_column
 from betahat.core.null import Null
+from betahat.core.numbers import format_number
 from betahat.core.result import Result
 from betahat.core.scores import SCORES, chosen_score, require_score
 from betahat.core.spec import Spec
@@ -24,10 +24,12 @@ from betahat.runtime.files import PathLike
 from betahat.runtime.records import Positive, checked
 from betahat.runtime.threads import thread_count
 from betahat.workflow.comparing.lineup import BASELINE, Lineup, default_lineup, given_lineup
+from betahat.workflow.comparing.optimism import corrected_scores
 from betahat.workflow.pipelines.pipeline import Pipeline
 from betahat.workflow.pipelines.steps import Impute
+from betahat.workflow.resampling.attempts import Entry, describe_failure
 from betahat.workflow.resampling.cross_validation import Validation
-from betahat.workflow.resampling.fold_predictions import Entry, describe_failure, predict_held_out
+from betahat.workflow.resampling.fold_predictions import predict_held_out
 from betahat.workflow.resampling.plan import Study, plan_study, table_with_roles
 
 # Without a budget, a default model may take this long on one core, or this long for each row. So
@@ -56,30 +58,39 @@ class Comparison(Result):
         """Whether the models are the default ones."""
         return isinstance(self.arguments["models"], str)
 
+    @property
+    def winner(self) -> tuple[str, Validation]:
+        return next(iter(self.validations.items()))
+
+    @cached_property
+    def corrected_scores(self) -> dict[str, float]:
+        """What to expect of the best model. Its own scores are flattered by having been picked."""
+        return corrected_scores(list(self.validations.values()), self.metric)
+
     @cached_property
     def table(self) -> pl.DataFrame:
         """A row per model, best first.
 
         `difference` is how much worse than the best it scored on the same rows, and `tied` says
-        that this is within chance, by a paired t test over the folds at the 5% level. A few wild
-        losses can blunt that test, so a model below the null model gets no wider margin than it.
+        that this is within chance, by a paired t test over the folds at the 5% level. The null
+        model is tested against the best one's corrected score. A few wild losses can blunt the
+        test, so a model below the null model gets no wider margin than it.
         """
-        leader = next(iter(self.validations.values()))
-        folds = self.study.folds
-        critical = special.stdtrit(max(folds.count - folds.in_time_order - 1, 1), 0.975)
+        _, leader = self.winner
         rows, widest = [], np.inf
         for name, validation in self.validations.items():
-            gap, error = validation.difference(leader, self.metric)
-            tied = abs(gap) <= critical * min(widest, error)
+            gap = validation.measure(self.metric).less(leader.measure(self.metric))
+            tied = abs(gap.value) <= min(widest, gap.margin)
             if isinstance(validation.spec, Null) and validation is not leader:
-                widest = min(widest, error)
+                tied = not leader.beats(validation, self.metric, self.corrected_scores[self.metric])
+                widest = min(widest, gap.margin)
             rows.append(
                 {
                     "model": name,
                     **validation.scores,
                     **{f"{score}_se": value for score, value in validation.std_errors.items()},
-                    "difference": abs(gap),
-                    "difference_se": error,
+                    "difference": abs(gap.value),
+                    "difference_se": gap.std_error,
                     "tied": bool(tied) or validation is leader,
                     "seconds": validation.outcome.seconds,
                 }
@@ -94,7 +105,7 @@ class Comparison(Result):
     @cached_property
     def best(self) -> Fit:
         """The best model, fitted to all the rows. A default model fills gaps in new rows."""
-        spec = next(iter(self.validations.values())).spec
+        spec = self.winner[1].spec
         if self.automatic and not spec.capabilities.missing:
             spec = Pipeline(Impute(), spec)
         whole = self.study.whole
@@ -121,6 +132,9 @@ class Comparison(Result):
     def tidy(self) -> pl.DataFrame:
         return self.table
 
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return super().tables() | {"corrected_scores": pl.DataFrame(self.corrected_scores)}
+
     def summary(self) -> Summary:
         others = [name for name in SCORES if name in self.table.columns and name != self.metric]
         columns = ["model", self.metric, f"{self.metric}_se", "difference", "difference_se"]
@@ -132,19 +146,24 @@ class Comparison(Result):
             "",
             frame_grid(shown),
             "",
-            self._verdict(),
+            self._verdict() if len(self.validations) > 1 else None,
             *self.notes,
         )
 
-    def _verdict(self) -> str | None:
-        leader, tied = next(iter(self.validations)), self.tied
-        if len(self.validations) == 1:
-            return None
+    def _verdict(self) -> Summary:
+        leader, tied = self.winner[0], self.tied
         if self.automatic and BASELINE in (leader, *tied):
-            return f"Best: {leader}. No model is clearly better than the null model."
-        if tied:
-            return f"Best: {leader}. Cannot be told apart from it: {listing(tied, 20)}."
-        return f"Best: {leader}, clearly ahead of the others."
+            rivals = ". No model is clearly better than the null model"
+        elif tied:
+            rivals = f". Cannot be told apart from it: {listing(tied, 20)}"
+        else:
+            rivals = ", clearly ahead of the others"
+        expected = format_number(self.corrected_scores[self.metric])
+        return Summary(
+            f"Best: {leader}{rivals}.",
+            f"Allowing for the luck of picking the best of {len(self.validations)}, "
+            f"expect {self.metric} {expected} on new rows.",
+        )
 
 
 def compare(
@@ -170,9 +189,10 @@ def compare(
     arguments |= {"groups": groups, "time": time, "metric": metric, "budget": budget}
     deadline = np.inf if budget is None else clock.time() + budget
     require_score(checked("metric", metric, str | None))
-    table, automatic = table_with_roles(data, folds, groups, time), isinstance(given, str)
-    if not isinstance(given, str) and not (isinstance(given, Mapping) and given):
+    automatic = isinstance(given, str)
+    if not automatic and not (isinstance(given, Mapping) and given):
         raise OptionError("compare takes a formula, or a dict from names to specs.")
+    table = table_with_roles(data, folds, groups, time)
     lineup = (
         default_lineup(given, table, metric)
         if isinstance(given, str)
@@ -180,30 +200,39 @@ def compare(
     )
     if not lineup.specs:
         raise next(iter(lineup.failures.values()))
+    if groups is None:
+        lineup.mind_repeats(can_group=time is None and not fold_column(folds))
     study = plan_study(list(lineup.frames.values()), folds, repeats, seed)
-    lineup.name_repeats(study.table)
     probabilities = all(spec.capabilities.probabilities for spec in lineup.specs.values())
     metric = chosen_score(metric, study.truth, probabilities)
 
     specs, too_slow = _affordable(lineup, study, budget, automatic)
-    results = predict_held_out(list(map(Entry, specs.values())), study, "Comparing", deadline)
-    validations, failures = {}, dict(lineup.failures)
-    for (name, spec), (outcome,) in zip(specs.items(), results, strict=True):
-        if outcome.failure is None:
-            validations[name] = Validation(spec, study, outcome)
-        else:
-            failures[name] = outcome.failure
+    validations, failures = _validated(specs, study, deadline)
+    failures = lineup.failures | failures
     if not validations:
         raise next(iter(failures.values()))
     skipped = {name: describe_failure(error) for name, error in failures.items()} | too_slow
     for name, reason in () if automatic else skipped.items():
         warn(f"{name} was skipped: {reason}")
     losses = {
-        name: SCORES[metric].loss(run.measure(metric)[0]) for name, run in validations.items()
+        name: SCORES[metric].loss(run.measure(metric).value) for name, run in validations.items()
     }
     ranked = {name: validations[name] for name in sorted(losses, key=losses.__getitem__)}
     notes = tuple(lineup.notes)
     return Comparison(study, ranked, metric, skipped, lineup.suspects, notes, arguments)
+
+
+def _validated(
+    specs: dict[str, Spec[Any]], study: Study, deadline: float
+) -> tuple[dict[str, Validation], dict[str, Exception]]:
+    results = predict_held_out(list(map(Entry, specs.values())), study, "Comparing", deadline)
+    validations, failures = {}, {}
+    for (name, spec), (outcome,) in zip(specs.items(), results, strict=True):
+        if outcome.failure is None:
+            validations[name] = Validation(spec, study, outcome)
+        else:
+            failures[name] = outcome.failure
+    return validations, failures
 
 
 def _affordable(

@@ -1,7 +1,7 @@
 """The models that enter a comparison, and what is done to a formula before they do."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,23 +12,23 @@ from betahat.core.scores import Truth, chosen_score
 from betahat.core.spec import Candidate, Spec
 from betahat.data.factor import Factor, is_missing
 from betahat.data.table import Table
-from betahat.formula.evaluate import refuse_stray_text
 from betahat.formula.frame import Frame
 from betahat.formula.learn import formula_terms, learn
 from betahat.formula.parser import parse_formula
+from betahat.formula.stray_text import refuse_stray_text
 from betahat.formula.syntax import DOT, Call, Chain, Formula, Group, Name, names_in, substitute_dot
 from betahat.runtime.errors import BetahatError, DataError, listing, warn
 from betahat.workflow.comparing.screening import (
     CONSTANT,
     EMPTY,
     Suspect,
+    copied_rows,
     repeated_ids,
-    repeated_rows,
     screen,
 )
 from betahat.workflow.pipelines.pipeline import Pipeline
 from betahat.workflow.pipelines.steps import Impute
-from betahat.workflow.resampling.plan import require_spec
+from betahat.workflow.resampling.plan import require_spec, with_groups
 from betahat.workflow.tuning.tuned import Tuned
 
 BASELINE = "null"
@@ -62,10 +62,9 @@ class Lineup:
             self.notes.append(f"Check these predictors: {listing(kept, _SUSPECTS_SHOWN)}.")
             warn(self.notes[-1])
 
-    def name_repeats(self, table: Table) -> None:
-        """Signs that random folds would test a model on subjects that it was trained on."""
-        if table.groups is not None:
-            return
+    def mind_repeats(self, can_group: bool) -> None:
+        """Random folds must not test a model on the rows, or the subjects, that it trained on."""
+        table = next(iter(self.frames.values())).table
         self.notes += [
             f"'{name}' repeats ({count:,} values in {table.height:,} rows), so the scores are for "
             f"further rows of the same ones. To score new ones, give groups='{name}'."
@@ -74,11 +73,17 @@ class Lineup:
         blueprints = [frame.blueprint for frame in self.frames.values()]
         used = {name for blueprint in blueprints for name in blueprint.columns}
         used.update(blueprints[0].response.columns if blueprints[0].response else ())
-        if copies := repeated_rows(table, [name for name in table.names if name in used]):
-            self.notes.append(
-                f"{copies:,} of {table.height:,} rows are copies of others, which flatters models "
-                "that remember rows. Drop the copies, or keep them together with groups=."
-            )
+        originals = copied_rows(table, [name for name in table.names if name in used])
+        if originals is None:
+            return
+        copies = np.count_nonzero(originals != np.arange(table.height))
+        found = f"{copies:,} of {table.height:,} rows are copies of others"
+        if can_group:
+            table = with_groups(table, ".original", originals)
+            self.frames = {name: replace(one, table=table) for name, one in self.frames.items()}
+            self.notes.append(f"{found}, so each was kept in the fold of its original.")
+        else:
+            self.notes.append(f"{found}, which flatters models that remember rows. Drop them.")
             warn(self.notes[-1])
 
     def classify(self, baseline: Frame) -> bool:

@@ -6,12 +6,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from betahat.data.factor import Column, Factor, is_missing
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
-from betahat.runtime.arrays import Array, Floats
+from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.seeds import generator
 
@@ -19,6 +18,7 @@ from betahat.runtime.seeds import generator
 _LEAST_ROWS = 20
 _SAMPLED_ROWS = 20_000
 _DISTINCT_SHARE = 0.9
+_COPIED_SHARE = 0.01
 _NEAR_CORRELATION = 0.98
 # Of the error that is left without it.
 _NEAR_ERROR = 0.02
@@ -65,24 +65,44 @@ def repeated_ids(table: Table) -> dict[str, int]:
     for name in filter(_SUBJECT_NAME.search, table.names):
         # A column that no formula uses may hold anything.
         with suppress(DataError):
-            counts[name] = _as_series(table.column(name)).n_unique()
+            counts[name] = _distinct(_numbers(table.column(name)))
     counts.pop(table.time or "", None)
     most = _DISTINCT_SHARE * table.height
     return {name: count for name, count in counts.items() if _LEAST_ROWS // 2 <= count <= most}
 
 
-def repeated_rows(table: Table, names: Sequence[str]) -> int:
-    """How many rows are copies, if they are many and the columns are too fine for chance."""
-    columns = list(map(_as_series, table.columns(names)))
-    distinct = pl.DataFrame(dict(zip(names, columns, strict=True))).n_unique()
-    if not _LEAST_ROWS <= distinct <= _DISTINCT_SHARE * table.height:
-        return 0
-    fine = sum(column.n_unique() > _DISTINCT_SHARE * distinct for column in columns)
-    return table.height - distinct if fine > 1 else 0
+def copied_rows(table: Table, names: Sequence[str]) -> Ints | None:
+    """For each row the first that equals it, if many are copies and not equal by chance.
+
+    Chance is ruled out where either half of the columns is enough to tell the other rows apart.
+    """
+    columns = list(map(_numbers, table.columns(names)))
+    _, firsts, which = np.unique(_row_hashes(columns), return_index=True, return_inverse=True)
+    if len(columns) < 2 or not _LEAST_ROWS <= len(firsts) < (1 - _COPIED_SHARE) * table.height:
+        return None
+    columns = sorted((column[firsts] for column in columns), key=_distinct)
+    fewest = min(_distinct(_row_hashes(columns[start::2])) for start in (0, 1))
+    return firsts[which] if fewest > _DISTINCT_SHARE * len(firsts) else None
 
 
-def _as_series(column: Column) -> pl.Series:
-    return pl.Series(column.codes if isinstance(column, Factor) else column)
+def _numbers(column: Column) -> Floats:
+    """With one pattern of bits for each value."""
+    if isinstance(column, Factor):
+        return column.codes.astype(np.float64)
+    return np.where(np.isnan(column), np.nan, column + 0.0)
+
+
+def _distinct(values: Array) -> int:
+    return len(np.unique(values))
+
+
+def _row_hashes(columns: Sequence[Floats]) -> Array:
+    hashes = np.zeros(len(columns[0]), dtype=np.uint64)
+    for column in columns:
+        hashes ^= column.view(np.uint64)
+        hashes ^= hashes >> np.uint64(32)
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+    return hashes
 
 
 def _by_itself(name: str, column: Column, table: Table) -> Suspect | None:
@@ -103,7 +123,11 @@ def _by_itself(name: str, column: Column, table: Table) -> Suspect | None:
         distinct = len(np.unique(seen))
         return _identifier(distinct, len(seen)) if distinct > _DISTINCT_SHARE * len(seen) else None
     counts_rows = name != table.time and seen[0] in (0, 1) and (np.diff(seen) == 1).all()
-    return Suspect("looks like an identifier: it numbers the rows", False) if counts_rows else None
+    # These are what R's readers call a first column of row names.
+    certain = name in ("X", "...1") and name == table.names[0] and len(table.names) > 2
+    return (
+        Suspect("looks like an identifier: it numbers the rows", certain) if counts_rows else None
+    )
 
 
 def _identifier(distinct: int, rows: int) -> Suspect:
