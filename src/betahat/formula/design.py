@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from betahat.data.factor import Column, Factor
-from betahat.data.table import Data, as_table
+from betahat.data.table import Data, borrowed_table
 from betahat.formula import design_kernels as kernels
 from betahat.formula.contrasts import Contrast
 from betahat.formula.layout import CellFactor, Layout, Product
@@ -18,7 +18,7 @@ from betahat.runtime.addresses import addresses
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.records import checked
-from betahat.runtime.threads import parallel_map, row_ranges
+from betahat.runtime.threads import parallel_map, row_ranges, serial_blas
 
 # A block of rows stays in the processor's second-level cache.
 _BLOCK_VALUES = 40_000
@@ -41,7 +41,7 @@ class Design:
         cells = {key: _cells(predictors, key) for key in {s.factors for s in layout.slots}}
         parts = {s.product for s in layout.slots if s.product}
         products = {part: _multiplied(predictors, part) for part in parts}
-        self._numeric = [_multiplied(predictors, part) for part in layout.numeric]
+        self.numeric = [_multiplied(predictors, part) for part in layout.numeric]
         self._cells = [cells[slot.factors] for slot in layout.slots]
         self._values = [products[slot.product] for slot in layout.slots if slot.product]
         values = np.zeros(len(layout.slots), dtype=np.int64)
@@ -49,8 +49,8 @@ class Design:
             self._values, np.float64, height
         )
         self.storage = kernels.Storage(
-            addresses(self._numeric, np.float64, height),
-            np.zeros(len(self._numeric)),
+            addresses(self.numeric, np.float64, height),
+            np.zeros(len(self.numeric)),
             addresses(self._cells, np.int32, height),
             values,
             np.array([layout.first_cell + slot.start for slot in layout.slots], dtype=np.int64),
@@ -85,7 +85,7 @@ class Design:
         """
         shift = np.zeros(self.width)
         if self.layout.intercept and self.height:
-            means = np.empty(len(self._numeric))
+            means = np.empty(len(self.numeric))
             kernels.sampled_means(self.storage.numeric, self.start, self.height, means)
             shift[self.layout.numeric_columns] = means
         return shift
@@ -163,17 +163,18 @@ class Design:
         """The dense matrix, stored by column, dummies and all."""
         layout = self.layout
         require_room(self.height, layout.cell_width)
-        rows = slice(self.start, self.start + self.height)
-        in_cells = np.zeros((layout.cell_width, self.height))
-        in_cells[0] = 1
-        for target, column, shift in zip(in_cells[1:], self._numeric, self.storage.shift):  # noqa: B905
-            np.subtract(column[rows], shift, out=target)
-        if not layout.slots:
-            return in_cells[1 - layout.intercept :].T
+        rows, (places, _) = slice(self.start, self.start + self.height), layout.gram_places
+        # A last line takes the cells that belong to no column.
+        lines = np.zeros((places.max() + 2, self.height))
+        lines[places[0]] = 1
+        for place, column, shift in zip(places[1:], self.numeric, self.storage.shift, strict=False):
+            np.subtract(column[rows], shift, out=lines[place])
         positions, values = np.arange(self.height), iter(self._values)
         for slot, cells, start in zip(layout.slots, self._cells, self.storage.starts, strict=True):
-            in_cells[start + cells[rows], positions] = next(values)[rows] if slot.product else 1
-        return layout.from_cells(in_cells).T
+            lines[places[start + cells[rows]], positions] = (
+                next(values)[rows] if slot.product else 1
+            )
+        return (layout.from_cells(lines) if layout.has_contrasts else lines[:-1]).T
 
     def blocks(
         self, scale: Floats | None = None, spare_columns: int = 0
@@ -241,6 +242,7 @@ def model_matrix(
 ) -> pl.DataFrame:
     """R's `model.matrix`: the same columns, names and order, for the complete rows."""
     chosen = checked("contrasts", contrasts, Mapping[str, Contrast] | None)
-    frame = learn(checked("formula", formula, str), as_table(data), contrasts=chosen)
-    names = frame.blueprint.layout.names
-    return pl.DataFrame(dict(zip(names, frame.design.to_array().T, strict=True)))
+    with serial_blas:
+        frame = learn(checked("formula", formula, str), borrowed_table(data), contrasts=chosen)
+        columns = frame.design.to_array().T
+    return pl.DataFrame(dict(zip(frame.blueprint.layout.names, columns, strict=True)))

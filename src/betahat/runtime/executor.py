@@ -49,15 +49,21 @@ def use_executor(executor: Executor) -> Iterator[None]:
 
 
 def run_tasks(
-    work: Callable[[Shared, Task], Result], shared: Shared, tasks: Sequence[Task], label: str
+    work: Callable[[Shared, Task], Result],
+    shared: Shared,
+    tasks: Sequence[Task],
+    label: str,
+    *,
+    light: bool = False,
 ) -> list[Result]:
     """`[work(shared, task) for task in tasks]`, in parallel and with progress.
 
     The tasks may run in other processes: `work` is a module-level function, everything pickles,
-    large data go in `shared`, and results come back by value.
+    large data go in `shared`, and results come back by value. `light` tasks are mostly Python, so
+    local threads would only fight for its lock: they run in turn.
     """
     results: list[Result] = []
-    run_each(work, shared, tasks, results.append, label)
+    run_each(work, shared, tasks, results.append, label, light=light)
     return results
 
 
@@ -67,6 +73,8 @@ def run_each(
     tasks: Sequence[Task],
     deliver: Callable[[Result], object],
     label: str,
+    *,
+    light: bool = False,
 ) -> None:
     """As `run_tasks`, but passes each result to `deliver`, in order, and keeps none."""
     with progress(label, len(tasks)) as advance:
@@ -75,4 +83,9 @@ def run_each(
             deliver(result)
             advance(1)
 
-        _executor.get()(work, shared, tasks, deliver_and_count)
+        executor = _executor.get()
+        if light and executor is _on_threads:
+            for task in tasks:
+                deliver_and_count(work(shared, task))
+        else:
+            executor(work, shared, tasks, deliver_and_count)
