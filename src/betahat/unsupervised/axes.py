@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import linalg
 
 from betahat.runtime import limits
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, counted
 from betahat.runtime.folding import folded
+from betahat.runtime.linalg import linalg
 from betahat.runtime.threads import parallel_map, row_ranges
 from betahat.unsupervised.columns import divisors, spreads
 from betahat.unsupervised.scatter import Scatter

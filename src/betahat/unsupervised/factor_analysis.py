@@ -6,13 +6,14 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
-from scipy import linalg, special
+from scipy import special
 
 from betahat.core.display import Summary
 from betahat.core.numbers import format_p_values
 from betahat.data.table import Data, as_table
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import ConvergenceWarning, DataError, counted, listing, warn
+from betahat.runtime.linalg import linalg
 from betahat.runtime.records import Count, checked, require
 from betahat.runtime.threads import check_cancelled, serial_blas
 from betahat.streaming.predicting import by_blocks
