@@ -29,9 +29,10 @@ print(f"{time.perf_counter() - started:8.2f} {len(compiled.buffer) // 2:9}", end
 print(f"{'':<18}{'first s':>8} {'compiled':>9}{'second s':>9} {'compiled':>9}")
 for name in sys.argv[1:] or SUBJECTS:
     with tempfile.TemporaryDirectory() as cache:
-        command, environment = [sys.executable, "-c", FIRST_CALL, name], {"NUMBA_CACHE_DIR": cache}
+        command = [sys.executable, "-c", FIRST_CALL, name]
+        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
         runs = [
-            subprocess.check_output(command, env=os.environ | environment, text=True)
+            subprocess.check_output(command, env=environment, text=True)
             for _ in range(2)
         ]
     print(f"{name:<18}{' '.join(runs)}", flush=True)
