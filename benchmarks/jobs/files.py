@@ -1,6 +1,7 @@
-"""Reading a CSV file, against polars' own reader with its default sample of rows."""
+"""Reading files and skimming them."""
 
 import atexit
+import gzip
 import os
 import tempfile
 from functools import partial
@@ -10,48 +11,166 @@ import numpy as np
 import polars as pl
 
 import betahat as bh
-from benchmarks.harness import Job, same_numbers
+from benchmarks.harness import Job, in_r, same_numbers
 
 BLOCK_ROWS = 100_000
 
 
-def csv_file(megabytes, gaps=False):
+def mixed_table(rows=BLOCK_ROWS):
     """12 decimals, 3 whole numbers, 3 factors and an identifier."""
     stream = np.random.default_rng(0)
-    columns = {"id": [f"k{number:x}" for number in stream.integers(2**40, size=BLOCK_ROWS)]}
-    columns |= {f"n{j}": stream.integers(10**j, size=BLOCK_ROWS) for j in (1, 3, 6)}
-    columns |= {
-        f"f{k}": [f"level {c}" for c in stream.integers(k, size=BLOCK_ROWS)] for k in (3, 9, 60)
-    }
-    columns |= {f"x{j}": stream.normal(size=BLOCK_ROWS).round(6) for j in range(12)}
-    block = pl.DataFrame(columns)
-    if gaps:
-        block = block.with_columns(pl.when(pl.col("x0") < 2).then(pl.col("f9", "x5", "x11")))
-    text = block.write_csv(include_header=False, null_value="NA")
-    handle, name = tempfile.mkstemp(".csv")
+    columns = {"id": [f"k{number:x}" for number in stream.integers(2**40, size=rows)]}
+    columns |= {f"n{j}": stream.integers(10**j, size=rows) for j in (1, 3, 6)}
+    columns |= {f"f{k}": [f"level {c}" for c in stream.integers(k, size=rows)] for k in (3, 9, 60)}
+    columns |= {f"x{j}": stream.normal(size=rows).round(6) for j in range(12)}
+    return pl.DataFrame(columns)
+
+
+def wide_table(rows=200, width=10_000):
+    numbers = np.random.default_rng(0).normal(size=(rows, width)).round(4)
+    return pl.DataFrame(numbers, [f"x{j}" for j in range(width)], orient="row")
+
+
+def with_gaps(table):
+    return table.with_columns(pl.when(pl.col("x0") < 2).then(pl.col("f9", "x5", "x11")))
+
+
+def with_accents(table):
+    return table.with_columns(pl.col("f9").str.replace("level", "café"))
+
+
+def scratch_file(ending):
+    handle, name = tempfile.mkstemp(ending)
+    os.close(handle)
     atexit.register(Path(name).unlink)
-    with os.fdopen(handle, "w") as file:
-        file.write(",".join(columns) + "\n")
+    return name
+
+
+def csv_file(megabytes, change=lambda table: table, encoding="utf-8", ending=".csv", **style):
+    block = change(mixed_table())
+    header, _, text = block.write_csv(null_value="NA", **style).encode(encoding).partition(b"\n")
+    name = scratch_file(ending)
+    opener = partial(gzip.open, compresslevel=1) if ending.endswith(".gz") else open
+    with opener(name, "wb") as file:
+        file.write(header + b"\n")
         file.writelines([text] * round(megabytes * 1e6 / len(text)))
     return name
+
+
+def written(make_table, write, ending):
+    name = scratch_file(ending)
+    write(make_table(), name)
+    return name
+
+
+def write_labelled(function, table, name):
+    import pyreadstat
+
+    getattr(pyreadstat, function)(table.to_pandas(), name)
+
+
+def write_rds(table, name):
+    import subprocess
+
+    table.write_csv(name)
+    script = f"saveRDS(data.table::fread('{name}', data.table = FALSE), '{name}')"
+    subprocess.run(["Rscript", "-e", script], check=True)
 
 
 def reading(read, path):
     return lambda: read(path)["x11"].sum()
 
 
-def job(description, megabytes, gaps=False):
-    rival = partial(pl.read_csv, null_values="NA" if gaps else None)
-    return Job(
-        description,
-        partial(csv_file, megabytes, gaps),
-        {"betahat": partial(reading, bh.read), "polars": partial(reading, rival)},
-        same_numbers(1e-9),
-        {"polars": 1 / 1.5},
-    )
+def with_pandas(function, path):
+    import pandas
+
+    return reading(getattr(pandas, function), path)
+
+
+def with_r(function, path):
+    return in_r({}, "", f"{function}('{path}')", "sum(result$x11)")
+
+
+def job(description, make_file, rivals, targets=None):
+    entrants = {"betahat": partial(reading, bh.read), **rivals}
+    return Job(description, make_file, entrants, same_numbers(1e-9), targets or {})
+
+
+def against_polars(description, make_file, **told):
+    """polars judges types from its default sample of rows, and is told whatever else it needs."""
+    rival = partial(reading, partial(pl.read_csv, **told))
+    return job(description, make_file, {"polars": rival}, {"polars": 1 / 1.5})
+
+
+def our_skim(table):
+    return lambda: bh.skim(table).filter(column="x11")["mean"][0]
+
+
+def polars_describe(table):
+    return lambda: table.describe(interpolation="linear")["x11"][2]
+
+
+def pandas_describe(table):
+    frame = table.to_pandas()
+    return lambda: frame.describe(include="all").loc["mean", "x11"]
+
+
+def skimming(description, make_table, **rival):
+    entrants = {"betahat": our_skim, **rival}
+    return Job(description, make_table, entrants, same_numbers(1e-9), dict.fromkeys(rival, 2))
 
 
 JOBS = {
-    "read": job("a clean CSV of 1 GB, 19 columns", 1000),
-    "read-gaps": job("the same with NA in three columns, 250 MB", 250, gaps=True),
+    "read": against_polars("a clean CSV of 1 GB, 19 columns", partial(csv_file, 1000)),
+    "read-gaps": against_polars(
+        "the same with NA in three columns, 250 MB",
+        partial(csv_file, 250, with_gaps),
+        null_values="NA",
+    ),
+    "read-commas": against_polars(
+        "semicolons and decimal commas, 100 MB",
+        partial(csv_file, 100, separator=";", decimal_comma=True),
+        separator=";",
+        decimal_comma=True,
+    ),
+    "read-cp1252": against_polars(
+        "cp1252, 100 MB", partial(csv_file, 100, with_accents, "cp1252"), encoding="cp1252"
+    ),
+    "read-spaces": against_polars(
+        "spaces and quotes, as from R's write.table, 100 MB",
+        partial(csv_file, 100, ending=".txt", separator=" "),
+        separator=" ",
+    ),
+    "read-gz": against_polars("gzip, 100 MB unpacked", partial(csv_file, 100, ending=".csv.gz")),
+    "read-wide": against_polars(
+        "a CSV of 200 x 10,000", partial(written, wide_table, pl.DataFrame.write_csv, ".csv")
+    ),
+    "read-small": against_polars(
+        "a CSV of 500 rows",
+        partial(written, partial(mixed_table, 500), pl.DataFrame.write_csv, ".csv"),
+    ),
+    "read-xlsx": job(
+        "a workbook of 20,000 rows",
+        partial(written, partial(mixed_table, 20_000), pl.DataFrame.write_excel, ".xlsx"),
+        {"polars": partial(reading, pl.read_excel)},
+    ),
+    "read-rds": job(
+        "an .rds file of 100,000 rows",
+        partial(written, mixed_table, write_rds, ".rds"),
+        {"R": partial(with_r, "readRDS")},
+    ),
+    "read-stata": job(
+        "a Stata file of 100,000 rows",
+        partial(written, mixed_table, partial(write_labelled, "write_dta"), ".dta"),
+        {"pandas": partial(with_pandas, "read_stata")},
+    ),
+    "read-spss": job(
+        "an SPSS file of 100,000 rows",
+        partial(written, mixed_table, partial(write_labelled, "write_sav"), ".sav"),
+        {"pandas": partial(with_pandas, "read_spss")},
+    ),
+    "skim": skimming("1M rows, 19 columns", lambda: mixed_table(10**6), polars=polars_describe),
+    "skim-small": skimming("500 rows", partial(mixed_table, 500), polars=polars_describe),
+    # Here polars is many times slower than pandas.
+    "skim-wide": skimming("200 x 2,000", partial(wide_table, width=2000), pandas=pandas_describe),
 }

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pytest
 
 import betahat as bh
+from betahat.data.factor import as_factor
 from betahat.data.table import as_table, borrowed_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Arrow output on a DB-API")
@@ -333,3 +334,30 @@ print(bh.lm("y ~ .", frame).augment()["fitted"].count())
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.strip() == "6", done.stderr
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [3, -2, None, 3, 7] * 5,
+        [1, 0, 2],
+        [0.5, 2, None] * 3,
+        [1e12, 1],
+        [None],
+        np.arange(3000) / 7,
+    ],
+)
+def test_numbers_become_levels_in_order(values):
+    numbers = np.array(values, dtype=float)
+    factor = as_factor(numbers)
+    np.testing.assert_allclose(factor.levels, np.unique(numbers[~np.isnan(numbers)]), rtol=1e-14)
+    np.testing.assert_allclose(np.append(factor.levels, np.nan)[factor.codes], numbers, rtol=1e-14)
+
+
+@pytest.mark.parametrize("copies", [1, 100])
+def test_text_sorts_alike_in_short_and_long_columns(copies):
+    levels = ("", "_z", "10", "2", "a", "A", "a b", "ab", "e", "é", "Éa", "eb", "z\0")
+    columns = {"text": [*levels[::-1], None] * copies}
+    for data in (columns, pl.DataFrame(columns), pd.DataFrame(columns)):
+        factor = as_table(data).column("text")
+        assert (factor.levels, factor.labels().tolist()) == (levels, columns["text"])

@@ -236,9 +236,55 @@ def test_times_with_offsets(column):
     assert column(cells) == [datetime(2024, 1, 31, 10, tzinfo=UTC)] * 3
 
 
-def test_ambiguous_date(column):
-    with pytest.raises(bh.DataError, match=r"01/02/2024 in column 'v'.*day_first"):
-        column(["01/02/2024", "03/04/2024"])
+@pytest.mark.parametrize("spelling", ["0{}/11/2024", "{}/11/24 10:30", "{}-11-2024"])
+def test_ambiguous_date_fails_only_where_it_is_used(read, spelling):
+    rows = [f"{at % 4},{at},{spelling.format(1 + at % 3)}" for at in range(9)]
+    text = "\n".join(["y,x,day", *rows, "1,9,n/a"])
+    with pytest.warns(bh.BetahatWarning, match="column 'day'.*day_first"):
+        table = read(text)
+    assert bh.lm("y ~ x", table).nobs == 10
+    assert len(bh.lm("y ~ factor(day)", table).coef) == 3
+    with pytest.raises(bh.DataError, match=r"column 'day'.*day_first"):
+        bh.lm("y ~ .", table)
+    with pytest.raises(bh.DataError, match="day_first"):
+        read(text, types={"day": "date"})
+
+
+def test_spreadsheet_day_numbers(read):
+    text = "order_date,update,at\n45322,45322,45322.4375\n45323,45323,\n"
+    with pytest.warns(bh.BetahatWarning, match="'order_date'.*45322.*2024-01-31") as caught:
+        assert read(text).row(0) == (45322, 45322, 45322.4375)
+    assert len(caught) == 1
+    table = read(text, types={"order_date": "date", "at": "date"})
+    assert table.row(0) == (date(2024, 1, 31), 45322, datetime(2024, 1, 31, 10, 30))
+    with pytest.raises(bh.DataError, match="not a spreadsheet's dates"):
+        read("a,b\n20240131,1\n", types={"a": "date"})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="fork")
+@pytest.mark.parametrize(
+    ("before", "expected"), [("", "(4, 4)"), ("pl.read_csv('t.csv')", "spawn")]
+)
+def test_reading_after_a_fork_succeeds_or_says_why_not(tmp_path, before, expected):
+    (tmp_path / "t.csv").write_text(CLEAN, encoding="utf-8")
+    script = f"""
+import os, signal, polars as pl, betahat as bh
+{before}
+if not os.fork():
+    signal.alarm(50)
+    try:
+        print(bh.read('t.csv').shape, flush=True)
+    except bh.BetahatError as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert expected in subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path, text=True
+    )
+
+
+def test_day_first(column):
     assert column(["01/02/2024"], day_first=True) == [date(2024, 2, 1)]
     assert column(["01/02/2024"], day_first=False) == [date(2024, 1, 2)]
 

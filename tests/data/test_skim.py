@@ -34,3 +34,13 @@ def test_every_kind_of_column(convert):
 def test_no_rows_and_lists():
     skimmed = bh.skim(pl.DataFrame({"x": [1], "g": ["a"], "l": [[1]]}).clear())
     assert skimmed["type"].to_list() == ["number", "text", "other"]
+
+
+def test_long_text_is_described_as_short_text_is():
+    short = pl.DataFrame({"count": ["b", "A", "b", None, "c"]})
+    long = bh.skim(pl.concat([short] * 20_000)).row(0, named=True)
+    assert long == bh.skim(short).row(0, named=True) | {
+        "missing": 20_000,
+        "top": "b (40,000), A (20,000), c (20,000)",
+    }
+    assert bh.skim({"id": [f"k{n}" for n in range(60_000)]})["distinct"][0] == 60_000

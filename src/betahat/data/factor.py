@@ -13,6 +13,7 @@ from betahat.runtime.arrays import Array, Bools, Codes, Floats, Ints
 
 Level: TypeAlias = str | bool | int | float
 MISSING = -1
+_VALUES_WORTH_SORTING = 1000
 
 # Unicode's collation order, which R follows: these come before the digits and the letters.
 _PUNCTUATION = " _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$"
@@ -131,7 +132,7 @@ def as_factor(column: Column) -> Factor:
     """Numbers become levels in numeric order. As in R, numbers that print alike are one level."""
     if isinstance(column, Factor):
         return column
-    values, codes = _distinct_numbers(column)
+    values, codes = distinct_numbers(column)
     whole = bool(np.all((values == np.round(values)) & (np.abs(values) < 2**63)))
     numbers = [int(value) if whole else float(f"{value:.15g}") for value in values.tolist()]
     position = {number: code for code, number in enumerate(dict.fromkeys(numbers))}
@@ -140,7 +141,7 @@ def as_factor(column: Column) -> Factor:
     return Factor(codes, tuple(position))
 
 
-def _distinct_numbers(column: Floats) -> tuple[Floats, Codes]:
+def distinct_numbers(column: Floats) -> tuple[Floats, Codes]:
     """The values in order, and each row's position among them."""
     low, high = np.fmin.reduce(column, initial=np.inf), np.fmax.reduce(column, initial=-np.inf)
     if -(2**30) < low <= high < min(low + len(column), 2**30):
@@ -155,8 +156,11 @@ def _distinct_numbers(column: Floats) -> tuple[Floats, Codes]:
             is_dense = len(present) == len(seen) - 1
             return present + low, places if is_dense else recode(places, seen[:-1].cumsum() - 1)
     values = np.unique(column[~np.isnan(column)])
+    # A search is quick among few values, and a second sort among many.
+    is_few = len(values) < _VALUES_WORTH_SORTING
+    places = values.searchsorted(column) if is_few else np.unique(column, return_inverse=True)[1]
     # NaN sorts last, where `recode` puts the missing code.
-    return values, recode(np.searchsorted(values, column), np.arange(len(values)))
+    return values, recode(places, np.arange(len(values)))
 
 
 def collation_keys(texts: Sequence[str]) -> list[str]:

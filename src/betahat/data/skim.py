@@ -1,12 +1,16 @@
 """A first look at a table: one row about each column."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from betahat.data.factor import Factor
-from betahat.data.table import Data, Table, as_table
+from betahat.data.factor import Factor, sorted_texts
+from betahat.data.forks import require_polars_threads
+from betahat.data.sources import ROWS_WORTH_THREADS
+from betahat.data.table import Data, Table, borrowed_table
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError
 from betahat.runtime.threads import parallel_map
@@ -32,32 +36,54 @@ def skim(data: Data) -> pl.DataFrame:
 
     Quantiles are R's default kind. For dates, `top` gives the first and the last.
     """
-    table = as_table(data)
-    return pl.DataFrame(parallel_map(lambda name: _describe(table, name), table.names), _SCHEMA)
+    table = borrowed_table(data).borrowed()
+    describe = partial(_describe, table, frozenset(table.numeric_names()))
+    each = parallel_map if table.height >= ROWS_WORTH_THREADS else map
+    return pl.DataFrame(list(each(describe, table.names)), _SCHEMA)
 
 
-def _describe(table: Table, name: str) -> dict[str, Any]:
+def _describe(table: Table, numeric: frozenset[str], name: str) -> dict[str, Any]:
     try:
-        column = table.column(name)
+        column = table.column(name) if name in numeric else None
+        row = _numbers(column) if isinstance(column, np.ndarray) else _other(table, name)
     except DataError:
-        row: dict[str, Any] = {"type": "other", "missing": table.series(name).null_count()}
-    else:
-        row = _levels(column) if isinstance(column, Factor) else _numbers(column)
-        if row["type"] == "number" and (series := table.series(name)).dtype.is_temporal():
-            row = {key: row.get(key) for key in ("missing", "distinct", "histogram")}
-            row["type"] = "date" if series.dtype == pl.Date else "time"
-            row["top"] = f"{series.min()!s} to {series.max()!s}" if series.count() else None
+        row = {"type": "other", "missing": table.series(name).null_count()}
     return {"column": name, "missing_share": row["missing"] / max(table.height, 1), **row}
 
 
-def _levels(column: Factor) -> dict[str, Any]:
-    counts = column.counts
+def _other(table: Table, name: str) -> dict[str, Any]:
+    series = table.series(name)
+    if series.dtype == pl.String and table.height >= ROWS_WORTH_THREADS:
+        return _long_text(series)
+    column = table.column(name)
+    if isinstance(column, Factor):
+        kind = "logical" if column.is_logical else "factor" if column.declared else "text"
+        tally = np.bincount(column.codes + 1, minlength=len(column.levels) + 1)
+        return {"type": kind, "missing": int(tally[0]), **_levels(column.names, tally[1:])}
+    row = _numbers(column)
+    if not series.dtype.is_temporal():
+        return row
+    return {key: row.get(key) for key in ("missing", "distinct", "histogram")} | {
+        "type": "date" if series.dtype == pl.Date else "time",
+        "top": f"{series.min()!s} to {series.max()!s}" if series.count() else None,
+    }
+
+
+def _long_text(series: pl.Series) -> dict[str, Any]:
+    """Without a factor, for which a million identifiers would be sorted."""
+    require_polars_threads("skim this much text")
+    tally = series.to_frame("text").lazy().drop_nulls().group_by("text").len("count").collect()
+    counts = dict(tally.top_k(_BINS + 1, by=["count", "text"], reverse=[False, True]).rows())
+    names = sorted_texts(list(counts))
+    row = _levels(names, np.array([counts[name] for name in names], int))
+    return row | {"type": "text", "missing": series.null_count(), "distinct": tally.height}
+
+
+def _levels(names: Sequence[str], counts: Array) -> dict[str, Any]:
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     return {
-        "type": "logical" if column.is_logical else "factor" if column.declared else "text",
-        "missing": len(column) - int(counts.sum()),
         "distinct": len(order),
-        "top": ", ".join(f"{column.names[at]} ({counts[at]:,})" for at in order[:_TOP_LEVELS]),
+        "top": ", ".join(f"{names[at]} ({counts[at]:,})" for at in order[:_TOP_LEVELS]),
         "histogram": _bars(counts if len(counts) <= _BINS else counts[order[:_BINS]]),
     }
 

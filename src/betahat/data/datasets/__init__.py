@@ -4,6 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
+from betahat.data.forks import require_polars_threads
 from betahat.runtime.errors import DataError, suggestion
 
 
@@ -20,5 +21,6 @@ def dataset(name: str) -> pl.DataFrame:
     files = dataset_files()
     for known, file in files.items():
         if known.casefold() == str(name).casefold():
+            require_polars_threads("read a data set")
             return pl.read_parquet(file, glob=False)
     raise DataError(f"There is no built-in data set '{name}'. {suggestion(str(name), files)}")

@@ -11,6 +11,7 @@ from typing import Literal
 
 import polars as pl
 
+from betahat.data.forks import require_polars_threads
 from betahat.data.inputs import remember_input
 from betahat.data.parquet import read_parquet
 from betahat.data.reading import foreign
@@ -56,7 +57,7 @@ def read(
     header: False if there is none; the columns are then V1, V2, ...
     skip, skip_footer: how many rows to leave out above the header, and at the end.
     row_names: keep R's row names, in a column of this name.
-    types: "text" or "number", by column.
+    types: "text", "number" or "date", by column. Numbers that are dates count days, as in Excel.
     separator, decimal, encoding: of a text file.
     day_first: whether 01/02/2024 is in February.
     sheet: a workbook's sheet or a table in an .RData file, by name or position from 0.
@@ -65,6 +66,7 @@ def read(
     hints = field_types(Options)
     options = Options(**{name: checked(name, given[name], hint) for name, hint in hints.items()})
     file = _existing(path)
+    require_polars_threads("read a file")
     try:
         table = _without_missing_codes(_read(file, options), options)
     except DataError as error:

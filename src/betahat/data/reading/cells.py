@@ -14,6 +14,7 @@ import polars as pl
 from betahat.data.reading.layout import Layout
 from betahat.data.reading.options import Options
 from betahat.data.reading.text import Bytes, Source, over_bytes
+from betahat.runtime.arrays import Bools
 
 # By the column's position, as text.
 Schema: TypeAlias = dict[str, pl.DataType]
@@ -121,24 +122,21 @@ def read_cells(source: Source, separator: str, skipped: int, hints: Hints) -> pl
     return parse(schema=all_text, null_values=missing or None)
 
 
-def _has_padding(separator: str, block: Bytes) -> bool:
+def _has_padding(separator: str, block: Bytes, room: Bools) -> bool:
     """Whether a cell may begin with a zero and another digit."""
-    if separator == ",":
-        # Line ends, tabs, spaces and quotes all come before the comma in ASCII.
-        found = block[:-2] <= ord(",")
-    else:
-        found = (block[:-2] <= ord('"')) | (block[:-2] == ord(separator))
-    found &= block[1:-1] == ord("0")
-    found &= _are_digits(block[2:])
+    before, first, second = block[:-2], block[1:-1], block[2:]
+    found, test = room[:, :-2]
+    # Line ends, tabs, spaces and quotes all come before the comma in ASCII.
+    np.less_equal(before, ord("," if separator == "," else '"'), out=found)
+    if separator != ",":
+        found |= np.equal(before, ord(separator), out=test)
+    found &= np.equal(first, ord("0"), out=test)
+    found &= np.less(np.subtract(second, ord("0"), out=test.view(np.uint8)), 10, out=test)
     return bool(found.any())
 
 
-def _has_thousands_point(block: Bytes) -> bool:
+def _has_thousands_point(block: Bytes, room: Bools) -> bool:
     """Whether a point comes before just three digits."""
-    points = np.flatnonzero(block[:-3] == ord("."))
-    digits = _are_digits(block.take(points + np.arange(1, 5)[:, None], mode="clip"))
+    points = np.flatnonzero(np.equal(block, ord("."), out=room[0])[:-3])
+    digits = block.take(points + np.arange(1, 5)[:, None], mode="clip") - ord("0") < 10
     return bool((digits[:3].all(axis=0) & (~digits[3] | (points + 4 == len(block)))).any())
-
-
-def _are_digits(block: Bytes) -> np.ndarray:
-    return block - ord("0") < 10

@@ -1,15 +1,22 @@
 """From cells to a table: the columns' names, and the type that each whole column has."""
 
+import re
 import unicodedata
 from collections import Counter
 
 import polars as pl
 
-from betahat.data.reading.dates import LIKE_A_DATE, as_dates
+from betahat.data.reading.dates import (
+    LIKE_A_DATE,
+    DayOrMonthError,
+    as_dates,
+    from_serials,
+    warn_of_serials,
+)
 from betahat.data.reading.footer import footer_rows, warn_of_subtotals, without_totals
 from betahat.data.reading.layout import Layout, tidy_text
 from betahat.data.reading.numerals import Numerals
-from betahat.data.reading.options import PLACEHOLDERS, Options
+from betahat.data.reading.options import PLACEHOLDERS, ColumnType, Options
 from betahat.runtime.errors import DataError, collect_warnings, listing, suggestion, warn
 from betahat.runtime.threads import parallel_map
 
@@ -17,6 +24,8 @@ _ROWS_WORTH_THREADS = 100_000
 _PROBE_VALUES = 500
 _TRUTH = "^(?i:true|false|t|f)$"
 _PLACEHOLDER = f"^(?i:{'|'.join(map(pl.escape_regex, PLACEHOLDERS))})$"
+# What every number, date and truth value begins with.
+_BEGINS_AS_A_VALUE = re.compile(rf"\W{{0,5}}(\d|(?i:inf))|{_TRUTH}|{LIKE_A_DATE}")
 _UNTIDY = r"^\s|\s$|[\u00a0\u0300-\u036f\u1100-\u11ff\u3099\u309a]"
 # What pandas and readr call row names that they have read, and may have written again.
 _ROW_NAME_HEADERS = ("", "Unnamed: 0", "...1")
@@ -41,8 +50,9 @@ def finish_table(
         present = cells.to_series().is_not_null().arg_true()
         cells = cells.head(present[-1] + 1 if len(present) else 0)
     each = parallel_map if cells.height > _ROWS_WORTH_THREADS else map
-    named = zip(layout.names, cells, strict=True)
-    cells = pl.DataFrame(list(each(lambda pair: _tidied(pair[0], pair[1], options), named)))
+    named = [pair for pair in zip(layout.names, cells, strict=True) if _is_text(pair[1])]
+    for column in each(lambda pair: _tidied(pair[0], pair[1], options), named):
+        cells.replace_column(cells.get_column_index(column.name), column)
     notes = footer_rows(cells, options)
     cells = cells.head(max(0, cells.height - notes))
     with collect_warnings() as messages:
@@ -63,21 +73,39 @@ def _typed_table(
     if absent := [name for name in options.types or {} if name not in columns]:
         others = f" (nor {listing(absent[1:])})" if absent[1:] else ""
         raise DataError(f"it has no column '{absent[0]}'{others}. {suggestion(absent[0], columns)}")
-    unsettled = {
-        name: numerals
-        for name, column in columns.items()
-        if column.dtype == pl.String and options.type_of(name) != "text"
-        if (numerals := _unless_words(name, column, options.type_of(name) == "number"))
-    }
-    marks = {numerals.mark for numerals in unsettled.values() if numerals.mark}
+    each = parallel_map if cells.height > _ROWS_WORTH_THREADS else map
+    texts = [name for name, column in columns.items() if _is_text(column)]
+    found = each(lambda name: _unless_words(name, columns[name], options.type_of(name)), texts)
+    unsettled = list(filter(None, found))
+    marks = {numerals.mark for numerals in unsettled if numerals.mark}
     marks |= {mark} if mark and pl.Float64 in cells.dtypes else set()
-    for name, numerals in unsettled.items():
+    for numerals in unsettled:
         typed = _as_truths(numerals.values)
-        typed = as_dates(name, numerals.values, options.day_first) if typed is None else typed
+        typed = _as_dates(numerals, options) if typed is None else typed
         typed = numerals.read(options.decimal, marks, separator) if typed is None else typed
-        columns[name] = columns[name] if typed is None else typed
+        columns[numerals.name] = columns[numerals.name] if typed is None else typed
+    for name, column in columns.items():
+        if options.type_of(name) == "date" and column.dtype.is_numeric():
+            columns[name] = from_serials(name, column)
+        elif options.type_of(name) is None:
+            warn_of_serials(name, column)
     # Named only now, since polars would take a name such as ^a$ for a pattern.
-    return pl.DataFrame(columns)
+    return pl.DataFrame([column.alias(name) for name, column in columns.items()])
+
+
+def _is_text(column: pl.Series) -> bool:
+    return type(column.dtype) is pl.String
+
+
+def _as_dates(numerals: Numerals, options: Options) -> pl.Series | None:
+    """Dates that are ambiguous stay text, which a model refuses only if it uses them."""
+    try:
+        return as_dates(numerals.name, numerals.values, options.day_first)
+    except DayOrMonthError as error:
+        if options.type_of(numerals.name):
+            raise
+        warn(f"{error} The column is kept as text.")
+        return numerals.values
 
 
 def _probe(column: pl.Series) -> pl.Series:
@@ -88,17 +116,20 @@ def _probe(column: pl.Series) -> pl.Series:
 
 def _tidied(name: str, column: pl.Series, options: Options) -> pl.Series:
     """Text in one spelling, and null where it is missing."""
-    if column.dtype != pl.String:
-        return column
     probe = _probe(column)
     distinct = column.unique() if 2 * probe.n_unique() < len(probe) else column
-    if len(distinct) <= _PROBE_VALUES and options.type_of(name) is None:
-        _warn_of_near_twins(name, distinct)
+    if len(distinct) <= _PROBE_VALUES:
+        suspects = distinct.drop_nulls().to_list()
+        tidy = list(map(tidy_text, suspects))
+        if options.type_of(name) is None:
+            _warn_of_near_twins(name, tidy)
+        if tidy == suspects and set(options.missing_texts).isdisjoint(tidy):
+            return column
     # Only padded or non-ASCII text can be untidy, and lengths show that faster than a pattern.
-    suspects = distinct.filter(
-        distinct.str.len_bytes() != distinct.str.strip_chars().str.len_chars()
-    )
-    untidy = suspects.filter(suspects.str.contains(_UNTIDY))
+    text = pl.first()
+    is_suspect = text.str.len_bytes() != text.str.strip_chars().str.len_chars()
+    query = distinct.to_frame().lazy().filter(is_suspect).filter(text.str.contains(_UNTIDY))
+    untidy = query.collect().to_series()
     if len(untidy):
         column = column.str.strip_chars()
         inner = untidy.str.strip_chars()
@@ -109,10 +140,10 @@ def _tidied(name: str, column: pl.Series, options: Options) -> pl.Series:
     return _blanked(column, column.is_in(options.missing_texts))
 
 
-def _warn_of_near_twins(name: str, values: pl.Series) -> None:
+def _warn_of_near_twins(name: str, texts: list[str]) -> None:
     """Male and male are two levels, as in R, but are seldom meant to be."""
     spellings: dict[str, str] = {}
-    for text in sorted(map(tidy_text, values.drop_nulls())):
+    for text in sorted(texts):
         key = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
         if len(key) < 2 or key in ("true", "false", *PLACEHOLDERS) or not key[0].isalpha():
             continue
@@ -125,18 +156,19 @@ def _blanked(column: pl.Series, where: pl.Series) -> pl.Series:
     return pl.select(pl.when(~where).then(column)).to_series() if where.any() else column
 
 
-def _unless_words(name: str, column: pl.Series, is_number: bool) -> Numerals | None:
+def _unless_words(name: str, column: pl.Series, wanted: ColumnType | None) -> Numerals | None:
     """A column's values without placeholders, unless it is plainly one of words."""
-    probe = _probe(column)
-    probe = probe.filter(~probe.str.contains(_PLACEHOLDER))
-    if not is_number and column.count() and not _may_be_typed(probe):
+    if wanted == "text" or (not wanted and column.count() and not _may_be_typed(_probe(column))):
         return None
-    return Numerals(name, _blanked(column, column.str.contains(_PLACEHOLDER)), is_number)
+    return Numerals(name, _blanked(column, column.str.contains(_PLACEHOLDER)), bool(wanted))
 
 
 def _may_be_typed(probe: pl.Series) -> bool:
+    if not any(map(_BEGINS_AS_A_VALUE.match, set(probe.to_list()))):
+        return False
+    probe = probe.filter(~probe.str.contains(_PLACEHOLDER))
     if 2 * probe.str.contains(rf"{_TRUTH}|{LIKE_A_DATE}").sum() >= len(probe):
-        return not probe.is_empty()
+        return True
     return bool(probe.str.contains(r"\d").any()) and Numerals("", probe, True).are_most_numbers
 
 

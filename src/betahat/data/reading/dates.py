@@ -27,6 +27,34 @@ _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
 _ZONE = r"Z|UTC|[-+]\d\d(?::?\d\d)?"
 LIKE_A_DATE = f"^({'|'.join([*_DAYS, _CLOCK])})"
 _CLOCK_FORMATS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%p", "%I:%M%p")
+_NAME_OF_A_DATE = re.compile(r"(?i:(?<![a-z])(date|datum|fecha|dob|day)(?![a-z]))|[a-z]Date$")
+# Spreadsheets count days from the end of 1899. These are their 1970 and 2070.
+_SERIAL_OF_1970, _SERIAL_OF_2070 = 25_569, 62_094
+
+
+class DayOrMonthError(DataError):
+    """Every date in a column could have either first."""
+
+
+def from_serials(name: str, numbers: pl.Series) -> pl.Series:
+    """A spreadsheet's day numbers as dates, or as times if any has a fraction."""
+    days = numbers.cast(pl.Float64).fill_nan(None) - _SERIAL_OF_1970
+    if not days.is_between(61 - _SERIAL_OF_1970, 2_932_896).all():
+        raise DataError(f"column '{name}' holds numbers that are not a spreadsheet's dates.")
+    if (days == days.floor()).all():
+        return days.cast(pl.Int32).cast(pl.Date)
+    return ((days * 86_400_000).round().cast(pl.Int64) * 1000).cast(pl.Datetime("us"))
+
+
+def warn_of_serials(name: str, numbers: pl.Series) -> None:
+    if not _NAME_OF_A_DATE.search(name) or not numbers.dtype.is_numeric() or not numbers.count():
+        return
+    if numbers.is_between(_SERIAL_OF_1970, _SERIAL_OF_2070).all():
+        first = numbers.drop_nulls().head(1)
+        warn(
+            f"Column '{name}' was read as numbers. If {first[0]} is a spreadsheet's way to write "
+            f"{from_serials(name, first)[0]}, pass types={{{name!r}: 'date'}}."
+        )
 
 
 def as_dates(name: str, values: pl.Series, day_first: bool | None) -> pl.Series | None:
@@ -67,7 +95,7 @@ def _moments(
     readings = [day.str.to_date(spelling, strict=False) for spelling in formats]
     days, *others = sorted(readings, key=pl.Series.null_count)
     if others and others[0].count() == days.count() and not others[0].equals(days):
-        raise DataError(
+        raise DayOrMonthError(
             f"{day.filter(others[0].ne_missing(days)).min()!s} in column '{name}' could "
             "have its day or its month first. Pass day_first=True or day_first=False."
         )

@@ -3,11 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
-import numpy as np
 import polars as pl
 
 from betahat.data.reading.cells import Hints, read_cells
@@ -18,9 +17,9 @@ from betahat.data.reading.options import Options
 from betahat.data.reading.text import (
     Source,
     as_utf8,
+    count_of,
     not_text,
     opened,
-    over_bytes,
     sniffed_separator,
     whole,
 )
@@ -28,11 +27,11 @@ from betahat.runtime.errors import DataError, counted, listing, warn
 
 # With the number of the line that it starts on.
 NumberedRow: TypeAlias = tuple[int, list[str]]
+Line = TypeVar("Line")
 
 _HEAD_BYTES = 1 << 20
-# Of a very wide file, fewer rows are looked at.
-_SAMPLE_CELLS = 50_000
-_LEAST_SAMPLE_ROWS = 10
+_SAMPLE_BYTES = 200_000
+_LEAST_SAMPLE_ROWS = 6
 
 
 class _IrregularError(Exception):
@@ -47,11 +46,12 @@ def read_delimited(source: Source, options: Options) -> pl.DataFrame:
         raise not_text(options.encoding)
     skip = options.skip or 0
     separator = options.separator or sniffed_separator(
-        "".join(islice(_lines(source), skip, skip + SAMPLE_ROWS))
+        "".join(_first(islice(_lines(source), skip, None), len))
     )
     if b"\\" in head and b'\\"' in head:
         source = _with_quotes_doubled(whole(source), separator)
-    sample = list(_sample(_rows(source, separator), skip))
+    rows = _rows(source, separator)
+    sample = [*islice(rows, skip), *_first(rows, lambda row: 8 * len(row[1]))]
     layout = find_layout([row for _, row in sample], options)
     _require_names(layout, head, options)
     hints = Hints.of(layout, separator, options, head)
@@ -92,12 +92,13 @@ def _rows(source: Source, separator: str) -> Iterator[NumberedRow]:
         ) from None
 
 
-def _sample(rows: Iterable[NumberedRow], skip: int) -> Iterator[NumberedRow]:
-    full_rows = 0
-    for line, row in islice(rows, skip + SAMPLE_ROWS):
-        yield line, row
-        full_rows += line > skip and len(row) > 2
-        if full_rows >= _LEAST_SAMPLE_ROWS and full_rows * len(row) > _SAMPLE_CELLS:
+def _first(lines: Iterable[Line], size: Callable[[Line], int]) -> Iterator[Line]:
+    """The lines to judge a file by. Of very long ones, a few are enough."""
+    long_lines = 0
+    for line in islice(lines, SAMPLE_ROWS):
+        yield line
+        long_lines += size(line) * SAMPLE_ROWS > _SAMPLE_BYTES
+        if long_lines >= _LEAST_SAMPLE_ROWS and long_lines * size(line) > _SAMPLE_BYTES:
             return
 
 
@@ -136,9 +137,9 @@ def _read_as_it_is(
         return cells
     # polars fills empty and short lines with nulls, and says nothing.
     above = "".join(islice(_lines(source), skipped)).count(separator)
-    count = sum(over_bytes(lambda block: int(np.count_nonzero(block == ord(separator))), source))
-    blank = cells.select(pl.all_horizontal(pl.all().is_null()).any()).item()
-    if not blank and count == above + cells.height * (cells.width - 1):
+    is_blank = pl.all_horizontal(pl.all().is_null())
+    blank = all(cells.null_count().row(0)) and cells.select(is_blank.any()).item()
+    if not blank and count_of(separator, source) == above + cells.height * (cells.width - 1):
         return cells
     return _without_empty_lines(cells, source, separator, skipped, options.skip_footer or 0)
 

@@ -46,7 +46,7 @@ def without_totals(cells: pl.DataFrame, table: pl.DataFrame, notes: int) -> pl.D
     """
     if table.height < 3:
         return cells
-    numbers = [column.alias("") for column in table if column.dtype.is_numeric()]
+    numbers = [column for column in table if column.dtype.is_numeric()]
     last, before = _label(cells, -1), _label(cells, -2)
     if last and before:
         _ask(
@@ -62,9 +62,8 @@ def without_totals(cells: pl.DataFrame, table: pl.DataFrame, notes: int) -> pl.D
                 return cells[rest]
     if last and _PLAIN_TOTAL.fullmatch(last):
         _ask(f"its last row is labelled {last!r}", notes + 1)
-    filled = [column for column in numbers if column[-1] is not None]
-    exact = all(_sums_up(column[-1], column[:-1], False, 1e-9) for column in filled)
-    if exact and sum((column[:-1] != 0).sum() >= 4 for column in filled) >= 2:
+    exact = all(c[-1] is None or _sums_up(c[-1], c[:-1], False, 1e-9) for c in numbers)
+    if exact and sum(c[-1] is not None and (c[:-1] != 0).sum() >= 4 for c in numbers) >= 2:
         _ask("its last row equals the sum of the others", notes + 1)
     return cells
 

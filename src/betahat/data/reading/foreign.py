@@ -1,8 +1,9 @@
 """The files of other programs: Arrow, workbooks, R, Stata and SPSS."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from betahat.runtime.errors import (
     suggestion,
     warn,
 )
+from betahat.runtime.threads import parallel_map
 
 
 @contextmanager
@@ -68,12 +70,13 @@ def read_workbook(file: Path, options: Options) -> pl.DataFrame:
     """A sheet's cells go the way of a text file's, so that no type is guessed from a sample."""
     fastexcel = import_extra("fastexcel", "files")
     with _opening("a workbook"):
-        book = fastexcel.read_excel(file.read_bytes())
-        name = _sheet_name(book, options.sheet)
-        texts, numbers = (
-            book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind).to_polars()
-            for kind in ("string", "float")
-        )
+        book = partial(fastexcel.read_excel, file.read_bytes())
+        name = _sheet_name(book(), options.sheet)
+
+        def load(kind: str) -> pl.DataFrame:
+            return book().load_sheet(name, header_row=None, skip_rows=0, dtypes=kind).to_polars()
+
+        texts, numbers = parallel_map(load, ["string", "float"])
     cells = pl.DataFrame([_exact(*pair) for pair in zip(texts, numbers, strict=True)])
     sample = cells.head(SAMPLE_ROWS + (options.skip or 0)).fill_null("")
     layout = find_layout(sample.rows(), options)
@@ -115,14 +118,39 @@ def read_r(file: Path, options: Options) -> pl.DataFrame:
         # It warns of each class that it passes over, such as a tibble's.
         warnings.simplefilter("ignore")
         parsed = rdata.parser.parse_file(file, extension=file.suffix)
-        content = rdata.conversion.convert(parsed, constructors, default_encoding="utf-8")
-    objects = content if isinstance(content, dict) else {file.stem: content}
+        convert = partial(
+            rdata.conversion.convert, constructor_dict=constructors, default_encoding="utf-8"
+        )
+        objects = _r_tables(parsed.object, convert, file.stem)
     frames = {str(name): item for name, item in objects.items() if isinstance(item, _RFrame)}
     if not frames:
         raise DataError("it holds no data frame. In R, save as.data.frame() of the object.")
     if len(frames) > 1 and options.sheet is None:
         raise DataError(f"it holds several tables ({listing(frames)}). Choose one with sheet=.")
     return frames[_chosen(list(frames), options.sheet or 0, "table")].table(options.row_names)
+
+
+def _r_tables(node: Any, convert: Callable[[Any], Any], name: str) -> dict[str, Any]:
+    """A workspace may also hold functions and models, which cannot be converted."""
+    if node.info.type.name != "LIST":
+        content = convert(node)
+        return content if isinstance(content, dict) else {name: content}
+    tables = {}
+    while node.info.type.name == "LIST":
+        item, rest = node.value
+        is_list = item.info.type.name == "VEC" and item.attributes is not None
+        if is_list and "data.frame" in _r_classes(item.attributes, convert):
+            tables[convert(node.tag)] = convert(item)
+        node = rest
+    return tables
+
+
+def _r_classes(attributes: Any, convert: Callable[[Any], Any]) -> list[str]:
+    while attributes.info.type.name == "LIST":
+        if convert(attributes.tag) == "class":
+            return list(convert(attributes.value[0]))
+        attributes = attributes.value[1]
+    return []
 
 
 class _Labelled(NamedTuple):

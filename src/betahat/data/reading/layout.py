@@ -17,6 +17,7 @@ from betahat.runtime.errors import DataError, listing
 Row: TypeAlias = Sequence[str]
 
 SAMPLE_ROWS = 60
+_SAMPLE_COLUMNS = 200
 _NUMBER = re.compile(r"[-+]?[$€£]?(\d[\d.,' ]*|[.,]\d+)([eE][-+]?\d+)?%?")
 
 
@@ -80,10 +81,10 @@ class _Sample:
 
     @cached_property
     def numeric(self) -> list[int]:
-        """The columns in which most values are numbers."""
+        """Of the first columns, those in which most values are numbers."""
         return [
             at
-            for at, column in enumerate(self.columns)
+            for at, column in enumerate(self.columns[:_SAMPLE_COLUMNS])
             if sum(map(is_number, column[-9:])) > sum(map(_is_word, column[-9:]))
         ]
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, TypeAlias
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import Range
 
-ColumnType: TypeAlias = Literal["text", "number"]
+ColumnType: TypeAlias = Literal["text", "number", "date"]
 Rows: TypeAlias = Annotated[int, Range(at_least=0)]
 
 # Missing in any column, unless the caller lists others.

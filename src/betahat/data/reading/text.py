@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -12,8 +13,9 @@ import charset_normalizer
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat.runtime.arrays import Bools
 from betahat.runtime.errors import DataError, OptionError
-from betahat.runtime.threads import parallel_map
+from betahat.runtime.threads import parallel_map, row_ranges
 
 Source: TypeAlias = Path | bytes
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -22,6 +24,7 @@ Bytes: TypeAlias = NDArray[np.uint8]
 NO_SEPARATOR = "\x1f"
 
 _BLOCK_BYTES = 1 << 21
+_BLOCKS_PER_TASK = 8
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # Of two that fit equally well, the later is more likely to be part of the values.
 _SEPARATORS = ["\t", ";", "|", ",", " "]
@@ -45,11 +48,28 @@ def _mapped(source: Source) -> Bytes:
     return np.frombuffer(whole(source), np.uint8)
 
 
-def over_bytes(function: Callable[[Bytes], int], source: Source, overlap: int = 0) -> list[int]:
-    """The function's value on each block of a file."""
+def over_bytes(scan: Callable[[Bytes, Bools], int], source: Source, overlap: int = 0) -> list[int]:
+    """The value of `scan(block, room)` on each block of a file.
+
+    `room` is two rows as long as the block, to work in: new arrays would cost more than the scan.
+    """
     content = _mapped(source)
+
+    def run(starts: range) -> list[int]:
+        room = np.empty((2, min(len(content), _BLOCK_BYTES + overlap)), dtype=np.bool_)
+        blocks = (content[at : at + _BLOCK_BYTES + overlap] for at in starts)
+        return [scan(block, room[:, : len(block)]) for block in blocks]
+
     starts = range(0, len(content) or 1, _BLOCK_BYTES)
-    return parallel_map(function, [content[at : at + _BLOCK_BYTES + overlap] for at in starts])
+    parts = [starts[first:last] for first, last in row_ranges(len(starts), _BLOCKS_PER_TASK)]
+    return list(chain.from_iterable(parallel_map(run, parts)))
+
+
+def count_of(character: str, source: Source) -> int:
+    def count(block: Bytes, room: Bools) -> int:
+        return int(np.count_nonzero(np.equal(block, ord(character), out=room[0])))
+
+    return sum(over_bytes(count, source))
 
 
 def as_utf8(source: Source, encoding: str | None) -> Source:
@@ -81,7 +101,7 @@ def not_text(encoding: str | None = None) -> DataError:
 
 def _first_accents(source: Source) -> bytes:
     """The first block that is more than ASCII, to the end of its last character."""
-    beyond_ascii = over_bytes(lambda block: block.max(initial=0) > 127, source)
+    beyond_ascii = over_bytes(lambda block, _: block.max(initial=0) > 127, source)
     content, start = _mapped(source), _BLOCK_BYTES * int(np.argmax(beyond_ascii))
     stop = start + _BLOCK_BYTES
     while stop < len(content) and content[stop] > 127:
