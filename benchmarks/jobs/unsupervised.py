@@ -1,4 +1,4 @@
-"""PCA, k-means, distances and linkage. Rivals get the pandas frame or array that suits them."""
+"""PCA, factor analysis and k-means. Rivals get the pandas frame or array that suits them."""
 
 from functools import partial
 from importlib import import_module
@@ -124,42 +124,74 @@ def sklearn_predict(table):
     return lambda: model.predict(x)
 
 
-def our_linkage(method, table):
-    return lambda: bh.hclust(table, method).heights
+def with_gaps(rows, columns):
+    x = blobs(rows, columns).to_numpy(writable=True)
+    x[np.random.default_rng(1).random(x.shape) < 0.01] = np.nan
+    return pl.DataFrame(x, nan_to_null=True)
 
 
-def fastcluster_linkage(method, table):
-    import fastcluster
+def our_gappy(missing, table):
+    return lambda: first_scores(bh.pca(table, scale=False, missing=missing).scores)
 
-    link = fastcluster.linkage_vector if method in ("ward", "single") else fastcluster.linkage
+
+def sklearn_gappy(missing, table):
+    from sklearn.decomposition import PCA
+
+    x = table.to_numpy()
+
+    def run():
+        gaps = np.isnan(x)
+        if missing == "drop":
+            return first_scores(PCA().fit_transform(x[~gaps.any(axis=1)]))
+        return first_scores(PCA().fit_transform(np.where(gaps, np.nanmean(x, axis=0), x)))
+
+    return run
+
+
+def few_job(rows, columns, spread=1.0):
+    return Job(
+        f"PCA with scores; {rows:,} x {columns:,}{'' if spread else ' of noise'}, 5 components",
+        partial(blobs, rows, columns, spread=spread),
+        {"betahat": our_few, "scikit-learn": sklearn_few},
+        loss_within(1e-9),
+        {"scikit-learn": 2},
+    )
+
+
+def factors_job(description, data, factors, repeats=1):
+    def theirs(table):
+        call = f"factanal(d, {factors}, scores = 'regression')"
+        return in_r({"d": table}, "", call, "result$STATISTIC", repeats)
+
+    def ours(table):
+        return lambda: ((fit := bh.factor_analysis(table, factors)).scores, fit.statistic)[1]
+
+    description = f"{factors} factors, with scores; {description}"
+    return Job(description, data, {"betahat": ours, "R": theirs}, loss_within(1e-6), {"R": 2})
+
+
+def our_choice(table):
+    return lambda: bh.choose_k(table, range(2, 11)).total_within_ss.sum()
+
+
+def sklearn_choice(table):
+    from sklearn.cluster import KMeans
+    from sklearn.metrics import silhouette_score
+
     x = table.to_numpy(order="c")
-    return lambda: link(x, method)[:, 2]
+
+    def loss(k):
+        model = KMeans(k, n_init=10, random_state=0).fit(x)
+        silhouette_score(x, model.labels_, sample_size=5_000, random_state=0)
+        return model.inertia_
+
+    return lambda: sum(map(loss, range(2, 11)))
 
 
-def linkage_job(method, rows=15_000, columns=10):
-    entrants = {
-        "betahat": partial(our_linkage, method),
-        "fastcluster": partial(fastcluster_linkage, method),
-    }
-    description, data = f"{method} linkage; {rows:,} x {columns:,}", partial(blobs, rows, columns)
-    return Job(description, data, entrants, same_numbers(1e-9), {"fastcluster": 2})
-
-
-def our_dist(metric, table):
-    return lambda: bh.dist(table, metric).condensed[::997].copy()
-
-
-def scipy_dist(metric, table):
-    from scipy.spatial.distance import pdist
-
-    x = table.to_numpy(order="c")
-    return lambda: pdist(x, {"manhattan": "cityblock"}.get(metric, metric))[::997].copy()
-
-
-def dist_job(metric, rows, columns):
-    entrants = {"betahat": partial(our_dist, metric), "SciPy": partial(scipy_dist, metric)}
-    description, data = f"{metric} distances; {rows:,} x {columns:,}", partial(blobs, rows, columns)
-    return Job(description, data, entrants, same_numbers(1e-9), {"SciPy": 2})
+def choice_job(description, data):
+    entrants = {"betahat": our_choice, "scikit-learn": sklearn_choice}
+    description = f"k-means and silhouettes for k = 2 to 10; {description}"
+    return Job(description, data, entrants, loss_within(1e-3), {"scikit-learn": 2})
 
 
 def against_sklearn(description, data, ours, theirs):
@@ -173,13 +205,18 @@ JOBS = {
     "pca-array": pca_job_from("a C-ordered array", partial(pl.DataFrame.to_numpy, order="c")),
     "pca-pandas": pca_job_from("a pandas frame", pl.DataFrame.to_pandas),
     "pca-wide": pca_job(200, 20_000),
-    "pca-few": Job(
-        "PCA with scores; 5,000 x 1,000, 5 components",
-        partial(blobs, 5_000, 1_000),
-        {"betahat": our_few, "scikit-learn": sklearn_few},
-        loss_within(1e-9),
-        {"scikit-learn": 2},
-    ),
+    "pca-few": few_job(5_000, 1_000),
+    "pca-square": few_job(4_000, 4_000),
+    "pca-square-noise": few_job(4_000, 4_000, spread=0),
+    **{
+        f"pca-{missing}": against_sklearn(
+            f"PCA with scores; 200,000 x 50, 1% missing, missing={missing!r}",
+            partial(with_gaps, 200_000, 50),
+            partial(our_gappy, missing),
+            partial(sklearn_gappy, missing),
+        )
+        for missing in ("drop", "mean")
+    },
     "pca-transform": against_sklearn(
         "PCA scores of new rows; 500,000 x 50",
         partial(blobs, 500_000, 50),
@@ -189,6 +226,15 @@ JOBS = {
     "kmeans": kmeans_job("k-means, k = 32, same start; 500,000 x 16 in 20 groups", TALL, 32),
     "kmeans-noise": kmeans_job("the same on pure noise", partial(TALL, spread=0), 32),
     "kmeans-wide": kmeans_job("k = 30, same start; 20,000 x 300", partial(blobs, 20_000, 300), 30),
+    "kmeans-wider": kmeans_job(
+        "k = 10, 10 starts; 2,000 x 2,000", partial(blobs, 2_000, 2_000, spread=0.1), 10, False
+    ),
+    "kmeans-many": kmeans_job(
+        "k = 1,000, same start; 50,000 x 32", partial(blobs, 50_000, 32), 1_000
+    ),
+    "kmeans-many-starts": kmeans_job(
+        "k = 200, 10 starts; 4,000 x 20", partial(blobs, 4_000, 20), 200, False
+    ),
     "kmeans-starts": kmeans_job(
         "k = 10, 10 starts; 100,000 x 8", partial(blobs, 100_000, 8), 10, False
     ),
@@ -205,10 +251,9 @@ JOBS = {
     "kmeans-predict": against_sklearn(
         "nearest of 32 centres; 500,000 x 16", TALL, our_predict, sklearn_predict
     ),
-    **{f"linkage-{m}": linkage_job(m) for m in ("complete", "average", "ward", "single")},
-    **{f"large-linkage-{m}": linkage_job(m, 100_000, 4) for m in ("ward", "single")},
-    "dist": dist_job("euclidean", 15_000, 10),
-    "dist-wide": dist_job("euclidean", 2_000, 500),
-    "dist-manhattan": dist_job("manhattan", 5_000, 50),
-    "dist-correlation": dist_job("correlation", 5_000, 50),
+    "choose-k": choice_job("20,000 x 10", partial(blobs, 20_000, 10)),
+    "choose-k-small": choice_job("Boston", partial(bh.dataset, "Boston")),
+    "factors-small": factors_job("Boston", partial(bh.dataset, "Boston"), 3, repeats=20),
+    "factors-tall": factors_job("100,000 x 30", partial(blobs, 100_000, 30, 6), 5),
+    "factors-wide": factors_job("2,000 x 300", partial(blobs, 2_000, 300, 11, 0.3), 10),
 }

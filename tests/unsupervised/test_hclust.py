@@ -221,7 +221,7 @@ def test_a_matrix_too_large_is_refused(call):
         ({"a": [1, 2, 5], "b": [3, 2, 1]}, {"metric": "correlation"}, "Row 2 is constant"),
         ({"a": [1, None, 5], "b": [3, 2, 1]}, {"metric": "correlation"}, "missing in: a"),
         ({"a": [1, np.inf, 5]}, {"metric": "gower"}, "'a' is infinite in row 2"),
-        ({"a": [1, 1e100, 5]}, {}, "'a' is too large"),
+        ({"a": [1, 1e250, 5]}, {}, "'a' is too large"),
     ],
 )
 def test_bad_input(data, options, message):
@@ -273,3 +273,13 @@ def test_masked_values_are_missing():
 def test_a_structured_array_is_a_table():
     x = np.array([(0, 0), (3, 4), (3, 5)], dtype=[("a", float), ("b", float)])
     assert_close(bh.hclust(x, "single").heights, [1, 5])
+
+
+def test_given_distances_are_left_as_they_were():
+    square = FOUR + 1e-9 * noise(4, 4)
+    for given in (square, np.asfortranarray(square), squareform(FOUR)):
+        before = given.copy()
+        assert_close(bh.hclust(given, "ward").heights, bh.hclust(FOUR, "ward").heights, 1e-7)
+        assert_close(bh.silhouette(given, list("aabb")).widths[0], 1 - 0.3 / 0.55, 1e-7)
+        assert given.flags.writeable and np.array_equal(given, before)
+    assert np.array_equal(*(bh.as_dist(x).condensed for x in (square, np.asfortranarray(square))))

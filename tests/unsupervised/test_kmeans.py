@@ -134,7 +134,8 @@ def test_choosing_k():
     [
         ({"x": [1, 1, 2, 2, 0.0, -0.0]}, {"k": 4}, "only 3 distinct rows"),
         ({"x": [1, 1, 1]}, {"centers": [0, 2]}, "only 1 distinct row"),
-        ({"x": [0, 1e-200, 2e-200]}, {"k": 2}, "too close together"),
+        ({"x": [0, 1e-200, 2e-200]}, {"k": 2}, "'x' are too small"),
+        ({"x": [0, 1e-200, 2e-200, 1]}, {"k": 4}, "too close together"),
         (IRIS[:1], {"k": 1}, "only one row"),
         (IRIS.with_columns(same=pl.lit(3)), {"k": 2, "scale": True}, "'same' is constant"),
         (IRIS, {}, "needs k"),

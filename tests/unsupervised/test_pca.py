@@ -259,7 +259,9 @@ def test_a_constant_column_is_harmless_unscaled_or_in_a_fold():
         ({"a": [1, None, 2], "b": [None, 1, 2]}, {}, "only one row left .*dropped"),
         ({"a": [1, 2, 3], "b": np.full(3, np.nan)}, {"missing": "mean"}, "'b' has no observed"),
         ({"a": [1, np.inf, 2], "b": [1, 2, 4]}, {}, "'a' is infinite in row 2"),
-        ({"a": [1e200, -1e200, 0], "b": [1, 2, 4]}, {}, "'a' are too large"),
+        ({"a": [1e200, -1e200, 0], "b": [1, 2, 4]}, {"scale": False}, "'a' are too large"),
+        ({"a": [1e-160, 0], "b": [1, 1]}, {"scale": False}, "'a' are too small"),
+        ({"a": [1e308, -1e308, 0], "b": [1, 2, 4]}, {}, "'a' are too large"),
         ({"a": [*map(str, range(9)), "<5"], "b": range(10)}, {}, "'a' should hold numbers.* 10"),
         (ARRESTS[["State"]], {}, "no numeric column"),
         (ARRESTS, {"columns": ["murder"]}, "Did you mean 'Murder'"),
@@ -286,3 +288,30 @@ def test_a_few_components_match_the_svd(shape, unit):
     left, singular, _ = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
     assert_close(fit.variances, singular[: shape[0] - 1] ** 2 / (shape[0] - 1))
     assert_close(np.abs(fit.scores) / singular[:3], np.abs(left[:, :3]), atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(3000, 520), (520, 900), (1010, 1300), (1300, 1010)])
+def test_a_few_components_of_a_large_table(shape):
+    stream = np.random.default_rng(0)
+    x = stream.normal(size=shape) + stream.normal(size=(shape[0], 1)) + 50
+    x[7, 3] = np.nan
+    fit = bh.pca(x, components=3, missing="mean")
+    x[7, 3] = np.nanmean(x[:, 3])
+    z = (x - x.mean(0)) / x.std(0, ddof=1)
+    values, vectors = (part[..., :-4:-1] for part in np.linalg.eigh(z.T @ z / (len(z) - 1)))
+    assert_close(fit.eigenvalues["percent"], 100 * values / shape[1])
+    assert_close(fit.loadings * signs(fit.loadings, vectors), vectors, atol=1e-8)
+    assert_close(fit.scores, z @ fit.loadings, atol=1e-8)
+    assert_close(fit.individuals.cos2, fit.scores**2 / np.square(z).sum(1, keepdims=True))
+    assert_close(fit.glance()["total_variance"], shape[1])
+    assert "other components were not computed" in repr(fit)
+
+
+def test_a_few_components_that_are_tied_or_void():
+    # Indicators of 600 equal groups have one eigenvalue, 599 times.
+    tied = bh.pca(np.tile(np.eye(600), (2, 1)), components=10)
+    assert_close(tied.variances, np.full(10, 600 / 599))
+    stream = np.random.default_rng(0)
+    flat = bh.pca(stream.normal(size=(510, 2)) @ stream.normal(size=(2, 600)), components=4)
+    assert len(flat.variances) == 4 and (flat.variances[2:] < 1e-20).all()
+    assert_close(flat.loadings.T @ flat.loadings, np.eye(4), atol=1e-12)

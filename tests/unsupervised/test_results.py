@@ -115,3 +115,54 @@ def test_threads_change_no_bit(shape, compute):
     finally:
         bh.set_threads(before)
     assert np.array_equal(*results)
+
+
+NUMBERS = ARRESTS.drop("State").to_numpy()
+
+
+@pytest.mark.parametrize("name", ["pca", "factors", "kmeans"])
+def test_new_rows_in_an_array(name):
+    make, numbers = RESULTS[name]
+    fit, expected = make(NUMBERS), numbers(make(ARRESTS), ARRESTS)
+    spaced = np.repeat(NUMBERS, 2, axis=1)[:, ::2]
+    for rows in (np.ascontiguousarray(NUMBERS), np.asfortranarray(NUMBERS), spaced):
+        assert_close(numbers(fit, rows), expected, 1e-12)
+        assert_close(numbers(fit, rows[::-1]), expected[::-1], 1e-12)
+    with pytest.raises(bh.DataError, match="array has 5 columns"):
+        numbers(fit, np.column_stack([np.arange(50), NUMBERS]))
+    spaced[41, 2] = np.inf
+    with pytest.raises(bh.DataError, match="'x2' is infinite in row 42"):
+        numbers(fit, spaced)
+
+
+@pytest.mark.parametrize("unit", [1e-250, 1e-162, 1e-158, 1e160, 1e250])
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda x: bh.pca(x).transform(x),
+        lambda x: bh.pca(x[:3]).scores,
+        lambda x: bh.pca(pl.LazyFrame(x, orient="row")).variances,
+        lambda x: bh.pca(x, supplementary="x1").supplementary.cor,
+        lambda x: bh.factor_analysis(x, 1).scores.round(5),
+        lambda x: bh.kmeans(x, 3, scale=True).within_ss,
+        lambda x: bh.dist(x, scale=True).condensed,
+    ],
+)
+def test_scaled_columns_may_be_in_any_unit(compute, unit):
+    assert_close(compute(NUMBERS * [1, unit, 1, 1 / unit]), compute(NUMBERS), 1e-9)
+
+
+@pytest.mark.parametrize("unit", [1e-250, 1e-160, 1e160])
+def test_distances_in_any_unit(unit):
+    x = np.random.default_rng(0).normal(size=(1100, 3))
+    for metric in ("euclidean", "manhattan", "maximum"):
+        assert_close(bh.dist(x * unit, metric).condensed / unit, bh.dist(x, metric).condensed)
+    for metric in ("correlation", "gower"):
+        assert_close(bh.dist(x * unit, metric).condensed, bh.dist(x, metric).condensed, atol=1e-13)
+    for method in ("ward", "single", "average"):
+        for data in (x * unit, bh.dist(x).matrix() * unit):
+            assert_close(bh.hclust(data, method).heights / unit, bh.hclust(x, method).heights)
+    labels = x[:, 0] > 0
+    assert_close(bh.silhouette(x * unit, labels).widths, bh.silhouette(x, labels).widths, 1e-8)
+    with pytest.raises(bh.DataError, match="to square"):
+        bh.dist(x * unit, "squared_euclidean")

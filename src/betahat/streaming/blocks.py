@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from betahat.data.factor import Level, as_factor
 from betahat.data.sources import PolarsSource
 from betahat.data.table import Data, Table
 from betahat.runtime.errors import DataError
@@ -165,14 +164,6 @@ class Stream:
     ) -> None:
         """Deliver each block's result, in order. Those of a part are held until it is done."""
         self._run(measure, None, deliver, label)
-
-    def levels(self, name: str) -> tuple[Level, ...]:
-        """The levels that a factor column uses anywhere in the stream."""
-        from betahat.streaming.evaluation import StreamEvaluation
-
-        evaluation, column = StreamEvaluation(self, self.empty), as_factor(self.empty.column(name))
-        evaluation.refuse_stray_text(name, column)
-        return evaluation.column_tally(name).without_unused().levels
 
     def _run(
         self, measure: Any, combine: Any, deliver: Callable[[Any], object], label: str

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.data.factor import Factor, Level, as_factor, collation_keys, level_name
+from betahat.data.factor import Factor, Level, as_factor, collation_keys, level_names
 from betahat.data.table import Table
 from betahat.formula.evaluate import Evaluation
 from betahat.formula.levels import to_factor
@@ -61,6 +61,13 @@ class StreamEvaluation(Evaluation):
         return stream.reduce(measure, LevelCounts.joined, "Finding levels").tally()
 
 
+def levels_in_use(stream: Stream, name: str) -> tuple[Level, ...]:
+    """The levels that a factor column uses anywhere in the stream."""
+    evaluation = StreamEvaluation(stream, stream.empty)
+    evaluation.refuse_stray_text(name, as_factor(stream.empty.column(name)))
+    return evaluation.column_tally(name).without_unused().levels
+
+
 @dataclass
 class LevelCounts:
     """The rows at each level so far, in blocks whose lists of levels may differ."""
@@ -85,7 +92,8 @@ class LevelCounts:
     def tally(self) -> Tally:
         levels: list[Any] = list(self.counts)
         if self.needs_sorting and any(isinstance(level, str) for level in levels):
-            levels.sort(key=lambda level: collation_keys([level_name(level)]))
+            keys = dict(zip(levels, collation_keys(level_names(levels)), strict=True))
+            levels.sort(key=keys.__getitem__)
         elif self.needs_sorting:
             levels = sorted(map(float, levels) if float in map(type, levels) else levels)
         counts = np.array([self.counts[level] for level in levels], dtype=np.int64)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class StreamObserved(Observed):
     def __init__(self, stream: Stream, read: Callable[[Table], Floats]) -> None:
         self._stream, self._read = stream, read
 
-    def _reduce(self, measure, combine):  # type: ignore[no-untyped-def]
+    def _reduce(self, measure: Callable[[Floats], Any], combine: Callable[[Any, Any], Any]) -> Any:
         return self._stream.reduce(partial(_of_finite, self._read, measure), combine, "Learning")
 
     @cached_property

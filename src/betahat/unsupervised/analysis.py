@@ -10,7 +10,7 @@ import polars as pl
 from betahat.core.display import Grid, Summary, frame_grid
 from betahat.core.result import Result
 from betahat.core.storage import Saveable
-from betahat.data.table import Data, Table, as_table
+from betahat.data.table import Data, Table
 from betahat.formula.blueprint import Dropped
 from betahat.formula.frame import spread_rows
 from betahat.runtime.arrays import Array, Floats, Ints
@@ -35,6 +35,10 @@ class Sample:
     @property
     def rows(self) -> Ints:
         return np.arange(self.table.height) if self.kept is None else self.kept
+
+    @property
+    def taken(self) -> Table:
+        return self.table if self.kept is None else self.table.take(self.kept, resampled=False)
 
     def spread(self, values: Array, fill: float = np.nan) -> Array:
         """Values for these rows, placed among all of the table's rows."""
@@ -120,19 +124,23 @@ class Analysis(Result, Saveable):
             )
         return self.sample
 
-    def _read(self, data: Data) -> tuple[Values, Sample]:
-        """The rows of `data` that can be used, or those that were analysed."""
-        if data is None:
-            sample = self._sample()
-            taken = sample.kept is not None
-            table = sample.table.take(sample.rows, resampled=False) if taken else sample.table
-            return self._usable(table)[0], sample
-        table = as_table(data)
-        values, kept = self._usable(table)
-        return values, Sample(table, kept, self.sample.label_column if self.sample else None)
+    @property
+    def _fills(self) -> Floats | None:
+        """What stands in for each variable's missing values, if anything does."""
+        return None
 
-    def _usable(self, table: Table) -> tuple[Values, Ints | None]:
-        return self.columns.complete(table)[:2]
+    def analysed(self) -> Values:
+        """The variables on the rows that were analysed."""
+        return self.columns.read(self._sample().taken).filled(self._fills)
+
+    def _times(self, data: Data, matrix: Floats) -> tuple[Floats, Floats]:
+        """`Values.times` for every row of `data`; NaN for an incomplete one."""
+        values, table = self.columns.borrow(data)
+        values = values.filled(self._fills)
+        result, squares = values.times(self.center, self.scale, matrix)
+        if not np.isfinite(squares.max(initial=0)):
+            self.columns.require_gaps(values, table, np.flatnonzero(~np.isfinite(squares)))
+        return result, squares
 
     def _notes(self) -> Summary:
         return Summary(left_out_note(self.left_out), str(self.dropped) if self.dropped else None)
@@ -145,6 +153,10 @@ class Analysis(Result, Saveable):
 
 def left_out_note(names: Sequence[str]) -> str | None:
     return f"Columns left out: {listing(names)}" if names else None
+
+
+def rest_note(count: int, printed: int, noun: str) -> str | None:
+    return f"... and {counted(count - printed, f'more {noun}')}" if count > printed else None
 
 
 def matrix_summary(

@@ -4,35 +4,39 @@ An eigenvalue of a cross-product matrix is only as good as rounding beside the l
 trusted only when the spectrum is narrow, and otherwise a factor of it goes through an SVD.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from functools import partial, reduce
+from operator import iadd
+from typing import NamedTuple
 
 import numpy as np
 
 from betahat.runtime import limits
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Floats, aligned
 from betahat.runtime.errors import DataError, OptionError, counted
 from betahat.runtime.folding import folded
 from betahat.runtime.linalg import linalg
 from betahat.runtime.threads import parallel_map, row_ranges
-from betahat.unsupervised.columns import divisors, spreads
-from betahat.unsupervised.scatter import Scatter
+from betahat.unsupervised.block_kernels import load_block
+from betahat.unsupervised.lanczos import leading_pairs
+from betahat.unsupervised.scatter import Reduce, Scatter, scatter
+from betahat.unsupervised.spreads import Moments, divisors, moments
 from betahat.unsupervised.values import Values
-
-# Applies `measure(values, start, stop)` to all the rows, and folds the results with `combine`.
-Reduce: TypeAlias = Callable[[Callable[[Values, int, int], Any], Callable[[Any, Any], Any]], Any]
 
 # Above this share of the largest, an eigenvalue has about ten good digits.
 _NARROW = 1e-6
 # Past this ratio of the columns' lengths, an ordinary SVD blurs the short ones.
 _GRADED = 1e4
 _TIED = 1e-12
-# With this many axes to each one kept, it pays to find only those.
-_FEW_AXES = 16
-_REFLECTOR_BLOCK = 32
+# Among more axes than this, and this many for each one kept, only those kept are found.
+_MANY_AXES = 500
+_AXES_PER_KEPT = 50
+# Past this many axes, their cross products cost more than passes over the table do.
+_PRODUCT_AXES = 1_000
 _TASK_VALUES = 400_000
+_BLOCK_VALUES = 50_000
+_LEAST_BLOCK_COLUMNS = 16
 
 
 @dataclass(frozen=True)
@@ -44,12 +48,17 @@ class Request:
     # In a fold, chance may leave a column constant, or too few rows.
     lenient: bool = False
 
-    def spreads(self, means: Floats, squares: Floats, count: int) -> Floats:
-        must_vary = self.scaled and not self.lenient
-        deviations = spreads(means, squares, count - self.ddof, self.names, must_vary=must_vary)
+    def deviations(self, found: Moments) -> Floats:
+        deviations = found.deviations(self.names, self.scaled, self.ddof, self.lenient)
         if not deviations.any():
             raise DataError("Every column is constant, so there is no variance to analyse.")
         return deviations
+
+    def few(self, axes: int) -> int | None:
+        """How many to find, if they are so few among these axes that the others are not found."""
+        count = self.components
+        is_few = isinstance(count, int) and axes > _MANY_AXES and count * _AXES_PER_KEPT <= axes
+        return int(count or 0) if is_few else None
 
     def kept(self, squares: Floats) -> int:
         """How many axes to keep, given the sum of squares along each."""
@@ -69,7 +78,7 @@ class Axes(NamedTuple):
     nobs: int
     center: Floats
     deviations: Floats
-    # The sum of squares along every axis, and the direction of each that is kept.
+    # The sum of squares along each axis that was found, and the direction of each that is kept.
     squares: Floats
     loadings: Floats
     # Where the method gives them for nothing.
@@ -84,14 +93,27 @@ def require_gram_room(size: int) -> None:
         )
 
 
-def tall_axes(sums: Scatter, reduce: Reduce, request: Request) -> Axes:
-    """From the cross products of the columns. `reduce` is for nearly dependent ones."""
-    deviations = request.spreads(sums.means, sums.products.diagonal(), sums.nobs)
+def principal_axes(values: Values, sums: Scatter | None, request: Request) -> Axes:
+    """Of a table in memory, whose `sums` may be known already."""
+    axes = min(values.height, values.width)
+    if axes > _PRODUCT_AXES and (count := request.few(axes)):
+        table = _Standardized(values, request)
+        if found := _leading(table.times_products, values.height, count, axes):
+            return table.axes(*found, count)
+    require_gram_room(axes)
+    if values.width >= values.height:
+        return _wide_axes(_Standardized(values, request), request)
+    return tall_axes(sums or scatter(values.reduce), values.reduce, request)
+
+
+def tall_axes(sums: Scatter, over_rows: Reduce, request: Request) -> Axes:
+    """From the cross products of the columns. `over_rows` is for nearly dependent ones."""
+    deviations = request.deviations(sums.moments)
     scale = divisors(deviations, request.scaled)
-    squares, vectors = _eigen(sums.products / np.outer(scale, scale), request)
+    squares, vectors = _eigen(sums.over(scale), request.few(min(sums.nobs, len(scale))))
     if not _is_narrow(squares):
         unit = divisors(deviations, True)
-        factor = _accurate_factor(sums, unit, reduce) * (deviations / scale)
+        factor = _accurate_factor(sums, unit, over_rows) * (deviations / scale)
         _, singular, vectors = _svd(factor, deviations / scale)
         squares = singular**2
     squares = squares[: sums.nobs - 1]
@@ -100,13 +122,13 @@ def tall_axes(sums: Scatter, reduce: Reduce, request: Request) -> Axes:
     return Axes(sums.nobs, sums.means, deviations, squares, loadings)
 
 
-def _accurate_factor(sums: Scatter, unit: Floats, reduce: Reduce) -> Floats:
+def _accurate_factor(sums: Scatter, unit: Floats, over_rows: Reduce) -> Floats:
     """An F with F'F = Z'Z for the standardized rows Z, as good as a QR factor of them."""
-    squares, vectors = _eigen(sums.products / np.outer(unit, unit))
+    squares, vectors = _eigen(sums.over(unit))
     if _is_narrow(squares):
         return (vectors * np.sqrt(squares)).T
     # Along the rough axes the columns are nearly orthogonal, so their products lose nothing.
-    products = reduce(partial(_turned_products, sums.means, unit, vectors), np.add)
+    products = over_rows(partial(_turned_products, sums.means, unit, vectors), np.add)
     lengths = divisors(np.sqrt(products.diagonal()), True)
     squares, turn = _eigen(products / np.outer(lengths, lengths))
     return ((turn * np.sqrt(squares)).T * lengths) @ vectors.T
@@ -122,62 +144,97 @@ def _turned_products(
     return products
 
 
-def wide_axes(values: Values, request: Request) -> Axes:
-    """From the cross products of the rows, for a table with at least as many columns."""
-    center, column_squares = values.moments()
-    deviations = request.spreads(center, column_squares, values.height)
-    scale = divisors(deviations, request.scaled)
-    # Enough columns to a part that its products are worth their own matrix.
-    parts = row_ranges(values.width, max(_TASK_VALUES // values.height, values.height // 2))
+class _Standardized:
+    """A table as the matrix Z of its (x - center) / scale, made a few columns at a time."""
 
-    def standardized(part: tuple[int, int]) -> Floats:
-        return values.columns(*part).standardized(center[slice(*part)], scale[slice(*part)])
+    def __init__(self, values: Values, request: Request) -> None:
+        found = moments(values)
+        self.values, self.center, self.deviations = values, found.means, request.deviations(found)
+        self.scale = divisors(self.deviations, request.scaled)
+        self._reading = values.reading(self.center, self.scale)
+        # Enough columns to a part that its products are worth their own matrix.
+        size = max(_TASK_VALUES // values.height, min(values.height // 2, values.width // 8))
+        self._parts = row_ranges(values.width, size)
 
-    def products(part: tuple[int, int]) -> Floats:
-        block = standardized(part)
-        return block.T @ block
+    def _blocks(self, part: tuple[int, int], size: int) -> Iterator[tuple[slice, Floats]]:
+        """Ranges of at most `size` columns, and their values. The array is reused."""
+        room = aligned(min(size, part[1] - part[0]), self.values.height, zeroed=False)
+        for start in range(*part, size):
+            block = room[: part[1] - start]
+            load_block(self._reading, start, 0, self.values.height, block)
+            yield slice(start, start + len(block)), block
 
-    squares, vectors = _eigen(folded(products, parts, np.add), request)
-    # Centring takes one dimension.
-    squares = squares[:-1]
-    if _is_narrow(squares):
-        kept = request.kept(squares)
+    def _cached_blocks(self, part: tuple[int, int]) -> Iterator[tuple[slice, Floats]]:
+        return self._blocks(part, max(_LEAST_BLOCK_COLUMNS, _BLOCK_VALUES // self.values.height))
+
+    def products(self) -> Floats:
+        """ZZ'."""
+
+        def of_part(part: tuple[int, int]) -> Floats:
+            size = max(_TASK_VALUES // self.values.height, self.values.height // 2)
+            return reduce(iadd, (block.T @ block for _, block in self._blocks(part, size)))
+
+        return folded(of_part, self._parts, iadd)
+
+    def times_products(self, rows: Floats) -> Floats:
+        """Some rows times ZZ', in one pass."""
+        columns = np.ascontiguousarray(rows.T)
+
+        def of_part(part: tuple[int, int]) -> Floats:
+            return reduce(iadd, ((z @ columns).T @ z for _, z in self._cached_blocks(part)))
+
+        return folded(of_part, self._parts, iadd)
+
+    def axes(self, squares: Floats, vectors: Floats, kept: int) -> Axes:
+        """From the eigenvalues and eigenvectors of ZZ'."""
         weights = vectors[:, :kept] / np.sqrt(squares[:kept])
-        loadings = np.empty((values.width, kept))
-        parallel_map(lambda p: np.matmul(standardized(p), weights, loadings[slice(*p)]), parts)
-    else:
-        directions, singular, vectors = _svd(standardized((0, values.width)), deviations / scale)
-        squares = singular[:-1] ** 2
-        kept = request.kept(squares)
-        loadings = np.array(directions[:, :kept], order="C")
-    scores = vectors[:, :kept] * (np.sqrt(squares[:kept]) * _orient(loadings))
-    return Axes(values.height, center, deviations, squares, loadings, np.ascontiguousarray(scores))
+        loadings = np.empty((self.values.width, kept))
+
+        def fill(part: tuple[int, int]) -> None:
+            for columns, block in self._blocks(part, max(kept, _TASK_VALUES // len(weights))):
+                np.matmul(block, weights, loadings[columns])
+
+        parallel_map(fill, self._parts)
+        return self.oriented(squares, vectors, loadings)
+
+    def oriented(self, squares: Floats, vectors: Floats, loadings: Floats) -> Axes:
+        kept = loadings.shape[1]
+        scores = np.ascontiguousarray(
+            vectors[:, :kept] * np.sqrt(squares[:kept]) * _orient(loadings)
+        )
+        return Axes(len(scores), self.center, self.deviations, squares, loadings, scores)
 
 
-def _eigen(products: Floats, request: Request | None = None) -> tuple[Floats, Floats]:
-    """Every eigenvalue, largest first and none below zero, and at least the vectors requested."""
-    count = request.components if request else None
-    if isinstance(count, int) and count * _FEW_AXES <= len(products):
-        values, vectors = _with_last_vectors(products, count)
-    else:
-        values, vectors = np.linalg.eigh(products)
+def _wide_axes(table: _Standardized, request: Request) -> Axes:
+    """From the cross products of the rows, for a table with at least as many columns."""
+    height = table.values.height
+    squares, vectors = _eigen(table.products(), request.few(height))
+    # Centring takes one dimension.
+    squares = squares[: height - 1]
+    if _is_narrow(squares):
+        return table.axes(squares, vectors, request.kept(squares))
+    whole = table.values.standardized(table.center, table.scale)
+    directions, singular, vectors = _svd(whole, table.deviations / table.scale)
+    squares = singular[:-1] ** 2
+    loadings = np.array(directions[:, : request.kept(squares)], order="C")
+    return table.oriented(squares, vectors, loadings)
+
+
+def _eigen(products: Floats, few: int | None = None) -> tuple[Floats, Floats]:
+    """Eigenvalues, largest first and none below zero, and vectors: all, or the first `few`."""
+    size = len(products)
+    if few and (found := _leading(lambda rows: rows @ products, size, few, size)):
+        return found
+    values, vectors = np.linalg.eigh(products)
     return np.maximum(values[::-1], 0), np.ascontiguousarray(vectors[:, ::-1])
 
 
-def _with_last_vectors(products: Floats, count: int) -> tuple[Floats, Floats]:
-    """One tridiagonal form gives all of the eigenvalues cheaply, and each vector on its own."""
-    size, lapack = len(products), linalg.lapack
-    # Near one, so that the squares which bisection takes neither overflow nor vanish.
-    unit = 2.0 ** np.frexp(products.diagonal().max())[1]
-    reflectors, diagonal, beside, factors, _ = lapack.dsytrd(
-        products.T / unit, lower=True, lwork=_REFLECTOR_BLOCK * size, overwrite_a=True
-    )
-    values = linalg.eigvalsh_tridiagonal(diagonal, beside, lapack_driver="sterf")
-    last = size - count, size - 1
-    vectors = linalg.eigh_tridiagonal(diagonal, beside, select="i", select_range=last)[1]
-    room = _REFLECTOR_BLOCK * size
-    vectors[1:] = lapack.dormqr("L", "N", reflectors[1:, :-1], factors, vectors[1:], room)[0]
-    return values * unit, vectors
+def _leading(
+    times: Callable[[Floats], Floats], size: int, count: int, axes: int
+) -> tuple[Floats, Floats] | None:
+    """None if they cannot be trusted, or if finding all of the axes would cost no more."""
+    found = leading_pairs(times, size, count, min(axes, limits.GRAM_COLUMNS // 2) * 2 // 3)
+    return found if found and _is_narrow(found[0]) else None
 
 
 def _is_narrow(squares: Floats) -> bool:

@@ -19,10 +19,10 @@ from betahat.runtime.seeds import generator
 from betahat.runtime.threads import serial_blas
 from betahat.unsupervised.analysis import left_out_note
 from betahat.unsupervised.columns import Names
-from betahat.unsupervised.distances import Space
 from betahat.unsupervised.kmeans import cluster_points, count_distinct, require_distinct
 from betahat.unsupervised.kmeans_search import MOST_ROUNDS, best_of_starts
 from betahat.unsupervised.silhouette import silhouette_of
+from betahat.unsupervised.space import Space
 
 _USUAL_MOST = 10
 _SILHOUETTE_ROWS = 5_000
@@ -121,4 +121,4 @@ def _try_k(shared: tuple[Floats, Ints, int, int], k: int) -> tuple[float, float]
     labels = clusters.labels[rows]
     if labels.min() == labels.max():
         return total, np.nan
-    return total, silhouette_of(Space(np.ascontiguousarray(points[rows].T)), labels).mean
+    return total, silhouette_of(Space(points[rows]), labels).mean

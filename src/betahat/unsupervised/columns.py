@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
-from betahat.data.factor import Column, Factor, Level, as_factor, is_missing, level_names
-from betahat.data.table import Table
+from betahat.data.factor import Column, Factor, Level, as_factor, level_names
+from betahat.data.sources import ArraySource
+from betahat.data.table import Data, Table, borrowed_table
 from betahat.formula.blueprint import Dropped, Variable
 from betahat.formula.design import require_room
 from betahat.formula.frame import refuse_infinite, replay_variable
@@ -23,8 +24,6 @@ from betahat.unsupervised.values import Values
 
 Names: TypeAlias = Sequence[str] | str | None
 
-# A spread this small beside the mean is only rounding.
-_CONSTANT = 2e-15
 _PEEKED_ROWS = 200
 
 
@@ -36,11 +35,18 @@ class ChosenColumns(Record):
     levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)
     # Those passed over, when no one named any, for not being numbers.
     left_out: tuple[str, ...] = ()
+    # If the data were an array, how many columns it had.
+    array_width: int | None = None
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """A name for each column of numbers."""
         return tuple(name + suffix for name, suffix in self._coded()) if self.levels else self.used
+
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        """For each column of numbers, the column of the table that it comes from."""
+        return tuple(name for name, _ in self._coded()) if self.levels else self.used
 
     def _coded(self) -> list[tuple[str, str]]:
         return [
@@ -55,6 +61,7 @@ class ChosenColumns(Record):
 
     def read(self, table: Table) -> Values:
         """Every row, with NaN where a value is missing."""
+        table.source.require_width(self.array_width)
         if not self.levels and set(table.numeric_names()).issuperset(self.used):
             return Values(table.numbers(self.used), table.height)
         absent = [name for name in self.used if name not in table]
@@ -64,13 +71,34 @@ class ChosenColumns(Record):
         columns = (self.column(table, name) for name in self.used)
         return Values([part for column in columns for part in _numbers(column)], table.height)
 
+    def borrow(self, data: Data) -> tuple[Values, Table]:
+        """As `read`, for a call that keeps nothing. An array is read where it lies."""
+        table = borrowed_table(data)
+        source = table.source
+        # A table that the caller made may be a subset of its source.
+        if table is not data and isinstance(source, ArraySource) and source.names == self.names:
+            return Values(source.array.T, table.height), table
+        return self.read(table), table
+
+    def observed(self, values: Values, table: Table) -> tuple[Ints, Floats]:
+        """The count and sum of each variable's observed values. Infinite ones are refused."""
+        counts, sums, _ = values.observed()
+        for at in np.flatnonzero(~np.isfinite(sums)).tolist():
+            refuse_infinite(self.sources[at], values.by_column[at], table)
+        return counts, sums
+
     def gaps(self, values: Values, table: Table) -> dict[str, Bools]:
-        """The missing rows of each column that has any. Infinite values are refused."""
-        positions = values.incomplete()
-        sources = [name for name, _ in self._coded()] if self.levels else self.used
-        for position in positions:
-            refuse_infinite(sources[position], values.by_column[position], table)
-        return {sources[position]: is_missing(values.by_column[position]) for position in positions}
+        """The missing rows of each column that has any."""
+        positions = np.flatnonzero(self.observed(values, table)[0] < values.height).tolist()
+        return {self.sources[at]: np.isnan(values.by_column[at]) for at in positions}
+
+    def require_gaps(self, values: Values, table: Table, rows: Ints) -> None:
+        """These rows gave no finite answer, which only a missing value excuses."""
+        table = table.take(rows, resampled=False)
+        is_excused = reduce(np.logical_or, self.gaps(values.take(rows), table).values(), False)
+        if not np.all(is_excused):
+            row = table.row_number(int(np.argmin(is_excused)))
+            raise DataError(f"Row {row:,} has a value that is too large to compute with.")
 
     def complete(self, table: Table) -> tuple[Values, Ints | None, Dropped]:
         """The complete rows, their positions unless they are all, and a count of the others."""
@@ -78,8 +106,8 @@ class ChosenColumns(Record):
         gaps = self.gaps(values, table)
         if not gaps:
             return values, None, Dropped()
-        kept = np.flatnonzero(~np.logical_or.reduce(list(gaps.values())))
-        counts = Counter({name: int(gap.sum()) for name, gap in gaps.items()})
+        kept = np.flatnonzero(~reduce(np.logical_or, gaps.values()))
+        counts = Counter({name: int(np.count_nonzero(gap)) for name, gap in gaps.items()})
         return (
             values.take(kept),
             kept,
@@ -149,7 +177,8 @@ def choose_columns(
             raise OptionError("columns must name at least one column to analyse.")
         others = (name for name in used if name not in is_numeric)
         factors = [name for name in others if isinstance(table.column(name), Factor)]
-        return ChosenColumns(used, _levels(factors, levels_of or partial(_levels_in_use, table)))
+        levels = _levels(factors, levels_of or partial(_levels_in_use, table))
+        return ChosenColumns(used, levels, (), table.source.array_width)
     aside |= table.reserved
     used = tuple(name for name in numeric if name not in aside)
     left_out = tuple(name for name in table.names if name not in is_numeric and name not in aside)
@@ -159,7 +188,7 @@ def choose_columns(
         raise DataError(
             "The data have no numeric column to analyse. To use factors, name them in columns=."
         )
-    return ChosenColumns(used, {}, left_out)
+    return ChosenColumns(used, {}, left_out, table.source.array_width)
 
 
 def _refuse_spoilt_numbers(name: str, table: Table) -> None:
@@ -178,27 +207,3 @@ def require_rows(count: int, dropped: Dropped, analysis: str) -> None:
         have = "only one row" if count else "no rows"
         cause = f" left ({dropped})" if dropped else ""
         raise DataError(f"The data have {have}{cause}, and {analysis} needs at least two.")
-
-
-def spreads(
-    means: Floats, squares: Floats, divisor: int, names: Sequence[str], *, must_vary: bool
-) -> Floats:
-    """Standard deviations from sums of squares: zero for a column that is constant."""
-    if not np.isfinite(squares).all():
-        name = names[int(np.argmin(np.isfinite(squares)))]
-        raise DataError(f"The values of '{name}' are too large to square. Rescale it.")
-    deviations = np.sqrt(np.maximum(squares, 0) / divisor)
-    deviations[deviations <= _CONSTANT * np.abs(means)] = 0
-    if must_vary and not deviations.all():
-        constant = [f"'{names[position]}'" for position in np.flatnonzero(deviations == 0).tolist()]
-        subject = "is constant, so it" if len(constant) == 1 else "are constant, so they"
-        raise DataError(
-            f"{listing(constant)} {subject} cannot be scaled to unit variance. "
-            "Name the other columns in columns=."
-        )
-    return deviations
-
-
-def divisors(deviations: Floats, scaled: bool) -> Floats:
-    """What each column is divided by."""
-    return np.where(deviations > 0, deviations, 1.0) if scaled else np.ones(len(deviations))

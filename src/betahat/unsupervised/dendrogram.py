@@ -17,9 +17,10 @@ from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, counted
 from betahat.runtime.records import UNSAVED, NonNegative, Range, checked, require
 from betahat.runtime.threads import parallel_map, row_ranges
-from betahat.unsupervised import linkage_kernels as kernels
-from betahat.unsupervised.distances import Dist, Metric, allocate, describe_distances
+from betahat.unsupervised import tree_kernels as kernels
+from betahat.unsupervised.distances import Dist, allocate, describe_distances
 from betahat.unsupervised.partitions import first_appearances
+from betahat.unsupervised.space import Metric
 
 _PRINTED_MERGES = 6
 
@@ -90,10 +91,10 @@ class Dendrogram(Result, Saveable):
 
     def cophenetic(self) -> Dist:
         """For each pair of rows, the height at which they first share a cluster."""
-        condensed, linkage = allocate(self.nobs, math.comb(self.nobs, 2)), np.array(self.linkage)
+        condensed, heights = allocate(self.nobs, math.comb(self.nobs, 2)), np.array(self.heights)
         order, joins = self._arrangement
         parallel_map(
-            lambda part: kernels.fill_cophenetic(linkage, order, joins, *part, condensed),
+            lambda part: kernels.fill_cophenetic(heights, order, joins, *part, condensed),
             row_ranges(self.nobs, 2_000_000 // self.nobs),
         )
         return Dist(condensed=condensed, row_labels=self.row_labels)

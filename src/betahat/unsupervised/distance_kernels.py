@@ -3,13 +3,31 @@
 A *condensed* matrix lists the pairs (0, 1), (0, 2), ... (1, 2), ..., as R and SciPy do.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from betahat.neighbors.distances import squared_distances_to
+from betahat.neighbors.distances import TILE_ROWS, tile_rows
 from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.lanes import DOUBLES, filled, greater, lesser, load, store, where
 
-EUCLIDEAN, SQUARED, MANHATTAN, MAXIMUM, GOWER = range(5)
+# What is added up over the columns. SQUARES are rounded as R rounds them, so that distances tie
+# exactly where R's do; FUSED ones are quicker, and must not be missing. SHARED counts the columns.
+FUSED, SQUARES, SIZES, LARGEST, GOWER, SHARED = range(6)
+_SQUARE_TILE = 64
+
+
+class Rows(NamedTuple):
+    points: Floats
+    # The same again.
+    panels: Floats
+    term: int
+    # Whether each pair's columns must be counted.
+    has_gaps: bool
+    takes_root: bool
+    unit: float
 
 
 @helper
@@ -19,60 +37,97 @@ def pair_offset(row: int, size: int) -> int:
 
 
 @kernel
-def fill_distances(
-    columns: Floats,
-    metric: int,
-    has_gaps: bool,
-    first: int,
-    last: int,
-    condensed: bool,
-    out: Floats,
-) -> None:
+def fill_distances(rows: Rows, first: int, last: int, condensed: bool, out: Floats) -> None:
     """From the rows `first` to `last`: to all later rows, into a whole condensed matrix, or else to
     every row, one after another. A run of points stays in the cache while those rows visit it.
     """
-    width, size = columns.shape
-    run = max(128, min(1024, 32_768 // width))
-    point, counts = np.empty(width), np.empty(run)
-    for begin in range(first + 1 if condensed else 0, size, run):
-        stop = min(begin + run, size)
-        for row in range(first, min(last, stop - 1) if condensed else last):
-            start = max(begin, row + 1) if condensed else begin
-            offset = pair_offset(row, size) if condensed else (row - first) * size
-            target = out[offset + start : offset + stop]
-            for column in range(width):
-                point[column] = columns[column, row]
-            if metric <= SQUARED and not has_gaps:
-                squared_distances_to(point, columns, start, target)
-            else:
-                _observed_distances(point, columns, start, metric, counts, target)
-            if metric == EUCLIDEAN:
-                for place in range(len(target)):
-                    target[place] = np.sqrt(target[place])
+    size, width = rows.points.shape
+    run = max(1, min(512, 32_768 // width) // DOUBLES) * DOUBLES
+    sums, counts = np.empty((TILE_ROWS, run)), np.empty((TILE_ROWS, run))
+    for run_start in range(first - first % DOUBLES if condensed else 0, size, run):
+        stop = min(run_start + run, size)
+        for top in range(first, min(last, stop - 1) if condensed else last, TILE_ROWS):
+            begin = max(run_start, top - top % DOUBLES) if condensed else run_start
+            _sum_terms(rows, rows.term, top, begin, stop, sums)
+            if rows.has_gaps:
+                _sum_terms(rows, integer(SHARED), top, begin, stop, counts)
+            for row in range(top, min(top + TILE_ROWS, last)):
+                start = max(begin, row + 1) if condensed else begin
+                offset = pair_offset(row, size) if condensed else (row - first) * size
+                own = sums[row - top, start - begin : stop - begin]
+                if rows.has_gaps:
+                    _make_up_for_gaps(rows, counts[row - top, start - begin :], own)
+                _finish(rows, own, out[offset + start : offset + stop])
+
+
+@helper(inline=False)
+def _sum_terms(rows: Rows, term: int, top: int, begin: int, stop: int, out: Floats) -> None:
+    """From a tile of rows to the points from `begin`, which starts a panel, to `stop`."""
+    x, (i, j, k, m) = rows.points, tile_rows(top, len(rows.points))
+    for start in range(begin, stop, DOUBLES):
+        a = b = c = d = filled(0.0)
+        for column in range(x.shape[1]):
+            others = load(rows.panels, (index(start) // DOUBLES, column, 0))
+            a, b = _plus(a, others - x[i, column], term), _plus(b, others - x[j, column], term)
+            c, d = _plus(c, others - x[k, column], term), _plus(d, others - x[m, column], term)
+        store(out, (0, start - begin), a)
+        store(out, (1, start - begin), b)
+        store(out, (2, start - begin), c)
+        store(out, (3, start - begin), d)
 
 
 @helper
-def _observed_distances(
-    point: Floats, columns: Floats, start: int, metric: int, counts: Floats, out: Floats
-) -> None:
-    """Over the columns that both rows have. As in R, a sum is scaled up for the others."""
+def _plus(total: Any, gap: Any, term: int) -> Any:
+    """`greater` gives its second argument where the first is NaN, so a missing gap adds nothing."""
+    if term == FUSED:
+        return total + gap * gap
+    if term == SQUARES:
+        return total + greater(gap * gap, 0.0)
+    if term == SHARED:
+        return total + where(gap >= -np.inf, filled(1.0), 0.0)
+    size = greater(gap, greater(0.0 - gap, 0.0))
+    if term == LARGEST:
+        return greater(size, total)
     # Gower's numbers lie within 1 of each other, and the codes of different levels do not.
-    ceiling = 1.0 if metric == GOWER else np.inf
-    for place in range(len(out)):
-        out[place] = counts[place] = 0.0
-    for column in range(len(point)):
-        values, own = columns[column, start:], point[column]
+    return total + (lesser(size, 1.0) if term == GOWER else size)
+
+
+@helper
+def _make_up_for_gaps(rows: Rows, counts: Floats, sums: Floats) -> None:
+    """As in R, a sum is scaled up for the columns that it lacks. None in common gives 0 / 0."""
+    whole = 1.0 if rows.term >= LARGEST else float(rows.points.shape[1])
+    most = 1.0 if rows.term == LARGEST else np.inf
+    for place in range(len(sums)):
+        sums[place] /= min(counts[place], most) / whole
+
+
+@helper
+def _finish(rows: Rows, sums: Floats, out: Floats) -> None:
+    if rows.takes_root:
         for place in range(len(out)):
-            gap = abs(values[place] - own)
-            seen = gap == gap
-            gap = (gap if gap < ceiling else ceiling) if seen else 0.0
-            total, term = out[place], gap * gap if metric <= SQUARED else gap
-            out[place] = (term if term > total else total) if metric == MAXIMUM else total + term
-            counts[place] += 1.0 if seen else 0.0
-    whole = 1.0 if metric == GOWER else float(len(point))
-    for place in range(len(out)):
-        # No column in common gives 0 / 0.
-        out[place] /= min(counts[place], 1.0) if metric == MAXIMUM else counts[place] / whole
+            out[place] = np.sqrt(sums[place]) * rows.unit
+    else:
+        again = rows.unit if rows.term <= SQUARES else 1.0
+        for place in range(len(out)):
+            out[place] = sums[place] * rows.unit * again
+
+
+@kernel(allocates=False)
+def survey_square(square: Floats, first: int, last: int) -> tuple[float, int, int, float, float]:
+    """In some rows, right of the diagonal: the entry most unlike its mirror image, as a difference,
+    a row and a column; and the least and the greatest entry.
+    """
+    worst, worst_row, worst_column, least, most = 0.0, 0, 0, 0.0, 0.0
+    for left in range(first, len(square), _SQUARE_TILE):
+        for row in range(first, last):
+            for column in range(max(left, row + 1), min(left + _SQUARE_TILE, len(square))):
+                upper, lower = square[index(row), index(column)], square[index(column), index(row)]
+                least, most = upper if upper < least else least, upper if upper > most else most
+                if upper != lower and (upper == upper or lower == lower):
+                    gap = abs(upper - lower) if upper == upper and lower == lower else np.inf
+                    if gap > worst:
+                        worst, worst_row, worst_column = gap, row, column
+    return worst, worst_row, worst_column, least, most
 
 
 @kernel(allocates=False)
@@ -95,6 +150,6 @@ def sum_by_cluster(distances: Floats, labels: Ints, sums: Floats) -> None:
     """Add each row's distances to its row of `sums`, which has a column per cluster."""
     # Rows take turns, so that no sum waits for the one before it.
     for other in range(len(labels)):
-        label = np.uint64(labels[other])
+        label = index(labels[other])
         for row in range(len(distances)):
             sums[row, label] += distances[row, other]

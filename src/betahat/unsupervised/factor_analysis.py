@@ -19,9 +19,9 @@ from betahat.runtime.threads import check_cancelled, serial_blas
 from betahat.streaming.predicting import by_blocks
 from betahat.unsupervised.analysis import Analysis, Sample, complete_rows, matrix_summary
 from betahat.unsupervised.axes import require_gram_room
-from betahat.unsupervised.columns import Names, choose_columns, spreads
+from betahat.unsupervised.columns import Names, choose_columns
 from betahat.unsupervised.rotations import promax, varimax
-from betahat.unsupervised.scatter import merge_scatters, scatter
+from betahat.unsupervised.scatter import scatter
 
 Rotation: TypeAlias = Literal["varimax", "promax", "none"]
 ScoreMethod: TypeAlias = Literal["regression", "bartlett"]
@@ -72,19 +72,20 @@ class FactorFit(Analysis):
     @property
     def scores(self) -> Floats:
         """Thomson's regression scores for each of `rows`."""
-        return self._read(None)[0].times(self.center, self.scale, self._weights("regression"))
+        return self.analysed().times(self.center, self.scale, self._weights("regression"))[0]
 
     @by_blocks
     def transform(self, data: Data = None, method: ScoreMethod = "regression") -> Floats:
         """Scores for every row of `data`, or of the analysed table; NaN for an incomplete one."""
         weights = self._weights(checked("method", method, ScoreMethod))
-        values, sample = self._read(data)
-        return sample.spread(values.times(self.center, self.scale, weights))
+        if data is None:
+            return self._sample().spread(self.analysed().times(self.center, self.scale, weights)[0])
+        return self._times(data, weights)[0]
 
     def _weights(self, method: ScoreMethod) -> Floats:
         with serial_blas:
             if method == "regression":
-                return linalg.solve(self.correlation, self.loadings @ self.factor_correlation)
+                return np.linalg.solve(self.correlation, self.loadings @ self.factor_correlation)
             root = np.sqrt(self.uniquenesses)[:, None]
             return np.linalg.pinv(self.loadings / root).T / root
 
@@ -164,18 +165,18 @@ def factor_analysis(
     chosen, values, kept, dropped = complete_rows(table, chosen, "factor analysis")
     _require_room_for(factors, values.width, values.height)
     with serial_blas:
-        count, center, products = values.reduce(scatter, merge_scatters)
-        scale = spreads(center, products.diagonal(), count - 1, chosen.names, must_vary=True)
-        correlation = products / np.outer(scale, scale) / (count - 1)
+        sums = scatter(values.reduce)
+        scale = sums.moments.deviations(chosen.names, scaled=True)
+        correlation = sums.over(scale) / (sums.nobs - 1)
         uniquenesses, discrepancy, converged = _maximize(correlation, factors, chosen.names)
         loadings, among = _rotated(_unrotated(correlation, uniquenesses, factors)[0], rotation)
     if not converged:
         warn("Factor analysis did not converge. Try fewer factors.", ConvergenceWarning)
     return FactorFit(
         columns=chosen,
-        nobs=count,
+        nobs=sums.nobs,
         dropped=dropped,
-        center=center,
+        center=sums.means,
         scale=scale,
         sample=Sample(table, kept),
         rotation=rotation,
@@ -240,9 +241,11 @@ def _maximize(
 def _unrotated(correlation: Floats, uniquenesses: Floats, factors: int) -> tuple[Floats, Floats]:
     """The best loadings for these uniquenesses, and the eigenvalues (from 1 up) behind them."""
     root, count = np.sqrt(uniquenesses), len(uniquenesses)
-    largest = [count - factors, count - 1]
-    values, vectors = linalg.eigh(correlation / np.outer(root, root), subset_by_index=largest)
-    values = np.maximum(values, 1)
+    # On a few variables, the checks in SciPy's `eigh` would cost more than the work.
+    values, vectors, *_ = linalg.lapack.dsyevr(
+        (correlation / root / root[:, None]).T, range="I", il=count - factors + 1, iu=count
+    )
+    values = np.maximum(values[:factors], 1)
     return (root[:, None] * vectors * np.sqrt(values - 1))[:, ::-1], values
 
 

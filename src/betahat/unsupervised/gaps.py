@@ -15,45 +15,31 @@ from betahat.unsupervised.values import Values
 
 
 class Observed(NamedTuple):
-    """The sum and count of each variable's observed values, and each column's gaps."""
+    """The count and sum of each variable's observed values."""
 
-    sums: Floats
+    height: int
     counts: Ints
-    gaps: Counter[str]
+    sums: Floats
+
+    def joined(self, other: "Observed") -> "Observed":
+        return Observed(
+            self.height + other.height, self.counts + other.counts, self.sums + other.sums
+        )
+
+    def means(self, columns: ChosenColumns, lenient: bool = False) -> Floats:
+        if not (lenient or self.counts.all()):
+            name = columns.names[int(np.argmin(self.counts))]
+            raise DataError(f"'{name}' has no observed values, so it has no mean. Leave it out.")
+        return self.sums / np.maximum(self.counts, 1)
+
+    def gaps(self, columns: ChosenColumns) -> dict[str, int]:
+        """How many values each column lacks, the most first."""
+        lacking = zip(columns.sources, (self.height - self.counts).tolist(), strict=True)
+        return dict(Counter({name: count for name, count in lacking if count}).most_common())
 
 
 def observe(columns: ChosenColumns, table: Table) -> Observed:
-    values = columns.read(table)
-    gaps = Counter({name: int(gap.sum()) for name, gap in columns.gaps(values, table).items()})
-    seen = (column[~np.isnan(column)] for column in values.by_column)
-    sums, counts = np.array([(column.sum(), len(column)) for column in seen]).T
-    return Observed(sums, counts.astype(np.int64), gaps)
-
-
-def add_observed(first: Observed, second: Observed) -> Observed:
-    return Observed(
-        first.sums + second.sums, first.counts + second.counts, first.gaps + second.gaps
-    )
-
-
-def observed_means(
-    observed: Observed, columns: ChosenColumns, lenient: bool
-) -> tuple[Floats, dict[str, int]]:
-    if not (lenient or observed.counts.all()):
-        name = columns.names[int(np.argmin(observed.counts))]
-        raise DataError(f"'{name}' has no observed values, so it has no mean. Leave it out.")
-    return observed.sums / np.maximum(observed.counts, 1), dict(observed.gaps.most_common())
-
-
-def read_filled(columns: ChosenColumns, means: Floats, table: Table) -> Values:
-    """Every row, with `means` in place of what is missing."""
-    values = columns.read(table)
-    if not columns.gaps(values, table):
-        return values
-    filled = list(values.by_column)
-    for position in values.incomplete():
-        filled[position] = np.where(np.isnan(filled[position]), means[position], filled[position])
-    return Values(filled, values.height)
+    return Observed(table.height, *columns.observed(columns.read(table), table))
 
 
 def measure_block(
@@ -65,7 +51,7 @@ def measure_block(
 ) -> tuple[Any, Dropped]:
     """Measure a block's rows, filled with `means` or else complete, and count those dropped."""
     if means is not None:
-        return read_filled(columns, means, table).reduce(measure, combine), Dropped()
+        return columns.read(table).filled(means).reduce(measure, combine), Dropped()
     values, _, dropped = columns.complete(table)
     return values.reduce(measure, combine), dropped
 

@@ -6,40 +6,46 @@ import numpy as np
 
 from betahat.neighbors.distances import TILE_ROWS, squared_distance, tile_distances, tile_rows
 from betahat.runtime.arrays import Floats
-from betahat.runtime.intrinsics import lowest_bit
+from betahat.runtime.intrinsics import integer, lowest_bit
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.lanes import DOUBLES, false_bits, filled, load, where
-from betahat.unsupervised.kmeans_kernels import Clusters, as_int64, draw, summarize
+from betahat.unsupervised.kmeans_kernels import Clusters, draw, summarize
 
 # A change must gain more than rounding could.
 GAIN = 1 - 1e-12
+# A trial is given up once it trails by more than this many times what its last pass gained.
+_PATIENCE = 12
 _EVERY_LANE = np.uint64((1 << DOUBLES) - 1)
 
 
-@kernel
-def transfer(points: Floats, panels: Floats, clusters: Clusters, passes: int) -> bool:
+@kernel(allocates=False)
+def transfer(
+    points: Floats, panels: Floats, clusters: Clusters, passes: int, enough: float, room: Floats
+) -> float:
     """Hartigan's method: move a row whenever that lowers the sum of squares, means following.
 
-    `panels` holds the points again. Returns whether it settled within so many passes over them.
+    `panels` holds the points again, and `room` a number per lane. It stops after `passes` over
+    them, or after one that gains no more than `enough`, and returns what the last one gained.
     """
-    labels, sizes = clusters.labels, clusters.sizes
-    room, unmoved = np.empty(DOUBLES), 0
+    labels, sizes, gain = clusters.labels, clusters.sizes, 0.0
     for _ in range(passes):
+        gain = 0.0
         for panel in range(len(panels)):
-            unmoved += 1
             restless = _restless(panels, panel, clusters, room)
             while restless:
                 row = panel * DOUBLES + lowest_bit(restless)
                 restless &= restless - np.uint64(1)
-                own = as_int64(labels[row])
-                best = _cheapest(points, row, own, clusters) if sizes[own] > 1 else own
+                own = integer(labels[row])
+                best, saving = (
+                    _cheapest(points, row, own, clusters) if sizes[own] > 1 else (own, 0.0)
+                )
                 if best != own:
-                    labels[row], unmoved = best, 0
+                    labels[row], gain = best, gain + saving
                     _shift_mean(points, row, -1.0, clusters, own)
                     _shift_mean(points, row, 1.0, clusters, best)
-            if unmoved == len(panels):
-                return True
-    return False
+        if gain <= enough:
+            break
+    return gain
 
 
 @helper
@@ -71,16 +77,16 @@ def _priced(costs: Any, owners: Any, distances: Any, center: Any, size: float) -
 
 
 @helper(reorder=True)
-def _cheapest(points: Floats, row: int, own: int, clusters: Clusters) -> int:
-    """The cluster in which a row adds least to the sum of squares."""
+def _cheapest(points: Floats, row: int, own: int, clusters: Clusters) -> tuple[int, float]:
+    """The cluster in which a row adds least to the sum of squares, and what moving there saves."""
     centers, sizes = clusters.centers, clusters.sizes
-    best = own
-    least = GAIN * squared_distance(points, row, centers, own) * sizes[own] / (sizes[own] - 1)
+    staying = squared_distance(points, row, centers, own) * sizes[own] / (sizes[own] - 1)
+    best, least = own, GAIN * staying
     for other in range(len(centers)):
         cost = squared_distance(points, row, centers, other) * sizes[other] / (sizes[other] + 1)
         if other != own and cost < least:
             best, least = other, cost
-    return best
+    return best, staying - least
 
 
 @helper
@@ -105,13 +111,17 @@ def shake(
 
     Returns that turn, or `len(uniforms)` if there is none.
     """
-    drawn, total = np.empty(1, dtype=np.int64), summarize(points, best)
+    drawn, room, total = np.empty(1, dtype=np.int64), np.empty(DOUBLES), summarize(points, best)
     for turn in range(first, len(uniforms)):
         draw(best.distances, total, uniforms[turn], drawn)
         _relocate(points, best, turn % len(best.sizes), drawn[0], trial)
-        summarize(points, trial)
-        transfer(points, panels, trial, passes)
-        if summarize(points, trial) < GAIN * total:
+        behind = summarize(points, trial) - total
+        for _ in range(passes):
+            gain = transfer(points, panels, trial, integer(1), 0.0, room)
+            behind -= gain
+            if not 0 <= behind < _PATIENCE * gain:
+                break
+        if behind < (GAIN - 1) * total and summarize(points, trial) < GAIN * total:
             return turn
     return len(uniforms)
 
@@ -120,7 +130,7 @@ def shake(
 def _relocate(points: Floats, current: Clusters, moved: int, target: int, trial: Clusters) -> None:
     """Label `trial` as if one centre jumped to the row `target`."""
     for row in range(len(points)):
-        label, least = as_int64(current.labels[row]), current.distances[row]
+        label, least = integer(current.labels[row]), current.distances[row]
         if label == moved:
             least = np.inf
             for other in range(len(current.centers)):

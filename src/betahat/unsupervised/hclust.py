@@ -6,32 +6,39 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from betahat.neighbors.distances import aligned
+from betahat.runtime.arrays import Floats, aligned
 from betahat.runtime.errors import DataError
 from betahat.runtime.lanes import DOUBLES
 from betahat.runtime.progress import progress
 from betahat.runtime.records import checked
 from betahat.runtime.threads import parallel_map, row_ranges
-from betahat.unsupervised import linkage_kernels as kernels
+from betahat.unsupervised import cloud_kernels, linkage_kernels, tree_kernels
 from betahat.unsupervised.columns import Names
 from betahat.unsupervised.dendrogram import Dendrogram
-from betahat.unsupervised.distances import LARGEST, Dist, Metric, Space, allocate, provenance
-from betahat.unsupervised.given_distances import distances_or_space, name_pair
+from betahat.unsupervised.distances import (
+    allocate,
+    cached_rows,
+    name_pair,
+    pairs_before,
+    provenance,
+)
+from betahat.unsupervised.given_distances import Pairs, distances_or_space
 from betahat.unsupervised.linkage_kernels import Merges
+from betahat.unsupervised.space import Metric, Space, unit_for_squares
 
 Method: TypeAlias = Literal[
     "complete", "single", "average", "mcquitty", "ward.D2", "ward.D", "centroid", "median", "ward"
 ]
 
 _KERNEL_METHODS = {
-    "complete": kernels.COMPLETE,
-    "single": kernels.SINGLE,
-    "average": kernels.AVERAGE,
-    "mcquitty": kernels.MCQUITTY,
-    "ward.D2": kernels.WARD,
-    "ward.D": kernels.WARD,
-    "centroid": kernels.CENTROID,
-    "median": kernels.MEDIAN,
+    "complete": linkage_kernels.COMPLETE,
+    "single": linkage_kernels.SINGLE,
+    "average": linkage_kernels.AVERAGE,
+    "mcquitty": linkage_kernels.MCQUITTY,
+    "ward.D2": linkage_kernels.WARD,
+    "ward.D": linkage_kernels.WARD,
+    "centroid": linkage_kernels.CENTROID,
+    "median": linkage_kernels.MEDIAN,
 }
 # Up to here a matrix is cheap, and it breaks ties as R does.
 _MATRIX_ROWS = 1_000
@@ -66,17 +73,15 @@ def hclust(
     else:
         _by_matrix(source, method, merges)
     linkage = np.empty((size - 1, 4))
-    kernels.number_merges(merges, np.arange(2 * size - 1), linkage)
+    tree_kernels.number_merges(merges, np.arange(2 * size - 1), linkage)
     table = source.table if isinstance(source, Space) else None
     return Dendrogram(linkage=linkage, method=method, table=table, **provenance(source))
 
 
 def _needs_no_matrix(space: Space, method: str) -> bool:
-    is_squared = space.metric in ("squared_euclidean", "correlation")
-    suited = ("single", "ward.D") if is_squared else ("single", "ward.D2")
-    is_euclidean = is_squared or space.metric == "euclidean"
-    few = np.clip(_ROWS_PER_COLUMN * len(space.by_column), _MATRIX_ROWS, _WIDE_MATRIX_ROWS)
-    return is_euclidean and method in suited and not space.incomplete and bool(space.size > few)
+    suited = ("single", "ward.D2" if space.metric == "euclidean" else "ward.D")
+    few = min(max(_ROWS_PER_COLUMN * space.points.shape[1], _MATRIX_ROWS), _WIDE_MATRIX_ROWS)
+    return space.is_euclidean and method in suited and space.size > few
 
 
 def _steps(size: int, work: int) -> Iterator[tuple[int, int]]:
@@ -87,49 +92,61 @@ def _steps(size: int, work: int) -> Iterator[tuple[int, int]]:
             advance(last - first)
 
 
-def _by_matrix(source: Dist | Space, method: str, merges: Merges) -> None:
+def _by_matrix(source: Pairs, method: str, merges: Merges) -> None:
     size, pairs = source.size, math.comb(source.size, 2)
     condensed = allocate(size, pairs + DOUBLES)
     condensed[pairs:] = 0
     source.fill_condensed(condensed[:pairs])
-    parts = [condensed[slice(*part)] for part in row_ranges(pairs, 1_000_000)]
-    if isinstance(source, Dist) or source.incomplete:
-        largest = np.max(parallel_map(np.max, parts))
-        if not largest <= LARGEST:
-            raise DataError(
-                f"The distance between {name_pair(int(np.argmax(condensed)), size)} is "
-                f"{'missing' if np.isnan(largest) else 'too large'}, so they cannot be clustered. "
-                "Drop one of them, or impute what is missing."
-            )
-    if method == "ward.D2":
-        parallel_map(lambda part: np.square(part, out=part), parts)
-    # Zero for each row, and infinite past the last.
-    gone = np.repeat([0, np.inf], [size, DOUBLES])
-    unknown = np.full(size, kernels.UNKNOWN)
-    matrix = kernels.Matrix(condensed, np.ones(size), np.arange(size), gone, unknown, gone.copy())
+    parts = cached_rows(size)
+    runs = [
+        condensed[pairs_before(first, size) : pairs_before(last, size)] for first, last in parts
+    ]
+    unit = _square_in_place(runs) if method == "ward.D2" else None
+    matrix = linkage_kernels.unmerged(condensed, size)
+
+    def prepare(task: int) -> bool:
+        linkage_kernels.find_nearest(matrix, *parts[task])
+        return bool(np.isnan(runs[task].max()))
+
+    if any(parallel_map(prepare, range(len(parts)))):
+        raise DataError(
+            f"The distance between {name_pair(int(np.argmax(condensed)), size)} is missing, so "
+            "they cannot be clustered. Drop one of them, or impute what is missing."
+        )
     for first, last in _steps(size, 10 * size):
-        kernels.merge_by_matrix(matrix, _KERNEL_METHODS[method], first, last, merges)
-    if method == "ward.D2":
-        np.sqrt(merges.heights, out=merges.heights)
+        linkage_kernels.merge(matrix, _KERNEL_METHODS[method], first, last, merges)
+    if unit is not None:
+        merges.heights[:] = np.sqrt(merges.heights) * unit
+
+
+def _square_in_place(runs: list[Floats]) -> float:
+    """Returns the unit in which the distances were taken."""
+    unit = unit_for_squares(np.fmax.reduce(parallel_map(np.fmax.reduce, runs)))
+    parallel_map(lambda run: np.square(np.multiply(run, 1 / unit, out=run), out=run), runs)
+    return unit
 
 
 def _by_points(space: Space, method: str, merges: Merges) -> Merges:
     """In linear memory. The merges are found out of order."""
-    width, size = space.by_column.shape
-    columns = aligned((width, (size // DOUBLES + 1) * DOUBLES + 8))
-    columns[:, :size], columns[:, size:] = space.by_column, np.inf
+    size, width = space.points.shape
+    columns = aligned(width, (size // DOUBLES + 1) * DOUBLES + 8)
+    columns[:, :size], columns[:, size:] = space.points.T, np.inf
     values = np.full(columns.shape[1], np.inf if method == "single" else 1.0)
-    cloud = kernels.Cloud(columns, np.empty((1, width)), values, np.arange(size), np.arange(size))
+    cloud = cloud_kernels.Cloud(
+        columns, np.empty((1, width)), values, np.arange(size), np.arange(size)
+    )
     if method == "single":
         for first, last in _steps(size, size * width):
-            kernels.merge_single(cloud, first, last, merges)
+            cloud_kernels.merge_single(cloud, first, last, merges)
     else:
         # Means far from the origin would lose digits.
-        columns[:, :size] -= np.median(space.by_column, axis=1, keepdims=True)
-        chain = kernels.Chain(np.empty(size, np.int64), np.full(size, np.nan), np.zeros(size))
+        columns[:, :size] -= np.median(columns[:, :size], axis=1, keepdims=True)
+        chain = cloud_kernels.Chain(np.empty(size, np.int64), np.full(size, np.nan), np.zeros(size))
         depth = 0
         for first, last in _steps(size, size * width):
-            depth = kernels.merge_ward(cloud, chain, depth, first, last, merges)
+            depth = cloud_kernels.merge_ward(cloud, chain, depth, first, last, merges)
     order = np.argsort(merges.heights, kind="stable")
-    heights = np.sqrt(merges.heights) if space.metric == "euclidean" else merges.heights
-    return Merges(merges.left[order], merges.right[order], heights[order])
+    heights = (
+        np.sqrt(merges.heights) if space.metric == "euclidean" else merges.heights * space.unit
+    )
+    return Merges(merges.left[order], merges.right[order], heights[order] * space.unit)

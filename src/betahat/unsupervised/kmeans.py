@@ -8,15 +8,14 @@ import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.data.factor import MISSING, Factor
-from betahat.data.table import Data, Table, as_table
+from betahat.data.table import Data, as_table
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import ConvergenceWarning, DataError, OptionError, counted, warn
 from betahat.runtime.records import Count, Range, Seed, checked, require
 from betahat.runtime.threads import row_ranges, serial_blas
 from betahat.streaming.predicting import by_blocks
-from betahat.unsupervised.analysis import Analysis, Sample, complete_rows, matrix_summary
-from betahat.unsupervised.columns import ChosenColumns, Names, choose_columns, divisors, spreads
-from betahat.unsupervised.distances import Space
+from betahat.unsupervised.analysis import Analysis, Sample, complete_rows, matrix_summary, rest_note
+from betahat.unsupervised.columns import ChosenColumns, Names, choose_columns
 from betahat.unsupervised.kmeans_search import (
     MOST_ROUNDS,
     best_of_starts,
@@ -25,6 +24,8 @@ from betahat.unsupervised.kmeans_search import (
 )
 from betahat.unsupervised.partitions import first_appearances
 from betahat.unsupervised.silhouette import Silhouette, silhouette_of
+from betahat.unsupervised.space import Space
+from betahat.unsupervised.spreads import divisors, moments
 
 _PRINTED_CLUSTERS = 20
 
@@ -69,37 +70,30 @@ class KMeansFit(Analysis):
 
     def points(self) -> Floats:
         """The rows that were clustered, in the data's own units."""
-        width = len(self.names)
-        return self._read(None)[0].points(np.zeros(width), np.ones(width))
+        return self.analysed().points()
 
     @by_blocks
     def predict(self, data: Data = None) -> Array:
         """The nearest cluster for every row of `data`; None for a row that is incomplete."""
-        clusters = self._clusters(data)[1]
+        clusters = self._clusters(data)
         return self._as_factor(clusters).labels() if clusters.min(initial=0) < 0 else clusters
 
-    def _clusters(self, data: Data) -> tuple[Table, Ints]:
+    def _clusters(self, data: Data) -> Ints:
         if data is None:
-            return self.table, self._sample().spread(self.labels.copy(), MISSING)
-        table = as_table(data)
-        values = self.columns.read(table)
+            return self._sample().spread(self.labels.copy(), MISSING)
+        values, table = self.columns.borrow(data)
         labels = nearest_centers(values, self.center, self.scale, self.standardized_centers)
         if labels.min(initial=0) < 0:
-            # Only a gap excuses a row.
-            gaps = self.columns.gaps(values, table).values()
-            for row in np.flatnonzero((labels < 0) & ~np.logical_or.reduce(list(gaps)))[:1]:
-                raise DataError(
-                    f"Row {table.row_number(row):,} has a value that is too large to square."
-                )
-        return table, labels
+            self.columns.require_gaps(values, table, np.flatnonzero(labels < 0))
+        return labels
 
     def _as_factor(self, clusters: Ints) -> Factor:
         return Factor(clusters.astype(np.int32), tuple(range(self.k)))
 
     def silhouette(self) -> Silhouette:
         """How well each clustered row sits in its cluster."""
-        by_column = self._read(None)[0].standardized(self.center, self.scale)
-        return silhouette_of(Space(by_column, row_labels=self.row_labels), self.labels)
+        points = self.analysed().points(self.center, self.scale)
+        return silhouette_of(Space(points, row_labels=self.row_labels), self.labels)
 
     def tidy(self) -> pl.DataFrame:
         """A row per cluster, with its centre."""
@@ -117,13 +111,13 @@ class KMeansFit(Analysis):
 
     def augment(self, data: Data = None) -> Any:
         """Every row of `data`, or of the clustered table, with its `cluster`."""
-        table, clusters = self._clusters(data)
+        table = self.table if data is None else as_table(data)
+        clusters = self._clusters(None if data is None else table)
         return table.export({"cluster": self._as_factor(clusters)})
 
     def summary(self) -> Summary:
         variables = counted(len(self.names), "scaled variable" if self.scaled else "variable")
         numbers = [str(cluster) for cluster in range(self.k)]
-        unprinted = self.k - _PRINTED_CLUSTERS
         return Summary(
             f"K-means clustering of {counted(self.nobs, 'row')} on {variables}, "
             f"with {counted(self.k, 'cluster')}",
@@ -131,7 +125,7 @@ class KMeansFit(Analysis):
             None if self.converged else "It did not converge.",
             "",
             frame_grid(self._per_cluster().head(_PRINTED_CLUSTERS), 7),
-            f"... and {counted(unprinted, 'more cluster')}" if unprinted > 0 else None,
+            rest_note(self.k, _PRINTED_CLUSTERS, "cluster"),
             f"(between_SS / total_SS = {100 * self.explained:.1f} %)",
             matrix_summary("Cluster means:", numbers, self.names, self.centers),
         )
@@ -177,6 +171,8 @@ def kmeans(
             given = _given_centers(centers, shared["columns"], k)
             require_distinct(points, len(given))
             first = (given - shared["center"]) / shared["scale"]
+            if not (np.abs(first) < 1e150).all():
+                raise OptionError("centers has a value that is missing or too large to square.")
             _, clusters, converged = from_centers(points, first, max_iter)
             order = np.arange(len(given))
     if not clusters.sizes.all():
@@ -199,8 +195,8 @@ def cluster_points(data: Data, columns: Names, scale: bool) -> tuple[Floats, dic
     """The complete rows, near the origin, and the fields of a fit that are known already."""
     table, scaled = as_table(data), checked("scale", scale, bool)
     chosen, values, kept, dropped = complete_rows(table, choose_columns(table, columns), "k-means")
-    center, squares = values.moments()
-    deviations = spreads(center, squares, values.height - 1, chosen.names, must_vary=scaled)
+    found = moments(values)
+    center, deviations = found.means, found.deviations(chosen.names, scaled)
     unit = divisors(deviations, scaled)
     if not scaled:
         # One wild value would drag the mean so far off that the other rows lost their digits.
@@ -214,7 +210,7 @@ def cluster_points(data: Data, columns: Names, scale: bool) -> tuple[Floats, dic
         "scale": unit,
         "sample": Sample(table, kept),
         "scaled": scaled,
-        "total_ss": float((squares / unit**2).sum()),
+        "total_ss": float(np.square(deviations / unit).sum() * (values.height - 1)),
     }
 
 
@@ -246,13 +242,10 @@ def _given_centers(centers: Any, columns: ChosenColumns, k: int | None) -> Float
     elif isinstance(centers, int | np.integer):
         raise OptionError(f"centers holds starting points. For a count, write k={centers}.")
     else:
-        values = ChosenColumns(columns.names).read(as_table(centers))
-        given = values.points(np.zeros(width), np.ones(width))
+        given = ChosenColumns(columns.names).read(as_table(centers)).points()
     if given.shape != (k or max(len(np.atleast_1d(given)), 1), width):
         raise OptionError(
             f"centers needs a row for each of {k or 'the'} clusters and a column for each of "
             f"{counted(width, 'variable')}, but its shape is {given.shape}."
         )
-    if not (np.abs(given) < 1e150).all():
-        raise OptionError("centers has a value that is missing, infinite or too large to square.")
     return given

@@ -5,22 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.neighbors.distances import TILE_ROWS, squared_distance, tile_distances
-from betahat.runtime.addresses import floats_at
 from betahat.runtime.arrays import Codes, Floats, Ints
-from betahat.runtime.intrinsics import prefetch
+from betahat.runtime.intrinsics import integer, prefetch
 from betahat.runtime.kernel import helper, kernel
-from betahat.runtime.lanes import (
-    DOUBLES,
-    filled,
-    lane,
-    load,
-    store,
-    where,
-)
+from betahat.runtime.lanes import DOUBLES, filled, lane, store, where
+from betahat.unsupervised.block_kernels import Reading, fetch_panel, load_block
 
 _STRIP = 16
-# Widens a label inside a kernel.
-as_int64: Any = np.int64
 
 
 @helper
@@ -132,30 +123,13 @@ def _gather(points: Floats, rows: Codes, panel: Floats) -> None:
 
 
 @kernel(allocates=False)
-def label_rows(
-    starts: Ints,
-    center: Floats,
-    factor: Floats,
-    centers: Floats,
-    start: int,
-    panel: Floats,
-    out: Ints,
-) -> None:
-    """The nearest centre to each row from `start` on, of the columns at these addresses.
-
-    A row that is at no finite distance from any gets -1.
-    """
+def label_rows(reading: Reading, centers: Floats, start: int, panel: Floats, out: Ints) -> None:
+    """The nearest centre to each row from `start` on; -1 if it is at no finite distance."""
     for first in range(0, len(out), DOUBLES):
         taken = min(DOUBLES, len(out) - first)
-        for column in range(len(starts)):
-            values = floats_at(starts[column], start + first, taken)
-            if taken == DOUBLES:
-                store(panel, (0, column, 0), (load(values, 0) - center[column]) * factor[column])
-                for line in range(0, DOUBLES, 8):
-                    prefetch(values, 2 * DOUBLES + line)
-            else:
-                for place in range(taken):
-                    panel[0, column, place] = (values[place] - center[column]) * factor[column]
+        load_block(reading, integer(0), start + first, taken, panel[0])
+        for column in range(centers.shape[1]):
+            fetch_panel(reading, column, start + first + 2 * DOUBLES)
         nearest, least, _ = _two_nearest(centers, panel)
         # Through memory, as picking out one lane at a time would cost as much as the distances.
         store(panel, (0, 0, 0), where(least < np.inf, nearest, -1.0))
@@ -223,6 +197,6 @@ def summarize(points: Floats, clusters: Clusters) -> float:
             centers[center, column] /= max(sizes[center], 1.0)
     total = 0.0
     for row in range(len(points)):
-        distances[row] = squared_distance(points, row, centers, as_int64(labels[row]))
+        distances[row] = squared_distance(points, row, centers, integer(labels[row]))
         total += distances[row]
     return total

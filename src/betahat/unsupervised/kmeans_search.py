@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.linear.algebra.triangular import triangle
-from betahat.neighbors.distances import aligned, in_panels
-from betahat.runtime.arrays import Codes, Floats, Ints
+from betahat.neighbors.distances import in_panels
+from betahat.runtime.arrays import Codes, Floats, Ints, aligned
 from betahat.runtime.folding import folded
 from betahat.runtime.lanes import DOUBLES
 from betahat.runtime.progress import progress
@@ -24,7 +24,8 @@ from betahat.unsupervised.values import Values
 
 MOST_ROUNDS = 10_000
 _FEW_ROWS = 5_000
-# Starts are compared once their centres' squared moves are this share of a column's variance.
+# Starts are compared once a round gains this share of the sum of squares (Hartigan), or their
+# centres' squared moves are this share of a column's variance (Lloyd).
 _ROUGH = 1e-4
 _SHAKEN_STARTS = 4
 _SHAKES_PER_CLUSTER = 8
@@ -48,18 +49,16 @@ class Solution(NamedTuple):
 def nearest_centers(values: Values, center: Floats, scale: Floats, centers: Floats) -> Ints:
     """For each row, once it is standardized; -1 if its distances are not finite."""
     labels = np.empty(values.height, dtype=np.int64)
-    how = values.starts, np.array(center), 1 / scale, np.array(centers, order="C")
+    how = values.reading(center, scale), np.array(centers, order="C")
     parallel_map(
         lambda part: kernels.label_rows(*how, part[0], _panel(values.width), labels[slice(*part)]),
-        row_ranges(values.height, min(_TASK_ROWS, _CALL_WORK // centers.size)),
+        values.row_ranges(centers.size),
     )
     return labels
 
 
 def _panel(width: int) -> Floats:
-    panel = aligned((1, width, DOUBLES))
-    panel.fill(0)
-    return panel
+    return aligned(1, width, DOUBLES)
 
 
 def from_centers(points: Floats, centers: Floats, max_iter: int) -> Solution:
@@ -104,10 +103,11 @@ def _search_few(points: Floats, k: int, starts: int, seed: int, max_iter: int) -
     panels, passes = _in_panels(points), min(max_iter, _passes_per_call(points, k))
 
     def run(uniforms: Floats) -> Solution:
-        return _hartigan(points, panels, _seeded(points, uniforms), max_iter)
+        return _hartigan(points, panels, _seeded(points, uniforms), max_iter, _ROUGH)
 
     def shake(rank: int) -> Solution:
-        best, uniforms, turn = ranked[rank], generator(seed, "shakes", rank).random(shakes), 0
+        best = _hartigan(points, panels, ranked[rank].clusters, max_iter)
+        uniforms, turn = generator(seed, "shakes", rank).random(shakes), 0
         while turn < shakes:
             trial = _blank(points, k)
             turn = hartigan.shake(points, panels, best.clusters, uniforms, turn, passes, trial)
@@ -167,13 +167,19 @@ def _in_panels(points: Floats) -> Floats:
     return in_panels(points, np.arange(len(points)))
 
 
-def _hartigan(points: Floats, panels: Floats, clusters: Clusters, max_iter: int) -> Solution:
-    """From the labels. An empty cluster costs nothing to join, so it does not stay empty."""
-    kernels.summarize(points, clusters)
-    at_once = _passes_per_call(points, len(clusters.sizes))
+def _hartigan(
+    points: Floats, panels: Floats, clusters: Clusters, max_iter: int, tolerance: float = 0.0
+) -> Solution:
+    """From the labels, until a pass gains no more than `tolerance` of the sum of squares.
+
+    An empty cluster costs nothing to join, so it does not stay empty.
+    """
+    enough = tolerance * kernels.summarize(points, clusters)
+    at_once, room = _passes_per_call(points, len(clusters.sizes)), np.empty(DOUBLES)
     for done in range(0, max_iter, at_once):
         check_cancelled()
-        if hartigan.transfer(points, panels, clusters, min(at_once, max_iter - done)):
+        passes = min(at_once, max_iter - done)
+        if hartigan.transfer(points, panels, clusters, passes, enough, room) <= enough:
             return _summarized(points, clusters, True)
     return _summarized(points, clusters, False)
 

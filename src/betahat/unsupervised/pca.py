@@ -17,31 +17,25 @@ from betahat.runtime.errors import OptionError, suggestion
 from betahat.runtime.records import Count, Range, checked
 from betahat.runtime.threads import serial_blas
 from betahat.unsupervised.analysis import Sample, complete_rows
-from betahat.unsupervised.axes import Axes, Request, require_gram_room, tall_axes, wide_axes
+from betahat.unsupervised.axes import Axes, Request, principal_axes, require_gram_room, tall_axes
 from betahat.unsupervised.columns import (
     ChosenColumns,
     Names,
     choose_columns,
-    divisors,
     listed_names,
     require_rows,
 )
-from betahat.unsupervised.gaps import (
-    add_observed,
-    combine_blocks,
-    measure_block,
-    observe,
-    observed_means,
-    read_filled,
-)
+from betahat.unsupervised.gaps import Observed, combine_blocks, measure_block, observe
 from betahat.unsupervised.pca_fit import PCAFit
 from betahat.unsupervised.projections import project_levels, project_variables
-from betahat.unsupervised.scatter import FEW_COLUMNS, Scatter, merge_scatters, scatter
+from betahat.unsupervised.scatter import FEW_COLUMNS, Scatter, scatter
+from betahat.unsupervised.spreads import divisors
 from betahat.unsupervised.values import Values
 
 Missing: TypeAlias = Literal["drop", "mean"]
 _Share: TypeAlias = Annotated[float, Range(above=0, at_most=1)]
 _WIDE_STREAM = 500
+_PEEKED_ROWS = 500
 
 
 class _Options(TypedDict):
@@ -84,30 +78,38 @@ def pca(
     request = _request(chosen, options)
     whole = Sample(table, None, row_labels)
     passive = _positions(supplementary_rows, whole, chosen)
-    rows = np.delete(whole.rows, passive) if len(passive) else None
-    active = table if rows is None else table.take(rows, resampled=False)
-
-    filled, sums, dropped = None, None, Dropped()
-    if missing == "mean":
-        require_rows(active.height, dropped, "PCA")
-        means, filled = observed_means(observe(chosen, active), chosen, table.resampled)
-        values = read_filled(chosen, means, active)
-    elif found := _scatter_if_complete(chosen, active):
-        values, sums = found
-    else:
-        chosen, values, kept, dropped = complete_rows(active, chosen, "PCA")
-        rows = kept if rows is None else rows if kept is None else rows[kept]
+    active = replace(whole, kept=np.delete(whole.rows, passive)) if len(passive) else whole
     with serial_blas:
-        axes = _axes(values, sums, replace(request, names=chosen.names, lenient=table.resampled))
-        fit = _fit(axes, request, chosen, dropped, filled)
-        scores = axes.scores
-        if scores is None:
-            scores = values.times(fit.center, fit.scale, fit.loadings)
-        fit = replace(fit, sample=replace(whole, kept=rows), training_scores=scores)
+        fit = _of_sample(active, chosen, replace(request, lenient=table.resampled), missing)
         if len(passive):
             others = fit.project(table.take(passive, resampled=False))
             fit = replace(fit, supplementary_individuals=others)
-        return _with_supplementary(fit, extra, values) if extra else fit
+        return _with_supplementary(fit, extra) if extra else fit
+
+
+def _of_sample(
+    sample: Sample, columns: ChosenColumns, request: Request, missing: Missing
+) -> PCAFit:
+    # Nothing reads the numbers afterwards, so they need no private copy.
+    table, filled, sums, dropped = sample.taken.borrowed(), None, None, Dropped()
+    if missing == "mean":
+        require_rows(table.height, dropped, "PCA")
+        values = columns.read(table)
+        observed = Observed(table.height, *columns.observed(values, table))
+        values = values.filled(observed.means(columns, request.lenient))
+        filled = observed.gaps(columns)
+    elif found := _scatter_if_complete(columns, table):
+        values, sums = found
+    else:
+        columns, values, kept, dropped = complete_rows(table, columns, "PCA")
+        if kept is not None:
+            sample = replace(sample, kept=sample.rows[kept])
+    axes = principal_axes(values, sums, replace(request, names=columns.names))
+    fit = _fit(axes, request, columns, dropped, filled)
+    wanted = fit.loadings if axes.scores is None else fit.loadings[:, :0]
+    scores, squares = values.times(fit.center, fit.scale, wanted)
+    scores = scores if axes.scores is None else axes.scores
+    return replace(fit, sample=sample, training_scores=scores, row_squares=squares)
 
 
 def _of_stream(data: Data, columns: Names, options: _Options) -> PCAFit:
@@ -116,9 +118,10 @@ def _of_stream(data: Data, columns: Names, options: _Options) -> PCAFit:
     Filling with means takes one more pass, as do columns that are nearly dependent.
     """
     from betahat.streaming.blocks import as_stream
+    from betahat.streaming.evaluation import levels_in_use
 
     stream = as_stream(data)
-    chosen = choose_columns(stream.empty, columns, (), stream.levels)
+    chosen = choose_columns(stream.empty, columns, (), partial(levels_in_use, stream))
     request = _request(chosen, options)
     width = len(chosen.names)
     # Fewer rows than columns take less room than their cross products would.
@@ -129,18 +132,20 @@ def _of_stream(data: Data, columns: Names, options: _Options) -> PCAFit:
     reduce = partial(stream.select(chosen.used).reduce, label="PCA")
     means = filled = None
     if options["missing"] == "mean":
-        means, filled = observed_means(
-            reduce(partial(observe, chosen), add_observed), chosen, False
-        )
+        observed = reduce(partial(observe, chosen), Observed.joined)
+        means, filled = observed.means(chosen), observed.gaps(chosen)
+    dropped = Dropped()
 
     def over_rows(measure: Callable[..., Any], combine: Callable[[Any, Any], Any]) -> Any:
+        nonlocal dropped
         on_block = partial(measure_block, chosen, means, measure, combine)
-        return reduce(on_block, partial(combine_blocks, combine))
+        result, dropped = reduce(on_block, partial(combine_blocks, combine))
+        return result
 
     with serial_blas:
-        sums, dropped = over_rows(scatter, merge_scatters)
+        sums = scatter(over_rows)
         require_rows(sums.nobs, dropped, "PCA")
-        axes = tall_axes(sums, lambda *how: over_rows(*how)[0], request)
+        axes = tall_axes(sums, over_rows, request)
     return _fit(axes, request, chosen, dropped, filled)
 
 
@@ -163,16 +168,10 @@ def _scatter_if_complete(columns: ChosenColumns, table: Table) -> tuple[Values, 
     if columns.levels or not len(columns.used) < min(table.height, FEW_COLUMNS):
         return None
     values = columns.read(table)
-    with serial_blas:
-        sums = values.reduce(scatter, merge_scatters)
+    if np.isnan(next(values.blocks(None, None, 0, min(table.height, _PEEKED_ROWS)))[1]).any():
+        return None
+    sums = scatter(values.reduce)
     return (values, sums) if np.isfinite(sums.means).all() else None
-
-
-def _axes(values: Values, sums: Scatter | None, request: Request) -> Axes:
-    require_gram_room(min(values.height, values.width))
-    if values.width >= values.height:
-        return wide_axes(values, request)
-    return tall_axes(sums or values.reduce(scatter, merge_scatters), values.reduce, request)
 
 
 def _fit(
@@ -182,16 +181,21 @@ def _fit(
     dropped: Dropped,
     filled: dict[str, int] | None,
 ) -> PCAFit:
+    scale = divisors(axes.deviations, request.scaled)
+    few = request.few(min(axes.nobs, len(scale)))
+    variances = axes.squares[:few] / (axes.nobs - request.ddof)
+    unlisted = np.square(axes.deviations / scale).sum() - variances.sum() if few else 0.0
     return PCAFit(
         columns=columns,
         nobs=axes.nobs,
         dropped=dropped,
         center=axes.center,
-        scale=divisors(axes.deviations, request.scaled),
+        scale=scale,
         scaled=request.scaled,
         ddof=request.ddof,
         deviations=axes.deviations,
-        variances=axes.squares / (axes.nobs - request.ddof),
+        variances=variances,
+        unlisted_variance=max(float(unlisted), 0.0),
         loadings=axes.loadings,
         filled=filled,
     )
@@ -210,7 +214,7 @@ def _positions(rows: Sequence[int | str] | None, whole: Sample, columns: ChosenC
     return np.unique(np.array([*labelled, *set(listed) - labels], dtype=np.int64))
 
 
-def _with_supplementary(fit: PCAFit, names: tuple[str, ...], values: Values) -> PCAFit:
+def _with_supplementary(fit: PCAFit, names: tuple[str, ...]) -> PCAFit:
     numbers, factors = {}, {}
     for name in names:
         refuse_infinite(name, fit.table.column(name), fit.table)
@@ -226,7 +230,7 @@ def _with_supplementary(fit: PCAFit, names: tuple[str, ...], values: Values) -> 
             fit, supplementary=project_variables(numbers, fit.scores, fit.scaled, fit.ddof)
         )
     if factors:
-        standardized = values.standardized(fit.center, fit.scale)
+        standardized = fit.analysed().standardized(fit.center, fit.scale)
         levels = project_levels(factors, standardized, fit.loadings, fit.squares)
         fit = replace(fit, supplementary_levels=levels)
     return fit

@@ -8,17 +8,15 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
-from betahat.data.table import Data, Table, as_table
+from betahat.data.table import Data, as_table, borrowed_table
 from betahat.formula.design import require_room
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import counted, listing
 from betahat.runtime.records import UNSAVED, Range, checked, require
 from betahat.runtime.threads import serial_blas
 from betahat.streaming.predicting import by_blocks
-from betahat.unsupervised.analysis import Analysis, matrix_summary
-from betahat.unsupervised.gaps import read_filled
+from betahat.unsupervised.analysis import Analysis, Sample, matrix_summary, rest_note
 from betahat.unsupervised.projections import Projection, component_names, ratio
-from betahat.unsupervised.values import Values
 
 _PRINTED_COMPONENTS = 10
 
@@ -31,8 +29,9 @@ class PCAFit(Analysis):
     ddof: int
     # Each variable's standard deviation, in its own units.
     deviations: Floats
-    # The variance along every axis, kept or not.
+    # The variance along each axis, kept or not, and along all those that were never found.
     variances: Floats
+    unlisted_variance: float = 0.0
     loadings: Floats
     # How many of each column's values were filled with its mean; None if such rows are dropped.
     filled: dict[str, int] | None = None
@@ -41,6 +40,8 @@ class PCAFit(Analysis):
     supplementary_individuals: Projection | None = field(default=None, metadata=UNSAVED)
     # With the loadings, the scores would give away the rows.
     training_scores: Floats | None = field(default=None, metadata=UNSAVED)
+    # Each analysed row's squared distance from the centre.
+    row_squares: Floats | None = field(default=None, metadata=UNSAVED)
 
     @property
     def components(self) -> int:
@@ -48,9 +49,13 @@ class PCAFit(Analysis):
         return self.loadings.shape[1]
 
     @property
+    def total_variance(self) -> float:
+        return float(self.variances.sum() + self.unlisted_variance)
+
+    @property
     def eigenvalues(self) -> pl.DataFrame:
-        """A row for every component, kept or not."""
-        percent = 100 * self.variances / self.variances.sum()
+        """A row for every component, kept or not, unless a few were asked of a large table."""
+        percent = 100 * self.variances / self.total_variance
         return pl.DataFrame(
             {
                 "component": np.arange(1, len(percent) + 1),
@@ -87,15 +92,22 @@ class PCAFit(Analysis):
     @by_blocks
     def transform(self, data: Data) -> Floats:
         """The scores of every row of `data`; NaN for an incomplete one, unless means fill it."""
-        values, sample = self._read(data)
-        return sample.spread(values.times(self.center, self.scale, self.loadings))
+        if data is None:
+            return self._sample().spread(self.scores.copy())
+        return self._times(data, self.loadings)[0]
 
     def project(self, data: Data) -> Projection:
         """The coordinates and cos² of those rows of `data` that can be scored."""
-        values, sample = self._read(data)
-        how = self.center, self.scale
-        coord = self.scores if data is None else values.times(*how, self.loadings)
-        cos2 = ratio(coord**2, values.mapped(*how, _squared_lengths, 1))
+        if data is None:
+            sample, coord, squares = self._sample(), self.scores, self.row_squares
+            assert squares is not None
+        else:
+            table = borrowed_table(data)
+            scores, squares = self._times(table, self.loadings)
+            kept = np.flatnonzero(np.isfinite(squares))
+            sample = Sample(table, kept, self.sample.label_column if self.sample else None)
+            coord, squares = scores[kept], squares[kept]
+        cos2 = ratio(coord**2, squares[:, None])
         numbers = (str(sample.table.row_number(row)) for row in sample.rows.tolist())
         return Projection(
             names=sample.labels(self.columns) or tuple(numbers), coord=coord, cos2=cos2
@@ -124,10 +136,9 @@ class PCAFit(Analysis):
         allowed = Annotated[int, Range(at_least=0, at_most=self.components)]
         return self.components if k is None else checked("k", k, allowed)
 
-    def _usable(self, table: Table) -> tuple[Values, Ints | None]:
-        if self.filled is None:
-            return super()._usable(table)
-        return read_filled(self.columns, self.center, table), None
+    @property
+    def _fills(self) -> Floats | None:
+        return None if self.filled is None else self.center
 
     def tidy(self) -> pl.DataFrame:
         """A row per variable and kept component."""
@@ -135,7 +146,7 @@ class PCAFit(Analysis):
         return table.insert_column(2, pl.Series("loading", self.loadings.ravel("F")))
 
     def glance(self) -> pl.DataFrame:
-        total = self.variances.sum()
+        total = self.total_variance
         return pl.DataFrame(
             {
                 "nobs": self.nobs,
@@ -161,7 +172,6 @@ class PCAFit(Analysis):
     def brief(self) -> Summary:
         variables = counted(len(self.names), "scaled variable" if self.scaled else "variable")
         filled = listing(f"{name} ({count:,})" for name, count in (self.filled or {}).items())
-        unprinted = len(self.variances) - _PRINTED_COMPONENTS
         table = self.eigenvalues.head(_PRINTED_COMPONENTS)
         return Summary(
             f"Principal components of {variables} on {counted(self.nobs, 'row')}",
@@ -169,7 +179,8 @@ class PCAFit(Analysis):
             f"Missing values filled with the mean in: {filled}" if filled else None,
             "",
             frame_grid(table.insert_column(1, table["eigenvalue"].sqrt().alias("std_dev"))),
-            f"... and {counted(unprinted, 'more component')}" if unprinted > 0 else None,
+            rest_note(len(self.variances), _PRINTED_COMPONENTS, "component"),
+            "The other components were not computed." if self.unlisted_variance else None,
             self._matrix("Loadings:", self.names, self.loadings),
         )
 
@@ -195,11 +206,8 @@ class PCAFit(Analysis):
         super().check()
         require(self.loadings.ndim == 2 and len(self.loadings) == len(self.names), "loadings")
         require(self.variances.ndim == 1 and 1 <= self.components <= len(self.variances), "axes")
-        require((self.variances >= 0).all() and 0 < self.variances.sum() < np.inf, "variances")
+        require((self.variances >= 0).all() and self.unlisted_variance >= 0, "variances")
+        require(0 < self.total_variance < np.inf, "variances")
         require(self.deviations.shape == self.center.shape and self.ddof in (0, 1), "scaling")
         for extra in (self.supplementary, self.supplementary_levels):
             require(extra is None or extra.coord.shape[1] == self.components, "supplement")
-
-
-def _squared_lengths(rows: Floats, out: Floats) -> None:
-    np.einsum("ij,ij->i", rows, rows, out=out[:, 0])

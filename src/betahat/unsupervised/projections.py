@@ -72,11 +72,12 @@ def project_variables(
     cor, deviations = np.full((len(columns), scores.shape[1]), np.nan), np.ones(len(columns))
     for position, column in enumerate(columns.values()):
         seen = ~np.isnan(column)
-        if seen.sum() > 1 and np.ptp(column[seen]) > 0:
-            own, theirs = column[seen] - column[seen].mean(), scores[seen] - scores[seen].mean(0)
+        if seen.sum() > 1 and (unit := np.ptp(column[seen])) > 0:
+            own = (column[seen] - column[seen].mean()) / unit
+            theirs = scores[seen] - scores[seen].mean(0)
             length = np.linalg.norm(own)
             cor[position] = ratio(own @ theirs, length * np.linalg.norm(theirs, axis=0))
-            deviations[position] = 1 if scaled else length / np.sqrt(len(own) - ddof)
+            deviations[position] = 1 if scaled else unit * length / np.sqrt(len(own) - ddof)
     return Projection(names=tuple(columns), coord=cor * deviations[:, None], cos2=cor**2, cor=cor)
 
 

@@ -15,13 +15,16 @@ from betahat.runtime.errors import DataError, counted
 from betahat.runtime.progress import progress
 from betahat.runtime.records import require
 from betahat.runtime.threads import parallel_each, row_ranges
+from betahat.unsupervised.analysis import rest_note
 from betahat.unsupervised.columns import Names
 from betahat.unsupervised.distance_kernels import sum_by_cluster
-from betahat.unsupervised.distances import Dist, Metric, Space
-from betahat.unsupervised.given_distances import distances_or_space
+from betahat.unsupervised.given_distances import Pairs, distances_or_space
 from betahat.unsupervised.partitions import read_labels
+from betahat.unsupervised.space import Metric, Space
 
 _BLOCK_ROWS = 8
+_WIDE_BLOCK_ROWS = 32
+_CACHED_VALUES = 500_000
 _TASK_PAIRS = 1_000_000
 _PRINTED_CLUSTERS = 20
 
@@ -73,12 +76,11 @@ class Silhouette(Result, Saveable):
         return pl.Series(self.levels, strict=False)
 
     def summary(self) -> Summary:
-        unprinted = len(self.levels) - _PRINTED_CLUSTERS
         return Summary(
             f"Silhouette of {counted(len(self.widths), 'row')} in {len(self.levels):,} clusters",
             "",
             frame_grid(self.tidy().head(_PRINTED_CLUSTERS)),
-            f"... and {counted(unprinted, 'more cluster')}" if unprinted > 0 else None,
+            rest_note(len(self.levels), _PRINTED_CLUSTERS, "cluster"),
             "",
             f"Mean width: {self.mean:.4g}, with {counted((self.widths < 0).sum(), 'row')} below 0",
         )
@@ -103,7 +105,7 @@ def silhouette(
     return silhouette_of(distances_or_space(data, metric, columns, scale, None), labels)
 
 
-def silhouette_of(source: Dist | Space, labels: Any) -> Silhouette:
+def silhouette_of(source: Pairs, labels: Any) -> Silhouette:
     """It visits every pair, but holds only a few rows of distances at a time."""
     clusters, size = read_labels("labels", labels), source.size
     if len(clusters) != size:
@@ -114,11 +116,15 @@ def silhouette_of(source: Dist | Space, labels: Any) -> Silhouette:
         raise DataError("A silhouette needs at least two clusters, and there is only one.")
     codes, sizes = clusters.codes.astype(np.int64), clusters.counts
     within, between, neighbors = np.empty(size), np.empty(size), np.empty(size, dtype=np.int64)
+    # The wider the points, the more rows must share each pass over them.
+    is_wide = isinstance(source, Space) and source.points.size > _CACHED_VALUES
+    block = _WIDE_BLOCK_ROWS if is_wide else _BLOCK_ROWS
 
     def measure(part: tuple[int, int]) -> None:
         rows, places = slice(*part), np.arange(part[1] - part[0])
-        sums, room = np.zeros((len(places), len(sizes))), np.empty((_BLOCK_ROWS, size))
-        for start, stop in row_ranges(len(places), _BLOCK_ROWS):
+        sums, room = np.zeros((len(places), len(sizes))), np.empty((block, size))
+        for start in range(0, len(places), block):
+            stop = min(start + block, len(places))
             source.fill_rows(part[0] + start, room[: stop - start])
             sum_by_cluster(room[: stop - start], codes, sums[start:stop])
         within[rows] = sums[places, codes[rows]] / np.maximum(sizes[codes[rows]] - 1, 1)
@@ -126,7 +132,7 @@ def silhouette_of(source: Dist | Space, labels: Any) -> Silhouette:
         sums[places, codes[rows]] = np.inf
         between[rows], neighbors[rows] = sums.min(axis=1), sums.argmin(axis=1)
 
-    parts = row_ranges(size, max(_BLOCK_ROWS, _TASK_PAIRS // size))
+    parts = row_ranges(size, max(block, _TASK_PAIRS // size))
     with progress("Silhouette", len(parts)) as advance:
         parallel_each(measure, parts, lambda _: advance(1))
     larger = np.maximum(within, between)
