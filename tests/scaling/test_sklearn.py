@@ -39,10 +39,13 @@ ALL = "y ~ ."
     [
         Regressor(bh.LM(ALL)),
         Regressor(bh.GLM(ALL, family="poisson")),
+        Regressor(bh.Glmnet(ALL, lambdas=0.01)),
         Regressor(bh.Forest(ALL, trees=10)),
         Regressor(bh.Pipeline(bh.Impute(), bh.SVM(ALL))),
         Classifier(bh.GLM(ALL, family="binomial")),
         Classifier(bh.Glmnet(ALL, lambdas=0.01)),
+        Classifier(bh.Multinom(ALL)),
+        Classifier(bh.Null(ALL)),
         Classifier(bh.Tree(ALL)),
         Classifier(bh.KNN(ALL)),
     ],
@@ -231,6 +234,8 @@ print([name for name in ("sklearn", "distributed", "dask", "pandas") if name in 
 def test_the_signature_lists_weights_where_they_repeat_rows():
     linear, tree = Regressor(bh.LM(ALL)), Classifier(bh.Tree(ALL))
     assert has_fit_parameter(linear, "sample_weight")
+    assert has_fit_parameter(Classifier(bh.Glmnet(ALL)), "sample_weight")
+    assert has_fit_parameter(Regressor(bh.GLM(ALL, family="gamma")), "sample_weight")
     assert not has_fit_parameter(tree, "sample_weight")
     assert not has_fit_parameter(Regressor(bh.KNN(ALL)), "sample_weight")
     weights = np.arange(len(PRICE)) % 4
@@ -245,12 +250,8 @@ def test_the_signature_lists_weights_where_they_repeat_rows():
 
 
 @pytest.mark.filterwarnings("ignore:No split was made")
-def test_a_subclass_can_list_weights_for_boosting():
-    class Weighted(Classifier):
-        def fit(self, X, y, sample_weight=None):
-            return super().fit(X, y, sample_weight)
-
-    stump = Weighted(bh.Tree(ALL, max_depth=1))
+def test_a_spec_can_list_weights_for_boosting():
+    stump = Classifier(bh.Tree(ALL, max_depth=1, weights="sample_weight"))
     boosted = AdaBoostClassifier(stump, n_estimators=20, random_state=0).fit(NUMBERS, ORIGIN)
     assert boosted.score(NUMBERS, ORIGIN) > stump.fit(NUMBERS, ORIGIN).score(NUMBERS, ORIGIN)
 
@@ -264,3 +265,21 @@ def test_two_kinds_of_weights_are_refused():
 def test_a_response_that_cannot_be_undone_is_refused(response):
     with pytest.raises(bh.FormulaError, match="units of y"):
         Regressor(bh.LM(f"{response} ~ Horsepower")).fit(X, PRICE)
+
+
+def test_a_long_array_is_predicted_in_blocks():
+    rows = np.random.default_rng(0).normal(size=(70_000, 20))
+    regressor = Regressor(bh.LM(ALL)).fit(rows[:99], rows[:99, 0] + rows[99:198, 1])
+    assert_close(regressor.predict(rows), regressor.model_.predict(rows))
+    rows[69_000, 3] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        regressor.predict(rows)
+
+
+def test_decision_values_of_many_classes():
+    iris = bh.dataset("iris")
+    sepals, species = iris[:, 1:2].to_numpy(), iris["Species"].to_numpy()
+    theirs = LogisticRegression(C=1e12, tol=1e-12).fit(sepals, species)
+    ours = Classifier(bh.Multinom(ALL)).fit(sepals, species)
+    assert_close(ours.decision_function(sepals), theirs.decision_function(sepals), atol=1e-4)
+    assert not hasattr(Classifier(bh.SVM(ALL)).fit(sepals, species), "decision_function")

@@ -15,6 +15,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
+    assert_all_finite,
     check_array,
     check_consistent_length,
     check_is_fitted,
@@ -28,31 +29,36 @@ from betahat.core.spec import Capabilities, Spec, task_of
 from betahat.data.conversions import categories_to_factor
 from betahat.data.factor import Column, Factor, level_names
 from betahat.data.sources import ArraySource
-from betahat.data.table import Table, as_table, is_stream
+from betahat.data.table import Table, as_table, borrowed_table, is_stream
 from betahat.formula.frame import Frame
 from betahat.formula.inverse import response_inverse
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import names_in
 from betahat.linear.glm import GLM
 from betahat.linear.lm import LM
+from betahat.linear.penalized.glmnet import Glmnet
 from betahat.margins.threshold import Threshold
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError, listing, warn
 from betahat.runtime.records import field_types
-from betahat.runtime.threads import serial_blas
+from betahat.runtime.threads import parallel_map, row_ranges, serial_blas
 from betahat.workflow.resampling.plan import require_spec
 from betahat.workflow.wrappers import Composition, option_names, require_options
 
+# As a spec's `weights`, this names the argument of `fit`.
+_OWN_WEIGHTS = "sample_weight"
 _WEIGHTS = ".sample_weight"
-# Families whose fit does not depend on where the iterations stop, as separated classes do.
-_SOLVED_EXACTLY = ("gaussian", "poisson", "quasipoisson")
+_BINOMIAL = ("binomial", "quasibinomial")
+# New rows are turned into columns this many values at a time, so that they stay in the cache.
+_BLOCK_VALUES = 600_000
+_LEAST_BLOCK_ROWS = 8_192
 
 
 class _Fit:
-    """A method `fit` whose signature lists `sample_weight` only where a weight repeats a row.
+    """A method `fit` whose signature lists `sample_weight` where a weight repeats a row.
 
     scikit-learn reads the signature as that promise: it tests it, and bags by it. The method
-    takes the argument either way.
+    takes the argument either way, and a spec can ask for it to be listed.
     """
 
     def __init__(self, method: Callable[..., Any]) -> None:
@@ -62,7 +68,7 @@ class _Fit:
         if estimator is None:
             return self._method
         bound = MethodType(self._method, estimator)
-        if estimator._weights_repeat_rows():
+        if estimator._lists_weights():
             return bound
         X, y, _ = inspect.signature(bound).parameters.values()
         rest = inspect.Parameter("weights", inspect.Parameter.VAR_KEYWORD)
@@ -111,25 +117,40 @@ class _SpecEstimator(BaseEstimator):
         except (OptionError, FormulaError):
             return Capabilities()
 
-    def _weights_repeat_rows(self) -> bool:
-        """Not so where leaves count rows, rows are drawn, or separated classes stop a solver."""
-        return False
+    def _lists_weights(self) -> bool:
+        """Weights repeat no rows where leaves count rows, rows are drawn, or classes separate."""
+        options, kind = self.get_params(), type(self.spec)
+        if (column := options.get("weights")) is not None:
+            return bool(column == _OWN_WEIGHTS)
+        return kind in (Null, LM, Glmnet) or (kind is GLM and options["family"] not in _BINOMIAL)
 
-    def _table(self, X: Any, *, training: bool) -> Table:
-        """A frame keeps its names and factors. An array is numbers, in the order of training."""
-        if is_stream(X) or hasattr(X, "columns"):
+    def _training_table(self, X: Any) -> Table:
+        """A frame keeps its names and factors. An array is numbers."""
+        if _is_frame(X):
             table = as_table(X)
-            if training or set(table.names) == set(self._names):
-                validate_data(self, X, reset=training, skip_check_array=True)
-                return table
-        array = validate_data(
-            self,
-            X,
-            reset=training,
-            ensure_all_finite="allow-nan" if self._capabilities().missing else True,
-            ensure_min_samples=2 if training else 1,
-        )
-        return Table(ArraySource(array, None if training else self._names))
+            validate_data(self, X, skip_check_array=True)
+            return table
+        finite = "allow-nan" if self._capabilities().missing else True
+        array = validate_data(self, X, ensure_all_finite=finite, ensure_min_samples=2)
+        return Table(ArraySource(array))
+
+    def _answer(self, X: Any, of_rows: Callable[[Table], Array]) -> Array:
+        """For each row of a frame, or of an array whose columns are in the order of training."""
+        check_is_fitted(self, "model_")
+        if _is_frame(X) and set((table := borrowed_table(X)).names) == set(self._names):
+            validate_data(self, X, reset=False, skip_check_array=True)
+            return of_rows(table)
+        array = validate_data(self, X, reset=False, ensure_all_finite=False)
+        takes_gaps = self.model_.spec.capabilities.missing
+
+        def of_block(part: tuple[int, int]) -> Array:
+            source = ArraySource(array[slice(*part)], self._names, borrowed=True)
+            source.origins = range(*part)
+            assert_all_finite(source.by_column, allow_nan=takes_gaps, input_name="X")
+            return of_rows(Table(source))
+
+        size = max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // array.shape[1])
+        return np.concatenate(parallel_map(of_block, row_ranges(len(array), size)))
 
     def _target(self, y: Any, dtype: Any) -> Array:
         if y is None:
@@ -143,19 +164,11 @@ class _SpecEstimator(BaseEstimator):
         spec = self._current_spec()
         check_consistent_length(range(table.height), range(len(response)))
         columns = {_response_name(spec, table, response): response}
+        if _options_of(spec).get("weights") == _OWN_WEIGHTS and _OWN_WEIGHTS not in table:
+            spec = spec.with_options(weights=None)
         if sample_weight is not None:
-            if "weights" not in option_names(spec):
-                raise OptionError(f"{type(spec).__name__} takes no weights, so no sample_weight.")
-            if (column := _options_of(spec)["weights"]) is not None:
-                raise OptionError(
-                    f"The spec already takes its weights from '{column}'. "
-                    "Give those or sample_weight, not both."
-                )
-            weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, copy=True)
-            check_consistent_length(range(table.height), weights)
-            columns[_WEIGHTS], spec = column_or_1d(weights), spec.with_options(weights=_WEIGHTS)
-            if isinstance(response, Factor):
-                _require_two_weighted_classes(response, column_or_1d(weights))
+            columns[_WEIGHTS] = _checked_weights(sample_weight, spec, response)
+            spec = spec.with_options(weights=_WEIGHTS)
         self._names = table.names
         with serial_blas:
             frame = spec.prepare(table.with_columns(columns))
@@ -167,9 +180,9 @@ class _SpecEstimator(BaseEstimator):
     def _require_response(self, frame: Frame, spec: Spec[Any]) -> None:
         raise NotImplementedError
 
-    def _new_rows(self, X: Any) -> Table:
-        check_is_fitted(self, "model_")
-        return self._table(X, training=False)
+
+def _is_frame(X: Any) -> bool:
+    return is_stream(X) or hasattr(X, "columns")
 
 
 def _options_of(spec: Any) -> dict[str, Any]:
@@ -203,11 +216,22 @@ def _classes_and_codes(labels: Array) -> tuple[Array, Array]:
     return np.unique(labels, return_inverse=True)
 
 
-def _require_two_weighted_classes(response: Factor, weights: Floats) -> None:
-    if len(response.levels) > 1 and np.count_nonzero(response[weights != 0].counts) < 2:
+def _checked_weights(sample_weight: Any, spec: Spec[Any], response: Column) -> Floats:
+    if "weights" not in option_names(spec):
+        raise OptionError(f"{type(spec).__name__} takes no weights, so no sample_weight.")
+    if (column := _options_of(spec)["weights"]) is not None:
+        raise OptionError(
+            f"The spec already takes its weights from '{column}'. "
+            "Give those or sample_weight, not both."
+        )
+    weights = column_or_1d(check_array(sample_weight, ensure_2d=False, dtype=np.float64, copy=True))
+    check_consistent_length(range(len(response)), weights)
+    counts = response[weights != 0].counts if isinstance(response, Factor) else ()
+    if len(counts) > 1 and np.count_nonzero(counts) < 2:
         raise DataError(
             "sample_weight is zero for all but one class at most. Two need some weight."
         )
+    return weights
 
 
 def _same_values(column: Column, response: Column) -> bool:
@@ -224,13 +248,15 @@ class Regressor(RegressorMixin, _SpecEstimator):
     @_Fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Takes `sample_weight` if the spec takes weights."""
-        table = self._table(X, training=True)
+        table = self._training_table(X)
         self._fit(table, np.array(self._target(y, np.float64)), sample_weight)
         return self
 
     def predict(self, X: Any) -> Floats:
         """In the units of `y`, also where the formula transforms it."""
-        table = self._new_rows(X)
+        return self._answer(X, self._means)
+
+    def _means(self, table: Table) -> Floats:
         fit = self.model_
         if fit.classes is not None:
             return np.ascontiguousarray(fit.predict_array(table, "prob")[:, 1])
@@ -240,7 +266,7 @@ class Regressor(RegressorMixin, _SpecEstimator):
 
     def _require_response(self, frame: Frame, spec: Spec[Any]) -> None:
         # A binomial model reads 0 and 1 as classes, and still predicts their mean.
-        is_binomial = _options_of(spec).get("family") in ("binomial", "quasibinomial")
+        is_binomial = _options_of(spec).get("family") in _BINOMIAL
         if task_of(frame) != "regression" and not is_binomial:
             raise OptionError(f"{spec!r} classifies. Wrap it in Classifier, not Regressor.")
         response = frame.blueprint.response
@@ -250,11 +276,6 @@ class Regressor(RegressorMixin, _SpecEstimator):
                 f"Predictions of {response.label} cannot be turned back into the units of y, in "
                 "which scikit-learn scores them. Compute that response first, and pass it as y."
             )
-
-    def _weights_repeat_rows(self) -> bool:
-        options = self.get_params()
-        is_exact = options.get("family", "gaussian") in _SOLVED_EXACTLY
-        return isinstance(self.spec, LM | GLM | Null) and is_exact and options["weights"] is None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -273,7 +294,7 @@ class Classifier(ClassifierMixin, _SpecEstimator):
     @_Fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Takes `sample_weight` if the spec takes weights."""
-        table = self._table(X, training=True)
+        table = self._training_table(X)
         classes, codes = _classes_and_codes(self._target(y, None))
         tasks = self._capabilities().tasks
         if len(classes) > 2 and "binary" in tasks and "multiclass" not in tasks:
@@ -292,8 +313,7 @@ class Classifier(ClassifierMixin, _SpecEstimator):
         return self
 
     def predict(self, X: Any) -> Array:
-        table = self._new_rows(X)
-        codes = self.model_.predict_array(table, "class")
+        codes = self._answer(X, lambda table: self.model_.predict_array(table, "class"))
         if (codes < 0).any():
             raise DataError(
                 f"Row {int(np.argmin(codes)) + 1:,} of X has a missing value (NaN), so it has no "
@@ -303,7 +323,9 @@ class Classifier(ClassifierMixin, _SpecEstimator):
 
     @available_if(lambda self: self._capabilities().probabilities)
     def predict_proba(self, X: Any) -> Floats:
-        table = self._new_rows(X)
+        return self._answer(X, self._shares)
+
+    def _shares(self, table: Table) -> Floats:
         shares = np.zeros((table.height, len(self.classes_)))
         found, decided = self.model_.predict_for_scoring(table)
         assert found is not None and decided is not None
@@ -315,14 +337,20 @@ class Classifier(ClassifierMixin, _SpecEstimator):
         return shares
 
     def _has_decision_values(self) -> bool:
-        is_multiclass = len(getattr(self, "classes_", ())) > 2
-        return self._capabilities().link and not is_multiclass
+        can, is_multiclass = self._capabilities(), len(getattr(self, "classes_", ())) > 2
+        return can.link and (not is_multiclass or (can.probabilities and not can.own_decision))
 
     @available_if(_has_decision_values)
     def decision_function(self, X: Any) -> Floats:
-        """For two classes, the linear predictor or decision value of the second."""
-        table = self._new_rows(X)
-        values = self.model_.predict_array(table, "link")
+        """For two classes, the linear predictor or decision value of the second.
+
+        For more, each class's linear predictor, less the row's mean of them.
+        """
+        check_is_fitted(self, "model_")
+        if len(self.classes_) > 2:
+            logs = np.log(np.maximum(self.predict_proba(X), np.finfo(np.float64).tiny))
+            return logs - logs.mean(axis=1, keepdims=True)
+        values = self._answer(X, lambda table: self.model_.predict_array(table, "link"))
         return values if self._places[1] == 1 else -values
 
     def _require_response(self, frame: Frame, spec: Spec[Any]) -> None:

@@ -13,6 +13,7 @@ from betahat.core.spec import Capabilities, Model
 from betahat.data.factor import Factor
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
+from betahat.runtime import linalg  # noqa: F401  (Holds the BLAS that estimators use to the budget.)
 from betahat.runtime.arrays import Codes, Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError
 from betahat.runtime.records import Seed, field_types
