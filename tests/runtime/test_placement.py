@@ -3,7 +3,7 @@
 import numpy as np
 
 from betahat.runtime.kernel import kernel
-from betahat.trees import losses
+from betahat.trees.leafwise import losses
 
 
 @kernel(reorder=True)

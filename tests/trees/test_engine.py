@@ -10,7 +10,7 @@ from support import assert_close
 import betahat as bh
 from betahat.data.table import as_table
 from betahat.runtime.threads import thread_count
-from betahat.trees import cart, growing
+from betahat.trees.depthwise import grower, growing
 
 MODELS = {
     "tree": partial(bh.tree, cp=0, min_leaf=1),
@@ -102,7 +102,7 @@ def test_a_large_tree_pauses_for_interrupts(monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(growing, "check_cancelled", interrupt)
-    x = np.random.default_rng(0).integers(200, size=(41, cart.VALUES_PER_CALL // 300))
+    x = np.random.default_rng(0).integers(200, size=(41, grower.VALUES_PER_CALL // 300))
     with pytest.raises(KeyboardInterrupt):
         MODELS["tree"]("x0 ~ .", {f"x{j}": column for j, column in enumerate(x)})
 

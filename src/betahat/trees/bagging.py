@@ -13,12 +13,12 @@ from betahat.runtime.intrinsics import index, random_share
 from betahat.runtime.kernel import kernel
 from betahat.runtime.seeds import task_seeds
 from betahat.runtime.threads import row_ranges
-from betahat.trees.binning import Binned
-from betahat.trees.cart import Rule, Target
-from betahat.trees.growing import UNLIMITED_DEPTH
-from betahat.trees.level_order import grow_with_ordered_levels
+from betahat.trees.depthwise.growing import UNLIMITED_DEPTH
+from betahat.trees.depthwise.level_order import grow_with_ordered_levels
+from betahat.trees.depthwise.node import Rule, Target
 from betahat.trees.nodes import Ensemble, join
 from betahat.trees.routing import sum_trees
+from betahat.trees.search.binning import Binned
 
 # A task grows trees on about this many rows in all.
 _TASK_ROWS = 50_000

@@ -20,16 +20,16 @@ from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError, counted, warn
 from betahat.runtime.progress import progress
 from betahat.runtime.records import Count, NonNegative, Range, Seed, checked, require
-from betahat.trees import losses
-from betahat.trees.binning import Guide, bin_columns
-from betahat.trees.boosting import Booster, Problem
+from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target
 from betahat.trees.features import feature_columns
 from betahat.trees.fit import TreesFit, warn_if_unsplit
-from betahat.trees.growing import UNLIMITED_DEPTH, as_target
-from betahat.trees.histograms import lay_out
-from betahat.trees.leafwise import Recipe
-from betahat.trees.losses import LOSSES, Family
+from betahat.trees.leafwise import losses
+from betahat.trees.leafwise.booster import Booster, Problem
+from betahat.trees.leafwise.histograms import lay_out
+from betahat.trees.leafwise.losses import LOSSES, Family
+from betahat.trees.leafwise.planning import Recipe
 from betahat.trees.routing import Block, add_trees, sum_trees
+from betahat.trees.search.binning import Guide, bin_columns
 
 Fraction = Annotated[float, Range(above=0, at_most=1)]
 

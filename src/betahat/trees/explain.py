@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from betahat.core.fit import Fit
+from betahat.data.conversions import column_to_series
+from betahat.data.dict_source import as_column
 from betahat.data.factor import Column, Factor, level_names
-from betahat.data.sources import column_to_series
-from betahat.data.table import Table, as_column
+from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, suggestion

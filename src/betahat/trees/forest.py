@@ -16,13 +16,13 @@ from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.errors import OptionError, counted
 from betahat.runtime.records import Count, Range, Seed
 from betahat.trees.bagging import Bag, Sampler, forest_rule, grow_bag, make_sampler, out_of_bag
-from betahat.trees.binning import Binned, bin_columns
-from betahat.trees.cart import Rule, Target
+from betahat.trees.depthwise.growing import as_target
+from betahat.trees.depthwise.node import Rule, Target
 from betahat.trees.features import describe_features, feature_columns
 from betahat.trees.fit import as_prediction, warn_if_unsplit
 from betahat.trees.forest_fit import ForestFit, oob_scores
-from betahat.trees.growing import as_target
 from betahat.trees.sampling import SampleSize, as_positions, check_sizes, given_counts, plan_strata
+from betahat.trees.search.binning import Binned, bin_columns
 
 _USUAL_TREES = 500
 _TREES_TO_CHOOSE_MTRY = 40

@@ -12,8 +12,8 @@ from betahat.core.result import Result
 from betahat.core.storage import Saveable
 from betahat.data.factor import Column, Factor, as_factor, is_missing
 from betahat.data.table import Data, Table, as_table
-from betahat.formula.evaluate import expect_numbers, refuse_stray_text
 from betahat.formula.frame import refuse_infinite
+from betahat.formula.stray_text import expect_numbers, refuse_stray_text
 from betahat.runtime.errors import DataError, counted, listing, warn
 from betahat.runtime.records import Count, Seed, checked, require
 from betahat.runtime.threads import serial_blas

@@ -14,14 +14,14 @@ from betahat.runtime.records import Record, require
 from betahat.runtime.seeds import task_seeds
 from betahat.runtime.threads import row_ranges
 from betahat.trees.bagging import Bag, Sampler, bootstrap_of, forest_rule, grow_bag, out_of_bag
-from betahat.trees.binning import bin_columns
-from betahat.trees.cart import Target
+from betahat.trees.depthwise.growing import as_target
+from betahat.trees.depthwise.node import Target
 from betahat.trees.features import level_positions
 from betahat.trees.fit import as_prediction
 from betahat.trees.forest_fit import oob_scores
-from betahat.trees.growing import as_target
 from betahat.trees.nodes import Ensemble
 from betahat.trees.routing import sum_trees
+from betahat.trees.search.binning import bin_columns
 
 # Which forests to keep for new rows: those of the columns that had gaps, or one for every column.
 Keep: TypeAlias = Literal["none", "needed", "all"]

@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from betahat.runtime.arrays import Array, Bools, Codes, Floats, Ints
+from betahat.runtime.intrinsics import index
+from betahat.runtime.kernel import helper
 from betahat.runtime.records import Record, require
 
 # The low bits of a split's code. The rest is its feature.
@@ -73,11 +75,6 @@ class Ensemble(Record):
         totals = np.bincount(self.codes[splits] >> FEATURE_SHIFT, gains[splits], features)
         return totals.astype(np.float64)
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        """Pickling may make the arrays writable, for which kernels would compile again."""
-        vars(self).update(state)
-        self.__post_init__()
-
     def check(self) -> None:
         count, starts = self.values.size, self.starts
         require(self.values.shape == self.children.shape == self.codes.shape == (count,), "nodes")
@@ -99,13 +96,31 @@ class Ensemble(Record):
     def check_against(self, levels: Ints, classes: int) -> None:
         """Require that the trees suit features with these `level_counts`, and so many shares."""
         require(self.shares.shape[1] == (classes if classes > 2 else 0), "classes")
-        require(self.shares.size or classes <= 2, "shares")
+        require((len(self.shares) > 0) == (classes > 2), "shares")
         codes, values = self.codes[~self.is_leaf], self.values[~self.is_leaf]
         require((codes >> FEATURE_SHIFT < len(levels)).all(), "features")
         counts, nominal = levels[codes >> FEATURE_SHIFT], codes & NOMINAL > 0
         require(np.array_equal(counts > 0, nominal), "kinds of split")
         inside = (values >= 0) & (values + counts < 8 * len(self.subsets))
         require(inside[nominal].all() and not np.isnan(values).any(), "splits")
+
+
+@helper
+def one_tree(nodes: Nodes, starts: Ints, number: int) -> Nodes:
+    own = slice(starts[number], starts[number + 1])
+    return Nodes(
+        nodes.children[own], nodes.codes[own], nodes.values[own], nodes.subsets, nodes.shares
+    )
+
+
+@helper
+def split_code(feature: int, nominal: bool, missing_right: bool) -> int:
+    return feature << FEATURE_SHIFT | NOMINAL * nominal | MISSING_RIGHT * missing_right
+
+
+@helper
+def has_bit(bits: Array, position: int) -> int:
+    return (bits[index(position >> 3)] >> (position & 7)) & 1
 
 
 def pure_shares(classes: int) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.records import Record, require
-from betahat.trees.cart import Target
+from betahat.trees.depthwise.node import Target
 from betahat.trees.nodes import Ensemble
 from betahat.trees.rules import sum_upwards
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from betahat.data.conversions import column_to_series, series_to_column
 from betahat.data.factor import Column, Factor, is_missing
-from betahat.data.sources import column_to_series, series_to_column
 from betahat.data.table import Data, Table
 
 

@@ -16,7 +16,7 @@ from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.threads import parallel_map, row_ranges, thread_count
 from betahat.trees.features import stack
-from betahat.trees.nodes import FEATURE_SHIFT, NOMINAL, Ensemble, Nodes
+from betahat.trees.nodes import FEATURE_SHIFT, NOMINAL, Ensemble, Nodes, has_bit, one_tree
 
 Result = TypeVar("Result")
 
@@ -24,9 +24,13 @@ _BLOCK_VALUES = 1 << 20
 _BLOCK_VISITS = 1 << 20
 _VISITS_WORTH_THREADS = 40_000
 _LEAST_TILE, _MOST_TILE = 256, 8192
-# About what a row's walk costs, in processor cycles.
-_WALK_COST = 40
+# In processor cycles, about: one row's walk; and in a sweep, a node before any of its rows.
+_WALK_COST, _NODE_COST = 40, 4
+_ROWS_PER_CYCLE, _CYCLES_PER_NOMINAL_ROW = 16, 2
 _STEPS_BETWEEN_DROPS = 4
+# The lines of the scratch space: the rows of a tile that are to be routed, and by row its leaf;
+# during a walk, the rows still on their way, and where each is.
+_LISTED, _LEAVES, _WALKING, _PLACES = range(4)
 _NOTHING_SKIPPED = np.zeros((0, 0), dtype=np.uint8)
 
 
@@ -118,26 +122,23 @@ def _scratch(ensemble: Ensemble, block: Block) -> Array:
 
 
 @helper
-def has_bit(bits: Array, position: int) -> int:
-    return (bits[index(position >> 3)] >> (position & 7)) & 1
+def _route(tree: Nodes, block: Block, first: int, count: int, scratch: Array) -> None:
+    """Find the leaves of the `count` listed rows of the tile that starts at row `first`."""
+    tile = min(scratch.shape[1], block.lines.shape[1] - first)
+    if len(tree.children) == 1 or _sweep_costs_less(tree, tile, _WALK_COST * count):
+        _sweep(tree, block, first, scratch[_LEAVES, :tile])
+    else:
+        _walk(tree, block, first, count, scratch)
 
 
 @helper
-def _route(nodes: Nodes, span: Ints, block: Block, first: int, count: int, scratch: Array) -> None:
-    """For the `count` rows in scratch[0], counted from `first`, put the leaf in scratch[1].
-
-    The tree has the nodes from `span[0]` up to `span[1]`.
-    """
-    root, stop = span[0], span[1]
-    children, codes, values = nodes.children[root:stop], nodes.codes[root:], nodes.values[root:]
-    tree = Nodes(children, codes, values, nodes.subsets, nodes.shares)
-    tile, sweep_cost = min(scratch.shape[1], block.lines.shape[1] - first), 0
-    for node in range(min(len(children), _WALK_COST * count // (tile // 16 + 4) + 1)):
-        sweep_cost += tile // 16 + 4 + 2 * tile * (codes[node] & NOMINAL) * (children[node] > 0)
-    if sweep_cost <= _WALK_COST * count or len(children) == 1:
-        _sweep(tree, block, first, scratch[1, :tile])
-    else:
-        _walk(tree, block, first, count, scratch)
+def _sweep_costs_less(tree: Nodes, tile: int, limit: int) -> bool:
+    cost = len(tree.children) * (_NODE_COST + tile // _ROWS_PER_CYCLE)
+    if cost <= limit and len(tree.subsets):
+        for node in range(len(tree.children)):
+            is_nominal = (tree.codes[node] & NOMINAL) * (tree.children[node] > 0)
+            cost += _CYCLES_PER_NOMINAL_ROW * tile * is_nominal
+    return cost <= limit
 
 
 @helper
@@ -163,24 +164,13 @@ def _sweep(tree: Nodes, block: Block, first: int, places: Array) -> None:
 @helper
 def _walk(tree: Nodes, block: Block, first: int, count: int, scratch: Array) -> None:
     """Move all rows down a level at a time, and now and then drop those that are at a leaf."""
-    leaves, rows, places = scratch[1], scratch[2], scratch[3]
-    last_line, last_bit = index(len(block.lines) - 1), 8.0 * len(tree.subsets) - 1
+    leaves, rows, places = scratch[_LEAVES], scratch[_WALKING], scratch[_PLACES]
     for at in range(count):
-        rows[at], places[at] = scratch[0, at], 0
+        rows[at], places[at] = scratch[_LISTED, at], 0
     while count:
         for _ in range(_STEPS_BETWEEN_DROPS):
             for at in range(count):
-                node = places[at]
-                code, threshold = tree.codes[node], tree.values[node]
-                # A leaf is tested too, within bounds. Its row stays, since children come later.
-                line = min(index(code >> (block.shift & 3)), last_line)
-                value = block.lines[line, index(first + rows[at])]
-                right = int(value >= threshold)
-                if len(tree.subsets):
-                    position = threshold + value if threshold + value > 0 else 0.0
-                    bit = has_bit(tree.subsets, int(min(position, last_bit)))
-                    right ^= (right ^ bit) & code & NOMINAL
-                places[at] = max(integer(node), tree.children[node] + right)
+                places[at] = step_down(tree, block, places[at], first + rows[at])
         kept = 0
         for at in range(count):
             row, node = rows[at], places[at]
@@ -188,6 +178,23 @@ def _walk(tree: Nodes, block: Block, first: int, count: int, scratch: Array) -> 
             rows[index(kept)] = row
             kept += tree.children[node] != 0
         count = kept
+
+
+@helper
+def step_down(tree: Nodes, block: Block, node: int, row: int) -> int:
+    """The child that a row goes to. At a leaf that is not the root, it stays.
+
+    To spare a branch a leaf is tested too, so its code and value are held within bounds.
+    """
+    code, threshold = tree.codes[index(node)], tree.values[index(node)]
+    line = min(index(code >> (block.shift & 3)), index(len(block.lines) - 1))
+    value = block.lines[line, index(row)]
+    right = int(value >= threshold)
+    if len(tree.subsets):
+        position = threshold + value if threshold + value > 0 else 0.0
+        bit = has_bit(tree.subsets, int(min(position, 8.0 * len(tree.subsets) - 1)))
+        right ^= (right ^ bit) & code & NOMINAL
+    return max(integer(node), tree.children[index(node)] + right)
 
 
 @kernel(allocates=False)
@@ -200,15 +207,17 @@ def _add_trees(
     scratch: Array,
     totals: Floats,
 ) -> None:
-    height, width = totals.shape
+    height, outputs = totals.shape
     for first in range(0, height, scratch.shape[1]):
-        tile = min(scratch.shape[1], height - first)
-        for tree in range(len(starts) - 1):
-            count = tile
-            if len(skipped) or tree == 0:
-                count = _list_rows(skipped, tree, first_row + first, tile, scratch[0])
-            _route(nodes, starts[tree:], block, first, count, scratch)
-            _add_leaves(nodes, starts[tree], scratch, count, totals[first:], tree % width)
+        count = tile = min(scratch.shape[1], height - first)
+        output = integer(0)
+        for number in range(len(starts) - 1):
+            if len(skipped) or number == 0:
+                count = _list_rows(skipped, number, first_row + first, tile, scratch[_LISTED])
+            tree = one_tree(nodes, starts, number)
+            _route(tree, block, first, count, scratch)
+            _add_leaves(tree, scratch[_LISTED, :count], scratch[_LEAVES], totals[first:], output)
+            output = output + 1 if output + 1 < outputs else 0
 
 
 @helper
@@ -221,21 +230,18 @@ def _list_rows(skipped: Array, tree: int, first: int, tile: int, rows: Array) ->
 
 
 @helper
-def _add_leaves(
-    nodes: Nodes, root: int, scratch: Array, count: int, totals: Floats, output: int
-) -> None:
-    rows, leaves, codes, values = scratch[0], scratch[1], nodes.codes[root:], nodes.values[root:]
-    if not len(nodes.shares):
-        for at in range(count):
-            totals[rows[at], index(output)] += values[leaves[rows[at]]]
+def _add_leaves(tree: Nodes, rows: Array, leaves: Array, totals: Floats, output: int) -> None:
+    if not len(tree.shares):
+        for at in range(len(rows)):
+            totals[rows[at], index(output)] += tree.values[leaves[rows[at]]]
         return
-    for at in range(count):
-        row, line = rows[at], index(codes[leaves[rows[at]]])
+    for at in range(len(rows)):
+        row, line = rows[at], index(tree.codes[leaves[rows[at]]])
         if line < index(totals.shape[1]):
             totals[row, line] += 1
         else:
             for level in range(totals.shape[1]):
-                totals[row, level] += nodes.shares[line, level]
+                totals[row, level] += tree.shares[line, level]
 
 
 @kernel(allocates=False)
@@ -243,8 +249,9 @@ def _find_leaves(starts: Ints, nodes: Nodes, block: Block, scratch: Array, leave
     for first in range(0, leaves.shape[1], scratch.shape[1]):
         count = min(scratch.shape[1], leaves.shape[1] - first)
         for row in range(count):
-            scratch[0, row] = row
-        for tree in range(len(starts) - 1):
-            _route(nodes, starts[tree:], block, first, count, scratch)
+            scratch[_LISTED, row] = row
+        for number in range(len(starts) - 1):
+            tree = one_tree(nodes, starts, number)
+            _route(tree, block, first, count, scratch)
             for row in range(count):
-                leaves[tree, first + row] = scratch[1, row]
+                leaves[number, first + row] = scratch[_LEAVES, row]

@@ -22,14 +22,14 @@ from betahat.runtime.progress import progress
 from betahat.runtime.records import Count, NonNegative, Range, Seed, checked, require
 from betahat.runtime.threads import parallel_map
 from betahat.trees import pruning
-from betahat.trees.binning import bin_columns
-from betahat.trees.cart import Rule
+from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target, grow_trees
+from betahat.trees.depthwise.node import Rule
 from betahat.trees.features import feature_columns
 from betahat.trees.fit import TreesFit, warn_if_unsplit
-from betahat.trees.growing import UNLIMITED_DEPTH, as_target, grow_trees
 from betahat.trees.nodes import FEATURE_SHIFT, Ensemble
 from betahat.trees.pruning import NodeFigures
 from betahat.trees.routing import leaves_of
+from betahat.trees.search.binning import bin_columns
 
 _USUAL_MIN_LEAF, _USUAL_MIN_SPLIT = 7, 20
 _PRINTED_NODES, _PRINTED_STEPS = 127, 30

@@ -1,7 +1,7 @@
-"""Lanes of eight on every processor, in which the split search sums and scans its bins.
+"""Vectors of a fixed width on every processor, in which the split searches sum and scan.
 
-Loads and stores take a flat position and are not checked, so their arrays are padded to a multiple
-of eight.
+Loads and stores take a position in a flat array, which must be padded to hold all the lanes. With
+Numba's bounds checks on, both ends are checked.
 """
 
 from collections.abc import Callable
@@ -9,27 +9,34 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-from betahat.runtime.intrinsics import element_address
 from betahat.runtime.lanes import Lanes, spread
 
 LANES = 8
 
 _INTS, _FLOATS, _TRUTHS = (Lanes(t, LANES) for t in (types.int64, types.float64, types.boolean))
 _INT_VECTOR, _FLOAT_VECTOR = (ir.VectorType(t, LANES) for t in (ir.IntType(64), ir.DoubleType()))
+_FOUR_FLOATS = ir.VectorType(ir.DoubleType(), 4)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    vector = context.get_value_type(Lanes(signature.args[0].dtype, LANES))
-    first = element_address(context, builder, signature, arguments)
-    return builder.bitcast(first, vector.as_pointer())
+def _address(context: Any, builder: Any, kind: Any, place: Any, vector: Any) -> Any:
+    """A pointer to a vector, from a place: an array of this kind, and a position in it."""
+    assert kind.ndim == 1 and kind.layout == "C"
+    array, at = context.make_array(kind)(context, builder, place[0]), place[1]
+    if context.enable_boundscheck:
+        spanned = context.get_abi_sizeof(vector) // context.get_abi_sizeof(array.data.type.pointee)
+        for end in (at, builder.add(at, at.type(spanned - 1))):
+            cgutils.get_item_pointer(context, builder, kind, array, [end], boundscheck=True)
+    return builder.bitcast(builder.gep(array.data, [at]), vector.as_pointer())
 
 
 @intrinsic
 def load(typing: Any, array: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=8)
+        vector = context.get_value_type(signature.return_type)
+        return builder.load(_address(context, builder, array, arguments, vector), align=8)
 
     return Lanes(array.dtype, LANES)(array, types.intp), generate
 
@@ -40,9 +47,38 @@ def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         lanes = spread(context, builder, arguments[2], value, Lanes(array.dtype, LANES))
-        builder.store(lanes, _address(context, builder, signature, arguments), align=8)
+        builder.store(lanes, _address(context, builder, array, arguments[:2], lanes.type), align=8)
 
     return types.void(array, types.intp, value), generate
+
+
+@intrinsic
+def add_four(typing: Any, target: Any, at: Any, records: Any, record: Any) -> Any:
+    """Add a record of four floats to `target[at : at + 4]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        sums = _address(context, builder, target, arguments[:2], _FOUR_FLOATS)
+        terms = _address(context, builder, records, arguments[2:], _FOUR_FLOATS)
+        total = builder.fadd(builder.load(sums, align=8), builder.load(terms, align=8))
+        builder.store(total, sums, align=8)
+
+    return types.void(target, types.intp, records, types.intp), generate
+
+
+@intrinsic
+def clear_four(typing: Any, target: Any, at: Any) -> Any:
+    """Zero `target[at : at + 4]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        sums = _address(context, builder, target, arguments, _FOUR_FLOATS)
+        builder.store(_FOUR_FLOATS(None), sums, align=8)
+
+    return types.void(target, types.intp), generate
+
+
+def padded(count: Any) -> Any:
+    """The next multiple of the lanes."""
+    return -(-count // LANES) * LANES
 
 
 def _unary(given: Any, result: Any, build: Callable[[Any, Any], Any]) -> Any:

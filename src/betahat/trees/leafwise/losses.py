@@ -8,7 +8,7 @@ import numpy as np
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.intrinsics import bits_float, float_bits
 from betahat.runtime.kernel import helper, kernel
-from betahat.trees.pairs import pack
+from betahat.trees.search.pairs import pack
 
 Family: TypeAlias = Literal["gaussian", "binomial", "multinomial", "poisson"]
 GAUSSIAN, BINOMIAL, MULTINOMIAL, POISSON = range(4)

@@ -7,19 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.formula.design import require_room
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError
-from betahat.runtime.intrinsics import aligned_zeros
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import parallel_map, row_ranges, thread_count
-from betahat.trees import leafwise, losses
-from betahat.trees.binning import Binned
-from betahat.trees.histograms import Layout, Objective
-from betahat.trees.leafwise import Recipe, Sample, Team
-from betahat.trees.losses import LOSSES, Family
-from betahat.trees.nodes import Ensemble, Nodes, join, pure_shares
-from betahat.trees.pairs import UNITS
-from betahat.trees.partition import SORTING_ROOM
+from betahat.trees.leafwise import grower, losses
+from betahat.trees.leafwise.grower import Sample
+from betahat.trees.leafwise.histograms import Layout, Objective
+from betahat.trees.leafwise.losses import LOSSES, Family
+from betahat.trees.leafwise.planning import Recipe
+from betahat.trees.leafwise.team import Shards, Team, new_team
+from betahat.trees.nodes import Ensemble, Nodes, join
+from betahat.trees.search.binning import Binned
+from betahat.trees.search.pairs import UNITS
 
 _BLOCK_ROWS = 65_536
 # Rows times features: what is worth a thread of its own.
@@ -76,7 +76,7 @@ class Booster:
         shards = 1 if outputs >= 2 * thread_count() else values // _SHARD_VALUES
         self._shards = min(max(shards, 1), thread_count())
         self._outputs_in_parallel = self._shards == 1 and values * outputs > _SHARD_VALUES
-        self._idle_teams: list[tuple[Team, Nodes]] = []
+        self._idle_teams: list[tuple[Team, Shards, Nodes]] = []
         self._trees: list[_Grown] = []
         self._differentiate()
 
@@ -140,68 +140,39 @@ class Booster:
         )
         return True
 
-    def _grow(self, task: tuple[int, Sample]) -> _Grown:
-        (line, sample), problem = task, self.problem
+    def _objective(self, line: int) -> tuple[Objective, float]:
+        """The penalties and limits in an output's units, and the units in a gain of one."""
+        problem, sums = self.problem, self._sums[line]
         per_gradient, per_hessian = self._scales[line].tolist()
-        _, squares, curvature = self._sums[line][:3]
-        per_gain, curvature = per_gradient / per_hessian * per_gradient, max(curvature, _TINY)
+        per_gain = per_gradient / per_hessian * per_gradient
+        curvature = max(sums[losses.CURVATURE], _TINY)
+        by_rounding = self._rows / (curvature * per_hessian)
         objective = Objective(
             l1=problem.l1 * per_gradient,
             l2=min(problem.l2 * per_hessian, _HUGE),
             min_child_weight=problem.min_child_weight * per_hessian,
-            # Rounding alone gains about the second.
-            min_gain=max(problem.min_gain * per_gain, self._rows / (curvature * per_hessian)),
-            noise=squares / curvature * per_gain,
+            min_gain=max(problem.min_gain * per_gain, by_rounding),
+            noise=sums[losses.SQUARES] / curvature * per_gain,
             step_unit=per_hessian / per_gradient,
         )
+        return objective, per_gain
+
+    def _grow(self, task: tuple[int, Sample]) -> _Grown:
+        (line, sample), problem = task, self.problem
+        objective, per_gain = self._objective(line)
         try:
-            team, out = self._idle_teams.pop()
+            memory = self._idle_teams.pop()
         except IndexError:
-            team, out = self._new_team()
-        team.state[:], team.gains[:] = 0, 0
-        arguments = (problem.binned, problem.layout, objective, problem.recipe, sample, team, out)
-        parallel_map(lambda member: leafwise.grow(member, *arguments), range(self._shards))
-        count = 2 * int(team.state[leafwise.LEAVES]) - 1
+            memory = new_team(problem.layout, problem.recipe.leaves, self._shards)
+        team, _, out = memory
+        team.signals[:], team.progress[:] = 0, 0
+        arguments = (problem.binned, problem.layout, objective, problem.recipe, sample, *memory)
+        parallel_map(lambda member: grower.grow(member, *arguments), range(self._shards))
+        used = team.progress[0]
+        count = 2 * used["leaves"] - 1
         children, codes, values = out.children[:count], out.codes[:count], out.values[:count]
-        subsets = out.subsets[: team.state[leafwise.SUBSET_BYTES]].copy()
-        gains = team.gains[:count] / per_gain
+        subsets = out.subsets[: used["subset_bytes"]].copy()
         nodes = Nodes(children.copy(), codes.copy(), values.copy(), subsets, out.shares)
-        self._idle_teams.append((team, out))
-        return _Grown(nodes, gains)
-
-    def _new_team(self) -> tuple[Team, Nodes]:
-        height, shards, length = len(self.weights), self._shards, self.problem.layout.length
-        leaves, keys = (
-            self.problem.recipe.leaves,
-            int(self.problem.binned.sizes.max(initial=0)) + 16,
-        )
-        require_room(leaves + shards, length)
-
-        def integers(*shape: int) -> Ints:
-            return aligned_zeros(math.prod(shape), np.int64).reshape(shape)
-
-        team = Team(
-            state=integers(leafwise.FIRST_CLAIM + shards),
-            ranges=integers(leaves, shards, 2, 2),
-            rows=np.empty(height, dtype=np.uint32),
-            spare=np.empty(height, dtype=np.uint32),
-            leaves=integers(leaves, leafwise.LEAF_COLUMNS),
-            merits=np.zeros(leaves),
-            histograms=integers(leaves, self.problem.layout.bounds[-1]),
-            gains=np.zeros(2 * leaves),
-            totals=integers(shards),
-            partial=integers(shards, length),
-            order=np.empty((shards, SORTING_ROOM * keys), dtype=np.uint32),
-            scores=np.empty((shards, SORTING_ROOM * keys)),
-            running=integers(shards, keys),
-            found=integers(shards, 2, leafwise.LEAF_COLUMNS),
-            found_merits=np.zeros((shards, 16)),
-        )
-        out = Nodes(
-            children=np.empty(2 * leaves, dtype=np.int32),
-            codes=np.empty(2 * leaves, dtype=np.int32),
-            values=np.empty(2 * leaves),
-            subsets=np.empty(leaves * (keys // 8), dtype=np.uint8),
-            shares=pure_shares(0),
-        )
-        return team, out
+        grown = _Grown(nodes, team.gains[:count] / per_gain)
+        self._idle_teams.append(memory)
+        return grown

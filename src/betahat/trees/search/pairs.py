@@ -5,7 +5,7 @@ one word. One addition then serves both, and sums are exact in any order: on any
 and after a subtraction.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,25 @@ from betahat.runtime.arrays import Ints
 from betahat.runtime.intrinsics import integer
 from betahat.runtime.kernel import helper
 from betahat.runtime.lanes import greater, largest, lesser
-from betahat.trees import eights
-from betahat.trees.eights import LANES
+from betahat.trees.search import eights
+from betahat.trees.search.eights import LANES
 
 # The gradients' absolute values, and the hessians, each sum to at most about this many units.
 UNITS = 2.0**30
+# A cut's *score* is one integer: the leading bits of its gain, and in these its position, inverted.
+# So the greatest score is the best cut, and the first of those that tie. 0 stands for no cut.
 _POSITION_MASK = (1 << 20) - 1
+
+
+class Terms(NamedTuple):
+    """What a cut is judged by, in units."""
+
+    # The hessian that each side must have.
+    least: int
+    l1: float
+    l2: float
+    # Promises no penalties and gradients that sum to zero, so that one side tells the gain.
+    centered: bool
 
 
 @helper
@@ -39,55 +52,39 @@ def hessian_of(total: Any) -> Any:
 
 @helper
 def best_cut_in(
-    running: Ints,
-    count: int,
-    missing: int,
-    total: int,
-    least: int,
-    l1: float,
-    l2: float,
-    centered: bool,
+    running: Ints, count: int, missing: int, total: int, terms: Terms
 ) -> tuple[int, bool]:
-    """The best cut that leaves each side a hessian of `least`, and if the missing rows go right.
+    """The best cut's score, and whether the missing rows go right of it.
 
-    Entry i of `running` is the sum left of cut i, with the `missing` sum. Past `count`, it is
-    padded with `total`. The result is 0 for no cut, or else is for `position_of` and `beats`.
-    All is in units. `centered` promises no penalties, and gradients that sum to zero.
+    Entry i of `running` is the sum left of cut i, which includes the `missing` sum. Past `count`,
+    it is padded with `total`.
     """
     best, missing_right = integer(0), False
     for side in range(1 + (missing != 0)):
-        found = _scan(running, count, side * missing, total, least, l1, l2, centered)
-        if beats(found, best):
-            best, missing_right = found, side == 1
+        score = _best_score(running, count, side * missing, total, terms)
+        if beats(score, best):
+            best, missing_right = score, side == 1
     return best, missing_right
 
 
 @helper
-def position_of(cut: int) -> int:
-    return ~cut & _POSITION_MASK
+def position_of(score: int) -> int:
+    return ~score & _POSITION_MASK
 
 
 @helper
-def beats(cut: int, other: int) -> bool:
+def beats(score: int, other: int) -> bool:
     """Of two cuts of the same rows, whatever their positions. Any cut beats none."""
-    return cut > (other | _POSITION_MASK * (other > 0))
+    return score > (other | _POSITION_MASK * (other > 0))
 
 
 @helper
-def _scan(
-    running: Ints,
-    count: int,
-    moved: int,
-    total: int,
-    least: int,
-    l1: float,
-    l2: float,
-    centered: bool,
-) -> int:
-    """The best sum of both sides' gradient² / hessian, with its position in the low bits."""
+def _best_score(running: Ints, count: int, moved_right: int, total: int, terms: Terms) -> int:
+    """The gain rises with the sum of both sides' gradient² / hessian."""
+    least, l1, l2, centered = terms
     best, whole = eights.zeros(), eights.zeros() + total
     for at in range(0, count, LANES):
-        left = eights.load(running, at) - moved
+        left = eights.load(running, at) - moved_right
         right = whole - left
         allowed = lesser(hessian_of(left), hessian_of(right)) >= least
         g1, h1 = eights.to_floats(gradient_of(left)), eights.to_floats(hessian_of(left))
@@ -98,16 +95,16 @@ def _scan(
         if l2:
             h1, h2 = h1 + l2, h2 + l2
         squares = g1 * g1 if centered else g1 * g1 * h2 + g2 * g2 * h1
-        worth = eights.to_bits(squares / (h1 * h2))
-        best = greater(best, ((worth | _POSITION_MASK) ^ (eights.positions() + at)) & allowed)
+        bits = eights.to_bits(squares / (h1 * h2))
+        best = greater(best, ((bits | _POSITION_MASK) ^ (eights.positions() + at)) & allowed)
     return largest(best)
 
 
 @helper
 def gain_of(left: int, total: int, l1: float, l2: float) -> float:
     """Twice the fall in the loss from giving each side its own Newton step, in units."""
-    sides = _squared(left, l1, l2) + _squared(total - left, l1, l2)
-    return max(sides - _squared(total, l1, l2), 0.0)
+    sides = _gain_of_step(left, l1, l2) + _gain_of_step(total - left, l1, l2)
+    return max(sides - _gain_of_step(total, l1, l2), 0.0)
 
 
 @helper
@@ -117,6 +114,6 @@ def newton_step(total: int, l1: float, l2: float) -> float:
 
 
 @helper
-def _squared(total: int, l1: float, l2: float) -> float:
+def _gain_of_step(total: int, l1: float, l2: float) -> float:
     step = newton_step(total, l1, l2)
     return step * step * (hessian_of(total) + l2)

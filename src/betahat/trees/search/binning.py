@@ -14,9 +14,9 @@ from betahat.runtime.arrays import Array, Bools, Floats, Ints
 from betahat.runtime.intrinsics import index
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.threads import parallel_map, row_ranges
-from betahat.trees import eights
 from betahat.trees.features import level_counts, stack
-from betahat.trees.jumps import MOST_JUMPS, find_jumps
+from betahat.trees.search import eights
+from betahat.trees.search.jumps import MOST_JUMPS, find_jumps
 
 KEYS = 256
 # The share of a blurred column's bins that shrink geometrically towards its extremes, where
@@ -25,6 +25,9 @@ _TAIL_SHARE = 0.2
 _LEAST_ROWS_PER_BIN = 4
 _BATCH_VALUES = 100_000
 _LEAST_ROWS_FOR_JUMPS = 2_000
+_BISECTIONS = 7
+# A value's bin is found among so many groups of so many bins.
+_GROUP = 16
 
 
 class Binned(NamedTuple):
@@ -93,23 +96,21 @@ def bin_columns(
 def _bin_numbers(
     binned: Binned, features: Ints, block: Floats, ranked: bool, guide: Guide | None
 ) -> None:
-    # Real values are finite, and NumPy sorts far faster without NaN.
+    # Real values are finite, and NumPy sorts far faster with infinity for the missing than NaN.
     np.fmin(block, np.inf, out=block)
-    ascending = np.sort(block)
-    blurred = np.zeros(len(features), dtype=np.bool_)
+    ascending, height = np.sort(block), block.shape[1]
     # Boosting pays for every bin at every split, so it takes fewer for few rows.
-    most = KEYS if ranked else min(KEYS, block.shape[1] // _LEAST_ROWS_PER_BIN)
+    most = KEYS if ranked else min(KEYS, height // _LEAST_ROWS_PER_BIN)
     most -= 0 if guide is None else MOST_JUMPS
-    _choose_bins(
-        binned, features, ascending, most, np.empty(block.shape[1], dtype=np.int64), blurred
-    )
-    _assign_bins(binned, features, block, np.empty(16))
+    blurred = np.zeros(len(features), dtype=np.bool_)
+    _choose_bins(binned, features, ascending, most, np.empty(height, dtype=np.int64), blurred)
+    _assign_bins(binned, features, block, np.empty(_GROUP))
     if guide is not None:
         for at in np.flatnonzero(blurred):
-            feature = features[at]
+            feature, one = features[at], slice(at, at + 1)
             if jumps := find_jumps(block[at], binned.bins[feature], *guide):
                 _insert_edges(binned, feature, ascending[at], jumps)
-                _assign_bins(binned, features[at : at + 1], block[at : at + 1], np.empty(16))
+                _assign_bins(binned, features[one], block[one], np.empty(_GROUP))
     if ranked:
         binned.rank_lines[features[~blurred]] = -1
         _assign_ranks(binned, features[blurred], ascending[blurred], np.argsort(block[blurred]))
@@ -130,26 +131,32 @@ def _choose_bins(
     """Set the bounds of the bins, at the finest resolution that takes at `most` keys."""
     for at in range(len(features)):
         values, feature = ascending[at], features[at]
-        observed = distinct = start = 0
-        while observed < len(values) and values[observed] < np.inf:
-            is_new = observed == 0 or values[observed] != values[observed - 1]
-            start = observed if is_new else start
-            run_starts[observed] = start
-            distinct += is_new
-            observed += 1
-        blurred[at] = distinct >= KEYS
         lows, highs = binned.lows[feature], binned.highs[feature]
+        observed, distinct = _find_runs(values, run_starts)
+        blurred[at] = distinct >= KEYS
         fits, too_fine = (most / 2, 128.0 * most) if blurred[at] else (np.inf, np.inf)
-        for tries_left in range(7 * blurred[at], -1, -1):
-            resolution = np.sqrt(fits * too_fine) if tries_left else fits
-            size = _lay_bins(values, run_starts, observed, resolution, lows, highs)
-            if size <= most:
+        # The last turn lays the bins for good. Without a limit, each value gets its own.
+        for turns_left in range(_BISECTIONS * blurred[at], -1, -1):
+            resolution = np.sqrt(fits * too_fine) if turns_left else fits
+            binned.sizes[feature] = _lay_bins(values, run_starts, observed, resolution, lows, highs)
+            if binned.sizes[feature] <= most:
                 fits = resolution
             else:
                 too_fine = resolution
-            binned.sizes[feature] = size
         for key in range(binned.sizes[feature], KEYS):
             highs[key] = np.inf
+
+
+@helper
+def _find_runs(ascending: Floats, run_starts: Ints) -> tuple[int, int]:
+    """Note where each value first occurs. Returns the counts of observed and of distinct values."""
+    observed = distinct = start = 0
+    while observed < len(ascending) and ascending[observed] < np.inf:
+        is_new = observed == 0 or ascending[observed] != ascending[observed - 1]
+        run_starts[observed] = start = observed if is_new else start
+        distinct += is_new
+        observed += 1
+    return observed, distinct
 
 
 @helper
@@ -176,26 +183,27 @@ def _lay_bins(
 
 
 @kernel(allocates=False)
-def _assign_bins(binned: Binned, features: Ints, block: Floats, every_16th: Floats) -> None:
+def _assign_bins(binned: Binned, features: Ints, block: Floats, group_highs: Floats) -> None:
     """A search in two steps, each among sixteen bounds at once. Missing values are infinite."""
     for at in range(len(features)):
         values, bins, highs = block[at], binned.bins[features[at]], binned.highs[features[at]]
         highs[0] = -np.inf
-        for group in range(16):
-            every_16th[group] = highs[16 * group + 15]
+        for group in range(_GROUP):
+            group_highs[group] = highs[_GROUP * (group + 1) - 1]
         for row in range(len(values)):
-            first = 16 * min(_count_below(every_16th, 0, values[row]), 15)
+            first = _GROUP * min(_count_below(group_highs, 0, values[row]), _GROUP - 1)
             bins[row] = (first + _count_below(highs, first, values[row])) * (values[row] < np.inf)
 
 
 @helper
 def _count_below(bounds: Floats, first: int, value: float) -> int:
     low, high = eights.load(bounds, first) >= value, eights.load(bounds, first + 8) >= value
-    return 16 - eights.count_true(low) - eights.count_true(high)
+    return _GROUP - eights.count_true(low) - eights.count_true(high)
 
 
 @kernel(allocates=False)
 def _assign_ranks(binned: Binned, features: Ints, ascending: Floats, order: Ints) -> None:
+    """`order` has the row of each of the ascending values."""
     for at in range(len(features)):
         feature, line = features[at], binned.rank_lines[features[at]]
         values, ranks, highs = binned.values[line], binned.ranks[line], binned.highs[feature]
@@ -210,10 +218,3 @@ def _assign_ranks(binned: Binned, features: Ints, ascending: Floats, order: Ints
                 binned.first_ranks[line, key] = rank
             values[index(rank)], ranks[index(order[at, position])] = value, rank
         binned.first_ranks[line, key + 1] = rank + 1
-
-
-@helper
-def midpoint(below: float, above: float) -> float:
-    """A threshold that `above` reaches and `below` does not, even if they are adjacent floats."""
-    middle = below / 2 + above / 2
-    return middle if middle > below else above

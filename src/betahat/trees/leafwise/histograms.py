@@ -4,15 +4,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.runtime.arrays import Array, Floats, Ints
-from betahat.runtime.intrinsics import aligned_zeros, index, integer, prefetch
+from betahat.runtime.arrays import Array, Floats, Ints, aligned
+from betahat.runtime.intrinsics import index, integer, prefetch
 from betahat.runtime.kernel import helper
 from betahat.runtime.threads import parallel_map, row_ranges
-from betahat.trees import eights
-from betahat.trees.binning import KEYS, Binned
-from betahat.trees.eights import LANES
-from betahat.trees.pairs import best_cut_in, gain_of, gradient_of, hessian_of, position_of
-from betahat.trees.partition import discounted, sort_by
+from betahat.trees.search import eights
+from betahat.trees.search.binning import KEYS, Binned
+from betahat.trees.search.eights import LANES, padded
+from betahat.trees.search.pairs import (
+    Terms,
+    best_cut_in,
+    gain_of,
+    gradient_of,
+    hessian_of,
+    position_of,
+)
+from betahat.trees.search.sorting import sort_by
+from betahat.trees.search.splitting import discounted
 
 # The sums of so many words' features about fill the first-level cache.
 _WORDS_PER_PASS = 4
@@ -59,23 +67,18 @@ class LeafCut(NamedTuple):
 
 def lay_out(binned: Binned) -> Layout:
     features, height = binned.bins.shape
-    width = _padded(features) // 8
-    words = aligned_zeros(height * width, np.int64).reshape(height, width)
+    words = aligned(height, padded(features) // 8, dtype=np.int64)
     by_row = words.view(np.uint8)
 
     def transpose(rows: tuple[int, int]) -> None:
         by_row[slice(*rows), :features] = binned.bins[:, slice(*rows)].T
 
     parallel_map(transpose, row_ranges(height, _TRANSPOSED_ROWS))
-    wide, sizes = np.flatnonzero(binned.sizes > KEYS), _padded(binned.sizes)
+    wide, sizes = np.flatnonzero(binned.sizes > KEYS), padded(binned.sizes)
     ends, offsets = np.cumsum([KEYS * by_row.shape[1], *sizes[wide]]), KEYS * np.arange(features)
     offsets[wide] = ends[:-1]
     words = words.view("<i8").astype(np.int64, copy=False)
     return Layout(words, offsets, wide, int(ends[-1]), np.append(0, np.cumsum(sizes)))
-
-
-def _padded(count: Any) -> Any:
-    return -(-count // LANES) * LANES
 
 
 @helper
@@ -86,18 +89,20 @@ def count_rows(binned: Binned, layout: Layout, rows: Array, pairs: Ints, sums: I
     """
     words, width, features = layout.words, layout.words.shape[1], len(layout.offsets)
     for first in range(0, width, _WORDS_PER_PASS):
-        used, own = features - 8 * first, sums[8 * KEYS * first :]
-        rest = used % 8 if used < 8 * _WORDS_PER_PASS else 0
+        features_left, own = features - 8 * first, sums[8 * KEYS * first :]
+        in_last_word = features_left % 8 if features_left < 8 * _WORDS_PER_PASS else 0
         for at in range(len(rows)):
             row, ahead = rows[at], integer(rows[index(min(at + _LOOKAHEAD, len(rows) - 1))])
             prefetch(words, ahead * width + first)
             prefetch(pairs, ahead)
             pair = pairs[row]
             for word in range(_WORDS_PER_PASS):
-                if 8 * word + 8 <= used:
+                if 8 * word + 8 <= features_left:
                     _count_word(words[row, index(first + word)], pair, own, word, 8)
-            if rest:
-                _count_word(words[row, index(width - 1)], pair, own, width - 1 - first, rest)
+            if in_last_word:
+                _count_word(
+                    words[row, index(width - 1)], pair, own, width - 1 - first, in_last_word
+                )
     for feature in layout.wide:
         ranks, own = binned.ranks[binned.rank_lines[feature]], sums[layout.offsets[feature] :]
         for at in range(len(rows)):
@@ -113,7 +118,7 @@ def _count_word(keys: int, pair: int, sums: Ints, word: int, used: int) -> None:
 
 
 @helper
-def collect(partial: Ints, offset: int, smaller: Ints, larger: Ints, is_root: bool) -> None:
+def collect(by_shard: Ints, offset: int, smaller: Ints, larger: Ints, is_root: bool) -> None:
     """Move one feature's sums from the shards' lines into the smaller child's running sums.
 
     The larger child holds its parent's, from which they are taken away.
@@ -121,9 +126,9 @@ def collect(partial: Ints, offset: int, smaller: Ints, larger: Ints, is_root: bo
     carried = eights.zeros()
     for at in range(0, len(smaller), LANES):
         sums = eights.zeros()
-        for shard in range(len(partial)):
-            sums = sums + eights.load(partial[shard], offset + at)
-            eights.store(partial[shard], offset + at, 0)
+        for shard in range(len(by_shard)):
+            sums = sums + eights.load(by_shard[shard], offset + at)
+            eights.store(by_shard[shard], offset + at, 0)
         within = eights.running_sums(sums)
         eights.store(smaller, at, within + carried)
         if not is_root:
@@ -132,10 +137,10 @@ def collect(partial: Ints, offset: int, smaller: Ints, larger: Ints, is_root: bo
 
 
 @helper
-def order_levels(running: Ints, total: int, rows: int, order: Array, scores: Floats) -> int:
+def order_levels(leaf: Any, running: Ints, order: Array, scores: Floats) -> int:
     """List the levels that occur by their smoothed mean gradient. Returns how many do."""
-    listed, before, mean = integer(0), 0, gradient_of(total) / hessian_of(total)
-    smoothing = _SMOOTHING_ROWS * hessian_of(total) / rows
+    listed, before, mean = integer(0), 0, gradient_of(leaf.total) / hessian_of(leaf.total)
+    smoothing = _SMOOTHING_ROWS * hessian_of(leaf.total) / leaf.rows
     for key in range(len(running)):
         own, before = running[key] - before, running[key]
         weight = hessian_of(own)
@@ -149,32 +154,38 @@ def order_levels(running: Ints, total: int, rows: int, order: Array, scores: Flo
 @helper
 def best_leaf_cut(
     objective: Objective,
+    leaf: Any,
+    least: int,
     running: Ints,
     nominal: bool,
-    total: int,
-    rows: int,
-    least: int,
-    order: Array,
-    scores: Floats,
-    reordered: Ints,
+    room: tuple[Array, Floats, Ints],
 ) -> LeafCut:
     """The best cut of one feature that leaves each side a hessian of `least` units."""
-    count, missing, l1, l2 = len(running), running[0], objective.l1, objective.l2
+    count, missing, total = len(running), running[0], leaf.total
     if nominal:
-        count, missing, left = order_levels(running, total, rows, order, scores), 0, 0
-        for at in range(count):
-            key = order[at]
-            left += running[key] - running[index(max(key - 1, 0))] * (key > 0)
-            reordered[at] = left
-        eights.store(reordered, count, total)
-    cuts = reordered if nominal else running
-    found, missing_right = best_cut_in(cuts, count, missing, total, least, l1, l2, False)
-    if not found:
+        order, scores, reordered = room
+        count, missing = order_levels(leaf, running, order, scores), 0
+        _sum_in_order(running, order, count, reordered)
+        running = reordered
+    terms = Terms(least, objective.l1, objective.l2, False)
+    score, missing_right = best_cut_in(running, count, missing, total, terms)
+    if not score:
         return LeafCut(0.0, 0, False, 0)
-    left = cuts[index(position_of(found))] - missing_right * missing
-    gain = gain_of(left, total, l1, l2)
+    left = running[index(position_of(score))] - missing_right * missing
+    gain = gain_of(left, total, objective.l1, objective.l2)
     if missing == 0:
-        # New rows that are missing go with the larger child.
+        # New rows that are missing, or of a level that this leaf lacks, go with the larger child.
         missing_right = 2 * hessian_of(left) < hessian_of(total)
     merit = discounted(gain, count, objective.noise) if nominal else gain
-    return LeafCut(merit, position_of(found), missing_right, left)
+    return LeafCut(merit, position_of(score), missing_right, left)
+
+
+@helper
+def _sum_in_order(running: Ints, order: Array, count: int, reordered: Ints) -> None:
+    """Running sums over the keys in another order, padded with the total."""
+    total = 0
+    for at in range(count):
+        key = order[at]
+        total += running[key] - running[index(max(key - 1, 0))] * (key > 0)
+        reordered[at] = total
+    eights.store(reordered, count, total)

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
-from betahat.trees.binning import KEYS, Binned
-from betahat.trees.cart import Rule, Target
-from betahat.trees.growing import grow_trees
+from betahat.trees.depthwise.growing import grow_trees
+from betahat.trees.depthwise.node import Rule, Target
 from betahat.trees.nodes import FEATURE_SHIFT, NOMINAL, Ensemble, join
+from betahat.trees.search.binning import KEYS, Binned
 
 _MANY_LEVELS = 64
 # Below this ratio of the variance between levels to that within them, the order is mostly noise.

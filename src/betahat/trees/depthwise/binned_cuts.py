@@ -6,22 +6,34 @@ many branches, so it compares every row's bin with every other's, many at a time
 
 from typing import NamedTuple
 
+import numpy as np
+
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.intrinsics import index
 from betahat.runtime.kernel import helper
-from betahat.trees import eights
-from betahat.trees.binning import KEYS
-from betahat.trees.eights import LANES
-from betahat.trees.pairs import best_cut_in, gain_of, hessian_of, position_of
-from betahat.trees.splits import Cut, Node
+from betahat.trees.depthwise.node import Cut, Node
+from betahat.trees.search import eights
+from betahat.trees.search.binning import KEYS
+from betahat.trees.search.eights import LANES
+from betahat.trees.search.pairs import (
+    UNITS,
+    Terms,
+    best_cut_in,
+    gain_of,
+    hessian_of,
+    pack,
+    position_of,
+)
 
-FEW_ROWS = 32
+_FEW_ROWS = 32
+# A small node's rows, and the two vectors that pad them.
+ROOM_FOR_FEW = _FEW_ROWS + 2 * LANES
 # A cut is abrupt if the two bins on each side of it differ by this many squared standard errors.
 _ABRUPT = 16
 
 
 class Bins(NamedTuple):
-    """Scratch space. The last two have two lines, so that the best search so far can be kept."""
+    """Scratch space. The last two have a line to work in, and one for the best search so far."""
 
     # One for each of the node's rows.
     pairs: Ints
@@ -33,24 +45,39 @@ class Bins(NamedTuple):
 
 
 @helper
-def is_small(rows: int, size: int) -> bool:
-    return rows <= FEW_ROWS and rows * rows <= 4 * size
+def pack_rows(node: Node, amounts: Array, pairs: Ints) -> None:
+    """Pair each row's residual with its draws. The pairs sum to just the node's draws."""
+    scale, total = _scale(node), 0
+    for at in range(node.rows):
+        draws = amounts[at].draws
+        pairs[at] = pair = pack((amounts[at].sum - draws * node.mean) * scale, draws)
+        total += pair
+    # One row takes up what rounding has left over.
+    pairs[0] -= total - hessian_of(total)
+
+
+@helper
+def _scale(node: Node) -> float:
+    """The units in a residual of one. The absolute residuals sum to no more than this root."""
+    return UNITS / np.sqrt(node.weight * node.impurity)
+
+
+@helper
+def _is_small(rows: int, size: int) -> bool:
+    return rows <= _FEW_ROWS and rows * rows <= 4 * size
 
 
 @helper
 def search_bins(
-    column: Array, size: int, rows: Array, total: int, least: int, bins: Bins, line: int
+    node: Node, rows: Array, column: Array, size: int, min_leaf: int, bins: Bins, line: int
 ) -> tuple[int, bool]:
     """As `best_cut_in`. The column has each row's bin, below `size`."""
-    running = bins.running[index(line)]
-    if is_small(len(rows), size):
-        count, missing = (
-            len(rows),
-            _sum_by_row(column, rows, bins.pairs, bins.keys[index(line)], running),
-        )
+    running, keys = bins.running[index(line)], bins.keys[index(line)]
+    if _is_small(len(rows), size):
+        cuts, missing = len(rows), _sum_by_row(column, rows, bins.pairs, keys, running)
     else:
-        count, missing = size, _sum_by_bin(column, size, rows, bins.pairs, bins.sums, running)
-    return best_cut_in(running, count, missing, total, least, 0.0, 0.0, True)
+        cuts, missing = size, _sum_by_bin(column, size, rows, bins.pairs, bins.sums, running)
+    return best_cut_in(running, cuts, missing, int(node.draws), Terms(min_leaf, 0.0, 0.0, True))
 
 
 @helper
@@ -92,12 +119,13 @@ def _sum_by_row(column: Array, rows: Array, pairs: Ints, keys: Ints, running: In
 
 @helper
 def describe_cut(
-    found: int, missing_right: bool, size: int, node: Node, bins: Bins, line: int, scale: float
+    node: Node, score: int, missing_right: bool, size: int, bins: Bins, line: int
 ) -> Cut:
-    """What `search_bins` found in this line, from residuals that were packed at this scale."""
-    running, keys, position = bins.running[index(line)], bins.keys[index(line)], position_of(found)
-    left, total, local_gain = running[index(position)], int(node.draws), 0.0
-    if is_small(node.rows, size):
+    """What `search_bins` found in this line."""
+    running, position, local_gain = bins.running[index(line)], position_of(score), 0.0
+    left, total, per_gain = running[index(position)], int(node.draws), _scale(node) ** 2
+    if _is_small(node.rows, size):
+        keys = bins.keys[index(line)]
         last_left, first_right, missing = keys[index(position)], size - 1, 0
         for at in range(node.rows):
             first_right = min(first_right, keys[at] + size * (keys[at] <= last_left))
@@ -108,10 +136,16 @@ def describe_cut(
             first_right += 1
         below = running[index(max(position - 2, 0))]
         above = running[index(min(first_right + 1, size - 1))]
-        local_gain = gain_of(left - below, above - below, 0.0, 0.0) / (scale * scale)
+        local_gain = gain_of(left - below, above - below, 0.0, 0.0) / per_gain
     left -= missing * missing_right
-    heavier_right = 2 * hessian_of(left) < total
-    missing_right = missing_right if missing else heavier_right
-    gain = gain_of(left, total, 0.0, 0.0) / (scale * scale)
-    abrupt = local_gain > _ABRUPT * max(node.impurity - gain, 0.0) / node.rows
-    return Cut(gain, 0, 0, last_left, first_right, missing_right, heavier_right, abrupt)
+    gain, heavier_right = gain_of(left, total, 0.0, 0.0) / per_gain, 2 * hessian_of(left) < total
+    return Cut(
+        gain=gain,
+        last_left=last_left,
+        first_right=first_right,
+        position=0,
+        listed=0,
+        missing_right=missing_right if missing else heavier_right,
+        heavier_right=heavier_right,
+        doubtful=local_gain > _ABRUPT * max(node.impurity - gain, 0.0) / node.rows,
+    )

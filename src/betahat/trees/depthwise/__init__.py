@@ -1,0 +1,1 @@
+"""Growing trees depth first, for a single tree and for forests."""

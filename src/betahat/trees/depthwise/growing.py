@@ -1,0 +1,118 @@
+"""Running the depth-first grower: its memory, its pauses and its result."""
+
+import numpy as np
+
+from betahat.data.factor import Column, Factor
+from betahat.formula.design import require_room
+from betahat.runtime.arrays import Array, Codes, Floats, aligned
+from betahat.runtime.errors import DataError
+from betahat.runtime.threads import check_cancelled
+from betahat.trees.depthwise import grower
+from betahat.trees.depthwise.binned_cuts import ROOM_FOR_FEW, Bins
+from betahat.trees.depthwise.choosing import Candidates
+from betahat.trees.depthwise.grower import Work
+from betahat.trees.depthwise.node import AMOUNTS, FIRST_CLASS, SLOT, Rule, Search, Target
+from betahat.trees.nodes import Ensemble, Nodes, pure_shares
+from betahat.trees.search.binning import KEYS, Binned
+from betahat.trees.search.sorting import SORTING_ROOM
+
+UNLIMITED_DEPTH = 2**31
+_WIDEST_SPAN = 1e100
+
+
+def as_target(response: Column, weights: Floats | None = None) -> Target:
+    values = response.codes if isinstance(response, Factor) else response.ravel()
+    span = float(values.max()) - float(values.min())
+    if span and not 1 / _WIDEST_SPAN < span < _WIDEST_SPAN:
+        raise DataError(
+            f"The numbers to predict span {span:.3g}, whose square a float cannot safely hold. "
+            "Change their units."
+        )
+    return Target(
+        response=np.array(values, dtype=np.float64),
+        weights=np.zeros(0) if weights is None else np.array(weights),
+        classes=len(response.levels) if isinstance(response, Factor) else 0,
+        labels=np.zeros(0, dtype=np.int32),
+    )
+
+
+def grow_trees(
+    binned: Binned, target: Target, rule: Rule, samples: Codes, seeds: Array
+) -> tuple[Ensemble, Floats]:
+    """A tree per line of `samples`, and each node's gain. Every line draws some row."""
+    trees, height = samples.shape
+    rule = rule._replace(mtry=min(rule.mtry, len(binned.varied)))
+    capacity = 2 * int(np.count_nonzero(samples))
+    # Sharpening a cut adds a key at either end.
+    keys = 3 + int(max(binned.sizes.max(initial=0), binned.first_ranks.max(initial=0)))
+    scratch = _scratch(binned, height, keys, max(target.classes, 1), rule.entropy)
+    work = Work(
+        progress=np.zeros(1, dtype=grower.PROGRESS),
+        stack=np.empty(height + 1, dtype=grower.WAITING),
+        rows=np.empty(height + 1, dtype=np.uint32),
+        spare=np.empty(height, dtype=np.uint32),
+        starts=np.empty(trees + 1, dtype=np.int64),
+        gains=np.empty(capacity),
+    )
+    used, shares = work.progress[0], pure_shares(target.classes)
+    used["share_lines"] = len(shares)
+    out = Nodes(
+        children=np.empty(capacity, dtype=np.int32),
+        codes=np.empty(capacity, dtype=np.int32),
+        values=np.empty(capacity),
+        subsets=np.empty(keys + height, dtype=np.uint8),
+        shares=_with_room(shares, 256),
+    )
+    while not grower.grow(binned, target, rule, samples, seeds, work, *scratch, out):
+        check_cancelled()
+        out = out._replace(
+            subsets=_with_room(out.subsets, used["subset_bytes"] + keys),
+            shares=_with_room(out.shares, used["share_lines"] + 1),
+        )
+    grown = Ensemble(
+        starts=work.starts,
+        children=out.children[: used["nodes"]].copy(),
+        codes=out.codes[: used["nodes"]].copy(),
+        values=out.values[: used["nodes"]].copy(),
+        subsets=out.subsets[: used["subset_bytes"]].copy(),
+        shares=out.shares[: used["share_lines"]].copy(),
+    )
+    return grown, work.gains[: used["nodes"]]
+
+
+def _scratch(
+    binned: Binned, height: int, keys: int, classes: int, entropy: bool
+) -> tuple[Candidates, Bins, Search]:
+    stride = FIRST_CLASS + (classes + 3 if classes > 2 or entropy else 0)
+    require_room(keys, stride)
+    candidates = Candidates(
+        features=np.empty_like(binned.varied),
+        deferred=np.empty_like(binned.varied),
+        best_order=np.empty(keys, dtype=np.uint32),
+    )
+    bins = Bins(
+        pairs=np.empty(height, dtype=np.int64),
+        sums=aligned(KEYS, dtype=np.int64),
+        running=aligned(2, KEYS, dtype=np.int64),
+        keys=aligned(2, ROOM_FOR_FEW, dtype=np.int64),
+    )
+    search = Search(
+        amounts=aligned(4 * height).view(AMOUNTS),
+        keys=np.empty(height, dtype=np.uint32),
+        row_slots=np.empty(height, dtype=np.uint32),
+        slots=np.zeros(classes, dtype=SLOT),
+        slot_of_class=np.full(classes, -1, dtype=np.int64),
+        tallies=aligned(keys * stride),
+        marks=np.zeros(keys // 64 + 1, dtype=np.int64),
+        order=np.zeros(SORTING_ROOM * keys, dtype=np.uint32),
+        scores=np.empty(SORTING_ROOM * keys),
+    )
+    return candidates, bins, search
+
+
+def _with_room(array: Array, needed: int) -> Array:
+    if len(array) >= needed:
+        return array
+    larger = np.zeros((4 * needed, *array.shape[1:]), dtype=array.dtype)
+    larger[: len(array)] = array
+    return larger

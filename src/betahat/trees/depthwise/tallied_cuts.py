@@ -1,0 +1,242 @@
+"""The general search for a node's best cut on one feature: any keys, weights and criterion.
+
+Rows are tallied by key, the keys that occur are listed in order, and the list is scanned.
+"""
+
+import numpy as np
+
+from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.intrinsics import bits_float, index, integer, lowest_bit
+from betahat.runtime.kernel import helper
+from betahat.trees.depthwise.node import (
+    DRAWS,
+    FIRST_CLASS,
+    SUM,
+    TIE_BITS,
+    WEIGHT,
+    Cut,
+    Node,
+    Rule,
+    Search,
+    rounded,
+)
+from betahat.trees.search.binning import KEYS
+from betahat.trees.search.eights import add_four, clear_four
+from betahat.trees.search.sorting import sort_by
+
+_DRAWS_WORTH_REFINING = 12
+_MOST_LEVELS_TO_ENUMERATE = 16
+# With more possible keys than this for each row, sorting the rows beats reading a bit for each key.
+_KEYS_WORTH_SORTING = 512
+_POWER_ITERATIONS = 4
+
+
+@helper
+def best_cut(node: Node, rule: Rule, search: Search, size: int, nominal: bool) -> Cut:
+    """The best cut by `search.keys`, which are below `size`."""
+    order, tallies = search.order, search.tallies
+    _tally(node, search.keys, search.amounts, search.row_slots, tallies)
+    listed = _list_keys(node, search, size)
+    has_missing = order[0] == 0 and not nominal
+    if nominal and listed > 2:
+        _order_levels(node, rule, tallies, search.slots, order, search.scores, listed)
+    gain, first, position = -1.0, 0, 0
+    # The missing key goes left with the lowest keys, or else is passed over and so goes right.
+    for skipped in range(1 + has_missing):
+        found, at = _scan(node, rule, tallies, search.slots, order, skipped, listed)
+        if rounded(found) > rounded(gain):
+            gain, first, position = found, skipped, at
+    last_left, first_right = integer(order[max(position - 1, 0)]), integer(order[position])
+    draws_beside = (
+        tallies[index(last_left * node.stride + DRAWS)]
+        + tallies[index(first_right * node.stride + DRAWS)]
+    )
+    heavier_right = 2 * _clear(node, tallies, order, listed, first, position) < node.weight
+    return Cut(
+        gain=gain,
+        last_left=last_left,
+        first_right=first_right,
+        position=position,
+        listed=listed,
+        # If no row here is missing, new rows that are go with the larger child.
+        missing_right=first == 1 if has_missing else heavier_right,
+        heavier_right=heavier_right,
+        doubtful=draws_beside >= _DRAWS_WORTH_REFINING,
+    )
+
+
+@helper
+def _tally(node: Node, keys: Array, amounts: Array, row_slots: Array, tallies: Floats) -> None:
+    for at in range(node.rows):
+        start = keys[at] * node.stride
+        add_four(tallies, start, amounts, at)
+        if node.tallied_classes:
+            tallies[index(start + FIRST_CLASS + row_slots[at])] += amounts[at].weight
+
+
+@helper
+def _clear(node: Node, tallies: Floats, order: Array, listed: int, first: int, stop: int) -> float:
+    """Zero the listed keys' tallies. Returns the weight that `order[first:stop]` had."""
+    weight = 0.0
+    for at in range(listed):
+        start = order[at] * node.stride
+        weight += tallies[index(start + WEIGHT)] * ((at >= first) & (at < stop))
+        # Most tallies are only this long, and as a whole loop it would become a slower call.
+        clear_four(tallies, start)
+        for quarter in range(1, node.stride >> 2):
+            clear_four(tallies, start + 4 * quarter)
+    return weight
+
+
+@helper
+def _list_keys(node: Node, search: Search, size: int) -> int:
+    """List the keys that occur in ascending order, in the cheapest way. Returns how many do."""
+    if node.rows >= size:
+        return _list_by_tallies(search.tallies, node.stride, size, search.order)
+    if size > max(KEYS, _KEYS_WORTH_SORTING * node.rows):
+        return _list_by_sorting(search.keys, node.rows, search.scores, search.order)
+    return _list_by_marks(search.keys, node.rows, search.marks, size, search.order)
+
+
+@helper
+def _list_by_tallies(tallies: Floats, stride: int, size: int, order: Array) -> int:
+    listed = 0
+    for key in range(size):
+        order[index(listed)] = key
+        listed += tallies[index(key * stride + DRAWS)] > 0
+    return listed
+
+
+@helper
+def _list_by_sorting(keys: Array, rows: int, ascending: Floats, order: Array) -> int:
+    for at in range(rows):
+        ascending[at] = order[at] = keys[at]
+    sort_by(ascending, order, rows)
+    listed = 1
+    for at in range(1, rows):
+        order[index(listed)] = order[at]
+        listed += ascending[at] != ascending[at - 1]
+    return listed
+
+
+@helper
+def _list_by_marks(keys: Array, rows: int, marks: Ints, size: int, order: Array) -> int:
+    for at in range(rows):
+        key = integer(keys[at])
+        marks[index(key >> 6)] |= 1 << (key & 63)
+    listed = 0
+    for at in range((size + 63) >> 6):
+        word, marks[at] = marks[at], 0
+        while word:
+            order[index(listed)] = 64 * at + lowest_bit(word)
+            listed += 1
+            word &= word - 1
+    return listed
+
+
+@helper
+def _scan(
+    node: Node, rule: Rule, tallies: Floats, slots: Array, order: Array, first: int, listed: int
+) -> tuple[float, int]:
+    """The best gain of sending `order[first:position]` left, and that position."""
+    for slot in range(node.tallied_classes):
+        slots[slot].left = 0
+    draws = weight = total = 0.0
+    best, position = -1, 0
+    for at in range(first, listed - 1):
+        start = order[index(at)] * node.stride
+        draws += tallies[index(start + DRAWS)]
+        weight += tallies[index(start + WEIGHT)]
+        if node.tallied_classes:
+            for slot in range(node.tallied_classes):
+                slots[slot].left += tallies[index(start + FIRST_CLASS + slot)]
+            gain = _class_gain(node, rule.entropy, slots, weight)
+        else:
+            total += tallies[index(start + SUM)]
+            excess = total - weight * node.mean
+            gain = excess * excess * node.weight / (weight * (node.weight - weight))
+        allowed = (min(draws, node.draws - draws) >= rule.min_leaf) & (gain < np.inf)
+        # -1 unless it is allowed, without a branch.
+        merit = rounded(gain) | (int(allowed) - 1)
+        position = at + 1 if merit > best else position
+        best = max(best, merit)
+    return (bits_float(best << TIE_BITS) if best >= 0 else -1.0), position
+
+
+@helper
+def _class_gain(node: Node, entropy: bool, slots: Array, weight: float) -> float:
+    """The fall in impurity from sending the slots' `left` weights, which sum to `weight`, left."""
+    rest, gain = node.weight - weight, 0.0
+    if entropy:
+        for slot in range(node.tallied_classes):
+            left, whole = slots[slot].left, slots[slot].weight
+            for part, side in ((left, weight), (whole - left, rest)):
+                gain += part * np.log(part * node.weight / (side * whole)) if part > 0 else 0.0
+        return max(gain, 0.0)
+    for slot in range(node.tallied_classes):
+        excess = slots[slot].left * node.weight - weight * slots[slot].weight
+        gain += excess * excess
+    return gain / (weight * rest * node.weight)
+
+
+@helper
+def _order_levels(
+    node: Node, rule: Rule, tallies: Floats, slots: Array, order: Array, scores: Floats, listed: int
+) -> None:
+    """Put the levels in an order of which some cut is the best subset, or close to it."""
+    if node.tallied_classes <= 2:
+        for at in range(listed):
+            start = order[at] * node.stride
+            scores[at] = tallies[index(start + SUM)] / tallies[index(start + WEIGHT)]
+    elif rule.exact and listed <= _MOST_LEVELS_TO_ENUMERATE:
+        subset = _best_subset(node, rule, tallies, slots, order, listed)
+        for at in range(listed):
+            scores[at] = -(subset >> at & 1)
+    else:
+        _score_by_main_axis(node, tallies, slots, order, scores, listed)
+    sort_by(scores, order, listed)
+
+
+@helper
+def _best_subset(
+    node: Node, rule: Rule, tallies: Floats, slots: Array, order: Array, listed: int
+) -> int:
+    """A bit for each level that goes left. Gray's order tries them all, one move at a time."""
+    for slot in range(node.tallied_classes):
+        slots[slot].left = 0
+    draws = weight = 0.0
+    best, subset, best_subset = -1, 0, 0
+    for step in range(1, 1 << (listed - 1)):
+        moved = lowest_bit(step)
+        subset ^= 1 << moved
+        sign, start = 2 * (subset >> moved & 1) - 1, order[index(moved)] * node.stride
+        draws += sign * tallies[index(start + DRAWS)]
+        weight += sign * tallies[index(start + WEIGHT)]
+        for slot in range(node.tallied_classes):
+            slots[slot].left += sign * tallies[index(start + FIRST_CLASS + slot)]
+        merit = rounded(_class_gain(node, rule.entropy, slots, weight))
+        if merit > best and min(draws, node.draws - draws) >= rule.min_leaf:
+            best, best_subset = merit, subset
+    return best_subset
+
+
+@helper
+def _score_by_main_axis(
+    node: Node, tallies: Floats, slots: Array, order: Array, scores: Floats, listed: int
+) -> None:
+    """The first principal component of class shares (Coppersmith, Hong and Hosking 1999)."""
+    classes = node.tallied_classes
+    for slot in range(classes):
+        slots[slot].next_axis = 1 / (1 + slot)
+    for _ in range(_POWER_ITERATIONS):
+        centre = 0.0
+        for slot in range(classes):
+            slots[slot].axis, slots[slot].next_axis = slots[slot].next_axis / node.weight, 0.0
+            centre += slots[slot].axis * slots[slot].weight / node.weight
+        for at in range(listed):
+            start, score = order[at] * node.stride, 0.0
+            for slot in range(classes):
+                score += slots[slot].axis * tallies[index(start + FIRST_CLASS + slot)]
+            scores[at] = score = score / tallies[index(start + WEIGHT)] - centre
+            for slot in range(classes):
+                slots[slot].next_axis += score * tallies[index(start + FIRST_CLASS + slot)]

@@ -1,0 +1,1 @@
+"""Growing trees best leaf first, for boosting."""

@@ -1,0 +1,113 @@
+"""What the threads that grow one boosting tree share.
+
+Rows and features are each cut into shards, one for each thread that may help.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.formula.design import require_room
+from betahat.runtime.arrays import Array, Floats, Ints, aligned
+from betahat.trees.leafwise.histograms import Layout
+from betahat.trees.nodes import Nodes, pure_shares
+from betahat.trees.search.eights import LANES
+from betahat.trees.search.sorting import SORTING_ROOM
+
+# The entries of `Team.signals`, a cache line apart: the steps done, or -1 once the tree is; the
+# shards done in all steps; and for each shard, the last step in which it was claimed.
+STEPS_DONE, SHARDS_DONE, FIRST_CLAIM = 0, 8, 16
+# Rows are counted into the histograms, or else only ride along to get their scores.
+COUNTED, RIDING = 0, 1
+
+_PROGRESS = np.dtype(
+    [
+        ("step", "i8"),
+        ("leaves", "i8"),
+        # The leaf that was split last. It is now the left child, and the last leaf is the right.
+        ("parent", "i8"),
+        # The same two, by their counted rows.
+        ("smaller", "i8"),
+        ("larger", "i8"),
+        # The last split's range of the output's subsets.
+        ("first_byte", "i8"),
+        ("subset_bytes", "i8"),
+    ]
+)
+# Its place in the output, its depth, its counted rows, their packed sum, and its histogram's line.
+_LEAF = np.dtype([(name, "i8") for name in ("node", "depth", "rows", "total", "histogram")])
+# A feature, and the fields of `histograms.LeafCut`.
+_CUT = np.dtype(
+    [
+        ("feature", "i8"),
+        ("merit", "f8"),
+        ("last_left", "i8"),
+        ("missing_right", "i8"),
+        ("left", "i8"),
+    ]
+)
+_RANGE = np.dtype([("start", "i8"), ("stop", "i8")])
+
+
+class Team(NamedTuple):
+    """The first two are all zero when a tree begins."""
+
+    signals: Ints
+    # One record.
+    progress: Array
+    # By leaf: its record, its best cut, and by shard and kind of row its range of `rows`.
+    leaves: Array
+    cuts: Array
+    ranges: Array
+    rows: Array
+    spare: Array
+    histograms: Ints
+    # By node.
+    gains: Floats
+
+
+class Shards(NamedTuple):
+    """A line for each shard."""
+
+    # The packed sum of its rows, and the sums by key of those that it counted last.
+    totals: Ints
+    sums: Ints
+    # The best cuts on its features, for the smaller new leaf and the larger.
+    cuts: Array
+    # Room to put a factor's levels in order.
+    order: Array
+    scores: Floats
+    running: Ints
+
+
+def new_team(layout: Layout, leaves: int, shards: int) -> tuple[Team, Shards, Nodes]:
+    """Memory for one tree at a time."""
+    require_room(leaves + shards, layout.length)
+    height, keys = len(layout.words), int(np.diff(layout.bounds).max(initial=0)) + LANES
+    team = Team(
+        signals=aligned(FIRST_CLAIM + shards, dtype=np.int64),
+        progress=np.zeros(1, dtype=_PROGRESS),
+        leaves=np.zeros(leaves, dtype=_LEAF),
+        cuts=np.zeros(leaves, dtype=_CUT),
+        ranges=np.zeros((leaves, shards, 2), dtype=_RANGE),
+        rows=np.empty(height, dtype=np.uint32),
+        spare=np.empty(height, dtype=np.uint32),
+        histograms=aligned(leaves, layout.bounds[-1], dtype=np.int64),
+        gains=np.zeros(2 * leaves),
+    )
+    by_shard = Shards(
+        totals=np.zeros(shards, dtype=np.int64),
+        sums=aligned(shards, layout.length, dtype=np.int64),
+        cuts=np.zeros((shards, 2), dtype=_CUT),
+        order=np.empty((shards, SORTING_ROOM * keys), dtype=np.uint32),
+        scores=np.empty((shards, SORTING_ROOM * keys)),
+        running=aligned(shards, keys, dtype=np.int64),
+    )
+    out = Nodes(
+        children=np.empty(2 * leaves, dtype=np.int32),
+        codes=np.empty(2 * leaves, dtype=np.int32),
+        values=np.empty(2 * leaves),
+        subsets=np.empty(leaves * (keys // 8), dtype=np.uint8),
+        shares=pure_shares(0),
+    )
+    return team, by_shard, out
