@@ -8,19 +8,20 @@ stage to stage, so the work hardly depends on the cost or on the columns' units.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from betahat.margins.problem import Limits, Problem, Solution
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError
 from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.linalg import lapack
 
 _SHARPENING = 5.0
 # A stage ends when a Newton step is this small beside the last stage's violation.
 _STAGE_PROGRESS = 0.03
 # Near the optimum a further digit costs about one step, so go well past the tolerance.
 _EXTRA_PRECISION = 1e-4
-_RIDGE = 1e-14
+# Shares of the Hessian's diagonal, tried in turn.
+_DAMPINGS = (1e-14, 1e-11, 1e-8, 1e-5, 1e-2)
 _LINE_SEARCH_STEPS = 60
 _BLOCK_ROWS = 4096
 _TOO_LARGE = "The columns' values are too large to fit as they are. Use scale=True."
@@ -80,7 +81,7 @@ def _dense(matrix: Any) -> Floats:
 
 def _newton_step(points: Floats, curved: Bools, sharpness: float, descent: Floats) -> Floats:
     """For the weights and, last, the intercept."""
-    width, rows = points.shape[1], np.flatnonzero(curved)
+    width, rows = points.shape[1], curved.nonzero()[0]
     hessian = np.zeros((width + 1, width + 1))
     for start in range(0, len(rows), _BLOCK_ROWS):
         block = points[rows[start : start + _BLOCK_ROWS]]
@@ -90,50 +91,72 @@ def _newton_step(points: Floats, curved: Bools, sharpness: float, descent: Float
     diagonal = hessian.reshape(-1)[:: width + 2]
     diagonal[:-1] += 1 / sharpness
     # Rounding can hide the penalty beside a large sum. A damped step still leads downhill.
-    for ridge in _RIDGE * 1e3 ** np.arange(5):
-        diagonal *= 1 + ridge
+    for damping in _DAMPINGS:
+        diagonal *= 1 + damping
         _, step, failed = lapack.dposv(hessian, descent / sharpness, lower=True)
         if not failed and np.isfinite(step).all():
             return step
     raise DataError(_TOO_LARGE)
 
 
+class _Solver:
+    def __init__(self, problem: Problem, limits: Limits) -> None:
+        self.problem, self.limits, self.steps = problem, limits, 0
+        self.weights, self.residuals = np.zeros(problem.points.shape[1]), problem.targets.copy()
+        self.duals = np.zeros(len(self.residuals))
+
+    def converge(self) -> bool:
+        """Say whether the stages met the tolerance within the limit of steps."""
+        _, targets, lower, upper, epsilon = self.problem
+        tolerance = self.limits.tolerance * _EXTRA_PRECISION
+        violation = float(np.ptp(targets)) / 2
+        typical = _mean_square_length(self.problem.points)
+        sharpness = min(float((upper - lower).mean()) / (violation or 1), 100 / (typical or 1))
+        while self.steps < self.limits.steps:
+            stage = _Stage(self.duals.copy(), lower, upper, epsilon, sharpness)
+            last_step = self._minimize(stage, max(tolerance, _STAGE_PROGRESS * violation))
+            violation = float(np.abs(self.duals - stage.anchors).max()) / sharpness
+            if max(violation, last_step) <= tolerance:
+                return True
+            sharpness *= _SHARPENING
+        return False
+
+    def _minimize(self, stage: _Stage, enough: float) -> float:
+        """Take steps until one moves no decision value by more than `enough`. Return its size."""
+        points, duals, residuals = self.problem.points, self.duals, self.residuals
+        curved, descent = np.empty(len(duals), dtype=np.bool_), np.empty(len(self.weights) + 1)
+        _duals(stage, residuals, duals, curved)
+        size = np.inf
+        while size > enough and self.steps < self.limits.steps:
+            self.limits.tick()
+            descent[:-1], descent[-1] = duals @ points - self.weights, duals.sum()
+            step = _newton_step(points, curved, stage.sharpness, descent)
+            turn = step[:-1]
+            changes = points @ turn + step[-1]
+            length = _line_search(stage, residuals, changes, self.weights @ turn, turn @ turn)
+            self.weights += length * turn
+            residuals -= length * changes
+            _duals(stage, residuals, duals, curved)
+            size, self.steps = max(length, 1) * np.abs(changes).max(), self.steps + 1
+        return size
+
+
+def _mean_square_length(points: Any) -> float:
+    values = points if isinstance(points, np.ndarray) else points.data
+    total = float(np.vdot(values, values))
+    if not np.isfinite(total):
+        raise DataError(_TOO_LARGE)
+    return total / int(points.shape[0])
+
+
 def solve_linear(problem: Problem, limits: Limits) -> Solution:
     """The points should be centred, apart from sparse indicators."""
-    points, _, lower, upper, epsilon = problem
-    count, tolerance = len(lower), limits.tolerance * _EXTRA_PRECISION
-    weights, residuals = np.zeros(points.shape[1]), problem.targets.copy()
-    duals, curved = np.zeros(count), np.empty(count, dtype=np.bool_)
-    violation = float(np.ptp(residuals)) / 2
-    values = points if isinstance(points, np.ndarray) else points.data
-    typical = float(np.vdot(values, values)) / count
-    if not np.isfinite(typical):
-        raise DataError(_TOO_LARGE)
-    sharpness = min(float((upper - lower).mean()) / (violation or 1), 100 / (typical or 1))
-    steps, converged = 0, False
+    solver = _Solver(problem, limits)
     with np.errstate(over="ignore", invalid="ignore"):
-        while not converged and steps < limits.steps:
-            stage = _Stage(duals.copy(), lower, upper, epsilon, sharpness)
-            _duals(stage, residuals, duals, curved)
-            enough, size = max(tolerance, _STAGE_PROGRESS * violation), np.inf
-            while size > enough and steps < limits.steps:
-                limits.tick()
-                descent = np.append(duals @ points - weights, duals.sum())
-                step = _newton_step(points, curved, sharpness, descent)
-                turn = step[:-1]
-                changes = points @ turn + step[-1]
-                slope, curvature = float(weights @ turn), float(turn @ turn)
-                length = _line_search(stage, residuals, changes, slope, curvature)
-                weights += length * turn
-                residuals -= length * changes
-                _duals(stage, residuals, duals, curved)
-                size, steps = max(length, 1) * np.abs(changes).max(), steps + 1
-            violation = float(np.abs(duals - stage.anchors).max()) / sharpness
-            converged = bool(max(violation, size) <= tolerance)
-            sharpness *= _SHARPENING
-    duals = _snapped(duals, lower, upper)
-    intercept = problem.intercept(duals, problem.targets - points @ weights)
-    return Solution(duals, intercept, weights, steps, converged)
+        converged = solver.converge()
+    duals = _snapped(solver.duals, problem.lower, problem.upper)
+    intercept = problem.intercept(duals, problem.targets - problem.points @ solver.weights)
+    return Solution(duals, intercept, solver.weights, solver.steps, converged)
 
 
 def _snapped(duals: Floats, lower: Floats, upper: Floats) -> Floats:

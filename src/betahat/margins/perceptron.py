@@ -25,6 +25,7 @@ from betahat.margins.pairs import (
     vote,
 )
 from betahat.margins.pocket import pocket_weights
+from betahat.neighbors.distances import in_panels
 from betahat.neighbors.encoding import Space, space_of
 from betahat.runtime.arrays import Array, Codes, Floats
 from betahat.runtime.errors import ConvergenceWarning, counted, warn
@@ -147,16 +148,15 @@ def _separate(
     members = np.flatnonzero((rows.responses == pair[0]) | (rows.responses == pair[1]))
     plain = space.stored - space.keys
     mean, scale = rows.moments.mean[:plain], space.scale(rows.moments.sd)[:plain]
-    signed = np.ones((len(members), 1 + plain))
-    np.subtract(rows.points[members, :plain], mean, out=signed[:, 1:])
-    signed[:, 1:] *= scale
-    signed *= np.where(rows.responses[members, None] == pair[1], 1.0, -1.0)
+    panels = in_panels(rows.points, members)
+    panels[:, :plain] -= mean[:, None]
+    panels[:, :plain] *= scale[:, None]
     # The weights are learned in the order of the points' values, so keys' indicators come last.
     columns = np.argsort(space.source, kind="stable")
-    firsts = 1 + np.searchsorted(space.source[columns], range(plain, space.stored))
-    indicators = np.add(rows.points[members, plain:].astype(np.int64), firsts, order="C")
+    panels[:, plain:] += 1 + space.source[columns].searchsorted(range(plain, space.stored))[:, None]
+    signs = np.where(rows.responses[members] == pair[1], 1.0, -1.0)
     weights, passes = pocket_weights(
-        signed, indicators, 1 + space.width, rows.repeats.counts[members], most_passes
+        panels, plain, 1 + space.width, signs, rows.repeats.counts[members], most_passes
     )
     weights[1 : 1 + plain] *= scale
     intercept = weights[0] - weights[1 : 1 + plain] @ mean

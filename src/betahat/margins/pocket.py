@@ -1,13 +1,13 @@
-"""The perceptron's updates. Rows come multiplied by their class's sign, so right is positive."""
+"""The perceptron's updates, which look at a panel of rows at a time for the next one in error."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.neighbors.distances import in_panels
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Floats
+from betahat.runtime.intrinsics import lowest_bit
 from betahat.runtime.kernel import helper, kernel
-from betahat.runtime.lanes import DOUBLES, filled, lane, load, where
+from betahat.runtime.lanes import DOUBLES, false_bits, filled, lane, load, store, where
 from betahat.runtime.progress import progress
 
 # Scoring weights takes a look at every row, so past this many rows not every update is scored.
@@ -18,87 +18,101 @@ _TOO_NEAR = 1e-9
 
 
 class _Rows(NamedTuple):
-    signed: Floats
     panels: Floats
-    # For each row, the positions among the weights of its keys' indicators.
-    indicators: Ints
-    # How many rows each stands for, padded with zeros to whole panels.
+    # The columns after these many are keys.
+    plain: int
+    # By panel: each row's class as -1 or 1, and how many rows it stands for. Zeros fill the last.
+    signs: Floats
     counts: Floats
-    # Room for what those indicators add to each row, padded likewise.
-    offsets: Floats
+    spare: Floats
 
 
 def pocket_weights(
-    signed: Floats, indicators: Ints, size: int, counts: Floats, most_passes: int
+    panels: Floats, plain: int, size: int, signs: Floats, counts: Floats, most_passes: int
 ) -> tuple[Floats, int]:
-    """The best `size` weights seen, and the passes made. Column 0 is the intercept's."""
-    count, width = len(signed), signed.shape[1] + indicators.shape[1]
-    panels, padded = in_panels(signed, np.arange(count)), np.append(counts, np.zeros(DOUBLES))
-    rows = _Rows(signed, panels, indicators, padded, np.zeros_like(padded))
+    """The best `size` weights seen, the intercept first, and the passes made.
+
+    Past the `plain` columns, the panels hold the positions among the weights of indicators.
+    """
+    count = len(signs)
+    padded = np.zeros((2, len(panels), DOUBLES))
+    padded.reshape(2, -1)[:, :count] = signs, counts
+    rows = _Rows(panels, plain, padded[0], padded[1], np.empty(DOUBLES))
     # The rule to beat always names the larger class.
     weights, best = np.zeros((2, size))
-    best[0] = 1.0 if counts @ signed[:, 0] > 0 else -1.0
-    errors, passes = float(counts[signed[:, 0] != best[0]].sum()), 0
+    best[0] = 1.0 if counts @ signs > 0 else -1.0
+    errors, passes = float(counts[signs != best[0]].sum()), 0
     spacing = min(count**3 // _FEW_ROWS**3, count)
-    batch = 1 + _WORK_PER_CALL // (width * max(count, _FEW_ROWS**2))
+    batch = 1 + _WORK_PER_CALL // (panels.shape[1] * max(count, _FEW_ROWS**2))
     with progress("Perceptron", most_passes) as advance:
         while errors and passes < most_passes:
-            made, errors = _learn(
-                rows, spacing, min(batch, most_passes - passes), weights, best, errors
-            )
+            most = min(batch, most_passes - passes)
+            made, errors = _learn(rows, spacing, most, weights, best, errors)
             passes += made
             advance(made)
     return best, passes
 
 
-@kernel(reorder=True, allocates=False)
+@kernel(allocates=False)
 def _learn(
     rows: _Rows, spacing: int, passes: int, weights: Floats, best: Floats, fewest: float
 ) -> tuple[int, float]:
     """Weights are scored at the end of each pass, and after updates `spacing` rows apart."""
-    signed, width = rows.signed, rows.signed.shape[1]
-    for made in range(passes):
+    for made in range(1, passes + 1):
         due = spacing
-        for row in range(len(signed)):
-            value = _offset(rows, row, weights)
-            for column in range(width):
-                value += signed[row, column] * weights[column]
-            wrong = value <= 2 * _TOO_NEAR
-            if wrong:
-                for column in range(width):
-                    weights[column] += signed[row, column]
-                for position in rows.indicators[row]:
-                    weights[position] += signed[row, 0]
-            if (wrong and row >= due) or row == len(signed) - 1:
-                due, errors = row + spacing, _errors(rows, weights)
-                if errors < fewest:
-                    fewest = errors
-                    for column in range(len(weights)):
-                        best[column] = weights[column]
-                if errors == 0:
-                    return made + 1, 0.0
+        for panel in range(len(rows.panels)):
+            ahead = false_bits(load(rows.counts, (panel, 0)) < 1.0)
+            while True:
+                wrong = ahead & false_bits(_margins(rows, panel, weights) > _TOO_NEAR)
+                if not wrong:
+                    break
+                place = lowest_bit(wrong)
+                row, ahead = panel * DOUBLES + place, ahead & ~(wrong ^ (wrong - np.uint64(1)))
+                _update(rows, panel, place, weights)
+                if row >= due:
+                    due, fewest = row + spacing, _keep_best(rows, weights, best, fewest)
+                    if fewest == 0:
+                        return made, fewest
+        fewest = _keep_best(rows, weights, best, fewest)
+        if fewest == 0:
+            return made, fewest
     return passes, fewest
 
 
 @helper
-def _offset(rows: _Rows, row: int, weights: Floats) -> float:
-    total = 0.0
-    for key in range(rows.indicators.shape[1]):
-        total += rows.signed[row, 0] * weights[rows.indicators[row, key]]
-    return total
+def _margins(rows: _Rows, panel: int, weights: Floats) -> Any:
+    """Lanes that are positive for the panel's rows on their own class's side."""
+    values = filled(weights[0])
+    for key in range(rows.plain, rows.panels.shape[1]):
+        store(rows.spare, 0, values)
+        for place in range(DOUBLES):
+            rows.spare[place] += weights[np.uint64(rows.panels[panel, key, place])]
+        values = load(rows.spare, 0)
+    for column in range(rows.plain):
+        values = values + load(rows.panels, (panel, column, 0)) * weights[np.uint64(1 + column)]
+    return values * load(rows.signs, (panel, 0))
 
 
 @helper
-def _errors(rows: _Rows, weights: Floats) -> float:
-    for row in range(len(rows.signed) if rows.indicators.size else 0):
-        rows.offsets[row] = _offset(rows, row, weights)
-    errors = filled(0.0)
+def _update(rows: _Rows, panel: int, place: int, weights: Floats) -> None:
+    sign, point = rows.signs[panel, place], rows.panels[panel, :, place]
+    weights[0] += sign
+    for column in range(rows.plain):
+        weights[np.uint64(1 + column)] += sign * point[column]
+    for key in range(rows.plain, len(point)):
+        weights[np.uint64(point[key])] += sign
+
+
+@helper(inline=False)
+def _keep_best(rows: _Rows, weights: Floats, best: Floats, fewest: float) -> float:
+    """Pocket the weights if they make fewer errors than `fewest`. Return the lesser number."""
+    by_lane, errors = filled(0.0), 0.0
     for panel in range(len(rows.panels)):
-        values = load(rows.offsets, panel * DOUBLES)
-        for column in range(rows.signed.shape[1]):
-            values = values + load(rows.panels, (panel, column, 0)) * weights[column]
-        errors = errors + where(values > _TOO_NEAR, 0.0, load(rows.counts, panel * DOUBLES))
-    total = 0.0
+        is_right = _margins(rows, panel, weights) > _TOO_NEAR
+        by_lane = by_lane + where(is_right, 0.0, load(rows.counts, (panel, 0)))
     for place in range(DOUBLES):
-        total += lane(errors, place)
-    return total
+        errors += lane(by_lane, place)
+    if errors < fewest:
+        for column in range(len(weights)):
+            best[column] = weights[column]
+    return min(errors, fewest)

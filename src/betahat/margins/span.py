@@ -6,10 +6,10 @@ Every dot product and distance stays the same, and so does an SVM's solution.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
 
 from betahat.margins.similarity import RADIAL, Similarity
 from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.linalg import lapack, linalg
 
 _LEAST_COLUMNS = 200
 _MOST_ROWS = 4000
@@ -22,7 +22,9 @@ class Span(NamedTuple):
 
     def weights(self, in_span: Floats, points: Floats) -> Floats:
         """Rows of weights on the coordinates, as weights on the points' own columns."""
-        mixes = solve_triangular(self.coordinates[self.basis], in_span.T, trans="T", lower=True)
+        mixes = linalg.solve_triangular(
+            self.coordinates[self.basis], in_span.T, trans="T", lower=True
+        )
         return mixes.T @ points[self.basis]
 
 

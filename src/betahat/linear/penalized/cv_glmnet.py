@@ -15,7 +15,13 @@ from betahat.linear.algebra.moments import Moments
 from betahat.linear.algebra.rows import Batch, Rows, row_weights
 from betahat.linear.penalized.fit import CVGlmnetFit
 from betahat.linear.penalized.glmnet import PenalizedModel
-from betahat.linear.penalized.held_out import FoldScore, held_out_deviances, pooled, weighted_to
+from betahat.linear.penalized.held_out import (
+    FoldScore,
+    held_out_deviances,
+    is_light,
+    pooled,
+    weighted_to,
+)
 from betahat.linear.penalized.objectives import FromMoments, FromRows, Objective
 from betahat.linear.penalized.problem import Path
 from betahat.runtime.arrays import Bools, Floats
@@ -45,7 +51,9 @@ class CVGlmnet(PenalizedModel[CVGlmnetFit]):
         problem, fields = self.fitted_path(rows, Training.of(frame))
         moments = problem.objective.moments if isinstance(problem.objective, FromMoments) else None
         study = _Study(self, frame, folds, pinned, fields["lambdas"], moments)
-        results = [r for r in run_tasks(_score_fold, study, splits, "Cross-validating") if r]
+        light = is_light(frame, problem.objective.loss.outputs)
+        outcomes = run_tasks(_score_fold, study, splits, "Cross-validating", light=light)
+        results = [outcome for outcome in outcomes if outcome]
         if failures := [failed_at for _, failed_at in results if failed_at is not None]:
             warn(
                 f"{counted(len(failures), 'fold')} did not converge by lambda = "

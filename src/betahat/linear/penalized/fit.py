@@ -196,9 +196,10 @@ class GlmnetFit(Fit):
         if self.moments is None and data is None and not has_rows:
             nearest = float(self.lambdas[np.argmin(np.abs(self.lambdas - lam))])
             raise DataError(
-                f"lambda = {lam:g} is off the path, and this fit does not hold the rows to solve "
-                f"for it. Use one of fit.lambdas (the nearest is {nearest!r}), or give the "
-                f"training rows: fit.coef_at({lam:g}, data), or fit.update(data=data) to predict."
+                f"lambda = {lam:g} is off the path, and solving for it takes the training rows, "
+                f"which a saved fit leaves out. Use one of fit.lambdas (the nearest is "
+                f"{nearest!r}), or give the rows: fit.coef_at({lam:g}, data) for coefficients, "
+                f"or fit.update(data=data).predict(new, lam={lam:g})."
             )
         objective: Objective
         if self.moments is not None and data is None:

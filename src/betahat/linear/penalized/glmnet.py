@@ -21,7 +21,7 @@ from betahat.linear.penalized.fit import GlmnetFit
 from betahat.linear.penalized.losses import Loss, PenalizedFamily, loss_named
 from betahat.linear.penalized.objectives import FromMoments, Objective
 from betahat.linear.penalized.penalty import PenaltyFactor, Shrinkage, column_factors
-from betahat.linear.penalized.problem import Grid, Path, Problem, objective_of
+from betahat.linear.penalized.problem import DefaultLambdas, Path, Problem, objective_of
 from betahat.linear.streamed import RowsModel
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import (
@@ -113,20 +113,20 @@ class PenalizedModel(Model[FitT]):
         shrinkage = Shrinkage(self.alpha, factors, self.standardize)
         return Problem(objective, shrinkage, self.tol, self.max_iter)
 
-    def wanted_lambdas(self, training: Training) -> Floats | Grid:
+    def wanted_lambdas(self, training: Training) -> Floats | DefaultLambdas:
         if self.lambdas is not None:
             return np.unique(self.lambdas)[::-1].copy()
         layout = training.blueprint.layout
         is_wide = training.nobs < layout.width - layout.intercept
-        return Grid(self.n_lambdas, self.lambda_min_ratio or (1e-2 if is_wide else 1e-4))
+        return DefaultLambdas(self.n_lambdas, self.lambda_min_ratio or (1e-2 if is_wide else 1e-4))
 
-    def solved(self, problem: Problem, wanted: Floats | Grid) -> Path:
+    def solved(self, problem: Problem, wanted: Floats | DefaultLambdas) -> Path:
         """The path as far as it converges, which must be for one lambda at least."""
         path = problem.path(wanted)
         if path.failed_at is not None:
             cause = f"The fit did not converge at lambda = {path.failed_at:.4g}"
             way_out = "Use larger lambdas, or raise max_iter or tol."
-            if not isinstance(wanted, Grid) and path.failed_at == wanted[0]:
+            if not isinstance(wanted, DefaultLambdas) and path.failed_at == wanted[0]:
                 raise DataError(f"{cause}. {way_out}")
             warn(f"{cause}, so the path ends before it. {way_out}", ConvergenceWarning)
         classifies = problem.objective.loss.name in ("binomial", "multinomial")

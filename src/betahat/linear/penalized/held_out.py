@@ -12,11 +12,18 @@ from betahat.linear.penalized.objectives import Parameters
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 
+_LIGHT_WORK = 60_000
+
 
 class FoldScore(NamedTuple):
     weight: float
     # For each fit, the weighted sum over the held-out rows.
     deviances: Floats
+
+
+def is_light(frame: Frame, outputs: int = 1) -> bool:
+    """Whether a fold's steps are so short that threads would only wait for one another."""
+    return frame.height * outputs * (frame.blueprint.layout.width + 30) < _LIGHT_WORK
 
 
 def weighted_to(frame: Frame, train: Ints) -> Rows:

@@ -8,9 +8,9 @@ points where a column comes or goes, so a full step that changes no sign is exac
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from betahat.runtime.arrays import Bools, Floats
+from betahat.runtime.linalg import lapack
 from betahat.runtime.threads import check_cancelled
 
 _MOST_STEPS = 200

@@ -62,10 +62,23 @@ class PathSolver:
         self._span = _FIRST_SPAN
         # With a ridge, slopes bend less along the path, so a screen holds for longer.
         self._screened_span = _SCREENED_SPAN * (2 - penalty.alpha)
+        self._start_at_intercepts()
+        if objective.is_quadratic and self.null_deviance > 0:
+            self.ridge = self.ridge / np.sqrt(self.null_deviance)
+        unpenalised = self.allowed & (penalty.sizes == 0)
+        if np.count_nonzero(unpenalised) > len(self.null.parameters):
+            self._fit_unpenalised(unpenalised)
+        penalised = self.allowed & ~unpenalised
+        pulls = np.abs(self._last.slopes[penalised]) / penalty.sizes[penalised]
+        self.largest_lambda = float(pulls.max(initial=0)) / max(penalty.alpha, _LEAST_ALPHA)
+        self._last = self._earlier = self._last._replace(lam=self.largest_lambda)
+
+    def _start_at_intercepts(self) -> None:
+        objective, layout = self.objective, self.objective.layout
         intercepts = np.zeros_like(self.allowed)
-        intercepts[:: max(objective.layout.width, 1)] = objective.layout.intercept
+        intercepts[:: max(layout.width, 1)] = layout.intercept
         start = np.zeros(len(intercepts))
-        if objective.layout.intercept:
+        if layout.intercept:
             start[intercepts] = objective.loss.intercepts(objective.response_means)
         used = self._parameters(intercepts)
         deviances, slopes = objective.measure(used, start[None, intercepts], self._everything)
@@ -74,28 +87,20 @@ class PathSolver:
         self.null_deviance = float(deviances[0])
         if not objective.is_quadratic:
             # With an offset, the intercept is not simply the link of the mean.
-            self.null_deviance = float(self._fit_unpenalised(intercepts).deviances[0])
-        elif self.null_deviance > 0:
-            self.ridge = self.ridge / np.sqrt(self.null_deviance)
-        unpenalised = self.allowed & (penalty.sizes == 0)
-        if (unpenalised != intercepts).any():
-            self._fit_unpenalised(unpenalised)
-        penalised = self.allowed & ~unpenalised
-        pulls = np.abs(self._last.slopes[penalised]) / penalty.sizes[penalised]
-        self.largest_lambda = float(pulls.max(initial=0)) / max(penalty.alpha, _LEAST_ALPHA)
-        self._last = self._earlier = self._last._replace(lam=self.largest_lambda)
+            self._fit_unpenalised(intercepts)
+            self.null_deviance = float(self.null.deviances[0])
 
-    def _fit_unpenalised(self, chosen: Bools) -> Stretch:
+    def _fit_unpenalised(self, chosen: Bools) -> None:
+        if not chosen.any():
+            return
         used, lambdas = self._parameters(chosen), np.zeros(1)
-        fits = self._solve_on(used, lambdas, None) if len(used) else None
-        if fits is None and len(used):
+        fits = self._solve_on(used, lambdas, None)
+        if fits is None:
             raise DataError(
                 "The model of the unpenalised terms alone did not converge. Check any offset for "
                 "extreme values, give every term some penalty, or raise max_iter."
             )
-        if fits is not None:
-            self.null = self._accept(used, lambdas, self._checked(used, fits))
-        return self.null
+        self.null = self._accept(used, lambdas, self._checked(used, fits))
 
     def follow(self, lambdas: Floats) -> Iterator[Stretch]:
         """Solve for descending lambdas. It ends early if one does not converge."""
@@ -181,20 +186,9 @@ class PathSolver:
         """From `start`, or else from the last solution."""
         follows_on = start is None
         start = self._repeated(used, len(lambdas)) if start is None else start
-        coefficients, slopes = start.coefficients, start.slopes
         if self.objective.is_quadratic:
-            if not (self._kept and np.array_equal(self._kept[0].chosen, used.chosen)):
-                self._kept = used, self._curvature(used, lambdas, coefficients[0])
-            curvature = self._kept[1]
-            if isinstance(curvature, LowRankQuadratic):
-                # It is cheap to make, and may not suit smaller lambdas.
-                self._kept = None
-            if not curvature.exact:
-                return self._iterate(used, lambdas, curvature, coefficients)
-            # No outer iteration refines this, and a small gain can hide a long way to go.
-            tolerance = min(self.tolerance / 1e3, self.tolerance**2 * 1e4) * self.null_deviance
-            solved = curvature.solve(coefficients, slopes, lambdas, tolerance, follows_on)
-            return start if solved else None
+            return self._solve_quadratic(used, lambdas, start, follows_on)
+        coefficients, slopes = start.coefficients, start.slopes
         if follows_on and lambdas[-1] > self._last.lam / 10:
             # The last solution's own quadratic predicts the next few, at the cost of no pass.
             curvature = self._curvature(used, lambdas, self._expected(lambdas)[used.chosen])
@@ -207,6 +201,23 @@ class PathSolver:
             coefficients = self._repeated(used, 1).coefficients
         curvature = self._curvature(used, lambdas, coefficients[len(lambdas) // 2])
         return self._iterate(used, lambdas, curvature, coefficients)
+
+    def _solve_quadratic(
+        self, used: Parameters, lambdas: Floats, start: Fits, follows_on: bool
+    ) -> Fits | None:
+        """The Hessian never changes, so it is kept for as long as the parameters do not."""
+        if not (self._kept and np.array_equal(self._kept[0].chosen, used.chosen)):
+            self._kept = used, self._curvature(used, lambdas, start.coefficients[0])
+        curvature = self._kept[1]
+        if isinstance(curvature, LowRankQuadratic):
+            # It is cheap to make, and may not suit smaller lambdas.
+            self._kept = None
+        if not curvature.exact:
+            return self._iterate(used, lambdas, curvature, start.coefficients)
+        # No outer iteration refines this, and a small gain can hide a long way to go.
+        tolerance = min(self.tolerance / 1e3, self.tolerance**2 * 1e4) * self.null_deviance
+        solved = curvature.solve(start.coefficients, start.slopes, lambdas, tolerance, follows_on)
+        return start if solved else None
 
     def _repeated(self, used: Parameters, count: int) -> Fits:
         coefficients, slopes = (v[None, used.chosen].repeat(count, axis=0) for v in self._last[1:])

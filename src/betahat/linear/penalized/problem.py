@@ -33,8 +33,8 @@ class Path(NamedTuple):
     failed_at: float | None
 
 
-class Grid(NamedTuple):
-    """A default sequence: evenly spaced in logs, from the lambda that leaves every column out."""
+class DefaultLambdas(NamedTuple):
+    """Evenly spaced in logs, from the lambda that leaves every column out."""
 
     length: int
     last_share: float
@@ -53,19 +53,19 @@ class Problem:
     tolerance: float
     max_iterations: int
 
-    def path(self, wanted: Floats | Grid) -> Path:
+    def path(self, wanted: Floats | DefaultLambdas) -> Path:
         objective = self.objective
         penalty = self.shrinkage.penalty(objective.variances, objective.loss.outputs)
         solver = PathSolver(objective, penalty, self.tolerance, self.max_iterations)
         lambdas = wanted
-        if isinstance(lambdas, Grid):
+        if isinstance(lambdas, DefaultLambdas):
             count = lambdas.length if solver.largest_lambda > 0 else 1
             lambdas = solver.largest_lambda * lambdas.last_share ** np.linspace(0, 1, count)
         space = RowSpace.if_smaller(objective, penalty) if lambdas[-1] > 0 else None
         if space is not None:
             smaller = objective_of(space.rows, objective.loss)
             solver = PathSolver(smaller, space.penalty, self.tolerance, self.max_iterations)
-        stretches, failed_at = _follow(solver, lambdas, isinstance(wanted, Grid))
+        stretches, failed_at = _follow(solver, lambdas, isinstance(wanted, DefaultLambdas))
         if not stretches:
             stretches = [solver.null._replace(lambdas=np.array([solver.largest_lambda]))]
         lambdas, parameters, coefficients, deviances = _joined(stretches, solver.objective)
@@ -116,9 +116,8 @@ def _joined(stretches: list[Stretch], objective: Objective) -> Stretch:
     coefficients = np.zeros((len(lambdas), len(parameters)))
     for _, chosen, values, _ in stretches:
         kept = used[chosen]
-        coefficients[row : row + len(values), parameters.searchsorted(chosen[kept])] = values[
-            :, kept
-        ]
+        places = parameters.searchsorted(chosen[kept])
+        coefficients[row : row + len(values), places] = values[:, kept]
         row += len(values)
     _unshift(objective, parameters, coefficients)
     return Stretch(

@@ -177,14 +177,15 @@ def _match_factor(state: _State, b: Floats, lam: float) -> None:
 
 
 @helper(reorder=True)
-def _solve_transposed(factor: Floats, size: int, values: Floats) -> None:
+def _substitute_forward(factor: Floats, size: int, values: Floats) -> None:
+    """Solve with the transpose of the factor's leading part, in place."""
     for place in range(size):
         values[place] /= factor[place, place]
         _subtract(values[place], factor[place, place + 1 : size], values[place + 1 : size])
 
 
 @helper(reorder=True)
-def _solve_upper(factor: Floats, size: int, values: Floats) -> None:
+def _substitute_back(factor: Floats, size: int, values: Floats) -> None:
     for place in range(size - 1, -1, -1):
         row, known, total = factor[place, place + 1 : size], values[place + 1 : size], 0.0
         for at in range(len(row)):
@@ -197,7 +198,7 @@ def _append(state: _State, column: int) -> None:
     size, entries = int(state.tally[_SIZE]), state.step
     for place in range(size):
         entries[place] = state.hessian[column, state.members[place]]
-    _solve_transposed(state.factor, size, entries)
+    _substitute_forward(state.factor, size, entries)
     diagonal = state.hessian[column, column] + state.tally[_FACTOR_LAMBDA] * state.ridge[column]
     pivot = diagonal
     for place in range(size):
@@ -243,8 +244,8 @@ def _newton(state: _State, b: Floats, slope: Floats, lam: float, tolerance: floa
         size = int(state.tally[_SIZE])
         for place in range(size):
             step[place] = residual[members[place]]
-        _solve_transposed(state.factor, size, step)
-        _solve_upper(state.factor, size, step)
+        _substitute_forward(state.factor, size, step)
+        _substitute_back(state.factor, size, step)
         share, blocking = 1.0, -1
         for place in range(size):
             value = b[members[place]]

@@ -17,7 +17,13 @@ from betahat.formula.frame import Frame
 from betahat.linear.algebra.columns import terms_of
 from betahat.linear.algebra.moments import Moments
 from betahat.linear.algebra.rows import Batch, Rows, row_weights
-from betahat.linear.penalized.held_out import FoldScore, held_out_deviances, pooled, weighted_to
+from betahat.linear.penalized.held_out import (
+    FoldScore,
+    held_out_deviances,
+    is_light,
+    pooled,
+    weighted_to,
+)
 from betahat.linear.penalized.losses import loss_named
 from betahat.linear.stepwise.greedy import Products, Selection, select
 from betahat.runtime.arrays import Floats, Ints
@@ -166,7 +172,8 @@ class Forward(Model[ForwardFit]):
         require_room(min(most, layout.width), layout.width)
         moments = Moments.of(rows) if layout.width <= _MOST_COLUMNS_FOR_MOMENTS else None
         study = _Study(frame, folds, most, moments)
-        whole, *scores = run_tasks(_run, study, [None, *folds.splits], "Selecting")
+        tasks = [None, *folds.splits]
+        whole, *scores = run_tasks(_run, study, tasks, "Selecting", light=is_light(frame))
         assert isinstance(whole, Selection)
         errors, std_errors = pooled([s for s in scores if isinstance(s, FoldScore)], len(whole.rss))
         return ForwardFit(

@@ -13,6 +13,7 @@ from betahat.linear.algebra.moments import Moments, require_finite, response_cen
 from betahat.linear.algebra.rows import Batch, Rows, row_weights
 from betahat.linear.algebra.triangular import invert_upper
 from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.kernel import kernel
 from betahat.runtime.progress import progress
 from betahat.runtime.threads import row_ranges
 
@@ -99,24 +100,21 @@ def _row(columns: Columns, centre: float, column: int, batch: Batch) -> tuple[Fl
 def select(products: Products, intercept: bool, most: int) -> Selection:
     """Add the column that lowers the residual sum of squares most, until none can."""
     width = len(products.squares) - 1
-    left, least = products.squares.copy(), _LEAST_LEFT * products.squares
-    # Each column's product with the residuals; last, their sum of squares.
-    overlaps = products.row(width).copy()
+    state = _Unexplained(
+        products.squares.copy(), _LEAST_LEFT * products.squares, products.row(width).copy()
+    )
     factor = np.empty((min(most + intercept, width), width + 1))
     chosen: list[int] = []
-    rss = [] if intercept else [overlaps[-1]]
+    rss = [] if intercept else [state.overlaps[-1]]
     with progress("Selecting", len(factor)) as advance:
         for size, row in enumerate(factor):
-            column = 0 if intercept and not size else _best(overlaps, left, least)
-            if column is None:
+            column = 0 if intercept and not size else _best(state, row)
+            if column < 0:
                 break
             np.subtract(products.row(column), factor[:size, column] @ factor[:size], out=row)
-            row *= left[column] ** -0.5
-            left -= row * row
-            left[column] = 0
-            overlaps -= row[-1] * row
+            _take_out(state, column, row)
             chosen.append(column)
-            rss.append(max(overlaps[-1], 0.0))
+            rss.append(max(state.overlaps[-1], 0.0))
             advance(1)
     factor = factor[: len(chosen)]
     effects = invert_upper(np.triu(factor[:, chosen])) * factor[:, -1]
@@ -126,8 +124,39 @@ def select(products: Products, intercept: bool, most: int) -> Selection:
     return Selection(np.array(chosen, dtype=np.int64), coefficients, np.array(rss))
 
 
-def _best(overlaps: Floats, left: Floats, least: Floats) -> int | None:
-    """Of columns that tie, the first."""
-    gains = np.square(overlaps[:-1]) / np.where(left > least, left, np.inf)[:-1]
-    most = gains.max()
-    return int(np.argmax(gains >= most * (1 - _TIE))) if most > 1e-3 * least[-1] else None
+class _Unexplained(NamedTuple):
+    """What the chosen columns leave of each column and, last, of the response."""
+
+    squares: Floats
+    floors: Floats
+    # Products with the residuals.
+    overlaps: Floats
+
+
+@kernel(allocates=False)
+def _best(state: _Unexplained, gains: Floats) -> int:
+    """The column that gains most, the first of any that tie, or -1. `gains` is room to work in."""
+    most = 0.0
+    for column in range(len(gains) - 1):
+        left = state.squares[column]
+        usable = left > state.floors[column]
+        gains[column] = state.overlaps[column] ** 2 / left if usable else 0.0
+    for column in range(len(gains) - 1):
+        most = max(most, gains[column])
+    if most > 1e-3 * state.floors[-1]:
+        for column in range(len(gains) - 1):
+            if gains[column] >= most * (1 - _TIE):
+                return column
+    return -1
+
+
+@kernel(allocates=False)
+def _take_out(state: _Unexplained, column: int, row: Floats) -> None:
+    """`row` holds the products of what is left of the column, and becomes the factor's next."""
+    scale = 1 / np.sqrt(state.squares[column])
+    effect = scale * row[-1]
+    for other in range(len(row)):
+        row[other] *= scale
+        state.squares[other] -= row[other] * row[other]
+        state.overlaps[other] -= effect * row[other]
+    state.squares[column] = 0

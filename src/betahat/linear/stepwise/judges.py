@@ -5,7 +5,6 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from betahat.formula.frame import Frame
 from betahat.linear.algebra.columns import Columns
@@ -18,6 +17,7 @@ from betahat.linear.generalized.irls import Scoring, working
 from betahat.linear.generalized.links import Means
 from betahat.linear.stepwise.scope import Scope, Subset
 from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.linalg import lapack
 from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
 
 _ALIASING_TOLERANCE = 1e-7
