@@ -137,3 +137,31 @@ def test_multinom_tests_and_messages():
         bh.multinom("kind ~ x", DATA, max_iter=1)
     with pytest.raises(bh.DataError, match="holds numbers"):
         bh.multinom("y ~ x", DATA)
+
+
+def test_multinom_warns_of_predictions_that_the_data_do_not_determine():
+    fit = bh.multinom("kind ~ x + z + sum", DATA)
+    assert_close(fit.predict(DATA, type="prob").to_numpy(), fit.fitted)
+    with pytest.warns(bh.BetahatWarning, match="do not determine.*sum"):
+        fit.predict({"x": [1], "z": [1], "sum": [0]})
+
+
+def test_one_offset_adds_to_the_log_odds_of_every_class_but_the_first():
+    plain = bh.multinom("kind ~ x + z", DATA)
+    moved = bh.multinom("kind ~ x + z + offset(2 * z + 30)", DATA)
+    assert_close(plain.coefficients - moved.coefficients, [[30] * 3, [0] * 3, [2] * 3], atol=1e-4)
+    assert_close(moved.predict(DATA, type="prob").to_numpy(), plain.fitted, atol=1e-6)
+    assert_close(moved.vcov, plain.vcov, rtol=1e-4)
+    two, logit = "yes ~ x + offset(z)", {"family": "binomial"}
+    nulls = bh.multinom(two, DATA).null_deviance, bh.glm(two, DATA, **logit).null_deviance
+    assert_close(*nulls)
+
+
+def test_submodels_keep_an_offset_of_a_column_per_class():
+    large = bh.multinom("kind ~ x + a + offset(cbind(z, 0, -z, w))", DATA)
+    small = large.update(". ~ . - a")
+    assert_close(bh.anova(large)["deviance"][-1], bh.anova(small, large)["deviance"][1], rtol=1e-7)
+    with pytest.raises(bh.DataError, match="not nested"):
+        bh.anova(bh.multinom("kind ~ x", DATA), large)
+    with pytest.raises(bh.FormulaError, match="has 2 columns"):
+        bh.multinom("kind ~ x + offset(cbind(z, w))", DATA)

@@ -25,7 +25,8 @@ def make_groups():
     x[g == 4] += 1e7
     y = np.where(g == 5, 1.0, x + noise)
     y[[10, 20]] = z[[30, 40]] = np.nan
-    return pl.DataFrame({"x": x, "z": z, "g": g, "f": f, "w": w, "y": y})
+    n = stream.poisson(2, count)
+    return pl.DataFrame({"x": x, "z": z, "g": g, "f": f, "w": w, "y": y, "n": n})
 
 
 DATA = make_groups()
@@ -42,22 +43,33 @@ def same(left, right):
         bh.LM("y ~ f * x + offset(z)", weights="w"),
         bh.LM("exp(z) ~ 0 + factor(w > 1) + I(x^2)"),
         bh.LM("y ~ 1"),
+        bh.GLM("y > 0 ~ x + z", family="binomial"),
+        bh.GLM("cbind(n, w) ~ z", family="binomial", link="probit"),
+        bh.GLM("n ~ f + offset(z / 4)", family="poisson", weights="w"),
+        bh.GLM("n ~ 0 + f + offset(z / 4)", family="quasipoisson"),
+        bh.GLM("exp(z / 4) ~ x", family="gamma", weights="w"),
+        bh.GLM("exp(z / 4) ~ x", family="inverse_gaussian", link="log"),
+        bh.GLM("y ~ x", weights="w"),
     ],
     ids=str,
 )
-def test_the_batched_path_gives_the_same_numbers(spec, monkeypatch):
-    batched = bh.fit_by(spec, DATA, by="g")
+@pytest.mark.parametrize("data", [DATA, DATA.sort("g")], ids=["shuffled", "sorted"])
+def test_the_batched_path_gives_the_same_numbers(spec, data, monkeypatch):
+    batched = bh.fit_by(spec, data, by="g")
     assert len(batched.batched.groups) >= 13
-    monkeypatch.delattr(bh.LM, "fit_groups")
-    separate = bh.fit_by(spec, DATA, by="g")
+    monkeypatch.delattr(type(spec), "fit_groups")
+    separate = bh.fit_by(spec, data, by="g")
     assert separate.batched is None
-    same(batched.tidy(conf_int=True, level=0.9), separate.tidy(conf_int=True, level=0.9))
+    for options in ({"conf_int": True, "level": 0.9}, {"conf_int": "wald", "exponentiate": True}):
+        same(batched.tidy(**options), separate.tidy(**options))
     same(batched.coef, separate.coef)
     same(batched.glance(), separate.glance())
     same(batched.augment(), separate.augment())
     same(batched.failures, separate.failures)
     new = DATA.filter(pl.col("g") != 3).reverse()[:99]
-    assert_close(batched.predict(new), separate.predict(new), rtol=1e-8)
+    same(batched.warnings, separate.warnings)
+    for kind in (None, "link"):
+        assert_close(batched.predict(new, kind), separate.predict(new, kind), rtol=1e-8)
     same(batched.predict(new, interval="confidence"), separate.predict(new, interval="confidence"))
 
 

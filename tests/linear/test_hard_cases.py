@@ -201,3 +201,33 @@ def test_a_wide_design_too_large_to_hold_is_refused():
     h, k = np.random.default_rng(0).integers(900, size=(2, 9000)).astype(str)
     with pytest.raises(bh.DataError, match="dense array of 9,000 rows"):
         bh.lm("y ~ h:k", {"y": np.arange(9000.0), "h": h, "k": k})
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda data: bh.lm("y ~ x", data),
+        lambda data: bh.lm("y ~ 0 + x:g", data),
+        lambda data: bh.glm("y ~ x", data, family="gamma"),
+        lambda data: bh.multinom("g ~ x + y", data),
+        lambda data: bh.cv(bh.LM("y ~ x"), data),
+        lambda data: bh.fit_by(bh.LM("y ~ x"), data, by="g"),
+        lambda data: bh.fit_by(bh.GLM("y ~ x", family="gamma", link="log"), data, by="g"),
+    ],
+)
+@pytest.mark.parametrize("column", ["x", "y"])
+@pytest.mark.parametrize(("unit", "size"), [(1e-300, "small"), (1e-160, "small"), (1e160, "large")])
+def test_units_whose_squares_no_float_holds_are_refused(call, column, unit, size):
+    x, y = np.random.default_rng(0).uniform(1, 2, size=(2, 60))
+    data = {"x": x, "y": y, "g": ["a", "b"] * 30}
+    with pytest.raises(bh.DataError, match=f"('{column}|response).* too {size}"):
+        call(data | {column: data[column] * unit})
+
+
+@pytest.mark.parametrize(
+    ("x_unit", "y_unit", "vcov"), [(1e-100, 1e100, None), (1e100, 1e100, "HC3")]
+)
+def test_extreme_units_change_no_test(x_unit, y_unit, vcov):
+    x, y = np.random.default_rng(0).normal(size=(2, 60))
+    plain, scaled = ({"x": x * a, "y": y * b} for a, b in ((1, 1), (x_unit, y_unit)))
+    assert_close(*(bh.lm("y ~ x", data).tidy(vcov=vcov)["p_value"] for data in (plain, scaled)))

@@ -129,3 +129,39 @@ def test_separation_is_seen_under_the_heavy_tails_of_the_cauchit(seed):
     with pytest.warns(bh.SeparationWarning):
         fit = bh.glm("y ~ x + factor(g)", data, family="binomial", link="cauchit")
     assert "factor(g)2" in fit.separated and "x" not in fit.separated
+
+
+@pytest.mark.parametrize(
+    ("family", "column", "unit"),
+    [
+        ("gaussian", "y", 1e-9),
+        ("inverse_gaussian", "y", 1e12),
+        ("quasipoisson", "y", 1e-12),
+        ("gamma", "w", 1e-12),
+    ],
+)
+def test_a_deviance_that_is_small_by_its_units_does_not_stop_the_fit(family, column, unit):
+    stream = np.random.default_rng(0)
+    x = stream.normal(size=80)
+    data = {"x": x, "y": stream.gamma(2, np.exp(x / 2)), "w": np.ones(80)}
+    spec = bh.GLM("y ~ x", family=family, link="log", weights="w")
+    scaled = spec.fit(data | {column: data[column] * unit})
+    assert scaled.coef["x"] == pytest.approx(spec.fit(data).coef["x"], rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::betahat.ConvergenceWarning")
+def test_a_jump_over_the_pole_of_the_inverse_link_does_not_strand_the_fit():
+    for seed in range(40):
+        stream = np.random.default_rng(seed)
+        x = stream.standard_t(2, size=(8, 100))
+        y = np.exp((x.sum(axis=0) / 4).clip(-4, 4) + stream.normal(size=100) * 0.3)
+        fit = bh.glm("y ~ .", {"y": y, **{f"x{j}": v for j, v in enumerate(x)}}, link="inverse")
+        assert fit.deviance < 0.9 * fit.null_deviance
+        assert fit.across_pole == (fit.fitted.min() < 0)
+
+
+def test_means_on_both_sides_of_the_pole_are_warned_of():
+    x = np.array([-3, -2, -1, 1, 2, 3])
+    with pytest.warns(bh.ConvergenceWarning, match="pass through infinity"):
+        fit = bh.glm("y ~ x", {"x": x, "y": 1 / x + 0.01}, link="inverse")
+    assert fit.coef["x"] == pytest.approx(1, abs=0.01)

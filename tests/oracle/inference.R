@@ -165,7 +165,8 @@ counts <- lapply(list(
 
 classes <- lapply(list(
   list(formula = "kind ~ x + z + a"), list(formula = "kind ~ x + a", weights = "w"),
-  list(formula = "kind ~ 0 + x + z"), list(formula = "factor(yes) ~ x + z")
+  list(formula = "kind ~ 0 + x + z"), list(formula = "factor(yes) ~ x + z"),
+  list(formula = "factor(yes) ~ x + offset(z)"), list(formula = "kind ~ x + offset(cbind(z, 0, -z, w / 4))")
 ), function(case) {
   weights <- if (is.null(case$weights)) rep(1, n) else d$w
   fit <- do.call(multinom, list(as.formula(case$formula), d, weights = weights, reltol = 1e-16,
@@ -173,7 +174,8 @@ classes <- lapply(list(
   c(case, list(
     estimate = c(t(coef(fit))), std_error = unname(sqrt(diag(vcov(fit)))),
     figures = c(deviance(fit), AIC(fit), BIC(fit)), fitted = columns(head(fitted(fit))),
-    type2 = if (!grepl("0 +", case$formula, fixed = TRUE)) labelled(Anova(fit))
+    # car's submodels lose the offset.
+    type2 = if (!grepl("0 \\+|offset", case$formula)) labelled(Anova(fit))
   ))
 })
 

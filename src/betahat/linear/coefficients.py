@@ -5,20 +5,22 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import special
 
 from betahat.core.display import Grid
 from betahat.core.numbers import format_numbers, format_p_values, stars
-from betahat.runtime.arrays import Floats
+from betahat.linear.tails import t_tails
+from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.records import OpenShare, checked
 
 
 def critical_value(level: float, df: float | Floats) -> Any:
     """The half-width of an interval, in standard errors. With infinite `df`, the normal's."""
+    from scipy import special
+
     return special.stdtrit(df, (1 + checked("level", level, OpenShare)) / 2)
 
 
-def wald_tests(estimates: Floats, errors: Floats, df: float | Floats) -> dict[str, Floats]:
+def wald_tests(estimates: Floats, errors: Floats, df: float | Array) -> dict[str, Floats]:
     """Columns for the test of each estimate against zero."""
     with np.errstate(divide="ignore", invalid="ignore"):
         statistics = estimates / errors
@@ -26,7 +28,7 @@ def wald_tests(estimates: Floats, errors: Floats, df: float | Floats) -> dict[st
         "estimate": estimates,
         "std_error": errors,
         "statistic": statistics,
-        "p_value": 2 * special.stdtr(df, -np.abs(statistics)),
+        "p_value": t_tails(statistics, df),
     }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import polars as pl
@@ -24,13 +24,13 @@ from betahat.linear.generalized.families import (
     NegativeBinomial,
     family_named,
 )
-from betahat.linear.generalized.irls import Scored, Scoring, working
-from betahat.linear.generalized.links import LinkName
+from betahat.linear.generalized.irls import Scored, Scoring, pearson_squares, working_weights
+from betahat.linear.generalized.links import LinkName, Means
 from betahat.linear.generalized.response import read_family_response
 from betahat.linear.generalized.theta import estimate_theta
 from betahat.linear.linear_fit import LinearFit, RobustType, RowParts, gram_seconds
 from betahat.linear.streamed import RowsModel
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import (
     ConvergenceWarning,
     OptionError,
@@ -39,6 +39,22 @@ from betahat.runtime.errors import (
     warn,
 )
 from betahat.runtime.records import OpenShare, Positive, Range, require
+
+if TYPE_CHECKING:
+    from betahat.linear.shortcuts.batched_glm import BatchedGLM
+
+
+def generalized_parts(family: Family, batch: Batch, means: Means, earlier: Means) -> RowParts:
+    """`earlier` are the means of the step before the last, which give the weights."""
+    gaps = family.difference(batch.y, means)
+    squares = batch.weighted(family.unit_deviance(batch.y, means))
+    usual = np.copysign(np.sqrt(np.maximum(squares, 0)), gaps)
+    pearson = gaps * np.sqrt(batch.weighted(1 / family.variance(means)))
+    if batch.weights is not None:
+        # The mean of a row of no weight may be out of range.
+        usual[batch.weights == 0] = pearson[batch.weights == 0] = 0
+    weights = working_weights(family, batch, earlier)
+    return RowParts(means.mean, weights, usual, pearson, gaps / means.slope, gaps, usual)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -82,19 +98,10 @@ class GLMFit(LinearFit):
         return self.nobs - self.blueprint.intercept
 
     def row_parts(self, batch: Batch) -> RowParts:
-        family = self.family
         with np.errstate(all="ignore"):
-            means = family.link.inverse(batch.predictor(self.coefficients))
-            gaps = family.difference(batch.y, means)
-            squares = batch.weighted(family.unit_deviance(batch.y, means))
-            usual = np.copysign(np.sqrt(np.maximum(squares, 0)), gaps)
-            pearson = gaps * np.sqrt(batch.weighted(1 / family.variance(means)))
-            weights = working(family, batch, family.means(self.weights_at, batch))[0]
-            steps = gaps / means.slope
-        if batch.weights is not None:
-            # The mean of a row of no weight may be out of range.
-            usual[batch.weights == 0] = pearson[batch.weights == 0] = 0
-        return RowParts(means.mean, weights, usual, pearson, steps, gaps, usual)
+            means = self.family.link.inverse(batch.predictor(self.coefficients))
+            earlier = self.family.means(self.weights_at, batch)
+            return generalized_parts(self.family, batch, means, earlier)
 
     def df_for(self, vcov: RobustType | None) -> float:
         return self.test_df if vcov is None else np.inf
@@ -237,7 +244,7 @@ class GLM(RowsModel[GLMFit]):
     def fit_frame(self, frame: Frame) -> GLMFit:
         weights = frame.means()[1]
         nobs = frame.height if weights is None else int(np.count_nonzero(weights))
-        return self.fit_rows(Rows.of(frame), Training(frame.blueprint, nobs, frame.dropped, frame))
+        return self.fit_rows(Rows.of(frame), replace(Training.of(frame), nobs=nobs))
 
     def fit_rows(self, rows: Rows, training: Training) -> GLMFit:
         family = self.response_family
@@ -292,6 +299,17 @@ class GLM(RowsModel[GLMFit]):
 
         return predict_held_out(self, self.prepare(table), folds)
 
+    def fit_groups(self, table: Table, rows: Ints | range, bounds: Ints) -> "BatchedGLM | None":
+        """For `fit_by`: the fits of all ordinary groups at once, where the formula allows that."""
+        from betahat.linear.shortcuts.batched import small_groups
+        from betahat.linear.shortcuts.batched_glm import BatchedGLM
+
+        family = self.response_family
+        if family.has_edge or family.has_pole or isinstance(family, NegativeBinomial):
+            return None
+        small = small_groups(self, table, rows, bounds)
+        return small and BatchedGLM.of(self, *small)
+
     def estimated_seconds(self, frame: Frame) -> float:
         steps = 30 if self.family == "negative_binomial" else 8
         return steps * (gram_seconds(frame) + 2e-8 * frame.height)
@@ -321,9 +339,8 @@ def _closing_sums(
     pearson = 0.0
     with np.errstate(all="ignore"):
         if family.estimates_dispersion:
-            earlier = family.means(scored.weights_at, batch)
-            residuals = working(family, batch, family.means(scored.coefficients, batch))[1]
-            pearson = float(working(family, batch, earlier)[0] @ residuals**2)
+            means = (family.means(at, batch) for at in (scored.coefficients, scored.weights_at))
+            pearson = float(pearson_squares(family, batch, *means).sum())
         if mean is not None:
             null_predictor = family.link.forward(np.array([mean]))
         else:

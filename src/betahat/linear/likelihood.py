@@ -8,7 +8,7 @@ from betahat.core.fit import Fit
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.frame import Frame, replay
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.errors import DataError, counted
+from betahat.runtime.errors import DataError, counted, listing, warn
 from betahat.runtime.records import require
 
 
@@ -18,6 +18,8 @@ class LikelihoodFit(Fit):
     coefficients: Floats
     # The columns that are not aliased.
     kept: Ints
+    # A direction in which the coefficients are not determined; None at full rank.
+    null_direction: Floats | None = None
     deviance: float
     null_deviance: float
 
@@ -25,6 +27,20 @@ class LikelihoodFit(Fit):
     def aliased(self) -> list[str]:
         """The columns that earlier ones determine, and that therefore have no estimate."""
         return np.delete(self.blueprint.layout.names, self.kept).tolist()
+
+    def _null_direction_size(self) -> float:
+        """What rounding in the null direction's product with a row is relative to."""
+        return 1.0
+
+    def _warn_if_undetermined(self, frame: Frame) -> None:
+        if self.null_direction is None:
+            return
+        drift = np.abs(frame.design.times(self.null_direction))
+        if (drift > 1e-7 * self._null_direction_size()).any():
+            warn(
+                "The training data do not determine some of these predictions, which take the "
+                f"aliased coefficients as zero: {listing(self.aliased, 4)}."
+            )
 
     def deviance_on(self, frame: Frame) -> float:
         raise NotImplementedError
@@ -67,3 +83,5 @@ class LikelihoodFit(Fit):
     def check(self) -> None:
         columns = np.arange(self.blueprint.layout.width)
         require(np.array_equal(self.kept, np.intersect1d(self.kept, columns)), "columns")
+        direction = self.null_direction
+        require(direction is None or direction.shape == columns.shape, "null direction")

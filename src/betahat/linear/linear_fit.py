@@ -15,7 +15,7 @@ from betahat.data.table import Data, Table
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.linear.algebra.rows import Batch
-from betahat.linear.algebra.triangular import invert_upper
+from betahat.linear.algebra.triangular import combined_length, invert_upper
 from betahat.linear.coefficients import (
     coefficient_grid,
     critical_value,
@@ -60,8 +60,6 @@ class QR(NamedTuple):
 class LinearFit(LikelihoodFit):
     # Upper triangular, with R'R = X'WX over the kept columns.
     r_factor: Floats
-    # A direction in which the coefficients are not determined; None at full rank.
-    null_direction: Floats | None
     dispersion: float
     log_lik: float
     # Set when saving, since the summary needs it and the rows stay behind.
@@ -119,7 +117,8 @@ class LinearFit(LikelihoodFit):
     def vcov(self) -> Floats:
         """The covariance of the estimates, NaN where aliased."""
         inverse = self.inverse_factor[self.kept]
-        return self._padded_square(self.dispersion * (inverse @ inverse.T))
+        with serial_blas:
+            return self._padded_square(self.dispersion * (inverse @ inverse.T))
 
     def robust_vcov(self, type: RobustType = "HC3", data: Data = None) -> Floats:
         """A covariance that holds whatever each row's variance, as `sandwich::vcovHC`."""
@@ -196,7 +195,7 @@ class LinearFit(LikelihoodFit):
     def _tests(self, vcov: RobustType | None = None, data: Data = None) -> dict[str, Floats]:
         if vcov is None:
             variances = np.square(self.inverse_factor[self.kept]).sum(axis=1)
-            errors = self._padded(np.sqrt(self.dispersion * variances))
+            errors = self._padded(np.sqrt(self.dispersion) * np.sqrt(variances))
         else:
             errors = np.sqrt(np.maximum(self.robust_vcov(vcov, data).diagonal(), 0))
         return wald_tests(self._padded(self.coefficients[self.kept]), errors, self.df_for(vcov))
@@ -296,18 +295,9 @@ class LinearFit(LikelihoodFit):
         predictor = frame.design.times(self.coefficients)
         return predictor if frame.offset is None else predictor + frame.offset
 
-    def _warn_if_undetermined(self, frame: Frame) -> None:
-        if self.null_direction is None:
-            return
-        scale = np.abs(self.null_direction[self.kept]) @ np.linalg.norm(self.r_factor, axis=0)
-        count = np.count_nonzero(
-            np.abs(frame.design.times(self.null_direction)) > 1e-7 * (scale + 1)
-        )
-        if count:
-            warn(
-                "The training data do not determine some of these predictions, which take the "
-                f"aliased coefficients as zero: {listing(self.aliased, 4)}."
-            )
+    def _null_direction_size(self) -> float:
+        assert self.null_direction is not None
+        return combined_length(self.null_direction[self.kept], self.r_factor)
 
     def _padded(self, values: Floats) -> Floats:
         if len(values) == len(self.coefficients):
@@ -358,9 +348,7 @@ class LinearFit(LikelihoodFit):
 
     def check(self) -> None:
         super().check()
-        width = self.blueprint.layout.width
-        vectors = (self.coefficients, self.null_direction)
-        require(all(v is None or v.shape == (width,) for v in vectors), "coefficients")
+        require(self.coefficients.shape == (self.blueprint.layout.width,), "coefficients")
         require(self.r_factor.shape == (self.rank, self.rank) and self.rank <= self.nobs, "factor")
         require(self.residual_quartiles is None or self.residual_quartiles.shape == (5,), "summary")
 

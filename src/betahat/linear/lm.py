@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import polars as pl
-from scipy import special
 
 from betahat.core.display import Summary
 from betahat.core.fit import PredictionType, Training
@@ -21,12 +20,12 @@ from betahat.linear.algebra.least_squares import least_squares
 from betahat.linear.algebra.rows import Batch, Rows
 from betahat.linear.linear_fit import Interval, LinearFit, RowParts, gram_seconds
 from betahat.linear.streamed import RowsModel
+from betahat.linear.tails import f_tails
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.errors import DataError
 from betahat.runtime.records import OpenShare, checked, require
 
 if TYPE_CHECKING:
-    from betahat.linear.shortcuts.batched import BatchedFits
+    from betahat.linear.shortcuts.batched import BatchedLM
 
 
 def explained_variance(rss: Any, total: Any, df_model: Any, df_residual: Any) -> dict[str, Any]:
@@ -40,13 +39,19 @@ def explained_variance(rss: Any, total: Any, df_model: Any, df_residual: Any) ->
             "adj_r_squared": 1 - unexplained * (df_model + df_residual) / df_residual,
             "sigma": np.sqrt(dispersion),
             "statistic": statistic[()],
-            "p_value": special.fdtrc(df_model, df_residual, statistic),
+            "p_value": f_tails(statistic, df_model, df_residual)[()],
         }
 
 
 def normal_log_lik(rss: Any, nobs: Any, log_weights: Any) -> Any:
     with np.errstate(divide="ignore"):
         return (log_weights - nobs * (np.log(2 * np.pi * rss / nobs) + 1)) / 2
+
+
+def least_squares_parts(batch: Batch, mean: Floats) -> RowParts:
+    plain = batch.y - mean
+    scaled = plain if batch.weights is None else plain * np.sqrt(batch.weights)
+    return RowParts(mean, batch.weights, scaled, scaled, plain, plain, plain)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -91,10 +96,7 @@ class LMFit(LinearFit):
         return r_squared_shares(self, data)
 
     def row_parts(self, batch: Batch) -> RowParts:
-        mean = batch.predictor(self.coefficients)
-        plain = batch.y - mean
-        scaled = plain if batch.weights is None else plain * np.sqrt(batch.weights)
-        return RowParts(mean, batch.weights, scaled, scaled, plain, plain, plain)
+        return least_squares_parts(batch, batch.predictor(self.coefficients))
 
     def predict(
         self,
@@ -181,9 +183,6 @@ class LM(RowsModel[LMFit]):
 
     capabilities = Capabilities(tasks=("regression",), offset=True, link=True)
 
-    def fit_frame(self, frame: Frame) -> LMFit:
-        return self.fit_rows(Rows.of(frame), Training.of(frame))
-
     def fit_rows(self, rows: Rows, training: Training) -> LMFit:
         solution, coefficients, rss = least_squares(rows, self.tol)
         nobs, rank = training.nobs, len(solution.kept)
@@ -210,15 +209,12 @@ class LM(RowsModel[LMFit]):
 
         return predict_held_out(self, self.prepare(table), folds)
 
-    def fit_groups(self, table: Table, rows: Ints, bounds: Ints) -> "BatchedFits | None":
+    def fit_groups(self, table: Table, rows: Ints | range, bounds: Ints) -> "BatchedLM | None":
         """For `fit_by`: the fits of all ordinary groups at once, where the formula allows that."""
-        from betahat.linear.shortcuts.batched import fit_groups
+        from betahat.linear.shortcuts.batched import BatchedLM, small_groups
 
-        try:
-            frame = self.prepare(table)
-        except DataError:  # The fault may lie in one group alone.
-            return None
-        return fit_groups(frame, self.tol, rows, bounds)
+        small = small_groups(self, table, rows, bounds)
+        return small and BatchedLM.of(self, *small)
 
     def estimated_seconds(self, frame: Frame) -> float:
         return 1.5 * gram_seconds(frame)

@@ -28,13 +28,20 @@ from betahat.linear.coefficients import (
 from betahat.linear.generalized.softmax import (
     Softmax,
     deviance_and_score,
+    log_odds,
     pass_seconds,
     probabilities,
 )
 from betahat.linear.likelihood import LikelihoodFit
 from betahat.runtime import limits
 from betahat.runtime.arrays import Floats
-from betahat.runtime.errors import ConvergenceWarning, SeparationWarning, listing, warn
+from betahat.runtime.errors import (
+    ConvergenceWarning,
+    FormulaError,
+    SeparationWarning,
+    listing,
+    warn,
+)
 from betahat.runtime.records import Count, checked, require
 from betahat.runtime.threads import serial_blas
 
@@ -102,7 +109,8 @@ class MultinomFit(LikelihoodFit):
     @property
     def fitted(self) -> Floats:
         """The probability of each class, for each training row that the fit used."""
-        return self._predict(self.training_frame())
+        with serial_blas:
+            return self._predict(self.training_frame())
 
     @property
     def residuals(self) -> Floats:
@@ -136,11 +144,16 @@ class MultinomFit(LikelihoodFit):
         return pl.DataFrame({name: getattr(self, name) for name in (*names, "converged")})
 
     def _link(self, frame: Frame) -> Floats:
-        log_odds = frame.design.times(self.coefficients)
-        return log_odds[:, 0] if log_odds.shape[1] == 1 else log_odds
+        values = self._log_odds(frame)
+        return values[:, 0] if values.shape[1] == 1 else values
 
     def _predict(self, frame: Frame) -> Floats:
-        return probabilities(frame.design.times(self.coefficients))[0]
+        return probabilities(self._log_odds(frame))[0]
+
+    def _log_odds(self, frame: Frame) -> Floats:
+        if frame is not self.training.frame:
+            self._warn_if_undetermined(frame)
+        return log_odds(self.coefficients, frame.design, frame.offset)
 
     def problems(self) -> list[str]:
         """What is wrong with the fit, in words."""
@@ -182,6 +195,9 @@ class MultinomFit(LikelihoodFit):
         width, covariance = self.blueprint.layout.width, self.saved_covariance
         require(len(self.levels) >= 2, "classes")
         require(self.coefficients.shape == (width, len(self.levels) - 1), "coefficients")
+        require(
+            all(len(v.suffixes) in (1, len(self.levels)) for v in self.blueprint.offsets), "offset"
+        )
         size = self.coefficients.size
         require(covariance is not None and covariance.shape == (size, size), "covariance")
 
@@ -190,14 +206,17 @@ class MultinomFit(LikelihoodFit):
 class Multinom(Model[MultinomFit]):
     """Multinomial logistic regression, as R's `nnet::multinom`. The first class is the baseline.
 
-    `weights` names a column that says how many cases each row stands for.
+    `weights` names a column that says how many cases each row stands for. An offset adds to the
+    log odds of every class but the first; `offset(cbind(...))` has a column for each class.
     """
 
     weights: str | None = None
     contrasts: Mapping[str, Contrast] | None = None
     max_iter: Count = 1000
 
-    capabilities = Capabilities(tasks=("binary", "multiclass"), link=True)
+    capabilities = Capabilities(
+        tasks=("binary", "multiclass"), offset=True, class_offsets=True, link=True
+    )
 
     def read_response(self, frame: Frame) -> Frame:
         """As in R, a few whole numbers are classes."""
@@ -207,17 +226,22 @@ class Multinom(Model[MultinomFit]):
 
     def fit_frame(self, frame: Frame) -> MultinomFit:
         levels, layout = level_names(frame.blueprint.classes or ()), frame.blueprint.layout
+        if frame.offset is not None and frame.offset.shape[1:] not in ((), (len(levels),)):
+            raise FormulaError(
+                f"The offset has {frame.offset.shape[1]} columns, but it needs one, or one for "
+                f"each of the classes: {listing(levels)}."
+            )
         likelihood = Softmax(Rows.of(frame), len(levels))
-        found, totals = likelihood.maximise(self.max_iter), likelihood.totals
-        null_shares = totals / totals.sum() if layout.intercept else 1 / len(levels)
+        found = likelihood.maximise(self.max_iter)
         fit = MultinomFit(
             spec=self,
             training=Training.of(frame),
             coefficients=found.coefficients,
             kept=likelihood.span.kept,
+            null_direction=likelihood.null_direction(),
             deviance=float(found.deviance),
-            null_deviance=float(-2 * special.xlogy(totals, null_shares).sum()),
-            total_weight=float(totals.sum()),
+            null_deviance=_null_deviance(likelihood, frame),
+            total_weight=float(likelihood.totals.sum()),
             iterations=found.iterations,
             converged=found.converged,
             separated=tuple(
@@ -236,10 +260,18 @@ class Multinom(Model[MultinomFit]):
 
     @classmethod
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
-        if task_of(frame) != "multiclass" or frame.offset is not None:
+        if task_of(frame) != "multiclass":
             return {}
         size = len(frame.blueprint.classes or ()) * frame.blueprint.layout.width
         return {"multinom": Candidate(cls(formula))} if size <= limits.GRAM_COLUMNS else {}
+
+
+def _null_deviance(likelihood: Softmax, frame: Frame) -> float:
+    totals = likelihood.totals
+    if frame.offset is not None:
+        return float(Softmax(likelihood.rows.intercept_only(), len(totals)).maximise().deviance)
+    shares = totals / totals.sum() if frame.blueprint.intercept else 1 / len(totals)
+    return float(-2 * special.xlogy(totals, shares).sum())
 
 
 multinom = fit_function(Multinom, "multinom")

@@ -25,6 +25,9 @@ class RowsModel(Model[FitT]):
     def fit_rows(self, rows: Rows, training: Training) -> FitT:
         raise NotImplementedError
 
+    def fit_frame(self, frame: Frame) -> FitT:
+        return self.fit_rows(Rows.of(frame), Training.of(frame))
+
     def fit_stream(self, data: Data) -> FitT:
         from betahat.streaming.blocks import as_stream
         from betahat.streaming.survey import survey

@@ -50,7 +50,7 @@ class Batched(Protocol):
 
     def row_results(self) -> dict[str, Floats]: ...
 
-    def predict(self, table: Table, groups: Ints) -> Floats: ...
+    def predict(self, table: Table, groups: Ints, link: bool) -> Floats: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,11 +228,11 @@ class GroupedFit(Result, Saveable):
         wanted = self._fitted() if batched is None else self._separate()
         parts: list[tuple[Ints, Any]] = []
         if batched is not None:
-            new, owners = Groups.of(table, self.groups.keys.columns), np.empty(table.height, int)
-            owners[new.order] = self.groups.matching(new, table).repeat(np.diff(new.bounds))
+            new = Groups.of(table, self.groups.keys.columns)
+            owners = new.by_row(self.groups.matching(new, table))
             rows = np.flatnonzero(np.isin(owners, batched.groups))
             served = table if len(rows) == table.height else table.take(rows, resampled=False)
-            parts.append((rows, batched.predict(served, owners[rows])))
+            parts.append((rows, batched.predict(served, owners[rows], type == "link")))
         if wanted:
             parts += self._on_rows(table, wanted, lambda fit, t: fit.predict(t, type, **options))
         if not isinstance(parts[0][1], pl.DataFrame):

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from betahat.data.conversions import series_to_column
 from betahat.data.factor import MISSING, Column, Factor, Level, recode
-from betahat.data.sources import series_to_column
 from betahat.data.table import Table
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.errors import DataError
@@ -68,7 +68,8 @@ class Groups(Record):
     """Group k has the values `keys[k]` and the rows `order[bounds[k] : bounds[k + 1]]`."""
 
     keys: pl.DataFrame = field(metadata=UNSAVED)
-    order: Ints = field(default_factory=_no_rows, metadata=UNSAVED)
+    # A range if the rows already come group by group.
+    order: Ints | range = field(default=range(0), metadata=UNSAVED)
     bounds: Ints = field(default_factory=_no_rows, metadata=UNSAVED)
     # Set when saving.
     key_columns: tuple[KeyColumn, ...] = ()
@@ -90,17 +91,27 @@ class Groups(Record):
             return cls(*_grouped(columns))
         edges = np.concatenate([[0], np.flatnonzero(changes.to_numpy()) + 1, [table.height]])
         keys, runs, bounds = _grouped([series.gather(edges[:-1]) for series in columns])
-        lengths, order = np.diff(edges)[runs], np.arange(table.height)
+        lengths = np.diff(edges)[runs]
         places = np.append(0, lengths.cumsum())
-        if (moves := edges[runs] - places[:-1]).any():
-            order += moves.repeat(lengths)
-        return cls(keys, order, places[bounds])
+        if not (moves := edges[runs] - places[:-1]).any():
+            return cls(keys, range(table.height), places[bounds])
+        return cls(keys, np.arange(table.height) + moves.repeat(lengths), places[bounds])
 
     def __len__(self) -> int:
         return self.keys.height
 
     def rows(self, group: int) -> Ints:
-        return self.order[self.bounds[group] : self.bounds[group + 1]]
+        start, stop = self.bounds[group : group + 2]
+        return np.arange(start, stop) if isinstance(self.order, range) else self.order[start:stop]
+
+    def by_row(self, values: Ints) -> Ints:
+        """A value for each group, as one for each row."""
+        in_order = values.repeat(np.diff(self.bounds))
+        if isinstance(self.order, range):
+            return in_order
+        result = np.empty_like(in_order)
+        result[self.order] = in_order
+        return result
 
     def part(self, table: Table, group: int) -> Table:
         return table.take(self.rows(group), resampled=False)

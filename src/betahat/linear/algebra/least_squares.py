@@ -10,7 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from betahat.formula.design import require_room
+from betahat.formula.design import Design, require_room
+from betahat.linear.algebra.magnitudes import LARGEST_LENGTH, require_squarable
 from betahat.linear.algebra.rows import Batch, Problem, Rows
 from betahat.linear.algebra.triangular import (
     inflation,
@@ -28,7 +29,6 @@ from betahat.runtime.threads import check_cancelled, row_ranges
 
 # A pivot this small beside its diagonal entry may be only rounding.
 _PIVOT_NOISE = 1e-11
-_LARGEST_LENGTH = 1e150
 _QR_BLOCK_VALUES = 1 << 17
 _EXTENDED_REFINEMENTS = 2
 # Rows times columns squared. Below it, a QR of all the columns takes no time to speak of.
@@ -90,23 +90,32 @@ def solve(
     factor = None
     if has_gram(rows):
         if gram is None:
-            (gram,) = rows.total(partial(_gram, problem))
-        if np.sqrt(gram.diagonal().max()) + np.abs(rows.shift).max() < _LARGEST_LENGTH:
-            if (solution := _by_cholesky(rows, problem, gram, tol, kept)) is not None:
+            (gram,) = rows.total(partial(gram_of, problem))
+        if np.sqrt(gram.diagonal().max()) + np.abs(rows.shift).max() < LARGEST_LENGTH:
+            lengths = np.sqrt(unshifted_squares(gram, rows.shift))
+            if kept is None:
+                require_squarable(rows, problem, lengths)
+            if (solution := _by_cholesky(rows, problem, gram, lengths[:-1], tol, kept)) is not None:
                 return solution
             if rows.height * len(gram) ** 2 > _LARGE_QR:
                 factor = factor_with_weak_columns(rows, problem, gram)
     from_gram = factor is not None
     factor = qr_factor(rows, problem) if factor is None else factor
-    unshifted = unshifted_factor(factor, np.append(rows.shift, 0))
-    if not np.abs(unshifted).max(initial=0) < _LARGEST_LENGTH:
-        raise DataError("The values are too large to square. Rescale the largest columns.")
-    lengths = np.linalg.norm(unshifted[:, :-1], axis=0)
-    bounds = tol * lengths if kept is None else _only(kept, np.zeros(len(lengths)))
-    return _solution(*skip_aliased(factor, bounds), lengths, from_gram=from_gram)
+    with np.errstate(over="ignore", invalid="ignore"):
+        top = unshifted_factor(factor[:1], np.append(rows.shift, 0))
+        lengths = np.sqrt(sum(np.einsum("ij,ij->j", part, part) for part in (top, factor[1:])))
+    require_squarable(rows, problem, lengths)
+    bounds = tol * lengths[:-1] if kept is None else _only(kept, np.zeros(rows.layout.width))
+    return _solution(*skip_aliased(factor, bounds), lengths[:-1], from_gram=from_gram)
 
 
-def _gram(problem: Problem, batch: Batch) -> tuple[Floats]:
+def unshifted_squares(gram: Floats, shift: Floats) -> Floats:
+    """The diagonal that a Gram matrix with a response, or each of several, has without a shift."""
+    squares, sums, shift = gram.diagonal(axis1=-2, axis2=-1), gram[..., 0, :], np.append(shift, 0)
+    return np.maximum(squares + shift * (2 * sums + shift * sums[..., :1]), 0)
+
+
+def gram_of(problem: Problem, batch: Batch) -> tuple[Floats]:
     with np.errstate(over="ignore", invalid="ignore"):
         return (batch.design.gram(*problem(batch)),)
 
@@ -119,14 +128,13 @@ def _only(kept: Ints, bounds: Floats) -> Floats:
 
 
 def _by_cholesky(
-    rows: Rows, problem: Problem, gram: Floats, tol: float, settled: Ints | None
+    rows: Rows, problem: Problem, gram: Floats, lengths: Floats, tol: float, settled: Ints | None
 ) -> Solution | None:
-    squares, shift = gram.diagonal()[:-1], rows.shift
-    raw_squares = np.maximum(squares + shift * (2 * gram[0, :-1] + shift * gram[0, 0]), 0)
+    squares = gram.diagonal()[:-1]
     noise = _PIVOT_NOISE * squares
-    bounds = np.maximum(noise, tol**2 * raw_squares) if settled is None else _only(settled, noise)
+    bounds = np.maximum(noise, (tol * lengths) ** 2) if settled is None else _only(settled, noise)
     factor, kept = ordered_cholesky(gram, bounds)
-    solution = _solution(factor, kept, np.sqrt(raw_squares), from_gram=True)
+    solution = _solution(factor, kept, lengths, from_gram=True)
     if not inflation(solution.r, squares[kept]).max(initial=0) < MOST_INFLATION:
         return None
     if settled is not None:
@@ -174,8 +182,7 @@ def _qr_factor(problem: Problem, batch: Batch) -> Floats:
     design = batch.design
     weights, response = problem(batch)
     factor = np.empty((0, design.width + 1))
-    size = max(4 * design.width, _QR_BLOCK_VALUES // (design.width + 1))
-    for start, stop in row_ranges(design.height, size):
+    for start, stop in _dense_blocks(design):
         check_cancelled()
         stacked = np.empty((len(factor) + stop - start, design.width + 1), order="F")
         stacked[: len(factor)], block = factor, stacked[len(factor) :]
@@ -184,6 +191,11 @@ def _qr_factor(problem: Problem, batch: Batch) -> Floats:
             block *= np.sqrt(weights[start:stop])[:, None]
         factor = triangle(stacked)
     return factor
+
+
+def _dense_blocks(design: Design) -> list[tuple[int, int]]:
+    """Each block costs some time for every column, so a wide design is taken whole."""
+    return row_ranges(design.height, max(4 * design.width, _QR_BLOCK_VALUES // (design.width + 1)))
 
 
 def _merge_factors(first: Floats, second: Floats) -> Floats:
@@ -204,7 +216,8 @@ def least_squares(rows: Rows, tol: float) -> tuple[Solution, Floats, float]:
         return solution, rows.unshift(solution.coefficients), max(float(rss - step @ gradient), 0.0)
     coefficients, r = rows.unshift(solution.coefficients), solution.unshifted_r(rows.shift)
     for _ in range(_EXTENDED_REFINEMENTS):
-        gradient, rss = rows.unshifted().total(partial(_extended_residual_sums, coefficients))
+        sums = partial(_extended_residual_sums, coefficients, solution.kept)
+        gradient, rss = rows.unshifted().total(sums)
         gradient = gradient.astype(np.float64)
         step = solution.step(gradient, r)
         coefficients = coefficients + step
@@ -215,19 +228,24 @@ def plain_problem(batch: Batch) -> tuple[Floats | None, Floats]:
     return batch.weights, batch.y if batch.offset is None else batch.y - batch.offset
 
 
+def design_problem(batch: Batch) -> tuple[Floats | None, Floats]:
+    """For the factor of the design alone."""
+    return batch.weights, np.zeros(len(batch.y))
+
+
 def _residual_sums(coefficients: Floats, batch: Batch) -> tuple[Array, float]:
     residuals = batch.y - batch.predictor(coefficients)
     weighted = batch.weighted(residuals)
     return batch.design.cross(weighted), float(weighted @ residuals)
 
 
-def _extended_residual_sums(coefficients: Floats, batch: Batch) -> tuple[Array, float]:
+def _extended_residual_sums(coefficients: Floats, kept: Ints, batch: Batch) -> tuple[Array, float]:
     design, (weights, response) = batch.design, plain_problem(batch)
     gradient, rss = np.zeros(design.width, dtype=np.longdouble), 0.0
-    for start, stop in row_ranges(design.height, _QR_BLOCK_VALUES // (design.width + 1)):
-        block = design.rows(start, stop).to_array().astype(np.longdouble)
-        residuals = response[start:stop] - block.dot(coefficients)
+    for start, stop in _dense_blocks(design):
+        block = design.rows(start, stop).to_array()[:, kept].astype(np.longdouble)
+        residuals = response[start:stop] - block.dot(coefficients[kept])
         weighted = residuals if weights is None else residuals * weights[start:stop]
-        gradient += weighted.dot(block)
+        gradient[kept] += weighted.dot(block)
         rss += float(weighted.dot(residuals))
     return gradient, rss

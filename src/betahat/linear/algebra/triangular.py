@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack
 
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.kernel import kernel
@@ -12,6 +11,8 @@ from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
 
 _PANEL = 96
 _TASK_COLUMNS = 512
+_SUBSTITUTION_ROWS = 64
+_INVERSE_COLUMNS = 256
 _PROBES = 32
 
 
@@ -57,6 +58,8 @@ def _factor_panel(panel: Floats, least_pivots: Floats, is_kept: Bools) -> None:
 
 def triangle(matrix: Floats) -> Floats:
     """The R of a QR factorisation without pivoting. It may overwrite the matrix."""
+    from betahat.runtime.linalg import lapack  # Slow to import, and most fits need no QR.
+
     if 0 in matrix.shape:
         return matrix[:0]
     packed = lapack.dgeqrt(min(32, *matrix.shape), matrix, overwrite_a=True)[0]
@@ -106,13 +109,49 @@ def _reflect(direction: Floats, scale: float, target: Floats) -> None:
 
 def solve_upper(r: Floats, values: Floats, *, transposed: bool = False) -> Floats:
     """R⁻¹v, or R⁻ᵀv."""
-    if not values.size:
-        return np.zeros(values.shape)
-    return lapack.dtrtrs(r.T, values, lower=True, trans=not transposed)[0]
+    result = np.array(values, dtype=np.float64, order="C")
+    lines = result if result.ndim == 2 else result[:, None]
+    blocks = row_ranges(len(r), _SUBSTITUTION_ROWS)
+    matrix = r.T if transposed else r
+    for start, stop in blocks if transposed else reversed(blocks):
+        own, solved = slice(start, stop), slice(0, start) if transposed else slice(stop, len(r))
+        if solved.start < solved.stop:
+            lines[own] -= matrix[own, solved] @ lines[solved]
+        _substitute(matrix[own, own].copy(), transposed, lines[own])
+    return result
+
+
+@kernel(allocates=False)
+def _substitute(matrix: Floats, is_lower: bool, lines: Floats) -> None:
+    size = len(matrix)
+    for step in range(size):
+        row = step if is_lower else size - 1 - step
+        known = lines[row]
+        for column in range(len(known)):
+            known[column] /= matrix[row, row]
+        for other in range(row + 1 if is_lower else 0, size if is_lower else row):
+            multiple, target = matrix[other, row], lines[other]
+            for column in range(len(known)):
+                target[column] -= multiple * known[column]
 
 
 def invert_upper(r: Floats) -> Floats:
-    return lapack.dtrtri(r.T, lower=True)[0].T if r.size else np.zeros(r.shape)
+    inverse = np.zeros(r.shape)
+
+    def fill(columns: tuple[int, int]) -> None:
+        start, stop = columns
+        inverse[:stop, start:stop] = solve_upper(
+            r[:stop, :stop], np.eye(stop, stop - start, -start)
+        )
+
+    # The costliest first.
+    parallel_map(fill, reversed(row_ranges(len(r), _INVERSE_COLUMNS)))
+    return inverse
+
+
+def combined_length(multiples: Floats, r: Floats) -> float:
+    """One plus the lengths of these multiples of R's columns: a scale for their sum's rounding."""
+    return 1 + float(np.abs(multiples) @ np.linalg.norm(r, axis=0))
 
 
 def inflation(r: Floats, squares: Floats) -> Floats:

@@ -6,20 +6,20 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
-from scipy import special
 
 from betahat.core.display import Grid, Summary
 from betahat.core.result import Result
 from betahat.data.factor import Factor
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.design import require_room
-from betahat.formula.evaluate import expect_numbers
 from betahat.formula.frame import find_gaps, refuse_infinite
+from betahat.formula.stray_text import expect_numbers
 from betahat.linear.algebra.triangular import invert_upper, ordered_cholesky
 from betahat.linear.coefficients import critical_value
 from betahat.linear.descriptive import spearman
 from betahat.linear.descriptive.crosstab import unused_name
 from betahat.linear.descriptive.moments import Moments, moments, rank_moments
+from betahat.linear.tails import t_tails
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, listing, warn
 from betahat.runtime.records import checked
@@ -57,7 +57,7 @@ class Correlation(Result):
         df = counts - 2 - self.adjusted
         with np.errstate(divide="ignore", invalid="ignore"):
             statistics = estimates * np.sqrt(np.where(df > 0, df, np.nan) / (1 - estimates**2))
-            p_values = 2 * special.stdtr(df, -np.abs(statistics))
+            p_values = t_tails(statistics, df)
             # For ranks, Bonett and Wright's (2000) variance.
             spread = 1 + estimates**2 / 2 if self.method == "spearman" else 1
             margins = critical_value(level, np.inf) * np.sqrt(

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from betahat.runtime.arrays import Floats
 from betahat.runtime.progress import progress
 
+# A change is measured against the deviance plus this, so that an exact fit can converge.
+USUAL_FLOOR = 0.1
 _MOST_HALVINGS = 40
 # A short step says little about the distance left, so a fit that needed one must do better.
 _TOLERANCE_AFTER_HALVING = 1e-5
@@ -33,9 +35,9 @@ class Descent(Generic[PointT]):
     converged: bool
 
 
-def relative_change(before: float, after: float) -> float:
-    """R's measure of convergence."""
-    return abs(after - before) / (abs(after) + 0.1)
+def relative_change(before: Any, after: Any, floor: float = USUAL_FLOOR) -> Any:
+    """With the usual floor, R's measure of convergence; of one fit, or of many at once."""
+    return abs(after - before) / (abs(after) + floor)
 
 
 def descend(
@@ -45,6 +47,7 @@ def descend(
     *,
     tolerance: float,
     max_iterations: int,
+    floor: float = USUAL_FLOOR,
 ) -> Descent[PointT]:
     """Minimise from `start`. `propose` is the inner solver: it gives the next coefficients."""
     point = previous = start
@@ -53,7 +56,7 @@ def descend(
         for iteration in range(1, max_iterations + 1):
             previous, point = point, evaluate(propose(point))
             for halving in range(_MOST_HALVINGS):
-                change = relative_change(previous.objective, point.objective)
+                change = relative_change(previous.objective, point.objective, floor)
                 if point.objective <= previous.objective or change < target:
                     break
                 target = tolerance * _TOLERANCE_AFTER_HALVING

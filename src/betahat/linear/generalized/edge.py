@@ -47,15 +47,18 @@ def _gaps(family: Family, batch: Batch, predictor: Floats) -> Floats:
     return gaps if batch.weights is None else np.where(batch.weights > 0, gaps, np.inf)
 
 
-def along_edge(rows: Rows, family: Family, start: Floats, kept: Ints) -> tuple[Floats, int, bool]:
+def along_edge(
+    rows: Rows, family: Family, start: Floats, kept: Ints, floor: float
+) -> tuple[Floats, int, bool]:
     """The best coefficients, the steps that they took, and whether those converged."""
-    scale = (rows.total(partial(_objective, family, 0.0, start))[0] + 0.1) / rows.height
+    scale = (rows.total(partial(_objective, family, 0.0, start))[0] + floor) / rows.height
     coefficients, steps = start, 0
     for barrier in (scale * _FADING).tolist():
         evaluate = partial(_evaluate, rows, family, barrier)
         propose = partial(_propose, rows, family, barrier, kept)
+        point = evaluate(coefficients)
         path = descend(
-            evaluate(coefficients), propose, evaluate, tolerance=1e-11, max_iterations=_STEPS
+            point, propose, evaluate, tolerance=1e-11, max_iterations=_STEPS, floor=floor
         )
         coefficients, steps = path.last.coefficients, steps + path.iterations
         if is_near_edge(rows, family, coefficients, _CLOSEST):

@@ -1,7 +1,7 @@
 """Families: the response's side of a generalised linear model."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -43,8 +43,8 @@ class Family:
     def allows(self, y: Floats) -> Bools:
         return np.ones(len(y), dtype=np.bool_)
 
-    def allows_means(self, means: Means) -> bool:
-        return bool(means.mean.min() > 0)
+    def allows_means(self, means: Means) -> Bools:
+        return means.mean > 0
 
     def start(self, batch: Batch) -> Floats:
         """First guesses at the means, which the link can take."""
@@ -59,12 +59,15 @@ class Family:
     def unit_deviance(self, y: Floats, means: Means) -> Floats:
         raise NotImplementedError
 
-    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
-        """The log-likelihood of means equal to y; NaN if the family has no likelihood."""
+    def saturated_log_liks(self, batch: Batch, dispersion: float | Floats) -> Floats:
+        """Each row's log-likelihood at a mean equal to y; NaN if the family has no likelihood."""
         raise NotImplementedError
 
-    def likelihood_dispersion(self, deviance: float, nobs: int, total_weight: float) -> float:
-        """The dispersion at which R evaluates the likelihood."""
+    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
+        return float(self.saturated_log_liks(batch, dispersion).sum())
+
+    def likelihood_dispersion(self, deviance: Any, nobs: Any, total_weight: Any) -> Any:
+        """The dispersion at which R evaluates the likelihood; of one fit, or of many."""
         return deviance / total_weight if self.estimates_dispersion else 1.0
 
     def boundary(self, y: Floats) -> Floats:
@@ -74,6 +77,11 @@ class Family:
     @property
     def has_edge(self) -> bool:
         return self.link.name in self.links_with_edge
+
+    @property
+    def has_pole(self) -> bool:
+        """Whether allowed means lie on both sides of a predictor whose mean is infinite."""
+        return False
 
     def edge(self, y: Floats) -> Floats:
         """The end of the linear predictor's range that a row can press against; else infinite."""
@@ -102,7 +110,7 @@ class Family:
     def deviance(self, batch: Batch, means: Means) -> float:
         """Infinite where the means are not allowed."""
         total = float(batch.weighted(self.unit_deviance(batch.y, means)).sum())
-        return total if np.isfinite(total) and self.allows_means(means) else np.inf
+        return total if np.isfinite(total) and self.allows_means(means).all() else np.inf
 
 
 def _y_log_ratio(y: Floats, mean: Floats) -> Floats:
@@ -113,8 +121,12 @@ def _y_log_ratio(y: Floats, mean: Floats) -> Floats:
 class Gaussian(Family):
     links = ("identity", "log", "inverse")
 
-    def allows_means(self, means: Means) -> bool:
-        return True
+    @property
+    def has_pole(self) -> bool:
+        return self.link.name == "inverse"
+
+    def allows_means(self, means: Means) -> Bools:
+        return self.allows(means.mean)
 
     def start(self, batch: Batch) -> Floats:
         if self.link.name == "identity":
@@ -128,12 +140,19 @@ class Gaussian(Family):
     def unit_deviance(self, y: Floats, means: Means) -> Floats:
         return (y - means.mean) ** 2
 
-    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
+    def saturated_log_liks(self, batch: Batch, dispersion: float | Floats) -> Floats:
         weights = row_weights(batch)
-        return float(np.log(weights[weights > 0] / (2 * np.pi * dispersion)).sum() / 2)
+        return np.log(np.where(weights > 0, weights / (2 * np.pi * dispersion), 1)) / 2
 
-    def likelihood_dispersion(self, deviance: float, nobs: int, total_weight: float) -> float:
+    def likelihood_dispersion(self, deviance: Any, nobs: Any, total_weight: Any) -> Any:
         return deviance / nobs
+
+
+class OneSidedGaussian(Gaussian):
+    """Allows no mean whose sign is opposite to its response's."""
+
+    def unit_deviance(self, y: Floats, means: Means) -> Floats:
+        return np.where(y * means.mean < 0, np.inf, super().unit_deviance(y, means))
 
 
 class Binomial(Family):
@@ -146,8 +165,8 @@ class Binomial(Family):
     def allows(self, y: Floats) -> Bools:
         return (y >= 0) & (y <= 1)
 
-    def allows_means(self, means: Means) -> bool:
-        return bool(means.mean.min() > 0 and means.complement.min() > 0)
+    def allows_means(self, means: Means) -> Bools:
+        return (means.mean > 0) & (means.complement > 0)
 
     def start(self, batch: Batch) -> Floats:
         trials = batch.weights if batch.trials is None else batch.trials
@@ -165,14 +184,16 @@ class Binomial(Family):
             return -2 * np.log(y * means.mean + failures * means.complement)
         return 2 * (_y_log_ratio(y, means.mean) + _y_log_ratio(failures, means.complement))
 
-    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
+    def saturated_log_liks(self, batch: Batch, dispersion: float | Floats) -> Floats:
         mixed = np.flatnonzero((batch.y > 0) & (batch.y < 1))
         y = batch.y[mixed]
         weights = np.ones(len(y)) if batch.weights is None else batch.weights[mixed]
         trials = weights if batch.trials is None else batch.trials[mixed]
         ways = -np.log1p(trials) - special.betaln(trials * y + 1, trials * (1 - y) + 1)
         entropy = y * np.log(y) + (1 - y) * np.log1p(-y)
-        return float(weights @ (ways / np.maximum(trials, _TINY) + entropy))
+        logs = np.zeros(len(batch.y))
+        logs[mixed] = weights * (ways / np.maximum(trials, _TINY) + entropy)
+        return logs
 
     def boundary(self, y: Floats) -> Floats:
         return (y == 1).astype(np.float64) - (y == 0)
@@ -197,9 +218,9 @@ class Poisson(Family):
     def unit_deviance(self, y: Floats, means: Means) -> Floats:
         return 2 * (_y_log_ratio(y, means.mean) - (y - means.mean))
 
-    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
+    def saturated_log_liks(self, batch: Batch, dispersion: float | Floats) -> Floats:
         y = batch.y
-        return float(batch.weighted(special.xlogy(y, y) - y - special.gammaln(y + 1)).sum())
+        return batch.weighted(special.xlogy(y, y) - y - special.gammaln(y + 1))
 
     def boundary(self, y: Floats) -> Floats:
         return -(y == 0).astype(np.float64)
@@ -222,20 +243,20 @@ class NegativeBinomial(Poisson):
         log_ratio = np.log1p(np.abs(gap) / (np.minimum(y, means.mean) + self.theta))
         return 2 * (_y_log_ratio(y, means.mean) - (y + self.theta) * np.copysign(log_ratio, gap))
 
-    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
+    def saturated_log_liks(self, batch: Batch, dispersion: float | Floats) -> Floats:
         if self.theta == np.inf:
-            return super().saturated_log_lik(batch, dispersion)
+            return super().saturated_log_liks(batch, dispersion)
         y, theta = batch.y, self.theta
         ways = -np.log(theta + y) - special.betaln(theta, y + 1)
         chance = special.xlogy(y, y / (theta + y)) - theta * np.log1p(y / theta)
-        return float(batch.weighted(ways + chance).sum())
+        return batch.weighted(ways + chance)
 
 
 class _Quasi(Family):
     estimates_dispersion = True
 
-    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
-        return np.nan
+    def saturated_log_liks(self, batch: Batch, dispersion: float | Floats) -> Floats:
+        return np.full(len(batch.y), np.nan)
 
 
 class QuasiBinomial(_Quasi, Binomial):
@@ -263,18 +284,18 @@ class Gamma(_Positive):
         ratio = y / means.mean
         return 2 * (ratio - 1 - np.log(ratio))
 
-    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
+    def saturated_log_liks(self, batch: Batch, dispersion: float | Floats) -> Floats:
         shape = np.divide(1, dispersion)
         constant = shape * np.log(shape) - shape - special.gammaln(shape)
-        return float(batch.weighted(constant - np.log(batch.y)).sum())
+        return batch.weighted(constant - np.log(batch.y))
 
 
 class InverseGaussian(_Positive):
     links = ("1/mu^2", "inverse", "log", "identity")
     links_with_edge = ("inverse",)
 
-    def allows_means(self, means: Means) -> bool:
-        return super().allows_means(means) and bool(means.mean.max() < _HUGE_MEAN)
+    def allows_means(self, means: Means) -> Bools:
+        return (means.mean > 0) & (means.mean < _HUGE_MEAN)
 
     def edge(self, y: Floats) -> Floats:
         return np.full_like(y, 0 if self.has_edge else np.inf)
@@ -285,8 +306,8 @@ class InverseGaussian(_Positive):
     def unit_deviance(self, y: Floats, means: Means) -> Floats:
         return (y / means.mean - 1) ** 2 / y
 
-    def saturated_log_lik(self, batch: Batch, dispersion: float) -> float:
-        return float(batch.weighted(-np.log(2 * np.pi * dispersion * batch.y**3) / 2).sum())
+    def saturated_log_liks(self, batch: Batch, dispersion: float | Floats) -> Floats:
+        return batch.weighted(-np.log(2 * np.pi * dispersion * batch.y**3) / 2)
 
 
 _FAMILIES: dict[str, type[Family]] = {

@@ -4,7 +4,8 @@ The start, the stopping rule and the weights behind the standard errors are thos
 so wherever R converges the numbers are R's, down to the count of iterations.
 """
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,11 +14,11 @@ import numpy as np
 from betahat.linear.algebra.least_squares import Solution, has_gram, solve
 from betahat.linear.algebra.rows import Batch, Rows
 from betahat.linear.algebra.triangular import invert_upper
-from betahat.linear.generalized.descent import Descent, descend, relative_change
+from betahat.linear.generalized.descent import USUAL_FLOOR, Descent, descend, relative_change
 from betahat.linear.generalized.edge import along_edge, is_near_edge
-from betahat.linear.generalized.families import Family
+from betahat.linear.generalized.families import Family, OneSidedGaussian
 from betahat.linear.generalized.links import Means
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError
 
 _ALIASING_TOLERANCE = 1e-11
@@ -30,15 +31,26 @@ _STILL_GROWING, _BOUNDLESS = 2, 1e12
 _NEAR_EDGE, _ON_EDGE = 1e-5, 1e-11
 # Twice the iterations that R allows.
 _CRAWLING = 50
+# Two deviances this far apart are not the same minimum.
+_DISTINCT = 1e-6
+
+
+def working_weights(family: Family, batch: Batch, means: Means) -> Floats:
+    return batch.weighted(means.slope * (means.slope / family.variance(means)))
 
 
 def working(family: Family, batch: Batch, means: Means) -> tuple[Floats, Floats]:
     """The working weights and residuals."""
-    weights = batch.weighted(means.slope * (means.slope / family.variance(means)))
-    return weights, family.difference(batch.y, means) / means.slope
+    return working_weights(family, batch, means), family.difference(batch.y, means) / means.slope
 
 
-def _problem_at(
+def pearson_squares(family: Family, batch: Batch, means: Means, earlier: Means) -> Floats:
+    """As in R, under the weights of the step before the last, whose means are `earlier`."""
+    residuals = family.difference(batch.y, means) / means.slope
+    return working_weights(family, batch, earlier) * residuals**2
+
+
+def problem_at(
     family: Family, batch: Batch, predictor: Floats, means: Means, is_start: bool
 ) -> tuple[Floats, Floats]:
     """The regression that gives the step; from the first guess, the coefficients themselves."""
@@ -51,7 +63,7 @@ def _problem_at(
 def _problem(family: Family, coefficients: Floats | None, batch: Batch) -> tuple[Floats, Floats]:
     predictor = family.predictor(coefficients, batch)
     means = family.link.inverse(predictor)
-    return _problem_at(family, batch, predictor, means, coefficients is None)
+    return problem_at(family, batch, predictor, means, coefficients is None)
 
 
 def _sums(
@@ -63,7 +75,7 @@ def _sums(
         total = family.deviance(batch, means)
         if not with_gram or total == np.inf:
             return total, 0.0
-        problem = _problem_at(family, batch, predictor, means, coefficients is None)
+        problem = problem_at(family, batch, predictor, means, coefficients is None)
         return total, batch.design.gram(*problem)
 
 
@@ -87,6 +99,7 @@ class Scored:
     iterations: int
     converged: bool
     at_edge: bool = False
+    across_pole: bool = False
 
 
 class Scoring:
@@ -100,14 +113,40 @@ class Scoring:
     ) -> None:
         self.rows, self.family, self.tolerance = rows, family, tolerance
         self._nearly_done = self._left_range = False
-        self._kept = kept
+        self._kept, self._floor = kept, USUAL_FLOOR
 
     def fit(self, max_iterations: int = 100) -> Scored:
+        scored = self._fit(max_iterations)
+        if scored.deviance < USUAL_FLOOR:
+            # The units of the response or of the weights may be all that makes it small.
+            (unit,) = self.rows.total(partial(_poor_deviance, self.family))
+            if 0 < unit < USUAL_FLOOR:
+                self._floor, self._nearly_done = unit, False
+                scored = replace(self._fit(max_iterations), first=scored.first)
+        if self._is_across_pole(scored.coefficients):
+            return self._on_one_side_if_better(scored, max_iterations)
+        return scored
+
+    def _on_one_side_if_better(self, scored: Scored, max_iterations: int) -> Scored:
+        """A step that jumps the link's pole lands by chance among many minima."""
+        scoring = Scoring(self.rows, OneSidedGaussian(self.family.link), self.tolerance, self._kept)
+        scoring._floor = self._floor
+        with suppress(DataError):  # The responses lie on both sides.
+            other = scoring._fit(max_iterations)
+            if other.deviance < scored.deviance * (1 - _DISTINCT):
+                scored = replace(other, first=scored.first)
+        return replace(scored, across_pole=self._is_across_pole(scored.coefficients))
+
+    def _is_across_pole(self, coefficients: Floats) -> bool:
+        signs = partial(_sign_counts, self.family, coefficients)
+        return self.family.has_pole and all(self.rows.total(signs))
+
+    def _fit(self, max_iterations: int) -> Scored:
         guessed, gram = self._measure(None)
         first = self._latest = self._solve(None, gram)
         self._kept = first.kept
         start = self._allowed_start(first.coefficients)
-        if relative_change(guessed, start.objective) < self.tolerance:
+        if self._is_settled(guessed, start.objective):
             return Scored(start.coefficients, start.objective, None, first, first, 1, True)
         path = self.descend(start, max_iterations - 1)
         last, weights_at = path.last, path.previous.coefficients
@@ -128,7 +167,9 @@ class Scoring:
         )
 
     def _by_newton(self, start: Iterate, first: Solution) -> Scored:
-        best, steps, converged = along_edge(self.rows, self.family, start.coefficients, first.kept)
+        best, steps, converged = along_edge(
+            self.rows, self.family, start.coefficients, first.kept, self._floor
+        )
         at_edge = self._is_near_edge(best)
         total, gram = self._measure(best)
         return Scored(best, total, best, self._solve(best, gram), first, steps, converged, at_edge)
@@ -140,6 +181,7 @@ class Scoring:
             self.evaluate,
             tolerance=self.tolerance,
             max_iterations=max_iterations,
+            floor=self._floor,
         )
 
     def evaluate(self, coefficients: Floats) -> Iterate:
@@ -151,10 +193,11 @@ class Scoring:
         solution = self._latest = self._solve(point.coefficients, point.gram)
         gain = np.square(solution.r @ solution.coefficients[solution.kept]).sum()
         # If this step should be the last, the next pass need not prepare another.
-        self._nearly_done = (
-            relative_change(point.objective + gain, point.objective) < self.tolerance
-        )
+        self._nearly_done = self._is_settled(point.objective + gain, point.objective)
         return point.coefficients + solution.coefficients
+
+    def _is_settled(self, before: float, after: float) -> bool:
+        return relative_change(before, after, self._floor) < self.tolerance
 
     def _is_near_edge(self, coefficients: Floats, share: float = _NEAR_EDGE) -> bool:
         return is_near_edge(self.rows, self.family, coefficients, share)
@@ -193,12 +236,12 @@ class Scoring:
         for probe in range(_SEPARATION_PROBES + 1):
             if probe:
                 point = self.evaluate(after)
-                if point.objective > scored.deviance + 1e-6 * (scored.deviance + 0.1):
+                if point.objective > scored.deviance + 1e-6 * (scored.deviance + self._floor):
                     break
                 before, after = after, self.propose(point)
             if (
                 before is None
-                or not self.rows.total(partial(_fleeing, self.family, after - before))[0]
+                or not self.rows.total(partial(_fleeing_count, self.family, after - before))[0]
             ):
                 return np.empty(0, dtype=np.int64)
         first, fitted, probed = map(self._variances, (scored.first, scored.solution, self._latest))
@@ -212,6 +255,18 @@ class Scoring:
         return variances[self._kept]
 
 
+def _poor_deviance(family: Family, batch: Batch) -> tuple[float]:
+    """Of a constant mean that is half of the response's typical size."""
+    half = np.array([np.abs(batch.y).mean() / 2 or 0.5])
+    with np.errstate(all="ignore"):
+        return (family.deviance(batch, family.link.inverse(family.link.forward(half))),)
+
+
+def _sign_counts(family: Family, coefficients: Floats, batch: Batch) -> tuple[int, int]:
+    predictor = batch.weighted(family.predictor(coefficients, batch))
+    return int(np.count_nonzero(predictor < 0)), int(np.count_nonzero(predictor > 0))
+
+
 def _guess_sums(family: Family, batch: Batch) -> tuple[float, int]:
     return float(family.start(batch).sum()), len(batch.y)
 
@@ -221,7 +276,11 @@ def _constant_problem(constant: float, batch: Batch) -> tuple[Floats | None, Flo
     return batch.weights, target if batch.offset is None else target - batch.offset
 
 
-def _fleeing(family: Family, step: Floats, batch: Batch) -> tuple[int]:
-    """How many rows the step still moves towards a mean that no finite predictor reaches."""
-    towards = batch.design.times(step) * family.boundary(batch.y) > _STILL_MOVING
-    return (int(np.count_nonzero(batch.weighted(towards))),)  # type: ignore[arg-type]
+def is_fleeing(family: Family, batch: Batch, moves: Floats) -> Bools:
+    """Whether a step still moves each row towards a mean that no finite predictor reaches."""
+    towards = moves * family.boundary(batch.y) > _STILL_MOVING
+    return towards if batch.weights is None else towards & (batch.weights > 0)
+
+
+def _fleeing_count(family: Family, step: Floats, batch: Batch) -> tuple[int]:
+    return (int(np.count_nonzero(is_fleeing(family, batch, batch.design.times(step)))),)

@@ -9,10 +9,10 @@ from collections import deque
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.linalg import lapack
 
 from betahat.linear.algebra.triangular import solve_upper
 from betahat.runtime.arrays import Floats
+from betahat.runtime.linalg import lapack
 from betahat.runtime.progress import progress
 
 _REMEMBERED_STEPS = 20

@@ -9,6 +9,9 @@ from betahat.linear.generalized.families import Binomial, Family, Poisson
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError, warn
 
+# Weights and variances take up to the sixth power of a mean.
+_EXTREME = 1e50
+
 
 def read_family_response(frame: Frame, family: Family, name: str) -> Frame:
     """Refuse values outside the family's range. A binomial 0 or 1 becomes a class."""
@@ -25,6 +28,8 @@ def read_family_response(frame: Frame, family: Family, name: str) -> Frame:
     _require(
         family.allows(y), y, frame, f"In the {name} family, '{label}' must be {family.support}"
     )
+    if (name, family.link.name) != ("gaussian", "identity"):
+        _require_moderate(y, label)
     if isinstance(family, Binomial):
         if np.all((y == 0) | (y == 1)):
             return with_classes(frame, (0, 1))
@@ -37,6 +42,13 @@ def read_family_response(frame: Frame, family: Family, name: str) -> Frame:
             f"and AIC may mislead. The {quasi} family does not assume them."
         )
     return frame
+
+
+def _require_moderate(y: Floats, label: str) -> None:
+    largest = max(y.max(), -y.min())
+    if largest > _EXTREME or 0 < largest < 1 / _EXTREME:
+        size = "large" if largest > 1 else "small"
+        raise DataError(f"The values of '{label}' are too {size} for this family. Rescale them.")
 
 
 def _require(allowed: Bools, values: Floats, frame: Frame, rule: str) -> None:

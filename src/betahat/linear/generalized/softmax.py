@@ -6,11 +6,12 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from betahat.formula.design import Design
 from betahat.formula.design_kernels import gather_rows, scatter_rows
 from betahat.formula.layout import Layout
-from betahat.linear.algebra.least_squares import Solution, solve
+from betahat.linear.algebra.least_squares import Solution, design_problem, solve
 from betahat.linear.algebra.rows import Batch, Rows, row_weights
-from betahat.linear.algebra.triangular import invert_upper
+from betahat.linear.algebra.triangular import combined_length, invert_upper
 from betahat.linear.generalized import softmax_kernels as kernels
 from betahat.linear.generalized.newton import information_factor, minimise
 from betahat.runtime import limits
@@ -26,19 +27,36 @@ _TOLERANCE = 1e-9
 _ENDLESS_INFLATION = 1e7
 
 
-def probabilities(log_odds: Floats) -> tuple[Floats, Floats]:
-    """Each row's probability of every class, and the log of its baseline's reciprocal."""
-    shares = np.empty((len(log_odds), log_odds.shape[1] + 1))
-    largest, totals = np.empty((2, len(log_odds)))
-    kernels.subtract_largest(log_odds, shares, largest)
+def probabilities(odds: Floats) -> tuple[Floats, Floats]:
+    """From log odds: each row's probability of every class, and minus the log of its first."""
+    shares = np.empty((len(odds), odds.shape[1] + 1))
+    largest, totals = np.empty((2, len(odds)))
+    kernels.subtract_largest(odds, shares, largest)
     kernels.normalise(np.exp(shares, out=shares), totals)
     return shares, largest + np.log(totals)
 
 
-def _class_totals(count: int, batch: Batch) -> tuple[Floats, int]:
+def log_odds_offset(offset: Floats) -> Floats:
+    """From one column for all classes but the baseline, or from a column for every class."""
+    return offset[:, None] if offset.ndim == 1 else offset[:, 1:] - offset[:, :1]
+
+
+def log_odds(coefficients: Floats, design: Design, offset: Floats | None) -> Floats:
+    values = design.times(coefficients)
+    return values if offset is None else values + log_odds_offset(offset)
+
+
+def _later_shares(coefficients: Floats, batch: Batch) -> Floats:
+    """A line of probabilities for each class after the first."""
+    return probabilities(log_odds(coefficients, batch.design, batch.offset))[0][:, 1:].T.copy()
+
+
+def _totals(count: int, batch: Batch) -> tuple[Floats, int, Floats | float]:
+    """The weight of each class, the number of observations, and the weighted sum of the offset."""
     weights = row_weights(batch)
     totals = np.bincount(batch.y.astype(np.int64), weights, count).astype(np.float64)
-    return totals, int(np.count_nonzero(weights))
+    offset = 0.0 if batch.offset is None else weights @ log_odds_offset(batch.offset)
+    return totals, int(np.count_nonzero(weights)), offset
 
 
 def deviance_and_score(coefficients: Floats, batch: Batch) -> tuple[float, Floats]:
@@ -49,6 +67,8 @@ def deviance_and_score(coefficients: Floats, batch: Batch) -> tuple[float, Float
     for rows, block, cells, values in batch.design.blocks():
         residuals = block @ effects[:first_cell]
         gather_rows(cells, values, effects[first_cell:], residuals)
+        if batch.offset is not None:
+            residuals += log_odds_offset(batch.offset[rows])
         shares, losses = probabilities(residuals)
         kernels.to_residuals(batch.y[rows], weights[rows], shares, residuals, losses)
         deviance += 2 * losses.sum()
@@ -64,7 +84,7 @@ def _information_by_products(coefficients: Floats, basis: Floats, batch: Batch) 
     for part in row_ranges(len(batch.y), max(512, _DENSE_BLOCK_VALUES // len(outer))):
         check_cancelled()
         block = batch.rows(*part)
-        shares = probabilities(block.design.times(coefficients))[0][:, 1:].T.copy()
+        shares = _later_shares(coefficients, block)
         columns = np.multiply(block.design.times(basis).T, np.sqrt(row_weights(block)), order="C")
         products = (shares[:, None] * columns).reshape(len(outer), -1)
         outer -= products @ products.T
@@ -77,7 +97,7 @@ def _information_by_products(coefficients: Floats, basis: Floats, batch: Batch) 
 def _information_by_pairs(coefficients: Floats, basis: Floats, batch: Batch) -> tuple[Floats]:
     """A Gram matrix for each pair of classes, which keeps factors as codes."""
     classes, rank = coefficients.shape[1], basis.shape[1]
-    shares = probabilities(batch.design.times(coefficients))[0][:, 1:].T.copy()
+    shares = _later_shares(coefficients, batch)
     information = np.empty((classes, rank, classes, rank))
     for first, second in combinations_with_replacement(range(classes), 2):
         check_cancelled()
@@ -102,8 +122,9 @@ def pass_seconds(layout: Layout, height: int, classes: int) -> tuple[float, floa
         information = classes * (classes - 1) / 2 * (15 + 2 * stored + stored**2 / 50)
     else:
         information = 2 * size + size**2 / 70
-    return 1e-9 * (1e5 + height * score + size**2), 1e-9 * (
-        1e5 + height * (score + information) + 10 * size**2 + size**3 / 100
+    score_seconds = 1e-9 * (1e5 + height * score + size**2)
+    return score_seconds, score_seconds + 1e-9 * (
+        height * information + 9 * size**2 + size**3 / 100
     )
 
 
@@ -126,14 +147,15 @@ class Softmax:
 
     def __init__(self, rows: Rows, classes: int, columns: Ints | None = None) -> None:
         self.rows = rows
-        self.totals, nobs = rows.total(partial(_class_totals, classes))
+        self.totals, nobs, offset = rows.total(partial(_totals, classes))
+        self._mean_offset = offset / self.totals.sum()
         self.mean_weight = self.totals.sum() / nobs
         if (size := (classes - 1) * min(rows.layout.width, nobs)) > limits.GRAM_COLUMNS:
             raise DataError(
                 f"{classes:,} classes and {rows.layout.width:,} columns make {size:,} "
                 f"coefficients, past the limit of {limits.GRAM_COLUMNS:,}. Use glmnet."
             )
-        self.span: Solution = solve(rows, _plain_design, _ALIASING_TOLERANCE, kept=columns)
+        self.span: Solution = solve(rows, design_problem, _ALIASING_TOLERANCE, kept=columns)
         self.basis = np.zeros((rows.layout.width, len(self.span.kept)))
         self.basis[self.span.kept] = invert_upper(self.span.r) * np.sqrt(self.mean_weight)
         # Never zero, even for a class whose rows all have no weight.
@@ -169,7 +191,7 @@ class Softmax:
     def maximise(self, max_iterations: int = 1000) -> Estimates:
         start = np.zeros((self.rows.layout.width, len(self._mixing)))
         if self.rows.layout.intercept:
-            start[0] = np.log(self._shares[1:] / self._shares[0])
+            start[0] = np.log(self._shares[1:] / self._shares[0]) - self._mean_offset
         found = minimise(self, self.position(start), _TOLERANCE, max_iterations)
         separated = np.empty(0, dtype=np.int64)
         if found.flat_factor is not None:
@@ -183,6 +205,14 @@ class Softmax:
             found.converged,
             separated,
         )
+
+    def null_direction(self) -> Floats | None:
+        """For the design itself, scaled so that its columns' parts have a total length of one."""
+        if self.span.null_direction is None:
+            return None
+        direction = self.rows.unshift(self.span.null_direction)
+        r = self.span.unshifted_r(self.rows.shift)
+        return direction / combined_length(direction[self.span.kept], r)
 
     def covariance(self, coefficients: Floats) -> Floats:
         """Of the coefficients, class after class; zero where aliased."""
@@ -198,7 +228,3 @@ class Softmax:
         mixed = self._mixing @ invert_upper(factor).reshape(classes, -1)
         root = self.rows.unshift(self.basis) @ mixed.reshape(classes, -1, size)
         return root.reshape(-1, size) / np.sqrt(self.mean_weight)
-
-
-def _plain_design(batch: Batch) -> tuple[Floats | None, Floats]:
-    return batch.weights, np.zeros(len(batch.y))

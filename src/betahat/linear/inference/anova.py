@@ -14,6 +14,7 @@ from betahat.linear.inference.nesting import require_nested
 from betahat.linear.inference.terms import AnovaType, Testable, term_gains, with_sum_contrasts
 from betahat.linear.lm import LMFit
 from betahat.linear.multinom import MultinomFit
+from betahat.linear.tails import f_tails
 from betahat.runtime.errors import DataError, OptionError, listing, warn
 from betahat.runtime.records import checked
 from betahat.runtime.threads import serial_blas
@@ -85,7 +86,7 @@ class _Test:
         if self.df_residual is None:
             return {"statistic": scaled, "p_value": special.chdtrc(abs(df), scaled)}
         ratio = scaled / abs(df)
-        return {"statistic": ratio, "p_value": special.fdtrc(abs(df), self.df_residual, ratio)}
+        return {"statistic": ratio, "p_value": float(f_tails(ratio, abs(df), self.df_residual))}
 
 
 def _by_term(fit: Testable, kind: AnovaType, name: TestName | None, data: Data) -> pl.DataFrame:

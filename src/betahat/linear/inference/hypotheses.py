@@ -18,9 +18,11 @@ from betahat.linear.inference.anova import require_testable
 from betahat.linear.inference.terms import Testable
 from betahat.linear.linear_fit import RobustType
 from betahat.linear.multinom import MultinomFit
+from betahat.linear.tails import f_tails
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError, OptionError, listing, suggestion, warn
 from betahat.runtime.records import checked
+from betahat.runtime.threads import serial_blas
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
@@ -42,19 +44,19 @@ class Estimates:
             covariance = fit.vcov if vcov is None else fit.robust_vcov(vcov, data)
         self.values, self.covariance = fit.coefficients.T.ravel(), np.nan_to_num(covariance)
         self.is_aliased = np.isnan(covariance.diagonal())
+        self.null_direction = None if isinstance(fit, MultinomFit) else fit.null_direction
 
     def determined(self, weights: Floats) -> Bools:
         """Whether the data settle each combination, whatever the aliased coefficients are."""
-        direction = getattr(self.fit, "null_direction", None)
-        if direction is None:
+        if self.null_direction is None:
             return np.abs(weights) @ self.is_aliased == 0
-        return np.abs(weights @ direction) <= self.noise(weights)
+        return np.abs(weights @ self.null_direction) <= self.noise(weights)
 
     def noise(self, weights: Floats) -> Floats:
         """What rounding alone might leave of each combination of the null direction."""
-        direction = getattr(self.fit, "null_direction", np.zeros(len(self.values)))
-        lengths = np.sqrt(self.covariance.diagonal() / getattr(self.fit, "dispersion", 1.0))
-        return 1e-7 * (np.abs(weights) @ (np.abs(direction) + lengths))
+        assert self.null_direction is not None and not isinstance(self.fit, MultinomFit)
+        lengths = np.sqrt(self.covariance.diagonal() / self.fit.dispersion)
+        return 1e-7 * (np.abs(weights) @ (np.abs(self.null_direction) + lengths))
 
     def warn_if_separated(self, weights: Floats) -> None:
         used = {self.names[column] for column in np.flatnonzero(weights.any(axis=0))}
@@ -108,17 +110,26 @@ def linear_hypothesis(
     require_testable(fit, "linear_hypothesis")
     estimates = Estimates(fit, vcov, data)
     labels, weights, constants = _read(estimates, hypotheses, rhs)
+    with serial_blas:
+        _require_determined(estimates, labels, weights)
+        estimates.warn_if_separated(weights)
+        return _wald_test(estimates, labels, weights, constants, level)
+
+
+def _require_determined(estimates: Estimates, labels: list[str], weights: Floats) -> None:
     for label, is_determined in zip(labels, estimates.determined(weights), strict=True):
         if not is_determined:
             raise DataError(
                 f"The data cannot test '{label}', as it depends on aliased coefficients: "
-                f"{listing(fit.aliased)}."
+                f"{listing(estimates.fit.aliased)}."
             )
-    estimates.warn_if_separated(weights)
-    gaps, covariance = (
-        weights @ estimates.values - constants,
-        weights @ estimates.covariance @ weights.T,
-    )
+
+
+def _wald_test(
+    estimates: Estimates, labels: list[str], weights: Floats, constants: Floats, level: float
+) -> HypothesisTest:
+    gaps = weights @ estimates.values - constants
+    covariance = weights @ estimates.covariance @ weights.T
     errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
     if not errors.all():
         raise OptionError(f"'{labels[np.argmin(errors)]}' says nothing about the coefficients.")
@@ -132,7 +143,7 @@ def linear_hypothesis(
     if estimates.df == np.inf:
         p_value = float(special.chdtrc(count, chi_squared))
         return HypothesisTest(table, chi_squared, count, None, p_value)
-    p_value = float(special.fdtrc(count, estimates.df, chi_squared / count))
+    p_value = float(f_tails(chi_squared / count, count, estimates.df))
     return HypothesisTest(table, chi_squared / count, count, int(estimates.df), p_value)
 
 

@@ -9,7 +9,9 @@ from betahat.data.table import Data, as_table
 from betahat.formula.frame import Frame
 from betahat.linear.algebra.least_squares import least_squares
 from betahat.linear.algebra.rows import Batch, Rows
+from betahat.linear.generalized.softmax import log_odds_offset
 from betahat.linear.inference.terms import Testable
+from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError
 from betahat.runtime.seeds import generator
 
@@ -63,11 +65,18 @@ def _contains(outer: Frame, inner: Frame) -> bool:
     direction = stream.uniform(1, 2, len(lengths)) / np.where(lengths > 0, lengths, 1)
     target = inner.design.shifted(rows.shift).times(direction)
     if inner.offset is not None or outer.offset is not None:
-        own, other = (np.zeros(1) if f.offset is None else f.offset for f in (inner, outer))
-        gap = own - other
+        gap = _offset(inner) - _offset(outer)
         # A gap that is only rounding must not be magnified.
         target += gap / max(float(np.sqrt(np.mean(gap**2))), 1e-6)
     batch = Batch(outer.design, target, outer.means()[1])
     against = Rows(batch, outer.design.layout, outer.height, outer.design.centering())
     rss = least_squares(against, _TOLERANCE / 100)[2]
     return bool(rss <= _TOLERANCE**2 * (batch.weighted(target) @ target))
+
+
+def _offset(frame: Frame) -> Floats:
+    """Of one with a column per class, a random average."""
+    if frame.offset is None:
+        return np.zeros(1)
+    columns = log_odds_offset(frame.offset)
+    return np.average(columns, 1, generator(0, "offsets").uniform(1, 2, columns.shape[1]))

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.linalg import eigh_tridiagonal
 
 from betahat.data.table import Table
 from betahat.formula.inverse import Inverse, response_inverse
@@ -12,7 +11,9 @@ from betahat.linear.linear_fit import Interval
 from betahat.linear.lm import LMFit
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError
+from betahat.runtime.linalg import linalg
 from betahat.runtime.records import checked
+from betahat.runtime.threads import serial_blas
 
 _POINTS = 32
 
@@ -71,7 +72,11 @@ def residual_quadrature(fit: LMFit) -> Floats:
     if fit.training.frame is None:
         raise DataError("Smearing needs the residuals, which a fit to streamed rows does not keep.")
     residuals, weights = fit.resid("pearson"), fit.training_frame().weights
-    residuals = residuals if weights is None else residuals[weights > 0]
+    with serial_blas:
+        return _gauss_rule(residuals if weights is None else residuals[weights > 0])
+
+
+def _gauss_rule(residuals: Floats) -> Floats:
     current, previous = np.full(len(residuals), len(residuals) ** -0.5), np.zeros(len(residuals))
     middles, spreads = [], [0.0]
     least_spread = 1e-8 * np.abs(residuals).max()
@@ -81,7 +86,7 @@ def residual_quadrature(fit: LMFit) -> Floats:
         following -= middles[-1] * current
         spread = float(np.linalg.norm(following))
         if len(middles) == _POINTS or spread <= least_spread:
-            values, vectors = eigh_tridiagonal(middles, spreads[1:])
+            values, vectors = linalg.eigh_tridiagonal(middles, spreads[1:])
             return np.array([values, vectors[0] ** 2])
         spreads.append(spread)
         previous, current = current, following / spread

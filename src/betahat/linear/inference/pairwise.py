@@ -15,6 +15,7 @@ from betahat.linear.linear_fit import LinearFit, RobustType
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import OptionError, listing, suggestion, warn
 from betahat.runtime.records import OpenShare, checked
+from betahat.runtime.threads import serial_blas
 
 
 def tukey(
@@ -33,11 +34,12 @@ def tukey(
     if not isinstance(fit, LinearFit):
         raise OptionError(f"tukey takes a fit of lm or glm, not a {type(fit).__name__}.")
     level, estimates = checked("level", level, OpenShare), Estimates(fit, vcov, data)
-    tables = [
-        _compared(estimates, factors, _marginal_rows(fit, factors, data), level)
-        for factors in _chosen(fit, checked("term", term, str | None))
-    ]
-    return pl.concat(tables)
+    chosen = _chosen(fit, checked("term", term, str | None))
+    with serial_blas:
+        return pl.concat(
+            _compared(estimates, factors, _marginal_rows(fit, factors, data), level)
+            for factors in chosen
+        )
 
 
 def _chosen(fit: LinearFit, term: str | None) -> list[list[int]]:
@@ -97,7 +99,7 @@ def _compared(estimates: Estimates, factors: list[int], rows: Floats, level: flo
     gaps, variances = means[later] - means[earlier], covariance.diagonal()
     errors = np.sqrt(np.abs(variances[later] + variances[earlier] - 2 * covariance[later, earlier]))
     labels = pl.Series(names).gather(later) + "-" + pl.Series(names).gather(earlier)
-    if (direction := getattr(estimates.fit, "null_direction", None)) is not None:
+    if (direction := estimates.null_direction) is not None:
         drift, noise = rows @ direction, estimates.noise(rows)
         unknown = np.abs(drift[later] - drift[earlier]) > noise[later] + noise[earlier]
         gaps[unknown] = errors[unknown] = np.nan

@@ -66,7 +66,7 @@ class _Profiles:
         # How the other coefficients follow this one, and the directions left to them.
         line = self.root[column]
         tangent = self.root @ line / (line @ line)
-        basis = self.root @ np.linalg.qr(line[:, None], mode="complete")[0][:, 1:]
+        basis = _across(self.root, line)
         low, high = (
             np.inf
             if is_endless and sign * estimate > 0
@@ -101,6 +101,13 @@ class _Profiles:
 
         distance = _crossing(height, *search)
         return np.nan if self.submodels.is_at_edge(latest) else distance
+
+
+def _across(basis: Floats, line: Floats) -> Floats:
+    """The basis turned so that it has no part along one direction, by a single reflection."""
+    normal = line / np.abs(line).max()
+    normal[0] += np.copysign(np.linalg.norm(normal), normal[0])
+    return basis[:, 1:] - np.outer(basis @ normal, 2 * normal[1:] / (normal @ normal))
 
 
 def _crossing(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.formula.frame import Frame
-from betahat.linear.algebra.least_squares import plain_problem, solve
+from betahat.linear.algebra.least_squares import design_problem, solve
 from betahat.linear.algebra.rows import Rows
 from betahat.linear.algebra.triangular import invert_upper, skip_aliased, triangle
 from betahat.linear.inference.influence import cross_products
@@ -63,5 +63,5 @@ class Span:
 def plain_span(frame: Frame, kept: Ints) -> Span:
     """Under the rows' own weights, for a fit whose working weights have all but vanished."""
     rows = Rows.of(frame)
-    solution = solve(rows, plain_problem, _TOLERANCE, kept=kept)
+    solution = solve(rows, design_problem, _TOLERANCE, kept=kept)
     return Span(solution.unshifted_r(rows.shift), solution.kept, rows.layout.width)

@@ -5,42 +5,58 @@ here are smooth and vanish at their ends, where the trapezoid rule converges geo
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
-from scipy.interpolate import CubicSpline
-from scipy.optimize import brentq
 
 from betahat.runtime.arrays import Floats
-from betahat.runtime.threads import row_ranges
+from betahat.runtime.threads import parallel_map, row_ranges
 
-_WIDEST = 20.0
+# The range's own tail is tabulated at this spacing, and interpolated through so many points.
+_SPACING, _POINTS = 1 / 16, 8
+_WIDEST = 20
 _NEGLIGIBLE = 1e-20
-_BLOCK_VALUES = 1 << 20
+_BLOCK_VALUES = 1 << 15
 
 
 class StudentizedRange:
     def __init__(self, count: int, df: float) -> None:
-        ranges = np.linspace(0, _WIDEST, 1501)
-        self._log_tail = CubicSpline(ranges, np.log(_range_tail(ranges, count)))
+        ranges = np.arange(round(_WIDEST / _SPACING) + 1) * _SPACING
+        windows = sliding_window_view(np.log(_range_tail(ranges, count)), _POINTS)
+        # A polynomial for each window, in steps from its middle, with the highest power first.
+        steps = np.arange(_POINTS) - (_POINTS - 1) / 2
+        self._polynomials = np.linalg.inv(np.vander(steps)) @ windows.T
         self._spreads, self._shares = _spread_rule(df)
 
     def tail(self, values: Floats) -> Floats:
         """The chance of exceeding each value. Chances below about 1e-20 are only bounds."""
-        result = np.empty(len(values))
-        for start, stop in row_ranges(len(values), _BLOCK_VALUES // len(self._spreads)):
-            ranges = np.minimum(values[start:stop, None] * self._spreads, _WIDEST)
-            result[start:stop] = np.exp(self._log_tail(ranges)) @ self._shares
-        return np.minimum(result, 1)
+        parts = row_ranges(len(values), _BLOCK_VALUES // len(self._spreads))
+        return np.concatenate(parallel_map(lambda part: self._tail(values[slice(*part)]), parts))
+
+    def _tail(self, values: Floats) -> Floats:
+        middles = (
+            np.minimum(values[:, None] * self._spreads, _WIDEST) / _SPACING - (_POINTS - 1) / 2
+        )
+        windows = np.fmin(np.fmax(middles.round(), 0), self._polynomials.shape[1] - 1).astype(int)
+        steps, logs = middles - windows, np.zeros(middles.shape)
+        for coefficients in self._polynomials:
+            logs *= steps
+            logs += coefficients.take(windows)
+        return np.minimum(np.exp(logs) @ self._shares, 1)
 
     def quantile(self, level: float) -> float:
-        def excess(log_value: float) -> float:
-            return self.tail(np.exp([log_value]))[0] - (1 - level)
-
-        return float(np.exp(brentq(excess, -50, 50))) if excess(-50) > 0 else 0.0
+        """By narrowing a grid of logarithms, until a straight line will do."""
+        logs = np.array([-50.0, 50.0])
+        for _ in range(6):
+            grid = np.linspace(logs[0], logs[1], 17)
+            levels = 1 - self._tail(np.exp(grid))
+            first = np.count_nonzero(levels[1:-1] < level)
+            logs, ends = grid[first : first + 2], levels[first : first + 2]
+        return float(np.exp(np.interp(level, ends, logs)))
 
 
 def _range_tail(ranges: Floats, count: int) -> Floats:
     """Given the largest value z, the range is wider unless all the others lie within it of z."""
-    z, step = np.linspace(-9, 18, 271, retstep=True)
+    z, step = np.linspace(-9, 18, 181, retstep=True)
     below = special.ndtr(z)
     beyond = np.minimum(special.ndtr(z - ranges[:, None]) / below, 1 - 1e-16)
     density = count * np.exp(-z * z / 2) / np.sqrt(2 * np.pi) * below ** (count - 1)

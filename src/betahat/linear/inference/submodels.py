@@ -9,7 +9,7 @@ from betahat.formula.frame import Frame
 from betahat.linear.algebra.rows import Batch, Rows
 from betahat.linear.generalized.edge import is_near_edge
 from betahat.linear.generalized.families import Family
-from betahat.linear.generalized.irls import Scoring, working
+from betahat.linear.generalized.irls import Scoring, working_weights
 from betahat.linear.generalized.newton import Minimum, minimise
 from betahat.linear.glm import GLMFit
 from betahat.linear.inference.influence import for_shifted
@@ -84,7 +84,7 @@ def _deviance_and_score(family: Family, coefficients: Floats, batch: Batch) -> t
 def _gram(family: Family, coefficients: Floats, batch: Batch) -> tuple[Floats]:
     with np.errstate(all="ignore"):
         means = family.means(coefficients, batch)
-        return (batch.design.gram(working(family, batch, means)[0]),)
+        return (batch.design.gram(working_weights(family, batch, means)),)
 
 
 def _with_offset(coefficients: Floats, batch: Batch) -> Batch:

@@ -25,6 +25,7 @@ AnovaType: TypeAlias = Literal[1, 2, 3]
 
 # A tenth of what R's rule for stopping allows.
 _PRECISION = 1e-9
+_EXACT = 1e-8
 
 
 class TermGain(NamedTuple):
@@ -43,8 +44,7 @@ def term_gains(fit: Testable, kind: AnovaType, data: Data = None) -> list[TermGa
     tests_intercept = kind == 3 and isinstance(fit, LMFit) and fit.blueprint.intercept
     gains = []
     with progress("Testing terms", len(labels)) as advance:
-        # From the largest submodel down, since each is a good start for the next.
-        for number in reversed(range(1 - tests_intercept, len(labels))):
+        for number in range(1 - tests_intercept, len(labels))[:: dropper.direction]:
             if kind == 1:
                 added = dropper.in_order(assign < number, assign == number)
             else:
@@ -56,7 +56,7 @@ def term_gains(fit: Testable, kind: AnovaType, data: Data = None) -> list[TermGa
                 added = dropper.beside(~np.isin(assign, left_out), assign == number)
             gains.append(TermGain(labels[number], *dropper.gain(added)))
             advance(1)
-    return gains[::-1]
+    return gains[:: dropper.direction]
 
 
 def with_sum_contrasts(fit: Testable, data: Data) -> tuple[Testable, Data]:
@@ -74,6 +74,9 @@ def with_sum_contrasts(fit: Testable, data: Data) -> tuple[Testable, Data]:
 
 
 class _Dropper:
+    # 1 to take the terms from the first, or -1 from the last.
+    direction = 1
+
     def __init__(self, fit: Testable, data: Data) -> None:
         self.fit, self.data = fit, data
         self.width = fit.blueprint.layout.width
@@ -120,9 +123,13 @@ class _Deviances(_Dropper):
         assert not isinstance(fit, LMFit)
         # Otherwise the fit's own information is no guide to its submodels.
         self.guide = fit if isinstance(fit, GLMFit) and not fit.problems() else None
+        # With a guide, each submodel is a good start for the next smaller one.
+        self.direction = 1 if self.guide is None else -1
         self.known = {tuple(fit.kept): fit.deviance}
         self.known.setdefault((0,) * fit.blueprint.intercept, fit.null_deviance)
         self.latest = fit.kept, fit.coefficients
+        # The columns of a submodel that already fits exactly, as then all that hold them do.
+        self.exact = fit.kept
 
     @cached_property
     def span(self) -> Span:
@@ -151,10 +158,12 @@ class _Deviances(_Dropper):
         return per_column * len(addition.added), max(self._deviance(addition.base) - larger, 0.0)
 
     def _deviance(self, columns: Ints) -> float:
-        if len(columns) == len(self.fit.kept):
+        if len(columns) == len(self.fit.kept) or np.isin(self.exact, columns).all():
             return self.fit.deviance
         if tuple(columns) not in self.known:
-            self.known[tuple(columns)] = self._refitted(columns)
+            deviance = self.known[tuple(columns)] = self._refitted(columns)
+            if deviance <= _EXACT * min(self.fit.null_deviance, 1):
+                self.exact = columns
         return self.known[tuple(columns)]
 
     def _refitted(self, columns: Ints) -> float:

@@ -50,3 +50,15 @@ def solve_each(
         for column in range(width):
             for row in range(column + 1):
                 inflation[group] += variances[group, column] * factors[group, row, column] ** 2
+
+
+@kernel(allocates=False)
+def times_each(columns: Floats, coefficients: Floats, bounds: Ints, out: Floats) -> None:
+    """Add X b, with each range of rows under its own b."""
+    for group in range(len(coefficients)):
+        start, stop = bounds[group], bounds[group + 1]
+        target = out[start:stop]
+        for column in range(len(columns)):
+            slope, values = coefficients[group, column], columns[column, start:stop]
+            for row in range(len(target)):
+                target[row] += slope * values[row]
