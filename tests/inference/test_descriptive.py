@@ -96,3 +96,30 @@ def test_crosstab_of_awkward_columns():
         assert bh.crosstab({"x": [1, 1], "y": [1, 2]}, "x", "y").p_value == 1
     with pytest.raises(bh.DataError, match="No row"):
         bh.crosstab({"x": [1, None], "y": [None, 2]}, "x", "y")
+
+
+def test_crosstab_counts_what_it_drops():
+    data = {"a": [1, 1, 2, 2, None, 2], "b": [1, 2, 1, 2, None, 2], "w": [9, 8, 7, 9.5, 1, None]}
+    found = bh.crosstab(data, "a", "b", weights="w")
+    assert found.counts.tolist() == [[9, 8], [7, 9.5]]
+    assert (found.dropped.rows, found.dropped.by_column) == (2, {"a": 1, "b": 1, "w": 1})
+
+
+@pytest.mark.parametrize("method", ["pearson", "spearman"])
+@pytest.mark.parametrize("missing", [0, 0.1])
+@pytest.mark.parametrize("shape", [(30, 300), (30_000, 6)], ids=["wide", "tall"])
+def test_tiles_and_blocks_give_pandas_numbers(method, missing, shape):
+    stream = np.random.default_rng(0)
+    values = stream.normal(size=shape)
+    values[:, ::2] = values[:, ::2].round()
+    values[stream.random(shape) < missing] = np.nan
+    found = bh.cor(pl.DataFrame(values), method=method).matrix
+    assert_close(found, pl.DataFrame(values).to_pandas().corr(method), atol=1e-13)
+    assert (found == found.T).all()
+
+
+@pytest.mark.parametrize("unit", [1e-300, 1e-160, 1e160, 1e300])
+def test_units_change_no_correlation(unit):
+    scaled = DATA.with_columns(pl.col("a") * unit)
+    assert_close(bh.cor(scaled).matrix, bh.cor(DATA).matrix)
+    assert_close(bh.cov(scaled)["a"][1:] / unit, bh.cov(DATA)["a"][1:])

@@ -10,15 +10,16 @@ import polars as pl
 from betahat.core.display import Grid, Summary
 from betahat.core.result import Result
 from betahat.data.factor import Factor
-from betahat.data.table import Data, Table, as_table
+from betahat.data.table import Data, Table, borrowed_table
 from betahat.formula.design import require_room
 from betahat.formula.frame import find_gaps, refuse_infinite
 from betahat.formula.stray_text import expect_numbers
 from betahat.linear.algebra.triangular import invert_upper, ordered_cholesky
 from betahat.linear.coefficients import critical_value
 from betahat.linear.descriptive import spearman
+from betahat.linear.descriptive.covariances import Pairs, pairwise
 from betahat.linear.descriptive.crosstab import unused_name
-from betahat.linear.descriptive.moments import Moments, moments, rank_moments
+from betahat.linear.descriptive.ranks import pairwise_ranks
 from betahat.linear.tails import t_tails
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, listing, warn
@@ -103,14 +104,15 @@ def cor(
     Each pair uses the rows that have both, or with `missing="drop"` those that have all. `partial`
     names columns to adjust for, or is True for all the others; it uses complete rows.
     """
-    table, partial = as_table(data), checked("partial", partial, bool | str | Sequence[str])
+    table, partial = borrowed_table(data), checked("partial", partial, bool | str | Sequence[str])
     given = () if isinstance(partial, bool) else (partial,) if isinstance(partial, str) else partial
     names = tuple(name for name in _chosen(table, columns) if name not in given)
     if len(names) < 2:
         raise DataError(f"Correlations need two numeric columns, but there are {len(names)}.")
-    found, ties = _measured(table, (*given, *names), method, "drop" if partial else missing)
-    matrix, counts = found.correlations, found.counts[len(given) :, len(given) :]
-    _warn_of_undefined((*given, *names), found, refuse=bool(partial))
+    missing = "drop" if partial else missing
+    (counts, matrix), ties = _measured(table, (*given, *names), method, missing, standardise=True)
+    counts = counts[len(given) :, len(given) :]
+    _warn_of_undefined((*given, *names), matrix, refuse=bool(partial))
     if not partial:
         return Correlation(names, matrix, counts, method, 0, "", ties)
     with serial_blas:
@@ -129,20 +131,20 @@ def cov(
     missing: Missing = "pairwise",
 ) -> pl.DataFrame:
     """Covariances with the divisor n - 1, after a column `term` of names. See `cor`."""
-    table = as_table(data)
+    table = borrowed_table(data)
     names = _chosen(table, columns)
     if not names:
         raise DataError("The data have no numeric column.")
-    found = _measured(table, names, method, missing)[0]
+    found = _measured(table, names, method, missing, standardise=False)[0]
     if (found.counts < 2).any():
         first, second = (names[at] for at in np.argwhere(found.counts < 2)[0])
         warn(f"Some pairs share under two rows, such as '{first}' and '{second}', and are missing.")
-    return _square_table(names, found.covariances)
+    return _square_table(names, found.values)
 
 
 def _chosen(table: Table, columns: Sequence[str] | None) -> tuple[str, ...]:
     if columns is None:
-        return tuple(name for name in table.names if table.series(name).dtype.is_numeric())
+        return table.numeric_names()
     names = checked("columns", columns, Sequence[str])
     if len(set(names)) < len(names):
         raise OptionError("columns names a column twice.")
@@ -150,29 +152,40 @@ def _chosen(table: Table, columns: Sequence[str] | None) -> tuple[str, ...]:
 
 
 def _measured(
-    table: Table, names: Sequence[str], method: Method, missing: Missing
-) -> tuple[Moments, Bools | None]:
+    table: Table, names: Sequence[str], method: Method, missing: Missing, *, standardise: bool
+) -> tuple[Pairs, Bools | None]:
+    """Also, for ranks, which pairs have ties."""
     method, missing = checked("method", method, Method), checked("missing", missing, Missing)
-    require_room(len(names), 8 * len(names))
-    columns = []
-    for name, column in zip(names, table.columns(names), strict=True):
-        if isinstance(column, Factor) and column.ordered and method == "spearman":
-            column = np.where(column.codes < 0, np.nan, column.codes)
-        columns.append(expect_numbers(name, column, table))
-    gaps = find_gaps(list(columns), table.height)
+    require_room(len(names), 3 * len(names))
+    columns = _numbers(table, names, with_ordered=method == "spearman")
+    is_whole = isinstance(columns, np.ndarray) and np.isfinite(columns).all()
+    gaps = {} if is_whole else find_gaps(list(columns), table.height)
     for position in gaps:
         refuse_infinite(names[position], columns[position], table)
     if missing == "drop" and gaps:
         complete = ~np.logical_or.reduce(list(gaps.values()))
-        columns = [column[complete] for column in columns]
+        columns, gaps = [column[complete] for column in columns], {}
     if len(columns[0]) < 2:
         raise DataError(f"This needs at least two complete rows, but there are {len(columns[0])}.")
     with serial_blas:
-        return rank_moments(columns) if method == "spearman" else (moments(columns), None)
+        if method == "spearman":
+            return pairwise_ranks(columns, bool(gaps), standardise)
+        return pairwise(columns, bool(gaps), standardise), None
 
 
-def _warn_of_undefined(names: Sequence[str], found: Moments, refuse: bool) -> None:
-    undefined = np.isnan(found.correlations)
+def _numbers(table: Table, names: Sequence[str], with_ordered: bool) -> Sequence[Floats] | Floats:
+    if set(names).issubset(table.numeric_names()):
+        return table.numbers(names)
+    return [
+        np.where(column.codes < 0, np.nan, column.codes)
+        if with_ordered and isinstance(column, Factor) and column.ordered
+        else expect_numbers(name, column, table)
+        for name, column in zip(names, table.columns(names), strict=True)
+    ]
+
+
+def _warn_of_undefined(names: Sequence[str], correlations: Floats, refuse: bool) -> None:
+    undefined = np.isnan(correlations)
     if undefined.diagonal().any():
         constant = listing(names[at] for at in np.flatnonzero(undefined.diagonal()).tolist())
         if refuse:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -12,15 +13,18 @@ from betahat.core.display import Summary, frame_grid
 from betahat.core.numbers import format_number, format_p_values
 from betahat.core.result import Result
 from betahat.data.factor import Factor, as_factor
-from betahat.data.table import Data, Table, as_table
+from betahat.data.table import Data, Table, borrowed_table
 from betahat.formula.blueprint import Dropped
 from betahat.formula.frame import read_weights
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, warn
+from betahat.runtime.folding import folded
 from betahat.runtime.records import checked
+from betahat.runtime.threads import parallel_map, row_ranges
 
 _MOST_CELLS = 10_000_000
 _LEAST_EXPECTED = 5
+_TASK_ROWS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -156,8 +160,11 @@ def crosstab(
 
     `weights` names a column of counts. `correct` applies Yates's correction to a 2 x 2 table.
     """
-    table = as_table(data)
-    down, across = (_levels(table, checked("A column", name, str)) for name in (row, column))
+    table = borrowed_table(data)
+    names = [checked("A column", name, str) for name in (row, column)]
+    down, across = (parallel_map if table.height > _TASK_ROWS else map)(
+        partial(_levels, table), names
+    )
     shape = len(down.levels), len(across.levels)
     if shape[0] * shape[1] > _MOST_CELLS:
         raise DataError(
@@ -165,17 +172,17 @@ def crosstab(
             f"{_MOST_CELLS:,} cells. Group their values first."
         )
     cases = read_weights(checked("weights", weights, str | None), table)
-    gaps = {row: down.codes < 0, column: across.codes < 0}
+    tally = _tally(down, across, None)
+    missing = {row: tally[0].sum(), column: tally[:, 0].sum()}
+    counts, complete = tally[1:, 1:], tally[1:, 1:].sum()
     if weights is not None and cases is not None:
-        gaps[weights] = np.isnan(cases)
-    complete = ~np.logical_or.reduce(list(gaps.values()))
-    cells = (down.codes * shape[1] + across.codes)[complete]
-    counts = np.bincount(cells, None if cases is None else cases[complete], shape[0] * shape[1])
+        gaps = np.isnan(cases)
+        missing[weights], complete = gaps.sum(), _tally(down, across, ~gaps)[1:, 1:].sum()
+        counts = _tally(down, across, np.nan_to_num(cases))[1:, 1:]
     if not counts.any():
         raise DataError(f"No row has values of both '{row}' and '{column}' to count.")
-    counts = (counts if (counts % 1).any() else counts.astype(np.int64)).reshape(shape)
+    counts = counts if (counts % 1).any() else counts.astype(np.int64)
     rows, columns = np.flatnonzero(counts.any(axis=1)), np.flatnonzero(counts.any(axis=0))
-    missing = {name: int(gap.sum()) for name, gap in gaps.items() if gap.any()}
     result = Crosstab(
         row,
         column,
@@ -183,11 +190,24 @@ def crosstab(
         tuple(across.names[code] for code in columns),
         counts[np.ix_(rows, columns)],
         checked("correct", correct, bool) and len(rows) == len(columns) == 2,
-        Dropped(table.height - len(cells), missing),
+        Dropped(table.height - int(complete), {k: int(v) for k, v in missing.items() if v}),
     )
     if (caution := result.caution()) is not None:
         warn(caution)
     return result
+
+
+def _tally(down: Factor, across: Factor, weights: Array | None) -> Array:
+    """The table, after a first row and a first column for missing values."""
+    height, width = len(down.levels) + 1, len(across.levels) + 1
+
+    def count(part: tuple[int, int]) -> Array:
+        rows = slice(*part)
+        cells = down.codes[rows] * width + across.codes[rows] + (width + 1)
+        return np.bincount(cells, None if weights is None else weights[rows], height * width)
+
+    parts = row_ranges(len(down), max(_TASK_ROWS, 4 * height * width))
+    return folded(count, parts, np.add).reshape(height, width)
 
 
 def _levels(table: Table, name: str) -> Factor:
