@@ -42,6 +42,18 @@ def make_table(rows=240, seed=0):
     )
 
 
+def make_awkward_table(seed):
+    """Few or many rows, with heavy ties, a large offset, gaps and a rare level."""
+    stream = np.random.default_rng([seed, 1])
+    table = make_table(int(stream.choice([70, 150, 600])), seed)
+    shown = pl.int_range(pl.len())
+    return table.with_columns(
+        x1=pl.when(shown % 17 > 0).then(pl.col("x1").round(int(stream.integers(3)))),
+        x2=pl.col("x2") + 10.0 ** stream.integers(7),
+        g=pl.when(shown % 23 > 0).then(pl.when(shown % 20 == 1).then(pl.lit("ash")).otherwise("g")),
+    )
+
+
 TRAIN, NEW = make_table(), make_table(60, seed=1)
 
 

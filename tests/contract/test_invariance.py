@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import polars as pl
 import pytest
-from contract.every_spec import NEW, SPECS, TRAIN, make_table, outputs
+from contract.every_spec import NEW, SPECS, TRAIN, make_awkward_table, make_table, outputs
 
 import betahat as bh
 
@@ -23,6 +23,8 @@ def chosen(keep):
 
 def draws_no_rows(spec):
     """Which rows a seed draws, or a perceptron meets first, depends on their order."""
+    if isinstance(spec, bh.Tree | bh.Boost):
+        return getattr(spec, "cp", None) != "cv" and getattr(spec, "subsample", 1) == 1
     parts = [spec, *getattr(spec, "steps", ())]
     return not any(hasattr(part, "seed") or type(part).__name__ == "Perceptron" for part in parts)
 
@@ -39,9 +41,40 @@ def test_column_order_and_unused_columns(spec, fit):
 @chosen(draws_no_rows)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_row_order(spec, seed):
-    table = make_table(seed=10 + seed)
+    table = make_awkward_table(seed)
     shuffled = table[np.random.default_rng(seed).permutation(table.height)]
-    assert_same(outputs(spec.fit(shuffled), NEW), outputs(spec.fit(table), NEW))
+    assert_same(outputs(spec.fit(shuffled), table), outputs(spec.fit(table), table))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_frame_type_and_saving_on_awkward_tables(spec, seed, tmp_path):
+    table = make_awkward_table(seed)
+    frame = table.to_pandas()
+    frame["three"] = frame["three"].cat.as_unordered()
+    spec.fit(frame).save(tmp_path / "model.bh")
+    loaded = bh.load(tmp_path / "model.bh")
+    np.testing.assert_array_equal(outputs(loaded, table), outputs(spec.fit(table), frame))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_prediction_does_not_depend_on_the_rows_beside_it(spec, seed):
+    table = make_awkward_table(seed)
+    fit, rows = spec.fit(table), np.random.default_rng(seed).integers(table.height, size=5)
+    alone = np.concatenate([outputs(fit, table[int(row)]) for row in rows])
+    assert_same(alone, outputs(fit, table)[rows])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_analyses_ignore_order_and_units(seed):
+    stream = np.random.default_rng(seed)
+    values = stream.normal(size=(80, 2)) @ stream.normal(size=(2, 6)) + stream.normal(size=(80, 6))
+    rows, columns = stream.permutation(80), stream.permutation(6)
+    changed = (values * 10.0 ** stream.integers(-6, 7, 6))[rows][:, columns]
+    assert_same(bh.pca(changed).scores, bh.pca(values).scores[rows])
+    assert_same(bh.hclust(changed, scale=True).heights, bh.hclust(values, scale=True).heights)
+    distances = bh.dist(values, "gower").matrix()
+    assert_same(bh.dist(changed, "gower").matrix(), distances[rows][:, rows])
+    assert_same(bh.factor_analysis(changed, 2).statistic, bh.factor_analysis(values, 2).statistic)
 
 
 @pytest.mark.parametrize("unit", [2.0**-30, 2.0**40])

@@ -52,6 +52,8 @@ class Variable(Record):
 
     def check(self) -> None:
         require(len(self.columns) >= 1 and len(self.suffixes) >= 1, "variable")
+        is_basis = self.state is not None and self.levels is None
+        require(is_basis or len(self.suffixes) == 1, "variable")
         if self.levels is not None:
             require(0 <= self.commonest < len(self.levels), "levels")
             require(len(set(self.level_names)) == len(self.levels), "levels")
