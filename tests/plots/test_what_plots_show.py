@@ -1,5 +1,6 @@
 """Plots show the right numbers, keep text as text, and stay small."""
 
+from datetime import date
 from itertools import combinations
 
 import matplotlib as mpl
@@ -11,6 +12,7 @@ from matplotlib.colors import to_hex
 from matplotlib.text import Text
 
 import betahat as bh
+from betahat.plots.wording import short_names
 
 BOSTON, IRIS = bh.dataset("Boston"), bh.dataset("iris")
 
@@ -151,3 +153,69 @@ def test_wrong_requests_leave_no_figure(options, message):
     with pytest.raises(bh.OptionError, match=message):
         bh.lm("medv ~ rm", BOSTON).plot(**options)
     assert not plt.get_fignums()
+
+
+def tick_texts(figure, axis="x"):
+    figure.draw_without_rendering()
+    return [label.get_text() for label in getattr(figure.axes[0], f"get_{axis}ticklabels")()]
+
+
+DAYS = pl.date_range(date(2001, 1, 1), date(2008, 12, 1), "1mo", eager=True)
+SALES = pl.DataFrame({"day": DAYS, "price": 4e7 * (np.arange(96) >= 38) + 1e5 * np.arange(96)})
+
+
+def test_dates_are_shown_as_dates():
+    fit = bh.tree("price ~ day", SALES)
+    for figure in (
+        fit.plot("curve"),
+        fit.plot("partial_dependence"),
+        bh.explore(SALES).plot("distribution", column="day"),
+    ):
+        assert "2004" in tick_texts(figure)
+    assert texts(fit.plot(depth=1).axes[0])[1].split()[:3] == ["day", "<", "2004-02-16"]
+
+
+def test_large_numbers_are_short_and_need_no_factor():
+    figure = bh.lm("price ~ day", SALES).plot("curve")
+    assert {"0", "20M", "40M"} <= set(tick_texts(figure, "y"))
+    assert not figure.axes[0].yaxis.get_offset_text().get_text()
+
+
+def test_long_names_keep_what_tells_them_apart():
+    question = "How satisfied were you, all in all, with the {} that you received last year?"
+    names = [question.format(what) for what in ("care", "food", "food and drink")]
+    names += [f"`{names[0]}`{level}" for level in ("Very much", "Not much")]
+    labels = short_names(names)
+    assert len(set(labels)) == 5 and max(map(len, labels)) <= 32
+    assert "care" in labels[0] and labels[3].endswith("Very much")
+
+
+def test_a_long_name_leaves_a_tree_its_threshold():
+    name = "average number of rooms per dwelling in the census tract"
+    ax = bh.tree("medv ~ .", BOSTON.rename({"rm": name})).plot(depth=1).axes[0]
+    assert "6.941" in texts(ax)[1]
+
+
+def test_a_legend_does_not_squeeze_the_plot():
+    table = IRIS.with_columns(pl.col("Species").cast(str) + " as Anderson found it on the Gaspé")
+    figure = bh.knn("Species ~ .", table).plot()
+    figure.draw_without_rendering()
+    assert figure.axes[0].get_position().width * figure.get_figwidth() > 4
+
+
+def test_whole_numbers_fill_a_histogram_evenly():
+    ax = bh.explore({"n": np.arange(1000) % 500}).plot("distribution").axes[0]
+    assert len(set(ax.patches[0].get_data().values[:-1])) == 1
+
+
+def test_silhouettes_of_named_groups():
+    figure = bh.silhouette(IRIS.drop("Species"), IRIS["Species"]).plot()
+    assert tick_texts(figure, "y")[0] == "setosa (n = 50)"
+
+
+def test_a_thinned_curve_keeps_its_area():
+    stream = np.random.default_rng(0)
+    truth = stream.random(100_000) < 0.1
+    curve = bh.roc(truth, np.maximum(truth + stream.normal(size=len(truth)), 0.3))
+    x, y = curve.plot().axes[0].lines[-1].get_data()
+    assert np.trapezoid(y, x) == pytest.approx(curve.auc, abs=1e-4)

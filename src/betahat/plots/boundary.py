@@ -1,5 +1,6 @@
 """Where a classifier changes its mind, on the plane of two columns."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,11 +14,12 @@ from betahat.data.table import Data
 from betahat.margins.svm import SVMFit
 from betahat.plots import marks, rows, style
 from betahat.plots.registry import innermost, plot
+from betahat.plots.wording import joined, shown_note
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import checked
 
-_GRID = 160
+_GRID_POINTS = (40**2, 160**2)
 _MOST_POINTS = 1_500
 _LEAST_OF_A_CLASS = 20
 
@@ -37,7 +39,8 @@ def boundary(fit: Fit, ax: Axes, columns: Sequence[str] | None = None, data: Dat
     ):
         raise OptionError("columns must name two of the model's columns of numbers.")
     x, y = (np.asarray(table.column(name)) for name in names)
-    across, up = np.meshgrid(_span(x), _span(y))
+    side = math.isqrt(rows.affordable_rows(fit, *_GRID_POINTS))
+    across, up = np.meshgrid(_span(x, side), _span(y, side))
     grid = rows.typical_rows(fit, table, {names[0]: across.ravel(), names[1]: up.ravel()})
     codes = fit.predict_array(grid, "class").reshape(across.shape)
     count = len(fit.classes or ())
@@ -47,22 +50,14 @@ def boundary(fit: Fit, ax: Axes, columns: Sequence[str] | None = None, data: Dat
         across, up, regions, cmap=colors, vmin=-0.5, vmax=count - 0.5, alpha=0.16, rasterized=True
     )
     ax.grid(False)
+    for axis, name in zip((ax.xaxis, ax.yaxis), names, strict=True):
+        rows.mark_dates(axis, table, name)
     assert isinstance(frame.response, Factor)
     shown = _with_every_class(frame.response)
     handles, labels = marks.grouped_points(ax, x[shown], y[shown], frame.response[shown])
     machine = innermost(fit)
     if isinstance(machine, SVMFit) and count == 2:
-        decisions = fit.predict_array(grid, "link").reshape(across.shape)
-        ax.contour(
-            across,
-            up,
-            decisions,
-            [-1, 0, 1],
-            colors=style.INK,
-            linewidths=1,
-            linestyles=["--", "-", "--"],
-        )
-        handles.append(Line2D([], [], color=style.INK, linewidth=1, linestyle="--"))
+        handles.append(_margins(ax, across, up, fit.predict_array(grid, "link")))
         labels.append("margin")
     if isinstance(machine, SVMFit) and data is None:
         ringed = shown[np.isin(frame.rows[shown], machine.support)]
@@ -74,8 +69,15 @@ def boundary(fit: Fit, ax: Axes, columns: Sequence[str] | None = None, data: Dat
         )
         labels.append("support vector")
     style.legend(ax, handles, labels, beside=True)
-    note = marks.joined(rows.held_note(fit, 2), marks.shown_note(len(shown), len(x)))
+    note = joined(rows.held_note(fit, 2), shown_note(len(shown), len(x)))
     style.caption(ax, "Decision boundary", names[0], names[1], note=note)
+
+
+def _margins(ax: Axes, across: Floats, up: Floats, decisions: Floats) -> Line2D:
+    """Returns their handle for the legend."""
+    looks = {"colors": style.INK, "linewidths": 1, "linestyles": ["--", "-", "--"]}
+    ax.contour(across, up, decisions.reshape(across.shape), [-1, 0, 1], **looks)
+    return Line2D([], [], color=style.INK, linewidth=1, linestyle="--")
 
 
 def _with_every_class(classes: Factor) -> Ints:
@@ -85,7 +87,7 @@ def _with_every_class(classes: Factor) -> Ints:
     return np.unique(np.concatenate([marks.sample_rows(len(classes), _MOST_POINTS), *extra]))
 
 
-def _span(values: Floats) -> Floats:
+def _span(values: Floats, count: int) -> Floats:
     low, high = np.nanmin(values), np.nanmax(values)
     room = 0.05 * (high - low or 1)
-    return np.linspace(low - room, high + room, _GRID)
+    return np.linspace(low - room, high + room, count)

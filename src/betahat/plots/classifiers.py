@@ -13,11 +13,12 @@ from betahat.data.factor import Factor
 from betahat.data.table import Data
 from betahat.plots import marks, rows, style
 from betahat.plots.registry import plot
+from betahat.plots.wording import joined, short, short_names
 from betahat.runtime.errors import OptionError
 from betahat.workflow.classification import roc_curve
 from betahat.workflow.classification.calibration import Calibration
 from betahat.workflow.classification.calibration import calibration as calibration_of
-from betahat.workflow.classification.confusion_table import Confusion
+from betahat.workflow.classification.confusion_table import Confusion, TwoByTwo
 from betahat.workflow.classification.roc_curve import Roc
 from betahat.workflow.comparing.comparison import Comparison
 from betahat.workflow.comparing.lineup import BASELINE
@@ -26,6 +27,7 @@ from betahat.workflow.resampling.cross_validation import Validation
 Classifier: TypeAlias = Fit | Validation | Comparison
 
 _MOST_CURVES = 8
+_MOST_THRESHOLDS = 20_000
 _HELD_OUT = "On held-out predictions"
 
 
@@ -69,7 +71,7 @@ def _outcomes(result: Classifier, data: Data) -> tuple[Truth, Prediction, str]:
         return truth, prediction, rows.which_rows(data)
     if isinstance(result, Comparison):
         name, best = result.winner
-        return best.truth, best.held_out[0], f"{style.short(name)}, on held-out predictions"
+        return best.truth, best.held_out[0], f"{short(name)}, on held-out predictions"
     return result.truth, result.held_out[0], _HELD_OUT
 
 
@@ -82,7 +84,7 @@ def _curves(result: Classifier | Roc, data: Data) -> tuple[dict[str, Roc], str]:
     """One curve; or one for each model; or one for each of many classes against the rest."""
     _refuse_data(result, data)
     if isinstance(result, Roc):
-        return {"": result}, f"Positive class: {style.short(result.classes[1])}"
+        return {"": result}, f"Positive class: {short(result.classes[1])}"
     if isinstance(result, Comparison) and _class_count(result) == 2:
         ranked = {n: v for n, v in result.validations.items() if n != BASELINE and _ranks(v)}
         shown = list(ranked or result.validations)[:_MOST_CURVES]
@@ -92,25 +94,43 @@ def _curves(result: Classifier | Roc, data: Data) -> tuple[dict[str, Roc], str]:
     assert isinstance(classes, Factor) and scores is not None
     if len(classes.levels) == 2:
         curve = roc_curve.roc(classes.codes == 1, scores[:, 1], weights=truth.weights)
-        return {"": curve}, f"{note}. Positive class: {style.short(classes.names[1])}"
-    common = np.sort(np.argsort(-classes.counts, kind="stable")[:_MOST_CURVES])
+        return {"": curve}, f"{note}. Positive class: {short(classes.names[1])}"
     curves = {
         classes.names[code]: roc_curve.roc(
             classes.codes == code, scores[:, code], weights=truth.weights
         )
-        for code in common[classes.counts[common] > 0]
+        for code in marks.commonest(classes, _MOST_CURVES)
     }
     which = "Each class" if len(classes.levels) <= _MOST_CURVES else "The commonest classes"
     return curves, f"{note}. {which} against the rest"
 
 
+def _visible(curve: Roc) -> TwoByTwo:
+    """The counts at enough thresholds for any plot, and at every one near either end."""
+    last = len(curve.counts.tp) - 1
+    if last < _MOST_THRESHOLDS:
+        return curve.counts
+    tail = np.geomspace(1, last, _MOST_THRESHOLDS // 4).astype(int)
+    # Where the counts jump, as they do at tied scores, both sides of the jump are kept.
+    called = curve.counts.tp + curve.counts.fp
+    even = np.searchsorted(called, np.linspace(0, called[-1], _MOST_THRESHOLDS // 4))
+    kept = np.unique(np.r_[tail, last - tail, even, even - 1].clip(0, last))
+    return TwoByTwo(*(cells[kept] for cells in curve.counts))
+
+
 def _draw(ax: Axes, curves: dict[str, Roc], x: str, y: str, area: str, **looks: Any) -> None:
     lines, names = [], []
-    for at, (name, curve) in enumerate(curves.items()):
-        values = curve.table.select(x, y).fill_nan(None).fill_null(strategy="backward").to_numpy().T
-        lines.append(marks.curve(ax, *values, color=style.color(at), zorder=3 - at / 99, **looks))
+    for at, (name, curve) in enumerate(
+        zip(short_names(list(curves), 22), curves.values(), strict=True)
+    ):
+        across, up = map(_visible(curve).rate, (x, y))
+        # Before any row is called positive, precision is undefined. The line begins level.
+        up[0] = up[1] if np.isnan(up[0]) else up[0]
+        lines.append(
+            marks.curve(ax, across, up, color=style.color(at), zorder=3 - at / 99, **looks)
+        )
         value = curve.auc if area == "AUC" else curve.average_precision
-        names.append(f"{style.short(name, 18)}  {area} {value:.3f}".strip())
+        names.append(f"{name}  {area} {value:.3f}".strip())
     style.legend(ax, lines, names)
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
 
@@ -128,7 +148,7 @@ def precision_recall(result: Classifier | Roc, ax: Axes, data: Data = None) -> N
     curves, note = _curves(result, data)
     _draw(ax, curves, "recall", "precision", "AP", drawstyle="steps-pre")
     if len(curves) == 1:
-        marks.guide(ax, y=next(iter(curves.values())).table["precision"][-1])
+        marks.guide(ax, y=_visible(*curves.values()).rate("precision")[-1])
     style.caption(ax, "Precision against recall", "Recall", "Precision", note)
 
 
@@ -139,9 +159,11 @@ def detection_error(result: Classifier | Roc, ax: Axes, data: Data = None) -> No
     ticks = np.array([0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95])
     lines = []
     for at, curve in enumerate(curves.values()):
-        rates = curve.table.select("false_positive_rate", "false_negative_rate").to_numpy()
+        rates = np.array(
+            [_visible(curve).rate(f"false_{s}_rate") for s in ("positive", "negative")]
+        )
         # A rate of zero is drawn along the edge.
-        x, y = special.ndtri(rates.clip(0.0005, 0.9995)).T
+        x, y = special.ndtri(rates.clip(0.0005, 0.9995))
         lines.append(marks.curve(ax, x, y, color=style.color(at)))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_ticks(special.ndtri(ticks), [f"{100 * tick:g}%" for tick in ticks])
@@ -170,7 +192,7 @@ def cost(
         lines.append(marks.curve(ax, x, y, color=color, drawstyle="steps-post"))
         best = curve.best_threshold(cost_fp, cost_fn, reward_tp, reward_tn)
         ax.scatter([best], [y.min()], color=color, edgecolors="white", s=50, zorder=4)
-        names.append(f"{style.short(name, 14)}  cheapest at {best:.3g}".strip())
+        names.append(f"{short(name, 14)}  cheapest at {best:.3g}".strip())
     style.legend(ax, lines, names)
     measure = f"Cost (false positive {cost_fp:g}, false negative {cost_fn:g})"
     style.caption(ax, "Cost against threshold", "Threshold", measure, note)
@@ -193,8 +215,10 @@ def calibration(
     marks.diagonal(ax)
     ax.vlines(x, low, high, color=style.BLUE, alpha=0.5)
     ax.plot(x, y, color=style.BLUE, marker="o")
-    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    note = marks.joined(note, f"Brier score {result.brier:.3g}")
+    # The probabilities of a rare class would all crowd into one corner.
+    reach = min(1.2 * max(x[-1], *high), 1)
+    ax.set(xlim=(-0.02 * reach, 1.02 * reach), ylim=(-0.02 * reach, 1.02 * reach))
+    note = joined(note, f"Brier score {result.brier:.3g}")
     style.caption(ax, "Calibration", "Predicted probability", "Observed share", note)
 
 
@@ -213,9 +237,10 @@ def confusion(result: Classifier | Confusion, ax: Axes, data: Data = None) -> No
         ax, shares, texts if size <= 30 else None, cmap=style.SHADES, vmin=0, vmax=1
     )
     marks.color_key(ax, image, "Share of the actual class", PercentFormatter(1))
+    style.resize(ax, width=min(max(6.4, 0.3 * size + 2), 12))
     if size <= 60:
         marks.name_rows(ax, result.classes)
         marks.name_columns(ax, result.classes)
-    style.resize(ax, min(max(6.4, 0.3 * size + 2), 12), min(max(4.2, 0.22 * size + 1.5), 10))
-    note = marks.joined(note, f"{result.accuracy:.1%} right")
+    style.resize(ax, height=min(max(4.2, 0.22 * size + 2), 10))
+    note = joined(note, f"{result.accuracy:.1%} right")
     style.caption(ax, "Confusion table", "Predicted", "Actual", note)

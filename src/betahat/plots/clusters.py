@@ -7,15 +7,18 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
-from betahat.data.factor import as_factor
+from betahat.data.factor import Factor, as_factor
 from betahat.plots import marks, style
+from betahat.plots.components import axis_names
 from betahat.plots.registry import plot
+from betahat.plots.wording import joined, short, shown_note
 from betahat.runtime.arrays import Ints
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import Count, checked
 from betahat.unsupervised.choose_k import KChoice
 from betahat.unsupervised.dendrogram import Dendrogram
 from betahat.unsupervised.kmeans import KMeansFit
+from betahat.unsupervised.pca import pca
 from betahat.unsupervised.silhouette import Silhouette
 from betahat.unsupervised.silhouette import silhouette as widths_of
 
@@ -35,34 +38,29 @@ def clusters(fit: KMeansFit, ax: Axes, columns: Sequence[str] | None = None) -> 
         chosen = [fit.names.index(name) for name in names]
         points, centers = points[:, chosen], centers[:, chosen]
     else:
-        middle = points.mean(axis=0)
-        points, centers = (points - middle) / fit.scale, (centers - middle) / fit.scale
-        _, lengths, axes = np.linalg.svd(points, full_matrices=False)
-        # Signed as `pca` signs them.
-        plane = axes[:2].T * np.sign(axes[[0, 1], np.abs(axes[:2]).argmax(axis=1)])
-        points, centers = points @ plane, centers @ plane
-        names = [f"PC{at + 1} ({lengths[at] ** 2 / (lengths @ lengths):.1%})" for at in range(2)]
+        axes = pca(points / fit.scale, scale=False, components=2)
+        points, centers = axes.scores, axes.transform(centers / fit.scale)
+        names = axis_names(axes, range(2))
     groups = as_factor(fit.labels[rows].astype(np.float64))
     handles, labels = marks.grouped_points(ax, points[:, 0], points[:, 1], groups)
     looks = {"marker": "X", "s": 90, "color": style.INK, "edgecolors": "white", "zorder": 4}
     handles.append(ax.scatter(centers[:, 0], centers[:, 1], **looks))  # type: ignore[arg-type]
     style.legend(ax, handles, [*labels, "centre"], "Cluster", beside=True)
-    style.caption(
-        ax, "Clusters", names[0], names[1], note=marks.shown_note(len(rows), len(fit.labels))
-    )
+    style.caption(ax, "Clusters", names[0], names[1], note=shown_note(len(rows), len(fit.labels)))
 
 
 def _sampled_widths(fit: KMeansFit) -> tuple[Silhouette, str]:
     """Every row would cost a distance to every other."""
     rows = marks.sample_rows(len(fit.labels))
     points = dict(zip(fit.names, (fit.points()[rows] / fit.scale).T, strict=True))
-    return widths_of(points, fit.labels[rows]), marks.shown_note(len(rows), len(fit.labels))
+    return widths_of(points, fit.labels[rows]), shown_note(len(rows), len(fit.labels))
 
 
 @plot("silhouette", Silhouette, KMeansFit)
 def silhouette(result: Silhouette | KMeansFit, ax: Axes) -> None:
     found, note = _sampled_widths(result) if isinstance(result, KMeansFit) else (result, "")
-    groups, count = as_factor(np.asarray(found.labels, dtype=np.float64)), len(found.widths)
+    groups = Factor(found.codes.astype(np.int32), found.levels).without_unused()
+    count = len(found.widths)
     start, middles = 0.0, []
     for code in range(len(groups.levels)):
         widths = np.sort(found.widths[groups.codes == code])[::-1]
@@ -74,14 +72,15 @@ def silhouette(result: Silhouette | KMeansFit, ax: Axes) -> None:
         middles.append(start + len(widths) / 2)
         start += len(widths) + 0.015 * count
     names = [
-        f"{name} (n = {size:,})" for name, size in zip(groups.names, groups.counts, strict=True)
+        f"{short(name, 20)} (n = {size:,})"
+        for name, size in zip(groups.names, groups.counts, strict=True)
     ]
     apart = np.flatnonzero(np.diff(np.array(middles) // (start / 22), prepend=-1))
     ax.set_yticks([middles[at] for at in apart], [names[at] for at in apart])
     ax.set_ylim(start, -0.015 * count)
     ax.grid(False, axis="y")
     marks.guide(ax, x=found.mean, color=style.INK)
-    note = marks.joined(f"Mean {found.mean:.2f} (dashed)", note)
+    note = joined(f"Mean {found.mean:.2f} (dashed)", note)
     style.caption(ax, "Silhouettes", "Silhouette width", "Cluster", note)
 
 
@@ -127,16 +126,7 @@ def dendrogram(
             colors.append(plain if own < 0 or first > last_within else style.color(own))
     ax.add_collection(LineCollection(links, colors=colors, linewidths=1.3))
     ax.autoscale()
-    labels = tree.row_labels
-    names = [
-        f"({int(tree.linkage[end - count, 3]):,})"
-        if end >= count
-        else end + 1
-        if labels is None
-        else labels[end]
-        for end in ends
-    ]
-    marks.name_columns(ax, names)
+    marks.name_columns(ax, [_end_name(tree, end) for end in ends])
     ax.set(xlim=(-1, len(ends)), ylim=(0, None))
     ax.tick_params(axis="x", length=0)
     ax.grid(False, axis="x")
@@ -147,10 +137,16 @@ def dendrogram(
         style.legend(
             ax, handles, [f"{at} (n = {n:,})" for at, n in enumerate(sizes)], "Cluster", True
         )
-    note = marks.joined(
-        f"{tree.method} linkage", "Brackets count the rows in a branch" * bool(first)
-    )
+    note = joined(f"{tree.method} linkage", "Brackets count the rows in a branch" * bool(first))
     style.caption(ax, "Dendrogram", y="Height", note=note)
+
+
+def _end_name(tree: Dendrogram, node: int) -> object:
+    """A row's label or number, or in brackets the number of rows in a branch."""
+    count = len(tree.linkage) + 1
+    if node >= count:
+        return f"({int(tree.linkage[node - count, 3]):,})"
+    return node + 1 if tree.row_labels is None else tree.row_labels[node]
 
 
 def _ends(pairs: Ints, first: int) -> list[int]:

@@ -1,6 +1,6 @@
 """Principal components and factors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from betahat.data.dict_source import as_column
 from betahat.data.factor import as_factor
 from betahat.plots import marks, style
 from betahat.plots.registry import plot
+from betahat.plots.wording import joined, shown_note
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, OptionError
 from betahat.runtime.records import Count, checked
@@ -38,9 +39,13 @@ def _axes(fit: PCAFit, components: int | Sequence[int], count: int | None = None
     return numbers - 1
 
 
-def _plane(fit: PCAFit, ax: Axes, axes: Ints, title: str, note: str) -> None:
+def axis_names(fit: PCAFit, axes: Iterable[int]) -> list[str]:
     percents = fit.eigenvalues["percent"]
-    x, y = (f"PC{axis + 1} ({percents[int(axis)]:.1f}%)" for axis in axes)
+    return [f"PC{axis + 1} ({percents[int(axis)]:.1f}%)" for axis in axes]
+
+
+def _plane(fit: PCAFit, ax: Axes, axes: Ints, title: str, note: str) -> None:
+    x, y = axis_names(fit, axes)
     marks.guide(ax, x=0, color=style.FAINT, linestyle="-", zorder=0.8)
     marks.guide(ax, y=0, color=style.FAINT, linestyle="-", zorder=0.8)
     ax.grid(False)
@@ -58,7 +63,7 @@ def scree(fit: PCAFit, ax: Axes, top: int = 15) -> None:
     ax.set_xlim(0.4, len(shown) + 0.6)
     ax.margins(y=0.1)
     ax.grid(False, axis="x")
-    note = marks.shown_note(len(shown), len(percents), "components", "The first")
+    note = shown_note(len(shown), len(percents), "components", "The first")
     style.caption(ax, "Scree plot", "Component", "Share of variance (%)", note)
 
 
@@ -107,8 +112,8 @@ def correlation_circle(
         colors += [style.RED] * len(extra.names)
     ax.add_patch(Circle((0, 0), 1, fill=False, color=style.GREY, linewidth=1))
     ax.set(xlim=(-1.3, 1.3), ylim=(-1.15, 1.15), aspect="equal")
-    note = marks.shown_note(len(shown), len(shares), "variables", "The strongest")
-    note = marks.joined(note, "" if extra is None else "Supplementary ones in orange")
+    note = shown_note(len(shown), len(shares), "variables", "The strongest")
+    note = joined(note, "" if extra is None else "Supplementary ones in orange")
     _plane(fit, ax, axes, "Correlation circle", note)
     style.resize(ax, height=5.2)
     marks.settle(ax)
@@ -130,19 +135,20 @@ def contributions(
     note = marks.bars(ax, points.names, shares, checked("top", top, Count), of)
     marks.guide(ax, x=100 / len(shares), color=style.RED)
     title = f"Contributions to {' and '.join(f'PC{axis + 1}' for axis in axes)}"
-    style.caption(ax, title, "Contribution (%)", note=marks.joined("Dashed: an equal share", note))
+    style.caption(ax, title, "Contribution (%)", note=joined("Dashed: an equal share", note))
 
 
 def _scatter(fit: PCAFit, ax: Axes, axes: Ints, color: object) -> str:
     """The individuals: plain, by cos², or by a column or one value per row. Returns a note."""
     x, y = fit.scores[:, axes].T
     if color is None:
-        marks.cloud(ax, x, y)
+        marks.cloud(ax, x, y, muted=len(x) > marks.MOST_POINTS)
         return ""
     rows = marks.sample_rows(len(x))
     name = color if isinstance(color, str) else ""
     if name == "cos2":
-        values, name = fit.individuals.cos2[rows][:, axes].sum(axis=1), "cos²"
+        some = fit.project(fit.table.take(fit.rows[rows], resampled=False))
+        values, name = some.cos2[:, axes].sum(axis=1), "cos²"
     elif name:
         values = fit.table.column(name)[fit.rows[rows]]
     else:
@@ -156,8 +162,12 @@ def _scatter(fit: PCAFit, ax: Axes, axes: Ints, color: object) -> str:
             ax, ax.scatter(x[rows], y[rows], c=values, cmap=style.GRADED, **looks), name
         )
     else:
-        style.legend(ax, *marks.grouped_points(ax, x[rows], y[rows], as_factor(values)), name, True)
-    return marks.shown_note(len(rows), len(x))
+        groups = as_factor(values)
+        if np.count_nonzero(groups.counts) > marks.MOST_GROUPS:
+            codes = marks.commonest(groups, len(style.COLORS))
+            groups = groups.with_levels([groups.levels[code] for code in codes])
+        style.legend(ax, *marks.grouped_points(ax, x[rows], y[rows], groups), name, True)
+    return shown_note(len(rows), len(x))
 
 
 def _is_graded(values: Floats, name: str) -> bool:
@@ -227,8 +237,8 @@ def biplot(
     points, names = _labelled_rows(fit, axes, labels)
     colors = [ink] * len(tips) + [style.GREY] * len(names)
     names[:0] = [fit.names[at] for at in shown]
-    arrows = marks.shown_note(len(shown), len(coord), "arrows", "The longest")
-    _plane(fit, ax, axes, "Biplot", marks.joined(note, arrows))
+    arrows = shown_note(len(shown), len(coord), "arrows", "The longest")
+    _plane(fit, ax, axes, "Biplot", joined(note, arrows))
     _finish_map(ax, np.vstack([tips, points]), names, colors, len(tips))
 
 
@@ -236,7 +246,8 @@ def _finish_map(
     ax: Axes, points: Floats, names: list[str], colors: list[str], arrows: int = 0
 ) -> None:
     ax.margins(0.1)
-    style.resize(ax, *((8.2, 6.2) if len(names) > 25 else (6.4, 4.8)))
+    style.make_room(ax, 42 * (len(names) > 25))
+    style.resize(ax, height=6.2 if len(names) > 25 else 4.8)
     marks.settle(ax)
     marks.place_labels(ax, points[:, 0], points[:, 1], names, colors, arrows)
 
@@ -245,10 +256,10 @@ def _finish_map(
 def loadings(fit: PCAFit | FactorFit, ax: Axes, top: int = 30) -> None:
     values = fit.loadings[:, :8]
     shown = np.sort(np.argsort(-(values**2).sum(axis=1))[: checked("top", top, Count)])
-    texts = [[f"{value:.2f}" for value in row] for row in values[shown]]
+    texts = [[f"{value:z.2f}" for value in row] for row in values[shown]]
     marks.shaded_table(ax, values[shown], texts, cmap=style.SIGNED, vmin=-1, vmax=1)
     marks.name_rows(ax, [fit.names[at] for at in shown])
     stem = "PC" if isinstance(fit, PCAFit) else "Factor "
     marks.name_columns(ax, [f"{stem}{at + 1}" for at in range(values.shape[1])])
-    note = marks.shown_note(len(shown), len(values), "variables", "The strongest")
+    note = shown_note(len(shown), len(values), "variables", "The strongest")
     style.caption(ax, "Loadings", note=note)

@@ -1,5 +1,7 @@
 """What any fit can show, since it needs only predictions."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -13,6 +15,7 @@ from betahat.linear.lm import LMFit
 from betahat.plots import marks, rows, style
 from betahat.plots.registry import plot
 from betahat.plots.reliance import reliance
+from betahat.plots.wording import joined, short, shown_note
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import Count, checked
@@ -45,7 +48,7 @@ def against_actual(ax: Axes, truth: Truth, predictions: Floats | None, note: str
     assert predictions is not None and not isinstance(truth.values, Factor)
     marks.cloud(ax, predictions, truth.values)
     marks.diagonal(ax, float(np.nanmean(predictions)))
-    name = style.short(truth.name)
+    name = short(truth.name)
     style.caption(ax, "Predicted against actual", f"Predicted {name}", f"Actual {name}", note)
 
 
@@ -73,17 +76,22 @@ def fitted_curve(
     if not stepped and not many_classes:
         observed = frame.y if fit.classes else frame.means()[0]
         marks.cloud(ax, np.asarray(table.column(column)), observed, muted=True)
-    lines = Lines(ax, np.asarray(x), stepped)
+    lines, notes = Lines(ax, np.asarray(x), stepped), [rows.held_note(fit, 1 + (by is not None))]
+    if stepped:
+        notes.append(rows.levels_note(table, column, len(along)))
+    else:
+        rows.mark_dates(ax.xaxis, table, column)
     if by is None:
         lines.add_fit(fit, rows.typical_rows(fit, table, {column: along}), level)
     else:
-        groups = rows.values_along(fit, table, by, 0)
+        groups = rows.values_along(fit, table, by, 0, most_levels=len(style.COLORS))
+        notes.append(rows.levels_note(table, by, len(groups)))
         for at, name in enumerate(rows.labels_of(groups)):
             varied: dict[str, Column] = {column: along, by: groups[np.full(len(along), at)]}
             lines.add_fit(fit, rows.typical_rows(fit, table, varied), level, name)
     lines.explain(by or "")
-    note = rows.held_note(fit, 1 + (by is not None))
-    style.caption(ax, f"Fit along {style.short(column)}", column, outcome_name(fit), note)
+    note = joined(*notes, lines.note)
+    style.caption(ax, f"Fit along {short(column)}", column, outcome_name(fit), note)
 
 
 def outcome_name(fit: Fit) -> str:
@@ -102,6 +110,7 @@ class Lines:
         self.count = 0
         self.handles: list[object] = []
         self.names: list[str] = []
+        self.note = ""
         if stepped:
             ax.set_xlim(-0.5, len(x) - 0.5)
 
@@ -118,11 +127,16 @@ class Lines:
             self.names.append(name)
         return color
 
+    def add_classes(self, shares: Floats, names: Sequence[str]) -> None:
+        """A line for each class; of many, for those whose probability changes most."""
+        shown = np.sort(np.argsort(-np.ptp(shares, axis=1), kind="stable")[: len(style.COLORS)])
+        for at in shown:
+            self.add(shares[at], names[at])
+        self.note = shown_note(len(shown), len(names), "classes", "The most affected")
+
     def add_fit(self, fit: Fit, table: Table, level: float, name: str | None = None) -> None:
         if fit.classes is not None and len(fit.classes) > 2:
-            shares = fit.predict_array(table, "prob")
-            for class_name, values in zip(level_names(fit.classes), shares.T, strict=True):
-                self.add(values, class_name)
+            self.add_classes(fit.predict_array(table, "prob").T, level_names(fit.classes))
             return
         color = self.add(fit.predict(table, "response"), name)
         if not isinstance(fit, LinearFit) or not fit.df_residual:
@@ -151,26 +165,30 @@ def partial_dependence(fit: Fit, ax: Axes, column: str | None = None, data: Data
     _, table = rows.scored_rows(fit, data)
     column = rows.model_column(fit, _strongest_column(fit, data) if column is None else column)
     along, *predictions = explain.partial_dependence(fit, table, column, None, _DEPENDENCE_POINTS)
-    stepped, note = rows.is_stepped(fit, table, column), "Averaged over the other columns"
+    stepped, note = rows.is_stepped(fit, table, column), "Mean over the rows"
     if stepped:
         shown = marks.sample_rows(len(along), _DEPENDENCE_POINTS)
-        note = marks.joined(note, marks.shown_note(len(shown), len(along), "levels"))
+        note = joined(note, shown_note(len(shown), len(along), "levels"))
         along, *predictions = (values.gather(shown) for values in (along, *predictions))
     else:
         seen = np.asarray(table.column(column))[marks.sample_rows(table.height)]
         deciles = np.nanquantile(seen, np.arange(1, 10) / 10)
         ax.vlines(deciles, 0, 0.03, transform=ax.get_xaxis_transform(), color=style.GREY)
-        note = marks.joined(note, "Ticks mark the deciles")
+        rows.mark_dates(ax.xaxis, table, column)
+        note = joined(note, "Ticks: deciles")
     x = (
         marks.name_columns(ax, rows.labels_of(as_column(column, along)))
         if stepped
         else along.to_numpy()
     )
     lines = Lines(ax, x, stepped)
-    for values in predictions:
-        lines.add(values.to_numpy(), values.name.removeprefix("prob_") if predictions[1:] else None)
+    if predictions[1:]:
+        lines.add_classes(np.array(predictions), level_names(fit.classes or ()))
+    else:
+        lines.add(predictions[0].to_numpy(), None)
+    note = joined(note, lines.note)
     lines.explain()
-    style.caption(ax, f"Dependence on {style.short(column)}", column, outcome_name(fit), note)
+    style.caption(ax, f"Dependence on {short(column)}", column, outcome_name(fit), note)
 
 
 def _strongest_column(fit: Fit, data: Data) -> str:
@@ -185,4 +203,4 @@ def importance(fit: Fit, ax: Axes, data: Data = None, top: int = marks.MOST_BARS
     found = reliance(fit, data)
     values = found.table["importance"].to_numpy()
     note = marks.bars(ax, found.table["term"].to_list(), values, checked("top", top, Count))
-    style.caption(ax, "Importance", found.measure, note=marks.joined(found.rows, note))
+    style.caption(ax, "Importance", found.measure, note=joined(found.rows, note))

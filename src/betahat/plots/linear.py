@@ -15,6 +15,7 @@ from betahat.linear.linear_fit import LinearFit
 from betahat.linear.multinom import MultinomFit
 from betahat.plots import marks, style
 from betahat.plots.registry import plot
+from betahat.plots.wording import joined, shown_note
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import Count, OpenShare, checked
@@ -43,10 +44,8 @@ class _Residuals:
             with np.errstate(divide="ignore", invalid="ignore"):
                 self.by_leverage = self.resid / np.sqrt(fit.dispersion * (1 - self.hat))
             self.fitted_name, self.resid_name = "Linear predictor", "Pearson residual"
-            self.standard_name, self.leverage_name = (
-                "Std. deviance residual",
-                "Std. Pearson residual",
-            )
+            self.standard_name = "Std. deviance residual"
+            self.leverage_name = "Std. Pearson residual"
 
     def largest(self, sizes: Floats) -> Ints:
         sizes = np.where(np.isfinite(sizes), np.abs(sizes), -1)
@@ -120,16 +119,8 @@ def _against_leverage(found: _Residuals, ax: Axes) -> Callable[[], None]:
         for side in (bound, -bound):
             ax.plot(hat, side, color=style.GREY, linewidth=1, linestyle=":")
             if bottom < side[-1] < top_edge:
-                words = f"Cook's {distance:g}"
-                ax.text(
-                    right,
-                    side[-1],
-                    words,
-                    size=7.5,
-                    color=style.GREY,
-                    ha="right",
-                    va="top" if side[-1] > 0 else "bottom",
-                )
+                place = {"ha": "right", "va": "top" if side[-1] > 0 else "bottom"}
+                ax.text(right, side[-1], f"Cook's {distance:g}", place, size=7.5, color=style.GREY)
     return finish
 
 
@@ -181,7 +172,7 @@ def coefficients(
     table = with_class_names(fit.tidy())
     ends = tuple(table["estimate"] + side * width * table["std_error"] for side in (-1, 1))
     note = estimates(ax, table, ends, table["statistic"], top, "clearest")
-    note = marks.joined(f"With {100 * level:g}% intervals", note)
+    note = joined(f"With {100 * level:g}% intervals", note)
     style.caption(ax, "Coefficients", "Estimate, per unit of the term", note=note)
 
 
@@ -207,4 +198,4 @@ def estimates(
         ax.hlines(positions, low, high, color=style.BLUE)
     ax.plot(table["estimate"].to_numpy()[shown], positions, "o", color=style.BLUE, markersize=5)
     marks.guide(ax, x=0)
-    return marks.shown_note(len(shown), table.height, "terms", f"The {how}")
+    return shown_note(len(shown), table.height, "terms", f"The {how}")

@@ -11,29 +11,32 @@ from matplotlib.text import Text
 
 from betahat.data.factor import Factor
 from betahat.plots import style
-from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.plots.wording import short, short_names, shown_note
+from betahat.runtime.arrays import Array, Codes, Floats, Ints
+from betahat.runtime.seeds import generator
 
 MOST_POINTS = 5_000
 MOST_BARS = 20
-_MOST_GROUPS = 30
+MOST_GROUPS = 30
 _DENSITY_CELLS = (200, 140)
 _CURVE_POINTS = 2_000
 _SMOOTHING_BINS = 200
+_SMOOTHED_ROWS = 100_000
 
 
 def sample_rows(count: int, most: int = MOST_POINTS) -> Ints:
     """All positions, or the same random ones each time."""
     if count <= most:
         return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+    # One from each of equal stretches.
+    bounds = np.arange(most + 1) * count // most
+    return generator(0, "plot").integers(bounds[:-1], bounds[1:])
 
 
-def shown_note(shown: int, count: int, noun: str = "rows", how: str = "A sample of") -> str:
-    return f"{how} {shown:,} of {count:,} {noun}" if shown < count else ""
-
-
-def joined(*notes: str) -> str:
-    return ". ".join(filter(None, notes))
+def commonest(groups: Factor, most: int) -> Codes:
+    """The codes of the commonest levels that occur, in their own order."""
+    codes = np.argsort(-groups.counts, kind="stable")[:most]
+    return np.sort(codes[groups.counts[codes] > 0]).astype(np.int32)
 
 
 def point_style(count: int) -> dict[str, Any]:
@@ -43,8 +46,7 @@ def point_style(count: int) -> dict[str, Any]:
 
 def cloud(ax: Axes, x: Floats, y: Floats, muted: bool = False) -> None:
     """Points; or, for many, cells shaded by their count, in which a lone outlier still shows."""
-    finite = np.isfinite(x) & np.isfinite(y)
-    x, y = x[finite], y[finite]
+    x, y = _finite(x, y)
     if len(x) <= MOST_POINTS or np.ptp(x) == 0 or np.ptp(y) == 0:
         rows = sample_rows(len(x))
         ax.scatter(
@@ -54,17 +56,24 @@ def cloud(ax: Axes, x: Floats, y: Floats, muted: bool = False) -> None:
     across, up = _DENSITY_CELLS
     cells = _cell(y, up) * across + _cell(x, across)
     counts = np.bincount(cells, minlength=across * up).reshape(up, across)
-    mesh = ax.pcolormesh(
-        np.linspace(x.min(), x.max(), across + 1),
-        np.linspace(y.min(), y.max(), up + 1),
+    image = ax.imshow(
         np.ma.masked_equal(counts, 0),
         cmap=style.MUTED_DENSITY if muted else style.DENSITY,
         norm=LogNorm(1, max(counts.max(), 2)),
-        rasterized=True,
+        aspect="auto",
+        interpolation="none",
+        origin="lower",
+        extent=(x.min(), x.max(), y.min(), y.max()),
+        zorder=1,
     )
-    mesh.sticky_edges.x.clear()
-    mesh.sticky_edges.y.clear()
+    image.sticky_edges.x.clear()
+    image.sticky_edges.y.clear()
     ax.autoscale()
+
+
+def _finite(x: Array, y: Array) -> tuple[Array, Array]:
+    finite = np.isfinite(x) & np.isfinite(y)
+    return (x, y) if finite.all() else (x[finite], y[finite])
 
 
 def _cell(values: Floats, count: int) -> Ints:
@@ -77,9 +86,7 @@ def grouped_points(
 ) -> tuple[list[Any], list[str]]:
     """A colour and a marker for each level. Returns the legend's handles and names."""
     handles, names = [], []
-    codes = np.flatnonzero(groups.counts)
-    if len(codes) > _MOST_GROUPS:
-        codes = np.sort(np.argsort(-groups.counts, kind="stable")[: len(style.COLORS)])
+    codes = commonest(groups, MOST_GROUPS)
     looks = point_style(len(x)) | overrides
     for code in codes.tolist():
         rows, color, marker = groups.codes == code, style.color(code), style.marker(code)
@@ -95,8 +102,7 @@ def grouped_points(
 
 def curve(ax: Axes, x: Array, y: Array, **looks: Any) -> Line2D:
     """A line without the points that are too close to see."""
-    finite = np.isfinite(x) & np.isfinite(y)
-    x, y = x[finite], y[finite]
+    x, y = _finite(x, y)
     if len(x) > _CURVE_POINTS:
         steps = sum(np.abs(np.diff(v)) / (np.ptp(v) or 1) for v in (x, y))
         moved = np.flatnonzero(np.diff(np.floor(np.cumsum(steps) * _CURVE_POINTS), prepend=-1))
@@ -122,12 +128,13 @@ def diagonal(ax: Axes, through: float = 0) -> None:
 
 def trend(ax: Axes, x: Floats, y: Floats) -> None:
     """A local linear smoother over two thirds of the rows, run on the means of narrow bins."""
-    finite = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
-    rows = finite[sample_rows(len(finite), 100_000)]
-    if len(rows) < 8 or np.ptp(x[rows]) <= 1e-9 * np.abs(x[rows]).max():
+    x, y = _finite(x, y)
+    if len(x) < 8 or np.ptp(x) <= 1e-9 * np.abs(x).max():
         return
-    bins = np.array_split(rows[np.argsort(x[rows])], min(len(rows), _SMOOTHING_BINS))
-    at, means = (np.array([values[part].mean() for part in bins]) for values in (x, y))
+    rows = sample_rows(len(x), _SMOOTHED_ROWS)
+    rows, bins = rows[np.argsort(x[rows])], min(len(rows), _SMOOTHING_BINS)
+    bounds = np.arange(bins + 1) * len(rows) // bins
+    at, means = (np.add.reduceat(v[rows], bounds[:-1]) / np.diff(bounds) for v in (x, y))
     gaps = (at - at[:, None]) / (np.ptp(at) or 1)
     reach = np.quantile(np.abs(gaps), 2 / 3, axis=1, keepdims=True) + 1e-9
     weights = np.clip(1 - (np.abs(gaps) / reach) ** 3, 0, None) ** 3
@@ -141,7 +148,9 @@ def trend(ax: Axes, x: Floats, y: Floats) -> None:
 def name_rows(ax: Axes, names: Sequence[object]) -> Ints:
     """Name the vertical axis from the top down. Returns the names' positions."""
     positions = np.arange(len(names))
-    ax.set_yticks(positions, [style.short(name) for name in names])
+    labels = short_names(names)
+    ax.set_yticks(positions, labels)
+    style.make_room(ax, max(map(len, labels), default=0))
     ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     style.resize(ax, height=max(2.4, 1.3 + 0.26 * len(names)))
@@ -149,8 +158,8 @@ def name_rows(ax: Axes, names: Sequence[object]) -> Ints:
 
 
 def name_columns(ax: Axes, names: Sequence[object]) -> Ints:
-    labels = [style.short(name, 18) for name in names]
-    crowded = len(labels) * max(map(len, labels), default=0) > 55
+    labels = short_names(names, max(20, 60 // max(len(names), 1)))
+    crowded = len(labels) * max(map(len, labels), default=0) > 60
     slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     if len(labels) > 20:
         slanted = {"rotation": 90, "size": 7}
@@ -184,7 +193,7 @@ def shaded_table(
 
 def color_key(ax: Axes, shading: Any, label: str, format: Any = None) -> None:
     key = ax.figure.colorbar(shading, cax=ax.inset_axes((1.03, 0.15, 0.03, 0.7)), format=format)
-    key.set_label(style.short(label, 36), size=9)
+    key.set_label(short(label, 36), size=9)
     key.solids.set_alpha(1)  # type: ignore[union-attr]
     key.ax.spines[:].set_visible(False)
     key.ax.tick_params(labelsize=style.SMALL, length=0)
@@ -221,15 +230,15 @@ def place_labels(
         ax,
         x,
         y,
-        [style.short(text, 22) for text in texts],
+        short_names(texts, 22),
         x_scatter=x,
         y_scatter=y,
         x_lines=across,
         y_lines=up,
         textsize=style.SMALL,
         textcolor=colors,
-        linecolor=style.MUTED,
-        linewidth=0.7,
+        linecolor=style.INK,
+        linewidth=0.5,
         min_distance=0.008,
         margin=0.004,
         max_distance=0.25,

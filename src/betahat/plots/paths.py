@@ -11,6 +11,7 @@ from betahat.linear.stepwise.step import StepFit
 from betahat.plots import marks, style
 from betahat.plots.linear import estimates, with_class_names
 from betahat.plots.registry import plot
+from betahat.plots.wording import joined, shown_note
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import counted
 from betahat.runtime.records import Count, checked
@@ -50,7 +51,7 @@ def penalised_paths(fit: GlmnetFit, ax: Axes, top: int = 8) -> None:
     _lambda_axis(ax, fit)
     if isinstance(fit, CVGlmnetFit):
         _mark_lambdas(ax, fit)
-        note = marks.joined("Dotted: λ min. Dashed: λ 1se", note)
+        note = joined("Dotted: λ min. Dashed: λ 1se", note)
     style.caption(ax, "Coefficient paths", "λ", "Estimate", note)
 
 
@@ -81,7 +82,7 @@ def forward_paths(fit: ForwardFit, ax: Axes, top: int = 8) -> None:
     note = _paths(ax, sizes, values, names, top)
     marks.guide(ax, x=fit.best_size)
     style.count_axis(ax)
-    note = marks.joined("Dashed: the best size", note)
+    note = joined("Dashed: the best size", note)
     style.caption(ax, "Coefficient paths", "Columns in the model", "Estimate", note)
 
 
@@ -97,7 +98,7 @@ def _paths(ax: Axes, x: Array, values: Floats, names: list[str], top: int) -> st
     ]
     if lines:
         style.legend(ax, lines, [names[row] for row in named], beside=True)
-    return marks.shown_note(len(named), len(names), "terms", "Named: the first")
+    return shown_note(len(named), len(names), "terms", "Named: the first")
 
 
 @plot("coefficients", GlmnetFit, ForwardFit)
@@ -112,5 +113,4 @@ def steps(fit: StepFit, ax: Axes) -> None:
     criterion = fit.steps.columns[-1].upper()
     positions = marks.name_rows(ax, [move or "start" for move in fit.moves])
     ax.plot(fit.criteria, positions, color=style.BLUE, marker="o")
-    ax.ticklabel_format(axis="x", useOffset=False)
     style.caption(ax, f"{criterion} at each step", criterion)

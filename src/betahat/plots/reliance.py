@@ -10,10 +10,11 @@ from betahat.core.scores import SCORES, Truth, aligned, default_score
 from betahat.data.factor import Column, Factor
 from betahat.data.table import Data, Table
 from betahat.plots import marks, rows
+from betahat.plots.wording import shown_note
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import collect_warnings
 
-_ROWS = 2_000
+_ROWS = (300, 2_000)
 _MOST_COLUMNS = 60
 
 
@@ -27,7 +28,8 @@ class Reliance(NamedTuple):
 def reliance(fit: Fit, data: Data = None) -> Reliance:
     frame, table = rows.scored_rows(fit, data)
     # A small table is repeated, which averages over several shuffles.
-    some = np.tile(marks.sample_rows(frame.height, _ROWS), max(1, _ROWS // frame.height))
+    count = rows.affordable_rows(fit, *_ROWS)
+    some = np.tile(marks.sample_rows(frame.height, count), max(1, count // frame.height))
     truth, table = Truth.of(frame).take(some), table.take(some, resampled=False)
     score = default_score(truth, fit.spec.capabilities.probabilities)
     shuffle = np.random.default_rng(0).permutation(len(some))
@@ -40,9 +42,7 @@ def reliance(fit: Fit, data: Data = None) -> Reliance:
         names, before = _likely_columns(fit, table), loss(table)
         rises = [loss(table.with_columns({n: table.column(n)[shuffle]})) - before for n in names]
     found = pl.DataFrame({"term": names, "importance": rises}).fill_nan(0.0)
-    screened = marks.shown_note(
-        len(names), len(fit.blueprint.columns), "columns", "for the likeliest"
-    )
+    screened = shown_note(len(names), len(fit.blueprint.columns), "columns", "for the likeliest")
     return Reliance(
         found.sort("importance", descending=True, maintain_order=True),
         f"Rise in {score} when the column is shuffled",

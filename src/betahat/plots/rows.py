@@ -3,16 +3,20 @@
 from collections.abc import Mapping
 
 import numpy as np
+import polars as pl
+from matplotlib.axis import Axis
 
 from betahat.core.fit import Fit
 from betahat.data.factor import Column, Factor, as_factor
 from betahat.data.table import Data, Table
 from betahat.formula.frame import Frame
-from betahat.plots.marks import sample_rows
+from betahat.plots.marks import MOST_GROUPS, commonest, sample_rows
+from betahat.plots.style import date_axis
+from betahat.plots.wording import shown_note
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, suggestion
 
-_MOST_LEVELS = 30
+_MOST_VALUES = 1_000_000
 
 
 def which_rows(data: Data) -> str:
@@ -39,7 +43,7 @@ def is_stepped(fit: Fit, table: Table, name: str) -> bool:
     if isinstance(table.column(name), Factor):
         return True
     in_factor = any(v.is_factor and name in v.columns for v in fit.blueprint.variables)
-    return in_factor and len(np.unique(table.column(name))) <= _MOST_LEVELS  # type: ignore[arg-type]
+    return in_factor and len(np.unique(table.column(name))) <= MOST_GROUPS  # type: ignore[arg-type]
 
 
 def smooth_columns(fit: Fit, table: Table, count: int) -> list[str]:
@@ -48,16 +52,38 @@ def smooth_columns(fit: Fit, table: Table, count: int) -> list[str]:
     return [name for name, _ in zip(names, range(count), strict=False)]
 
 
-def values_along(fit: Fit, table: Table, name: str, count: int) -> Column:
+def values_along(
+    fit: Fit, table: Table, name: str, count: int, most_levels: int = MOST_GROUPS
+) -> Column:
     """Evenly spaced values over a column's range, or its commonest levels in their order."""
     column = table.column(name)
     if isinstance(column, Factor):
-        common = np.argsort(-column.counts, kind="stable")[:_MOST_LEVELS]
-        codes = np.sort(common[column.counts[common] > 0]).astype(np.int32)
+        codes = commonest(column, most_levels)
         return Factor(codes, column.levels, column.ordered, column.declared)
     if is_stepped(fit, table, name):
         return np.unique(column[~np.isnan(column)])
     return np.linspace(np.nanmin(column), np.nanmax(column), count)
+
+
+def levels_note(table: Table, name: str, shown: int) -> str:
+    column = table.column(name)
+    count = int(np.count_nonzero(column.counts)) if isinstance(column, Factor) else 0
+    return shown_note(shown, count, "levels", "The commonest")
+
+
+def affordable_rows(fit: Fit, least: int, most: int) -> int:
+    """How many made-up rows to predict: the wider the table, the fewer."""
+    return min(max(_MOST_VALUES // max(len(fit.blueprint.columns), 1), least), most)
+
+
+def is_date(table: Table, name: str) -> bool:
+    return table.take(np.arange(0)).series(name).dtype in (pl.Date, pl.Datetime)
+
+
+def mark_dates(axis: Axis, table: Table, name: str) -> None:
+    """Mark an axis in dates, if the column holds them."""
+    if is_date(table, name):
+        date_axis(axis)
 
 
 def labels_of(values: Column) -> list[str]:
@@ -68,7 +94,9 @@ def labels_of(values: Column) -> list[str]:
 def typical_rows(fit: Fit, table: Table, varied: Mapping[str, Column]) -> Table:
     """Rows with these values, and each other column at its median or commonest level."""
     first = np.zeros(len(next(iter(varied.values()))), dtype=np.int64)
-    some = table.take(sample_rows(table.height, 100_000), resampled=False)
+    some = table.take(
+        sample_rows(table.height, affordable_rows(fit, 1_000, 100_000)), resampled=False
+    )
     held = {name: _typical(some.column(name))[first] for name in fit.blueprint.columns}
     return table.take(first, resampled=False).with_columns(held | dict(varied))
 
@@ -78,7 +106,7 @@ def _typical(column: Column) -> Column:
         return column[np.flatnonzero(column.codes == np.argmax(column.counts))[:1]]
     seen: Floats = column[~np.isnan(column)]
     # An observed value, so that it is also a level if the formula makes it one.
-    return np.quantile(seen, [0.5], method="lower") if len(seen) else column[:1]
+    return np.sort(seen)[[(len(seen) - 1) // 2]] if len(seen) else column[:1]
 
 
 def held_note(fit: Fit, varied: int) -> str:

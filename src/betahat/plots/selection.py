@@ -11,10 +11,12 @@ from matplotlib.lines import Line2D
 from betahat.core.numbers import format_numbers
 from betahat.core.scores import SCORES
 from betahat.data.factor import Factor
+from betahat.formula.parser import parse_formula
 from betahat.plots import marks, style
 from betahat.plots.fits import against_actual
 from betahat.plots.linear import estimates, with_class_names
 from betahat.plots.registry import plot
+from betahat.plots.wording import joined, short, shown_note
 from betahat.runtime.errors import OptionError, suggestion
 from betahat.workflow.comparing.comparison import Comparison
 from betahat.workflow.resampling.bias_variance import BiasVariance
@@ -54,19 +56,14 @@ def comparison(result: Comparison, ax: Axes, metric: str | None = None) -> None:
     ends = values + np.nan_to_num(errors)
     for place, end, text in zip(positions, ends, format_numbers(values, 3), strict=True):
         if np.isfinite(end):
-            ax.annotate(
-                text,
-                (end, place),
-                (5, 0),
-                textcoords="offset points",
-                va="center",
-                size=style.SMALL,
-            )
+            beside = {"textcoords": "offset points", "va": "center", "size": style.SMALL}
+            ax.annotate(text, (end, place), (5, 0), **beside)  # type: ignore[arg-type]
     ax.margins(x=0.12)
     style.resize(ax, height=1.4 + 0.27 * max(len(values), 5))
-    style.legend(ax, list(handles.values()), list(handles))
+    style.legend(ax, list(handles.values()), list(handles), beside=True)
     measure = f"{_score_name(metric)}, with one standard error"
-    style.caption(ax, "Models compared", measure, note=str(result.study))
+    note = f"{result.study.scheme} on {len(result.study.rows):,} rows"
+    style.caption(ax, "Models compared", measure, note=note)
 
 
 @plot(
@@ -76,7 +73,7 @@ def held_out(result: Validation | Comparison, ax: Axes) -> None:
     note = "On held-out predictions"
     if isinstance(result, Comparison):
         name, result = result.winner
-        note = f"{style.short(name)}, on held-out predictions"
+        note = f"{short(name)}, on held-out predictions"
     against_actual(ax, result.truth, result.held_out[0].values, note)
 
 
@@ -96,7 +93,7 @@ def tuning(fit: TunedFit, ax: Axes, option: str | None = None) -> None:
     else:
         names = list(dict.fromkeys(map(str, along)))
         x = np.array([names.index(str(value)) for value in along])
-        marks.name_columns(ax, names)
+        marks.name_columns(ax, _without_shared_response(names) if option == "formula" else names)
     others = [name for name in options if name != option and table[name].n_unique() > 1]
     keys = [
         ", ".join(_setting(row[name]) for name in others) for row in table.iter_rows(named=True)
@@ -134,6 +131,12 @@ def tuning(fit: TunedFit, ax: Axes, option: str | None = None) -> None:
     style.caption(ax, "Tuning", option, _score_name(fit.metric), "With one standard error")
 
 
+def _without_shared_response(formulas: list[str]) -> list[str]:
+    parsed = list(map(parse_formula, formulas))
+    is_shared = len({formula.response for formula in parsed}) == 1
+    return [f"~ {formula.predictors}" for formula in parsed] if is_shared else formulas
+
+
 def _setting(value: object) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
@@ -156,7 +159,7 @@ def bootstrap(result: Bootstrap, ax: Axes, top: int = 30) -> None:
     table = with_class_names(result.tidy())
     ends = table["conf_low"], table["conf_high"]
     note = estimates(ax, table, ends, table["estimate"] / table["std_error"], top, "clearest")
-    note = marks.joined("With bootstrap intervals", note)
+    note = joined("With bootstrap intervals", note)
     style.caption(ax, "Coefficients", "Estimate, per unit of the term", note=note)
 
 
@@ -174,7 +177,7 @@ def bias_variance(result: BiasVariance, axes: list[Axes]) -> None:
         Line2D([], [], color=style.BLUE, alpha=0.5, linewidth=0.8),
     ]
     style.legend(left, lines, ["Truth", "Mean fit", "Single fits"])
-    note = marks.shown_note(len(some), len(curves), "simulations", "The first")
+    note = shown_note(len(some), len(curves), "simulations", "The first")
     style.caption(left, "Fits to simulated data", "x", "y", note)
     parts = {"Noise": result.noise, "Bias²": result.bias_squared, "Variance": result.variance}
     bars = right.bar(

@@ -1,15 +1,18 @@
 """One look for every plot. The caller's own matplotlib settings are left as they were."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, ScalarFormatter
 
-from betahat.core.display import printable
+from betahat.plots.wording import short, short_names
 
 # Okabe and Ito's colours, which stay apart under each kind of colour blindness.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999933")
@@ -23,9 +26,11 @@ GRADED = LinearSegmentedColormap.from_list("graded", ["#E6B23C", "#3B9C8B", "#2A
 SIGNED = LinearSegmentedColormap.from_list("signed", [RED, "#FFFFFF", BLUE])
 _MARKERS = "os^Dv<>PX"
 _DASHES = ("-", "--", ":", "-.")
+_THOUSANDS = ("", "k", "M", "B", "T")
 
 SIZE = (6.4, 4.2)
 SMALL = 8.5
+_INCHES_PER_CHARACTER = 0.068
 STYLE: dict[Any, Any] = {
     "font.size": 10,
     "text.color": INK,
@@ -42,7 +47,27 @@ STYLE: dict[Any, Any] = {
 }
 
 
+class _PlainNumbers(ScalarFormatter):
+    """Ticks such as 250k or 2e-07: short enough not to collide, and with no factor in a corner."""
+
+    def __init__(self) -> None:
+        super().__init__(useOffset=False, useMathText=False)
+        self.set_scientific(False)
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        assert self.axis is not None
+        largest = max(map(abs, self.axis.get_view_interval()))
+        if 1e-3 < largest <= 1e4:
+            return super().__call__(x, pos)
+        if abs(x) <= 1e-12 * largest:
+            return "0"
+        thousands = int(math.log10(largest)) // 3 if 1 < largest < 1e15 else 0
+        return self.fix_minus(f"{x / 1000**thousands:.12g}{_THOUSANDS[thousands]}")
+
+
 def dress(ax: Axes) -> None:
+    ax.xaxis.set_major_formatter(_PlainNumbers())
+    ax.yaxis.set_major_formatter(_PlainNumbers())
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(color=GREY, labelcolor=INK, labelsize=9)
@@ -69,33 +94,29 @@ def dashes(position: int) -> str:
     return _DASHES[position // len(COLORS) % len(_DASHES)]
 
 
-def short(text: object, most: int = 28) -> str:
-    """The user's text on one line, cut in the middle, since names often differ at the end."""
-    line = printable(str(text).replace("\n", " "))
-    return line if len(line) <= most else f"{line[: most - most // 3 - 1]}…{line[-(most // 3) :]}"
-
-
 def caption(ax: Axes, title: str, x: str = "", y: str = "", note: str = "") -> None:
     """The title, the axes' names, and a line under the title about what is shown."""
-    ax.set_title(short(title, 60), pad=19 if note else 8)
+    ax.set_title(short(title, 52), pad=19 if note else 8)
     if note:
-        line = short(note, 90)
+        line = short(note, 84)
         place = {"xycoords": "axes fraction", "textcoords": "offset points"}
-        ax.annotate(line, (0, 1), (0, 6), size=SMALL, color=GREY, **place)  # type: ignore[arg-type]
-    ax.set(xlabel=short(x, 60), ylabel=short(y, 44))
+        ax.annotate(line, (0, 1), (0, 6), size=SMALL, color=GREY, in_layout=False, **place)  # type: ignore[arg-type]
+    ax.set(xlabel=short(x, 56), ylabel=short(y, 42))
 
 
 def legend(
     ax: Axes, handles: Sequence[Any], names: Sequence[object], title: str = "", beside: bool = False
 ) -> None:
     """Handles are named here, since matplotlib would pass over a name that starts with _."""
-    labels = [short(name, 34) for name in names]
+    labels = short_names(names, 36)
     place: dict[str, Any] = {}
     if beside or len(labels) > 5:
-        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(labels) // 16}
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(labels) // 17}
     drawn = ax.legend(handles, [" "] * len(labels), title=short(title) or None, **place)
     for text, label in zip(drawn.get_texts(), labels, strict=True):
         text.set_text(label)
+    if place:
+        make_room(ax, max(map(len, [*labels, short(title)])) * place["ncols"] + 6)
 
 
 def resize(ax: Axes, width: float | None = None, height: float | None = None) -> None:
@@ -103,6 +124,12 @@ def resize(ax: Axes, width: float | None = None, height: float | None = None) ->
     figure = ax.figure
     if isinstance(figure, Figure) and figure.get_gid() == "betahat":
         figure.set_size_inches(width or figure.get_figwidth(), height or figure.get_figheight())
+
+
+def make_room(ax: Axes, characters: int) -> None:
+    """Widen the figure for text beside the axes, past the little that its margins can take."""
+    extra = max(characters - 16, 0) * _INCHES_PER_CHARACTER
+    resize(ax, width=ax.figure.figure.get_figwidth() + extra)
 
 
 def log_axis(ax: Axes, which: Literal["x", "y"] = "x") -> None:
@@ -117,3 +144,10 @@ def log_axis(ax: Axes, which: Literal["x", "y"] = "x") -> None:
 
 def count_axis(ax: Axes) -> None:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+
+
+def date_axis(axis: Axis) -> None:
+    """For numbers that count days from 1970, as matplotlib's dates do too."""
+    locator = AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]

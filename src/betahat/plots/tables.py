@@ -6,12 +6,15 @@ from matplotlib.colors import ListedColormap
 
 from betahat.data.factor import Factor
 from betahat.linear.descriptive.correlation import Correlation
-from betahat.plots import marks, style
+from betahat.plots import marks, rows, style
 from betahat.plots.registry import plot
+from betahat.plots.wording import joined, shown_note
+from betahat.runtime.arrays import Floats
 from betahat.runtime.records import Count, checked
 from betahat.workflow.exploration import Exploration
 
 _MOST_GAPPY_COLUMNS = 40
+_MOST_SPIKES = 250
 
 
 @plot("missing", Exploration)
@@ -34,10 +37,10 @@ def missing(result: Exploration, ax: Axes, top: int = 15) -> None:
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
     style.resize(ax, height=2.2 + 0.24 * len(shown))
-    note = marks.joined(
+    note = joined(
         "Orange is missing",
-        marks.shown_note(len(shown), len(patterns), "patterns", "The commonest"),
-        marks.shown_note(shown.shape[1], len(names), "columns", "The emptiest"),
+        shown_note(len(shown), len(patterns), "patterns", "The commonest"),
+        shown_note(shown.shape[1], len(names), "columns", "The emptiest"),
     )
     style.caption(ax, "Patterns of missing values", y="Rows", note=note)
 
@@ -53,10 +56,30 @@ def distribution(result: Exploration, ax: Axes, column: str | None = None) -> No
         style.caption(ax, column, "Rows", note=note)
         return
     values = values[np.isfinite(values)]
-    ax.stairs(
-        *np.histogram(values, int(np.clip(len(values) ** 0.5, 5, 80))), fill=True, color=style.BLUE
-    )
+    distinct, counts = np.unique(values, return_counts=True)
+    if 0 < len(distinct) <= min(_MOST_SPIKES, len(values) / 3):
+        # Bins would hold now two of the values and now three, and show a pattern that is not there.
+        ax.vlines(
+            distinct, 0, counts, color=style.BLUE, linewidth=np.clip(200 / len(distinct), 1, 12)
+        )
+        ax.set_ylim(bottom=0)
+    else:
+        ax.stairs(
+            *np.histogram(distinct, _edges(distinct, len(values)), weights=counts),
+            fill=True,
+            color=style.BLUE,
+        )
+    rows.mark_dates(ax.xaxis, result.table, column)
     style.caption(ax, column, y="Rows")
+
+
+def _edges(distinct: Floats, height: int) -> Floats:
+    """For whole numbers, each bin spans as many of them as the next."""
+    edges = np.histogram_bin_edges(distinct, int(np.clip(height**0.5, 5, 80)))
+    if not len(distinct) or (distinct % 1).any() or edges[-1] - edges[0] > 1e6:
+        return edges
+    step = np.ceil(edges[1] - edges[0])
+    return np.arange(distinct[0] - 0.5, distinct[-1] + step, step)
 
 
 @plot("correlation", Correlation)
@@ -70,11 +93,12 @@ def correlation(result: Correlation, ax: Axes, top: int = 30) -> None:
         apart = 1 - sizes[np.ix_(shown, shown)][np.triu_indices(len(shown), 1)]
         shown = shown[hierarchy.leaves_list(hierarchy.linkage(apart.clip(0), "average"))]
     values, names = result.matrix[np.ix_(shown, shown)], [result.columns[at] for at in shown]
-    texts = [[f"{value:.2f}" for value in row] for row in values] if len(shown) <= 15 else None
+    texts = [[f"{value:z.2f}" for value in row] for row in values] if len(shown) <= 15 else None
     image = marks.shaded_table(ax, values, texts, cmap=style.SIGNED, vmin=-1, vmax=1)
     marks.color_key(ax, image, "")
+    style.resize(ax, width=7.2 if len(shown) > 10 else None)
     marks.name_rows(ax, names)
     marks.name_columns(ax, names)
-    style.resize(ax, 7.2 if len(shown) > 10 else None, min(6.6, 3 + 0.22 * len(shown)))
-    note = marks.shown_note(len(shown), len(sizes), "columns", "The most correlated")
+    style.resize(ax, height=min(6.8, 3.2 + 0.22 * len(shown)))
+    note = shown_note(len(shown), len(sizes), "columns", "The most correlated")
     style.caption(ax, "Correlations", note=note)

@@ -1,6 +1,6 @@
 """Trees and their ensembles."""
 
-import re
+import math
 import textwrap
 from typing import Any
 
@@ -11,8 +11,9 @@ from matplotlib.colors import to_rgb
 
 from betahat.core.numbers import format_number
 from betahat.data.factor import level_names
-from betahat.plots import marks, style
+from betahat.plots import marks, rows, style
 from betahat.plots.registry import plot
+from betahat.plots.wording import short
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import Count, checked
 from betahat.trees.boost import BoostFit
@@ -20,7 +21,8 @@ from betahat.trees.fit import TreesFit
 from betahat.trees.forest_fit import ForestFit
 from betahat.trees.tree import TreeFit
 
-_INCHES_PER_LEAF = 1.25
+_INCHES_PER_LEAF = 1.4
+_LINE_LENGTH = 16
 _MOST_LEAVES = 64
 
 
@@ -38,16 +40,16 @@ def tree(fit: TreesFit, ax: Axes, depth: int = 3, tree: int = 0) -> None:
     ax.set(xlim=(-0.5, leaves - 0.5), ylim=(levels - 0.5, -0.5))
     ax.set_axis_off()
     inches = ax.get_position().width * ax.figure.figure.get_figwidth()
-    size = min(9.0, 9.5 * inches / leaves)
+    size = min(9.0, 8.4 * inches / leaves)
     parents = set(table["parent"])
     for (key, node), fill in zip(nodes.items(), _fills(fit, table["prediction"]), strict=True):
-        x, y = places[key], node["depth"]
+        x, y, rule = places[key], node["depth"], ["all rows"]
         if node["parent"] is not None:
-            above = places[node["parent"]]
+            above, rule = places[node["parent"]], _rule(fit, node, nodes[node["parent"]])
             ax.plot([above, above, x, x], [y - 1, y - 0.5, y - 0.5, y], color=style.GREY, lw=1)
         dashes = "-" if node["leaf"] or key in parents else "--"
         box = {"boxstyle": "round,pad=0.35", "fc": fill, "ec": style.GREY, "ls": dashes, "lw": 0.8}
-        ax.text(x, y, _words(node), ha="center", va="center", size=size, bbox=box)
+        ax.text(x, y, _words(node, rule), ha="center", va="center", size=size, bbox=box)
     cut = any(not node["leaf"] and key not in parents for key, node in nodes.items())
     title = "Tree" if fit.n_trees == 1 else f"Tree {tree} of {fit.n_trees:,}"
     style.caption(ax, title, note=f"To depth {depth}: dashed boxes split further" if cut else "")
@@ -67,13 +69,29 @@ def _places(nodes: dict[int, dict[str, Any]]) -> tuple[dict[int, float], int]:
     return places, len(ends)
 
 
-def _words(node: dict[str, Any]) -> str:
-    rule = "all rows" if node["parent"] is None else style.short(node["condition"], 10_000)
-    # A comparison stays with its number.
-    rule = re.sub(r"(<|≥) ", "\\1\xa0", rule.replace(" >= ", " ≥ "))
+def _rule(fit: TreesFit, node: dict[str, Any], parent: dict[str, Any]) -> list[str]:
+    """The lines of the condition that leads to a node. A long name leaves room for the rest."""
+    name, frame = parent["term"], fit.training.frame
+    test = node["condition"].removeprefix(name).strip().replace(">= ", "≥ ", 1)
+    if test[0] in "<≥":
+        is_date = frame is not None and name in frame.table and rows.is_date(frame.table, name)
+        # A comparison stays with its number.
+        test = f"{test[0]}\xa0{_date_text(parent['threshold']) if is_date else test[2:]}"
+    rule = f"{short(name, _LINE_LENGTH)} {short(test, 10_000)}"
+    return textwrap.wrap(rule, _LINE_LENGTH, max_lines=3, placeholder="…")
+
+
+def _date_text(days: float) -> str:
+    """A cut between two days is named by the later."""
+    if days % 0.5 == 0:
+        return str(np.datetime64(math.ceil(days), "D"))
+    return str(np.datetime64(round(days * 1440), "m")).replace("T", " ")
+
+
+def _words(node: dict[str, Any], rule: list[str]) -> str:
     value = node["prediction"]
-    shown = style.short(value, 14) if isinstance(value, str) else format_number(value, 3)
-    lines = [*textwrap.wrap(rule, 16, max_lines=3, placeholder="…"), f"→ {shown}"]
+    shown = short(value, 14) if isinstance(value, str) else format_number(value, 3)
+    lines = [*rule, f"→ {shown}"]
     return "\n".join(lines if node["n"] is None else [*lines, f"n = {node['n']:,.0f}"])
 
 

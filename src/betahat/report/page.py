@@ -15,6 +15,7 @@ import betahat
 from betahat.core.display import Grid, frame_grid, printable
 from betahat.data.inputs import refuse_input
 from betahat.plots import draw_alone, offered
+from betahat.plots.marks import settle
 from betahat.runtime.errors import BetahatError, collect_warnings
 from betahat.runtime.files import PathLike, atomic_write
 
@@ -90,6 +91,9 @@ def _picture(result: object, kind: str, options: dict[str, Any]) -> Picture:
     with collect_warnings(), warnings.catch_warnings(), mpl.rc_context(plain):  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = draw_alone(result, kind, **options)
+        # Otherwise saving would lay it out twice more.
+        settle(figure.axes[0])
+        figure.set_layout_engine(None)
         figure.savefig(content, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
     titles = (ax.get_title("left") for ax in figure.axes)
     return Picture(

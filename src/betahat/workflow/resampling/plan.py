@@ -91,10 +91,14 @@ class Study(Cases):
             if (rare := _untrained_levels(column, self.folds))
         ]
 
+    @property
+    def scheme(self) -> str:
+        count = self.folds.tested
+        return f"{'Leave-one-out' if count == len(self.rows) else f'{count}-fold'} cross-validation"
+
     def __str__(self) -> str:
-        count, repeats = self.folds.tested, len(self.folds.assignment)
-        scheme = "Leave-one-out" if count == len(self.rows) else f"{count}-fold"
-        text = f"{scheme} cross-validation of {self.truth.name} on {counted(len(self.rows), 'row')}"
+        repeats = len(self.folds.assignment)
+        text = f"{self.scheme} of {self.truth.name} on {counted(len(self.rows), 'row')}"
         text += f", grouped by {self.table.groups}" if self.table.groups else ""
         text += f", in order of {self.table.time}" if self.table.time else ""
         if self.folds.in_time_order:
