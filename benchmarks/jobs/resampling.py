@@ -116,13 +116,13 @@ def step_with_sklearn(step, table):
     from sklearn.preprocessing import StandardScaler
 
     transformer = SimpleImputer() if step == "Impute" else StandardScaler()
-    x = predictors(table).to_numpy()
-    return lambda: transformer.fit_transform(x)[:100, 3]
+    x, transformer = predictors(table), transformer.set_output(transform="polars")
+    return lambda: transformer.fit_transform(x)["x3"][:100].to_numpy()
 
 
 def step_job(step, rows, width):
     return against_sklearn(
-        f"learning and applying the {step} step; {rows:,} x {width:,} with gaps",
+        f"learning and applying the {step} step, from frame to frame; {rows:,} x {width:,}",
         partial(panel, rows, width, gaps=True) if step == "Impute" else partial(panel, rows, width),
         partial(our_step, step),
         partial(step_with_sklearn, step),

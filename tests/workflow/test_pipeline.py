@@ -150,3 +150,20 @@ def test_numbers_read_as_levels_are_filled_with_a_level(method):
     fit = spec.fit(with_gaps(TRAIN, "rad"))
     assert fit.model.coef.keys() == spec.spec.fit(TRAIN).coef.keys()
     assert np.isfinite(fit.predict(TEST.with_columns(rad=None))).all()
+
+
+def test_scale_passes_over_gaps_and_leaves_a_constant_alone():
+    data = {"a": [1e9 + 1, None, 1e9 + 2, 1e9 + 6], "same": [0.1] * 4, "y": [1, 2, 3, 5]}
+    scaled = (
+        bh.Pipeline(bh.Scale(), bh.Null("y ~ .")).fit(data).transform(data | {"same": [1.1] * 4})
+    )
+    assert_close(scaled["a"].to_numpy(), np.array([-2, np.nan, -1, 3]) / 7**0.5)
+    assert_close(scaled["same"], [1] * 4)
+
+
+def test_a_column_of_folds_is_neither_filled_nor_scaled():
+    stream = np.random.default_rng(0)
+    a, b, y = stream.normal(size=(3, 60))
+    data = {"a": np.where(a > 1, np.nan, a), "b": b, "y": y, "part": np.arange(60) % 3}
+    fit = bh.Pipeline(bh.Impute(), bh.Scale(), bh.CVGlmnet("y ~ .", folds="part")).fit(data)
+    assert np.isfinite(fit.predict({"a": [np.nan], "b": [0.0]})).all()

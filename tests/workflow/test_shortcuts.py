@@ -88,7 +88,7 @@ def test_a_separated_fold_is_refitted_and_named():
 @pytest.mark.parametrize("groups", [None, "t"])
 def test_resamples_fitted_together_are_those_fitted_singly(spec, groups, refits, monkeypatch):
     together = bh.bootstrap(spec, DATA, 30, groups=groups)
-    assert len(refits) < 30 or not hasattr(spec, "fit_groups")
+    assert len(refits) < 30
     monkeypatch.setattr(bootstrap, "_ROWS_PER_BATCH", 1)
     singly = bh.bootstrap(spec, DATA, 30, groups=groups)
     for name in ("replicates", "out_of_bag"):

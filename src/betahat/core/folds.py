@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.data.factor import Column, Factor, as_factor
+from betahat.data.factor import Column, Factor, as_factor, distinct_numbers
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Array, Bools, Codes, Floats, Ints
@@ -21,7 +21,6 @@ from betahat.runtime.seeds import generator
 FoldsOption: TypeAlias = Annotated[int, Range(at_least=2)] | str
 
 _QUARTILES = (0.25, 0.5, 0.75)
-_SPAN_PER_ROW = 4
 
 
 class Split(NamedTuple):
@@ -156,19 +155,7 @@ def role_codes(table: Table, name: str, role: str) -> Codes:
         raise DataError(f"'{name}' gives the {role}, but is missing in row {row:,}.")
     if isinstance(column, Factor):
         return column.without_unused().codes
-    return _dense_ranks(column)
-
-
-def _dense_ranks(values: Floats) -> Codes:
-    """Whole numbers that lie close together, as ids and dates do, need no sort."""
-    low, high = values.min(), values.max()
-    if high < low + _SPAN_PER_ROW * len(values):
-        steps = (values - low).astype(np.intp)
-        if (steps + low == values).all():
-            is_present = np.zeros(int(high - low) + 1, dtype=np.bool_)
-            is_present[steps] = True
-            return (np.cumsum(is_present, dtype=np.int32) - 1)[steps]
-    return np.unique(values, return_inverse=True)[1].astype(np.int32)
+    return distinct_numbers(column)[1]
 
 
 def stable_order(codes: Array) -> Ints:

@@ -33,10 +33,10 @@ if TYPE_CHECKING:
     from betahat.linear.glm import GLM, GLMFit
 
 _CANONICAL_LINKS = {"binomial": "logit", "poisson": "log"}
-_MOST_STEPS = 30
+_MOST_STEPS = 40
 _BLOCK_VALUES = 1 << 16
-# Of the deviance: the gain from a step after which predictions have about nine digits.
-_SETTLED = 1e-17
+# Of the deviance: with no more than this left to gain, predictions have about ten digits.
+_SETTLED = 1e-21
 _DEFAULT_EPSILON = 1e-8
 
 
@@ -73,13 +73,15 @@ def _coefficients(fit: "GLMFit", rows: Rows, folds: Folds) -> Floats:
     batch = replace(batch, design=batch.design.shifted(rows.shift))
     moving, gains = np.arange(folds.in_time_order, folds.count), np.inf
     coefficients = np.tile(start[:, None], folds.count)
-    for _ in range(_MOST_STEPS):
+    for step in range(_MOST_STEPS):
         steps = solved(grams[moving], fit.kept, rows.shift)
         coefficients[:, moving] += steps
         before, gains = gains, (steps * grams[moving, :-1, -1].T).sum(axis=0)
         is_settling = gains < before / 2
         coefficients[:, moving[~is_settling]] = np.nan
-        goes_on = is_settling & (gains > _SETTLED * fit.deviance)
+        # Each gain is a steady share of the last.
+        expected = gains**2 / before if step else gains
+        goes_on = is_settling & (expected > _SETTLED * fit.deviance)
         moving, gains = moving[goes_on], gains[goes_on]
         if not len(moving):
             break

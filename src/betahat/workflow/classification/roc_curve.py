@@ -14,6 +14,7 @@ from betahat.core.numbers import format_number
 from betahat.core.ranking import Ranking
 from betahat.core.result import Result
 from betahat.data.factor import Level
+from betahat.linear.tails import t_tails
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, OptionError
 from betahat.runtime.records import OpenShare, checked
@@ -199,7 +200,7 @@ def _unpaired_p_value(gap: float, curves: list[Roc]) -> float:
         return float(gap == 0)
     sizes = np.array([len(curve.scored.ranking.is_positive) for curve in curves])
     df = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
-    return float(2 * special.stdtr(df, -gap / np.sqrt(variances.sum())))
+    return float(t_tails(np.array([gap / np.sqrt(variances.sum())]), df)[0])
 
 
 def require_stakes(cost_fp: float, cost_fn: float, reward_tp: float, reward_tn: float) -> None:

@@ -15,10 +15,12 @@ from betahat.formula.stray_text import expect_numbers
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import counted, listing
 from betahat.runtime.records import Record, require
-from betahat.runtime.threads import parallel_map
+from betahat.runtime.threads import parallel_map, row_ranges
 from betahat.trees.imputation import Imputer
 from betahat.unsupervised.pca_fit import PCAFit
 from betahat.unsupervised.values import Values
+
+_TASK_VALUES = 400_000
 
 
 class Transform(Record):
@@ -75,13 +77,13 @@ class Scaling(Transform):
 
     def apply(self, table: Table) -> Table:
         columns: dict[str, Any] = _columns(self.computed, table)
-        values = Values(list(columns.values()), table.height)
+        listed = list(columns.values())
 
         def scaled(part: tuple[int, int]) -> Floats:
             at = slice(*part)
-            return values.columns(*part).standardized(self.centers[at], self.spreads[at])
+            return Values(listed[at], table.height).standardized(self.centers[at], self.spreads[at])
 
-        parts = parallel_map(scaled, values.column_ranges())
+        parts = parallel_map(scaled, row_ranges(len(listed), _TASK_VALUES // max(table.height, 1)))
         return table.with_columns(dict(zip(columns, chain(*parts), strict=True)))
 
     def __str__(self) -> str:
@@ -110,7 +112,7 @@ class Rotation(Transform):
         return table.with_columns(dict(zip(self.names, by_column(scores), strict=True)))
 
     def __str__(self) -> str:
-        share = self.pca.variances[: self.pca.components].sum() / self.pca.variances.sum()
+        share = self.pca.variances[: self.pca.components].sum() / self.pca.total_variance
         return (
             f"{counted(self.pca.components, 'principal component')} of "
             f"{counted(len(self.pca.loadings), 'column')}, with {share:.1%} of their variance"

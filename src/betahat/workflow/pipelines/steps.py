@@ -138,14 +138,13 @@ class Scale(PipelineStep):
 
 def _centers_and_spreads(columns: list[Floats], height: int) -> tuple[Floats, Floats]:
     """Of the observed values. A column that has no spread is only centred."""
-    centers, squares = Values(columns, height).moments()
-    counts = np.full(len(columns), height)
-    for at in np.flatnonzero(np.isnan(centers)):
-        seen = columns[at][~np.isnan(columns[at])]
-        counts[at], centers[at], squares[at] = len(seen), 0, 0
-        if len(seen):
-            (centers[at],), (squares[at],) = Values([seen], len(seen)).moments()
-    return centers, np.where(squares > 0, np.sqrt(squares / np.maximum(counts - 1, 1)), 1.0)
+    values = Values(columns, height)
+    counts, sums, _ = values.observed()
+    rough = sums / np.maximum(counts, 1)
+    _, sums, squares = values.observed(rough)
+    rest = sums / np.maximum(counts, 1)
+    spreads = np.sqrt(np.maximum(squares - sums * rest, 0) / np.maximum(counts - 1, 1))
+    return rough + rest, np.where(spreads > np.spacing(np.abs(rough)) / 1000, spreads, 1.0)
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from betahat.core.fit import Prediction
 from betahat.core.folds import Folds, Split, stable_order
 from betahat.core.scores import aligned
+from betahat.core.spec import Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Table
 from betahat.runtime.arrays import Array, Floats
@@ -63,7 +65,12 @@ def predict_held_out(
     work = _Work(entries, study.table, study.folds, deadline)
     count = len(study.folds.assignment) * study.folds.tested
     with serial_blas:
-        found = [_by_shortcut(entry, study, deadline) for entry in entries]
+        found: list[Outcome | dict[int, Attempt]] = [{} for _ in entries]
+        if able := [at for at, entry in enumerate(entries) if _has_shortcut(entry)]:
+            # In turn, since each has parallel loops of its own.
+            shortcuts = run_tasks(_by_shortcut, work, able, label, light=True)
+            for at, shortcut in zip(able, shortcuts, strict=True):
+                found[at] = _known(shortcut, study)
         attempts = {at: known for at, known in enumerate(found) if isinstance(known, dict)}
         tasks = [(at, n) for at, known in attempts.items() for n in range(count) if n not in known]
         if deadline == np.inf:
@@ -78,17 +85,28 @@ def predict_held_out(
     ]
 
 
-def _by_shortcut(entry: Entry, study: Study, deadline: float) -> Outcome | dict[int, Attempt]:
-    """The whole outcome, or the splits that need no refit. What is wrong, a refit will tell."""
-    if entry.path is not None or time.time() > deadline:
-        return {}
-    started = time.perf_counter()
-    try:
-        with collect_warnings() as messages:
-            predictions = entry.spec.predict_held_out(study.table, study.folds)
-    except BetahatError:
-        return {}
-    seconds = time.perf_counter() - started
+class _Shortcut(NamedTuple):
+    predictions: Sequence[Prediction | None] | Floats | None
+    warnings: list[str]
+    seconds: float
+
+
+def _has_shortcut(entry: Entry) -> bool:
+    return entry.path is None and type(entry.spec).predict_held_out is not Spec.predict_held_out
+
+
+def _by_shortcut(work: _Work, at: int) -> _Shortcut:
+    """What is wrong, a refit will tell."""
+    started, predictions = time.perf_counter(), None
+    with collect_warnings() as messages, suppress(BetahatError), serial_blas:
+        if time.time() <= work.deadline:
+            predictions = work.entries[at].spec.predict_held_out(work.table, work.folds)
+    return _Shortcut(predictions, messages, time.perf_counter() - started)
+
+
+def _known(shortcut: _Shortcut, study: Study) -> Outcome | dict[int, Attempt]:
+    """The whole outcome, or the splits that need no refit."""
+    predictions, messages, seconds = shortcut
     if isinstance(predictions, np.ndarray):
         means = predictions[:, study.scored]
         if np.isfinite(means).all():
