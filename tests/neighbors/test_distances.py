@@ -9,9 +9,8 @@ from betahat.runtime.lanes import DOUBLES, SINGLES, store
 
 
 @kernel
-def exact_four_ways(rows, points, columns, panels, out):
+def exact_three_ways(rows, points, columns, panels, out):
     for i in range(len(rows)):
-        distances.squared_distances_to(rows[i], columns, 0, out[3, i, : len(points)])
         for j in range(len(points)):
             out[0, i, j] = distances.squared_distance(rows, i, points, j)
         for panel in range(len(panels)):
@@ -34,12 +33,12 @@ def plain(rows, points):
 def test_exact_distances_lose_nothing_to_an_offset():
     stream = np.random.default_rng(0)
     rows, points = (1.7e12 + stream.integers(100, size=(count, 5)) for count in (7, 70))
-    order, out = np.arange(70), np.zeros((4, 7, 70 + DOUBLES))
+    order, out = np.arange(70), np.zeros((3, 7, 70 + DOUBLES))
     columns, panels = (
         np.pad(points.T, [(0, 0), (0, DOUBLES)]).copy(),
         distances.in_panels(points, order),
     )
-    exact_four_ways(rows, points, columns, panels, out)
+    exact_three_ways(rows, points, columns, panels, out)
     for way in out:
         np.testing.assert_array_equal(way[:, :70], plain(rows, points))
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.runtime import arrays
-from betahat.runtime.arrays import Array, Floats, Ints, frozen
+from betahat.runtime.arrays import Array, Floats, Ints, aligned, frozen
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.lanes import DOUBLES, filled, load
 
@@ -28,21 +27,6 @@ def squared_distance(
             difference *= scale[column]
         total += difference * difference
     return total
-
-
-@kernel(allocates=False)
-def squared_distances_to(point: Floats, columns: Floats, start: int, out: Floats) -> None:
-    """From a point to `len(out)` points from `start` on, which are stored by column.
-
-    Every step is rounded as R rounds it, so that distances tie exactly where R's do.
-    """
-    for place in range(len(out)):
-        out[place] = 0.0
-    for column in range(len(point)):
-        values, own = columns[column, start:], point[column]
-        for place in range(len(out)):
-            difference = values[place] - own
-            out[place] += difference * difference
 
 
 @helper
@@ -101,13 +85,9 @@ def tile_products(
     return a, b, c, d
 
 
-def aligned(shape: tuple[int, ...]) -> Array:
-    return arrays.aligned(*shape, zeroed=False)
-
-
 def in_panels(points: Floats, order: Ints) -> Floats:
     """`points[order]` as panels. Zeros fill the last one up."""
-    panels = aligned((-(-len(order) // DOUBLES), points.shape[1], DOUBLES))
+    panels = aligned(-(-len(order) // DOUBLES), points.shape[1], DOUBLES, zeroed=False)
     _transpose(frozen(points), order, panels)
     return panels
 

@@ -3,15 +3,16 @@
 Each has the `solve` of `DenseQuadratic`, and is `exact` if one call is enough.
 """
 
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from betahat.linear.algebra.triangular import invert_upper
+from betahat.linear.penalized.hessian import RowHessian
 from betahat.linear.penalized.implicit import ImplicitQuadratic
 from betahat.linear.penalized.low_rank import LowRankQuadratic
-from betahat.linear.penalized.objectives import FromRows, Objective, Parameters
+from betahat.linear.penalized.objectives import FromRows, Objective
+from betahat.linear.penalized.parameters import Parameters
 from betahat.linear.penalized.quadratic import DAMPING, DenseQuadratic
 from betahat.runtime.arrays import Floats
 
@@ -64,44 +65,37 @@ def curvature_at(
 ) -> Curvature:
     """For these parameters, with their penalties, and lambdas like these."""
     if not isinstance(objective, FromRows):
-        hessian = objective.hessian(used, at)
-    elif used.outputs == 1 and used.columns.has_sparse_gram:
-        sparse = objective.sparse_hessian(used, at)
+        return _for_matrix(objective.hessian(used), lasso, ridge, lambdas)
+    hessian, height = RowHessian(objective, used, at), objective.rows.height
+    if used.columns.has_sparse_gram:
         if len(used) > _MOST_DENSIFIED:
-            return ImplicitQuadratic(sparse.times, sparse.diagonal, lasso, ridge)
-        hessian = sparse.times(np.eye(len(used)))
-    elif _outnumber_rows(objective, used, at, lambdas[-1] * ridge, lasso):
-        return LowRankQuadratic(objective.hessian_root(used, at), lasso, ridge)
-    elif _is_worth_forming(used, objective.rows.height):
-        hessian = objective.hessian(used, at)
-    else:
-        times = partial(objective.hessian_times, used, at)
-        return ImplicitQuadratic(times, objective.hessian_diagonal(used, at), lasso, ridge)
+            return ImplicitQuadratic(hessian.sparse(), hessian.diagonal(), lasso, ridge)
+        return _for_matrix(hessian.sparse()(np.eye(len(used))), lasso, ridge, lambdas)
+    # The low-rank solver divides by the ridge.
+    if _outnumber_rows(used, at, height) and lasso.any():
+        is_held = lambdas[-1] * ridge > _LEAST_RIDGE * hessian.diagonal()
+        if is_held[lasso > 0].all():
+            return LowRankQuadratic(hessian.root(), lasso, ridge)
+    if _is_worth_forming(hessian, used, height):
+        return _for_matrix(hessian.dense(), lasso, ridge, lambdas)
+    return ImplicitQuadratic(hessian.times, hessian.diagonal(), lasso, ridge)
+
+
+def _for_matrix(hessian: Floats, lasso: Floats, ridge: Floats, lambdas: Floats) -> Curvature:
     is_ridge = ridge.any() and not lasso.any() and lambdas[-1] > 0
-    if (
-        is_ridge
-        and len(used) >= _LEAST_FOR_SPECTRUM
-        and len(lambdas) >= _LEAST_LAMBDAS_FOR_SPECTRUM
-    ):
+    is_large = len(hessian) >= _LEAST_FOR_SPECTRUM and len(lambdas) >= _LEAST_LAMBDAS_FOR_SPECTRUM
+    if is_ridge and is_large:
         return RidgeSpectrum(hessian, ridge, lambdas[-1])
     return DenseQuadratic(hessian, lasso, ridge)
 
 
-def _outnumber_rows(
-    objective: FromRows, used: Parameters, at: Floats, ridge: Floats, lasso: Floats
-) -> bool:
-    """Whether the columns that are in do, held by a ridge that is large enough to divide by."""
-    height = objective.rows.height
-    if used.outputs > 1 or height > min(_MOST_DENSE_PARAMETERS, int(np.count_nonzero(at))):
-        return False
-    if not lasso.any() or used.columns.product_cost < len(used) / 4:
-        return False
-    return bool((ridge > _LEAST_RIDGE * objective.hessian_diagonal(used, at))[lasso > 0].all())
+def _outnumber_rows(used: Parameters, at: Floats, height: int) -> bool:
+    """Whether the columns that are in do, and are mostly plain numbers for one output."""
+    is_dense = used.outputs == 1 and used.columns.product_cost >= len(used) / 4
+    return is_dense and height <= min(_MOST_DENSE_PARAMETERS, int(np.count_nonzero(at)))
 
 
-def _is_worth_forming(used: Parameters, height: int) -> bool:
-    if used.columns.favours_products(height, _MOST_PRODUCTS):
+def _is_worth_forming(hessian: RowHessian, used: Parameters, height: int) -> bool:
+    if len(used) > _MOST_DENSE_PARAMETERS or used.columns.favours_products(height, _MOST_PRODUCTS):
         return False
-    cost = used.columns.gram_cost(height) if used.outputs == 1 else len(used) ** 2 / 2
-    product = 2 * used.outputs * used.columns.product_cost
-    return len(used) <= _MOST_DENSE_PARAMETERS and cost <= _MOST_PRODUCTS * product
+    return hessian.dense_cost <= _MOST_PRODUCTS * 2 * used.outputs * used.columns.product_cost

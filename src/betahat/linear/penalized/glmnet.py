@@ -204,9 +204,6 @@ class Glmnet(PenalizedModel[GlmnetFit], RowsModel[GlmnetFit]):
     `penalty_factor` maps terms or columns to multiples of the penalty, or lists one for each.
     """
 
-    def fit_frame(self, frame: Frame) -> GlmnetFit:
-        return self.fit_rows(Rows.of(frame), Training.of(frame))
-
     def fit_rows(self, rows: Rows, training: Training) -> GlmnetFit:
         return GlmnetFit(**self.fitted_path(rows, training)[1])
 

@@ -8,7 +8,7 @@ import numpy as np
 from betahat.formula.frame import Frame
 from betahat.linear.algebra.rows import Batch, Rows, row_weights
 from betahat.linear.penalized.losses import Loss
-from betahat.linear.penalized.objectives import Parameters
+from betahat.linear.penalized.parameters import Parameters
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 
@@ -38,9 +38,10 @@ def held_out_deviances(
 ) -> Floats:
     used = Parameters(batch.design.layout, loss.outputs, parameters)
     total = np.zeros(len(coefficients))
-    for rows, block in used.blocks(batch, len(coefficients)):
-        held = test[slice(*test.searchsorted([rows.start, rows.stop]))] - rows.start
+    for start, stop in used.blocks(batch, len(coefficients)):
+        held = test[slice(*test.searchsorted([start, stop]))] - start
         if len(held):
+            block = batch.rows(start, stop)
             predictors = used.predictors(block, coefficients).take(held, axis=2)
             total += loss.held_out_deviance(block.y[held], predictors) @ row_weights(block)[held]
     return total

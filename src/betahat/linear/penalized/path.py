@@ -12,7 +12,8 @@ import numpy as np
 
 from betahat.linear.penalized.curvature import Curvature, curvature_at
 from betahat.linear.penalized.low_rank import LowRankQuadratic
-from betahat.linear.penalized.objectives import FromMoments, Objective, Parameters
+from betahat.linear.penalized.objectives import FromMoments, Objective
+from betahat.linear.penalized.parameters import Parameters
 from betahat.linear.penalized.penalty import Penalty
 from betahat.linear.penalized.scoring import Fits, PenalizedScoring
 from betahat.runtime.arrays import Bools, Floats, Ints
@@ -135,7 +136,7 @@ class PathSolver:
         if self._screens and 2 * np.count_nonzero(self._last.coefficients) < len(self.lasso):
             span = min(span, self._screened_span)
         reach = min(self._last.lam, lambdas[0] * np.exp(span / 2)) * np.exp(-span)
-        is_sparse = self._everything.outputs == 1 and self._everything.columns.has_sparse_gram
+        is_sparse = self._everything.columns.has_sparse_gram
         longest = _LONGEST_SPARSE_STRETCH if is_sparse else _LONGEST_STRETCH
         return max(1, int(np.count_nonzero(lambdas[:longest] > reach)))
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from betahat.linear.generalized.descent import descend
 from betahat.linear.penalized.curvature import Curvature
-from betahat.linear.penalized.objectives import Objective, Parameters
+from betahat.linear.penalized.objectives import Objective
+from betahat.linear.penalized.parameters import Parameters
 from betahat.runtime.arrays import Floats
 
 # `descend` adds 0.1 to an objective before it takes a relative change, so ours are made large.

@@ -1,0 +1,156 @@
+"""The Hessian of some parameters at a point, from the rows, in each form that a solver may want.
+
+With one output it is a weighted Gram matrix. The multinomial's is a sum over the pairs of classes,
+each with a Gram matrix that acts on the difference between their coefficients.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import combinations, pairwise, product
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.linear.algebra.columns import SparseGram
+from betahat.linear.algebra.rows import Batch, row_weights
+from betahat.linear.penalized.losses import Loss
+from betahat.linear.penalized.objectives import FromRows
+from betahat.linear.penalized.parameters import Parameters
+from betahat.runtime.arrays import Floats, Ints
+
+
+class RowHessian:
+    def __init__(self, objective: FromRows, used: Parameters, at: Floats) -> None:
+        self._rows, self._used = objective.rows, used
+        self._point = _Point(objective.loss, used, at, objective.weight)
+
+    @property
+    def dense_cost(self) -> float:
+        """For one row, in multiplications by BLAS."""
+        return min(_costs(self._used, self._rows.height))
+
+    def dense(self) -> Floats:
+        by_pairs, at_once = _costs(self._used, self._rows.height)
+        return self._rows.total(self._point.grams if by_pairs <= at_once else self._point.outer)[0]
+
+    def sparse(self) -> Callable[[Floats], Floats]:
+        """`times` with no further pass, for columns that have a sparse Gram matrix."""
+        grams = self._rows.total(self._point.sparse_grams)
+        return grams[0].times if self._used.outputs == 1 else partial(_by_pairs, self._used, grams)
+
+    def root(self) -> Floats:
+        """For one output: Z, with a column for each row that counts, where the Hessian is ZZ'."""
+        return self._rows.reduce(self._point.root, _beside)
+
+    def diagonal(self) -> Floats:
+        return self._rows.total(self._point.diagonal)[0]
+
+    def times(self, vectors: Floats) -> Floats:
+        bend = partial(self._point.bend, vectors)
+        return self._rows.total(partial(self._used.sum_of_blocks, bend, len(vectors) + 1))[0]
+
+
+def _costs(used: Parameters, height: int) -> tuple[float, float]:
+    """Of the dense Hessian: by Gram matrices, and by the multinomial's outer products."""
+    gram = used.columns.gram_cost(height)
+    if used.outputs == 1:
+        return gram, np.inf
+    return used.outputs * (used.outputs - 1) / 2 * gram, len(used) ** 2 / 2
+
+
+def _by_pairs(used: Parameters, grams: tuple[SparseGram, ...], vectors: Floats) -> Floats:
+    spread = used.spread(vectors)
+    out = np.zeros_like(spread)
+    for (a, b), gram in zip(combinations(range(used.outputs), 2), grams, strict=True):
+        bent = gram.times(spread[:, a] - spread[:, b])
+        out[:, a] += bent
+        out[:, b] -= bent
+    return used.gathered(out)
+
+
+class _Point(NamedTuple):
+    """What one batch adds to each form."""
+
+    loss: Loss
+    used: Parameters
+    at: Floats
+    total_weight: float
+
+    def _curvature(self, batch: Batch) -> Floats:
+        if self.loss.name == "gaussian":
+            return np.ones((1, len(batch.y)))
+        return self.loss.curvature(self.used.predictors(batch, self.at[None])[0])
+
+    def _gram_weights(self, batch: Batch) -> Iterator[Floats]:
+        curvature, weights = self._curvature(batch), row_weights(batch) / self.total_weight
+        if self.loss.outputs == 1:
+            yield weights * curvature[0]
+        for first, second in combinations(curvature, 2):
+            yield weights * first * second
+
+    def sparse_grams(self, batch: Batch) -> tuple[SparseGram, ...]:
+        gram = partial(self.used.columns.sparse_gram, batch.design)
+        return tuple(map(gram, self._gram_weights(batch)))
+
+    def grams(self, batch: Batch) -> tuple[Floats]:
+        grams = map(partial(self.used.columns.gram, batch.design), self._gram_weights(batch))
+        if self.loss.outputs == 1:
+            return (next(grams),)
+        total = np.zeros((len(self.used),) * 2)
+        for (a, b), gram in zip(combinations(self._by_output(), 2), grams, strict=True):
+            for (rows, left), (columns, right) in product((a, b), repeat=2):
+                part = gram.take(left, axis=0).take(right, axis=1)
+                total[rows, columns] += part if rows is columns else -part
+        return (total,)
+
+    def outer(self, batch: Batch) -> tuple[Floats]:
+        """The multinomial's, from each row's diag(p) - pp'."""
+        curvature, weights = self._curvature(batch), row_weights(batch) / self.total_weight
+        total = np.zeros((len(self.used),) * 2)
+        for rows, block in self.used.columns.blocks(batch.design, spread=len(self.used)):
+            block, shares = (
+                _weighted(block, weights[rows]),
+                curvature[:, rows][:, weights[rows] > 0],
+            )
+            products = np.empty((len(self.used), block.shape[1]))
+            for share, (own, positions) in zip(shares, self._by_output(), strict=True):
+                columns = block[positions]
+                np.multiply(columns, share, out=products[own])
+                total[own, own] += products[own] @ columns.T
+            total -= products @ products.T
+        return (total,)
+
+    def _by_output(self) -> list[tuple[slice, Ints]]:
+        """Each output's range of the parameters, and their positions among the columns."""
+        outputs, positions = self.used.places
+        bounds = np.searchsorted(outputs, np.arange(self.loss.outputs + 1)).tolist()
+        return [(slice(*own), positions[slice(*own)]) for own in pairwise(bounds)]
+
+    def root(self, batch: Batch) -> Floats:
+        blocks = [block for _, block in self.used.columns.blocks(batch.design)]
+        whole = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+        return _weighted(whole, next(self._gram_weights(batch)))
+
+    def diagonal(self, batch: Batch) -> tuple[Floats]:
+        curvature = self._curvature(batch)
+        if self.loss.outputs > 1:
+            curvature *= 1 - curvature
+        return (self.used.cross(batch, curvature[None], squared=True)[0] / self.total_weight,)
+
+    def bend(self, vectors: Floats, block: Batch) -> tuple[Floats]:
+        values = self.used.times(block, np.vstack([self.at, vectors]))
+        predictor, bent = values[0], values[1:]
+        curvature = self.loss.curvature(predictor + (0 if block.offset is None else block.offset))
+        bent *= curvature
+        if self.loss.outputs > 1:
+            bent -= curvature * bent.sum(axis=1, keepdims=True)
+        return (self.used.cross(block, bent) / self.total_weight,)
+
+
+def _weighted(columns: Floats, weights: Floats) -> Floats:
+    """The rows that count, each times the root of its weight."""
+    return columns.compress(weights > 0, axis=1) * np.sqrt(weights[weights > 0])
+
+
+def _beside(left: Floats, right: Floats) -> Floats:
+    return np.hstack([left, right])
