@@ -165,15 +165,14 @@ class Design:
         require_room(self.height, layout.cell_width)
         rows, (places, _) = slice(self.start, self.start + self.height), layout.gram_places
         # A last line takes the cells that belong to no column.
-        lines = np.zeros((places.max() + 2, self.height))
+        lines = (np.zeros if layout.slots else np.empty)((places.max() + 2, self.height))
         lines[places[0]] = 1
         for place, column, shift in zip(places[1:], self.numeric, self.storage.shift, strict=False):
             np.subtract(column[rows], shift, out=lines[place])
-        positions, values = np.arange(self.height), iter(self._values)
+        values = iter(self._values)
         for slot, cells, start in zip(layout.slots, self._cells, self.storage.starts, strict=True):
-            lines[places[start + cells[rows]], positions] = (
-                next(values)[rows] if slot.product else 1
-            )
+            entries = places[start + cells[rows]], np.arange(self.height)
+            lines[entries] = next(values)[rows] if slot.product else 1
         return (layout.from_cells(lines) if layout.has_contrasts else lines[:-1]).T
 
     def blocks(
