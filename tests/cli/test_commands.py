@@ -157,6 +157,11 @@ def test_text_is_never_run(betahat):
         (["predict", "m.bh", "t.csv", "--out", "p.xlsx"], "--out writes"),
         (["predict", "m.bh", "t.csv", "--type", "prob", "--out", "p.csv"], "cannot predict"),
         (["train"], "No such command"),
+        (["fit", "t.csv", "y", "~", "x"], "in quotes"),
+        (["fit", "y ~ .", "t.csv"], "data come first"),
+        (["fit", "t.csv", "y ~ x", "--family", "poisson"], "--set family=VALUE"),
+        (["fit", "iris", "Species ~ .", "--read", "missing=5"], "--read is for one file"),
+        (["explore", "t.csv", "--report", "r.pdf"], "writes HTML"),
     ],
 )
 def test_errors_are_short_and_change_nothing(betahat, arguments, message):
@@ -168,3 +173,17 @@ def test_errors_are_short_and_change_nothing(betahat, arguments, message):
     assert (status, out) == (2, "")
     assert message in err and len(err.splitlines()) <= 2
     assert {file: file.read_bytes() for file in Path().iterdir()} == before
+
+
+def test_advice_on_dates_can_be_typed_as_it_is_given(betahat):
+    Path("t.csv").write_text("y,day\n1,01/02/2024\n2,03/02/2024\n4,05/02/2024\n")
+    assert "Read the file with --read day_first=True" in betahat("fit", "t.csv", "y ~ day").err
+    assert betahat("fit", "t.csv", "y ~ day", "--read", "day_first=True", "--save", "m").err == ""
+    Path("new.csv").write_text("id,y,day\na,0,45325\n")
+    assert "--read types='day:date'" in betahat("predict", "m", "new.csv").err
+    done = betahat("predict", "m", "new.csv", "--read", "types=day:date", "--keep", "id,y")
+    assert table_of(done).row(0) == ("a", 0, pytest.approx(7 / 3))
+
+
+def test_help_is_a_command_too(betahat):
+    assert betahat("help", "fit") == betahat("fit", "--help")

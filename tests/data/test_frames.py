@@ -98,7 +98,7 @@ def test_subset_pickles_with_its_own_rows_alone(make):
     table = as_table(make()).take(np.arange(10, 60)).take(np.arange(0, 50, 2))
     twin = pickle.loads(pickle.dumps(table))
     assert bh.lm(FORMULA, twin).coef == bh.lm(FORMULA, table).coef
-    assert twin.row_number(3) == table.row_number(3) == 17
+    assert twin.row_number(3) == table.row_numbers()[3] == 17
     assert type(twin.export()) is type(table.export())
     assert FRAME["y"][11].hex() not in map(float.hex, twin.source.column("y"))
 
@@ -273,6 +273,21 @@ def test_a_borrowed_twin_leaves_the_table_its_own_copies():
     assert table.export()["x"][0] == 0
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4", ">i4"])
+def test_a_large_array_is_turned_whole(dtype):
+    array = np.arange(30_001 * 21).reshape(-1, 21).astype(dtype)
+    for data in (array, array[::2, 1:]):
+        np.testing.assert_array_equal(as_table(data).source.by_column, data.T)
+
+
+@pytest.mark.parametrize("make", ["pandas", "polars categorical", "dict of lists"])
+def test_a_pickle_does_not_show_what_was_read(make):
+    table = as_table(FRAMES[make]())
+    before = pickle.dumps(table)
+    table.columns(table.numeric_names())
+    assert pickle.dumps(table) == before
+
+
 def test_a_pickle_holds_the_data_once():
     frame = make_frame(5000)
     table = as_table(frame)
@@ -361,3 +376,10 @@ def test_text_sorts_alike_in_short_and_long_columns(copies):
     for data in (columns, pl.DataFrame(columns), pd.DataFrame(columns)):
         factor = as_table(data).column("text")
         assert (factor.levels, factor.labels().tolist()) == (levels, columns["text"])
+
+
+@pytest.mark.parametrize("row", [1, 7])
+def test_one_row_predicts_as_it_does_among_others(row):
+    one = FRAME[row]
+    for data in (one, one.to_pandas(), one.row(0, named=True)):
+        np.testing.assert_allclose(EXPECTED.predict(data), EXPECTED.predict()[row], rtol=1e-14)

@@ -255,6 +255,8 @@ def test_spreadsheet_day_numbers(read):
     with pytest.warns(bh.BetahatWarning, match="'order_date'.*45322.*2024-01-31") as caught:
         assert read(text).row(0) == (45322, 45322, 45322.4375)
     assert len(caught) == 1
+    with pytest.warns(bh.BetahatWarning, match="'joined'.*2024-01-31"):
+        read("joined,pay\n45322,45000\n45100,52000\n44764,38000\n44513,41000\n")
     table = read(text, types={"order_date": "date", "at": "date"})
     assert table.row(0) == (date(2024, 1, 31), 45322, datetime(2024, 1, 31, 10, 30))
     with pytest.raises(bh.DataError, match="not a spreadsheet's dates"):

@@ -70,7 +70,9 @@ def about(
 def compare(
     data: DataArgument,
     formula: FormulaArgument,
-    folds: Annotated[str, _option("N", "A count (10 by default), loo, or a column.")] = "10",
+    folds: Annotated[
+        str, _option("N", "A count (10 by default), loo, or a column.", "--folds", "--cv")
+    ] = "10",
     report: Report = None,
     save: Save = None,
     metric: Annotated[str | None, _option("SCORE", "Rank by this, such as mae or auc.")] = None,
@@ -86,7 +88,7 @@ def compare(
     """Cross-validate every suitable model, and rank them."""
     from betahat.cli import inputs, outputs
 
-    outputs.check_targets([save, report], [data])
+    outputs.check_targets([save], [data], report)
     source = inputs.open_data(data, read)
     options = inputs.fold_options(folds, repeats, groups, time, seed)
     with _workers(scheduler):
@@ -111,7 +113,9 @@ def fit(
         list[str] | None, _option("OPTION=VALUE", "An option of the model.", "--set")
     ] = None,
     tune: Annotated[bool, typer.Option("--tune", help="Tune its other options first.")] = False,
-    cv: Annotated[str | None, _option("N", "Cross-validate: a count, loo, or a column.")] = None,
+    cv: Annotated[
+        str | None, _option("N", "Cross-validate: a count, loo, or a column.", "--cv", "--folds")
+    ] = None,
     report: Report = None,
     save: Save = None,
     repeats: Repeats = 1,
@@ -125,7 +129,7 @@ def fit(
     """Fit one model and print its summary."""
     from betahat.cli import inputs, outputs
 
-    outputs.check_targets([save, report], [data])
+    outputs.check_targets([save], [data], report)
     source = inputs.open_data(data, read)
     validating = cv is not None or report is not None
     options = inputs.fold_options(cv or "10", repeats, groups, time, seed)
@@ -157,7 +161,7 @@ def predict(
         list[str] | None,
         _option("OPTION=VALUE", "An option of predict, as in interval=prediction.", "--set"),
     ] = None,
-    keep: Annotated[list[str] | None, _option("COLUMN", "Copy this column to the output.")] = None,
+    keep: Annotated[list[str] | None, _option("A,B", "Copy these columns to the output.")] = None,
     read: Read = None,
     json: Json = False,
 ) -> None:
@@ -168,7 +172,7 @@ def predict(
     outputs.check_prediction_target(out, json)
     options = {"type": type, **inputs.settings("--set", settings)}
     with outputs.table_writer(out, json) as write:
-        predicting.predict_file(model, data, read, keep or [], options, write)
+        predicting.predict_file(model, data, read, inputs.column_names(keep), options, write)
 
 
 @app.command()
@@ -178,7 +182,7 @@ def explore(
     """Skim a table; find correlations, components and clusters."""
     from betahat.cli import inputs, outputs
 
-    outputs.check_targets([report], [data])
+    outputs.check_targets([], [data], report)
     source = inputs.open_data(data, read, row_names="row name")
     result = bh.explore(source.data, seed)
     outputs.show({"exploration": result}, json)

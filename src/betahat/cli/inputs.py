@@ -2,8 +2,10 @@
 
 import inspect
 import json
+import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ from betahat.core.spec import Spec, task_of
 from betahat.data.datasets import dataset_files
 from betahat.data.table import Data, Table, as_table, is_stream
 from betahat.formula.frame import Frame
-from betahat.runtime.errors import DataError, OptionError, suggestion
+from betahat.runtime.errors import DataError, OptionError, collect_warnings, suggestion, warn
 from betahat.runtime.records import field_types
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "\\t": "\t", "tab": "\t"}
@@ -66,27 +68,58 @@ def _option_names(function: Callable[..., object]) -> list[str]:
     return list(inspect.signature(function).parameters)[1:]
 
 
+def column_names(words: Sequence[str] | None) -> list[str]:
+    """Commas separate names, unless a space follows, as in "Price, EUR"."""
+    return [name for word in words or () for name in re.split(",(?! )", word)]
+
+
 def open_data(name: str, read_words: Sequence[str] | None, **defaults: Any) -> Input:
     """A file, standard input, a Parquet glob, or else a built-in data set."""
-    if is_stream(name):
-        return Input(name, repr(name))
-    options = defaults | options_of(bh.read, "--read", read_words, lists=("missing",))
+    if re.match(r"[^/\\~]+~[^/\\]+$", name) and not os.path.exists(name):  # noqa: PTH110
+        raise DataError(f"'{name}' looks like a formula. The data come first, then the formula.")
+    streams = is_stream(name)
     names_a_file = name == _STANDARD_INPUT or Path(name).suffix or Path(name).name != name
-    if not names_a_file and not Path(name).is_file():
-        if name.casefold() not in map(str.casefold, dataset_files()):
-            hint = suggestion(name, dataset_files())
-            raise DataError(f"'{name}' is neither a file nor a built-in data set. {hint}")
-        return Input(bh.dataset(name), f"bh.dataset({name!r})")
+    if not streams and (names_a_file or Path(name).is_file()):
+        return _open_file(name, _read_options(read_words, defaults))
+    if not streams and name.casefold() not in map(str.casefold, dataset_files()):
+        hint = suggestion(name, dataset_files())
+        raise DataError(f"'{name}' is neither a file nor a built-in data set. {hint}")
+    if read_words:
+        raise OptionError("--read is for one file, not for a built-in data set or a glob.")
+    return Input(name, repr(name)) if streams else Input(bh.dataset(name), f"bh.dataset({name!r})")
+
+
+def _read_options(words: Sequence[str] | None, defaults: dict[str, Any]) -> dict[str, Any]:
+    given = options_of(bh.read, "--read", words, lists=("missing",))
+    if isinstance(given.get("types"), str):
+        pairs = (item.rpartition(":") for item in column_names([given["types"]]))
+        given["types"] = {name: kind for name, _, kind in pairs}
+    if isinstance(given.get("types"), dict):
+        given["types"] = defaults.get("types", {}) | given["types"]
+    return defaults | given
+
+
+def _open_file(name: str, options: dict[str, Any]) -> Input:
     path = "/dev/stdin" if name == _STANDARD_INPUT else name
     arguments = [repr(path), *(f"{option}={value!r}" for option, value in options.items())]
-    try:
+    with advice_as_flags():
         return Input(bh.read(path, **options), f"bh.read({', '.join(arguments)})")
+
+
+@contextmanager
+def advice_as_flags() -> Iterator[None]:
+    """The reader's errors and warnings name its options as they are typed here."""
+    try:
+        with collect_warnings() as messages:
+            yield
     except DataError as error:
         raise DataError(_as_flags(str(error))) from error
+    for message in messages:
+        warn(_as_flags(message))
 
 
 def _as_flags(message: str) -> str:
-    """The reader's advice, as it is typed here."""
+    message = re.sub(r"types=\{'(.*)': '(\w+)'\}", r"types='\1:\2'", message)
     return re.sub(rf"(?<= )({'|'.join(_option_names(bh.read))})=", r"--read \1=", message)
 
 

@@ -25,14 +25,16 @@ _FORMULA = r"^\s*[=@]|^\s*[-+].|^[\t\r]"
 _NUMBER = r"^[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
-def check_targets(targets: Sequence[Path | None], inputs: Sequence[str | Path]) -> None:
+def check_targets(
+    targets: Sequence[Path | None], inputs: Sequence[str | Path], report: Path | None = None
+) -> None:
     """Before any work: each output has a place of its own, which is not an input's."""
     # A glob reads each file that it matches.
     sources = [Path("/dev/stdin" if name == "-" else name).expanduser() for name in inputs]
     sources += [Path(match) for name in sources for match in glob.glob(str(name), recursive=True)]  # noqa: PTH207
     # Where standard output goes to a file, that file is an output already.
     taken = {Path("/dev/stdout").resolve()}
-    for given in filter(None, targets):
+    for given in filter(None, [*targets, report]):
         target = given.expanduser().resolve()
         if not target.parent.is_dir():
             raise OptionError(f"Cannot write '{given}': there is no folder '{given.parent}'.")
@@ -45,6 +47,8 @@ def check_targets(targets: Sequence[Path | None], inputs: Sequence[str | Path]) 
         if target in taken:
             raise OptionError(f"'{given}' is named for two outputs.")
         taken.add(target)
+    if report is not None and report.suffix.lower() not in (".html", ".htm", ""):
+        raise OptionError(f"--report writes HTML, not {report.suffix}. End its name with .html.")
 
 
 def check_prediction_target(out: Path | None, as_json: bool) -> None:

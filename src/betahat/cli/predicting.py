@@ -8,9 +8,10 @@ from typing import Any
 import polars as pl
 
 import betahat as bh
-from betahat.cli.inputs import open_data
+from betahat.cli.inputs import advice_as_flags, open_data
 from betahat.core.fit import Fit
 from betahat.data.dict_source import as_series
+from betahat.data.reading.dates import warn_of_serials
 from betahat.data.reading.layout import tidy_text
 from betahat.data.reading.options import MISSING_SPELLINGS
 from betahat.data.table import Data, as_table, is_stream
@@ -74,6 +75,9 @@ def _open_for(fit: Fit, name: str, read_words: Sequence[str] | None, keep: Seque
     data = open_data(name, read_words, types=types, **options).data
     if not isinstance(data, pl.DataFrame):
         return data
+    with advice_as_flags():
+        for column in (data.get_column(name) for name in numbers if name in data):
+            warn_of_serials(column.name, column)
     return data.with_columns(
         _as_trained(data.get_column(column).alias(""), names).alias(column)
         for column, names in levels.items()

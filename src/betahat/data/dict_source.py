@@ -55,6 +55,9 @@ class DictSource(PolarsSource):
         is_list = isinstance(values, list)
         return objects_to_column(name, values) if is_list else series_to_column(values)
 
+    def _only_row(self) -> list[object]:
+        return [values[0] for values in self._given]
+
     def private_column(self, name: str) -> Column:
         return Source.private_column(self, name) if name in self._lent else self.column(name)
 

@@ -203,9 +203,7 @@ def ambiguous_date(texts: Sequence[str]) -> str | None:
     """An example, if these are dates that could all have either the day or the month first."""
     example = None
     for text in texts:
-        if date := _EITHER_ORDER.fullmatch(text):
-            example = example or (text if date["first"] != date["second"] else None)
-        elif len(text) > 4:
-            # Anything shorter may be a mark for a missing value.
+        if not (date := _EITHER_ORDER.fullmatch(text)):
             return None
+        example = example or (text if date["first"] != date["second"] else None)
     return example

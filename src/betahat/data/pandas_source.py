@@ -102,9 +102,6 @@ class PandasSource(Source):
             result[self._labels[self.positions[name]] if name in self.positions else name] = values
         return result
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_whole"}
-
 
 def _is_plain(frame: Any) -> bool:
     """Whether every column is a NumPy array of numbers."""

@@ -12,10 +12,12 @@ from betahat.data.conversions import as_floats, column_to_series, series_to_colu
 from betahat.data.factor import Column
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
-from betahat.runtime.threads import parallel_map, row_ranges
+from betahat.runtime.threads import parallel_map
 
 ROWS_WORTH_THREADS = 50_000
-_VALUES_PER_TASK = 1_000_000
+_COLUMNS_WORTH_A_MATRIX = 32
+_ROWS_WORTH_VIEWS = 2_000
+_VALUES_WORTH_A_KERNEL = 100_000
 
 
 class Source:
@@ -68,12 +70,18 @@ class Source:
         return last[1]
 
     def convert_numbers(self, names: Sequence[str]) -> None:
-        """Convert many columns of plain numbers at once."""
-        if names:
-            self.converted.update(zip(names, self.number_matrix(tuple(names)), strict=True))
+        """Convert at once those that hold plain numbers, where that is quicker than one by one."""
+        if self.prefers_matrix(len(names)):
+            wanted = set(names).difference(self.converted)
+            if numeric := tuple(name for name in self.numeric_names() if name in wanted):
+                self.converted.update(zip(numeric, self.number_matrix(numeric), strict=True))
 
     def column(self, name: str) -> Column:
         return series_to_column(self.series(name))
+
+    def prefers_matrix(self, count: int) -> bool:
+        """Whether so many short columns cost less to copy at once than to view one by one."""
+        return count >= _COLUMNS_WORTH_A_MATRIX and self.height < _ROWS_WORTH_VIEWS
 
     def private_column(self, name: str) -> Column:
         """The same, in memory that the caller cannot change."""
@@ -109,7 +117,13 @@ class Source:
         return pl.DataFrame({name: added[name] if name in added else kept[name] for name in names})
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"converted": {}, "_last_matrix": None}
+        """Without what was cached, so that one frame always gives the same bytes."""
+        kind = type(self)
+        cached = {
+            key for key in vars(self) if isinstance(getattr(kind, key, None), cached_property)
+        }
+        state = {key: value for key, value in vars(self).items() if key not in cached}
+        return state | {"converted": {}, "_last_matrix": None}
 
 
 class PolarsSource(Source):
@@ -123,6 +137,19 @@ class PolarsSource(Source):
     def column(self, name: str) -> Column:
         return self.factors[name] if name in self.factors else super().column(name)
 
+    def convert_numbers(self, names: Sequence[str]) -> None:
+        if self.height != 1 or self.converted or self.factors or len(self.names) > 8 * len(names):
+            super().convert_numbers(names)
+            return
+        row = zip(self.names, self._only_row(), strict=True)
+        numbers = {name: value for name, value in row if type(value) is float}
+        matrix = np.array(list(numbers.values()))[:, None]
+        matrix.setflags(write=False)
+        self.converted.update(zip(numbers, matrix, strict=True))
+
+    def _only_row(self) -> Sequence[object]:
+        return self.frame.row(0)
+
     def private_column(self, name: str) -> Column:
         # Nothing tells polars' own memory from an array that it wraps. Other types convert anyway.
         column = self.column(name)
@@ -135,10 +162,11 @@ class PolarsSource(Source):
 
     def series(self, name: str) -> pl.Series:
         series, copy = self.frame.to_series(self.positions[name]), self.converted.get(name)
-        is_copied = self.shares_memory and isinstance(copy, np.ndarray)
-        if is_copied and type(series.dtype) is pl.Float64 and not series.has_nulls():
-            return pl.Series(name, copy)
-        return series
+        if not self.shares_memory or not isinstance(copy, np.ndarray):
+            return series
+        # The values as they were when they were first used.
+        is_plain = type(series.dtype) is pl.Float64 and not series.has_nulls()
+        return pl.Series(name, copy) if is_plain else series
 
     def numeric_names(self) -> list[str]:
         return self._numeric_names
@@ -168,11 +196,10 @@ class PolarsSource(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         """polars cannot pickle a column of Python objects, so those go as lists."""
-        objects = [s.name for s in self.frame.get_columns() if s.dtype == pl.Object]
-        if not objects:
-            return super().__getstate__()
-        columns = {s.name: s.to_list() if s.name in objects else s for s in self.frame}
-        return super().__getstate__() | {"frame": columns}
+        frame: Any = self.frame
+        if pl.Object in self._types:
+            frame = {s.name: s.to_list() if s.dtype == pl.Object else s for s in frame}
+        return super().__getstate__() | {"frame": frame}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -216,24 +243,14 @@ class ArraySource(Source):
     def subset(self, rows: Ints) -> Source:
         return ArraySource(self.array[rows], None if self.by_position else self.names)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in super().__getstate__().items() if key != "by_column"}
-
 
 def by_column(array: Array) -> Floats:
     """A copy of the array as floats, with each column's values side by side."""
-    if array.flags.f_contiguous:
-        return np.array(array.T, dtype=np.float64)
-    turned = np.empty(array.shape[::-1])
+    if array.flags.f_contiguous or array.size < _VALUES_WORTH_A_KERNEL:
+        return np.array(array.T, dtype=np.float64, order="C")
+    from betahat.data.scans import transposed
 
-    def turn(part: tuple[int, int]) -> None:
-        # A few hundred rows at a time stay in the cache while they are turned.
-        for start in range(*part, 256):
-            rows = slice(start, min(start + 256, part[1]))
-            turned[:, rows] = array[rows].T
-
-    parallel_map(turn, row_ranges(len(array), max(256, _VALUES_PER_TASK // max(len(turned), 1))))
-    return turned
+    return transposed(array)
 
 
 def require_distinct(names: Sequence[str]) -> None:

@@ -20,10 +20,6 @@ from betahat.runtime.threads import parallel_map
 # or a file's path. Where rows can stream, also a LazyFrame or a glob of Parquet files.
 Data: TypeAlias = Any
 
-# Many short columns cost less to copy at once than to view one by one.
-_COLUMNS_WORTH_A_MATRIX = 32
-_ROWS_WORTH_VIEWS = 2_000
-
 
 class Table:
     """An immutable view of the caller's frame, whose columns are converted once, on first use.
@@ -67,10 +63,7 @@ class Table:
 
     def columns(self, names: Sequence[str]) -> list[Column]:
         """Several columns: converted in parallel if they are long, and at once if they are many."""
-        if self._is_wide(names):
-            source = self.source
-            wanted = self._known.intersection(names).difference(source.converted, self._added)
-            source.convert_numbers([name for name in source.numeric_names() if name in wanted])
+        self.source.convert_numbers(names)
         if self.height < ROWS_WORTH_THREADS:
             return [self.column(name) for name in names]
         return parallel_map(self.column, names)
@@ -86,12 +79,9 @@ class Table:
 
     def numbers(self, names: Sequence[str]) -> Any:
         """Numeric columns, to be read only: a list of them, or for a wide table an array's rows."""
-        if self._is_wide(names) and self._rows is None and not self._added:
+        if self.source.prefers_matrix(len(names)) and self._rows is None and not self._added:
             return self.source.number_matrix(tuple(names))
         return self.columns(names)
-
-    def _is_wide(self, names: Sequence[str]) -> bool:
-        return len(names) >= _COLUMNS_WORTH_A_MATRIX and self.source.height < _ROWS_WORTH_VIEWS
 
     def row_labels(self) -> pl.Series | None:
         """A pandas index as text, unless it is made of integers."""
@@ -111,6 +101,13 @@ class Table:
         return 1 + int(
             self.source.origins[position if self._rows is None else self._rows[position]]
         )
+
+    def row_numbers(self) -> Ints:
+        """`row_number` for every row."""
+        origins = self.source.origins
+        if isinstance(origins, range):
+            origins = np.arange(origins.start, origins.stop)
+        return 1 + (origins if self._rows is None else origins[self._rows])
 
     def take(self, rows: Ints, *, resampled: bool = True) -> "Table":
         """The rows at these positions."""
@@ -186,9 +183,7 @@ class Table:
         if self._rows is None or self.height >= self.source.height:
             return self.shared_state()
         source = self.source.subset(self._rows)
-        origins = self.source.origins
-        is_range = isinstance(origins, range)
-        source.origins = self._rows + origins[0] if is_range else np.asarray(origins)[self._rows]
+        source.origins = self.row_numbers() - 1
         return self.shared_state() | {"source": source, "_rows": None}
 
 

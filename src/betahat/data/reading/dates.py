@@ -30,6 +30,8 @@ _CLOCK_FORMATS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%p", "%I:%M%p")
 _NAME_OF_A_DATE = re.compile(r"(?i:(?<![a-z])(date|datum|fecha|dob|day)(?![a-z]))|[a-z]Date$")
 # Spreadsheets count days from the end of 1899. These are their 1970 and 2070.
 _SERIAL_OF_1970, _SERIAL_OF_2070 = 25_569, 62_094
+# From 2000 to 2035, which few columns of other numbers keep within.
+_RECENT_SERIALS = 36_526, 49_310
 
 
 class DayOrMonthError(DataError):
@@ -47,9 +49,13 @@ def from_serials(name: str, numbers: pl.Series) -> pl.Series:
 
 
 def warn_of_serials(name: str, numbers: pl.Series) -> None:
-    if not _NAME_OF_A_DATE.search(name) or not numbers.dtype.is_numeric() or not numbers.count():
+    is_named = _NAME_OF_A_DATE.search(name) is not None
+    low, high = (_SERIAL_OF_1970, _SERIAL_OF_2070) if is_named else _RECENT_SERIALS
+    if not numbers.dtype.is_numeric() or not numbers.count():
         return
-    if numbers.is_between(_SERIAL_OF_1970, _SERIAL_OF_2070).all():
+    if not low <= (numbers[0] or low) <= high:
+        return
+    if numbers.is_between(low, high).all() and (is_named or numbers.n_unique() >= 4):
         first = numbers.drop_nulls().head(1)
         warn(
             f"Column '{name}' was read as numbers. If {first[0]} is a spreadsheet's way to write "

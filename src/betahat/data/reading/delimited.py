@@ -43,7 +43,10 @@ def read_delimited(source: Source, options: Options) -> pl.DataFrame:
     with opened(source) as stream:
         head = stream.read(_HEAD_BYTES)
     if b"\0" in head:
-        raise not_text(options.encoding)
+        raise DataError(
+            "it has NUL bytes, so it is damaged, or not text. If it is UTF-16 without a byte order "
+            "mark, pass encoding='utf-16-le'. If it is a workbook or the like, correct its ending."
+        )
     skip = options.skip or 0
     separator = options.separator or sniffed_separator(
         "".join(_first(islice(_lines(source), skip, None), len))

@@ -95,7 +95,7 @@ def _detected_encoding(source: Source) -> str | None:
 def not_text(encoding: str | None = None) -> DataError:
     return DataError(
         f"it is not text in {encoding or 'UTF-8, UTF-16 or cp1252'}. Name its encoding, as in "
-        "encoding='cp932' or 'utf-16-le'. If it is a workbook or the like, correct its ending."
+        "encoding='cp932'. If it is a workbook or the like, correct its ending."
     )
 
 
