@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 
 import betahat as bh
 from benchmarks.harness import Job, Timing, in_r, loss_within, measure, same_numbers
-from benchmarks.jobs.linear import mixed_table
+from benchmarks.jobs.linear import biopsy, boston, glum_model, mixed_table, unordered_pandas
 
 SLOPES = ("x1", "x2", "x3")
 
@@ -47,10 +47,12 @@ def with_data_table(table):
 def with_polars_ds(table):
     import polars_ds
 
-    line = polars_ds.lin_reg(*SLOPES, target="y", add_bias=True).alias("b")
+    return by_polars(polars_ds.lin_reg(*SLOPES, target="y", add_bias=True), table)
 
+
+def by_polars(coefficients, table):
     def fit():
-        found = table.group_by("g").agg(line).sort("g")["b"].list.to_array(4).to_numpy()
+        found = table.group_by("g").agg(b=coefficients).sort("g")["b"].list.to_array(4).to_numpy()
         return np.roll(found, 1, axis=1)
 
     return fit
@@ -76,6 +78,66 @@ def by_group(description, targets, ours=ours_by_group, **shape):
         "polars-ds-tests": polars_ds_with_tests,
     }
     return Job(description, partial(small_groups, **shape), entrants, same_numbers(1e-6), targets)
+
+
+def logit_groups():
+    """2,000 groups of 100 rows."""
+    table = small_groups()[:200_000]
+    chance = np.random.default_rng(1).logistic(size=table.height)
+    return table.with_columns(g=pl.col("g") // 2, y=(pl.col("y") / 3 > chance).cast(pl.Float64))
+
+
+def our_logits(table):
+    return lambda: bh.fit_by(LOGIT, table, by="g").tidy()["estimate"].to_numpy()
+
+
+def data_table_logits(table):
+    timed = "d[, as.list(glm.fit(cbind(1, x1, x2, x3), y, family = f)$coefficients), keyby = g]"
+    setup = "library(data.table); setDT(d); setDTthreads(0); f <- binomial()"
+    return in_r({"d": table}, setup, timed, "c(t(as.matrix(result[, -1])))")
+
+
+def polars_ds_logits(table):
+    import polars_ds
+
+    return by_polars(polars_ds.logistic_reg(*SLOPES, target="y", add_bias=True).first(), table)
+
+
+def against_r(
+    description,
+    data,
+    spec,
+    ours,
+    r_fit,
+    timed,
+    answer="result",
+    *,
+    repeats=1,
+    tolerance=1e-8,
+    **rivals,
+):
+    """What follows a fit, which is `f` in R. Neither side's fit is timed."""
+
+    def betahat(table):
+        return partial(ours, spec.fit(table), table)
+
+    def r(table):
+        return in_r({"d": table}, f"f <- {r_fit}", timed, f"as.vector(t({answer}))", repeats)
+
+    entrants = {"betahat": betahat, "R": r, **rivals}
+    return Job(
+        description, data, entrants, same_numbers(tolerance), dict.fromkeys(["R", *rivals], 2)
+    )
+
+
+def glum_after_fit(work, table):
+    frame = unordered_pandas(table)
+    x, y = frame.drop(columns="y"), frame["y"].to_numpy()
+    return partial(work, glum_model("gaussian", x, y), x, y)
+
+
+def limits(table):
+    return table.select("conf_low", "conf_high").to_numpy()
 
 
 def after_fit(description, spec, work, rows=10**6):
@@ -142,12 +204,99 @@ def sklearn_predicting(table):
 
 
 LM, LOGIT = bh.LM("y ~ ."), bh.GLM("y ~ .", family="binomial")
+R_LM, R_LOGIT, R_AOV = "lm(y ~ ., d)", "glm(y ~ ., binomial, d)", "aov(y ~ ., d)"
+MIXED = partial(mixed_table, 100_000)
 GROUP_TARGETS = {"data.table": 2, "polars-ds": 12}
 
 JOBS = {
     "fit-by": by_group("10,000 regressions of 50 rows, with tidy()", GROUP_TARGETS),
     "fit-by-coef": by_group("the same, coefficients alone", GROUP_TARGETS, our_coefficients),
     "fit-by-text": by_group("with tidy(), text keys in no order", {"data.table": 2}, text=True),
+    "fit-by-glm": Job(
+        "2,000 logistic regressions of 100 rows, with tidy()",
+        logit_groups,
+        {"betahat": our_logits, "data.table": data_table_logits, "polars-ds": polars_ds_logits},
+        same_numbers(1e-2),
+        {"data.table": 2, "polars-ds": 2},
+    ),
+    "lm-predict": against_r(
+        "predictions for 100,000 rows; 20 numbers, 3 factors",
+        MIXED,
+        LM,
+        lambda fit, table: fit.predict(table),
+        R_LM,
+        "predict(f, d)",
+        tolerance=1e-6,
+        glum=partial(glum_after_fit, lambda model, x, _: model.predict(x)),
+    ),
+    "lm-intervals": against_r(
+        "the same with prediction intervals",
+        MIXED,
+        LM,
+        lambda fit, table: fit.predict(table, interval="prediction"),
+        R_LM,
+        "predict(f, d, interval = 'prediction')",
+    ),
+    "lm-sandwich": against_r(
+        "HC1 errors on those rows",
+        MIXED,
+        LM,
+        lambda fit, _: fit.tidy(vcov="HC1")["std_error"],
+        R_LM,
+        "sqrt(diag(sandwich::vcovHC(f, 'HC1')))",
+        tolerance=1e-4,
+        glum=partial(glum_after_fit, lambda model, x, y: model.std_errors(x, y, robust=True)),
+    ),
+    "lm-summary": against_r(
+        "the printed summary of lm on Boston",
+        boston,
+        LM,
+        lambda fit, _: bool(str(fit.summary())) * 1.0,
+        R_LM,
+        "capture.output(summary(f))",
+        "1",
+        repeats=100,
+    ),
+    "glm-intervals": against_r(
+        "probabilities with errors for biopsy",
+        biopsy,
+        LOGIT,
+        lambda fit, table: fit.predict(table, interval="confidence")["fit"],
+        R_LOGIT,
+        "predict(f, d, 'response', se.fit = TRUE)",
+        "result$fit",
+        repeats=100,
+    ),
+    "glm-profile": against_r(
+        "profile intervals of a logit on biopsy",
+        biopsy,
+        LOGIT,
+        lambda fit, _: limits(fit.tidy(conf_int=True)),
+        R_LOGIT,
+        "suppressMessages(confint(f))",
+        tolerance=1e-3,
+    ),
+    "tukey": against_r(
+        "all pairs of 6 levels, on Cars93",
+        lambda: bh.dataset("Cars93").select("Type", y="Price"),
+        LM,
+        lambda fit, _: limits(bh.tukey(fit)),
+        R_AOV,
+        "TukeyHSD(f)",
+        "result[[1]][, 2:3]",
+        repeats=20,
+        tolerance=1e-6,
+    ),
+    "tukey-levels": against_r(
+        "all pairs of 60 levels, on 10,000 rows",
+        lambda: mixed_table(10_000).select("f60", "y"),
+        LM,
+        lambda fit, _: limits(bh.tukey(fit)),
+        R_AOV,
+        "TukeyHSD(f)",
+        "result[[1]][, 2:3]",
+        tolerance=1e-3,
+    ),
     "lm-anova": after_fit("anova of lm on 1M rows", LM, lambda fit, _: bh.anova(fit)),
     "lm-anova-3": after_fit("the same, type 3", LM, lambda fit, _: bh.anova(fit, type=3)),
     "lm-vif": after_fit("vif of lm on 1M rows", LM, lambda fit, _: bh.vif(fit)),

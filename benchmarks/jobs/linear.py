@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+import warnings
 from functools import partial
 
 import numpy as np
@@ -27,8 +28,37 @@ def mixed_table(rows, binary=False, text=False):
     return pl.DataFrame({**columns, "y": (noisy > 0).astype(float) if binary else noisy})
 
 
+def with_gaps(rows):
+    """Each column lacks one value in a hundred."""
+    table, stream = mixed_table(rows), np.random.default_rng(1)
+    return table.select(
+        s.clone().scatter(np.flatnonzero(stream.random(rows) < 0.01), None) for s in table
+    )
+
+
+def counts_table(rows, theta=None):
+    """Poisson counts, or with `theta` negative binomial ones."""
+    table, stream = mixed_table(rows), np.random.default_rng(1)
+    means = np.exp(table["y"].to_numpy() / 4)
+    return table.with_columns(
+        y=stream.poisson(stream.gamma(theta, means / theta) if theta else means)
+    )
+
+
+def numbers_table(rows, columns, levels=0):
+    """With `levels`, a factor comes last."""
+    stream = np.random.default_rng(0)
+    table = pl.DataFrame({f"x{j}": stream.normal(size=rows) for j in range(columns)})
+    if levels:
+        names = [f"l{k:05}" for k in range(levels)]
+        factor = pl.Series(names, dtype=pl.Enum(names))[stream.integers(levels, size=rows)]
+        table = table.with_columns(g=factor)
+    return table.with_columns(y=pl.col("x0") + stream.normal(size=rows))
+
+
 def ours(family, table):
     fit = bh.lm if family == "gaussian" else partial(bh.glm, family=family)
+    warnings.simplefilter("ignore", bh.BetahatWarning)  # A wide fit is exact.
     return lambda: fit("y ~ .", table).tidy()
 
 
@@ -48,16 +78,22 @@ def unordered_pandas(table):
     return frame
 
 
-def with_glum(family, table):
+def glum_model(family, x, y):
     from glum import GeneralizedLinearRegressor
 
-    frame = unordered_pandas(table)
-    x, y = frame.drop(columns="y"), frame["y"].to_numpy()
+    return GeneralizedLinearRegressor(family=family, alpha=0, drop_first=True).fit(x, y)
+
+
+def with_glum(family, table):
+    frame, has_gaps = unordered_pandas(table), any(table.null_count().row(0))
+    split = (frame.drop(columns="y"), frame["y"].to_numpy())
 
     def fit():
+        complete = frame.dropna() if has_gaps else None
+        x, y = (complete.drop(columns="y"), complete["y"].to_numpy()) if has_gaps else split
         text = x.select_dtypes(["object", "str"]).columns
         coded = x.astype(dict.fromkeys(text, "category")) if len(text) else x
-        model = GeneralizedLinearRegressor(family=family, alpha=0, drop_first=True).fit(coded, y)
+        model = glum_model(family, coded, y)
         dispersion = None if family == "gaussian" else 1.0
         errors = model.std_errors(coded, y, robust=False, dispersion=dispersion)
         return np.column_stack([np.r_[model.intercept_, model.coef_], errors])
@@ -77,9 +113,28 @@ def with_statsmodels(table):
     return fit
 
 
-def small_with_r(table):
-    timed = "coef(summary(lm(y ~ ., d)))"
-    return in_r({"d": table}, "", timed, "unname(result[, 1:2])", repeats=200)
+def with_r(fit, repeats, table):
+    return in_r({"d": table}, "", f"coef(summary({fit}))", "unname(result[, 1:2])", repeats)
+
+
+def with_sparse_r(table):
+    """Estimates alone, by a sparse Cholesky factor."""
+    timed = "x <- sparse.model.matrix(y ~ ., d); solve(crossprod(x), crossprod(x, d$y))"
+    return in_r({"d": table}, "library(Matrix)", timed, "as.vector(result)")
+
+
+def same_estimates(tolerance):
+    """For a rival that may give no errors, or leave aliased columns out."""
+
+    def agree(tidy, theirs):
+        estimates = np.array(theirs).reshape(len(theirs), -1)[:, 0]
+        return same_numbers(tolerance)(tidy["estimate"].drop_nans(), estimates)
+
+    return agree
+
+
+def biopsy():
+    return bh.dataset("biopsy").drop("ID").drop_nulls().rename({"class": "y"})
 
 
 def boston():
@@ -111,21 +166,68 @@ print(fit.summary(), fit.rsquared)
 """
 
 
-def against_glum(description, family, target, entrant=ours, **shape):
+def against_glum(description, family, target, entrant=ours, table=mixed_table, **shape):
     entrants = {"betahat": partial(entrant, family), "glum": partial(with_glum, family)}
-    data = partial(mixed_table, binary=family == "binomial", **shape)
-    return Job(description, data, entrants, same_table(1e-3), {"glum": target})
+    return Job(description, partial(table, **shape), entrants, same_table(1e-3), {"glum": target})
 
 
 JOBS = {
     "lm": against_glum("lm with errors; 1M rows, 20 numbers, 3 factors", "gaussian", 8, rows=10**6),
     "lm-pandas": against_glum("the same from pandas", "gaussian", 8, ours_on_pandas, rows=10**6),
     "lm-text": against_glum("the same with factors as text", "gaussian", 2, rows=10**6, text=True),
-    "glm": against_glum("logistic glm with errors; 500k rows", "binomial", 4, rows=500_000),
+    "glm": against_glum(
+        "logistic glm with errors; 500k rows", "binomial", 4, rows=500_000, binary=True
+    ),
+    "poisson": against_glum("the same for counts", "poisson", 2, table=counts_table, rows=500_000),
+    "lm-missing": against_glum(
+        "lm; 500k rows, a fifth incomplete", "gaussian", 2, table=with_gaps, rows=500_000
+    ),
+    "lm-columns": against_glum(
+        "lm; 50,000 x 500", "gaussian", 2, table=numbers_table, rows=50_000, columns=500
+    ),
+    "lm-levels": Job(
+        "lm; 200,000 rows, 5 numbers, a factor of 3,000 levels",
+        partial(numbers_table, 200_000, 5, levels=3000),
+        {
+            "betahat": partial(ours, "gaussian"),
+            "glum": partial(with_glum, "gaussian"),
+            "Matrix": with_sparse_r,
+        },
+        same_estimates(1e-3),
+        {"glum": 2, "Matrix": 2},
+    ),
+    "lm-wide": Job(
+        "lm with more columns than rows; 300 x 3,000",
+        partial(numbers_table, 300, 3000),
+        {"betahat": partial(ours, "gaussian"), "R": partial(with_r, "lm(y ~ ., d)", 1)},
+        same_estimates(1e-8),
+        {"R": 2},
+    ),
+    "negative-binomial": Job(
+        "theta and coefficients with errors; 20,000 rows, 20 numbers, 3 factors",
+        partial(counts_table, 20_000, theta=3),
+        {
+            "betahat": partial(ours, "negative_binomial"),
+            "MASS": partial(with_r, "MASS::glm.nb(y ~ ., d)", 1),
+        },
+        same_table(1e-5),
+        {"MASS": 2},
+    ),
+    "glm-small": Job(
+        "logistic glm on biopsy, with tidy()",
+        biopsy,
+        {"betahat": partial(ours, "binomial"), "R": partial(with_r, "glm(y ~ ., binomial, d)", 50)},
+        same_table(1e-9),
+        {"R": 2},
+    ),
     "lm-small": Job(
         "lm on Boston, with tidy()",
         boston,
-        {"betahat": partial(ours, "gaussian"), "R": small_with_r, "statsmodels": with_statsmodels},
+        {
+            "betahat": partial(ours, "gaussian"),
+            "R": partial(with_r, "lm(y ~ ., d)", 200),
+            "statsmodels": with_statsmodels,
+        },
         same_table(1e-9),
         {"R": 2, "statsmodels": 20},
     ),

@@ -45,7 +45,7 @@ def exponentiated(columns: Mapping[str, Floats]) -> dict[str, Floats]:
         }
 
 
-def term_table(terms: Sequence[str], columns: Mapping[str, Floats]) -> pl.DataFrame:
+def term_table(terms: Sequence[str] | pl.Series, columns: Mapping[str, Floats]) -> pl.DataFrame:
     """Built series by series, which costs polars half of what a dict does."""
     numbers = [pl.Series(name, values) for name, values in columns.items()]
     return pl.Series("term", terms, pl.String).to_frame().hstack(numbers)

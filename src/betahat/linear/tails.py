@@ -13,7 +13,7 @@ from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.threads import parallel_map, row_ranges
 
-_TASK_VALUES = 8192
+_TASK_VALUES = 4096
 _MOST_TERMS = 10_000
 
 

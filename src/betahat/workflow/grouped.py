@@ -165,20 +165,18 @@ class GroupedFit(Result, Saveable):
         return self._stacked(self.batched and self.batched.coef(), _coefficient_row)
 
     def _stacked(self, batch: Any, ask: Callable[[Fit], pl.DataFrame]) -> pl.DataFrame:
+        """The batched groups' table, if any, and each other fit's, in the groups' order."""
         groups = self._fitted() if batch is None else self._separate()
         tables = self._each(groups, lambda _, fit: ask(fit))
-        owners = np.repeat(np.array(groups, dtype=np.int64), [table.height for table in tables])
-        if batch is not None and self.batched is not None:
-            served = self.batched.groups
-            tables.insert(0, batch)
-            owners = np.append(served.repeat(batch.height // len(served)), owners)
-        # The widest table gives the columns their order.
-        widest = max(tables, key=lambda table: table.width).clear()
-        results = pl.concat([widest, *tables], how="diagonal_relaxed", rechunk=True)
-        if batch is not None and groups:
-            order = np.argsort(owners, kind="stable")
-            owners, results = owners[order], results[order]
-        return self.groups.leading(owners, results)
+        owners = np.repeat(np.array(groups, dtype=np.uint32), [table.height for table in tables])
+        if batch is None or self.batched is None:
+            return self.groups.leading(owners, _concatenated(tables))
+        served = self.batched.groups.astype(np.uint32)
+        owners = np.append(served.repeat(batch.height // len(served)), owners)
+        if not groups:
+            return self.groups.leading(owners, batch)
+        order = np.argsort(owners, kind="stable")
+        return self.groups.leading(owners[order], _concatenated([batch, *tables])[order])
 
     def augment(self, data: Data = None) -> Any:
         """Every row in its place, the group columns first, with what its own model says of it."""
@@ -302,6 +300,12 @@ def _fit_groups(shared: tuple[Spec[Any], Table, Groups], numbers: list[int]) -> 
                 fit = str(error)
         outcomes.append(GroupOutcome(fit, tuple(messages)))
     return outcomes
+
+
+def _concatenated(tables: list[pl.DataFrame]) -> pl.DataFrame:
+    """The widest table gives the columns their order."""
+    widest = max(tables, key=lambda table: table.width).clear()
+    return pl.concat([widest, *tables], how="diagonal_relaxed", rechunk=True)
 
 
 def _coefficient_row(fit: Fit) -> pl.DataFrame:

@@ -90,7 +90,10 @@ class Groups(Record):
         if not table.height or changes.sum() > table.height // _LEAST_MEAN_RUN:
             return cls(*_grouped(columns))
         edges = np.concatenate([[0], np.flatnonzero(changes.to_numpy()) + 1, [table.height]])
-        keys, runs, bounds = _grouped([series.gather(edges[:-1]) for series in columns])
+        heads = [series.gather(edges[:-1]) for series in columns]
+        if len(heads) == 1 and heads[0].dtype.is_numeric() and heads[0].is_sorted(nulls_last=True):
+            return cls(heads[0].to_frame(), range(table.height), edges)
+        keys, runs, bounds = _grouped(heads)
         lengths = np.diff(edges)[runs]
         places = np.append(0, lengths.cumsum())
         if not (moves := edges[runs] - places[:-1]).any():
@@ -123,10 +126,10 @@ class Groups(Record):
     def label(self, group: int) -> str:
         return ", ".join(f"{k} = {v}" for k, v in self.keys.row(group, named=True).items())
 
-    def leading(self, groups: Ints, results: pl.DataFrame) -> pl.DataFrame:
+    def leading(self, groups: Array, results: pl.DataFrame) -> pl.DataFrame:
         """Results after their group's keys. A result whose name is taken gains a leading dot."""
         taken = {name: f".{name}" for name in self.keys.columns if name in results.columns}
-        return self.keys[groups].hstack(results.rename(taken))
+        return self.keys[groups].hstack(results.rename(taken) if taken else results)
 
     def matching(self, other: "Groups", table: Table) -> Ints:
         """For each group of another table, its number here; -1 if it is new for a missing value."""

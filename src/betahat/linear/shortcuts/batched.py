@@ -14,7 +14,13 @@ from betahat.core.spec import Model
 from betahat.data.table import Table
 from betahat.formula.frame import Frame, replay
 from betahat.linear.algebra.least_squares import plain_problem
-from betahat.linear.coefficients import critical_value, exponentiated, interval_columns, wald_tests
+from betahat.linear.coefficients import (
+    critical_value,
+    exponentiated,
+    interval_columns,
+    term_table,
+    wald_tests,
+)
 from betahat.linear.inference.influence import DIAGNOSTICS, influence
 from betahat.linear.linear_fit import RowParts
 from betahat.linear.lm import LM, explained_variance, least_squares_parts, normal_log_lik
@@ -123,10 +129,10 @@ class BatchedFits:
         if conf_int:
             distinct, which = np.unique(df, return_inverse=True)
             columns |= interval_columns(estimates, critical_value(level, distinct)[which] * errors)
-        terms = pl.Series(names).gather(np.tile(np.arange(len(names)), len(self.groups)))
-        return pl.DataFrame(
-            {"term": terms, **(exponentiated(columns) if exponentiate else columns)}
+        terms = pl.Series(names).gather(
+            np.tile(np.arange(len(names), dtype=np.uint32), len(self.groups))
         )
+        return term_table(terms, exponentiated(columns) if exponentiate else columns)
 
     def coef(self) -> pl.DataFrame:
         names = self.frame.blueprint.layout.names

@@ -1,55 +1,104 @@
 """Many small least-squares problems, one after another."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from betahat.formula.design_kernels import dot
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.kernel import kernel
+from betahat.runtime.kernel import helper, kernel
+
+# Columns are padded with zeros to a multiple of this, so that no loop has a scalar remainder.
+PADDING = 8
+
+
+class Problems(NamedTuple):
+    """Problem k has the rows from `bounds[k]` up to `bounds[k + 1]`."""
+
+    # A line per column.
+    columns: Floats
+    response: Floats
+    root_weights: Floats
+    bounds: Ints
+
+
+class Answers(NamedTuple):
+    """They start as zeros. All but `leverages` have a line, or a value, for each problem."""
+
+    coefficients: Floats
+    # The diagonal of (X'WX)⁻¹.
+    variances: Floats
+    # The sum over columns of the variance times the squared length.
+    inflation: Floats
+    # Of what the earlier columns leave of each one, and last of the response: a line for each.
+    lengths: Floats
+    # The response's part along each column in turn: a line for each.
+    effects: Floats
+    # Empty if they are not wanted.
+    leverages: Floats
 
 
 @kernel(reorder=True, allocates=False)
-def factor_each(columns: Floats, response: Floats, bounds: Ints, factors: Floats) -> None:
-    """Modified Gram-Schmidt on each range of rows. The response comes last in R.
+def solve_each(problems: Problems, q: Floats, r: Floats, work: Floats, answers: Answers) -> None:
+    """`q` and `r` are room for the factors of the largest problem, with its response last."""
+    width = len(problems.columns)
+    for group in range(len(problems.bounds) - 1):
+        start, stop = problems.bounds[group], problems.bounds[group + 1]
+        padded = -((start - stop) // PADDING) * PADDING
+        for at in range(width + 1):
+            source = problems.columns[at] if at < width else problems.response
+            _load(source[start:stop], problems.root_weights[start:stop], q[at, :padded])
+        for at in range(width + 1):
+            _orthogonalise(q, at, padded, r)
+            answers.lengths[at, group] = r[at, at]
+        for at in range(width):
+            answers.effects[at, group] = r[at, width]
+            hat = answers.leverages[start:stop]
+            for row in range(len(hat)):
+                hat[row] += (q[at, row] / r[at, at]) ** 2
+        coefficients, variances = answers.coefficients[group], answers.variances[group]
+        answers.inflation[group] = _substitute(r, work, coefficients, variances)
 
-    It leaves Q in place of the columns and the residuals in place of the response, and fills R.
-    """
-    last = len(columns)
-    for group in range(len(factors)):
-        start, stop = bounds[group], bounds[group + 1]
-        for current in range(last + 1):
-            column = columns[current, start:stop] if current < last else response[start:stop]
-            for earlier in range(current):
-                basis = columns[earlier, start:stop]
-                overlap = factors[group, earlier, current] = dot(basis, column)
-                for row in range(len(column)):
-                    column[row] -= overlap * basis[row]
-            length = factors[group, current, current] = np.sqrt(dot(column, column))
-            scale = 1 / length if current < last else 1.0
-            for row in range(len(column)):
-                column[row] *= scale
+
+@helper(reorder=True)
+def _load(source: Floats, scales: Floats, target: Floats) -> None:
+    for row in range(len(source)):
+        target[row] = source[row] * scales[row]
+    for row in range(len(source), len(target)):
+        target[row] = 0.0
 
 
-@kernel(allocates=False)
-def solve_each(
-    factors: Floats, work: Floats, coefficients: Floats, variances: Floats, inflation: Floats
-) -> None:
-    """Add up R⁻¹ times the effects, and the squares of R⁻¹, a column of R⁻¹ at a time.
+@helper(reorder=True)
+def _orthogonalise(q: Floats, current: int, height: int, r: Floats) -> None:
+    """One step of modified Gram-Schmidt. The column keeps its length, which saves a pass."""
+    basis = q[current, :height]
+    squares = dot(basis, basis)
+    length = r[current, current] = np.sqrt(squares)
+    for later in range(current + 1, len(q)):
+        r[current, later] = dot(basis, q[later, :height]) / squares
+    for later in range(current + 1, len(q)):
+        column, multiple = q[later, :height], r[current, later]
+        for row in range(len(column)):
+            column[row] -= multiple * basis[row]
+        r[current, later] *= length
 
-    A group's `inflation` is the sum over columns of the variance times the squared length.
-    """
-    width = len(work)
-    for group in range(len(factors)):
-        for column in range(width):
-            for row in range(column, -1, -1):
-                total = 1.0 if row == column else 0.0
-                for later in range(row + 1, column + 1):
-                    total -= factors[group, row, later] * work[later]
-                work[row] = total / factors[group, row, row]
-                coefficients[group, row] += work[row] * factors[group, column, width]
-                variances[group, row] += work[row] ** 2
-        for column in range(width):
-            for row in range(column + 1):
-                inflation[group] += variances[group, column] * factors[group, row, column] ** 2
+
+@helper
+def _substitute(r: Floats, work: Floats, coefficients: Floats, variances: Floats) -> float:
+    """Add up R⁻¹ times the effects, and the squares of R⁻¹. Returns the inflation."""
+    width, inflation = len(work), 0.0
+    for column in range(width):
+        for row in range(column, -1, -1):
+            total = 1.0 if row == column else 0.0
+            for later in range(row + 1, column + 1):
+                total -= r[row, later] * work[later]
+            work[row] = total / r[row, row]
+            coefficients[row] += work[row] * r[column, width]
+            variances[row] += work[row] ** 2
+    for column in range(width):
+        for row in range(column + 1):
+            inflation += variances[column] * r[row, column] ** 2
+    return inflation
 
 
 @kernel(allocates=False)

@@ -10,13 +10,19 @@ import numpy as np
 from betahat.formula.frame import Frame
 from betahat.linear.algebra.magnitudes import LARGEST_LENGTH, SMALLEST_LENGTH
 from betahat.linear.algebra.rows import Batch
-from betahat.linear.shortcuts.stack_kernels import factor_each, solve_each, times_each
-from betahat.runtime.arrays import Array, Bools, Floats, Ints
+from betahat.linear.shortcuts.stack_kernels import (
+    PADDING,
+    Answers,
+    Problems,
+    solve_each,
+    times_each,
+)
+from betahat.runtime.arrays import Array, Bools, Floats, Ints, aligned, frozen
 from betahat.runtime.threads import parallel_map
 
 Found = TypeVar("Found")
 
-TASK_VALUES = 1 << 17
+TASK_VALUES = 1 << 18
 # Of a column's length, or the response's. With less left, ten digits are not certain.
 LEAST_REMAINDER = 1e-6
 
@@ -105,28 +111,32 @@ class Stack:
         return values
 
     def solve(self, weights: Floats | None, response: Floats, tol: float = 0.0) -> Solved:
-        factors, width = self._factored(weights, response)[1], len(self.columns)
-        coefficients, variances = np.zeros((2, len(factors), width))
-        inflation = np.zeros(len(factors))
-        solve_each(factors, np.empty(width), coefficients, variances, inflation)
-        effects = np.square(factors[:, :, -1].T, order="C")
-        lengths = np.array(factors.diagonal(axis1=1, axis2=2).T, order="C")
+        found = self._answers(weights, response, with_leverages=False)
+        effects = np.square(np.vstack([found.effects, found.lengths[-1]]))
         is_ordinary = (
-            (inflation < max(LEAST_REMAINDER, 10 * tol) ** -2)
+            (found.inflation < max(LEAST_REMAINDER, 10 * tol) ** -2)
             & (effects[-1] > LEAST_REMAINDER**2 * effects.sum(axis=0))
-            & (lengths.min(axis=0) > SMALLEST_LENGTH)
-            & (lengths.max(axis=0) < LARGEST_LENGTH * LEAST_REMAINDER)
+            & (found.lengths.min(axis=0) > SMALLEST_LENGTH)
+            & (found.lengths.max(axis=0) < LARGEST_LENGTH * LEAST_REMAINDER)
         )
-        return Solved(is_ordinary, coefficients, variances, effects.T)
+        return Solved(is_ordinary, found.coefficients, found.variances, effects.T)
 
     def leverages(self, weights: Floats | None) -> Floats:
-        q = self._factored(weights, self.batch.y)[0]
-        return np.einsum("ij,ij->j", q, q)
+        return self._answers(weights, self.batch.y, with_leverages=True).leverages
 
-    def _factored(self, weights: Floats | None, response: Floats) -> tuple[Floats, Floats]:
-        """Q with a line per column, and each group's R with the response as its last column."""
-        roots = 1.0 if weights is None else np.sqrt(weights)
-        q, size = self.columns * roots, len(self.columns) + 1
-        factors = np.zeros((len(self.grouping.groups), size, size))
-        factor_each(q, response * roots, self.grouping.bounds, factors)
-        return q, factors
+    def _answers(self, weights: Floats | None, response: Floats, with_leverages: bool) -> Answers:
+        (width, height), count = self.columns.shape, len(self.grouping.groups)
+        roots = np.ones(height) if weights is None else np.sqrt(weights)
+        problems = Problems(self.columns, frozen(response), roots, self.grouping.bounds)
+        by_group, by_column = np.zeros((2, count, width)), np.zeros((2 * width + 1, count))
+        answers = Answers(
+            coefficients=by_group[0],
+            variances=by_group[1],
+            inflation=np.zeros(count),
+            lengths=by_column[width:],
+            effects=by_column[:width],
+            leverages=np.zeros(height * with_leverages),
+        )
+        q = aligned(width + 1, (self.grouping.sizes.max() // PADDING + 1) * PADDING)
+        solve_each(problems, q, np.empty((width + 1, width + 1)), np.empty(width), answers)
+        return answers
