@@ -35,10 +35,11 @@ class CountingExecutor(ClusterExecutor):
 
 
 def jobs(table, glob):
-    logit = bh.GLM("y ~ .", family="binomial")
+    # The folds of a logit share their work, and so make one task.
+    probit = bh.GLM("y ~ .", family="binomial", link="probit")
     return {
-        "10 folds of a logit": lambda: bh.cv(logit, table).scores,
-        "20 resamples of it": lambda: bh.bootstrap(logit, table, 20, 0).tidy().rows(),
+        "10 folds of a probit": lambda: bh.cv(probit, table).scores,
+        "20 resamples of it": lambda: bh.bootstrap(probit, table, 20, 0).tidy().rows(),
         "forest of 200 trees": lambda: bh.forest("y ~ .", table, trees=200).oob_error,
         "lm on the files": lambda: bh.lm("y ~ x + z + region", glob).coef,
     }
@@ -50,6 +51,7 @@ def timed_on(workers, warm_ups, work):
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
         silence_logs=logging.ERROR,
         env={"POLARS_MAX_THREADS": "1"},
     )

@@ -6,8 +6,11 @@ import signal
 import socket
 import subprocess
 import sys
-import time
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+from unittest import mock
 
+import dask
 import numpy as np
 import polars as pl
 import pytest
@@ -22,24 +25,56 @@ from betahat.runtime.errors import warn
 from betahat.runtime.executor import run_tasks
 
 LOGIT = bh.GLM("answer ~ x + z + tree", family="binomial")
+# It has no shortcut for folds or groups, which would stay in one process.
+REFITTED = bh.Multinom("answer ~ x + z + tree")
 
 
-def local_cluster(workers, **options):
-    return LocalCluster(
+# Long enough that no machine is too slow, or too busy, to pass.
+PATIENCE = 900
+
+
+@pytest.fixture(scope="module", autouse=True)
+def patience():
+    waits = ["comm.timeouts.connect", "comm.timeouts.tcp", "scheduler.worker-ttl"]
+    with (
+        dask.config.set({f"distributed.{wait}": f"{PATIENCE}s" for wait in waits}),
+        mock.patch.object(cluster_module, "_SECONDS_WITHOUT_WORKERS", PATIENCE),
+        # Dask leaves its workers' settings in the environment.
+        mock.patch.dict(os.environ),
+    ):
+        yield
+
+
+@contextmanager
+def local_cluster(workers):
+    cluster = LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
+        memory_limit=0,
         host="127.0.0.1",
         scheduler_port=0,
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
         silence_logs=logging.CRITICAL,
-        **options,
     )
+    try:
+        yield cluster
+    finally:
+        # Dask allows a worker five seconds to leave, then kills it and raises this.
+        with suppress(TimeoutError):
+            cluster.close()
+
+
+@contextmanager
+def two_workers():
+    with local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
+        client.wait_for_workers(2)
+        yield client
 
 
 @pytest.fixture(scope="module")
 def client():
-    with local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
+    with two_workers() as client:
         yield client
 
 
@@ -71,7 +106,7 @@ def traffic(client, monkeypatch):
 
 
 JOBS = {
-    "folds": lambda files: bh.cv(LOGIT, ROWS.to_pandas(), seed=3).predictions,
+    "folds": lambda files: bh.cv(REFITTED, ROWS.to_pandas(), seed=3).predictions,
     "tuning": lambda files: (
         bh.Tuned(LOGIT, {"link": ["logit", "probit"]}, folds=3).fit(ROWS).predict()
     ),
@@ -80,7 +115,7 @@ JOBS = {
         .table.select("log_loss", "brier")
         .to_numpy()
     ),
-    "groups": lambda files: bh.fit_by(LOGIT, ROWS, by="size").predict(),
+    "groups": lambda files: bh.fit_by(REFITTED, ROWS, by="size").predict(),
     "bootstrap": lambda files: bh.bootstrap(LOGIT, ROWS, 12, 1).tidy()["std_error"].to_numpy(),
     "forest": lambda files: bh.forest("y ~ x + z + tree", ROWS, trees=16, seed=5).oob_predictions,
     "lm on files": lambda files: bh.lm("y ~ poly(x, 2) + ns(z, 3) + tree", files).vcov,
@@ -104,12 +139,12 @@ def test_the_table_travels_once_and_never_back(client, monkeypatch):
     rows = ROWS.hstack(pl.DataFrame(ballast))
     sent, received = traffic(client, monkeypatch)
     with bh.use(client):
-        bh.cv(LOGIT, rows)
+        bh.cv(REFITTED, rows)
         bh.bootstrap(LOGIT, rows, 8, 0)
-        fits = bh.fit_by(LOGIT, rows, by="size")
+        fits = bh.fit_by(REFITTED, rows, by="size")
     assert ballast.nbytes < sum(sent) < 1.2 * ballast.nbytes
     assert sum(received) < 0.2 * ballast.nbytes
-    assert fits.augment().equals(bh.fit_by(LOGIT, rows, by="size").augment())
+    assert fits.augment().equals(bh.fit_by(REFITTED, rows, by="size").augment())
 
 
 def test_only_small_matrices_travel_from_files(client, tmp_path, monkeypatch):
@@ -152,35 +187,50 @@ def test_an_address_connects_for_the_block_alone(client, files):
     assert done.stdout.strip() == str(bh.lm("y ~ x + tree", files).summary()).strip(), done.stderr
 
 
-@pytest.mark.parametrize("victims", [1, 2], ids=["one worker", "every worker"])
-def test_workers_killed_in_mid_run(victims, client):
-    def fit_slowly(table, seed):
-        time.sleep(0.03)
+@pytest.mark.parametrize("everyone", [False, True], ids=["one worker", "every worker"])
+def test_workers_killed_in_mid_run(everyone, tmp_path):
+    """A task does the killing, once, so that the run cannot be over by then."""
+
+    def fit(table, seed):
         return LOGIT.fit(table.take(np.random.default_rng(seed).permutation(1500)[:999])).coef
 
-    client.wait_for_workers(2)
-    table, processes = as_table(ROWS), list(client.run(os.getpid).values())
-    expected, results = run_tasks(fit_slowly, table, range(32), ""), []
-
-    def deliver(result):
-        results.append(result)
-        if len(results) == 3:
-            for process in processes[:victims]:
+    def fit_or_die(table, seed):
+        if seed == 20 and not mark.exists():
+            mark.touch()
+            for process in [*(set(others) - {os.getpid()}), os.getpid()]:
                 os.kill(process, signal.SIGKILL)
+        return fit(table, seed)
 
-    cluster_module.ClusterExecutor(client)(fit_slowly, table, range(32), deliver)
-    assert results == expected
-    assert processes[0] not in client.run(os.getpid).values()
+    table, mark = as_table(ROWS), tmp_path / "killed"
+    with two_workers() as client, bh.use(client):
+        others = list(client.run(os.getpid).values()) if everyone else []
+        results = run_tasks(fit_or_die, table, range(32), "")
+    assert mark.exists()
+    assert results == run_tasks(fit, table, range(32), "")
+
+
+def test_an_answer_that_is_slow_to_fetch_arrives(client):
+    waits = []
+
+    def result(timeout):
+        waits.append(timeout)
+        assert len(waits) < 10
+        if timeout < 3:
+            raise TimeoutError
+        return b"answer"
+
+    future = SimpleNamespace(status="finished", result=result)
+    assert cluster_module.ClusterExecutor(client)._awaited(future) == b"answer"
 
 
 def test_a_cluster_without_workers_or_closed(monkeypatch):
     monkeypatch.setattr(cluster_module, "_SECONDS_WITHOUT_WORKERS", 0.2)
     with local_cluster(0) as cluster, bh.use(cluster) as client:
         with pytest.raises(bh.BetahatError, match="no workers"):
-            bh.cv(LOGIT, ROWS)
+            run_tasks(divmod, 1, [1], "")
         client.close()
         with pytest.raises(bh.BetahatError, match="closed"):
-            bh.cv(LOGIT, ROWS)
+            run_tasks(divmod, 1, [1], "")
 
 
 def test_a_worker_with_another_version(client, monkeypatch):

@@ -1,5 +1,6 @@
 """Running betahat's tasks on a Dask cluster. Dask itself is imported only when it is used."""
 
+import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from betahat.runtime.errors import BetahatError, OptionError, import_extra
 from betahat.runtime.executor import use_executor
 
-_CONNECT_SECONDS = 3
+_CONNECT_SECONDS = 5
 
 
 @contextmanager
@@ -38,7 +39,11 @@ def _connect(dask: Any, target: Any) -> Any:
             f"'tcp://127.0.0.1:8786', not {target!r:.60}."
         )
     try:
-        return dask.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
+        # Dask would keep trying for as long as it must wait for a scheduler that is only busy.
+        if dask.comm.parse_address(address)[0] in ("tcp", "tls"):
+            place = dask.comm.get_address_host_port(address)
+            socket.create_connection(place, _CONNECT_SECONDS).close()
+        return dask.Client(target, set_as_default=False)
     except (OSError, ValueError) as error:
         raise BetahatError(
             f"Cannot reach a Dask scheduler at '{address}'. Check the address, which has the form "

@@ -25,6 +25,7 @@ _MOST_TASKS_PER_BATCH = 64
 _LEAST_SCATTERED_BYTES = 10_000
 _KEPT_TABLES = 4
 _ATTEMPTS = 4
+_POLL_SECONDS = 0.5
 _SECONDS_WITHOUT_WORKERS = 30
 
 
@@ -69,12 +70,14 @@ class ClusterExecutor:
         batches = deque(
             pack(tasks[start:stop], refer) for start, stop in row_ranges(len(tasks), size)
         )
-        for _ in range(_ATTEMPTS):
+        for attempt in range(_ATTEMPTS):
             try:
                 tables = [self._table(key, source, contents) for key, source in sources.items()]
                 return self._run(job, batches, sources, tables, deliver)
             except _LostError:
                 self.forget_tables()
+                # The scheduler may not know yet which workers have died.
+                time.sleep(_POLL_SECONDS * attempt**2)
                 self._threads()
         raise BetahatError(
             f"The Dask cluster lost its copy of the data {_ATTEMPTS} times. Its workers are dying, "
@@ -118,13 +121,16 @@ class ClusterExecutor:
                     self._client.cancel(list(futures))
 
     def _awaited(self, future: Any) -> bytes:
+        seconds = _POLL_SECONDS
         while True:
             check_cancelled()
             try:
-                return future.result(timeout=0.5)
+                return future.result(timeout=seconds)
             except TimeoutError:
-                if future.status == "error":
+                if future.status == "error" and isinstance(future.exception(), TimeoutError):
                     raise
+                # The time also covers fetching the answer, which starts afresh at each try.
+                seconds = 2 * seconds if future.status == "finished" else _POLL_SECONDS
                 self._threads()
             except CancelledError:
                 raise _LostError from None
