@@ -42,6 +42,8 @@ trees <- function(d) sapply(methods, simplify = FALSE, function(method) {
        cophenetic = head(as.vector(cophenetic(tree)), 40))
 })
 grid <- as.data.frame(matrix(sample(0:3, 120, TRUE), 40))
+crabs <- MASS::crabs[4:8]
+survey <- data.frame(lapply(esoph, as.numeric))
 
 mixed <- data.frame(x = c(1.5, 2, NA, 7, 3, 4), same = 2, g = factor(c("a", "b", "c", "a", NA, "c")),
                     o = ordered(c("lo", "hi", "mid", "lo", "hi", NA), c("lo", "mid", "hi")))
@@ -63,6 +65,8 @@ write_fixture(list(
   grid = as_table(grid),
   trees = list(arrests = trees(dist(scale(USArrests))), iris = trees(dist(iris[1:4])),
                grid = trees(dist(grid, "manhattan"))),
+  ties = list(crabs = list(data = as_table(crabs), order = hclust(dist(crabs, "maximum"), "single")$order - 1),
+              survey = list(data = as_table(survey), order = hclust(dist(scale(survey)))$order - 1)),
   distances = list(
     complete = c(distances(USArrests[1:8, ]),
                  list(correlation = as.vector(as.dist(1 - cor(t(USArrests[1:8, ])))))),

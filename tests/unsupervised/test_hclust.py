@@ -283,3 +283,15 @@ def test_given_distances_are_left_as_they_were():
         assert_close(bh.silhouette(given, list("aabb")).widths[0], 1 - 0.3 / 0.55, 1e-7)
         assert given.flags.writeable and np.array_equal(given, before)
     assert np.array_equal(*(bh.as_dist(x).condensed for x in (square, np.asfortranarray(square))))
+
+
+def test_a_tie_that_a_merge_makes_is_broken_as_in_r():
+    crabs = R["ties"]["crabs"]
+    tree = bh.hclust(r_table(crabs["data"]), "single", metric="maximum")
+    assert tree.order.tolist() == crabs["order"]
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant != 63, reason="R's values are from x86")
+def test_scaled_columns_tie_as_in_r():
+    survey = R["ties"]["survey"]
+    assert bh.hclust(r_table(survey["data"]), scale=True).order.tolist() == survey["order"]

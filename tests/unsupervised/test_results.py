@@ -166,3 +166,16 @@ def test_distances_in_any_unit(unit):
     assert_close(bh.silhouette(x * unit, labels).widths, bh.silhouette(x, labels).widths, 1e-8)
     with pytest.raises(bh.DataError, match="to square"):
         bh.dist(x * unit, "squared_euclidean")
+
+
+def test_changing_an_array_that_a_frame_wraps_changes_no_result():
+    x = np.random.default_rng(0).normal(size=(4, 3000))
+
+    def results(fit):
+        return np.column_stack([fit.individuals.cos2, fit.augment()["PC1"][-fit.nobs :]])
+
+    for options in ({"components": 2}, {"supplementary_rows": [0]}):
+        own = x.copy()
+        fit = bh.pca(pl.DataFrame(dict(zip("abcd", own, strict=True))), **options)
+        own[:] = 0
+        assert_close(results(fit), results(bh.pca(x.T, **options)))

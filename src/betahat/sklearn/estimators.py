@@ -28,6 +28,7 @@ from betahat.core.null import Null
 from betahat.core.spec import Capabilities, Spec, task_of
 from betahat.data.conversions import categories_to_factor
 from betahat.data.factor import Column, Factor, level_names
+from betahat.data.scans import all_finite
 from betahat.data.sources import ArraySource
 from betahat.data.table import Table, as_table, borrowed_table, is_stream
 from betahat.formula.frame import Frame
@@ -146,7 +147,8 @@ class _SpecEstimator(BaseEstimator):
         def of_block(part: tuple[int, int]) -> Array:
             source = ArraySource(array[slice(*part)], self._names, borrowed=True)
             source.origins = range(*part)
-            assert_all_finite(source.by_column, allow_nan=takes_gaps, input_name="X")
+            if not all_finite([source.by_column.ravel()], source.by_column.size)[0]:
+                assert_all_finite(source.by_column, allow_nan=takes_gaps, input_name="X")
             return of_rows(Table(source))
 
         size = max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // array.shape[1])

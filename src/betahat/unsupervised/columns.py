@@ -95,7 +95,7 @@ class ChosenColumns(Record):
     def require_gaps(self, values: Values, table: Table, rows: Ints) -> None:
         """These rows gave no finite answer, which only a missing value excuses."""
         table = table.take(rows, resampled=False)
-        is_excused = reduce(np.logical_or, self.gaps(values.take(rows), table).values(), False)
+        is_excused = np.logical_or.reduce(list(self.gaps(values.take(rows), table).values()))
         if not np.all(is_excused):
             row = table.row_number(int(np.argmin(is_excused)))
             raise DataError(f"Row {row:,} has a value that is too large to compute with.")

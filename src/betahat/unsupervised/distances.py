@@ -71,10 +71,12 @@ class Dist(Result, Saveable):
 
     def tidy(self) -> pl.DataFrame:
         """A row per pair, named by label or else by position."""
-        names = pl.Series(self.row_labels or np.arange(self.size))
-        first, second = np.triu_indices(self.size, 1)
-        pairs = {"first": names[first], "second": names[second], "distance": self.condensed}
-        return pl.DataFrame(pairs, nan_to_null=True)
+        rows = np.arange(self.size)
+        later = np.concatenate([rows[row + 1 :] for row in rows])
+        pairs: dict[str, Any] = {"first": rows.repeat(rows[::-1]), "second": later}
+        if self.row_labels:
+            pairs = {name: pl.Series(self.row_labels)[places] for name, places in pairs.items()}
+        return pl.DataFrame(pairs | {"distance": self.condensed}, nan_to_null=True)
 
     def glance(self) -> pl.DataFrame:
         distances = pl.Series(self.condensed, nan_to_null=True)

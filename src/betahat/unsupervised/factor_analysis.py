@@ -85,7 +85,8 @@ class FactorFit(Analysis):
     def _weights(self, method: ScoreMethod) -> Floats:
         with serial_blas:
             if method == "regression":
-                return np.linalg.solve(self.correlation, self.loadings @ self.factor_correlation)
+                structure = self.loadings @ self.factor_correlation
+                return np.asarray(np.linalg.solve(self.correlation, structure), np.float64)
             root = np.sqrt(self.uniquenesses)[:, None]
             return np.linalg.pinv(self.loadings / root).T / root
 

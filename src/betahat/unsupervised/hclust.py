@@ -23,7 +23,7 @@ from betahat.unsupervised.distances import (
     provenance,
 )
 from betahat.unsupervised.given_distances import Pairs, distances_or_space
-from betahat.unsupervised.linkage_kernels import Merges
+from betahat.unsupervised.linkage_kernels import TIED_AS_IN_R, Merges
 from betahat.unsupervised.space import Metric, Space, unit_for_squares
 
 Method: TypeAlias = Literal[
@@ -40,9 +40,7 @@ _KERNEL_METHODS = {
     "centroid": linkage_kernels.CENTROID,
     "median": linkage_kernels.MEDIAN,
 }
-# Up to here a matrix is cheap, and it breaks ties as R does.
-_MATRIX_ROWS = 1_000
-# Up to here it pays on wide data, by measuring each pair only once.
+# Up to here a matrix pays on wide data, by measuring each pair only once.
 _WIDE_MATRIX_ROWS = 10_000
 _ROWS_PER_COLUMN = 100
 _CALL_WORK = 50_000_000
@@ -80,7 +78,7 @@ def hclust(
 
 def _needs_no_matrix(space: Space, method: str) -> bool:
     suited = ("single", "ward.D2" if space.metric == "euclidean" else "ward.D")
-    few = min(max(_ROWS_PER_COLUMN * space.points.shape[1], _MATRIX_ROWS), _WIDE_MATRIX_ROWS)
+    few = min(max(_ROWS_PER_COLUMN * space.points.shape[1], TIED_AS_IN_R), _WIDE_MATRIX_ROWS)
     return space.is_euclidean and method in suited and space.size > few
 
 

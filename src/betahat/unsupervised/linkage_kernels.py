@@ -16,6 +16,7 @@ from betahat.unsupervised.distance_kernels import pair_offset
 
 WARD, SINGLE, COMPLETE, AVERAGE, CENTROID, MCQUITTY, MEDIAN = range(7)
 UNKNOWN = -1
+TIED_AS_IN_R = 1_000
 _AHEAD = 32
 _EVERY_LANE = (1 << DOUBLES) - 1
 
@@ -74,6 +75,9 @@ def find_nearest(matrix: Matrix, first: int, last: int) -> None:
 def merge(matrix: Matrix, method: int, first: int, last: int, merges: Merges) -> None:
     """Always the closest pair, and of equals the earliest, as in R (Müllner's generic method)."""
     size = len(matrix.alive)
+    # Under these methods a merge can make a new tie, so R's choice needs each nearest found at
+    # once, and not when it is wanted. That can take cubic time.
+    is_prompt = size <= TIED_AS_IN_R and method in (SINGLE, CENTROID, MEDIAN)
     for step in range(first, last):
         while True:
             height, i = np.inf, integer(0)
@@ -88,7 +92,10 @@ def merge(matrix: Matrix, method: int, first: int, last: int, merges: Merges) ->
         _join_later(matrix, union, i, j, _join_earlier(matrix, union, i, j), size - step)
         matrix.sizes[i] += matrix.sizes[j]
         matrix.gone[j] = matrix.bounds[j] = np.inf
-        find_nearest(matrix, i, i + 1)
+        matrix.nearest[i] = UNKNOWN
+        for row in range(0 if is_prompt else i, j if is_prompt else i + 1):
+            if matrix.nearest[row] == UNKNOWN and not matrix.gone[row]:
+                find_nearest(matrix, row, row + 1)
 
 
 class _Union(NamedTuple):

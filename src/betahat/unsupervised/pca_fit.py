@@ -108,7 +108,7 @@ class PCAFit(Analysis):
             sample = Sample(table, kept, self.sample.label_column if self.sample else None)
             coord, squares = scores[kept], squares[kept]
         cos2 = ratio(coord**2, squares[:, None])
-        numbers = (str(sample.table.row_number(row)) for row in sample.rows.tolist())
+        numbers = map(str, sample.table.row_numbers()[sample.rows].tolist())
         return Projection(
             names=sample.labels(self.columns) or tuple(numbers), coord=coord, cos2=cos2
         )

@@ -111,7 +111,7 @@ def measure_space(
             raise OptionError("Gower's distance scales each column by its range. Omit scale=True.")
         chosen, unit = _gower_columns(table, columns, label), 1.0
         points = np.column_stack([_gower_numbers(table, name) for name in chosen.used])
-        incomplete = tuple(compress(chosen.used, np.isnan(points).any(axis=0)))
+        incomplete = tuple(compress(chosen.used, np.isnan(points.sum(axis=0))))
     else:
         chosen = choose_columns(table, columns, label)
         points, incomplete = _coordinates(table, chosen, scaled)
@@ -138,9 +138,12 @@ def _coordinates(
         # Left uncentred, equal differences stay equal to the last bit, and so tie as they do in R.
         return values.points(), incomplete
     found = moments(values)
-    points = values.points(found.means)
-    # Divided, and not multiplied by an inverse, for the same reason.
-    points /= found.deviations(columns.names, scaled=True)
+    found.deviations(columns.names, scaled=True)  # Refuses a column that cannot be scaled.
+    points = values.points(None, found.units)
+    # Each step is rounded as in R's `scale`, whose sums are in extended precision, for its ties.
+    points -= (np.nansum(points, axis=0, dtype=np.longdouble) / counts).astype(np.float64)
+    squares = np.nansum(points**2, axis=0, dtype=np.longdouble).astype(np.float64)
+    points /= np.sqrt(squares / (counts - 1))
     return points, incomplete
 
 
