@@ -163,14 +163,15 @@ def single_path_job(description, *shape, make=regression):
 BOSTON, BIOPSY = ("Boston", "medv", "gaussian"), ("biopsy", "class", "binomial")
 
 
-def levels_table(rows, levels):
-    """Three numbers, a factor with many levels, and a binary response."""
+def levels_table(rows, levels, classes=2):
+    """Three numbers, a factor with many levels, and a response of classes."""
     stream = np.random.default_rng(0)
     x, codes = stream.normal(size=(rows, 3)), stream.integers(levels, size=rows)
     signal = x[:, 0] + stream.normal(0, 0.7, levels)[codes]
+    cuts = np.arange(1, classes) - classes / 2
     return pl.DataFrame(x).with_columns(
         g=pl.Series([f"g{code:05}" for code in codes]),
-        y=1.0 * (signal + stream.logistic(size=rows) > 0),
+        y=np.digitize(signal + stream.logistic(size=rows), cuts),
         fold=stream.permutation(rows) % FOLDS,
     )
 
@@ -178,18 +179,25 @@ def levels_table(rows, levels):
 LEVEL_LAMBDAS = np.geomspace(0.2, 2e-5, 100)
 
 
-def our_levels(table):
-    options = {"family": "binomial", "folds": "fold", "lambdas": LEVEL_LAMBDAS}
+def our_levels(family, table):
+    options = {"family": family, "folds": "fold", "lambdas": LEVEL_LAMBDAS}
     return lambda: bh.cv_glmnet("y ~ .", table, **options).path["mean"].min()
 
 
-def levels_in_glmnet(table):
+def levels_in_glmnet(family, table):
     setup = """library(glmnet); doParallel::registerDoParallel(2)
         x <- Matrix::sparse.model.matrix(y ~ . - fold, d)[, -1]"""
-    timed = """cv.glmnet(x, d$y, family = "binomial", lambda = l$lambda, foldid = d$fold + 1,
+    timed = f"""cv.glmnet(x, d$y, family = "{family}", lambda = l$lambda, foldid = d$fold + 1,
         parallel = TRUE)"""
     tables = {"d": table, "l": pl.DataFrame({"lambda": LEVEL_LAMBDAS})}
     return in_r(tables, setup, timed, "min(result$cvm)")
+
+
+def levels_job(description, family, *shape):
+    entrants = {"betahat": partial(our_levels, family), "glmnet": partial(levels_in_glmnet, family)}
+    return Job(
+        description, partial(levels_table, *shape), entrants, loss_within(2e-3), {"glmnet": 2}
+    )
 
 
 def our_predictions(problem):
@@ -278,12 +286,11 @@ JOBS = {
     "elastic-net-wide": path_job(
         "10-fold path, alpha 0.02; 200 x 8,000", {"glmnet": 2}, 200, 8_000, alpha=0.02
     ),
-    "lasso-levels": Job(
-        "10-fold logistic lasso path; 30,000 rows, 2,000 levels",
-        partial(levels_table, 30_000, 2_000),
-        {"betahat": our_levels, "glmnet": levels_in_glmnet},
-        loss_within(2e-3),
-        {"glmnet": 2},
+    "lasso-levels": levels_job(
+        "10-fold logistic lasso path; 30,000 rows, 2,000 levels", "binomial", 30_000, 2_000
+    ),
+    "lasso-levels-classes": levels_job(
+        "the same, 3 classes; 10,000 rows, 500 levels", "multinomial", 10_000, 500, 3
     ),
     "lasso-predict": Job(
         "lasso prediction; 200,000 x 100",

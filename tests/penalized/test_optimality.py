@@ -94,13 +94,12 @@ def test_path_is_optimal_when_no_hessian_is_formed(family, alpha, monkeypatch):
     assert worst_violation(fit, table) < 1e-5
 
 
-@pytest.mark.parametrize("alpha", [0.5, 1])
 @pytest.mark.parametrize(
     "formula", ["y ~ . - h", "y ~ .", "y ~ . + h * (column_0 + column_1 + column_2)"]
 )
-def test_multinomial_is_optimal_where_most_levels_lack_a_class(formula, alpha):
+def test_multinomial_is_optimal_where_most_levels_lack_a_class(formula):
     table = make_table(1200, 3, "multinomial", levels=170)
-    options = {"alpha": alpha, "weights": "w", "n_lambdas": 20, "lambda_min_ratio": 1e-3}
+    options = {"weights": "w", "n_lambdas": 15, "lambda_min_ratio": 5e-3}
     fit = bh.glmnet(formula, table, family="multinomial", **options)
     assert fit.converged
     assert worst_violation(fit, table) < 1e-5

@@ -26,7 +26,8 @@ _DENSE_BLOCK_ROWS = 2048
 # What adding one value to a cell costs, in multiplications by BLAS.
 _SCATTER_COST = 40
 _MOST_CELLS_FOR_GRAM = 6_000
-_LEAST_SPARSE_DUMMIES, _MOST_SPARSE_NUMBERS, _MOST_SPARSE_SLOTS = 100, 50, 4
+_MANY_DUMMIES = 100
+_MOST_SPARSE_NUMBERS, _MOST_SPARSE_SLOTS = 200, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,12 +166,16 @@ class Columns:
         return total
 
     @property
+    def are_mostly_dummies(self) -> bool:
+        return len(self._coded) >= max(_MANY_DUMMIES, 2 * len(self._numeric))
+
+    @property
     def has_sparse_gram(self) -> bool:
-        """Whether these are mostly dummies, of a few factors beside a few numbers."""
+        """Whether these are mostly dummies, of a few factors."""
         layout = self.layout
         return (
-            len(self._coded) >= _LEAST_SPARSE_DUMMIES
-            and layout.first_cell <= _MOST_SPARSE_NUMBERS
+            self.are_mostly_dummies
+            and len(self._numeric) <= _MOST_SPARSE_NUMBERS
             and len(layout.slots) <= _MOST_SPARSE_SLOTS
             and all(layout.mappings[slot].matrix is None for slot in self._slots)
         )
@@ -178,8 +183,10 @@ class Columns:
     def sparse_gram(self, design: Design, weights: Floats) -> "SparseGram":
         """X'WX, if `has_sparse_gram`."""
         dense = np.delete(np.arange(self.count), self._coded)
-        blocks = Columns(self.layout, self.chosen[dense]).blocks(design)
-        border = self.cross(design, np.hstack([block for _, block in blocks]) * weights)
+        weighted = np.empty((len(dense), design.height))
+        for rows, block in Columns(self.layout, self.chosen[dense]).blocks(design):
+            np.multiply(block, weights[rows], out=weighted[:, rows])
+        border = self.cross(design, weighted)
         diagonal = self.cross(design, weights[None], squared=True)[0]
         pairs = self._pairs(design, weights) if len(self._slots) > 1 else None
         return SparseGram(dense, border, diagonal, pairs)

@@ -27,7 +27,7 @@ _NEAR_ENTRY = 0.97
 _MOST_NEWCOMERS = 300
 _FEW_PARAMETERS = 64
 _LONGEST_STRETCH = 25
-# A sparse Hessian is cheap, so there is little to gain by sharing one.
+# The Hessian of dummies is cheap, so there is little to gain by sharing one.
 _LONGEST_SPARSE_STRETCH = 8
 # Spans are logs of the ratio between the lambda before a stretch and its last.
 _FIRST_SPAN, _WIDEST_SPAN, _SCREENED_SPAN = 0.8, 2.4, 0.36
@@ -136,7 +136,7 @@ class PathSolver:
         if self._screens and 2 * np.count_nonzero(self._last.coefficients) < len(self.lasso):
             span = min(span, self._screened_span)
         reach = min(self._last.lam, lambdas[0] * np.exp(span / 2)) * np.exp(-span)
-        is_sparse = self._everything.columns.has_sparse_gram
+        is_sparse = self._everything.columns.are_mostly_dummies
         longest = _LONGEST_SPARSE_STRETCH if is_sparse else _LONGEST_STRETCH
         return max(1, int(np.count_nonzero(lambdas[:longest] > reach)))
 
