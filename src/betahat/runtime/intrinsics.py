@@ -8,7 +8,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from betahat.runtime.arrays import Array
 from betahat.runtime.kernel import helper
 
 # An index of this type is spared the test for counting from the end.
@@ -17,51 +16,25 @@ index: Any = np.uintp
 integer: Any = np.int64
 
 _INT = ir.IntType(32)
-_FOUR_FLOATS = ir.VectorType(ir.DoubleType(), 4)
 
 
-def element_address(context: Any, builder: Any, signature: Any, arguments: Any, at: int = 0) -> Any:
-    """The address of the array in argument `at`, at the flat position in the next argument."""
-    array = context.make_array(signature.args[at])(context, builder, arguments[at])
-    return builder.gep(array.data, [arguments[at + 1]])
+def _element_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """The address in the first argument, an array, of the flat position in the second."""
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(array.data, [arguments[1]])
 
 
 @intrinsic
 def _prefetch(typing: Any, array: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = builder.bitcast(
-            element_address(context, builder, signature, arguments), cgutils.voidptr_t
+            _element_address(context, builder, signature, arguments), cgutils.voidptr_t
         )
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _INT(0), _INT(3), _INT(1)])
 
     return types.void(array, types.intp), generate
-
-
-@intrinsic
-def _add_four(typing: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        sums, terms = (
-            builder.bitcast(
-                element_address(context, builder, signature, arguments, at),
-                _FOUR_FLOATS.as_pointer(),
-            )
-            for at in (0, 2)
-        )
-        total = builder.fadd(builder.load(sums, align=8), builder.load(terms, align=8))
-        builder.store(total, sums, align=8)
-
-    return types.void(target, types.intp, source, types.intp), generate
-
-
-@intrinsic
-def _clear_four(typing: Any, target: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = element_address(context, builder, signature, arguments)
-        builder.store(_FOUR_FLOATS(None), builder.bitcast(address, _FOUR_FLOATS.as_pointer()), 8)
-
-    return types.void(target, types.intp), generate
 
 
 @intrinsic
@@ -92,7 +65,7 @@ def _bits_float(typing: Any, bits: Any) -> Any:
 def _atomic_load(typing: Any, array: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load_atomic(
-            element_address(context, builder, signature, arguments), "seq_cst", 8
+            _element_address(context, builder, signature, arguments), "seq_cst", 8
         )
 
     return types.int64(array, types.intp), generate
@@ -101,7 +74,7 @@ def _atomic_load(typing: Any, array: Any, position: Any) -> Any:
 @intrinsic
 def _atomic_add(typing: Any, array: Any, position: Any, amount: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = element_address(context, builder, signature, arguments)
+        address = _element_address(context, builder, signature, arguments)
         return builder.atomic_rmw("add", address, arguments[2], "seq_cst")
 
     return types.int64(array, types.intp, types.int64), generate
@@ -110,7 +83,7 @@ def _atomic_add(typing: Any, array: Any, position: Any, amount: Any) -> Any:
 @intrinsic
 def _atomic_max(typing: Any, array: Any, position: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = element_address(context, builder, signature, arguments)
+        address = _element_address(context, builder, signature, arguments)
         return builder.atomic_rmw("max", address, arguments[2], "seq_cst")
 
     return types.int64(array, types.intp, types.int64), generate
@@ -118,10 +91,6 @@ def _atomic_max(typing: Any, array: Any, position: Any, value: Any) -> Any:
 
 # prefetch(array, position): start loading an element into the cache.
 prefetch: Any = _prefetch
-# add_four(target, at, source, start): target[at:at + 4] += source[start:start + 4].
-add_four: Any = _add_four
-# clear_four(target, at): target[at:at + 4] = 0.
-clear_four: Any = _clear_four
 # lowest_bit(word): the position of the lowest one in a word that is not zero.
 lowest_bit: Any = _lowest_bit
 # A float's bits as an integer, and back. Floats that are not negative sort as their bits do.
@@ -140,10 +109,3 @@ def random_share(seed: Any, position: int) -> float:
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
-
-
-def aligned_zeros(count: int, dtype: type[np.generic] = np.float64) -> Array:
-    """Eight-byte zeros that start a cache line, so that no vector of them straddles two."""
-    padded = np.zeros(count + 8, dtype=dtype)
-    start = -padded.ctypes.data % 64 // 8
-    return padded[start : start + count]

@@ -12,6 +12,8 @@ from betahat.runtime.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_SHARED_PARTS: dict[bool, dict[Any, Any]] = {False: {}, True: {}}
+
 
 @overload
 def kernel(function: Function, /) -> Function: ...
@@ -74,10 +76,12 @@ class _Compiler(compiler.Compiler):
     """Numba's compiler, made repeatable and spared work that nothing uses."""
 
     def define_pipelines(self) -> Any:
-        state = self.state
+        state, reorder = self.state, bool(self.state.flags.fastmath)
         # Unless told that no arguments overlap, each loop compares its arrays' addresses to choose
         # between a vector and a scalar form. Regrouped, the two round differently.
-        state.flags.noalias = bool(state.flags.fastmath)
+        state.flags.noalias = reorder
+        # Numba compiles parts such as `**` once, with the arithmetic of whoever asks first.
+        state.targetctx.cached_internal_func = _SHARED_PARTS[reorder]
         if state.flags.no_cpython_wrapper:
             state.library = _HelperCode(state.targetctx.codegen(), state.func_id.func_qualname)
         return super().define_pipelines()

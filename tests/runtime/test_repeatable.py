@@ -1,4 +1,4 @@
-"""Where the allocator puts an array must not change a single bit of a result."""
+"""Neither where arrays lie nor what was compiled before may change a single bit of a result."""
 
 import numpy as np
 
@@ -35,3 +35,13 @@ def test_boosting_loss_is_the_same_beside_its_unused_scratch():
         return sums
 
     np.testing.assert_array_equal(sums_with_scratch_at(100), sums_with_scratch_at(5000))
+
+
+def test_a_kernel_keeps_its_own_arithmetic_whatever_was_compiled_first():
+    def regroups(reorder):
+        # Having no file, it is never found in the cache.
+        cube = kernel(reorder=reorder)(eval("lambda x: x**3"))
+        assert cube(2.0) == 8
+        return "fmul reassoc" in cube.inspect_llvm(cube.signatures[0])
+
+    assert [regroups(reorder) for reorder in (True, False, True)] == [True, False, True]
