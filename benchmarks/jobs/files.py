@@ -35,6 +35,14 @@ def with_gaps(table):
     return table.with_columns(pl.when(pl.col("x0") < 2).then(pl.col("f9", "x5", "x11")))
 
 
+def with_late_decimals(table):
+    """Six columns hold whole numbers for their first thousand rows."""
+    late = pl.col(f"x{j}" for j in range(6)).cast(pl.String)
+    return table.with_columns(
+        pl.when(pl.int_range(pl.len()) >= 1000).then(late).otherwise(pl.lit("0"))
+    )
+
+
 def with_accents(table):
     return table.with_columns(pl.col("f9").str.replace("level", "café"))
 
@@ -126,6 +134,11 @@ JOBS = {
         "the same with NA in three columns, 250 MB",
         partial(csv_file, 250, with_gaps),
         null_values="NA",
+    ),
+    "read-late": against_polars(
+        "first decimals in row 1,001, 100 MB",
+        partial(csv_file, 100, with_late_decimals),
+        infer_schema_length=2000,
     ),
     "read-commas": against_polars(
         "semicolons and decimal commas, 100 MB",

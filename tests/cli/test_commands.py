@@ -17,7 +17,7 @@ def table_of(done):
 def test_compare_save_predict(betahat):
     bh.dataset("Boston").head(90).select("medv", "rm", "lstat").write_csv("my.csv")
     done = betahat("compare", "my.csv", "medv ~ .", "--folds", 3, "--save", "best.bh", "--json")
-    (ranking,) = json.loads(done.out)["comparison"].values()
+    ranking, *_ = json.loads(done.out)["comparison"].values()
     assert ranking[-1]["model"] == "null" and len(ranking) > 5
     predictions = table_of(betahat("predict", "best.bh", "my.csv"))["prediction"]
     np.testing.assert_allclose(predictions, bh.load("best.bh").predict("my.csv"))
@@ -141,7 +141,7 @@ def test_text_is_never_run(betahat):
         (["fit", "Bostn", "y ~ x"], "Did you mean 'Boston'"),
         (["fit", "none.csv", "y ~ x"], "no file 'none.csv'"),
         (["fit", "t.csv", "y ~ xx"], "Did you mean 'x'"),
-        (["fit", "t.csv"], "Missing argument"),
+        (["fit", "t.csv"], "required: FORMULA"),
         (["fit", "t.csv", "y ~ x", "--seed", "one"], "--seed"),
         (["fit", "t.csv", "y ~ x", "--model", "forrest"], "Did you mean 'forest'"),
         (["fit", "t.csv", "y ~ x", "--set", "tol"], "OPTION=VALUE"),
@@ -156,7 +156,8 @@ def test_text_is_never_run(betahat):
         (["predict", "m.bh", "t.csv", "--out", "m.bh"], "is an input"),
         (["predict", "m.bh", "t.csv", "--out", "p.xlsx"], "--out writes"),
         (["predict", "m.bh", "t.csv", "--type", "prob", "--out", "p.csv"], "cannot predict"),
-        (["train"], "No such command"),
+        (["train"], "no command 'train'"),
+        (["compare", "t.csv", "y ~ x", "--fold", "3"], "Did you mean '--folds'"),
         (["fit", "t.csv", "y", "~", "x"], "in quotes"),
         (["fit", "y ~ .", "t.csv"], "data come first"),
         (["fit", "t.csv", "y ~ x", "--family", "poisson"], "--set family=VALUE"),

@@ -18,7 +18,7 @@ def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "compare" in done.stdout and "typer" in imported
+    assert "compare" in done.stdout and "argparse" in imported
     assert not {"numba", "scipy", "numpy", "polars", "matplotlib"} & imported
 
 

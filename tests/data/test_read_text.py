@@ -108,6 +108,15 @@ def test_title_over_two_columns(read):
         assert_frame_equal(read(title + "a,b\n1,4.5\n2,5.5\n3,6.5\n"), expected)
 
 
+def test_two_columns_that_look_like_decimal_commas(read):
+    assert read("Sales report 2024\n\na,b\n1,5\n2,25\n3,5\n").rows() == [(1, 5), (2, 25), (3, 5)]
+
+
+def test_a_title_does_not_choose_the_separator(read):
+    text = "Survey, first wave\n\nn;Price, EUR\n1;1,5\n2;2,5\n"
+    assert read(text).row(0, named=True) == {"n": 1, "Price, EUR": 1.5}
+
+
 def test_one_column(read):
     assert read("x\n1,5\n2,5\n3\n4,25\n")["x"].to_list() == [1.5, 2.5, 3, 4.25]
     assert read("x\n1\n\n3\n4\n\n")["x"].to_list() == [1, None, 3, 4]
@@ -489,6 +498,14 @@ def test_late_thousands_point_among_decimal_commas(read):
 def test_points_in_dates_do_not_settle_the_decimal_mark(read):
     with pytest.raises(bh.DataError, match="decimal="):
         read("day;n\n31.01.2024;1.234\n01.02.2024;5.000\n")
+
+
+@pytest.mark.parametrize("separator", ",;")
+def test_a_late_decimal_leaves_other_whole_numbers_exact(read, separator):
+    text = "a,b,c,d\n" + "1,2,3,0.5\n" * 200 + "1.5,9007199254740993,NA,0.5\n"
+    table = read(text if separator == "," else text.replace(",", ";").replace(".", ","))
+    assert table.row(-1) == (1.5, 9007199254740993, None, 0.5)
+    assert table.dtypes == [pl.Float64, pl.Int64, pl.Int64, pl.Float64]
 
 
 def test_late_missing_value_keeps_the_type(read):

@@ -1,12 +1,11 @@
-"""The commands and their arguments."""
+"""The commands. `parsing` describes their parameters."""
 
 import shlex
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING
 
 import betahat as bh
 
@@ -14,83 +13,29 @@ if TYPE_CHECKING:
     from betahat.cli.inputs import Input
     from betahat.report import Origin
 
-app = typer.Typer(
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
 
-
-def _option(metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
-
-
-DataArgument = Annotated[
-    str,
-    typer.Argument(metavar="DATA", help="A file, a built-in data set, or - for standard input."),
-]
-FormulaArgument = Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "y ~ .".')]
-Save = Annotated[Path | None, _option("FILE", "Write the fitted model here.")]
-Report = Annotated[Path | None, _option("FILE.html", "Write the findings and plots here.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result's tables as JSON.")]
-Seed = Annotated[int, _option("N", "The seed of the folds and of the model; 0 by default.")]
-Repeats = Annotated[int, _option("N", "Cross-validate this many times.")]
-Groups = Annotated[str | None, _option("COLUMN", "Keep each group in one fold.")]
-Time = Annotated[str | None, _option("COLUMN", "Predict each fold from earlier rows alone.")]
-Scheduler = Annotated[str | None, _option("ADDRESS", "Run on this Dask scheduler's workers.")]
-Read = Annotated[
-    list[str] | None,
-    _option("OPTION=VALUE", "How to read DATA, as in header=false, missing=-99 or sheet=2024."),
-]
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"betahat {bh.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def about(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", help="Print the version.", is_eager=True, callback=_print_version
-        ),
-    ] = False,
-) -> None:
-    """Statistical learning with R's formulas and R's numbers.
-
-    Try:  betahat compare Boston "medv ~ ." --report boston.html
-    """
-
-
-@app.command()
 def compare(
-    data: DataArgument,
-    formula: FormulaArgument,
-    folds: Annotated[
-        str, _option("N", "A count (10 by default), loo, or a column.", "--folds", "--cv")
-    ] = "10",
-    report: Report = None,
-    save: Save = None,
-    metric: Annotated[str | None, _option("SCORE", "Rank by this, such as mae or auc.")] = None,
-    budget: Annotated[float | None, _option("SECONDS", "Skip the models that need longer.")] = None,
-    repeats: Repeats = 1,
-    groups: Groups = None,
-    time: Time = None,
-    seed: Seed = 0,
-    read: Read = None,
-    scheduler: Scheduler = None,
-    json: Json = False,
+    data: str,
+    formula: str,
+    folds: str | None,
+    report: Path | None,
+    save: Path | None,
+    metric: str | None,
+    budget: float | None,
+    repeats: int,
+    groups: str | None,
+    time: str | None,
+    seed: int,
+    read: list[str],
+    scheduler: str | None,
+    json: bool,
 ) -> None:
     """Cross-validate every suitable model, and rank them."""
     from betahat.cli import inputs, outputs
 
     outputs.check_targets([save], [data], report)
     source = inputs.open_data(data, read)
-    options = inputs.fold_options(folds, repeats, groups, time, seed)
+    options = inputs.fold_options(folds or "10", repeats, groups, time, seed)
     with _workers(scheduler):
         result = bh.compare(formula, source.data, metric=metric, budget=budget, **options)
         outputs.show({"comparison": result}, json)
@@ -102,29 +47,22 @@ def compare(
             write_report(result, report, _origin(data, source))
 
 
-@app.command()
 def fit(
-    data: DataArgument,
-    formula: FormulaArgument,
-    model: Annotated[
-        str | None, _option("NAME", "Such as forest. By default lm; for classes, glm or multinom.")
-    ] = None,
-    settings: Annotated[
-        list[str] | None, _option("OPTION=VALUE", "An option of the model.", "--set")
-    ] = None,
-    tune: Annotated[bool, typer.Option("--tune", help="Tune its other options first.")] = False,
-    cv: Annotated[
-        str | None, _option("N", "Cross-validate: a count, loo, or a column.", "--cv", "--folds")
-    ] = None,
-    report: Report = None,
-    save: Save = None,
-    repeats: Repeats = 1,
-    groups: Groups = None,
-    time: Time = None,
-    seed: Seed = 0,
-    read: Read = None,
-    scheduler: Scheduler = None,
-    json: Json = False,
+    data: str,
+    formula: str,
+    model: str | None,
+    settings: list[str],
+    tune: bool,
+    cv: str | None,
+    report: Path | None,
+    save: Path | None,
+    repeats: int,
+    groups: str | None,
+    time: str | None,
+    seed: int,
+    read: list[str],
+    scheduler: str | None,
+    json: bool,
 ) -> None:
     """Fit one model and print its summary."""
     from betahat.cli import inputs, outputs
@@ -151,34 +89,27 @@ def fit(
         write_fit_report(results["fit"], results["cv"], options, report, _origin(data, source))
 
 
-@app.command()
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by --save.")],
-    data: DataArgument,
-    out: Annotated[Path | None, _option("FILE", "Write a .csv, .tsv, .json or .parquet.")] = None,
-    type: Annotated[str | None, _option("TYPE", "response, class, prob or link.")] = None,
-    settings: Annotated[
-        list[str] | None,
-        _option("OPTION=VALUE", "An option of predict, as in interval=prediction.", "--set"),
-    ] = None,
-    keep: Annotated[list[str] | None, _option("A,B", "Copy these columns to the output.")] = None,
-    read: Read = None,
-    json: Json = False,
+    model_file: Path,
+    data: str,
+    out: Path | None,
+    type: str | None,
+    settings: list[str],
+    keep: list[str],
+    read: list[str],
+    json: bool,
 ) -> None:
     """Write one prediction per row, as CSV."""
     from betahat.cli import inputs, outputs, predicting
 
-    outputs.check_targets([out], [data, model])
+    outputs.check_targets([out], [data, model_file])
     outputs.check_prediction_target(out, json)
     options = {"type": type, **inputs.settings("--set", settings)}
     with outputs.table_writer(out, json) as write:
-        predicting.predict_file(model, data, read, inputs.column_names(keep), options, write)
+        predicting.predict_file(model_file, data, read, inputs.column_names(keep), options, write)
 
 
-@app.command()
-def explore(
-    data: DataArgument, report: Report = None, seed: Seed = 0, read: Read = None, json: Json = False
-) -> None:
+def explore(data: str, report: Path | None, seed: int, read: list[str], json: bool) -> None:
     """Skim a table; find correlations, components and clusters."""
     from betahat.cli import inputs, outputs
 
@@ -192,16 +123,13 @@ def explore(
         write_report(result, report, _origin(data, source))
 
 
-@app.command()
 def pca(
-    data: DataArgument,
-    settings: Annotated[
-        list[str] | None, _option("OPTION=VALUE", "As in components=5 or scale=false.", "--set")
-    ] = None,
-    save: Save = None,
-    read: Read = None,
-    scheduler: Scheduler = None,
-    json: Json = False,
+    data: str,
+    settings: list[str],
+    save: Path | None,
+    read: list[str],
+    scheduler: str | None,
+    json: bool,
 ) -> None:
     """Find the principal components of the columns of numbers."""
     from betahat.cli import inputs, outputs
@@ -213,6 +141,11 @@ def pca(
     outputs.show({"pca": result}, json)
     if save is not None:
         result.save(save)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    command.__name__: command for command in (compare, fit, predict, explore, pca)
+}
 
 
 def _workers(scheduler: str | None) -> AbstractContextManager[object]:

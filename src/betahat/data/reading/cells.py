@@ -4,8 +4,10 @@ The first rows only suggest each column's type. polars refuses any later value t
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -29,7 +31,8 @@ _SHAPES = {
     pl.Datetime("us"): r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?",
     pl.Boolean(): r"(?i:true|false)",
 }
-_TYPED_ATTEMPTS = 3
+_TYPED_ATTEMPTS = 4
+_EXACT_LIMIT = 2.0**53
 
 
 @dataclass(frozen=True)
@@ -93,33 +96,56 @@ def read_cells(source: Source, separator: str, skipped: int, hints: Hints) -> pl
         raise_if_empty=False,
         glob=False,
     )
-    schema, missing = dict(hints.schema), hints.likely_missing
-    all_text: Schema = dict.fromkeys(schema, _TEXT)
-    if hints.decimal == "," and any(over_bytes(_has_thousands_point, source, overlap=4)):
+    schema, mark = hints.schema, hints.decimal
+    if mark == "," and any(over_bytes(_has_thousands_point, source, overlap=4)):
         # Among decimal commas, polars would take that for a decimal mark too.
-        schema = {at: _TEXT if kind is _DECIMAL else kind for at, kind in schema.items()}
+        schema, mark = _retyped(schema, _DECIMAL, _TEXT), None
+    cells = _typed_cells(parse, schema, mark, hints)
+    whole = [int(at) for at, kind in schema.items() if kind is _WHOLE]
+    numbers = [column for column in map(cells.to_series, whole) if column.dtype.is_numeric()]
+    # polars reads the code 007 as 7 without complaint, and a long number as the nearest float.
+    may_be_codes = bool(numbers) and any(over_bytes(partial(_has_padding, separator), source, 2))
+    floats = [column for column in numbers if column.dtype == _DECIMAL]
+    cells = cells.with_columns(map(_whole_if_it_is, floats))
+    if not may_be_codes and not any(column.abs().ge(_EXACT_LIMIT).any() for column in floats):
+        return cells
+    texts = parse(schema=dict.fromkeys(schema, _TEXT), columns=whole)
+    are_codes = texts.select(pl.all().str.contains(r"^\s*(0\d|[-+]?\d{16})").any()).row(0)
+    return cells.with_columns(compress(texts, are_codes))
+
+
+def _typed_cells(
+    parse: Callable[..., pl.DataFrame], schema: Schema, mark: str | None, hints: Hints
+) -> pl.DataFrame:
+    """Each value that polars refuses loosens the schema."""
+    missing = hints.likely_missing
     for _ in range(_TYPED_ATTEMPTS):
         try:
-            cells = parse(schema=schema, null_values=missing or None)
+            return parse(schema=schema, null_values=missing or None)
         except pl.exceptions.ComputeError as error:
-            culprit = re.search(r"`([^`]*)` as dtype .* at column '(\d+)'", str(error))
-            if culprit is None or schema[culprit[2]] is _TEXT:
+            found = re.search(r"`([^`]*)` as dtype .* at column '(\d+)'", str(error))
+            if found is None or schema[found[2]] is _TEXT:
                 raise
-            if culprit[1] in hints.missing and culprit[1] not in missing:
-                missing = [*missing, culprit[1]]
-            else:
-                schema[culprit[2]] = _TEXT
-            continue
-        whole = [int(at) for at, kind in schema.items() if kind is _WHOLE]
-        if not whole or not any(over_bytes(partial(_has_padding, separator), source, overlap=2)):
-            return cells
-        # polars reads the code 007 as 7 without complaint.
-        texts = parse(schema=all_text, columns=whole, null_values=missing or None)
-        padded = texts.select(pl.all().str.contains(r"^\s*0\d").any()).row(0)
-        return cells.with_columns(
-            text for text, is_code in zip(texts, padded, strict=True) if is_code
-        )
-    return parse(schema=all_text, null_values=missing or None)
+        value, at = found.groups()
+        if value in hints.missing and value not in missing:
+            missing = [*missing, value]
+        elif (
+            mark and schema[at] is _WHOLE and re.fullmatch(_DECIMAL_SHAPE.format(mark=mark), value)
+        ):
+            # Where one column has its first decimal late, others are likely to.
+            schema = _retyped(schema, _WHOLE, _DECIMAL)
+        else:
+            schema = schema | {at: _TEXT}
+    return parse(schema=dict.fromkeys(schema, _TEXT), null_values=missing or None)
+
+
+def _retyped(schema: Schema, old: pl.DataType, new: pl.DataType) -> Schema:
+    return {at: new if kind is old else kind for at, kind in schema.items()}
+
+
+def _whole_if_it_is(column: pl.Series) -> pl.Series:
+    whole = column.cast(_WHOLE, strict=False)
+    return whole if whole.cast(_DECIMAL).equals(column) else column
 
 
 def _has_padding(separator: str, block: Bytes, room: Bools) -> bool:

@@ -31,8 +31,12 @@ class Numerals:
         self.is_number = is_number
 
     @cached_property
+    def _floats(self) -> pl.Series:
+        return self.values.cast(pl.Float64, strict=False)
+
+    @property
     def _is_plain(self) -> bool:
-        return self.values.cast(pl.Float64, strict=False).count() == self.values.count()
+        return self._floats.count() == self.values.count()
 
     @cached_property
     def _unit(self) -> str | None:
@@ -59,10 +63,14 @@ class Numerals:
     @cached_property
     def _fits(self) -> dict[str, pl.Series]:
         """Which values are numbers, under each decimal mark."""
-        if self._is_plain and not self.values.head(1000).str.contains(_grammar(",")).all():
-            # Plain decimals, as nearly always, need no search.
-            everywhere = self.values == self.values
-            return {".": everywhere, ",": ~everywhere}
+        if self._is_plain:
+            # Plain numbers, as nearly always, need a search only where they have a point.
+            everywhere = self._floats == self._floats
+            pointed = self.values.filter(self.values.str.contains(".", literal=True))
+            if not pointed.head(1000).str.contains(_grammar(",")).all():
+                return {".": everywhere, ",": ~everywhere}
+            if pointed.is_empty():
+                return dict.fromkeys(_OTHER_MARK, everywhere)
         return {mark: self._bare.str.contains(_grammar(mark)) for mark in _OTHER_MARK}
 
     @cached_property
@@ -99,12 +107,14 @@ class Numerals:
         if not self._is_plain and self._unit:
             warn(f"Column '{name}' was read as numbers, without its unit '{self._unit}'.")
         whole = plain.cast(pl.Int64, strict=False)
-        return whole if 0 < count == whole.count() else plain.cast(pl.Float64)
+        if 0 < count == whole.count():
+            return whole
+        return self._floats if plain is self.values else plain.cast(pl.Float64)
 
     def _usual_mark(self, marks: set[str], separator: str | None) -> str:
         """For values such as 1,234: as in the other columns, or as is usual with the separator."""
-        numbers = self._bare.filter(self._fits["."] | self._fits[","])
-        doubtful = numbers.filter(numbers.str.contains("[.,]"))
+        marked = self._bare.str.contains_any(list(_OTHER_MARK))
+        doubtful = self._bare.filter(marked & (self._fits["."] | self._fits[","]))
         if doubtful.is_empty() or len(marks) == 1:
             return min(marks, default=".")
         usual = "," if separator == ";" else "."

@@ -29,7 +29,10 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # Of two that fit equally well, the later is more likely to be part of the values.
 _SEPARATORS = ["\t", ";", "|", ",", " "]
 _QUOTED = re.compile(r'(?<![^\s,;|])"[^"]*"(?:[^\s,;|"]*"[^"]*")*')
-_ONE_VALUE = re.compile(r'(?m)^[^\d",;\t|\n]*$|(?<=\n)-?[\d.]+,\d+$')
+_TITLES = re.compile(r"\A(.+\n){1,4}\n+(?=(.+\n){3})")
+# Such lines may be single values, as New York and 1,5 are, and so say nothing.
+_WORDS = re.compile(r'[^\d",;\t|]*')
+_DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+")
 # The sniffer wants 19 lines in 20 to agree.
 _AGREEING_LINES = 20
 
@@ -123,7 +126,12 @@ def sniffed_separator(head: str) -> str:
 
 def _outline(head: str) -> str:
     """The lines without their values, and enough of the usual one to outweigh any titles."""
-    lines = list(map(_marks, filter(None, _ONE_VALUE.sub("", _QUOTED.sub('"', head)).split("\n"))))
+    # Titles mostly stand apart from the table.
+    texts = _TITLES.sub("", _QUOTED.sub('"', head)).split("\n")
+    for at in range(1, len(texts)):
+        if texts[at - 1] and _DECIMAL_COMMA.fullmatch(texts[at]):
+            texts[at] = texts[at - 1]
+    lines = [_marks(text) for text in texts if not _WORDS.fullmatch(text)]
     usual = [line for line, _ in Counter(lines[len(lines) // 3 :]).most_common(1)]
     return "\n".join(lines + usual * _AGREEING_LINES * sum([line] != usual for line in lines))
 
