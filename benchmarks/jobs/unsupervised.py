@@ -51,10 +51,12 @@ def our_few(table):
     return unexplained(table, lambda: bh.pca(table, scale=False, components=5).scores)
 
 
-def sklearn_few(table):
+def sklearn_few(table, solver="auto"):
     from sklearn.decomposition import PCA
 
-    return unexplained(table, partial(PCA(5, random_state=0).fit_transform, table.to_numpy()))
+    return unexplained(
+        table, partial(PCA(5, svd_solver=solver, random_state=0).fit_transform, table.to_numpy())
+    )
 
 
 def pca_job_from(kind, convert):
@@ -79,7 +81,7 @@ def our_transform(table):
 def sklearn_transform(table):
     from sklearn.decomposition import PCA
 
-    x = table.to_numpy()
+    x = np.asarray(table)
     model = PCA().fit(x)
     return lambda: first_scores(model.transform(x))
 
@@ -152,9 +154,13 @@ def few_job(rows, columns, spread=1.0):
     return Job(
         f"PCA with scores; {rows:,} x {columns:,}{'' if spread else ' of noise'}, 5 components",
         partial(blobs, rows, columns, spread=spread),
-        {"betahat": our_few, "scikit-learn": sklearn_few},
+        {
+            "betahat": our_few,
+            "scikit-learn": sklearn_few,
+            "ARPACK": partial(sklearn_few, solver="arpack"),
+        },
         loss_within(1e-9),
-        {"scikit-learn": 2},
+        {"scikit-learn": 2, "ARPACK": 2},
     )
 
 
@@ -205,6 +211,7 @@ JOBS = {
     "pca-array": pca_job_from("a C-ordered array", partial(pl.DataFrame.to_numpy, order="c")),
     "pca-pandas": pca_job_from("a pandas frame", pl.DataFrame.to_pandas),
     "pca-wide": pca_job(200, 20_000),
+    "pca-square-all": pca_job(1_000, 1_000),
     "pca-few": few_job(5_000, 1_000),
     "pca-square": few_job(4_000, 4_000),
     "pca-square-noise": few_job(4_000, 4_000, spread=0),
@@ -220,6 +227,12 @@ JOBS = {
     "pca-transform": against_sklearn(
         "PCA scores of new rows; 500,000 x 50",
         partial(blobs, 500_000, 50),
+        our_transform,
+        sklearn_transform,
+    ),
+    "pca-transform-array": against_sklearn(
+        "the same from a C-ordered array",
+        lambda: blobs(500_000, 50).to_numpy(order="c"),
         our_transform,
         sklearn_transform,
     ),

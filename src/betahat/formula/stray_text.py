@@ -42,25 +42,32 @@ def stray_levels(seen: Tally) -> set[str]:
     return {seen.names[code] for code in np.flatnonzero(~is_number)} if are_few else set()
 
 
-def refuse_stray_text(name: str, column: Factor, table: Table) -> None:
+def refuse_stray_text(name: str, column: Factor, table: Table, if_levels: str = "") -> None:
+    """`if_levels` is the way out for true levels, where there is no formula to say so in."""
     if not (column.declared or table.resampled) and (words := stray_levels(Tally.of(column))):
-        refuse_words(name, words, table)
+        refuse_words(name, words, table, if_levels)
 
 
-def refuse_words(name: str, words: set[str], table: Table) -> None:
+def refuse_words(name: str, words: set[str], table: Table, if_levels: str = "") -> None:
     """Name the first row, if there is one, where a text column has one of these words."""
     column = as_factor(table.column(name))
     stray = np.array([*(text in words for text in column.names), False])[column.codes]
     if stray.any():
-        way_out = f"Correct it or make it missing; if these are levels, write factor({Name(name)})."
-        _raise_stray(name, column, table, stray, way_out)
+        way_out = f"Correct it or make it missing; {_as_levels(name, if_levels)}"
+        _raise_stray(name, column, table, stray, way_out, if_levels)
 
 
-def _raise_stray(name: str, column: Factor, table: Table, stray: Bools, way_out: str) -> NoReturn:
+def _as_levels(name: str, if_levels: str) -> str:
+    return f"if these are levels, {if_levels or f'write factor({Name(name)})'}."
+
+
+def _raise_stray(
+    name: str, column: Factor, table: Table, stray: Bools, way_out: str, if_levels: str = ""
+) -> NoReturn:
     if date := ambiguous_date(column.names):
         raise DataError(
             f"{date} in column '{name}' could have its day or its month first. Read the file with "
-            f"day_first=True or day_first=False; if these are levels, write factor({Name(name)})."
+            f"day_first=True or day_first=False; {_as_levels(name, if_levels)}"
         )
     row = int(np.argmax(stray))
     raise DataError(

@@ -25,6 +25,7 @@ from betahat.unsupervised.values import Values
 Names: TypeAlias = Sequence[str] | str | None
 
 _PEEKED_ROWS = 200
+_IF_LEVELS = "make the column categorical, or name only the others in columns="
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +132,7 @@ def _numbers(column: Column) -> list[Floats]:
 
 def _levels_in_use(table: Table, name: str) -> tuple[Level, ...]:
     column = as_factor(table.column(name))
-    refuse_stray_text(name, column, table)
+    refuse_stray_text(name, column, table, _IF_LEVELS)
     return column.without_unused().levels
 
 
@@ -199,7 +200,7 @@ def _refuse_spoilt_numbers(name: str, table: Table) -> None:
     texts = first.drop_nulls().to_list()
     spelled = spelled_numbers(Factor(np.arange(len(texts), dtype=np.int32), tuple(texts)))
     if np.isnan(spelled).sum() < len(texts) / 2:
-        refuse_stray_text(name, as_factor(table.column(name)), table)
+        refuse_stray_text(name, as_factor(table.column(name)), table, _IF_LEVELS)
 
 
 def require_rows(count: int, dropped: Dropped, analysis: str) -> None:

@@ -46,13 +46,12 @@ class Moments(NamedTuple):
 
 
 def _require_in_range(deviations: Floats, names: Sequence[str], scaled: bool) -> None:
-    """Scaled, every column is divided by its deviation. Unscaled, the widest is squared."""
+    """Unscaled, a column's variance must be a float, and not only its deviation."""
     limit = _SQUARABLE**2 if scaled else _SQUARABLE
-    judged = deviations if scaled else np.where(deviations < deviations.max(), 0, deviations)
-    judged = np.where(np.isnan(deviations), np.inf, np.nan_to_num(judged))
-    for at in np.flatnonzero((judged > limit) | ((judged > 0) & (judged < 1 / limit)))[:1]:
+    is_small = (deviations > 0) & (deviations < 1 / limit)
+    for at in np.flatnonzero(is_small | ~(deviations <= limit))[:1]:
         raise DataError(
-            f"The values of '{names[at]}' are too {'large' if judged[at] > 1 else 'small'} to "
+            f"The values of '{names[at]}' are too {'small' if is_small[at] else 'large'} to "
             f"square. Rescale it{'' if scaled else ', or pass scale=True'}."
         )
 
