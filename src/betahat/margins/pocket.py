@@ -88,9 +88,19 @@ def _margins(rows: _Rows, panel: int, weights: Floats) -> Any:
         for place in range(DOUBLES):
             rows.spare[place] += weights[np.uint64(rows.panels[panel, key, place])]
         values = load(rows.spare, 0)
-    for column in range(rows.plain):
-        values = values + load(rows.panels, (panel, column, 0)) * weights[np.uint64(1 + column)]
-    return values * load(rows.signs, (panel, 0))
+    # Two sums, so that one product need not wait for another.
+    others = filled(0.0)
+    for column in range(0, rows.plain - 1, 2):
+        values = values + _term(rows, panel, column, weights)
+        others = others + _term(rows, panel, column + 1, weights)
+    if rows.plain % 2:
+        values = values + _term(rows, panel, rows.plain - 1, weights)
+    return (values + others) * load(rows.signs, (panel, 0))
+
+
+@helper
+def _term(rows: _Rows, panel: int, column: int, weights: Floats) -> Any:
+    return load(rows.panels, (panel, column, 0)) * weights[np.uint64(1 + column)]
 
 
 @helper

@@ -6,6 +6,7 @@ Vectors are rows here: coefficients are vectors by columns, and values are vecto
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +16,7 @@ from betahat.formula.design import Design
 from betahat.formula.layout import Layout
 from betahat.linear.algebra import column_kernels as kernels
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.threads import check_cancelled, row_ranges
+from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -27,6 +28,7 @@ _DENSE_BLOCK_ROWS = 2048
 _SCATTER_COST = 40
 _MOST_CELLS_FOR_GRAM = 6_000
 _MANY_DUMMIES = 100
+_TASK_COLUMNS = 512
 _MOST_SPARSE_NUMBERS, _MOST_SPARSE_SLOTS = 200, 4
 
 
@@ -160,7 +162,7 @@ class Columns:
                 block[-1] = response[rows]
             if weights is not None:
                 block *= np.sqrt(weights[rows])
-            part = block @ block.T
+            part = _row_products(block)
             total = part if total is None else np.add(total, part, out=total)
         assert total is not None
         return total
@@ -245,6 +247,21 @@ class Columns:
             tables.append(table)
         starts = np.cumsum([0, *map(len, tables)])
         return self._coded.copy(), self._origins[0].copy(), starts, np.concatenate(tables)
+
+
+def _row_products(block: Floats) -> Floats:
+    """`block @ block.T`, on threads if it is large."""
+    parts = [slice(*part) for part in row_ranges(len(block), _TASK_COLUMNS)]
+    out = np.empty((len(block), len(block)))
+
+    def fill(tile: tuple[slice, slice]) -> None:
+        left, right = tile
+        np.matmul(block[left], block[right].T, out=out[tile])
+        if left != right:
+            out[right, left] = out[tile].T
+
+    parallel_map(fill, [*combinations(parts, 2), *zip(parts, parts, strict=True)])
+    return out
 
 
 def terms_of(blueprint: Blueprint, columns: Ints) -> tuple[str, ...]:

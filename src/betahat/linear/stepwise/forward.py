@@ -1,7 +1,8 @@
 """Forward selection from a large basis, with its size chosen by cross-validation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
@@ -207,19 +208,28 @@ def _run(study: _Study, split: Split | None) -> Selection | FoldScore | None:
     if split is None:
         whole = Products.on_demand(Rows.of(frame)) if moments is None else Products.stored(moments)
         return select(whole, intercept, study.most)
-    train, test, batch = study.folds.train(split), study.folds.test(split), Batch.of(frame)
-    weights = row_weights(batch)
+    train, test = study.folds.train(split), study.folds.test(split)
+    weights = row_weights(Batch.of(frame))
     if not weights[train].any() or not weights[test].any():
         return None
-    if moments is None:
-        products = Products.on_demand(weighted_to(frame, train))
-    else:
-        products = Products.of_fold(moments, frame, train, test)
+    products, errors = _fold(frame, moments, train, test)
     columns, coefficients, _ = select(products, intercept, study.most)
     order = np.argsort(columns)
-    loss = loss_named("gaussian", 0)
-    deviances = held_out_deviances(batch, test, loss, columns[order], coefficients[:, order])
-    return FoldScore(float(weights[test].sum()), deviances)
+    return FoldScore(float(weights[test].sum()), errors(columns[order], coefficients[:, order]))
+
+
+def _fold(
+    frame: Frame, moments: Moments | None, train: Ints, test: Ints
+) -> tuple[Products, Callable[[Ints, Floats], Floats]]:
+    """The training rows' products, and what gives coefficients' squared errors on the others."""
+    by_rows = partial(held_out_deviances, Batch.of(frame), test, loss_named("gaussian", 0))
+    if moments is None:
+        return Products.on_demand(weighted_to(frame, train)), by_rows
+    is_partition = len(train) + len(test) == frame.height
+    if is_partition and (products := Products.less_rows(moments, frame, test)):
+        return products, by_rows
+    trained, held = moments.split(frame, train, test)
+    return Products.stored(trained), held.squared_errors
 
 
 forward = fit_function(Forward, "forward")

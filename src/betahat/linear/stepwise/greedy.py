@@ -44,18 +44,19 @@ class Products(NamedTuple):
         return cls(moments.shift, moments.products.diagonal(), moments.products.__getitem__)
 
     @classmethod
-    def of_fold(cls, whole: Moments, frame: Frame, train: Ints, test: Ints) -> "Products":
-        """If few rows are held out, their part is taken from a row only when that is asked for."""
-        if len(train) + len(test) == frame.height and 2 * len(test) < len(whole.sums):
-            batch = Batch.of(frame)
-            roots, held = np.sqrt(row_weights(batch)[test]), _dense_rows(batch, test)
-            held -= whole.shift[:, None]
-            held *= roots
-            lost = np.einsum("ij,ij->i", held, held)
-            squares = whole.squares_less(frame, float(roots @ roots), held @ roots, lost)
-            if squares is not None:
-                return cls(whole.shift, squares, lambda at: whole.products[at] - held @ held[at])
-        return cls.stored(whole.split(frame, train, test)[0])
+    def less_rows(cls, whole: Moments, frame: Frame, test: Ints) -> "Products | None":
+        """Their part is taken from a row when that is asked for. None if that would not do."""
+        if 2 * len(test) >= len(whole.sums):
+            return None
+        batch = Batch.of(frame)
+        roots, held = np.sqrt(row_weights(batch)[test]), _dense_rows(batch, test)
+        held -= whole.shift[:, None]
+        held *= roots
+        lost = np.vecdot(held, held)
+        squares = whole.squares_less(frame, float(roots @ roots), held @ roots, lost)
+        if squares is None:
+            return None
+        return cls(whole.shift, squares, lambda at: whole.products[at] - held @ held[at])
 
     @classmethod
     def on_demand(cls, rows: Rows) -> "Products":
