@@ -127,7 +127,7 @@ def same_estimates(tolerance):
     """For a rival that may give no errors, or leave aliased columns out."""
 
     def agree(tidy, theirs):
-        estimates = np.array(theirs).reshape(len(theirs), -1)[:, 0]
+        estimates = np.array(theirs).reshape(len(theirs), -1)[:, 0].astype(float)
         return same_numbers(tolerance)(tidy["estimate"].drop_nans(), estimates)
 
     return agree

@@ -183,3 +183,14 @@ def test_studentized_range():
     for df in (1, 7, 1e6, np.inf):
         exact = 2 * special.stdtr(df, -values / np.sqrt(2))
         assert_close(StudentizedRange(2, df).tail(values), exact, rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "end"),
+    [("gamma", "inverse", np.inf), ("inverse_gaussian", "1/mu^2", np.inf), ("poisson", "sqrt", 0)],
+)
+def test_an_interval_stops_where_its_link_ends(family, link, end):
+    fit = bh.glm("y ~ x", {"x": range(6), "y": [4, 9, 3, 8, 5, 6]}, family=family, link=link)
+    middle, lower, upper = fit.predict({"x": [30]}, interval="confidence").row(0)
+    assert lower < middle < upper
+    assert end in (lower, upper)

@@ -51,19 +51,19 @@ def term_table(terms: Sequence[str] | pl.Series, columns: Mapping[str, Floats]) 
     return pl.Series("term", terms, pl.String).to_frame().hstack(numbers)
 
 
-def coefficient_grid(table: pl.DataFrame, letter: str) -> Grid:
-    """A tidy table as R prints it. Estimates and their errors share one format."""
-    values = np.concatenate([table["estimate"].to_numpy(), table["std_error"].to_numpy()])
+def coefficient_grid(terms: Sequence[str], tests: Mapping[str, Floats], letter: str) -> Grid:
+    """The columns of `wald_tests` as R prints them. Estimates and errors share one format."""
+    values, p_values = np.append(tests["estimate"], tests["std_error"]), tests["p_value"].tolist()
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     decimals = max(1, 3 - int(np.floor(np.log10(sizes.min())))) if len(sizes) else 1
     both = format_numbers(round(value, decimals) for value in values.tolist())
     columns = (
-        table["term"],
-        both[: table.height],
-        both[table.height :],
-        format_numbers(table["statistic"].round(3)),
-        format_p_values(table["p_value"]),
-        [stars(p_value) for p_value in table["p_value"]],
+        terms,
+        both[: len(terms)],
+        both[len(terms) :],
+        format_numbers(round(value, 3) for value in tests["statistic"].tolist()),
+        format_p_values(p_values),
+        map(stars, p_values),
     )
     header = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""]
     return Grid(header, list(zip(*columns, strict=True)), left=(0, 5))

@@ -25,7 +25,7 @@ from betahat.linear.generalized.families import (
     family_named,
 )
 from betahat.linear.generalized.irls import Scored, Scoring, pearson_squares, working_weights
-from betahat.linear.generalized.links import LinkName, Means
+from betahat.linear.generalized.links import LINKS_THAT_END_AT_ZERO, LinkName, Means
 from betahat.linear.generalized.response import read_family_response
 from betahat.linear.generalized.theta import estimate_theta
 from betahat.linear.linear_fit import LinearFit, RobustType, RowParts, gram_seconds
@@ -123,6 +123,17 @@ class GLMFit(LinearFit):
     def _mean(self, predictor: Floats) -> Floats:
         with np.errstate(all="ignore"):
             return self.family.link.inverse(predictor).mean
+
+    def _mean_bands(self, bands: Floats) -> Floats:
+        if self.family.link.name in LINKS_THAT_END_AT_ZERO:
+            # A limit past zero stops there, where the mean is at the end of its range.
+            signs = np.sign(bands[:, :1])
+            bands = np.where(bands * signs < 0, 0.0 * signs, bands)
+        means = self._mean(bands)
+        if self.family.link.name == "sqrt":
+            means[bands == 0] = 0
+        means[:, 1:].sort(axis=1)
+        return means
 
     def _predict(self, frame: Frame) -> Floats:
         if self.classes is None:

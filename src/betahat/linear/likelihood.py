@@ -26,7 +26,8 @@ class LikelihoodFit(Fit):
     @property
     def aliased(self) -> list[str]:
         """The columns that earlier ones determine, and that therefore have no estimate."""
-        return np.delete(self.blueprint.layout.names, self.kept).tolist()
+        names = self.blueprint.layout.names
+        return [] if len(self.kept) == len(names) else np.delete(names, self.kept).tolist()
 
     def _null_direction_size(self) -> float:
         """What rounding in the null direction's product with a row is relative to."""

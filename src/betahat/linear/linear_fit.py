@@ -13,7 +13,7 @@ from betahat.core.numbers import SIGNIFICANCE_CODES, format_numbers
 from betahat.data.factor import Column
 from betahat.data.table import Data, Table
 from betahat.formula.design import Design
-from betahat.formula.frame import Frame
+from betahat.formula.frame import Frame, spread_rows
 from betahat.linear.algebra.rows import Batch
 from betahat.linear.algebra.triangular import combined_length, invert_upper
 from betahat.linear.coefficients import (
@@ -108,10 +108,9 @@ class LinearFit(LikelihoodFit):
     @cached_property
     def inverse_factor(self) -> Floats:
         """R⁻¹, with a row of zeros for each aliased column."""
-        inverse = np.zeros((len(self.coefficients), self.rank))
         with serial_blas:
-            inverse[self.kept] = invert_upper(self.r_factor)
-        return inverse
+            inverse = invert_upper(self.r_factor)
+        return spread_rows(inverse, self.kept if self.aliased else None, len(self.coefficients), 0)
 
     @property
     def vcov(self) -> Floats:
@@ -194,7 +193,7 @@ class LinearFit(LikelihoodFit):
 
     def _tests(self, vcov: RobustType | None = None, data: Data = None) -> dict[str, Floats]:
         if vcov is None:
-            variances = np.square(self.inverse_factor[self.kept]).sum(axis=1)
+            variances = np.einsum("ij,ij->i", self.inverse_factor, self.inverse_factor)[self.kept]
             errors = self._padded(np.sqrt(self.dispersion) * np.sqrt(variances))
         else:
             errors = np.sqrt(np.maximum(self.robust_vcov(vcov, data).diagonal(), 0))
@@ -265,8 +264,7 @@ class LinearFit(LikelihoodFit):
         margin = critical_value(level, self.test_df) * np.sqrt(self.dispersion * variance)
         bands = np.column_stack([middle, middle - margin, middle + margin])
         if type != "link":
-            bands = self._mean(bands)
-            bands[:, 1:].sort(axis=1)
+            bands = self._mean_bands(bands)
         return pl.DataFrame(
             frame.spread(bands), ["fit", "lower", "upper"], orient="row", nan_to_null=True
         )
@@ -283,6 +281,10 @@ class LinearFit(LikelihoodFit):
 
     def _mean(self, predictor: Floats) -> Floats:
         return predictor
+
+    def _mean_bands(self, bands: Floats) -> Floats:
+        """From columns of the linear predictor and its two limits."""
+        return bands
 
     def _predict(self, frame: Frame) -> Floats:
         return self._mean(self._link(frame))
@@ -317,7 +319,7 @@ class LinearFit(LikelihoodFit):
         return Summary(self.heading(), "Coefficients:" if coef else "No coefficients", *values)
 
     def _residual_summary(self, title: str) -> Summary | None:
-        quartiles = self._quartiles()
+        quartiles = self._residual_quartiles()
         if quartiles is None:
             return None
         largest = np.abs(quartiles).max()
@@ -333,24 +335,31 @@ class LinearFit(LikelihoodFit):
             notes.append(f"Aliased with earlier columns: {listing(self.aliased)}")
         if (flaw := self.untestable()) is not None:
             notes.append(f"{flaw} Its tests mean nothing.")
-        table = term_table(self.blueprint.layout.names, self._tests())
-        grid = coefficient_grid(table, "z" if self.test_df == np.inf else "t")
+        letter = "z" if self.test_df == np.inf else "t"
+        grid = coefficient_grid(self.blueprint.layout.names, self._tests(), letter)
         return Summary(title, grid, "---", SIGNIFICANCE_CODES, *notes, "")
 
-    def _quartiles(self) -> Floats | None:
+    def _residual_quartiles(self) -> Floats | None:
         if self.training.frame is None:
             return self.residual_quartiles
         residuals = self.row_parts(Batch.of(self.training.frame)).deviance
-        return np.quantile(residuals, [0, 0.25, 0.5, 0.75, 1])
+        return _quartiles(residuals)
 
     def for_saving(self) -> Self:
-        return replace(self, residual_quartiles=self._quartiles())
+        return replace(self, residual_quartiles=self._residual_quartiles())
 
     def check(self) -> None:
         super().check()
         require(self.coefficients.shape == (self.blueprint.layout.width,), "coefficients")
         require(self.r_factor.shape == (self.rank, self.rank) and self.rank <= self.nobs, "factor")
         require(self.residual_quartiles is None or self.residual_quartiles.shape == (5,), "summary")
+
+
+def _quartiles(values: Floats) -> Floats:
+    """With the extremes. NumPy's sort is quicker than its `quantile`, at any size."""
+    places = np.arange(5) * (len(values) - 1) / 4
+    low, high = np.sort(values)[np.array([np.floor(places), np.ceil(places)], dtype=np.int64)]
+    return low + (high - low) * (places % 1)
 
 
 def gram_seconds(frame: Frame) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -73,12 +74,13 @@ class LMFit(LinearFit):
     @property
     def r_squared(self) -> float:
         """Measured from the mean; from zero, as in R, if there is no intercept."""
-        return self._explained()["r_squared"]
+        return self._explained["r_squared"]
 
     @property
     def adj_r_squared(self) -> float:
-        return self._explained()["adj_r_squared"]
+        return self._explained["adj_r_squared"]
 
+    @cached_property
     def _explained(self) -> dict[str, float]:
         found = explained_variance(
             self.deviance, self.null_deviance, self.df_model, self.df_residual
@@ -124,7 +126,7 @@ class LMFit(LinearFit):
         return on_original_scale(self, table, predicted, interval, scale, smearing)
 
     def glance(self) -> pl.DataFrame:
-        return pl.DataFrame(self._explained() | self._common_glance())
+        return pl.DataFrame(self._explained | self._common_glance())
 
     def summary(self) -> Summary:
         weighted = self.spec.weights is not None
@@ -133,7 +135,7 @@ class LMFit(LinearFit):
             f"on {self.df_residual} degrees of freedom"
         ]
         if self.df_model:
-            *_, statistic, p_value = self._explained().values()
+            *_, statistic, p_value = self._explained.values()
             lines += [
                 f"Multiple R-squared:  {self.r_squared:.4g},  "
                 f"Adjusted R-squared:  {self.adj_r_squared:.4g}",

@@ -173,10 +173,11 @@ class MultinomFit(LikelihoodFit):
         return Summary(self.heading(), title, grid, "", self._closing_lines())
 
     def summary(self) -> Summary:
-        tables = [
-            Summary(f"{level} against {self.levels[0]}:", coefficient_grid(table, "z"), "")
-            for (level,), table in self.tidy().group_by("level", maintain_order=True)
-        ]
+        names, tables = self.blueprint.layout.names, []
+        errors = np.sqrt(self.vcov.diagonal()).reshape(len(self.levels) - 1, -1)
+        for level, *own in zip(self.levels[1:], self._estimates(), errors, strict=True):
+            grid = coefficient_grid(names, wald_tests(own[0], own[1], np.inf), "z")
+            tables.append(Summary(f"{level} against {self.levels[0]}:", grid, ""))
         return Summary(self.heading(), *tables, SIGNIFICANCE_CODES, "", self._closing_lines())
 
     def _closing_lines(self) -> Summary:

@@ -12,7 +12,7 @@ from betahat.core.fit import Fit, PredictionType
 from betahat.core.result import Result
 from betahat.core.spec import Spec
 from betahat.core.storage import Saveable
-from betahat.data.table import Data, Table, as_table
+from betahat.data.table import Data, Table, as_table, borrowed_table
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import (
     BetahatError,
@@ -86,7 +86,7 @@ class GroupedFit(Result, Saveable):
     def _table(self, data: Data = None) -> Table:
         if data is None and self.table is None:
             raise DataError("These fits do not hold their training rows. Pass them as data=.")
-        return as_table(self.table if data is None else data)
+        return borrowed_table(self.table if data is None else data)
 
     @property
     def failures(self) -> pl.DataFrame:

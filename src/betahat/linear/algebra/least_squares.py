@@ -111,8 +111,9 @@ def solve(
 
 def unshifted_squares(gram: Floats, shift: Floats) -> Floats:
     """The diagonal that a Gram matrix with a response, or each of several, has without a shift."""
-    squares, sums, shift = gram.diagonal(axis1=-2, axis2=-1), gram[..., 0, :], np.append(shift, 0)
-    return np.maximum(squares + shift * (2 * sums + shift * sums[..., :1]), 0)
+    squares, sums = gram.diagonal(0, -2, -1).copy(), gram[..., 0, :-1]
+    squares[..., :-1] += shift * (2 * sums + shift * gram[..., 0, :1])
+    return np.maximum(squares, 0)
 
 
 def gram_of(problem: Problem, batch: Batch) -> tuple[Floats]:
@@ -154,7 +155,7 @@ def _squared_length(problem: Problem, direction: Floats, batch: Batch) -> tuple[
 
 def _solution(factor: Floats, kept: Ints, lengths: Floats, *, from_gram: bool) -> Solution:
     width = len(lengths)
-    r = factor.take(kept, axis=1)
+    r = factor[:, :-1] if len(kept) == width else factor.take(kept, axis=1)
     coefficients = np.zeros(width)
     coefficients[kept] = solve_upper(r, factor[:, -1])
     direction = None

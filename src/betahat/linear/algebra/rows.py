@@ -57,7 +57,9 @@ class Batch:
         self, measure: Callable[["Batch"], Measure], combine: Callable[[Measure, Measure], Measure]
     ) -> Measure:
         """Measure parts of this batch in parallel, and combine the results in the rows' order."""
-        return folded(lambda part: measure(self.rows(*part)), self.design.batches(), combine)
+        if len(parts := self.design.batches()) == 1:
+            return measure(self)
+        return folded(lambda part: measure(self.rows(*part)), parts, combine)
 
 
 def row_weights(batch: Batch) -> Floats:
@@ -131,7 +133,8 @@ def _measure(
 ) -> Measure:
     for change in changes:
         batch = change(batch)
-    return measure(replace(batch, design=batch.design.shifted(shift)))
+    design = batch.design.shifted(shift)
+    return measure(Batch(design, batch.y, batch.weights, batch.offset, batch.trials))
 
 
 def _add(left: Sums, right: Sums) -> Sums:

@@ -136,6 +136,8 @@ def _substitute(matrix: Floats, is_lower: bool, lines: Floats) -> None:
 
 
 def invert_upper(r: Floats) -> Floats:
+    if len(r) <= _INVERSE_COLUMNS:
+        return solve_upper(r, np.eye(len(r)))
     inverse = np.zeros(r.shape)
 
     def fill(columns: tuple[int, int]) -> None:

@@ -31,6 +31,7 @@ Missing: TypeAlias = Literal["pairwise", "drop"]
 
 # Of a column's variance. With less left by the others, they determine it.
 _LEAST_REMAINDER = 1e-11
+_SHOWN_COLUMNS = 40
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,12 +84,18 @@ class Correlation(Result):
         least, most = self.counts.min(), self.counts.max()
         rows = f"{most:,} rows" if least == most else f"{least:,} to {most:,} rows a pair"
         given = f", given {self.given}" if self.adjusted else ""
+        names, more = self.columns[:_SHOWN_COLUMNS], len(self.columns) - _SHOWN_COLUMNS
         lines = [
             [name, *("NA" if np.isnan(value) else f"{value:.3f}" for value in values)]
-            for name, values in zip(self.columns, self.matrix.tolist(), strict=True)
+            for name, values in zip(names, self.matrix[: len(names), : len(names)], strict=True)
         ]
         title = f"{self.method.capitalize()} correlations{given} ({rows})"
-        return Summary(title, "", Grid(["", *self.columns], lines))
+        return Summary(
+            title,
+            "",
+            Grid(["", *names], lines),
+            f"and {more:,} more in .table" if more > 0 else None,
+        )
 
 
 def cor(

@@ -16,15 +16,16 @@ from betahat.data.factor import Factor, as_factor
 from betahat.data.table import Data, Table, borrowed_table
 from betahat.formula.blueprint import Dropped
 from betahat.formula.frame import read_weights
-from betahat.runtime.arrays import Array, Floats
+from betahat.runtime.arrays import Array, Codes, Floats, frozen
 from betahat.runtime.errors import DataError, warn
 from betahat.runtime.folding import folded
+from betahat.runtime.kernel import kernel
 from betahat.runtime.records import checked
 from betahat.runtime.threads import parallel_map, row_ranges
 
 _MOST_CELLS = 10_000_000
 _LEAST_EXPECTED = 5
-_TASK_ROWS = 1 << 16
+_TASK_ROWS = 1 << 18
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -177,7 +178,7 @@ def crosstab(
     counts, complete = tally[1:, 1:], tally[1:, 1:].sum()
     if weights is not None and cases is not None:
         gaps = np.isnan(cases)
-        missing[weights], complete = gaps.sum(), _tally(down, across, ~gaps)[1:, 1:].sum()
+        missing[weights], complete = gaps.sum(), _tally(down, across, 1.0 - gaps)[1:, 1:].sum()
         counts = _tally(down, across, np.nan_to_num(cases))[1:, 1:]
     if not counts.any():
         raise DataError(f"No row has values of both '{row}' and '{column}' to count.")
@@ -197,17 +198,24 @@ def crosstab(
     return result
 
 
-def _tally(down: Factor, across: Factor, weights: Array | None) -> Array:
+def _tally(down: Factor, across: Factor, weights: Floats | None) -> Floats:
     """The table, after a first row and a first column for missing values."""
-    height, width = len(down.levels) + 1, len(across.levels) + 1
+    shape = len(down.levels) + 1, len(across.levels) + 1
 
-    def count(part: tuple[int, int]) -> Array:
-        rows = slice(*part)
-        cells = down.codes[rows] * width + across.codes[rows] + (width + 1)
-        return np.bincount(cells, None if weights is None else weights[rows], height * width)
+    def count(part: tuple[int, int]) -> Floats:
+        rows, tally = slice(*part), np.zeros(shape)
+        cases = np.empty(0) if weights is None else weights[rows]
+        _count_cells(frozen(down.codes[rows]), frozen(across.codes[rows]), cases, tally)
+        return tally
 
-    parts = row_ranges(len(down), max(_TASK_ROWS, 4 * height * width))
-    return folded(count, parts, np.add).reshape(height, width)
+    return folded(count, row_ranges(len(down), max(_TASK_ROWS, 4 * shape[0] * shape[1])), np.add)
+
+
+@kernel(allocates=False)
+def _count_cells(down: Codes, across: Codes, weights: Floats, tally: Floats) -> None:
+    for row in range(len(down)):
+        weight = weights[row] if len(weights) else 1.0
+        tally[np.uint32(down[row] + 1), np.uint32(across[row] + 1)] += weight
 
 
 def _levels(table: Table, name: str) -> Factor:

@@ -14,6 +14,9 @@ LinkName: TypeAlias = Literal[
 ]
 
 
+LINKS_THAT_END_AT_ZERO = ("inverse", "1/mu^2", "sqrt")
+
+
 class Means(NamedTuple):
     mean: Floats
     # One minus the mean, computed apart so that it keeps its digits in the upper tail.

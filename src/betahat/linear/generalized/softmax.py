@@ -13,7 +13,7 @@ from betahat.linear.algebra.least_squares import Solution, design_problem, solve
 from betahat.linear.algebra.rows import Batch, Rows, row_weights
 from betahat.linear.algebra.triangular import combined_length, invert_upper
 from betahat.linear.generalized import softmax_kernels as kernels
-from betahat.linear.generalized.newton import information_factor, minimise
+from betahat.linear.generalized.quasi_newton import information_factor, minimise
 from betahat.runtime import limits
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError

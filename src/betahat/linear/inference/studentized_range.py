@@ -20,8 +20,7 @@ _BLOCK_VALUES = 1 << 15
 
 class StudentizedRange:
     def __init__(self, count: int, df: float) -> None:
-        ranges = np.arange(round(_WIDEST / _SPACING) + 1) * _SPACING
-        windows = sliding_window_view(np.log(_range_tail(ranges, count)), _POINTS)
+        windows = sliding_window_view(np.log(_range_tails(count)), _POINTS)
         # A polynomial for each window, in steps from its middle, with the highest power first.
         steps = np.arange(_POINTS) - (_POINTS - 1) / 2
         self._polynomials = np.linalg.inv(np.vander(steps)) @ windows.T
@@ -54,11 +53,17 @@ class StudentizedRange:
         return float(np.exp(np.interp(level, ends, logs)))
 
 
-def _range_tail(ranges: Floats, count: int) -> Floats:
-    """Given the largest value z, the range is wider unless all the others lie within it of z."""
-    z, step = np.linspace(-9, 18, 181, retstep=True)
-    below = special.ndtr(z)
-    beyond = np.minimum(special.ndtr(z - ranges[:, None]) / below, 1 - 1e-16)
+def _range_tails(count: int) -> Floats:
+    """At each multiple of the spacing.
+
+    Given the largest value z, the range is wider unless all the others lie within it of z.
+    """
+    # Every z less a range lies on one grid, so the normal's integral is taken once for each.
+    grid = np.arange(-9 - _WIDEST, 18, _SPACING)
+    z, step = grid[round(_WIDEST / _SPACING) :: 2], 2 * _SPACING
+    integrals = sliding_window_view(special.ndtr(grid), 2 * len(z))[::-1, ::2]
+    below = integrals[0]
+    beyond = np.minimum(integrals / below, 1 - 1e-16)
     density = count * np.exp(-z * z / 2) / np.sqrt(2 * np.pi) * below ** (count - 1)
     return -np.expm1((count - 1) * np.log1p(-beyond)) @ density * step
 

@@ -10,7 +10,7 @@ from betahat.linear.algebra.rows import Batch, Rows
 from betahat.linear.generalized.edge import is_near_edge
 from betahat.linear.generalized.families import Family
 from betahat.linear.generalized.irls import Scoring, working_weights
-from betahat.linear.generalized.newton import Minimum, minimise
+from betahat.linear.generalized.quasi_newton import Minimum, minimise
 from betahat.linear.glm import GLMFit
 from betahat.linear.inference.influence import for_shifted
 from betahat.runtime.arrays import Floats, Ints
