@@ -1,5 +1,6 @@
 """What a tree, a forest and boosting all promise."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -169,3 +170,31 @@ def test_units_of_the_response(model, unit):
     table = mixed_table(300).drop("g")
     scaled = model("y ~ .", table.with_columns(pl.col("y") * unit))
     assert_close(scaled.predict() / unit, model("y ~ .", table).predict())
+
+
+def test_importance_on_rows_that_come_sorted():
+    x = np.linspace(0, 1, 20_000)
+    fit = MODELS["boost"]("y ~ x", {"x": x, "y": x})
+    assert fit.importance("permutation")["importance"][0] == pytest.approx(1 / 6, rel=0.03)
+
+
+@every_model
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda trees: {"shares": np.zeros((5, 0))},
+        lambda trees: {"children": np.where(trees.children == 3, 1, trees.children)},
+        lambda trees: {"children": np.where(trees.children == 1, 10**6, trees.children)},
+        lambda trees: {"codes": trees.codes + 400},
+        lambda trees: {"codes": trees.codes ^ 1},
+        lambda trees: {"subsets": trees.subsets[:-1]},
+        lambda trees: {"values": np.where(trees.codes & 1, -1.0, trees.values)},
+    ],
+)
+def test_trees_that_would_lead_out_of_bounds_do_not_load(model, damage, tmp_path):
+    table = {"x": np.arange(60) % 2, "g": list("abc") * 20, "y": np.arange(60.0) % 6}
+    fit = model("y ~ .", table)
+    damaged = replace(fit.ensemble, **damage(fit.ensemble))
+    replace(fit, ensemble=damaged).save(tmp_path / "damaged.bh")
+    with pytest.raises(bh.ModelFileError, match="inconsistent"):
+        bh.load(tmp_path / "damaged.bh")

@@ -180,3 +180,38 @@ def test_a_bad_sample_size_is_named(size):
 def test_too_few_rows_to_split_are_named_as_the_cause():
     with pytest.warns(bh.BetahatWarning, match="more than five rows"):
         bh.forest("y ~ x", TINY)
+
+
+def test_a_clear_effect_is_found_when_the_drawn_predictors_cannot_split():
+    a, b, c = np.random.default_rng(0).integers(2, size=(3, 400))
+    y = 1.0 * a + b + c
+    assert_close(
+        bh.forest("y ~ .", {"a": a, "b": b, "c": c, "y": y}, mtry=1).predict(), y, atol=1e-12
+    )
+
+
+def test_noise_is_not_chased_when_the_drawn_predictors_cannot_split():
+    stream = np.random.default_rng(0)
+    table = {f"x{j}": stream.integers(2, size=400) for j in range(6)}
+    fit = bh.forest("y ~ .", {**table, "y": stream.normal(size=400)}, mtry=1, trees=50)
+    # Splitting on every predictor would give about fifty leaves.
+    assert fit.ensemble.is_leaf.sum() / 50 < 25
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("classes", [0, 2, 4])
+def test_out_of_bag_importance_has_its_expected_value(classes, gaps):
+    x, z, noise = np.random.default_rng(0).integers(2, size=(3, 4000))
+    y = {0: 3.0 * x + z, 2: x > 0, 4: (2 * x + z).astype(str)}[classes]
+    table = {"x": np.where(x & gaps, np.nan, x), "z": z.astype(str), "noise": noise, "y": y}
+    found = dict(bh.forest("y ~ .", table, mtry="all", trees=30).importance().iter_rows())
+    # Shuffling changes half of a column's values.
+    expected = {0: (4.5, 0.5), 2: (0.5, 0), 4: (0.5, 0.5)}[classes]
+    assert_close([found["x"], found["z"], found["noise"]], [*expected, 0], rtol=0.03, atol=1e-12)
+
+
+def test_a_term_of_several_columns_is_shuffled_as_one():
+    x, z = np.random.default_rng(0).random((2, 3000))
+    fit = bh.forest("y ~ poly(x, 3) + z", {"x": x, "z": z, "y": x}, trees=20)
+    for data in (None, {"x": x, "z": z, "y": x}):
+        assert fit.importance(data=data).row(0) == ("poly(x, 3)", pytest.approx(1 / 6, rel=0.05))

@@ -142,3 +142,14 @@ def test_sweeps_stop_at_the_noise_of_the_forests():
     assert bh.imputer(table, trees=30).iterations <= 3
     # The best possible error is 0.3, and the mean's is 1.25.
     assert np.square(bh.impute(table, trees=30).to_numpy() - whole)[gaps].mean() < 0.37
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (150, 3_000), (120_000, 3)])
+def test_means_fill_tables_of_any_shape_and_leave_the_input_alone(shape):
+    stream = np.random.default_rng(0)
+    values = stream.normal(size=shape)
+    values[1:][stream.random(values[1:].shape) < 0.3] = np.nan
+    given, expected = values.copy(), np.where(np.isnan(values), np.nanmean(values, 0), values)
+    for frame in (pl.DataFrame(values), pd.DataFrame(values, copy=False)):
+        np.testing.assert_allclose(bh.impute(frame, "mean").to_numpy(), expected, atol=1e-12)
+    np.testing.assert_array_equal(values, given)

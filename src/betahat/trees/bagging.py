@@ -1,23 +1,19 @@
 """Many trees, each on its own sample of the rows: the engine of forests and of imputation."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.data.factor import Column
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.executor import run_tasks
 from betahat.runtime.intrinsics import index, random_share
 from betahat.runtime.kernel import kernel
-from betahat.runtime.seeds import task_seeds
 from betahat.runtime.threads import row_ranges
 from betahat.trees.depthwise.growing import UNLIMITED_DEPTH
 from betahat.trees.depthwise.level_order import grow_with_ordered_levels
 from betahat.trees.depthwise.node import Rule, Target
 from betahat.trees.nodes import Ensemble, join
-from betahat.trees.routing import sum_trees
 from betahat.trees.search.binning import Binned
 
 # A task grows trees on about this many rows in all.
@@ -61,10 +57,6 @@ class Sampler:
         counts = np.zeros((stop - first, self.height), dtype=np.int32)
         _draw(self.plan, self.seeds[2 * first : 2 * stop : 2].copy(), counts)
         return counts
-
-
-def make_sampler(height: int, trees: int, seed: int, plan: Strata | Codes) -> Sampler:
-    return Sampler(height, task_seeds(seed, 2 * trees, "forest"), plan)
 
 
 def bootstrap_of(rows: Ints) -> Strata:
@@ -114,10 +106,8 @@ def grow_bag(binned: Binned, target: Target, rule: Rule, sampler: Sampler) -> Ba
     parts = run_tasks(_grow_part, (binned, target, rule, sampler), tasks, "Growing trees")
     sizes = np.concatenate([np.diff(part.ensemble.starts) for part in parts])
     gains = np.sum([part.gains for part in parts], axis=0) / trees
-    in_bag, nodes = (
-        np.concatenate([part.in_bag for part in parts]),
-        [p.ensemble.nodes for p in parts],
-    )
+    in_bag = np.concatenate([part.in_bag for part in parts])
+    nodes = [part.ensemble.nodes for part in parts]
     parts.clear()
     return Bag(join(nodes, sizes), gains, in_bag)
 
@@ -128,17 +118,3 @@ def _grow_part(shared: tuple[Binned, Target, Rule, Sampler], trees: tuple[int, i
     ensemble, gains = grow_with_ordered_levels(binned, target, rule, counts, seeds)
     by_feature = ensemble.gain_by_feature(gains, len(binned.sizes))
     return Bag(ensemble, by_feature, np.packbits(counts > 0, axis=1, bitorder="little"))
-
-
-def left_out(in_bag: Array, height: int) -> Array:
-    """One for each row that a tree, or each of some trees, did not draw."""
-    return np.unpackbits(~in_bag, axis=-1, count=height, bitorder="little")
-
-
-def out_of_bag(ensemble: Ensemble, in_bag: Array, columns: Sequence[Column], height: int) -> Floats:
-    """Each row's mean over the trees that did not draw it; NaN if there are none."""
-    totals = sum_trees(ensemble, columns, height, skipped=in_bag)
-    judges = np.zeros(height)
-    for first, stop in row_ranges(len(in_bag), 64):
-        judges += left_out(in_bag[first:stop], height).sum(axis=0, dtype=np.uint8)
-    return totals / np.where(judges > 0, judges, np.nan)[:, None]

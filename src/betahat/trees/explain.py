@@ -12,13 +12,14 @@ from betahat.data.dict_source import as_column
 from betahat.data.factor import Column, Factor, level_names
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, suggestion
 from betahat.runtime.progress import progress
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
-from betahat.trees.features import describe_features, feature_columns, stack
+from betahat.trees.features import feature_columns, feature_variables, stack
 from betahat.trees.nodes import FEATURE_SHIFT, Ensemble
+from betahat.trees.out_of_bag import errors
 from betahat.trees.routing import Block, as_block
 
 _SHUFFLES = 3
@@ -27,52 +28,40 @@ _BLOCK_ROWS = 4_096
 _AVERAGED_ROWS = 2_000
 
 
-def errors(predictions: Floats, y: Floats) -> Floats:
-    """Each row's squared error, or whether its most probable class is wrong."""
-    return np.square(predictions - y) if predictions.ndim == 1 else predictions.argmax(axis=1) != y
-
-
-def lines_by_variable(ensemble: Ensemble, variables: Ints) -> dict[int, tuple[int, int]]:
-    """For each variable that some split uses, the range of its features."""
-    used = np.unique(variables[ensemble.codes[~ensemble.is_leaf] >> FEATURE_SHIFT])
-    bounds = zip(
-        *(np.searchsorted(variables, used + side).tolist() for side in (0, 1)), strict=True
-    )
-    return dict(zip(used.tolist(), bounds, strict=True))
-
-
-def feature_variables(frame: Frame) -> Ints:
-    return np.array([f.variable for f in describe_features(frame.blueprint)], dtype=np.int64)
-
-
 def permutation_importance(
     predict: Callable[[Block, Floats | None], Floats], ensemble: Ensemble, frame: Frame, seed: int
 ) -> Floats:
     """The mean rise in error on a frame's rows when each variable is shuffled."""
-    columns, used = feature_columns(frame), lines_by_variable(ensemble, feature_variables(frame))
+    columns, variables = feature_columns(frame), feature_variables(frame.blueprint)
+    used = np.unique(variables[ensemble.codes[~ensemble.is_leaf] >> FEATURE_SHIFT])
     weights = np.ones(frame.height) if frame.weights is None else frame.weights
-    shuffles = [generator(seed, "shuffle", k).permutation(frame.height) for k in range(_SHUFFLES)]
+    # Blocks of random rows, so that shuffling within each is as good as shuffling them all.
+    order = generator(seed, "blocks").permutation(frame.height)
     blocks = row_ranges(frame.height, _BLOCK_ROWS)
 
-    def rise_on(bounds: tuple[int, int]) -> Floats:
-        rows, height = slice(*bounds), bounds[1] - bounds[0]
-        stacked, rises = stack(columns, rows, height), np.zeros(len(frame.predictors))
+    def rises_in(bounds: tuple[int, int]) -> Floats:
+        rows, stream = np.sort(order[slice(*bounds)]), generator(seed, "shuffle", bounds[0])
+        block, rises = as_block(stack(columns, rows, len(rows))), np.zeros(len(frame.predictors))
+        y, mass = frame.y[rows], weights[rows]
         offset = None if frame.offset is None else frame.offset[rows]
+        shuffles = [stream.permutation(len(rows)) for _ in range(_SHUFFLES)]
 
         def error() -> float:
-            return float(weights[rows] @ errors(predict(as_block(stacked), offset), frame.y[rows]))
+            return float(np.sum(mass * errors(predict(block, offset), y)))
 
         before = error()
-        for variable, (first, stop) in used.items():
-            for order in shuffles:
-                stacked[first:stop] = stack(columns[first:stop], order[rows], height)
+        for variable in used:
+            lines = block.of_features(*np.searchsorted(variables, [variable, variable + 1]))
+            original = lines.copy()
+            for shuffle in shuffles:
+                lines[:] = original.take(shuffle, axis=1)
                 rises[variable] += error() - before
-            stacked[first:stop] = stack(columns[first:stop], rows, height)
+            lines[:] = original
             advance(1)
         return rises
 
     with progress("Shuffling", len(blocks) * len(used)) as advance:
-        return np.sum(parallel_map(rise_on, blocks), axis=0) / (_SHUFFLES * weights.sum())
+        return np.sum(parallel_map(rises_in, blocks), axis=0) / (_SHUFFLES * weights.sum())
 
 
 def partial_dependence(

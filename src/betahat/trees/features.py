@@ -13,8 +13,6 @@ from betahat.runtime.arrays import Floats, Ints
 
 class Feature(NamedTuple):
     name: str
-    # Its position among the blueprint's variables.
-    variable: int
     # The names of a factor's levels.
     levels: tuple[str, ...]
     # Split on subsets of its levels, not by order.
@@ -26,13 +24,18 @@ def describe_features(blueprint: Blueprint) -> list[Feature]:
     return [
         Feature(
             variable.name + suffix,
-            position,
             variable.level_names,
             variable.is_factor and not variable.ordered,
         )
-        for position, variable in enumerate(blueprint.variables)
+        for variable in blueprint.variables
         for suffix in variable.suffixes
     ]
+
+
+def feature_variables(blueprint: Blueprint) -> Ints:
+    """Each feature's position among the variables."""
+    widths = [len(variable.suffixes) for variable in blueprint.variables]
+    return np.repeat(np.arange(len(widths)), np.array(widths, dtype=np.int64))
 
 
 def feature_columns(frame: Frame) -> list[Column]:

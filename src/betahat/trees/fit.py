@@ -17,8 +17,8 @@ from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError, counted, warn
 from betahat.runtime.records import Count, Range, Seed, checked, require
 from betahat.trees import explain, rules
-from betahat.trees.features import Feature, describe_features, feature_columns
-from betahat.trees.nodes import Ensemble
+from betahat.trees.features import Feature, describe_features, feature_columns, feature_variables
+from betahat.trees.nodes import Ensemble, as_prediction
 from betahat.trees.routing import Block, add_trees, leaves_of, sum_trees
 
 ImportanceMethod: TypeAlias = Literal["permutation", "gain"]
@@ -69,7 +69,7 @@ class TreesFit(Fit):
         """
         usual = self.usual_importance if data is None else "permutation"
         if (checked("method", method, ImportanceMethod | None) or usual) == "gain":
-            variables = [feature.variable for feature in self.features]
+            variables = feature_variables(self.blueprint)
             values: Array = np.bincount(variables, self.gains, len(self.blueprint.variables))
         else:
             values = self._permutation_importance(data, checked("seed", seed, Seed))
@@ -157,13 +157,6 @@ class TreesFit(Fit):
         require(self.spec.capabilities.missing and len(self.classes or "ab") >= 2, "spec")
         levels: Ints = np.array([len(f.levels) * f.nominal for f in self.features], dtype=np.int64)
         self.ensemble.check_against(levels, classes)
-
-
-def as_prediction(means: Floats, classes: int) -> Floats:
-    """A mean per row, or a column per class, from what trees hold: of two, the second's share."""
-    if classes > 2:
-        return means
-    return np.column_stack([1 - means, means]) if classes else means.ravel()
 
 
 def warn_if_unsplit(

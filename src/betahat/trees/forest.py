@@ -15,12 +15,14 @@ from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.errors import OptionError, counted
 from betahat.runtime.records import Count, Range, Seed
-from betahat.trees.bagging import Bag, Sampler, forest_rule, grow_bag, make_sampler, out_of_bag
+from betahat.runtime.seeds import task_seeds
+from betahat.trees import out_of_bag
+from betahat.trees.bagging import Bag, Sampler, Strata, forest_rule, grow_bag
 from betahat.trees.depthwise.growing import as_target
 from betahat.trees.depthwise.node import Rule, Target
 from betahat.trees.features import describe_features, feature_columns
-from betahat.trees.fit import as_prediction, warn_if_unsplit
-from betahat.trees.forest_fit import ForestFit, oob_scores
+from betahat.trees.fit import warn_if_unsplit
+from betahat.trees.forest_fit import ForestFit
 from betahat.trees.sampling import SampleSize, as_positions, check_sizes, given_counts, plan_strata
 from betahat.trees.search.binning import Binned, bin_columns
 
@@ -105,12 +107,7 @@ class Forest(Model[ForestFit]):
     def fit_frame(self, frame: Frame) -> ForestFit:
         assert frame.response is not None
         columns, height = feature_columns(frame), frame.height
-        if self.samples is None:
-            plan = plan_strata(frame, self.sample_size, self.strata)
-            sampler = make_sampler(height, self.trees, self.seed, plan)
-        else:
-            counts = given_counts(self.samples, frame)
-            sampler = make_sampler(height, len(counts), self.seed, counts)
+        sampler = self._sampler(frame)
         # Weights that did not decide the draws count in the trees.
         target = as_target(frame.response, None if self.samples is None else frame.weights)
         quantiles, labels = _quantiles(np.zeros(0) if target.classes else target.response)
@@ -127,27 +124,38 @@ class Forest(Model[ForestFit]):
             bag.ensemble, frame, limits, advice if too_few and not target.classes else ""
         )
         held_out = _oob_predictions(bag, target, columns)
-        error, baseline, confusion = oob_scores(held_out, target.response, frame.weights)
+        scores = out_of_bag.scores(held_out, target.response, frame.weights)
         return ForestFit(
             spec=self,
             training=Training.of(frame),
             ensemble=bag.ensemble,
             gains=bag.gains,
             mtry=rule.mtry,
-            oob_error=error,
-            null_error=baseline,
-            oob_counts=confusion,
+            oob_error=scores.error,
+            null_error=scores.null_error,
+            oob_counts=scores.counts,
             quantiles=quantiles,
             held_out=held_out,
             in_bag=bag.in_bag,
             sampler=sampler,
         )
 
+    def _sampler(self, frame: Frame) -> Sampler:
+        if self.samples is None:
+            plan: Strata | Codes = plan_strata(frame, self.sample_size, self.strata)
+        else:
+            plan = given_counts(self.samples, frame)
+        trees = len(self.samples or ()) or self.trees
+        return Sampler(frame.height, task_seeds(self.seed, 2 * trees, "forest"), plan)
+
     def _rule(self, features: int, classes: int) -> Rule:
-        usual = max(1, math.isqrt(features), 0 if classes else features // 3)
-        mtry = (
-            features if self.mtry == "all" else self.mtry if isinstance(self.mtry, int) else usual
-        )
+        if isinstance(self.mtry, int):
+            mtry = self.mtry
+        elif self.mtry == "all":
+            mtry = features
+        else:
+            # A third of four or five predictors is one, which picks each split's at random.
+            mtry = max(1, math.isqrt(features), 0 if classes else features // 3)
         return forest_rule(min(mtry, features), classes, self.min_leaf, self.max_depth)
 
     @classmethod
@@ -173,8 +181,8 @@ def _feature_count(frame: Frame) -> int:
 
 
 def _oob_predictions(bag: Bag, target: Target, columns: Sequence[Column]) -> Floats:
-    means = out_of_bag(bag.ensemble, bag.in_bag, columns, len(target.response))
-    return as_prediction(means, target.classes)
+    height = len(target.response)
+    return out_of_bag.predictions(bag.ensemble, bag.in_bag, columns, height, target.classes)
 
 
 def _with_best_mtry(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -15,15 +16,12 @@ from betahat.data.factor import MISSING, Factor, level_names
 from betahat.data.table import Data
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, counted
-from betahat.runtime.progress import progress
 from betahat.runtime.records import UNSAVED, OpenShare, Share, checked, require
-from betahat.runtime.seeds import generator
-from betahat.runtime.threads import parallel_map
-from betahat.trees import explain
-from betahat.trees.bagging import Sampler, left_out
-from betahat.trees.features import feature_columns, stack
+from betahat.trees import out_of_bag
+from betahat.trees.bagging import Sampler
+from betahat.trees.features import feature_columns, feature_variables
 from betahat.trees.fit import TreesFit
-from betahat.trees.routing import Block, add_trees, as_block, find_leaves, map_blocks, sum_trees
+from betahat.trees.routing import Block, find_leaves, map_blocks, sum_trees
 
 _HISTORY_POINTS = 100
 _PRINTED_CLASSES = 12
@@ -130,57 +128,26 @@ class ForestFit(TreesFit):
         columns, height = feature_columns(frame), frame.height
         sizes = np.unique(np.linspace(1, self.n_trees, _HISTORY_POINTS).round().astype(np.int64))
         totals, judges, errors = np.zeros((height, 1)), np.zeros(height), []
-        for first, stop in zip([0, *sizes], sizes, strict=False):
+        for first, stop in pairwise([0, *sizes]):
             some, drawn = self.ensemble.trees(first, stop), in_bag[first:stop]
             totals = totals + sum_trees(some, columns, height, skipped=drawn)
-            judges += left_out(drawn, height).sum(axis=0)
-            means = self._as_prediction(totals / np.where(judges > 0, judges, np.nan)[:, None])
-            errors.append(oob_scores(means, frame.y, frame.weights)[0])
+            judges += out_of_bag.judges(drawn, height)
+            means = out_of_bag.as_means(totals, judges, len(self.classes or ()))
+            errors.append(out_of_bag.scores(means, frame.y, frame.weights).error)
         return pl.DataFrame({"trees": sizes, "oob_error": errors})
 
     def _permutation_importance(self, data: Data, seed: int) -> Floats:
-        """Breiman's: the rise in each tree's error on its own out-of-bag rows, averaged."""
         if data is not None:
             return super()._permutation_importance(data, seed)
         if self.in_bag is None:
             raise DataError(
                 "This fit does not hold its training rows. Pass data=, or use method='gain'."
             )
-        in_bag, frame = self.in_bag, self.training_frame()
-        whole = stack(feature_columns(frame), slice(None), frame.height)
-        variables = explain.feature_variables(frame)
-        weights = np.ones(frame.height) if frame.weights is None else frame.weights
-
-        def rises_in(number: int) -> Floats | None:
-            advance(1)
-            rows = np.flatnonzero(left_out(in_bag[number], frame.height) * weights)
-            if not len(rows):
-                return None
-            tree, block = (
-                self.ensemble.trees(number, number + 1),
-                as_block(whole.take(rows, axis=1)),
-            )
-            y, shares = frame.y[rows], weights[rows] / weights[rows].sum()
-
-            def error() -> float:
-                totals = np.zeros((len(rows), tree.shares.shape[1] or 1))
-                add_trees(tree, block, totals)
-                return float(np.sum(shares * explain.errors(self._as_prediction(totals), y)))
-
-            order = generator(seed, "shuffle", number).permutation(len(rows))
-            rises, before = np.zeros(len(frame.predictors)), error()
-            each = max(len(block.lines) // max(len(whole), 1), 1)
-            for variable, (first, stop) in explain.lines_by_variable(tree, variables).items():
-                lines = block.lines[each * first : each * stop]
-                original, lines[:] = lines.copy(), lines[:, order]
-                rises[variable], lines[:] = error() - before, original
-            return rises
-
-        with progress("Shuffling", self.n_trees) as advance:
-            found = [r for r in parallel_map(rises_in, range(self.n_trees)) if r is not None]
-        if not found:
-            raise DataError("No row was ever out of bag. Pass other rows as data=.")
-        return np.mean(found, axis=0)
+        frame = self.training_frame()
+        columns, variables = feature_columns(frame), feature_variables(self.blueprint)
+        weights = np.ones(frame.height) if frame.weights is None else np.array(frame.weights)
+        truth = out_of_bag.Truth(frame.y, weights, len(self.classes or ()))
+        return out_of_bag.importance(self.ensemble, self.in_bag, columns, variables, truth, seed)
 
     def glance(self) -> pl.DataFrame:
         row = {"nobs": self.nobs, "trees": self.n_trees, "mtry": self.mtry}
@@ -227,25 +194,7 @@ class ForestFit(TreesFit):
         classes = len(self.classes or ())
         self._check_trees(classes)
         require(self.oob_counts.shape == (classes, classes) and self.quantiles.ndim == 1, "forest")
-        drawn = self.ensemble.codes[self.ensemble.is_leaf]
-        require(classes or (drawn < len(self.quantiles)).all(), "quantiles")
-
-
-def oob_scores(held_out: Floats, y: Floats, weights: Floats | None) -> tuple[float, float, Ints]:
-    """The error, the best constant's error and the confusion, of the rows that have predictions."""
-    classes = held_out.shape[1] if held_out.ndim == 2 else 0
-    mass = ~np.isnan(held_out[:, 0] if classes else held_out) * (1 if weights is None else weights)
-    scored = np.flatnonzero(mass)
-    if not len(scored):
-        return np.nan, np.nan, np.zeros((classes, classes), dtype=np.int64)
-    held_out, y, shares = held_out[scored], y[scored], mass[scored] / mass.sum()
-    error = float(np.average(explain.errors(held_out, y), weights=mass[scored]))
-    if not classes:
-        variance = shares @ np.square(y - shares @ y) if np.ptp(y) else 0.0
-        return error, float(variance), np.zeros((0, 0), dtype=np.int64)
-    truth = y.astype(np.int64)
-    counts = np.bincount(truth * classes + held_out.argmax(axis=1), minlength=classes**2)
-    return error, float(1 - np.bincount(truth, shares).max()), counts.reshape(classes, classes)
+        require(classes or self.ensemble.greatest_leaf_code() < len(self.quantiles), "quantiles")
 
 
 def _unused(name: str, taken: Sequence[str]) -> str:

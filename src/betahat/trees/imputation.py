@@ -11,14 +11,15 @@ from betahat.core.display import Summary, frame_grid
 from betahat.core.result import Result
 from betahat.core.storage import Saveable
 from betahat.data.factor import Column, Factor, as_factor, is_missing
-from betahat.data.table import Data, Table, as_table
+from betahat.data.table import Data, Table, borrowed_table
 from betahat.formula.frame import refuse_infinite
 from betahat.formula.stray_text import expect_numbers, refuse_stray_text
+from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError, counted, listing, warn
 from betahat.runtime.records import Count, Seed, checked, require
-from betahat.runtime.threads import serial_blas
+from betahat.runtime.threads import parallel_map, serial_blas
 from betahat.trees import missforest
-from betahat.trees.missforest import ColumnModel
+from betahat.trees.column_models import ColumnModel, batches, describe
 from betahat.trees.refill import refill
 
 Method: TypeAlias = Literal["forest", "mean"]
@@ -53,7 +54,7 @@ class Imputer(Result, Saveable):
 
     def transform(self, data: Data) -> Any:
         """The rows with their gaps filled, in the caller's frame type and column types."""
-        table = as_table(data)
+        table = borrowed_table(data)
         return refill(data, table, self._filled(table), self._indicators(table))
 
     def fill(self, table: Table) -> Table:
@@ -63,8 +64,7 @@ class Imputer(Result, Saveable):
     def _filled(self, table: Table) -> dict[str, Column]:
         given = _read(table, self.columns)
         known = [_as_trained(*pair, table) for pair in zip(self.models, given, strict=True)]
-        with serial_blas:
-            return _merged(self.models, given, missforest.fill(self.models, known, self.iterations))
+        return _merged(self.models, given, missforest.fill(self.models, known, self.iterations))
 
     def _indicators(self, table: Table) -> dict[str, Column]:
         return {
@@ -74,7 +74,8 @@ class Imputer(Result, Saveable):
 
     def tidy(self) -> pl.DataFrame:
         """A row per column: `column, missing, filled_by, oob_error`."""
-        rows = [(m.name, m.missing, m.filled_by, self.oob_errors.get(m.name)) for m in self.models]
+        errors = self.oob_errors
+        rows = [(m.name, m.missing, m.filled_by, errors.get(m.name)) for m in self.models]
         schema = {"column": str, "missing": int, "filled_by": str, "oob_error": float}
         return pl.DataFrame(rows, schema, orient="row")
 
@@ -113,9 +114,10 @@ def impute(
     "mean" takes the mean or the mode. `indicators` adds a logical `<column>_missing` for each
     distinct pattern of gaps. Before a model, use the pipeline step `Impute`, which cannot leak.
     """
-    table = as_table(data)
+    table = borrowed_table(data)
     names = _chosen(table, columns)
     fitted, filled = _fit(table, names, method, trees, indicators, seed, "none")
+    filled = fitted._filled(table) if filled is None else filled
     return refill(data, table, filled, fitted._indicators(table))
 
 
@@ -129,7 +131,7 @@ def imputer(
     columns: Sequence[str] | None = None,
 ) -> Imputer:
     """Learn as `impute` does. The result has `oob_errors`, and `transform` fills new rows."""
-    table = as_table(data)
+    table = borrowed_table(data)
     names = _chosen(table, columns)
     return fit_imputer(table, names, method=method, trees=trees, indicators=indicators, seed=seed)
 
@@ -161,7 +163,8 @@ def _fit(
     indicators: bool,
     seed: int,
     keep: missforest.Keep,
-) -> tuple[Imputer, dict[str, Column]]:
+) -> tuple[Imputer, dict[str, Column] | None]:
+    """The imputer, and the filled columns if learning has made them."""
     method, trees = checked("method", method, Method), checked("trees", trees, Count)
     indicators, seed = checked("indicators", indicators, bool), checked("seed", seed, Seed)
     if not table.height:
@@ -171,24 +174,31 @@ def _fit(
         if isinstance(column, Factor):
             refuse_stray_text(name, column, table)
     known = [column.without_unused() if isinstance(column, Factor) else column for column in given]
-    models = [missforest.describe(*pair) for pair in zip(names, known, strict=True)]
+    models = describe(names, known, table.height)
     if empty := [model.name for model in models if model.usual is None]:
         warn(f"With no observed values to learn from, these stay missing: {listing(empty)}.")
-    if method == "mean":
-        values, iterations = missforest.fill(models, known, 1), 1
-    else:
+    filled, iterations = None, 1
+    if method == "forest":
         with serial_blas:
             models, values, iterations = missforest.learn(models, known, trees, seed, keep)
+        filled = _merged(models, given, values)
     marked = _distinct_patterns(table, names, given) if indicators else {}
     fitted = Imputer(method=method, models=tuple(models), iterations=iterations, indicators=marked)
-    return fitted, _merged(models, given, values)
+    return fitted, filled
 
 
 def _read(table: Table, names: Sequence[str]) -> list[Column]:
     columns = table.columns(names)
-    for name, column in zip(names, columns, strict=True):
-        refuse_infinite(name, column, table)
+    numbers = [column for column in columns if not isinstance(column, Factor)]
+    parts = batches(len(numbers), table.height)
+    if any(parallel_map(lambda part: np.isinf(_stacked(numbers[part])).any(), parts)):
+        for name, column in zip(names, columns, strict=True):
+            refuse_infinite(name, column, table)
     return columns
+
+
+def _stacked(columns: Sequence[Floats]) -> Floats:
+    return columns[0] if len(columns) == 1 else np.array(columns)
 
 
 def _as_trained(model: ColumnModel, column: Column, table: Table) -> Column:
@@ -206,20 +216,20 @@ def _merged(
     """The columns that had gaps, with `values` in those alone."""
     merged: dict[str, Column] = {}
     for model, column, filled in zip(models, given, values, strict=True):
-        gaps = is_missing(column)
-        if model.usual is None or not gaps.any():
+        if model.usual is None or filled is column or not (gaps := is_missing(column)).any():
             continue
         if isinstance(filled, Factor):
-            own = as_factor(column)
-            if not set(filled.names) <= set(own.names):
-                by_name = dict(
-                    zip(filled.names + own.names, filled.levels + own.levels, strict=True)
-                )
-                own = own.with_levels(list(by_name.values()))
-            codes = np.where(gaps, filled.with_levels(own.levels).codes, own.codes)
-            filled = replace(own, codes=codes)
+            filled = _in_gaps(as_factor(column), gaps, filled)
         merged[model.name] = filled
     return merged
+
+
+def _in_gaps(given: Factor, gaps: Bools, filled: Factor) -> Factor:
+    """Each may have levels that the other lacks."""
+    if not set(filled.names) <= set(given.names):
+        by_name = dict(zip(filled.names + given.names, filled.levels + given.levels, strict=True))
+        given = given.with_levels(list(by_name.values()))
+    return replace(given, codes=np.where(gaps, filled.with_levels(given.levels).codes, given.codes))
 
 
 def _distinct_patterns(

@@ -2,24 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import chain
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from betahat.data.factor import Column, Factor, Level, is_missing, level_names
+from betahat.data.factor import Column, Factor, is_missing
 from betahat.runtime.arrays import Array, Bools, Floats
 from betahat.runtime.progress import progress
-from betahat.runtime.records import Record, require
+from betahat.runtime.records import require
 from betahat.runtime.seeds import task_seeds
-from betahat.runtime.threads import row_ranges
-from betahat.trees.bagging import Bag, Sampler, bootstrap_of, forest_rule, grow_bag, out_of_bag
+from betahat.runtime.threads import parallel_map, row_ranges
+from betahat.trees import out_of_bag
+from betahat.trees.bagging import Bag, Sampler, bootstrap_of, forest_rule, grow_bag
+from betahat.trees.column_models import ColumnModel, batches, with_values
 from betahat.trees.depthwise.growing import as_target
 from betahat.trees.depthwise.node import Target
 from betahat.trees.features import level_positions
-from betahat.trees.fit import as_prediction
-from betahat.trees.forest_fit import oob_scores
-from betahat.trees.nodes import Ensemble
+from betahat.trees.nodes import Ensemble, as_prediction
 from betahat.trees.routing import sum_trees
 from betahat.trees.search.binning import bin_columns
 
@@ -27,68 +28,8 @@ from betahat.trees.search.binning import bin_columns
 Keep: TypeAlias = Literal["none", "needed", "all"]
 
 MOST_ITERATIONS = 10
-# A factor with more levels than this, or with about one for each row, is no use to a forest.
-_MOST_LEVELS = 2_000
-_LEAST_IDENTIFIER_LEVELS = 20
 # With fewer observed values, the usual leaves of five would leave little to split.
 _FEW_ROWS = 20
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ColumnModel(Record):
-    """How one column is filled."""
-
-    name: str
-    # None for numbers.
-    levels: tuple[Level, ...] | None
-    ordered: bool
-    # The mean, or the mode's code. None if nothing was observed.
-    usual: float | None
-    # Its gaps in training.
-    missing: int
-    # Whether it takes part in the forests. Each of them splits on all the others that do.
-    informative: bool
-    forest: Ensemble | None = None
-    oob_error: float = math.nan
-
-    @property
-    def filled_by(self) -> str:
-        if self.usual is None:
-            return "nothing"
-        return "forest" if self.forest is not None else "mean" if self.levels is None else "mode"
-
-    def check(self) -> None:
-        require(self.missing in range(2**63), "count")
-        require(self.usual is not None or not self.informative, "column")
-        require(self.informative or self.forest is None, "column")
-        if self.usual is not None:
-            require(math.isfinite(self.usual), "usual value")
-        if self.usual is not None and self.levels is not None:
-            require(
-                0 <= self.usual < len(self.levels) and len(self.levels) > self.informative, "mode"
-            )
-            require(len(set(level_names(self.levels))) == len(self.levels), "levels")
-
-
-def describe(name: str, column: Column) -> ColumnModel:
-    """The column's mean or mode. A factor has no unused levels."""
-    gaps = is_missing(column)
-    observed, usual, informative = column[~gaps], None, False
-    if isinstance(observed, Factor) and len(observed):
-        usual, count = float(np.argmax(observed.counts)), len(observed.levels)
-        identifier = count >= _LEAST_IDENTIFIER_LEVELS and count > 0.9 * len(observed)
-        informative = 1 < count <= _MOST_LEVELS and not identifier
-    elif not isinstance(observed, Factor) and len(observed):
-        informative = bool(np.ptp(observed) > 0)
-        usual = float(observed.mean() if informative else observed[0])
-    return ColumnModel(
-        name=name,
-        levels=column.levels if isinstance(column, Factor) else None,
-        ordered=isinstance(column, Factor) and column.ordered,
-        usual=usual,
-        missing=int(gaps.sum()),
-        informative=informative,
-    )
 
 
 def learn(
@@ -100,55 +41,71 @@ def learn(
     and returns what it had then. It stops sooner if both change less than the two halves of each
     forest disagree: another sweep would mostly draw the forests' own noise again.
     """
-    gaps, current = _start(models, columns)
+    sweeper = _Sweeper(models, columns, trees, seed, keep != "none")
     order = _sweep_order(models)
-    incomplete, models = [at for at in order if models[at].missing], list(models)
-
-    # The columns as each half of their latest forest would fill them.
-    halves = list(current), list(current)
-
-    def refit(at: int, iteration: int) -> None:
-        seeds = task_seeds(seed, 2 * trees, "impute", iteration, at)
-        predictors = _predictors(models, current, at)
-        target = as_target(current[at])
-        bag = _grow(predictors, target, gaps[at], seeds)
-        parts = [bag.ensemble.trees(*span) for span in row_ranges(trees, -(-trees // 2))]
-        sums = [_sums(part, predictors, gaps[at]) for part in parts]
-        current[at] = _with_means(current[at], gaps[at], np.sum(sums, axis=0) / trees)
-        for half, part, total in zip(halves, parts, sums, strict=False):
-            half[at] = _with_means(current[at], gaps[at], total / len(part))
-        if keep != "none":
-            error = _oob_error(bag, predictors, target, gaps[at])
-            models[at] = replace(models[at], forest=bag.ensemble, oob_error=error)
-        advance(1)
-
+    incomplete = [at for at in order if models[at].missing]
     iterations, last_change = 1, np.full(2, np.inf)
     # One incomplete column has nothing to settle with.
     most = MOST_ITERATIONS if len(incomplete) > 1 else 1
     with progress("Imputing", most * len(incomplete)) as advance:
         for iteration in range(1, most + 1):
-            before = list(models), list(current)
+            before = list(sweeper.models), list(sweeper.current)
             for at in incomplete:
-                refit(at, iteration)
-            change = _change(before[1], current, gaps, incomplete)
+                sweeper.refit(at, iteration)
+                advance(1)
+            change = _change(before[1], sweeper.current, sweeper.gaps, incomplete)
             if not (change < last_change).any():
-                models, current = before
+                sweeper.models, sweeper.current = before
                 break
             iterations, last_change = iteration, change
-            if trees > 1 and (change <= _change(*halves, gaps, incomplete)).all():
+            if trees > 1 and (change <= _change(*sweeper.halves, sweeper.gaps, incomplete)).all():
                 break
         for at in order if keep == "all" else ():
             if not models[at].missing:
-                refit(at, 0)
-    return models, current, iterations
+                sweeper.refit(at, 0)
+                advance(1)
+    return sweeper.models, sweeper.current, iterations
+
+
+class _Sweeper:
+    """The columns as they are filled so far, and their models."""
+
+    def __init__(
+        self,
+        models: list[ColumnModel],
+        columns: Sequence[Column],
+        trees: int,
+        seed: int,
+        keeps: bool,
+    ) -> None:
+        self.models, self.trees, self.seed, self.keeps_forests = list(models), trees, seed, keeps
+        self.gaps, self.current = _start(models, columns)
+        # The columns as each half of their latest forest would fill them.
+        self.halves = list(self.current), list(self.current)
+
+    def refit(self, at: int, iteration: int) -> None:
+        column, gaps, trees = self.current[at], self.gaps[at], self.trees
+        predictors, target = _predictors(self.models, self.current, at), as_target(column)
+        seeds = task_seeds(self.seed, 2 * trees, "impute", iteration, at)
+        bag = _grow(predictors, target, gaps, seeds)
+        parts = [bag.ensemble.trees(*span) for span in row_ranges(trees, -(-trees // 2))]
+        sums = [_sums(part, predictors, gaps) for part in parts]
+        self.current[at] = _with_means(column, gaps, np.sum(sums, axis=0) / trees)
+        for half, part, total in zip(self.halves, parts, sums, strict=False):
+            half[at] = _with_means(column, gaps, total / len(part))
+        if self.keeps_forests:
+            error = _oob_error(bag, predictors, target, gaps)
+            self.models[at] = replace(self.models[at], forest=bag.ensemble, oob_error=error)
 
 
 def fill(models: Sequence[ColumnModel], columns: Sequence[Column], sweeps: int) -> list[Column]:
-    """Start from the means and modes, and apply the forests a fixed number of times."""
+    """Start from the means and modes, and apply the forests a fixed number of times.
+
+    A column in which nothing is filled comes back as the same object.
+    """
     gaps, current = _start(models, columns)
-    pending = [at for at in _sweep_order(models) if gaps[at].any()]
-    for at in pending * sweeps:
-        if (forest := models[at].forest) is not None:
+    for at in _sweep_order(models) * sweeps:
+        if (forest := models[at].forest) is not None and gaps[at].any():
             sums = _sums(forest, _predictors(models, current, at), gaps[at])
             current[at] = _with_means(current[at], gaps[at], sums / len(forest))
     return current
@@ -166,11 +123,16 @@ def check_forests(models: Sequence[ColumnModel]) -> None:
 def _start(
     models: Sequence[ColumnModel], columns: Sequence[Column]
 ) -> tuple[list[Bools], list[Column]]:
-    gaps = [is_missing(column) for column in columns]
-    return gaps, [
-        column if model.usual is None else _with_values(column, gap, np.array(model.usual))
-        for model, column, gap in zip(models, columns, gaps, strict=True)
-    ]
+    """Each column's gaps, and the column with its mean or mode in them."""
+
+    def start(model: ColumnModel, column: Column) -> tuple[Bools, Column]:
+        gaps = is_missing(column)
+        stays = model.usual is None or not np.count_nonzero(gaps)
+        return gaps, column if stays else with_values(column, gaps, model.usual or 0)
+
+    parts = batches(len(columns), len(columns[0]) if columns else 0)
+    started = list(chain(*parallel_map(lambda p: list(map(start, models[p], columns[p])), parts)))
+    return [gaps for gaps, _ in started], [column for _, column in started]
 
 
 def _sweep_order(models: Sequence[ColumnModel]) -> list[int]:
@@ -187,13 +149,6 @@ def _predictors(models: Sequence[ColumnModel], columns: Sequence[Column], of: in
     ]
 
 
-def _with_values(column: Column, rows: Bools, values: Floats) -> Column:
-    """A copy with numbers, or codes, or the most probable of a column per level, in these rows."""
-    filled: Array = np.array(column.codes if isinstance(column, Factor) else column)
-    filled[rows] = values.argmax(axis=1) if values.ndim == 2 else values
-    return replace(column, codes=filled) if isinstance(column, Factor) else filled
-
-
 def _sums(forest: Ensemble, predictors: list[Column], gaps: Bools) -> Floats:
     rows = np.flatnonzero(gaps)
     return sum_trees(forest, [other[rows] for other in predictors], len(rows))
@@ -201,8 +156,9 @@ def _sums(forest: Ensemble, predictors: list[Column], gaps: Bools) -> Floats:
 
 def _with_means(column: Column, gaps: Bools, means: Floats) -> Column:
     """The column with what some trees say on average in its gaps."""
-    classes = len(column.levels) if isinstance(column, Factor) else 0
-    return _with_values(column, gaps, as_prediction(means, classes))
+    if not isinstance(column, Factor):
+        return with_values(column, gaps, means[:, 0])
+    return with_values(column, gaps, as_prediction(means, len(column.levels)).argmax(axis=1))
 
 
 def _grow(predictors: list[Column], target: Target, gaps: Bools, seeds: Array) -> Bag:
@@ -214,8 +170,8 @@ def _grow(predictors: list[Column], target: Target, gaps: Bools, seeds: Array) -
 
 
 def _oob_error(bag: Bag, predictors: list[Column], target: Target, gaps: Bools) -> float:
-    means = out_of_bag(bag.ensemble, bag.in_bag, predictors, len(gaps))[~gaps]
-    return oob_scores(as_prediction(means, target.classes), target.response[~gaps], None)[0]
+    means = out_of_bag.predictions(bag.ensemble, bag.in_bag, predictors, len(gaps), target.classes)
+    return out_of_bag.scores(means[~gaps], target.response[~gaps], None).error
 
 
 def _change(

@@ -71,7 +71,7 @@ class Ensemble(Record):
 
     def gain_by_feature(self, gains: Floats, features: int) -> Floats:
         """Add up a figure of each split."""
-        splits = np.flatnonzero(self.children)
+        splits = np.flatnonzero(self.children > 0)
         totals = np.bincount(self.codes[splits] >> FEATURE_SHIFT, gains[splits], features)
         return totals.astype(np.float64)
 
@@ -82,27 +82,35 @@ class Ensemble(Record):
         require(starts[-1] == count and (starts[1:] > starts[:-1]).all(), "trees")
         require(self.subsets.dtype == np.uint8 and self.subsets.ndim == 1, "subsets")
         require(self.shares.ndim == 2 and np.isfinite(self.shares).all(), "shares")
-        splits = np.flatnonzero(self.children)
-        tree = np.repeat(np.arange(len(self)), np.diff(starts))[splits]
-        left = starts[tree] + self.children[splits]
-        require(((left > splits) & (left + 1 < starts[tree + 1])).all(), "children")
-        parents = np.bincount(np.concatenate([starts[:-1], left, left + 1]), minlength=count)
-        require((parents == 1).all() and (self.codes >= 0).all(), "children")
-        require(np.isfinite(self.values[self.is_leaf]).all(), "leaves")
+        splits = np.flatnonzero(~self.is_leaf)
+        splits_by_tree = np.diff(np.searchsorted(splits, starts))
+        left = np.repeat(starts[:-1], splits_by_tree) + self.children[splits]
+        stops = np.repeat(starts[1:], splits_by_tree)
+        require(((left > splits) & (left + 1 < stops)).all(), "children")
+        # With just as many links as nodes, every node that is reached is reached once.
+        reached = np.zeros(count, dtype=np.bool_)
+        reached[starts[:-1]] = reached[left] = reached[left + 1] = True
+        require(reached.all() and count == len(self) + 2 * len(splits), "children")
+        require(self.codes.min(initial=0) >= 0 and not np.isnan(self.values).any(), "nodes")
+        require(not (np.isinf(self.values) & self.is_leaf).any(), "leaves")
         if self.shares.size:
             require(len(self.shares) >= self.shares.shape[1], "shares")
-            require((self.codes[self.is_leaf] < len(self.shares)).all(), "leaves")
+            require(self.greatest_leaf_code() < len(self.shares), "leaves")
+
+    def greatest_leaf_code(self) -> int:
+        return int((self.codes * self.is_leaf).max(initial=0))
 
     def check_against(self, levels: Ints, classes: int) -> None:
         """Require that the trees suit features with these `level_counts`, and so many shares."""
         require(self.shares.shape[1] == (classes if classes > 2 else 0), "classes")
         require((len(self.shares) > 0) == (classes > 2), "shares")
-        codes, values = self.codes[~self.is_leaf], self.values[~self.is_leaf]
-        require((codes >> FEATURE_SHIFT < len(levels)).all(), "features")
-        counts, nominal = levels[codes >> FEATURE_SHIFT], codes & NOMINAL > 0
+        splits = np.flatnonzero(~self.is_leaf)
+        codes = self.codes[splits]
+        require(codes.max(initial=-1) >> FEATURE_SHIFT < len(levels), "features")
+        counts, nominal = levels.take(codes >> FEATURE_SHIFT), codes & NOMINAL > 0
         require(np.array_equal(counts > 0, nominal), "kinds of split")
-        inside = (values >= 0) & (values + counts < 8 * len(self.subsets))
-        require(inside[nominal].all() and not np.isnan(values).any(), "splits")
+        bits = self.values[splits[nominal]]
+        require(((bits >= 0) & (bits + counts[nominal] < 8 * len(self.subsets))).all(), "splits")
 
 
 @helper
@@ -121,6 +129,13 @@ def split_code(feature: int, nominal: bool, missing_right: bool) -> int:
 @helper
 def has_bit(bits: Array, position: int) -> int:
     return (bits[index(position >> 3)] >> (position & 7)) & 1
+
+
+def as_prediction(means: Floats, classes: int) -> Floats:
+    """A mean per row, or a column per class, from what trees hold: of two, the second's share."""
+    if classes > 2:
+        return means
+    return np.column_stack([1 - means, means]) if classes else means.ravel()
 
 
 def pure_shares(classes: int) -> Floats:

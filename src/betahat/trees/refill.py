@@ -16,21 +16,26 @@ def refill(
 ) -> Any:
     """The table's rows with the gaps of the `filled` columns closed, and the `added` columns."""
     frame = table.export(added)
-    is_pandas = hasattr(frame, "iloc")
-    result = frame if is_pandas else pl.DataFrame(frame)
-    for name, column in filled.items():
-        gaps, position = is_missing(table.column(name)), table.names.index(name)
-        if is_pandas:
-            _fill_pandas(result, position, gaps, column[gaps], table)
-        else:
-            original = result.to_series(position)
-            values = _in_type(name, column, original.dtype)
-            result.replace_column(
-                position, values.zip_with(pl.Series(gaps), original.cast(values.dtype))
-            )
-    if is_pandas or isinstance(frame, pl.DataFrame):
+    by_position = {at: filled[name] for at, name in enumerate(table.names) if name in filled}
+    if hasattr(frame, "iloc"):
+        _fill_pandas(frame, by_position, table)
+        return frame
+    columns = pl.DataFrame(frame).get_columns()
+    for position, column in by_position.items():
+        columns[position] = _fill_series(columns[position], column, table)
+    result = pl.DataFrame(columns)
+    if isinstance(frame, pl.DataFrame):
         return result
     return _in_arrow_types(result.to_arrow(), data.schema)
+
+
+def _fill_series(original: pl.Series, column: Column, table: Table) -> pl.Series:
+    """Only in a column of float64 are the observed cells sure to survive as numbers."""
+    if original.dtype == pl.Float64 and not isinstance(column, Factor):
+        return pl.Series(original.name, column)
+    values = _in_type(original.name, column, original.dtype)
+    gaps = pl.Series(is_missing(table.column(original.name)))
+    return values.zip_with(gaps, original.cast(values.dtype))
 
 
 def _in_type(name: str, column: Column, dtype: pl.DataType) -> pl.Series:
@@ -51,8 +56,22 @@ def _in_type(name: str, column: Column, dtype: pl.DataType) -> pl.Series:
     )
 
 
-def _fill_pandas(frame: Any, position: int, gaps: np.ndarray, values: Column, table: Table) -> None:
+def _fill_pandas(frame: Any, filled: Mapping[int, Column], table: Table) -> None:
+    """pandas takes long over each assignment, so the columns of float64 go in together."""
+    types, floats = frame.dtypes.tolist(), {}
+    for position, column in filled.items():
+        if types[position] == np.float64 and not isinstance(column, Factor):
+            floats[position] = column
+        else:
+            _fill_pandas_column(frame, position, column, table)
+    if floats:
+        frame.iloc[:, list(floats)] = np.array(list(floats.values())).T
+
+
+def _fill_pandas_column(frame: Any, position: int, filled: Column, table: Table) -> None:
     name, column = table.names[position], frame.iloc[:, position].copy()
+    gaps = is_missing(table.column(name))
+    values = filled[gaps]
     if column.dtype.name == "category" and isinstance(values, Factor):
         known = len(column.cat.categories)
         own = table.column(name)

@@ -43,6 +43,10 @@ class Block(NamedTuple):
     # Turns a split's code into its line.
     shift: int
 
+    def of_features(self, first: int, stop: int) -> Floats:
+        each = 1 + (self.shift < FEATURE_SHIFT)
+        return self.lines[each * first : each * stop]
+
 
 def as_block(stacked: Floats) -> Block:
     if not stacked.size:
@@ -125,7 +129,9 @@ def _scratch(ensemble: Ensemble, block: Block) -> Array:
 def _route(tree: Nodes, block: Block, first: int, count: int, scratch: Array) -> None:
     """Find the leaves of the `count` listed rows of the tile that starts at row `first`."""
     tile = min(scratch.shape[1], block.lines.shape[1] - first)
-    if len(tree.children) == 1 or _sweep_costs_less(tree, tile, _WALK_COST * count):
+    if tile == 1:
+        scratch[_LEAVES, 0] = leaf_below(tree, block, integer(0), first)
+    elif len(tree.children) == 1 or _sweep_costs_less(tree, tile, _WALK_COST * count):
         _sweep(tree, block, first, scratch[_LEAVES, :tile])
     else:
         _walk(tree, block, first, count, scratch)
@@ -178,6 +184,13 @@ def _walk(tree: Nodes, block: Block, first: int, count: int, scratch: Array) -> 
             rows[index(kept)] = row
             kept += tree.children[node] != 0
         count = kept
+
+
+@helper
+def leaf_below(tree: Nodes, block: Block, node: int, row: int) -> int:
+    while tree.children[index(node)]:
+        node = step_down(tree, block, node, row)
+    return node
 
 
 @helper

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from betahat.runtime.arrays import Array, Ints
-from betahat.runtime.intrinsics import index, integer, random_share
+from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper
 from betahat.trees.depthwise.binned_cuts import Bins, describe_cut, pack_rows, search_bins
 from betahat.trees.depthwise.node import NO_CUT, Cut, Node, Rule, Search, rounded
@@ -41,14 +41,6 @@ class _Keys(NamedTuple):
     # Only these bins are read by rank. Key 1 takes all below them, and the last key all above.
     lowest_bin: int
     highest_bin: int
-
-
-@helper
-def draw_features(features: Ints, first: int, stop: int, seed: int, stream: int) -> None:
-    """Some steps of a shuffle."""
-    for turn in range(first, stop):
-        other = index(turn + int(random_share(seed, stream + turn) * (len(features) - turn)))
-        features[turn], features[other] = features[other], features[turn]
 
 
 @helper

@@ -5,16 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
-from betahat.runtime.intrinsics import index, random_share
+from betahat.runtime.intrinsics import index, integer, random_share
 from betahat.runtime.kernel import helper, kernel
 from betahat.trees.depthwise.binned_cuts import Bins
-from betahat.trees.depthwise.choosing import BINS, Candidates, Choice, choose, draw_features
-from betahat.trees.depthwise.node import Node, Rule, Search, Target, summarize
+from betahat.trees.depthwise.choosing import BINS, Candidates, Choice, choose
+from betahat.trees.depthwise.node import NO_CUT, Node, Rule, Search, Target, summarize
 from betahat.trees.nodes import Nodes, split_code
 from betahat.trees.search.binning import Binned
+from betahat.trees.search.sorting import shuffle
 from betahat.trees.search.splitting import divide, midpoint, write_subset
 
 VALUES_PER_CALL = 20_000_000
+# In variances of what is left unexplained.
+_CLEAR_GAIN = 10
 # The trees begun, the nodes on the stack, and how much of the output is used.
 PROGRESS = np.dtype(
     [(name, "i8") for name in ("trees", "waiting", "nodes", "subset_bytes", "share_lines")]
@@ -63,31 +66,47 @@ def grow(
         number, start, stop, depth = entry.number, entry.start, entry.stop, entry.depth
         rows, root = work.rows[start:stop], work.starts[tree]
         # Each node has its own stretch of the tree's random numbers.
-        seed, stream = seeds[tree], (number - root) * (rule.mtry + 1)
+        seed, stream = seeds[tree], (number - root) * (len(features) + 1)
         node = summarize(target, rule.entropy, samples[tree], rows, search)
-        budget -= len(rows) * rule.mtry
+        choice, tried = Choice(0, BINS, NO_CUT), integer(0)
         if node.risk > rule.least_risk and node.draws >= rule.min_split and depth < rule.max_depth:
-            if not rule.exact:
-                draw_features(features, 0, rule.mtry, seed, stream)
-            drawn = features[: rule.mtry]
-            choice = choose(binned, node, rule, rows, drawn, candidates, bins, search)
-            gain = choice.cut.gain
-            if gain >= 0 and gain > rule.least_gain * node.impurity:
-                first_byte = progress.subset_bytes
-                _write_split(binned, choice, candidates.best_order, number, progress, out)
-                subset = out.subsets[first_byte : progress.subset_bytes]
-                middle = start + _divide(binned, choice, subset, rows, work.spare)
-                # Gini's impurity on two classes is twice the squared error of one of them.
-                work.gains[number] = gain * (1 + (target.classes > 0 and not node.tallied_classes))
-                out.children[number] = progress.nodes - root
-                _push(work.stack, progress, progress.nodes + 1, middle, stop, depth + 1)
-                _push(work.stack, progress, progress.nodes, start, middle, depth + 1)
-                progress.nodes += 2
-                continue
-        picked = rows[int(random_share(seed, stream + rule.mtry) * len(rows))]
-        _write_leaf(target, node, search.slots, picked, number, progress, out)
+            while choice.cut.gain < 0 and tried < len(features):
+                first, tried = tried, min(tried + rule.mtry, len(features))
+                if not rule.exact:
+                    shuffle(features, first, tried, seed, stream)
+                drawn = features[first:tried]
+                choice = choose(binned, node, rule, rows, drawn, candidates, bins, search)
+        budget -= len(rows) * (tried + 1)
+        if not _is_worthwhile(choice.cut.gain, node, rule, tried):
+            picked = rows[int(random_share(seed, stream + len(features)) * len(rows))]
+            _write_leaf(target, node, search.slots, picked, number, progress, out)
+            continue
+        first_byte = progress.subset_bytes
+        _write_split(binned, choice, candidates.best_order, number, progress, out)
+        subset = out.subsets[first_byte : progress.subset_bytes]
+        middle = start + _divide(binned, choice, subset, rows, work.spare)
+        # Gini's impurity on two classes is twice the squared error of one of them.
+        twice = target.classes > 0 and not node.tallied_classes
+        work.gains[number], out.children[number] = (
+            choice.cut.gain * (1 + twice),
+            progress.nodes - root,
+        )
+        _push(work.stack, progress, progress.nodes + 1, middle, stop, depth + 1)
+        _push(work.stack, progress, progress.nodes, start, middle, depth + 1)
+        progress.nodes += 2
     work.starts[len(samples)] = progress.nodes
     return True
+
+
+@helper
+def _is_worthwhile(gain: float, node: Node, rule: Rule, tried: int) -> bool:
+    """Where none of the first `mtry` features can split a node, R's forests make it a leaf.
+
+    That smooths noise, but among factors it also drops strong effects. So others are drawn, and
+    their split stands if it is clearly more than noise.
+    """
+    is_clear = gain * node.rows > _CLEAR_GAIN * (node.impurity - gain)
+    return gain >= 0 and gain > rule.least_gain * node.impurity and (tried <= rule.mtry or is_clear)
 
 
 @helper

@@ -1,13 +1,21 @@
-"""A sort for use inside kernels, where Numba's own would allocate and is slow to compile."""
+"""Sorting and shuffling inside kernels, where Numba's own allocate and are slow to compile."""
 
 import numpy as np
 
-from betahat.runtime.arrays import Array, Floats
-from betahat.runtime.intrinsics import index
+from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.intrinsics import index, random_share
 from betahat.runtime.kernel import helper
 
 SORTING_ROOM = 3
 _FEW_TO_SORT = 24
+
+
+@helper
+def shuffle(items: Ints, first: int, stop: int, seed: int, stream: int) -> None:
+    """Fill the places from `first` up to `stop` with random ones of the items from `first` on."""
+    for turn in range(first, stop):
+        other = index(turn + int(random_share(seed, stream + turn) * (len(items) - turn)))
+        items[turn], items[other] = items[other], items[turn]
 
 
 @helper(inline=False)
