@@ -233,8 +233,7 @@ def test_repeated_subjects_and_copied_rows_are_named():
     once = pl.DataFrame({"patient_id": range(30), **{n: stream.normal(size=30) for n in "xy"}})
     data, specs = pl.concat([once] * 3), {"lm": bh.LM("y ~ x")}
     assert "give groups='patient_id'" in str(bh.compare(specs, data))
-    with pytest.warns(bh.BetahatWarning, match="60 of 90 rows are copies"):
-        bh.compare(specs, data.with_columns(part=np.arange(90) % 4), folds="part")
+    assert "60 of 90 rows are copies of others, which flatters" in str(bh.cv(specs["lm"], data))
     assert not bh.compare(specs, data, groups="patient_id").notes
     assert not bh.compare(specs, once).notes
 
@@ -260,3 +259,8 @@ def test_row_names_that_r_wrote_are_left_out():
     sorted_by_class = bh.dataset("iris").with_row_index("X", 1)
     assert suspects("Species", sorted_by_class) == {"X": True}
     assert suspects("Species", sorted_by_class.select("X", "Species")) == {"X": False}
+
+
+def test_a_trait_of_one_class_in_three_is_no_copy():
+    iris = bh.dataset("iris").with_columns(small=(pl.col("Species") == "setosa") * 1.0)
+    assert suspects("Species", iris) == {}

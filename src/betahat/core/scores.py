@@ -86,7 +86,7 @@ class Measure(NamedTuple):
         """From an estimate and a line of folds for each repeat."""
         first, last, rows = folds.min(), folds.max(), [one.contributions for one in estimates]
         # With one held-out set, only the spread between its rows is left to go by.
-        by_fold = np.array(
+        by_fold: Array = np.array(
             rows if first == last else [sums[first:] for sums in map(np.bincount, folds, rows)]
         )
         return cls(float(np.mean([one.value for one in estimates])), by_fold)

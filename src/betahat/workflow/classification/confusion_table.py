@@ -11,6 +11,7 @@ import polars as pl
 from betahat.core.display import Summary, frame_grid
 from betahat.core.result import Result
 from betahat.data.factor import Factor, Level
+from betahat.data.scans import tally_codes
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, listing
 from betahat.runtime.folding import folded
@@ -73,8 +74,12 @@ class Confusion(Result):
 
         def count(part: tuple[int, int]) -> Array:
             at = slice(*part)
-            cells = truth.codes[at] * np.intp(size) + predicted.codes[at]
-            return np.bincount(cells, None if weights is None else weights[at], size * size)
+            cells = truth.codes[at] * np.int32(size) + predicted.codes[at]
+            if weights is not None:
+                return np.bincount(cells, weights[at], size * size)
+            tally = np.zeros(size * size + 1, dtype=np.int64)
+            tally_codes(cells, tally)
+            return tally[1:]
 
         cells = folded(count, row_ranges(len(truth), max(BLOCK_ROWS, 16 * size**2)), np.add)
         has_one = size == 2 or positive is not None

@@ -200,8 +200,8 @@ def compare(
     )
     if not lineup.specs:
         raise next(iter(lineup.failures.values()))
-    if groups is None:
-        lineup.mind_repeats(can_group=time is None and not fold_column(folds))
+    if groups is None and time is None and not fold_column(folds):
+        lineup.group_copies()
     study = plan_study(list(lineup.frames.values()), folds, repeats, seed)
     probabilities = all(spec.capabilities.probabilities for spec in lineup.specs.values())
     metric = chosen_score(metric, study.truth, probabilities)

@@ -18,17 +18,11 @@ from betahat.formula.parser import parse_formula
 from betahat.formula.stray_text import refuse_stray_text
 from betahat.formula.syntax import DOT, Call, Chain, Formula, Group, Name, names_in, substitute_dot
 from betahat.runtime.errors import BetahatError, DataError, listing, warn
-from betahat.workflow.comparing.screening import (
-    CONSTANT,
-    EMPTY,
-    Suspect,
-    copied_rows,
-    repeated_ids,
-    screen,
-)
+from betahat.workflow.comparing.screening import CONSTANT, EMPTY, Suspect, screen
 from betahat.workflow.pipelines.pipeline import Pipeline
 from betahat.workflow.pipelines.steps import Impute
 from betahat.workflow.resampling.plan import require_spec, with_groups
+from betahat.workflow.resampling.repeats import ORIGINAL, copied_rows
 from betahat.workflow.tuning.tuned import Tuned
 
 BASELINE = "null"
@@ -62,29 +56,12 @@ class Lineup:
             self.notes.append(f"Check these predictors: {listing(kept, _SUSPECTS_SHOWN)}.")
             warn(self.notes[-1])
 
-    def mind_repeats(self, can_group: bool) -> None:
-        """Random folds must not test a model on the rows, or the subjects, that it trained on."""
-        table = next(iter(self.frames.values())).table
-        self.notes += [
-            f"'{name}' repeats ({count:,} values in {table.height:,} rows), so the scores are for "
-            f"further rows of the same ones. To score new ones, give groups='{name}'."
-            for name, count in repeated_ids(table).items()
-        ]
-        blueprints = [frame.blueprint for frame in self.frames.values()]
-        used = {name for blueprint in blueprints for name in blueprint.columns}
-        used.update(blueprints[0].response.columns if blueprints[0].response else ())
-        originals = copied_rows(table, [name for name in table.names if name in used])
-        if originals is None:
-            return
-        copies = np.count_nonzero(originals != np.arange(table.height))
-        found = f"{copies:,} of {table.height:,} rows are copies of others"
-        if can_group:
-            table = with_groups(table, ".original", originals)
+    def group_copies(self) -> None:
+        """Keep each copied row with its original, in every fold and every inner loop."""
+        frames = list(self.frames.values())
+        if (originals := copied_rows(frames[0].table, frames)) is not None:
+            table = with_groups(frames[0].table, ORIGINAL, originals)
             self.frames = {name: replace(one, table=table) for name, one in self.frames.items()}
-            self.notes.append(f"{found}, so each was kept in the fold of its original.")
-        else:
-            self.notes.append(f"{found}, which flatters models that remember rows. Drop them.")
-            warn(self.notes[-1])
 
     def classify(self, baseline: Frame) -> bool:
         """Whether the response is numbers with two values, which are then taken as classes."""

@@ -1,8 +1,7 @@
-"""Finding what would spoil a comparison: identifiers, copies of the response, repeated rows."""
+"""Finding what would spoil a comparison: identifiers, constants, copies of the response."""
 
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +9,13 @@ import numpy as np
 from betahat.data.factor import Column, Factor, is_missing
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
-from betahat.runtime.arrays import Array, Floats, Ints
-from betahat.runtime.errors import DataError
+from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.seeds import generator
 
 # With fewer rows than this, any column may look like anything.
 _LEAST_ROWS = 20
 _SAMPLED_ROWS = 20_000
 _DISTINCT_SHARE = 0.9
-_COPIED_SHARE = 0.01
 _NEAR_CORRELATION = 0.98
 # Of the error that is left without it.
 _NEAR_ERROR = 0.02
@@ -26,7 +23,6 @@ _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|key|index|idx|row|rownames?|no|nr|obs)$|^id[\W_]|^unnamed|^\W*$)"
     r"|[a-z](Id|ID)$"
 )
-_SUBJECT_NAME = re.compile(r"(?i:(^|[\W_])u?id$|^(subject|patient|participant)$)|[a-z](Id|ID)$")
 
 
 class Suspect(NamedTuple):
@@ -57,52 +53,6 @@ def screen(names: Iterable[str], baseline: Frame) -> dict[str, Suspect]:
         if suspect is not None:
             found[name] = suspect
     return found
-
-
-def repeated_ids(table: Table) -> dict[str, int]:
-    """The columns that are named as identifiers and have several rows each, and of how many."""
-    counts = {}
-    for name in filter(_SUBJECT_NAME.search, table.names):
-        # A column that no formula uses may hold anything.
-        with suppress(DataError):
-            counts[name] = _distinct(_numbers(table.column(name)))
-    counts.pop(table.time or "", None)
-    most = _DISTINCT_SHARE * table.height
-    return {name: count for name, count in counts.items() if _LEAST_ROWS // 2 <= count <= most}
-
-
-def copied_rows(table: Table, names: Sequence[str]) -> Ints | None:
-    """For each row the first that equals it, if many are copies and not equal by chance.
-
-    Chance is ruled out where either half of the columns is enough to tell the other rows apart.
-    """
-    columns = list(map(_numbers, table.columns(names)))
-    _, firsts, which = np.unique(_row_hashes(columns), return_index=True, return_inverse=True)
-    if len(columns) < 2 or not _LEAST_ROWS <= len(firsts) < (1 - _COPIED_SHARE) * table.height:
-        return None
-    columns = sorted((column[firsts] for column in columns), key=_distinct)
-    fewest = min(_distinct(_row_hashes(columns[start::2])) for start in (0, 1))
-    return firsts[which] if fewest > _DISTINCT_SHARE * len(firsts) else None
-
-
-def _numbers(column: Column) -> Floats:
-    """With one pattern of bits for each value."""
-    if isinstance(column, Factor):
-        return column.codes.astype(np.float64)
-    return np.where(np.isnan(column), np.nan, column + 0.0)
-
-
-def _distinct(values: Array) -> int:
-    return len(np.unique(values))
-
-
-def _row_hashes(columns: Sequence[Floats]) -> Array:
-    hashes = np.zeros(len(columns[0]), dtype=np.uint64)
-    for column in columns:
-        hashes ^= column.view(np.uint64)
-        hashes ^= hashes >> np.uint64(32)
-        hashes *= np.uint64(0x9E3779B97F4A7C15)
-    return hashes
 
 
 def _by_itself(name: str, column: Column, table: Table) -> Suspect | None:
@@ -180,7 +130,11 @@ def _numbers_against_numbers(x: Floats, y: Floats) -> Suspect | None:
 
 def _numbers_against_classes(x: Floats, classes: Factor) -> Suspect | None:
     unexplained, present = _unexplained(x, classes), np.count_nonzero(classes.counts)
-    if unexplained < 1e-20 and len(np.unique(x)) == present:
+    distinct = len(np.unique(x))
+    if distinct < present:
+        # The class may well determine it, but it cannot determine the class.
+        return None
+    if unexplained < 1e-20 and distinct == present:
         return _COPY
     if present != 2 or classes.counts[classes.counts > 0].min() < _LEAST_ROWS // 2:
         return _near_copy(unexplained < _NEAR_ERROR / 2)

@@ -124,7 +124,8 @@ class Pipeline(Composition[PipelineFit]):
 
     def _learn_steps(self, frame: Frame) -> tuple[tuple[Transform, ...], Spec[Any], Table]:
         """What the steps learn, and the spec and training rows that they leave."""
-        stage, learned = Stage(frame.used_table, self.formula, self.weights, self.formula), []
+        stage = Stage(frame.used_table, self.formula, self.weights, self.formula)
+        learned: list[Transform] = []
         for step in self.steps:
             if (
                 not learned

@@ -18,7 +18,6 @@ from betahat.data.table import Data, Table, as_table
 from betahat.formula.blueprint import Blueprint
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.errors import DataError, counted
-from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import OpenShare, Range, Seed, checked
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import row_ranges, serial_blas
@@ -28,6 +27,7 @@ from betahat.workflow.resampling.attempts import (
     attempt,
     attempt_notes,
     describe_failure,
+    run_fits,
     scores_of,
 )
 from betahat.workflow.resampling.plan import require_spec, shared_cases, with_groups
@@ -122,10 +122,10 @@ def bootstrap(
     names = score_names(cases.truth, spec.capabilities.probabilities)
     with serial_blas:
         fit = spec.fit_frame(frame)
-        terms = list(_coefficients(fit))
-        work = _Work(spec, table, cases.truth, units, names, terms, innermost(fit).blueprint, seed)
-        together = _ROWS_PER_BATCH // table.height if hasattr(spec, "fit_groups") else 1
-        batches = run_tasks(_resample, work, row_ranges(times, together), "Bootstrapping")
+    terms = list(_coefficients(fit))
+    work = _Work(spec, table, cases.truth, units, names, terms, innermost(fit).blueprint, seed)
+    together = _ROWS_PER_BATCH // table.height if hasattr(spec, "fit_groups") else 1
+    batches = run_fits(_resample, work, row_ranges(times, together), "Bootstrapping", table)
     attempts, scores = zip(*chain.from_iterable(batches), strict=True)
     notes = cases.left_out
     if failures := [made.failure for made in attempts if made.failure is not None]:
@@ -162,9 +162,9 @@ def _resample(work: _Work, numbers: tuple[int, int]) -> list[tuple[Attempt, Floa
     draws = [_Draw.of(work, number) for number in range(*numbers)]
     known, results = _fitted_together(work, draws) if draws[1:] else {}, []
     for at, draw in enumerate(draws):
-        made = known.get(at) or attempt(
-            Entry(work.spec), *map(work.table.take, draw), partial(_comparable, work)
-        )
+        if (made := known.get(at)) is None:
+            train, test = map(work.table.take, draw)
+            made = attempt(Entry(work.spec), train, test, partial(_comparable, work))
         scores = np.full(len(work.scores), np.nan)
         if isinstance(prediction := made.results[0], Prediction):
             made.results = []

@@ -16,6 +16,7 @@ from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Ints
 from betahat.runtime.errors import DataError, OptionError, counted, listing, warn
 from betahat.runtime.records import Count, Seed, checked
+from betahat.workflow.resampling.repeats import repeat_notes
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,7 @@ class Study(Cases):
 
     @cached_property
     def notes(self) -> list[str]:
-        notes = self.left_out
+        notes = [*self.left_out, *repeat_notes(self.table, self.frames)]
         if self.classes is not None and (rare := _untrained_levels(self.classes, self.folds)):
             notes.append(
                 f"Classes too rare to be in every training set, and counted as missed: "
