@@ -68,15 +68,15 @@ def boundary(fit: Fit, ax: Axes, columns: Sequence[str] | None = None, data: Dat
             )
         )
         labels.append("support vector")
-    style.legend(ax, handles, labels, beside=True)
+    style.legend(ax, handles, labels, place="beside")
     note = joined(rows.held_note(fit, 2), shown_note(len(shown), len(x)))
     style.caption(ax, "Decision boundary", names[0], names[1], note=note)
 
 
 def _margins(ax: Axes, across: Floats, up: Floats, decisions: Floats) -> Line2D:
     """Returns their handle for the legend."""
-    looks = {"colors": style.INK, "linewidths": 1, "linestyles": ["--", "-", "--"]}
-    ax.contour(across, up, decisions.reshape(across.shape), [-1, 0, 1], **looks)
+    heights, dashes = decisions.reshape(across.shape), ["--", "-", "--"]
+    ax.contour(across, up, heights, [-1, 0, 1], colors=style.INK, linewidths=1, linestyles=dashes)
     return Line2D([], [], color=style.INK, linewidth=1, linestyle="--")
 
 

@@ -131,7 +131,7 @@ def _draw(ax: Axes, curves: dict[str, Roc], x: str, y: str, area: str, **looks: 
         )
         value = curve.auc if area == "AUC" else curve.average_precision
         names.append(f"{name}  {area} {value:.3f}".strip())
-    style.legend(ax, lines, names)
+    style.legend(ax, lines, names, place="lower right" if area == "AUC" else "best")
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
 
 

@@ -34,8 +34,8 @@ def clusters(fit: KMeansFit, ax: Axes, columns: Sequence[str] | None = None) -> 
     if len(names) == 1:
         points = np.column_stack([points, fit.labels[rows]])
         centers, names = np.column_stack([centers, np.arange(len(centers))]), [*names, "Cluster"]
-    elif len(names) == 2:
-        chosen = [fit.names.index(name) for name in names]
+    elif len(names) == 2 or len(rows) < 3:
+        chosen = [fit.names.index(name) for name in names[:2]]
         points, centers = points[:, chosen], centers[:, chosen]
     else:
         axes = pca(points / fit.scale, scale=False, components=2)
@@ -45,7 +45,7 @@ def clusters(fit: KMeansFit, ax: Axes, columns: Sequence[str] | None = None) -> 
     handles, labels = marks.grouped_points(ax, points[:, 0], points[:, 1], groups)
     looks = {"marker": "X", "s": 90, "color": style.INK, "edgecolors": "white", "zorder": 4}
     handles.append(ax.scatter(centers[:, 0], centers[:, 1], **looks))  # type: ignore[arg-type]
-    style.legend(ax, handles, [*labels, "centre"], "Cluster", beside=True)
+    style.legend(ax, handles, [*labels, "centre"], "Cluster", place="beside")
     style.caption(ax, "Clusters", names[0], names[1], note=shown_note(len(rows), len(fit.labels)))
 
 
@@ -135,7 +135,7 @@ def dendrogram(
         sizes = np.bincount(groups)
         handles = [Line2D([], [], color=style.color(at)) for at in range(len(sizes))]
         style.legend(
-            ax, handles, [f"{at} (n = {n:,})" for at, n in enumerate(sizes)], "Cluster", True
+            ax, handles, [f"{at} (n = {n:,})" for at, n in enumerate(sizes)], "Cluster", "beside"
         )
     note = joined(f"{tree.method} linkage", "Brackets count the rows in a branch" * bool(first))
     style.caption(ax, "Dendrogram", y="Height", note=note)

@@ -166,7 +166,7 @@ def _scatter(fit: PCAFit, ax: Axes, axes: Ints, color: object) -> str:
         if np.count_nonzero(groups.counts) > marks.MOST_GROUPS:
             codes = marks.commonest(groups, len(style.COLORS))
             groups = groups.with_levels([groups.levels[code] for code in codes])
-        style.legend(ax, *marks.grouped_points(ax, x[rows], y[rows], groups), name, True)
+        style.legend(ax, *marks.grouped_points(ax, x[rows], y[rows], groups), name, "beside")
     return shown_note(len(rows), len(x))
 
 

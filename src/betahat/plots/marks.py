@@ -1,6 +1,7 @@
 """Points, curves, bars and labels that stay quick and legible however many there are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -207,6 +208,18 @@ def settle(ax: Axes) -> None:
     ax.apply_aspect()
 
 
+@contextmanager
+def _undrawn(ax: Axes) -> Iterator[None]:
+    """textalloc draws the whole figure to lay it out, which `settle` has done already."""
+    figure = ax.figure.figure
+    was_visible = figure.get_visible()
+    figure.set_visible(False)
+    try:
+        yield
+    finally:
+        figure.set_visible(was_visible)
+
+
 def place_labels(
     ax: Axes,
     x: Floats,
@@ -226,24 +239,25 @@ def place_labels(
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
     across: Any = [[0, end] for end in x[:arrows]] or None
     up: Any = [[0, end] for end in y[:arrows]] or None
-    *_, labels, _ = textalloc.allocate(
-        ax,
-        x,
-        y,
-        short_names(texts, 22),
-        x_scatter=x,
-        y_scatter=y,
-        x_lines=across,
-        y_lines=up,
-        textsize=style.SMALL,
-        textcolor=colors,
-        linecolor=style.INK,
-        linewidth=0.5,
-        min_distance=0.008,
-        margin=0.004,
-        max_distance=0.25,
-        draw_all=False,
-    )
+    with _undrawn(ax):
+        *_, labels, _ = textalloc.allocate(
+            ax,
+            x,
+            y,
+            short_names(texts, 22),
+            x_scatter=x,
+            y_scatter=y,
+            x_lines=across,
+            y_lines=up,
+            textsize=style.SMALL,
+            textcolor=colors,
+            linecolor=style.INK,
+            linewidth=0.5,
+            min_distance=0.008,
+            margin=0.004,
+            max_distance=0.25,
+            draw_all=False,
+        )
     for label in (placed for placed in labels if isinstance(placed, Text)):
         label.set(
             in_layout=False, zorder=5, bbox={"fc": "white", "alpha": 0.65, "lw": 0, "pad": 0.5}

@@ -97,7 +97,7 @@ def _paths(ax: Axes, x: Array, values: Floats, names: list[str], top: int) -> st
         for at, row in enumerate(named)
     ]
     if lines:
-        style.legend(ax, lines, [names[row] for row in named], beside=True)
+        style.legend(ax, lines, [names[row] for row in named], place="beside")
     return shown_note(len(named), len(names), "terms", "Named: the first")
 
 

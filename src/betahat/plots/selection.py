@@ -59,8 +59,11 @@ def comparison(result: Comparison, ax: Axes, metric: str | None = None) -> None:
             beside = {"textcoords": "offset points", "va": "center", "size": style.SMALL}
             ax.annotate(text, (end, place), (5, 0), **beside)  # type: ignore[arg-type]
     ax.margins(x=0.12)
+    free = "upper left" if SCORES[metric].higher_is_better else "upper right"
     style.resize(ax, height=1.4 + 0.27 * max(len(values), 5))
-    style.legend(ax, list(handles.values()), list(handles), beside=True)
+    style.legend(
+        ax, list(handles.values()), list(handles), place=free if len(values) > 5 else "beside"
+    )
     measure = f"{_score_name(metric)}, with one standard error"
     note = f"{result.study.scheme} on {len(result.study.rows):,} rows"
     style.caption(ax, "Models compared", measure, note=note)

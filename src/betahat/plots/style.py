@@ -78,7 +78,8 @@ def dress(ax: Axes) -> None:
 def keep_text_literal(ax: Axes) -> None:
     """A name with two dollar signs is not mathematics, also on axes that the caller made."""
     for text in ax.findobj(Text):
-        text.set(parse_math=False, usetex=False)
+        text.set_parse_math(False)
+        text.set_usetex(False)
 
 
 def color(position: int) -> str:
@@ -105,18 +106,19 @@ def caption(ax: Axes, title: str, x: str = "", y: str = "", note: str = "") -> N
 
 
 def legend(
-    ax: Axes, handles: Sequence[Any], names: Sequence[object], title: str = "", beside: bool = False
+    ax: Axes, handles: Sequence[Any], names: Sequence[object], title: str = "", place: str = "best"
 ) -> None:
-    """Handles are named here, since matplotlib would pass over a name that starts with _."""
+    """`place` is matplotlib's name for one, or "beside", where any long legend goes."""
     labels = short_names(names, 36)
-    place: dict[str, Any] = {}
-    if beside or len(labels) > 5:
-        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(labels) // 17}
-    drawn = ax.legend(handles, [" "] * len(labels), title=short(title) or None, **place)
+    beside, where = place == "beside" or len(labels) > 5, dict[str, Any](loc=place)
+    if beside:
+        where = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(labels) // 17}
+    # The names come afterwards, since matplotlib would pass over one that starts with _.
+    drawn = ax.legend(handles, [" "] * len(labels), title=short(title) or None, **where)
     for text, label in zip(drawn.get_texts(), labels, strict=True):
         text.set_text(label)
-    if place:
-        make_room(ax, max(map(len, [*labels, short(title)])) * place["ncols"] + 6)
+    if beside:
+        make_room(ax, max(map(len, [*labels, short(title)])) * where["ncols"] + 6)
 
 
 def resize(ax: Axes, width: float | None = None, height: float | None = None) -> None:
@@ -148,6 +150,6 @@ def count_axis(ax: Axes) -> None:
 
 def date_axis(axis: Axis) -> None:
     """For numbers that count days from 1970, as matplotlib's dates do too."""
-    locator = AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
+    locator = AutoDateLocator(minticks=3, maxticks=8)
     axis.set_major_locator(locator)
-    axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    axis.set_major_formatter(ConciseDateFormatter(locator))

@@ -147,7 +147,7 @@ class Verdict:
         used, height = len(study.rows), study.whole.height
         if used == height:
             return [f"All {counted(height, 'row')} were used; none was dropped.", *notes]
-        reasons = [note for note in study.notes if " dropped for " in note]
+        reasons = study.left_out
         dropped = np.delete(np.arange(1, height + 1), study.rows)
         which = f"Counting from 1: {'rows' if len(dropped) > 1 else 'row'} {listing(dropped)}."
         rows = ". ".join([f"{used:,} of {height:,} rows were used", *reasons, which])
