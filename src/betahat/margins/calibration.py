@@ -125,7 +125,8 @@ class _Sigmoid(NamedTuple):
 def _maximize_likelihood(design: Floats, wanted: Floats, weights: Floats, start: Floats) -> Floats:
     def evaluate(coefficients: Floats) -> _Sigmoid:
         log_odds = coefficients @ design
-        return _Sigmoid(coefficients, weights @ np.logaddexp(0, log_odds) - wanted @ log_odds)
+        loss = weights @ np.logaddexp(0, log_odds) - wanted @ log_odds
+        return _Sigmoid(coefficients, float(loss))
 
     def propose(point: _Sigmoid) -> Floats:
         shares = expit(point.coefficients @ design)

@@ -133,7 +133,8 @@ class _Solver:
             step = _newton_step(points, curved, stage.sharpness, descent)
             turn = step[:-1]
             changes = points @ turn + step[-1]
-            length = _line_search(stage, residuals, changes, self.weights @ turn, turn @ turn)
+            slope, curvature = float(self.weights @ turn), float(turn @ turn)
+            length = _line_search(stage, residuals, changes, slope, curvature)
             self.weights += length * turn
             residuals -= length * changes
             _duals(stage, residuals, duals, curved)

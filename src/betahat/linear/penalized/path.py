@@ -53,6 +53,12 @@ class _Solved(NamedTuple):
 class PathSolver:
     """Starts at the model of the unpenalised parameters alone, which is `null`."""
 
+    null: Stretch
+    null_deviance: float
+    # The last solution, and one a little before it.
+    _last: _Solved
+    _earlier: _Solved
+
     def __init__(
         self, objective: Objective, penalty: Penalty, tolerance: float, max_iterations: int
     ) -> None:
