@@ -58,7 +58,7 @@ def pairwise(columns: Sequence[Floats] | Floats, has_gaps: bool, standardise: bo
     with np.errstate(all="ignore"):
         found, squares = _by_tiles(columns, has_gaps, standardise)
         exponents = np.zeros(len(columns), dtype=np.int64)
-        for at in np.flatnonzero(~((squares > 1e-280) & (squares < 1e280))):
+        for at in np.flatnonzero(~((squares > 1e-280) & (squares < 1e280))).tolist():
             exponents[at] = np.frexp(np.fmax.reduce(np.abs(columns[at]), initial=0))[1]
         if np.abs(exponents).max() <= _MOST_EXPONENT:
             return found
@@ -111,7 +111,7 @@ def _centres(columns: Sequence[Floats] | Floats) -> Floats:
     step = max(1, len(columns[0]) // _SAMPLED_ROWS)
     samples = np.sort([column[::step] for column in columns], axis=1)
     centres = samples[np.arange(len(samples)), (samples == samples).sum(axis=1) // 2]
-    for at in np.flatnonzero(np.isnan(centres)):
+    for at in np.flatnonzero(np.isnan(centres)).tolist():
         centres[at] = np.fmin.reduce(columns[at])
     return centres
 

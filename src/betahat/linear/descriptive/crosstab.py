@@ -173,13 +173,13 @@ def crosstab(
             f"{_MOST_CELLS:,} cells. Group their values first."
         )
     cases = read_weights(checked("weights", weights, str | None), table)
-    tally = _tally(down, across, None)
+    tally = cross_tally(down, across, None)
     missing = {row: tally[0].sum(), column: tally[:, 0].sum()}
     counts, complete = tally[1:, 1:], tally[1:, 1:].sum()
     if weights is not None and cases is not None:
         gaps = np.isnan(cases)
-        missing[weights], complete = gaps.sum(), _tally(down, across, 1.0 - gaps)[1:, 1:].sum()
-        counts = _tally(down, across, np.nan_to_num(cases))[1:, 1:]
+        missing[weights], complete = gaps.sum(), cross_tally(down, across, 1.0 - gaps)[1:, 1:].sum()
+        counts = cross_tally(down, across, np.nan_to_num(cases))[1:, 1:]
     if not counts.any():
         raise DataError(f"No row has values of both '{row}' and '{column}' to count.")
     counts = counts if (counts % 1).any() else counts.astype(np.int64)
@@ -198,14 +198,15 @@ def crosstab(
     return result
 
 
-def _tally(down: Factor, across: Factor, weights: Floats | None) -> Floats:
+def cross_tally(down: Factor, across: Factor, weights: Floats | None) -> Floats:
     """The table, after a first row and a first column for missing values."""
     shape = len(down.levels) + 1, len(across.levels) + 1
 
     def count(part: tuple[int, int]) -> Floats:
         rows, tally = slice(*part), np.zeros(shape)
         cases = np.empty(0) if weights is None else weights[rows]
-        _count_cells(frozen(down.codes[rows]), frozen(across.codes[rows]), cases, tally)
+        codes = [frozen(each.codes[rows].astype(np.int32, copy=False)) for each in (down, across)]
+        _count_cells(codes[0], codes[1], cases, tally)
         return tally
 
     return folded(count, row_ranges(len(down), max(_TASK_ROWS, 4 * shape[0] * shape[1])), np.add)

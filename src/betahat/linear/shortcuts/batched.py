@@ -92,7 +92,9 @@ class BatchedFits:
         if wanted.all() or not wanted.any():
             return self if wanted.all() else None
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        arrays = {name: v[wanted] for name, v in values.items() if isinstance(v, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: v[wanted] for name, v in values.items() if isinstance(v, np.ndarray)
+        }
         return replace(self, grouping=self.grouping.only(wanted), **arrays)
 
     @property

@@ -14,7 +14,7 @@ import polars as pl
 from betahat.formula.frame import Frame
 from betahat.linear.algebra.rows import Rows
 from betahat.linear.generalized.descent import USUAL_FLOOR, relative_change
-from betahat.linear.generalized.families import Family
+from betahat.linear.generalized.families import Family, Gaussian
 from betahat.linear.generalized.irls import Scoring, is_fleeing, pearson_squares, problem_at
 from betahat.linear.generalized.links import Means
 from betahat.linear.glm import GLM, GLMFit, generalized_parts
@@ -48,8 +48,15 @@ def _score(spec: GLM, stack: Stack) -> _Scored:
     means = family.link.inverse(predictor)
     deviance, coefficients = _deviances(family, stack, means), np.zeros((count, len(stack.columns)))
     is_open = np.ones(count, dtype=np.bool_)
+    if isinstance(family, Gaussian):
+        # Where the link cannot take a response, the guess in its place draws on the other rows.
+        is_open = stack.grouping.totals(family.start(batch) != batch.y) == 0
     found = _Scored(
-        ~is_open, coefficients.copy(), coefficients.copy(), deviance.copy(), coefficients.copy()
+        np.zeros_like(is_open),
+        coefficients.copy(),
+        coefficients.copy(),
+        deviance.copy(),
+        coefficients.copy(),
     )
     for iteration in range(min(spec.max_iter, _MOST_ITERATIONS)):
         solved = stack.solve(*problem_at(family, batch, predictor, means, is_start=True))
