@@ -165,3 +165,23 @@ def test_means_on_both_sides_of_the_pole_are_warned_of():
     with pytest.warns(bh.ConvergenceWarning, match="pass through infinity"):
         fit = bh.glm("y ~ x", {"x": x, "y": 1 / x + 0.01}, link="inverse")
     assert fit.coef["x"] == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_null_model_out_of_range_leaves_the_fit_testable():
+    data = {"x": [1, 2, 3, 4, 5], "y": [3, 1, 2, 0.5, 0.9]}
+    fit = bh.glm("y ~ 0 + x", data, family="gamma")
+    assert fit.null_deviance == np.inf
+    assert 0 < fit.tidy()["p_value"][0] < 0.05
+    with pytest.raises(bh.DataError, match="not the 5 rows"):
+        fit.diagnostics(data | {"y": [1, 2, 3, 4, 5]})
+
+
+def test_an_offset_wider_than_the_predictor_leaves_a_start():
+    y, offset = np.array([20, 3, 2, 30, 1, 4]), np.array([0, 1, 2, 0, 3, 1])
+    fit = bh.glm("y ~ offset(o)", {"y": y, "o": offset}, family="gamma")
+    # Under the canonical link, the means add up to the responses.
+    assert fit.fitted.sum() == pytest.approx(y.sum())
+    data = {"y": [0.1, 0.2, 0.5, 0.6], "o": [0, 1, 2, 3], "x": [0, 1, 2, 3]}
+    spread = bh.glm("y ~ x + offset(o)", data, family="quasibinomial", link="identity")
+    assert spread.null_deviance == np.inf

@@ -24,7 +24,13 @@ from betahat.linear.generalized.families import (
     NegativeBinomial,
     family_named,
 )
-from betahat.linear.generalized.irls import Scored, Scoring, pearson_squares, working_weights
+from betahat.linear.generalized.irls import (
+    Scored,
+    Scoring,
+    intercept_deviance,
+    pearson_squares,
+    working_weights,
+)
 from betahat.linear.generalized.links import LINKS_THAT_END_AT_ZERO, LinkName, Means
 from betahat.linear.generalized.response import read_family_response
 from betahat.linear.generalized.theta import estimate_theta
@@ -282,7 +288,7 @@ class GLM(RowsModel[GLMFit]):
             partial(_closing_sums, family, scored, likelihood_dispersion, mean)
         )
         if rows.layout.intercept and has_offset:
-            null_deviance = Scoring(rows.intercept_only(), family, epsilon).fit().deviance
+            null_deviance = intercept_deviance(rows, family, epsilon)
         dispersion = pearson / df_residual if df_residual else np.nan
         direction = scored.first.null_direction
         return GLMFit(

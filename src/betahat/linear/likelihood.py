@@ -29,6 +29,11 @@ class LikelihoodFit(Fit):
         names = self.blueprint.layout.names
         return [] if len(self.kept) == len(names) else np.delete(names, self.kept).tolist()
 
+    @property
+    def _total_deviance(self) -> float:
+        """What rounding is relative to. The null model may have no means in the family's range."""
+        return self.null_deviance if np.isfinite(self.null_deviance) else self.deviance
+
     def _null_direction_size(self) -> float:
         """What rounding in the null direction's product with a row is relative to."""
         return 1.0
@@ -73,7 +78,7 @@ class LikelihoodFit(Fit):
             return None
         with np.errstate(all="ignore"):
             gap = abs(self.deviance_on(frame) - self.deviance)
-        return frame if gap <= 1e-7 * self.deviance + 1e-12 * self.null_deviance else None
+        return frame if gap <= 1e-7 * self.deviance + 1e-12 * self._total_deviance else None
 
     def frame_with_response(self, table: Table) -> Frame:
         """New rows that have a response, with their weights if they have those."""

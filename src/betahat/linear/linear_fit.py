@@ -159,7 +159,7 @@ class LinearFit(LikelihoodFit):
 
     def _rounding(self) -> float:
         effects = self.r_factor @ self.coefficients[self.kept]
-        return 1e-26 * self.null_deviance + 1e-30 * float(effects @ effects)
+        return 1e-26 * self._total_deviance + 1e-30 * float(effects @ effects)
 
     def tidy(
         self,

@@ -221,6 +221,12 @@ class Scoring:
         constant = self.family.link.forward(np.array([total / count]))[0]
         flat = solve(self.rows, partial(_constant_problem, constant), 0.0, kept=self._kept)
         point = self.evaluate(flat.coefficients)
+        if point.objective == np.inf and self.rows.layout.intercept and 0 in flat.kept:
+            # An offset may spread the predictors too far. Put their worse end at the constant.
+            ends = self.rows.reduce(partial(_predictor_ends, flat.coefficients), np.append)
+            first = np.eye(1, len(coefficients))[0]
+            moved = (flat.coefficients + (constant - end) * first for end in (min(ends), max(ends)))
+            point = min(map(self.evaluate, moved), key=lambda point: point.objective)
         if point.objective == np.inf:
             raise DataError(
                 f"No coefficients were found that keep the means in range under the "
@@ -255,6 +261,14 @@ class Scoring:
         return variances[self._kept]
 
 
+def intercept_deviance(rows: Rows, family: Family, tolerance: float) -> float:
+    """Of the intercept and the offset alone; infinite if they cannot keep the means in range."""
+    try:
+        return Scoring(rows.intercept_only(), family, tolerance).fit().deviance
+    except DataError:
+        return np.inf
+
+
 def _poor_deviance(family: Family, batch: Batch) -> tuple[float]:
     """Of a constant mean that is half of the response's typical size."""
     half = np.array([np.abs(batch.y).mean() / 2 or 0.5])
@@ -269,6 +283,11 @@ def _sign_counts(family: Family, coefficients: Floats, batch: Batch) -> tuple[in
 
 def _guess_sums(family: Family, batch: Batch) -> tuple[float, int]:
     return float(family.start(batch).sum()), len(batch.y)
+
+
+def _predictor_ends(coefficients: Floats, batch: Batch) -> Floats:
+    predictor = batch.predictor(coefficients)
+    return np.array([predictor.min(), predictor.max()])
 
 
 def _constant_problem(constant: float, batch: Batch) -> tuple[Floats | None, Floats]:

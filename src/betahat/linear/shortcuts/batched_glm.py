@@ -15,7 +15,12 @@ from betahat.formula.frame import Frame
 from betahat.linear.algebra.rows import Rows
 from betahat.linear.generalized.descent import USUAL_FLOOR, relative_change
 from betahat.linear.generalized.families import Family, Gaussian
-from betahat.linear.generalized.irls import Scoring, is_fleeing, pearson_squares, problem_at
+from betahat.linear.generalized.irls import (
+    intercept_deviance,
+    is_fleeing,
+    pearson_squares,
+    problem_at,
+)
 from betahat.linear.generalized.links import Means
 from betahat.linear.glm import GLM, GLMFit, generalized_parts
 from betahat.linear.linear_fit import RowParts
@@ -37,9 +42,10 @@ class _Scored(NamedTuple):
 
 
 def _deviances(family: Family, stack: Stack, means: Means) -> Floats:
-    """NaN for a group whose means are not allowed."""
+    """Infinite for a group whose means are not allowed."""
     units = np.where(family.allows_means(means), family.unit_deviance(stack.batch.y, means), np.nan)
-    return stack.grouping.totals(stack.batch.weighted(units))
+    totals = stack.grouping.totals(stack.batch.weighted(units))
+    return np.where(np.isfinite(totals), totals, np.inf)
 
 
 def _score(spec: GLM, stack: Stack) -> _Scored:
@@ -150,7 +156,7 @@ class BatchedGLM(BatchedFits):
             null = _score(self.spec, replace(stack, columns=stack.columns[:1]))
             for at in np.flatnonzero(~null.is_ordinary):
                 own = batch.rows(*grouping.bounds[at : at + 2])
-                rows = Rows(own, own.design.layout, len(own.y), own.design.shift).intercept_only()
-                null.deviance[at] = Scoring(rows, family, self.spec.epsilon).fit().deviance
+                rows = Rows(own, own.design.layout, len(own.y), own.design.shift)
+                null.deviance[at] = intercept_deviance(rows, family, self.spec.epsilon)
             return null.deviance
         return _deviances(family, stack, family.link.inverse(predictor))
