@@ -45,11 +45,7 @@ def comparison_page(result: Comparison, origin: Origin) -> Page:
     rivals = f"It ranks first of {len(result.validations)} models on {result.metric}"
     if tied := result.tied:
         rivals += f", but cannot be told apart from {series(list(map(words, tied)))}"
-    findings = [
-        verdict.quality(),
-        f"{rivals}.",
-        verdict.drivers_sentence(),
-    ]
+    findings = [verdict.quality(), f"{rivals}.", verdict.drivers_sentence()]
     ranking = Section("The models compared")
     ranking.text = [
         "Every model was scored on the same rows and folds, with any tuning and imputation done "
@@ -72,12 +68,7 @@ def comparison_page(result: Comparison, origin: Origin) -> Page:
     )
     headline = verdict.headline(len(result.validations))
     return Page(
-        headline,
-        subject,
-        [*findings, *verdict.rows_and_notes(notes)],
-        sections,
-        script,
-        origin,
+        headline, subject, [*findings, *verdict.rows_and_notes(notes)], sections, script, origin
     )
 
 

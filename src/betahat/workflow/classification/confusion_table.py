@@ -11,13 +11,10 @@ import polars as pl
 from betahat.core.display import Summary, frame_grid
 from betahat.core.result import Result
 from betahat.data.factor import Factor, Level
-from betahat.data.scans import tally_codes
+from betahat.linear.descriptive.crosstab import cross_tally
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, listing
-from betahat.runtime.folding import folded
-from betahat.runtime.threads import row_ranges
 from betahat.workflow.classification.truth_and_scores import (
-    BLOCK_ROWS,
     Values,
     as_labels,
     positive_code,
@@ -70,21 +67,11 @@ class Confusion(Result):
         cls, truth: Factor, predicted: Factor, weights: Floats | None, positive: Level | None = None
     ) -> "Confusion":
         """The factors share their levels."""
-        size = len(truth.levels)
-
-        def count(part: tuple[int, int]) -> Array:
-            at = slice(*part)
-            cells = truth.codes[at] * np.int32(size) + predicted.codes[at]
-            if weights is not None:
-                return np.bincount(cells, weights[at], size * size)
-            tally = np.zeros(size * size + 1, dtype=np.int64)
-            tally_codes(cells, tally)
-            return tally[1:]
-
-        cells = folded(count, row_ranges(len(truth), max(BLOCK_ROWS, 16 * size**2)), np.add)
-        has_one = size == 2 or positive is not None
+        cells = cross_tally(truth, predicted, weights)[1:, 1:]
+        has_one = len(cells) == 2 or positive is not None
         name = truth.names[positive_code(truth, positive)] if has_one else None
-        return cls(truth.names, cells.reshape(size, size), name, weights is not None)
+        counts = cells.astype(np.int64 if weights is None else np.float64)
+        return cls(truth.names, counts, name, weights is not None)
 
     @property
     def table(self) -> pl.DataFrame:

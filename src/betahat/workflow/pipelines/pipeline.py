@@ -127,15 +127,8 @@ class Pipeline(Composition[PipelineFit]):
         stage = Stage(frame.used_table, self.formula, self.weights, self.formula)
         learned: list[Transform] = []
         for step in self.steps:
-            if (
-                not learned
-                and frame.kept is None
-                and isinstance(frame, _FilledFrame)
-                and step == Impute()
-            ):
-                transform, stage = frame.filling
-            else:
-                transform, stage = step.learn(stage)
+            known = None if learned or step != Impute() else _filling_of(frame, stage)
+            transform, stage = known or step.learn(stage)
             learned.append(transform)
         spec = self.spec.with_options(formula=stage.formula)
         # Only the linear models, which are those that take an offset, can do with no predictor.
@@ -164,6 +157,13 @@ class Pipeline(Composition[PipelineFit]):
         for step in self.steps:
             space |= {_full_name(step, name): v for name, v in step.search_space(frame).items()}
         return space
+
+
+def _filling_of(frame: Frame, stage: Stage) -> tuple[Transform, Stage] | None:
+    """What `prepare` filled, if that was these very rows and this formula's columns."""
+    if not isinstance(frame, _FilledFrame) or frame.kept is not None:
+        return None
+    return frame.filling if frame.filling[1].original == stage.formula else None
 
 
 def _has_gaps(stage: Stage) -> bool:
