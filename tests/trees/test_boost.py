@@ -128,3 +128,11 @@ def test_a_few_rows_of_a_heavy_tail_do_not_stop_it_too_soon():
 def test_bad_input_is_named(formula, options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.boost(formula, IRIS, **options)
+
+
+def test_partial_dependence_keeps_each_rows_offset():
+    table = {"n": [3, 9, 4, 21], "x": [0, 0, 1, 1], "t": [10, 40, 8, 50]}
+    fit = bh.boost("n ~ x + offset(log(t))", table, family="poisson", rounds=300)
+    assert_close(fit.partial_dependence("x")["prediction"], [27 * 12 / 50, 27 * 25 / 58], 1e-5)
+    by_time = fit.partial_dependence("t", values=[1])["prediction"]
+    assert_close(by_time, [(12 / 50 + 25 / 58) / 2], 1e-5)

@@ -198,3 +198,31 @@ def test_trees_that_would_lead_out_of_bounds_do_not_load(model, damage, tmp_path
     replace(fit, ensemble=damaged).save(tmp_path / "damaged.bh")
     with pytest.raises(bh.ModelFileError, match="inconsistent"):
         bh.load(tmp_path / "damaged.bh")
+
+
+@every_model
+@pytest.mark.parametrize("response", ["y", "I(y > 0)", "h"])
+@pytest.mark.parametrize(
+    ("terms", "column", "values"),
+    [
+        ("x0 + x1 + g", "x0", [*np.linspace(2, -2, 70), None, 0.3]),
+        ("x0 + x1 + g", "g", ["7", None, "2", "1", "7"]),
+        ("poly(z, 2) + cut(z, 3) + x1", "z", [0.2, 0.9, 0.5]),
+        ("I(x0 * x1) + x0", "x0", [-1, 1]),
+    ],
+)
+def test_partial_dependence_is_the_mean_prediction(model, response, terms, column, values):
+    table = mixed_table(1200).with_columns(z=np.arange(1200) / 1200, w=1 + np.arange(1200) % 3)
+    fit = model(f"{response} ~ {terms}", table, weights="w")
+    found = fit.partial_dependence(column, values=values).drop(column).to_numpy()
+    for value, means in zip(values, found, strict=True):
+        changed = table.with_columns(pl.lit(value, table[column].dtype).alias(column))
+        said = fit.predict(changed, type="prob" if response == "h" else "response")
+        assert_close(means, np.average(said, axis=0, weights=table["w"]), atol=1e-12)
+
+
+@every_model
+@pytest.mark.parametrize("terms", ["h + x0", "h + I(x0 * (h == '1'))"])
+def test_partial_dependence_refuses_an_unknown_level(model, terms):
+    with pytest.raises(bh.DataError, match="level 'nine'"):
+        model(f"y ~ {terms}", mixed_table(100)).partial_dependence("h", values=["1", "nine"])

@@ -28,8 +28,8 @@ from betahat.trees.leafwise.booster import Booster, Problem
 from betahat.trees.leafwise.histograms import lay_out
 from betahat.trees.leafwise.losses import LOSSES, Family
 from betahat.trees.leafwise.planning import Recipe
-from betahat.trees.routing import Block, add_trees, sum_trees
-from betahat.trees.search.binning import Guide, bin_columns
+from betahat.trees.routing import sum_trees
+from betahat.trees.search.binning import KEYS, Guide, bin_columns
 
 Fraction = Annotated[float, Range(above=0, at_most=1)]
 
@@ -41,6 +41,7 @@ _FEW_ROWS = 2_000
 # Below this many, a few rows can decide the rounds, so each row is held out just once, in folds.
 _VERY_FEW_ROWS, _FOLDS = 500, 5
 _ROWS_TO_SAMPLE = 80
+_LEAST_ROWS_PER_BIN = 4
 # Progress is a fall in the held-out loss by this share of it, and by this share of the first.
 _LEAST_FALL, _LEAST_FALL_OF_FIRST = 5e-4, 2e-5
 
@@ -58,7 +59,7 @@ class BoostFit(TreesFit):
     @property
     def rounds(self) -> int:
         """The rounds that the model keeps."""
-        return self.n_trees // len(self.start)
+        return self.n_trees // self.outputs
 
     @property
     def history(self) -> pl.DataFrame:
@@ -67,26 +68,29 @@ class BoostFit(TreesFit):
         rounds = np.arange(1, len(self.losses) + 1)
         return pl.DataFrame({"round": rounds, **columns}, nan_to_null=True)
 
+    @property
+    def outputs(self) -> int:
+        return len(self.start)
+
     def _link(self, frame: Frame, rounds: int | None = None) -> Floats:
-        scores = self._scores(frame, rounds)
-        return scores if len(self.start) > 1 else scores[:, 0]
+        scores = self._scores(self._totals(frame, rounds), frame.offset)
+        return scores if self.outputs > 1 else scores[:, 0]
 
     def _predict(self, frame: Frame, rounds: int | None = None) -> Floats:
-        return self._as_prediction(losses.means(self.family, self._scores(frame, rounds)))
+        return self.from_totals(self._totals(frame, rounds), frame.offset)
 
-    def _scores(self, frame: Frame, rounds: int | None) -> Floats:
-        ensemble, outputs = self.ensemble, len(self.start)
+    def from_totals(self, totals: Floats, offset: Floats | None) -> Floats:
+        return self._as_prediction(losses.means(self.family, self._scores(totals, offset)))
+
+    def _totals(self, frame: Frame, rounds: int | None) -> Floats:
+        ensemble = self.ensemble
         if rounds is not None:
             kept = checked("rounds", rounds, Annotated[int, Range(1, at_most=self.rounds)])
-            ensemble = ensemble.trees(0, kept * outputs)
-        totals = sum_trees(ensemble, feature_columns(frame), frame.height, outputs=outputs)
-        return totals + self.start + (0 if frame.offset is None else frame.offset[:, None])
+            ensemble = ensemble.trees(0, kept * self.outputs)
+        return sum_trees(ensemble, feature_columns(frame), frame.height, outputs=self.outputs)
 
-    def predict_block(self, block: Block, offset: Floats | None) -> Floats:
-        totals = np.tile(self.start, (block.lines.shape[1], 1))
-        add_trees(self.ensemble, block, totals)
-        totals += 0 if offset is None else offset[:, None]
-        return self._as_prediction(losses.means(self.family, totals))
+    def _scores(self, totals: Floats, offset: Floats | None) -> Floats:
+        return totals + self.start if offset is None else totals + self.start + offset[:, None]
 
     def _node_predictions(self, means: Floats) -> Floats:
         """A boosting tree gives a change of score, even for classes."""
@@ -252,7 +256,9 @@ class Boost(Model[BoostFit]):
             colsample=self.colsample or (0.8 if random else 1.0),
         )
         guide = Guide(y, np.flatnonzero(trained_on))
-        binned = bin_columns(feature_columns(frame), frame.height, ranked=False, guide=guide)
+        # Every bin costs time at every split, so few rows get fewer.
+        columns, most = feature_columns(frame), min(KEYS, frame.height // _LEAST_ROWS_PER_BIN)
+        binned = bin_columns(columns, frame.height, ranked=False, most=most, guide=guide)
         return Problem(
             binned=binned,
             layout=lay_out(binned),

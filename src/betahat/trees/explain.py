@@ -1,7 +1,8 @@
-"""Which columns a model relies on, and how: permutation importance and partial dependence."""
+"""Partial dependence: how a model's mean prediction moves with one column."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import polars as pl
@@ -10,58 +11,22 @@ from betahat.core.fit import Fit
 from betahat.data.conversions import column_to_series
 from betahat.data.dict_source import as_column
 from betahat.data.factor import Column, Factor, level_names
-from betahat.data.table import Table
-from betahat.formula.frame import Frame
+from betahat.data.table import Table, as_table
+from betahat.formula.blueprint import Blueprint
+from betahat.formula.frame import read_weights, replay_variable
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, suggestion
-from betahat.runtime.progress import progress
-from betahat.runtime.seeds import generator
 from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
-from betahat.trees.features import feature_columns, feature_variables, stack
-from betahat.trees.nodes import FEATURE_SHIFT, Ensemble
-from betahat.trees.out_of_bag import errors
-from betahat.trees.routing import Block, as_block
+from betahat.trees.features import feature_columns, feature_variables, split_columns, stack
+from betahat.trees.varying import MOST_VALUES, totals_at_values
 
-_SHUFFLES = 3
-_BLOCK_ROWS = 4_096
-# Partial dependence averages over at most this many rows, evenly spaced.
+if TYPE_CHECKING:
+    from betahat.trees.fit import TreesFit
+
+# It averages over at most this many rows, evenly spaced.
 _AVERAGED_ROWS = 2_000
-
-
-def permutation_importance(
-    predict: Callable[[Block, Floats | None], Floats], ensemble: Ensemble, frame: Frame, seed: int
-) -> Floats:
-    """The mean rise in error on a frame's rows when each variable is shuffled."""
-    columns, variables = feature_columns(frame), feature_variables(frame.blueprint)
-    used = np.unique(variables[ensemble.codes[~ensemble.is_leaf] >> FEATURE_SHIFT])
-    weights = np.ones(frame.height) if frame.weights is None else frame.weights
-    # Blocks of random rows, so that shuffling within each is as good as shuffling them all.
-    order = generator(seed, "blocks").permutation(frame.height)
-    blocks = row_ranges(frame.height, _BLOCK_ROWS)
-
-    def rises_in(bounds: tuple[int, int]) -> Floats:
-        rows, stream = np.sort(order[slice(*bounds)]), generator(seed, "shuffle", bounds[0])
-        block, rises = as_block(stack(columns, rows, len(rows))), np.zeros(len(frame.predictors))
-        y, mass = frame.y[rows], weights[rows]
-        offset = None if frame.offset is None else frame.offset[rows]
-        shuffles = [stream.permutation(len(rows)) for _ in range(_SHUFFLES)]
-
-        def error() -> float:
-            return float(np.sum(mass * errors(predict(block, offset), y)))
-
-        before = error()
-        for variable in used:
-            lines = block.of_features(*np.searchsorted(variables, [variable, variable + 1]))
-            original = lines.copy()
-            for shuffle in shuffles:
-                lines[:] = original.take(shuffle, axis=1)
-                rises[variable] += error() - before
-            lines[:] = original
-            advance(1)
-        return rises
-
-    with progress("Shuffling", len(blocks) * len(used)) as advance:
-        return np.sum(parallel_map(rises_in, blocks), axis=0) / (_SHUFFLES * weights.sum())
+# A task takes so many of those rows, or fewer if they would have more totals than this.
+_TASK_ROWS, _TASK_TOTALS = 1_000, 1_000_000
 
 
 def partial_dependence(
@@ -77,25 +42,84 @@ def partial_dependence(
     if not table.height:
         raise DataError("The data have no rows to average over.")
     grid = _grid(table.column(name), points) if values is None else as_column(name, values)
+    if values is not None:
+        _replayed(fit.blueprint, name, grid)
     rows = np.linspace(0, table.height - 1, min(table.height, _AVERAGED_ROWS)).astype(np.int64)
-    sample, kind = table.take(rows, resampled=False), "prob" if fit.classes else "response"
-    weights = getattr(fit.spec, "weights", None)
-    shares = np.nan_to_num(sample.column(weights)) if weights in sample else np.ones(len(rows))  # type: ignore[arg-type,operator]
-
-    def mean_at(position: int) -> Floats:
-        check_cancelled()
-        changed = sample.with_columns({name: grid[np.full(len(rows), position)]})
-        predictions = fit.predict_array(changed, kind).reshape(len(rows), -1)  # type: ignore[arg-type]
-        known = ~np.isnan(predictions[:, 0])
-        return shares[known] @ predictions[known] / shares[known].sum()
-
+    sample = table.take(rows, resampled=False)
+    if hasattr(fit, "ensemble") and len(grid) and _stands_alone(name, fit.blueprint):
+        by_value = _means_through_trees(cast("TreesFit", fit), sample, name, grid)
+    else:
+        mean_at = partial(_mean_by_predicting, fit, sample, name, grid)
+        by_value = np.array(parallel_map(mean_at, range(len(grid))))
     classes = level_names(fit.classes or ())
-    means = np.reshape(parallel_map(mean_at, range(len(grid))), (len(grid), len(classes) or 1)).T
+    means = np.reshape(by_value, (len(grid), len(classes) or 1)).T
     labels = [f"prob_{level}" for level in classes] if len(classes) > 2 else ["prediction"]
     results = dict(zip(labels, means[-len(labels) :], strict=True))
     if name in results:
         results[f".{name}"] = results.pop(name)
     return pl.DataFrame({name: column_to_series(name, grid), **results})
+
+
+def _stands_alone(name: str, blueprint: Blueprint) -> bool:
+    """Whether the variables that read the column read no other, and none is an offset."""
+    in_offset = any(name in offset.columns for offset in blueprint.offsets)
+    readers = (variable for variable in blueprint.variables if name in variable.columns)
+    return not in_offset and all(variable.columns == (name,) for variable in readers)
+
+
+def _replayed(blueprint: Blueprint, name: str, grid: Column) -> list[Column]:
+    """The features that are made of this column alone. A value that they do not know is refused."""
+    readers = [variable for variable in blueprint.variables if variable.columns == (name,)]
+    table = as_table({name: column_to_series(name, grid)})
+    return split_columns(readers, [replay_variable(variable, table) for variable in readers])
+
+
+def _weights(fit: Fit, table: Table) -> Floats:
+    name = getattr(fit.spec, "weights", None)
+    if name is None or name not in table:
+        return np.ones(table.height)
+    return np.nan_to_num(read_weights(name, table))  # type: ignore[arg-type]
+
+
+def _with_value(table: Table, name: str, grid: Column, position: int) -> Table:
+    return table.with_columns({name: grid[np.full(table.height, position)]})
+
+
+def _mean_by_predicting(fit: Fit, table: Table, name: str, grid: Column, position: int) -> Floats:
+    check_cancelled()
+    changed = _with_value(table, name, grid, position)
+    predictions = fit.predict_array(changed, "prob" if fit.classes else "response")
+    predictions = predictions.reshape(table.height, -1)
+    known = ~np.isnan(predictions[:, 0])
+    weights = _weights(fit, table)[known]
+    return weights @ predictions[known] / weights.sum()
+
+
+def _means_through_trees(fit: "TreesFit", table: Table, name: str, grid: Column) -> Floats:
+    """The same at every value at once, for a column that stands alone."""
+    values = stack(_replayed(fit.blueprint, name, grid), slice(None), len(grid))
+    frame = fit.frame_for(_with_value(table, name, grid, 0))
+    if not frame.height:
+        raise DataError("The data have no rows with an offset to average over.")
+    reads = np.array([name in variable.columns for variable in fit.blueprint.variables])
+    varied = reads[feature_variables(fit.blueprint)]
+    columns, weights = feature_columns(frame), _weights(fit, table)[frame.rows]
+
+    def sums_over(task: tuple[slice, slice]) -> Floats:
+        some, rows = task
+        stacked = stack(columns, rows, rows.stop - rows.start)
+        totals = totals_at_values(fit.ensemble, stacked, varied, values[:, some], fit.outputs)
+        offset = None if frame.offset is None else frame.offset[rows].repeat(totals.shape[1])
+        predictions = fit.from_totals(totals.reshape(-1, fit.outputs), offset)
+        return np.tensordot(weights[rows], predictions.reshape(*totals.shape[:2], -1), 1)
+
+    size = min(_TASK_ROWS, _TASK_TOTALS // (MOST_VALUES * fit.outputs))
+    parts = [slice(*rows) for rows in row_ranges(frame.height, size)]
+    sums = [
+        sum(parallel_map(sums_over, [(slice(*some), rows) for rows in parts]))
+        for some in row_ranges(len(grid), MOST_VALUES)
+    ]
+    return np.concatenate(sums) / weights.sum()
 
 
 def _grid(column: Column, points: int) -> Column:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.data.factor import Column, Factor
-from betahat.formula.blueprint import Blueprint
+from betahat.formula.blueprint import Blueprint, Variable
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats, Ints
 
@@ -39,9 +39,13 @@ def feature_variables(blueprint: Blueprint) -> Ints:
 
 
 def feature_columns(frame: Frame) -> list[Column]:
+    return split_columns(frame.blueprint.variables, frame.predictors)
+
+
+def split_columns(variables: Sequence[Variable], predictors: Sequence[Column]) -> list[Column]:
     """A factor for each nominal feature, and numbers for each of the others."""
     columns: list[Column] = []
-    for variable, column in zip(frame.blueprint.variables, frame.predictors, strict=True):
+    for variable, column in zip(variables, predictors, strict=True):
         if isinstance(column, Factor):
             columns.append(level_positions(column) if variable.ordered else column)
         else:

@@ -18,8 +18,9 @@ from betahat.runtime.errors import DataError, counted, warn
 from betahat.runtime.records import Count, Range, Seed, checked, require
 from betahat.trees import explain, rules
 from betahat.trees.features import Feature, describe_features, feature_columns, feature_variables
+from betahat.trees.importance import of_whole_model
 from betahat.trees.nodes import Ensemble, as_prediction
-from betahat.trees.routing import Block, add_trees, leaves_of, sum_trees
+from betahat.trees.routing import leaves_of, sum_trees
 
 ImportanceMethod: TypeAlias = Literal["permutation", "gain"]
 
@@ -44,14 +45,17 @@ class TreesFit(Fit):
     def n_trees(self) -> int:
         return len(self.ensemble)
 
+    @property
+    def outputs(self) -> int:
+        """The columns of the trees' totals."""
+        return self.ensemble.shares.shape[1] or 1
+
     def _predict(self, frame: Frame) -> Floats:
         totals = sum_trees(self.ensemble, feature_columns(frame), frame.height)
-        return self._as_prediction(totals / self.n_trees)
+        return self.from_totals(totals, frame.offset)
 
-    def predict_block(self, block: Block, offset: Floats | None) -> Floats:
-        """As `_predict`, for rows that are already stacked."""
-        totals = np.zeros((block.lines.shape[1], self.ensemble.shares.shape[1] or 1))
-        add_trees(self.ensemble, block, totals)
+    def from_totals(self, totals: Floats, offset: Floats | None) -> Floats:
+        """A mean for each row, or a column per class, from the sums of what the trees say."""
         return self._as_prediction(totals / self.n_trees)
 
     def _as_prediction(self, means: Floats) -> Floats:
@@ -81,7 +85,7 @@ class TreesFit(Fit):
         frame = self.training_frame(data)
         if not frame.height:
             raise DataError("The data have no rows with a response.")
-        return explain.permutation_importance(self.predict_block, self.ensemble, frame, seed)
+        return of_whole_model(self, frame, seed)
 
     def partial_dependence(
         self,

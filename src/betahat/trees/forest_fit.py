@@ -17,9 +17,9 @@ from betahat.data.table import Data
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, counted
 from betahat.runtime.records import UNSAVED, OpenShare, Share, checked, require
-from betahat.trees import out_of_bag
+from betahat.trees import importance, out_of_bag
 from betahat.trees.bagging import Sampler
-from betahat.trees.features import feature_columns, feature_variables
+from betahat.trees.features import feature_columns
 from betahat.trees.fit import TreesFit
 from betahat.trees.routing import Block, find_leaves, map_blocks, sum_trees
 
@@ -143,11 +143,7 @@ class ForestFit(TreesFit):
             raise DataError(
                 "This fit does not hold its training rows. Pass data=, or use method='gain'."
             )
-        frame = self.training_frame()
-        columns, variables = feature_columns(frame), feature_variables(self.blueprint)
-        weights = np.ones(frame.height) if frame.weights is None else np.array(frame.weights)
-        truth = out_of_bag.Truth(frame.y, weights, len(self.classes or ()))
-        return out_of_bag.importance(self.ensemble, self.in_bag, columns, variables, truth, seed)
+        return importance.out_of_bag(self.ensemble, self.in_bag, self.training_frame(), seed)
 
     def glance(self) -> pl.DataFrame:
         row = {"nobs": self.nobs, "trees": self.n_trees, "mtry": self.mtry}

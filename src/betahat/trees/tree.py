@@ -257,7 +257,8 @@ class _Grower:
     def __init__(self, spec: Tree, frame: Frame) -> None:
         assert frame.response is not None
         self.spec, self.frame, self.columns = spec, frame, feature_columns(frame)
-        self.binned = bin_columns(self.columns, frame.height, ranked=True)
+        # An exact search reads ranks, so a blurred column's bins may as well be few.
+        self.binned = bin_columns(self.columns, frame.height, ranked=True, most=16)
         self.target = as_target(frame.response, frame.weights)
         self.weights = np.ones(frame.height) if frame.weights is None else frame.weights
         by_split = max(1, round(spec.min_split / 3)) if spec.min_split else _USUAL_MIN_LEAF

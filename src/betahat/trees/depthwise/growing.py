@@ -85,6 +85,7 @@ def _scratch(
 ) -> tuple[Candidates, Bins, Search]:
     stride = FIRST_CLASS + (classes + 3 if classes > 2 or entropy else 0)
     require_room(keys, stride)
+    to_sort = SORTING_ROOM * int(binned.sizes.max(initial=0))
     candidates = Candidates(
         features=np.empty_like(binned.varied),
         deferred=np.empty_like(binned.varied),
@@ -103,9 +104,9 @@ def _scratch(
         slots=np.zeros(classes, dtype=SLOT),
         slot_of_class=np.full(classes, -1, dtype=np.int64),
         tallies=aligned(keys * stride),
-        marks=np.zeros(keys // 64 + 1, dtype=np.int64),
-        order=np.zeros(SORTING_ROOM * keys, dtype=np.uint32),
-        scores=np.empty(SORTING_ROOM * keys),
+        marks=np.zeros((2, keys // 64 + 1), dtype=np.int64),
+        order=np.zeros(max(keys, to_sort), dtype=np.uint32),
+        scores=np.empty(to_sort),
     )
     return candidates, bins, search
 

@@ -77,7 +77,7 @@ class Search(NamedTuple):
     # A `SLOT` for each class in the node, in order of appearance; and by code, each one's slot.
     slots: Array
     slot_of_class: Ints
-    # A tally, and a bit, for each key. All are zero between searches.
+    # A tally for each key, and two lines of bits that mark keys. All are zero between searches.
     tallies: Floats
     marks: Ints
     # The keys that occur, and what they are sorted by.

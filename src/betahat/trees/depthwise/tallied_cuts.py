@@ -20,14 +20,11 @@ from betahat.trees.depthwise.node import (
     Search,
     rounded,
 )
-from betahat.trees.search.binning import KEYS
 from betahat.trees.search.eights import add_four, clear_four
 from betahat.trees.search.sorting import sort_by
 
 _DRAWS_WORTH_REFINING = 12
 _MOST_LEVELS_TO_ENUMERATE = 16
-# With more possible keys than this for each row, sorting the rows beats reading a bit for each key.
-_KEYS_WORTH_SORTING = 512
 _POWER_ITERATIONS = 4
 
 
@@ -36,7 +33,10 @@ def best_cut(node: Node, rule: Rule, search: Search, size: int, nominal: bool) -
     """The best cut by `search.keys`, which are below `size`."""
     order, tallies = search.order, search.tallies
     _tally(node, search.keys, search.amounts, search.row_slots, tallies)
-    listed = _list_keys(node, search, size)
+    if node.rows >= size:
+        listed = _list_by_tallies(tallies, node.stride, size, order)
+    else:
+        listed = _list_by_marks(search.keys, node.rows, size, search.marks, order)
     has_missing = order[0] == 0 and not nominal
     if nominal and listed > 2:
         _order_levels(node, rule, tallies, search.slots, order, search.scores, listed)
@@ -89,17 +89,8 @@ def _clear(node: Node, tallies: Floats, order: Array, listed: int, first: int, s
 
 
 @helper
-def _list_keys(node: Node, search: Search, size: int) -> int:
-    """List the keys that occur in ascending order, in the cheapest way. Returns how many do."""
-    if node.rows >= size:
-        return _list_by_tallies(search.tallies, node.stride, size, search.order)
-    if size > max(KEYS, _KEYS_WORTH_SORTING * node.rows):
-        return _list_by_sorting(search.keys, node.rows, search.scores, search.order)
-    return _list_by_marks(search.keys, node.rows, search.marks, size, search.order)
-
-
-@helper
 def _list_by_tallies(tallies: Floats, stride: int, size: int, order: Array) -> int:
+    """List the keys that occur, in ascending order. Returns how many do."""
     listed = 0
     for key in range(size):
         order[index(listed)] = key
@@ -108,29 +99,22 @@ def _list_by_tallies(tallies: Floats, stride: int, size: int, order: Array) -> i
 
 
 @helper
-def _list_by_sorting(keys: Array, rows: int, ascending: Floats, order: Array) -> int:
-    for at in range(rows):
-        ascending[at] = order[at] = keys[at]
-    sort_by(ascending, order, rows)
-    listed = 1
-    for at in range(1, rows):
-        order[index(listed)] = order[at]
-        listed += ascending[at] != ascending[at - 1]
-    return listed
-
-
-@helper
-def _list_by_marks(keys: Array, rows: int, marks: Ints, size: int, order: Array) -> int:
+def _list_by_marks(keys: Array, rows: int, size: int, marks: Ints, order: Array) -> int:
+    """The same for few rows, by a bit for each key, and a bit for each word of those."""
+    by_key, by_word = marks[0], marks[1]
     for at in range(rows):
         key = integer(keys[at])
-        marks[index(key >> 6)] |= 1 << (key & 63)
+        by_key[index(key >> 6)] |= 1 << (key & 63)
+        by_word[index(key >> 12)] |= 1 << (key >> 6 & 63)
     listed = 0
-    for at in range((size + 63) >> 6):
-        word, marks[at] = marks[at], 0
-        while word:
-            order[index(listed)] = 64 * at + lowest_bit(word)
-            listed += 1
-            word &= word - 1
+    for group in range((size >> 12) + 1):
+        words, by_word[group] = by_word[group], 0
+        while words:
+            word, words = 64 * group + lowest_bit(words), words & (words - 1)
+            bits, by_key[index(word)] = by_key[index(word)], 0
+            while bits:
+                order[index(listed)], bits = 64 * word + lowest_bit(bits), bits & (bits - 1)
+                listed += 1
     return listed
 
 

@@ -22,7 +22,6 @@ KEYS = 256
 # The share of a blurred column's bins that shrink geometrically towards its extremes, where
 # equal counts would lump the most unlike values of a heavy tail together.
 _TAIL_SHARE = 0.2
-_LEAST_ROWS_PER_BIN = 4
 _BATCH_VALUES = 100_000
 _LEAST_ROWS_FOR_JUMPS = 2_000
 _BISECTIONS = 7
@@ -58,9 +57,16 @@ class Guide(NamedTuple):
 
 
 def bin_columns(
-    columns: Sequence[Column], height: int, *, ranked: bool, guide: Guide | None = None
+    columns: Sequence[Column],
+    height: int,
+    *,
+    ranked: bool,
+    most: int = KEYS,
+    guide: Guide | None = None,
 ) -> Binned:
-    """With `ranked`, blurred numbers keep their ranks. Factors with many levels always do."""
+    """A blurred number takes at `most` so many keys. With `ranked`, it keeps its ranks too, as a
+    factor with many levels always does.
+    """
     count, levels = len(columns), level_counts(columns)
     keeps_ranks = np.where(levels > 0, levels >= KEYS, ranked)
     lines = int(keeps_ranks.sum())
@@ -86,7 +92,7 @@ def bin_columns(
     def bin_batch(batch: tuple[int, int]) -> None:
         features = numeric[slice(*batch)]
         block = stack([columns[feature] for feature in features], slice(None), height)
-        _bin_numbers(binned, features, block, ranked, guide)
+        _bin_numbers(binned, features, block, ranked, most, guide)
 
     parallel_map(bin_batch, row_ranges(len(numeric), _BATCH_VALUES // height))
     varied = (binned.bins.min(axis=1) < binned.bins.max(axis=1)) | (levels >= KEYS)
@@ -94,13 +100,11 @@ def bin_columns(
 
 
 def _bin_numbers(
-    binned: Binned, features: Ints, block: Floats, ranked: bool, guide: Guide | None
+    binned: Binned, features: Ints, block: Floats, ranked: bool, most: int, guide: Guide | None
 ) -> None:
     # Real values are finite, and NumPy sorts far faster with infinity for the missing than NaN.
     np.fmin(block, np.inf, out=block)
     ascending, height = np.sort(block), block.shape[1]
-    # Boosting pays for every bin at every split, so it takes fewer for few rows.
-    most = KEYS if ranked else min(KEYS, height // _LEAST_ROWS_PER_BIN)
     most -= 0 if guide is None else MOST_JUMPS
     blurred = np.zeros(len(features), dtype=np.bool_)
     _choose_bins(binned, features, ascending, most, np.empty(height, dtype=np.int64), blurred)

@@ -1,0 +1,168 @@
+"""Permutation importance: the rise in error when a variable's values are shuffled."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from betahat.formula.frame import Frame
+from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.errors import DataError
+from betahat.runtime.folding import folded
+from betahat.runtime.intrinsics import index, integer
+from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.progress import progress
+from betahat.runtime.seeds import generator, task_seeds
+from betahat.runtime.threads import parallel_map, row_ranges
+from betahat.trees.features import feature_columns, feature_variables, stack
+from betahat.trees.nodes import FEATURE_SHIFT, Ensemble, Nodes, has_bit, one_tree
+from betahat.trees.out_of_bag import errors
+from betahat.trees.routing import Block, add_trees, as_block, leaf_below, step_down
+from betahat.trees.search.sorting import shuffle
+
+if TYPE_CHECKING:
+    from betahat.trees.fit import TreesFit
+
+_SHUFFLES = 3
+_BLOCK_ROWS = 4_096
+# A task shuffles trees on about this many rows in all.
+_TASK_ROWS = 20_000
+
+
+class _Truth(NamedTuple):
+    y: Floats
+    weights: Floats
+    classes: int
+    # The most probable class of each line of the shares.
+    winners: Ints
+
+
+def of_whole_model(fit: "TreesFit", frame: Frame, seed: int) -> Floats:
+    """Each variable's mean rise in the model's error on a frame's rows."""
+    columns, variables = feature_columns(frame), feature_variables(frame.blueprint)
+    used = np.unique(variables[fit.ensemble.codes[~fit.ensemble.is_leaf] >> FEATURE_SHIFT])
+    weights = np.ones(frame.height) if frame.weights is None else frame.weights
+    # Blocks of random rows, so that shuffling within each is as good as shuffling them all.
+    order = generator(seed, "blocks").permutation(frame.height)
+    blocks = row_ranges(frame.height, _BLOCK_ROWS)
+
+    def rises_in(bounds: tuple[int, int]) -> Floats:
+        rows, stream = np.sort(order[slice(*bounds)]), generator(seed, "shuffle", bounds[0])
+        block, rises = as_block(stack(columns, rows, len(rows))), np.zeros(len(frame.predictors))
+        y, mass = frame.y[rows], weights[rows]
+        offset = None if frame.offset is None else frame.offset[rows]
+        shuffles = [stream.permutation(len(rows)) for _ in range(_SHUFFLES)]
+
+        def error() -> float:
+            totals = np.zeros((len(rows), fit.outputs))
+            add_trees(fit.ensemble, block, totals)
+            return float(np.sum(mass * errors(fit.from_totals(totals, offset), y)))
+
+        before = error()
+        for variable in used:
+            lines = block.of_features(*np.searchsorted(variables, [variable, variable + 1]))
+            original = lines.copy()
+            for shuffled in shuffles:
+                lines[:] = original.take(shuffled, axis=1)
+                rises[variable] += error() - before
+            lines[:] = original
+            advance(1)
+        return rises
+
+    with progress("Shuffling", len(blocks) * len(used)) as advance:
+        return np.sum(parallel_map(rises_in, blocks), axis=0) / (_SHUFFLES * weights.sum())
+
+
+def out_of_bag(ensemble: Ensemble, in_bag: Array, frame: Frame, seed: int) -> Floats:
+    """Breiman's: the mean rise in each tree's error on the rows that it did not draw."""
+    height, count, shares = frame.height, len(frame.predictors), ensemble.shares
+    block = as_block(stack(feature_columns(frame), slice(None), height))
+    variables, seeds = (
+        feature_variables(frame.blueprint),
+        task_seeds(seed, len(ensemble), "shuffle"),
+    )
+    truth = _Truth(
+        y=frame.y,
+        weights=np.ones(height) if frame.weights is None else np.array(frame.weights),
+        classes=len(frame.blueprint.classes or ()),
+        winners=shares.argmax(axis=1) if shares.size else np.zeros(0, dtype=np.int64),
+    )
+
+    def rises_in(trees: tuple[int, int]) -> Floats:
+        own, rises = slice(*trees), np.zeros((trees[1] - trees[0], count + 1))
+        some = ensemble.starts[trees[0] : trees[1] + 1], ensemble.nodes, in_bag[own], seeds[own]
+        scratch = np.empty((2, height + 1), dtype=np.int64), np.empty(count, dtype=np.int64)
+        _add_rises(*some, block, variables, truth, *scratch, rises)
+        advance(len(rises))
+        judged = rises[rises[:, -1] > 0]
+        return np.append((judged[:, :-1] / judged[:, -1:]).sum(axis=0), len(judged))
+
+    with progress("Shuffling", len(ensemble)) as advance:
+        sums = folded(rises_in, row_ranges(len(ensemble), _TASK_ROWS // height), np.add)
+    if not sums[-1]:
+        raise DataError("No row was ever out of bag. Pass other rows as data=.")
+    return sums[:-1] / sums[-1]
+
+
+@kernel(allocates=False)
+def _add_rises(
+    starts: Ints,
+    nodes: Nodes,
+    in_bag: Array,
+    seeds: Array,
+    block: Block,
+    variables: Ints,
+    truth: _Truth,
+    lists: Ints,
+    last_followed: Ints,
+    rises: Floats,
+) -> None:
+    """A line per tree: the weighted sum of each variable's rises, and then of the weights.
+
+    Each row takes the shuffled values from its *donor*. Its leaf changes only with a variable that
+    sends the two apart somewhere on its own path, so only those are followed.
+    """
+    for number in range(len(seeds)):
+        tree, rows, donors = one_tree(nodes, starts, number), lists[0], lists[1]
+        count = integer(0)
+        for row in range(len(truth.y)):
+            rows[index(count)] = donors[index(count)] = row
+            count += (truth.weights[row] > 0) > has_bit(in_bag[number], row)
+        shuffle(donors[:count], integer(0), count, seeds[number], integer(0))
+        for variable in range(len(last_followed)):
+            last_followed[variable] = -1
+        for at in range(count):
+            row, donor, node = rows[at], donors[at], integer(0)
+            before = _error(tree, leaf_below(tree, block, node, row), truth, row)
+            rises[number, -1] += truth.weights[row]
+            while tree.children[index(node)]:
+                variable = _variable_at(tree, node, variables)
+                turn, node = step_down(tree, block, node, donor), step_down(tree, block, node, row)
+                if turn != node and last_followed[variable] != row:
+                    last_followed[variable] = row
+                    leaf = _shuffled_leaf(tree, block, turn, row, donor, variable, variables)
+                    rise = _error(tree, leaf, truth, row) - before
+                    rises[number, variable] += truth.weights[row] * rise
+
+
+@helper
+def _variable_at(tree: Nodes, node: int, variables: Ints) -> int:
+    return index(variables[index(tree.codes[index(node)] >> FEATURE_SHIFT)])
+
+
+@helper
+def _shuffled_leaf(
+    tree: Nodes, block: Block, node: int, row: int, donor: int, variable: int, variables: Ints
+) -> int:
+    while tree.children[index(node)]:
+        source = donor if _variable_at(tree, node, variables) == variable else row
+        node = step_down(tree, block, node, source)
+    return node
+
+
+@helper
+def _error(tree: Nodes, leaf: int, truth: _Truth, row: int) -> float:
+    y, value = truth.y[index(row)], tree.values[index(leaf)]
+    if not truth.classes:
+        return (value - y) * (value - y)
+    said = truth.winners[index(tree.codes[index(leaf)])] if truth.classes > 2 else int(value > 0.5)
+    return 1.0 if said != y else 0.0
