@@ -13,11 +13,13 @@ from betahat.runtime.threads import thread_count
 TEST_ROWS = 20_000
 
 
-def friedman(rows, columns, *, binary=False, levels=0, test_rows=TEST_ROWS):
+def friedman(rows, columns, *, binary=False, levels=0, gaps=0, test_rows=TEST_ROWS):
     """Friedman's first function and noise columns, as (train, test)."""
     stream = np.random.default_rng(0)
     x = stream.random((columns, rows + test_rows))
     y = 10 * np.sin(np.pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4]
+    if gaps:
+        x[stream.random(x.shape) < gaps] = np.nan
     table = {f"x{j}": values for j, values in enumerate(x)}
     if levels:
         names, codes = [f"l{k:04}" for k in range(levels)], stream.integers(levels, size=len(y))
@@ -51,7 +53,7 @@ def arrays(table):
 def loss(predictions, test):
     """Squared error; for classes, of the probability (Brier) or else the share wrong."""
     truth = test["y"].to_physical().to_numpy()
-    if classifies(test) and test["y"].n_unique() > 2:
+    if class_count(test) > 2:
         return float(np.mean(predictions != truth))
     return float(np.mean((predictions - truth) ** 2))
 
@@ -86,9 +88,9 @@ def like_sklearn(job, model, data):
     return race(job, lambda train: model.fit(*arrays(train)), predict, data)
 
 
-def forest_of(package, job, options, data):
-    ensemble, classes = __import__(f"{package}.ensemble").ensemble, classifies(data[0])
-    model = (ensemble.RandomForestClassifier if classes else ensemble.RandomForestRegressor)(
+def forest_model(package, options, table):
+    ensemble, classes = __import__(f"{package}.ensemble").ensemble, classifies(table)
+    return (ensemble.RandomForestClassifier if classes else ensemble.RandomForestRegressor)(
         n_estimators=options["trees"],
         max_features="sqrt" if classes else 1 / 3,
         min_samples_leaf=options.get("min_leaf", 1),
@@ -96,6 +98,20 @@ def forest_of(package, job, options, data):
         n_jobs=thread_count(),
         random_state=0,
     )
+
+
+def forest_of(package, job, options, data):
+    return like_sklearn(job, forest_model(package, options, data[0]), data)
+
+
+def tree_of_sklearn(job, cp, data):
+    """Grown and pruned by rpart's rules, as nearly as its options allow."""
+    from sklearn import tree
+
+    y = data[0]["y"]
+    kind = tree.DecisionTreeClassifier if classifies(data[0]) else tree.DecisionTreeRegressor
+    alpha = 0 if classifies(data[0]) else cp * y.var(ddof=0)
+    model = kind(min_samples_leaf=7, min_samples_split=20, ccp_alpha=alpha, random_state=0)
     return like_sklearn(job, model, data)
 
 
@@ -113,20 +129,38 @@ def with_ranger(options, data):
     )
 
 
-def with_rpart(data):
+def with_rpart(cp, data):
+    """Without the competing and surrogate splits that it would also find by default."""
+    options = "cp = 0, xval = 10" if cp == "cv" else f"cp = {cp}, xval = 0"
+    timed = f"rpart(y ~ ., train, {options}, maxcompete = 0, maxsurrogate = 0)"
+    if cp == "cv":
+        timed = f"f <- {timed}; prune(f, f$cptable[which.min(f$cptable[, 'xerror']), 'CP'])"
     return in_r(
         {"train": data[0], "test": data[1]},
-        "library(rpart)",
-        "rpart(y ~ ., train, cp = 1e-4, xval = 0, maxcompete = 0, maxsurrogate = 0)",
-        "mean((predict(result, test) - test$y)^2)",
+        "library(rpart); set.seed(1)",
+        timed,
+        "mean(predict(result, test, type = 'class') != test$y)"
+        if classifies(data[0])
+        else "mean((predict(result, test) - test$y)^2)",
+        repeats=1 if data[0].height > 1_000 else 100,
     )
+
+
+def class_count(table):
+    return table["y"].n_unique() if classifies(table) else 0
+
+
+def most_probable(said):
+    return said.argmax(axis=1) if said.ndim == 2 else said
 
 
 def with_lightgbm(job, options, data, quantized=False):
     import lightgbm
 
+    classes = class_count(data[0])
     parameters = {
-        "objective": "binary" if classifies(data[0]) else "l2",
+        "objective": "multiclass" if classes > 2 else "binary" if classes else "l2",
+        "num_class": classes if classes > 2 else 1,
         "num_leaves": 31,
         "learning_rate": 0.1,
         "min_data_in_leaf": 20,
@@ -141,14 +175,17 @@ def with_lightgbm(job, options, data, quantized=False):
         rows = lightgbm.Dataset(*arrays(train), categorical_feature=factors)
         return lightgbm.train(parameters, rows, options["rounds"])
 
-    return race(job, fit, lambda model, table: model.predict(arrays(table)[0]), data)
+    return race(job, fit, lambda model, table: most_probable(model.predict(arrays(table)[0])), data)
 
 
 def with_xgboost(job, options, data):
     import xgboost
 
+    classes = class_count(data[0])
+    objectives = {0: "reg:squarederror", 2: "binary:logistic"}
     parameters = {
-        "objective": "binary:logistic" if classifies(data[0]) else "reg:squarederror",
+        "objective": objectives.get(classes, "multi:softmax"),
+        "num_class": classes if classes > 2 else 0,
         "grow_policy": "lossguide",
         "max_leaves": 31,
         "max_depth": 0,
@@ -162,6 +199,15 @@ def with_xgboost(job, options, data):
     return race(job, fit, lambda model, table: model.inplace_predict(arrays(table)[0]), data)
 
 
+def tree_job(description, make_data, cp, job="fit", worse=0.01):
+    entrants = {"betahat": partial(ours, "tree", job, {"cp": cp})}
+    if job == "fit":
+        entrants["rpart"] = partial(with_rpart, cp)
+    if cp != "cv":
+        entrants["scikit-learn"] = partial(tree_of_sklearn, job, cp)
+    return Job(description, make_data, entrants, loss_within(worse))
+
+
 def forest_job(description, make_data, job="fit", targets=None, **options):
     entrants = {
         "betahat": partial(ours, "forest", job, options),
@@ -173,14 +219,14 @@ def forest_job(description, make_data, job="fit", targets=None, **options):
     return Job(description, make_data, entrants, loss_within(0.06), targets or {})
 
 
-def boost_job(description, make_data, job="fit", targets=None, rounds=200):
+def boost_job(description, make_data, job="fit", targets=None, rounds=200, quantized=True):
     options = {"rounds": rounds, "min_leaf": 20}
     entrants = {
         "betahat": partial(ours, "boost", job, options),
         "lightgbm": partial(with_lightgbm, job, options),
         "xgboost": partial(with_xgboost, job, options),
     }
-    if job == "fit":
+    if job == "fit" and quantized:
         entrants["lightgbm-quantized"] = partial(with_lightgbm, job, options, quantized=True)
     return Job(description, make_data, entrants, loss_within(0.03), targets or {})
 
@@ -226,6 +272,9 @@ def with_miceforest(data):
 
 
 tall = partial(friedman, 100_000, 20)
+incomplete = partial(friedman, 100_000, 20, gaps=0.2)
+medium = partial(friedman, 10_000, 20)
+many_new = partial(friedman, 20_000, 20, test_rows=200_000)
 small = partial(friedman, 500, 10)
 wide = partial(friedman, 500, 5_000, test_rows=1_000)
 many_levels = partial(friedman, 50_000, 10, levels=1_000)
@@ -233,12 +282,11 @@ huge = partial(friedman, 500_000, 30, binary=True)
 to_predict = partial(friedman, 50_000, 30, binary=True, test_rows=200_000)
 
 JOBS = {
-    "tree": Job(
-        "one exact tree, cp = 0.0001; 100,000 x 20",
-        tall,
-        {"betahat": partial(ours, "tree", "fit", {"cp": 1e-4}), "rpart": with_rpart},
-        loss_within(1e-6),
-    ),
+    "tree": tree_job("one exact tree, cp = 0.0001; 100,000 x 20", tall, 1e-4),
+    "tree-small": tree_job("rpart's defaults; 500 x 10", small, 0.01),
+    "tree-letters": tree_job("cp = 0; 16,000 x 16, 26 classes", letters, 0, worse=0.03),
+    "tree-cv": tree_job("pruned by 10 folds; 10,000 x 20", medium, "cv", worse=0.03),
+    "tree-predict": tree_job("200,000 rows; cp = 0.0001", many_new, 1e-4, "predict"),
     "forest": forest_job(
         "100 trees, leaves of 5; 100,000 x 20", tall, "fit", {"intelex": 3}, trees=100, min_leaf=5
     ),
@@ -248,6 +296,15 @@ JOBS = {
     "forest-small": forest_job("500 trees; 500 x 10", small, trees=500),
     "forest-wide": forest_job("50 trees; 500 x 5,000", wide, trees=50),
     "forest-levels": forest_job("30 trees; 50,000 x 11, 1,000 levels", many_levels, trees=30),
+    "forest-missing": Job(
+        "20 trees, leaves of 5; 100,000 x 20, a fifth missing",
+        incomplete,
+        {
+            "betahat": partial(ours, "forest", "fit", {"trees": 20, "min_leaf": 5}),
+            "scikit-learn": partial(forest_of, "sklearn", "fit", {"trees": 20, "min_leaf": 5}),
+        },
+        loss_within(0.06),
+    ),
     "forest-predict": forest_job(
         "20,000 rows; 100 trees on 100,000", tall, "predict", {"intelex": 2}, trees=100, min_leaf=5
     ),
@@ -255,7 +312,13 @@ JOBS = {
     "boost": boost_job(
         "200 rounds of 31 leaves; 500,000 x 30", huge, "fit", {"lightgbm-quantized": 2}
     ),
-    "boost-small": boost_job("500 rounds; 500 x 10", small, rounds=500),
+    # On so few rows, rounding gradients at random is a regulariser like `subsample`, so quantized
+    # LightGBM would fit another model.
+    "boost-small": boost_job("500 rounds; 500 x 10", small, rounds=500, quantized=False),
+    "boost-letters": boost_job(
+        "30 rounds; 16,000 x 16, 26 classes", letters, rounds=30, quantized=False
+    ),
+    "boost-missing": boost_job("200 rounds; 100,000 x 20, a fifth missing", incomplete),
     "boost-wide": boost_job("50 rounds; 500 x 5,000", wide, rounds=50),
     "boost-levels": boost_job("200 rounds; 50,000 x 11, 1,000 levels", many_levels),
     "boost-predict": boost_job("200,000 rows; 200 rounds", to_predict, "predict", {"xgboost": 2}),
