@@ -299,6 +299,9 @@ JOBS = {
     "svm-letters-predict": machine("its prediction of 4,000 rows", letters, predicting),
     "svm-repeats": machine("radial SVM; 20,000 x 20, 500 distinct", partial(classes, distinct=500)),
     "svm-wide": machine("radial SVM; 6,000 x 500", partial(classes, 6000, 500)),
+    "svm-wide-predict": machine(
+        "its prediction of 6,000 rows", partial(classes, 6000, 500), predicting
+    ),
     "svm-levels": machine("radial SVM; 10,000 x 5 and a factor of 500 levels", with_towns),
     "svm-regression": machine("radial regression; 20,000 x 20", partial(classes, numeric=True)),
     "svm-polynomial": machine(

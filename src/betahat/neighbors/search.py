@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from betahat.neighbors.kd_tree import LEAF_SIZE, Tree, build_tree, in_leaf_order, search_tree
+from betahat.neighbors.kd_tree import LEAF_SIZE, build_tree, in_leaf_order, search_tree
 from betahat.neighbors.nearest import Nearest, sort_heaps
 from betahat.neighbors.scan import Scanner
 from betahat.runtime.arrays import Floats, Ints, frozen
@@ -41,9 +41,7 @@ class Index:
         self._measured = np.arange(len(scale)) < len(scale) - keys
         self._scale = frozen(scale * self._measured)
         # Not cached properties, whose lock in Python 3.11 would make all indexes take turns.
-        self._tree: Callable[[], Tree] = cache(
-            partial(build_tree, self._points, frozen(scale), keys)
-        )
+        self._tree = cache(partial(build_tree, self._points, frozen(scale), keys))
         self._scanner = cache(partial(Scanner, self._points, self._scale, keys))
 
     def search(
@@ -108,6 +106,8 @@ class Index:
             nearest = Nearest.empty(1, k, k)
             allowance -= search_tree(self._tree(), probe[None], self._scale[None], nearest)
             if allowance < 0:
+                # It is as large as the points, and of no further use.
+                self._tree.cache_clear()
                 return False
         return True
 

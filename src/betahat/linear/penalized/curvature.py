@@ -19,7 +19,6 @@ from betahat.runtime.arrays import Floats
 _MOST_DENSE_PARAMETERS = 2_500
 # A Hessian is not worth forming if it costs more than this many products with it.
 _MOST_PRODUCTS = 1_000
-_MOST_DENSIFIED = 400
 # As a share of the Hessian's diagonal.
 _LEAST_RIDGE = 1e-5
 _LEAST_FOR_SPECTRUM = 50
@@ -68,9 +67,7 @@ def curvature_at(
         return _for_matrix(objective.hessian(used), lasso, ridge, lambdas)
     hessian, height = RowHessian(objective, used, at), objective.rows.height
     if used.columns.has_sparse_gram:
-        if len(used) > _MOST_DENSIFIED:
-            return ImplicitQuadratic(hessian.sparse(), hessian.diagonal(), lasso, ridge)
-        return _for_matrix(hessian.sparse()(np.eye(len(used))), lasso, ridge, lambdas)
+        return ImplicitQuadratic(hessian.sparse(), hessian.diagonal(), lasso, ridge)
     # The low-rank solver divides by the ridge.
     if _outnumber_rows(used, at, height) and lasso.any():
         is_held = lambdas[-1] * ridge > _LEAST_RIDGE * hessian.diagonal()

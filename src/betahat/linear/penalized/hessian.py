@@ -6,7 +6,7 @@ each with a Gram matrix that acts on the difference between their coefficients.
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import combinations, pairwise, product
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -27,11 +27,15 @@ class RowHessian:
     @property
     def dense_cost(self) -> float:
         """For one row, in multiplications by BLAS."""
-        return min(_costs(self._used, self._rows.height))
+        used = self._used
+        return (
+            used.columns.gram_cost(self._rows.height) if used.outputs == 1 else len(used) ** 2 / 2
+        )
 
     def dense(self) -> Floats:
-        by_pairs, at_once = _costs(self._used, self._rows.height)
-        return self._rows.total(self._point.grams if by_pairs <= at_once else self._point.outer)[0]
+        return self._rows.total(self._point.gram if self._used.outputs == 1 else self._point.outer)[
+            0
+        ]
 
     def sparse(self) -> Callable[[Floats], Floats]:
         """`times` with no further pass, for columns that have a sparse Gram matrix."""
@@ -48,14 +52,6 @@ class RowHessian:
     def times(self, vectors: Floats) -> Floats:
         bend = partial(self._point.bend, vectors)
         return self._rows.total(partial(self._used.sum_of_blocks, bend, len(vectors) + 1))[0]
-
-
-def _costs(used: Parameters, height: int) -> tuple[float, float]:
-    """Of the dense Hessian: by Gram matrices, and by the multinomial's outer products."""
-    gram = used.columns.gram_cost(height)
-    if used.outputs == 1:
-        return gram, np.inf
-    return used.outputs * (used.outputs - 1) / 2 * gram, len(used) ** 2 / 2
 
 
 def _by_pairs(used: Parameters, grams: tuple[SparseGram, ...], vectors: Floats) -> Floats:
@@ -92,16 +88,8 @@ class _Point(NamedTuple):
         gram = partial(self.used.columns.sparse_gram, batch.design)
         return tuple(map(gram, self._gram_weights(batch)))
 
-    def grams(self, batch: Batch) -> tuple[Floats]:
-        grams = map(partial(self.used.columns.gram, batch.design), self._gram_weights(batch))
-        if self.loss.outputs == 1:
-            return (next(grams),)
-        total = np.zeros((len(self.used),) * 2)
-        for (a, b), gram in zip(combinations(self._by_output(), 2), grams, strict=True):
-            for (rows, left), (columns, right) in product((a, b), repeat=2):
-                part = gram.take(left, axis=0).take(right, axis=1)
-                total[rows, columns] += part if rows is columns else -part
-        return (total,)
+    def gram(self, batch: Batch) -> tuple[Floats]:
+        return (self.used.columns.gram(batch.design, next(self._gram_weights(batch))),)
 
     def outer(self, batch: Batch) -> tuple[Floats]:
         """The multinomial's, from each row's diag(p) - pp'."""

@@ -24,8 +24,14 @@ class _Dual(NamedTuple):
     change: Floats
     slopes: Floats
 
-    def moved(self, by: "_Dual", share: float = 1.0) -> "_Dual":
+    def moved(self, by: "_Dual", share: float) -> "_Dual":
         return _Dual(self.change + share * by.change, self.slopes + share * by.slopes)
+
+
+def _extrapolated(solved: list[_Dual]) -> _Dual:
+    """The next point of a path, by a polynomial through its last few, the latest first."""
+    weights = np.array([[1], [2, -1], [3, -3, 1]][len(solved) - 1], dtype=np.float64)
+    return _Dual(*(weights @ np.array(part) for part in zip(*solved, strict=True)))
 
 
 class LowRankQuadratic:
@@ -52,16 +58,14 @@ class LowRankQuadratic:
         starts, free_slopes = coefficients[:, self.held] * self.units, slopes[:, self.free]
         held_slopes = slopes[:, self.held] / self.units - free_slopes @ self.regression.T
         fitted, best = starts @ self.root, np.empty_like(starts)
-        last = _Dual(np.zeros(self.root.shape[1]), held_slopes[0])
-        earlier = last
+        unchanged = np.zeros(self.root.shape[1])
+        solved = [_Dual(unchanged, held_slopes[0])]
         for row, lam in enumerate(lambdas):
-            # Along a path, the fitted values change much as they did for the lambda before.
-            ahead = last.moved(last.moved(earlier, -1))
-            guess = ahead if chained else _Dual(0 * last.change, held_slopes[row])
+            guess = _extrapolated(solved) if chained else _Dual(unchanged, held_slopes[row])
             found = self._minimum(guess, fitted[row], lam, tolerance)
             if found is None:
                 return False
-            earlier, last, best[row] = last, found, self._coefficients(found, lam)
+            solved, best[row] = [found, *solved[:2]], self._coefficients(found, lam)
         steps = best - starts
         coefficients[:, self.free] += free_slopes @ self.free_inverse - steps @ self.regression
         coefficients[:, self.held] = best / self.units
