@@ -177,3 +177,10 @@ def test_an_array_wider_than_the_fitted_one_is_refused(tmp_path):
     np.testing.assert_array_equal(fit.predict(array[:, :2]), fit.predict(array[:, :3]))
     with pytest.raises(bh.DataError, match=r"4 columns.*array of 3"):
         fit.predict(array)
+
+
+@pytest.mark.parametrize("model", [bh.tree, bh.forest, bh.boost])
+def test_a_factor_of_one_level_stops_no_tree(model):
+    fit = model("y ~ x1 + only", TRAIN.with_columns(only=pl.lit("a")))
+    importance = dict(fit.importance(method="gain")["term", "importance"].rows())
+    assert importance["x1"] > importance["only"] == 0

@@ -71,7 +71,9 @@ def learn(
         raise no_weight(weights)
     for position, column in enumerate(columns):
         if isinstance(column, Factor):
-            is_checked = position < count and not table.resampled
+            # A model that keeps gaps needs no contrasts, so a single level does it no harm.
+            is_harmless = keep_missing and np.count_nonzero(column.counts) == 1
+            is_checked = position < count and not (table.resampled or is_harmless)
             bound = bind_levels(variables[position], Tally.of(column), is_checked, dropped)
             variables[position] = bound
             if bound.levels is not column.levels:
