@@ -319,3 +319,13 @@ def test_a_few_components_that_are_tied_or_void():
     flat = bh.pca(stream.normal(size=(510, 2)) @ stream.normal(size=(2, 600)), components=4)
     assert len(flat.variances) == 4 and (flat.variances[2:] < 1e-20).all()
     assert_close(flat.loadings.T @ flat.loadings, np.eye(4), atol=1e-12)
+
+
+def test_a_gap_far_down_the_table():
+    x = np.random.default_rng(0).normal(size=(3000, 4))
+    x[2900, 1] = np.nan
+    assert_close(bh.pca(x).scores, bh.pca(np.delete(x, 2900, axis=0)).scores)
+    x[2950, 2] = np.inf
+    for missing in ("drop", "mean"):
+        with pytest.raises(bh.DataError, match="'x2' is infinite in row 2,951"):
+            bh.pca(x, missing=missing)

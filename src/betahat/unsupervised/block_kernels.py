@@ -31,14 +31,18 @@ class Reading(NamedTuple):
 @helper
 def _load_run(reading: Reading, column: int, first: int, count: int, out: Floats) -> None:
     """Some consecutive values of a column, into the start of `out`."""
-    address, stride = reading.starts[column] + first * reading.stride, reading.stride
+    address = reading.starts[column] + first * reading.stride
+    if reading.stride != 8:
+        for row in range(count):
+            out[row] = floats_at(address + row * reading.stride, 0, 1)[0]
+        address = integer(out.ctypes.data)
+    values, whole = floats_at(address, 0, count), count - count % DOUBLES
     center, factor, blank = reading.center[column], reading.factor[column], reading.blanks[column]
-    whole = count - count % DOUBLES if stride == 8 else 0
     for row in range(0, whole, DOUBLES):
-        values = (load(floats_at(address, row, DOUBLES), 0) - center) * factor
-        store(out, row, where(values >= -np.inf, values, blank))
+        lanes = (load(values, row) - center) * factor
+        store(out, row, where(lanes >= -np.inf, lanes, blank))
     for row in range(whole, count):
-        value = (floats_at(address + row * stride, 0, 1)[0] - center) * factor
+        value = (values[index(row)] - center) * factor
         out[index(row)] = value if value == value else blank
 
 
@@ -133,7 +137,7 @@ def add_scatter(
 ) -> None:
     """Add up some rows and their cross products, of which only the upper triangle is right.
 
-    `upper` is padded to whole tiles. On few columns, BLAS would mostly be packing.
+    `upper` is padded to whole tiles.
     """
     width, size = block.shape
     for first in range(start, stop, size):

@@ -40,7 +40,7 @@ _KERNEL_METHODS = {
     "centroid": linkage_kernels.CENTROID,
     "median": linkage_kernels.MEDIAN,
 }
-# Up to here a matrix pays on wide data, by measuring each pair only once.
+# Up to here a matrix pays on wide data, with a column to so many rows: it measures a pair once.
 _WIDE_MATRIX_ROWS = 10_000
 _ROWS_PER_COLUMN = 100
 _CALL_WORK = 50_000_000

@@ -23,6 +23,7 @@ from betahat.unsupervised.kmeans_kernels import Bounds, Clusters
 from betahat.unsupervised.values import Values
 
 MOST_ROUNDS = 10_000
+# Past this, one row moves a mean too little for Hartigan's method to improve on Lloyd's.
 _FEW_ROWS = 5_000
 # Starts are compared once a round gains this share of the sum of squares (Hartigan), or their
 # centres' squared moves are this share of a column's variance (Lloyd).
@@ -33,10 +34,12 @@ _SHAKES_PER_CLUSTER = 8
 _SHAKING_WORK = 12_000_000
 # Up to here, Hartigan's method is the quicker on any number of rows.
 _LITTLE_WORK = 4_000_000
+# Worth a thread; the most in one call, which Ctrl-C waits for; worth sharing a round of Lloyd's.
 _THREADED_WORK = 100_000
 _CALL_WORK = 100_000_000
 _SPLIT_WORK = 10_000_000
 _TASK_ROWS = 65_536
+# The sample on which candidates for a first centre are judged.
 _JUDGING_ROWS = 512
 
 
@@ -98,7 +101,7 @@ def _fewest_columns(points: Floats) -> Floats:
 
 def _search_few(points: Floats, k: int, starts: int, seed: int, max_iter: int) -> Solution:
     work = _work(points, k)
-    affordable = max(_SHAKING_WORK // work, _SHAKES_PER_CLUSTER)
+    affordable = _SHAKING_WORK // work
     shakes = min(_SHAKES_PER_CLUSTER * k, affordable) if k > 1 else 0
     panels, passes = _in_panels(points), min(max_iter, _passes_per_call(points, k))
 
@@ -121,7 +124,7 @@ def _search_few(points: Floats, k: int, starts: int, seed: int, max_iter: int) -
     ranked = sorted(each(run, _draws(k, starts, seed)), key=lambda found: found.total)
     # Where most starts end in the best partition, there is little else to find.
     agreed = hartigan.GAIN * ranked[starts // 2].total <= ranked[0].total
-    shaken = 1 if agreed else min(starts, _SHAKEN_STARTS, affordable // max(shakes, 1))
+    shaken = 1 if agreed or not shakes else min(starts, _SHAKEN_STARTS, affordable // shakes)
     return min(parallel_map(shake, range(shaken)), key=lambda found: found.total)
 
 

@@ -34,7 +34,9 @@ from betahat.unsupervised.values import Values
 
 Missing: TypeAlias = Literal["drop", "mean"]
 _Share: TypeAlias = Annotated[float, Range(above=0, at_most=1)]
+# Past this many columns, it pays to ask whether a LazyFrame has fewer rows.
 _WIDE_STREAM = 500
+# Gaps that show in these first rows save a pass that would find them.
 _PEEKED_ROWS = 500
 
 

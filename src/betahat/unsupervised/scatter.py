@@ -15,6 +15,7 @@ from betahat.unsupervised.values import Values
 # Applies `measure(values, start, stop)` to all the rows, and folds the results with `combine`.
 Reduce: TypeAlias = Callable[[Callable[[Values, int, int], Any], Callable[[Any, Any], Any]], Any]
 
+# Up to here, BLAS would spend more time packing than multiplying.
 FEW_COLUMNS = 128
 # An odd number of cache lines, so that the columns of a block fall in different cache sets.
 _TILED_ROWS = 424

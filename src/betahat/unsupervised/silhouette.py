@@ -20,11 +20,10 @@ from betahat.unsupervised.columns import Names
 from betahat.unsupervised.distance_kernels import sum_by_cluster
 from betahat.unsupervised.given_distances import Pairs, distances_or_space
 from betahat.unsupervised.partitions import read_labels
-from betahat.unsupervised.space import Metric, Space
+from betahat.unsupervised.space import Metric
 
-_BLOCK_ROWS = 8
-_WIDE_BLOCK_ROWS = 32
-_CACHED_VALUES = 500_000
+# So many rows share each pass over all the points.
+_BLOCK_ROWS = 24
 _TASK_PAIRS = 1_000_000
 _PRINTED_CLUSTERS = 20
 
@@ -116,15 +115,12 @@ def silhouette_of(source: Pairs, labels: Any) -> Silhouette:
         raise DataError("A silhouette needs at least two clusters, and there is only one.")
     codes, sizes = clusters.codes.astype(np.int64), clusters.counts
     within, between, neighbors = np.empty(size), np.empty(size), np.empty(size, dtype=np.int64)
-    # The wider the points, the more rows must share each pass over them.
-    is_wide = isinstance(source, Space) and source.points.size > _CACHED_VALUES
-    block = _WIDE_BLOCK_ROWS if is_wide else _BLOCK_ROWS
 
     def measure(part: tuple[int, int]) -> None:
         rows, places = slice(*part), np.arange(part[1] - part[0])
-        sums, room = np.zeros((len(places), len(sizes))), np.empty((block, size))
-        for start in range(0, len(places), block):
-            stop = min(start + block, len(places))
+        sums, room = np.zeros((len(places), len(sizes))), np.empty((_BLOCK_ROWS, size))
+        for start in range(0, len(places), _BLOCK_ROWS):
+            stop = min(start + _BLOCK_ROWS, len(places))
             source.fill_rows(part[0] + start, room[: stop - start])
             sum_by_cluster(room[: stop - start], codes, sums[start:stop])
         within[rows] = sums[places, codes[rows]] / np.maximum(sizes[codes[rows]] - 1, 1)
@@ -132,7 +128,7 @@ def silhouette_of(source: Pairs, labels: Any) -> Silhouette:
         sums[places, codes[rows]] = np.inf
         between[rows], neighbors[rows] = sums.min(axis=1), sums.argmin(axis=1)
 
-    parts = row_ranges(size, max(block, _TASK_PAIRS // size))
+    parts = row_ranges(size, max(_BLOCK_ROWS, _TASK_PAIRS // size))
     with progress("Silhouette", len(parts)) as advance:
         parallel_each(measure, parts, lambda _: advance(1))
     larger = np.maximum(within, between)
