@@ -18,6 +18,7 @@ import pytest
 
 import betahat as bh
 from betahat.data.factor import as_factor
+from betahat.data.scans import all_finite
 from betahat.data.table import as_table, borrowed_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Arrow output on a DB-API")
@@ -286,6 +287,12 @@ def test_a_pickle_does_not_show_what_was_read(make):
     before = pickle.dumps(table)
     table.columns(table.numeric_names())
     assert pickle.dumps(table) == before
+
+
+@pytest.mark.parametrize("length", [1, 5000])
+def test_short_and_long_columns_are_found_finite_alike(length):
+    columns = [np.r_[np.ones(length - 1), last] for last in (1e308, np.nan, -np.inf)]
+    assert all_finite(columns, length).tolist() == [True, False, False]
 
 
 def test_a_pickle_holds_the_data_once():

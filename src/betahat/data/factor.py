@@ -13,7 +13,6 @@ from betahat.runtime.arrays import Array, Bools, Codes, Floats, Ints
 
 Level: TypeAlias = str | bool | int | float
 MISSING = -1
-_VALUES_WORTH_SORTING = 1000
 
 # Unicode's collation order, which R follows: these come before the digits and the letters.
 _PUNCTUATION = " _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$"
@@ -155,10 +154,8 @@ def distinct_numbers(column: Floats) -> tuple[Floats, Codes]:
             present = np.flatnonzero(seen[:-1])
             is_dense = len(present) == len(seen) - 1
             return present + low, places if is_dense else recode(places, seen[:-1].cumsum() - 1)
-    values = np.unique(column[~np.isnan(column)])
-    # A search is quick among few values, and a second sort among many.
-    is_few = len(values) < _VALUES_WORTH_SORTING
-    places = values.searchsorted(column) if is_few else np.unique(column, return_inverse=True)[1]
+    values, places = np.unique(column, return_inverse=True)
+    values = values[~np.isnan(values)]
     # NaN sorts last, where `recode` puts the missing code.
     return values, recode(places, np.arange(len(values)))
 

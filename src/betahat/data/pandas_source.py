@@ -26,6 +26,7 @@ from betahat.runtime.arrays import Array, Floats, Ints
 
 _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _VALUES_WORTH_CONVERTING_UNASKED = 50_000
+# Up to this size, copying the whole frame costs less than copying columns one by one.
 _VALUES_WORTH_COPYING_UNASKED = 1_000_000
 _NUMBER_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal")
 

@@ -11,6 +11,7 @@ from betahat.runtime.kernel import kernel
 from betahat.runtime.threads import parallel_map, row_ranges
 
 _VALUES_PER_TASK = 2_000_000
+# Below this, finding the columns' addresses costs more than stacking them.
 _VALUES_WORTH_A_KERNEL = 4_096
 
 

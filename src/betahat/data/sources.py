@@ -14,9 +14,11 @@ from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.threads import parallel_map
 
+# Below this, converting a column takes less time than handing it to a thread.
 ROWS_WORTH_THREADS = 50_000
 _COLUMNS_WORTH_A_MATRIX = 32
 _ROWS_WORTH_VIEWS = 2_000
+# Below this, an array stays in the cache while NumPy turns it.
 _VALUES_WORTH_A_KERNEL = 100_000
 
 
@@ -138,6 +140,7 @@ class PolarsSource(Source):
         return self.factors[name] if name in self.factors else super().column(name)
 
     def convert_numbers(self, names: Sequence[str]) -> None:
+        # One row comes out of polars whole for the price of a column, unless most goes unused.
         if self.height != 1 or self.converted or self.factors or len(self.names) > 8 * len(names):
             super().convert_numbers(names)
             return

@@ -118,13 +118,8 @@ def _tidied(name: str, column: pl.Series, options: Options) -> pl.Series:
     """Text in one spelling, and null where it is missing."""
     probe = _probe(column)
     distinct = column.unique() if 2 * probe.n_unique() < len(probe) else column
-    if len(distinct) <= _PROBE_VALUES:
-        suspects = distinct.drop_nulls().to_list()
-        tidy = list(map(tidy_text, suspects))
-        if options.type_of(name) is None:
-            _warn_of_near_twins(name, tidy)
-        if tidy == suspects and set(options.missing_texts).isdisjoint(tidy):
-            return column
+    if len(distinct) <= _PROBE_VALUES and options.type_of(name) is None:
+        _warn_of_near_twins(name, distinct)
     # Only padded or non-ASCII text can be untidy, and lengths show that faster than a pattern.
     text = pl.first()
     is_suspect = text.str.len_bytes() != text.str.strip_chars().str.len_chars()
@@ -140,10 +135,10 @@ def _tidied(name: str, column: pl.Series, options: Options) -> pl.Series:
     return _blanked(column, column.is_in(options.missing_texts))
 
 
-def _warn_of_near_twins(name: str, texts: list[str]) -> None:
+def _warn_of_near_twins(name: str, values: pl.Series) -> None:
     """Male and male are two levels, as in R, but are seldom meant to be."""
     spellings: dict[str, str] = {}
-    for text in sorted(texts):
+    for text in sorted(map(tidy_text, values.drop_nulls())):
         key = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
         if len(key) < 2 or key in ("true", "false", *PLACEHOLDERS) or not key[0].isalpha():
             continue
