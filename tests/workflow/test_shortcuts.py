@@ -95,3 +95,12 @@ def test_resamples_fitted_together_are_those_fitted_singly(spec, groups, refits,
         assert_close(
             getattr(together, name).to_numpy(), getattr(singly, name).to_numpy(), rtol=1e-7
         )
+
+
+@pytest.mark.parametrize("model", [bh.LM("y ~ x + count + g"), bh.Tree("up ~ log(count + 1) + x")])
+def test_steps_learned_once_leave_the_rows_that_applying_them_does(model):
+    gappy = DATA.with_columns(pl.when(pl.col("w") > 1).then(pl.col("x", "g")))
+    once = bh.Pipeline(bh.Impute(), bh.Scale(), bh.PCA(), model).fit(gappy)
+    # Any other Impute is learned anew after the usable rows are known.
+    anew = bh.Pipeline(bh.Impute(seed=1), bh.Scale(), bh.PCA(), model).fit(gappy)
+    assert_close(once.predict(type="response"), anew.predict(gappy, type="response"))

@@ -17,6 +17,7 @@ from betahat.runtime.threads import parallel_map, row_ranges
 _BLOCK_ROWS = 1 << 19
 # Few enough to stay in the processor's cache.
 _MOST_SLOTS = 1 << 14
+# A larger table would cost more to clear and to merge than it saves.
 _ROWS_PER_SLOT = 16
 
 

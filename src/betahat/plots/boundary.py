@@ -19,6 +19,7 @@ from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import checked
 
+# The fewest and the most.
 _GRID_POINTS = (40**2, 160**2)
 _MOST_POINTS = 1_500
 _LEAST_OF_A_CLASS = 20

@@ -18,7 +18,7 @@ from betahat.runtime.errors import OptionError
 from betahat.workflow.classification import roc_curve
 from betahat.workflow.classification.calibration import Calibration
 from betahat.workflow.classification.calibration import calibration as calibration_of
-from betahat.workflow.classification.confusion_table import Confusion, TwoByTwo
+from betahat.workflow.classification.confusion_table import Confusion
 from betahat.workflow.classification.roc_curve import Roc
 from betahat.workflow.comparing.comparison import Comparison
 from betahat.workflow.comparing.lineup import BASELINE
@@ -27,7 +27,6 @@ from betahat.workflow.resampling.cross_validation import Validation
 Classifier: TypeAlias = Fit | Validation | Comparison
 
 _MOST_CURVES = 8
-_MOST_THRESHOLDS = 20_000
 _HELD_OUT = "On held-out predictions"
 
 
@@ -105,25 +104,12 @@ def _curves(result: Classifier | Roc, data: Data) -> tuple[dict[str, Roc], str]:
     return curves, f"{note}. {which} against the rest"
 
 
-def _visible(curve: Roc) -> TwoByTwo:
-    """The counts at enough thresholds for any plot, and at every one near either end."""
-    last = len(curve.counts.tp) - 1
-    if last < _MOST_THRESHOLDS:
-        return curve.counts
-    tail = np.geomspace(1, last, _MOST_THRESHOLDS // 4).astype(int)
-    # Where the counts jump, as they do at tied scores, both sides of the jump are kept.
-    called = curve.counts.tp + curve.counts.fp
-    even = np.searchsorted(called, np.linspace(0, called[-1], _MOST_THRESHOLDS // 4))
-    kept = np.unique(np.r_[tail, last - tail, even, even - 1].clip(0, last))
-    return TwoByTwo(*(cells[kept] for cells in curve.counts))
-
-
 def _draw(ax: Axes, curves: dict[str, Roc], x: str, y: str, area: str, **looks: Any) -> None:
     lines, names = [], []
     for at, (name, curve) in enumerate(
         zip(short_names(list(curves), 22), curves.values(), strict=True)
     ):
-        across, up = map(_visible(curve).rate, (x, y))
+        across, up = map(curve.counts.rate, (x, y))
         # Before any row is called positive, precision is undefined. The line begins level.
         up[0] = up[1] if np.isnan(up[0]) else up[0]
         lines.append(
@@ -148,7 +134,7 @@ def precision_recall(result: Classifier | Roc, ax: Axes, data: Data = None) -> N
     curves, note = _curves(result, data)
     _draw(ax, curves, "recall", "precision", "AP", drawstyle="steps-pre")
     if len(curves) == 1:
-        marks.guide(ax, y=_visible(*curves.values()).rate("precision")[-1])
+        marks.guide(ax, y=next(iter(curves.values())).counts.rate("precision")[-1])
     style.caption(ax, "Precision against recall", "Recall", "Precision", note)
 
 
@@ -159,9 +145,7 @@ def detection_error(result: Classifier | Roc, ax: Axes, data: Data = None) -> No
     ticks = np.array([0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95])
     lines = []
     for at, curve in enumerate(curves.values()):
-        rates = np.array(
-            [_visible(curve).rate(f"false_{s}_rate") for s in ("positive", "negative")]
-        )
+        rates = np.array([curve.counts.rate(f"false_{s}_rate") for s in ("positive", "negative")])
         # A rate of zero is drawn along the edge.
         x, y = special.ndtri(rates.clip(0.0005, 0.9995))
         lines.append(marks.curve(ax, x, y, color=style.color(at)))

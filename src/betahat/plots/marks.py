@@ -159,7 +159,7 @@ def name_rows(ax: Axes, names: Sequence[object]) -> Ints:
 
 
 def name_columns(ax: Axes, names: Sequence[object]) -> Ints:
-    labels = short_names(names, max(20, 60 // max(len(names), 1)))
+    labels = short_names(names, max(20, 50 // max(len(names), 1)))
     crowded = len(labels) * max(map(len, labels), default=0) > 60
     slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     if len(labels) > 20:

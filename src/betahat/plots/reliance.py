@@ -14,6 +14,7 @@ from betahat.plots.wording import shown_note
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import collect_warnings
 
+# The fewest and the most.
 _ROWS = (300, 2_000)
 _MOST_COLUMNS = 60
 

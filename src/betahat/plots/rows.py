@@ -16,6 +16,7 @@ from betahat.plots.wording import shown_note
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, suggestion
 
+# In the made-up rows of one plot.
 _MOST_VALUES = 1_000_000
 
 

@@ -1,6 +1,6 @@
 """Choosing a model: comparisons, tuning, learning curves, the bootstrap, bias and variance."""
 
-from itertools import groupby
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,7 @@ from betahat.plots.fits import against_actual
 from betahat.plots.linear import estimates, with_class_names
 from betahat.plots.registry import plot
 from betahat.plots.wording import joined, short, shown_note
+from betahat.runtime.arrays import Ints
 from betahat.runtime.errors import OptionError, suggestion
 from betahat.workflow.comparing.comparison import Comparison
 from betahat.workflow.resampling.bias_variance import BiasVariance
@@ -89,49 +90,35 @@ def tuning(fit: TunedFit, ax: Axes, option: str | None = None) -> None:
         option = max(options, key=lambda name: table[name].n_unique())
     elif option not in options:
         raise OptionError(f"'{option}' was not tuned. {suggestion(str(option), options)}")
-    along = table[option]
-    is_number = along.dtype.is_numeric() and not along.has_nulls()
-    if is_number:
-        x = along.to_numpy()
-    else:
-        names = list(dict.fromkeys(map(str, along)))
-        x = np.array([names.index(str(value)) for value in along])
-        marks.name_columns(ax, _without_shared_response(names) if option == "formula" else names)
     others = [name for name in options if name != option and table[name].n_unique() > 1]
-    keys = [
-        ", ".join(_setting(row[name]) for name in others) for row in table.iter_rows(named=True)
-    ]
-    if len(set(keys)) > min(len(style.COLORS), len(keys) / 2):
-        keys, joined = [""] * len(keys), not others
-    else:
-        joined = True
-    y, errors = table[fit.metric].to_numpy(), table["std_error"].to_numpy()
-    order = sorted(range(len(x)), key=lambda row: (keys.index(keys[row]), x[row]))
-    handles = {}
-    for at, (key, members) in enumerate(groupby(order, keys.__getitem__)):
-        rows, line = list(members), "-" if joined and is_number else ""
-        drawn = ax.errorbar(
-            x[rows],
-            y[rows],
-            errors[rows],
-            color=style.color(at),
-            marker=style.marker(at),
-            ms=4,
-            ls=line,
-            elinewidth=0.6,
-        )
-        handles[key] = drawn[0]
-    chosen = table["chosen"].to_numpy()
+    keys = [", ".join(_setting(row[n]) for n in others) for row in table.iter_rows(named=True)]
+    has_lines = len(set(keys)) <= min(len(style.COLORS), len(keys) / 2)
+    keys = keys if has_lines else [""] * len(keys)
+    is_number = table[option].dtype.is_numeric() and not table[option].has_nulls()
+    x = table[option].to_numpy() if is_number else _named_places(ax, table[option])
+    y, errors, chosen = (table[name].to_numpy() for name in (fit.metric, "std_error", "chosen"))
+    line, handles = "-" if is_number and (has_lines or not others) else "", {}
+    for at, key in enumerate(dict.fromkeys(keys)):
+        rows = sorted((row for row, own in enumerate(keys) if own == key), key=x.__getitem__)
+        looks: dict[str, Any] = {"color": style.color(at), "marker": style.marker(at), "ls": line}
+        handles[key] = ax.errorbar(x[rows], y[rows], errors[rows], ms=4, elinewidth=0.6, **looks)[0]
     handles["chosen"] = ax.scatter(
         x[chosen], y[chosen], 170, facecolors="none", edgecolors=style.INK, zorder=4
     )
     if is_number and 0 < 30 * x.min() < x.max():
         style.log_axis(ax)
-    elif is_number and along.dtype.is_integer():
+    elif is_number and table[option].dtype.is_integer():
         style.count_axis(ax)
     title = "" if handles.pop("", None) else ", ".join(others)
     style.legend(ax, list(handles.values()), list(handles), title)
     style.caption(ax, "Tuning", option, _score_name(fit.metric), "With one standard error")
+
+
+def _named_places(ax: Axes, values: pl.Series) -> Ints:
+    """Name the horizontal axis by the distinct values, and return each one's place on it."""
+    names = list(dict.fromkeys(map(str, values)))
+    marks.name_columns(ax, _without_shared_response(names) if values.name == "formula" else names)
+    return np.array([names.index(str(value)) for value in values])
 
 
 def _without_shared_response(formulas: list[str]) -> list[str]:

@@ -16,10 +16,10 @@ from betahat.plots.registry import plot
 from betahat.plots.wording import short
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import Count, checked
-from betahat.trees.boost import BoostFit
+from betahat.trees.boost_fit import BoostFit
 from betahat.trees.fit import TreesFit
 from betahat.trees.forest_fit import ForestFit
-from betahat.trees.tree import TreeFit
+from betahat.trees.tree_fit import TreeFit
 
 _INCHES_PER_LEAF = 1.4
 _LINE_LENGTH = 16

@@ -19,7 +19,7 @@ from betahat.linear.linear_fit import LinearFit
 from betahat.plots.registry import innermost
 from betahat.report.findings import Verdict, baseline_for, in_words, series
 from betahat.report.page import Origin, Page, Section
-from betahat.trees.tree import TreeFit
+from betahat.trees.tree_fit import TreeFit
 from betahat.workflow.comparing.comparison import Comparison, compare
 from betahat.workflow.comparing.lineup import BASELINE
 from betahat.workflow.resampling.cross_validation import Validation, cv

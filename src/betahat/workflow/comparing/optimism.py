@@ -18,6 +18,7 @@ from betahat.workflow.resampling.cross_validation import Validation
 _DRAWS = 1000
 # Fewer make the estimate noisy. More leave too few to choose on, which makes it too gloomy.
 _SCORING_SHARE = 1 / 3
+# Leave-one-out has a fold for each row, so neighbouring folds are drawn together.
 _MOST_PARTS = 30
 # Each fold trains on the rows that the others are scored on, so they tend to be lucky together.
 # Where there is nothing to learn, a score then varies twice as much as its folds show, and drawing

@@ -15,14 +15,9 @@ from betahat.core.spec import Spec
 from betahat.data.factor import Factor, is_missing
 from betahat.data.table import Table
 from betahat.runtime.errors import BetahatError, DataError, collect_warnings, counted
-from betahat.runtime.executor import Result, Shared, Task, run_tasks
-from betahat.runtime.threads import serial_blas
 from betahat.workflow.wrappers import choices_of
 
 _WARNINGS_SHOWN = 3
-_SMALL_VALUES = 30_000
-_FEW_TASKS = 5
-_QUICK_SECONDS = 0.004
 
 
 class Entry(NamedTuple):
@@ -71,26 +66,6 @@ def attempt(
             made.results = [attempt(Entry(spec, (one,)), train, test).results[0] for one in path]
     made.seconds = time.perf_counter() - started
     return made
-
-
-def run_fits(
-    work: Callable[[Shared, Task], Result],
-    shared: Shared,
-    tasks: Sequence[Task],
-    label: str,
-    table: Table,
-) -> list[Result]:
-    """`run_tasks` for like fits to parts of a table.
-
-    The quickest fits are mostly Python, and threads slow them. On a small table, the first tells.
-    """
-    with serial_blas:
-        if table.height * len(table.names) > _SMALL_VALUES or len(tasks) < _FEW_TASKS:
-            return run_tasks(work, shared, tasks, label)
-        started = time.perf_counter()
-        first = run_tasks(work, shared, tasks[:1], label)
-        light = time.perf_counter() - started < _QUICK_SECONDS
-        return first + run_tasks(work, shared, tasks[1:], label, light=light)
 
 
 def _predict_classes(fit: Fit, table: Table) -> Prediction:

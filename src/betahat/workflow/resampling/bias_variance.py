@@ -16,15 +16,16 @@ from betahat.data.table import Table, as_table
 from betahat.formula.design import require_room
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, counted
+from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import NonNegative, Range, Seed, checked
 from betahat.runtime.seeds import generator
+from betahat.runtime.threads import serial_blas
 from betahat.workflow.resampling.attempts import (
     Attempt,
     Entry,
     attempt,
     attempt_notes,
     is_complete,
-    run_fits,
 )
 from betahat.workflow.resampling.plan import require_spec
 
@@ -123,7 +124,8 @@ def bias_variance(
     work = _Work(require_spec(spec), as_table({"x": points, "y": means}), sigma, n_train, seed)
     if spec.prepare(_sample(work, 0)).blueprint.classes is not None:
         raise OptionError("bias_variance needs a spec that predicts the number y from x.")
-    attempts = run_fits(_simulate, work, range(simulations), "Simulating", work.table)
+    with serial_blas:
+        attempts = run_tasks(_simulate, work, range(simulations), "Simulating")
     curves = np.empty((simulations, len(points)))
     for curve, (prediction,) in zip(curves, (made.results for made in attempts), strict=True):
         if isinstance(prediction, Exception):

@@ -18,6 +18,7 @@ from betahat.data.table import Data, Table, as_table
 from betahat.formula.blueprint import Blueprint
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.errors import DataError, counted
+from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import OpenShare, Range, Seed, checked
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import row_ranges, serial_blas
@@ -27,13 +28,13 @@ from betahat.workflow.resampling.attempts import (
     attempt,
     attempt_notes,
     describe_failure,
-    run_fits,
     scores_of,
 )
 from betahat.workflow.resampling.plan import require_spec, shared_cases, with_groups
 from betahat.workflow.wrappers import innermost
 
 _TERMS_SHOWN = 50
+# Resamples of a small table are fitted together, in tasks of about this many rows.
 _ROWS_PER_BATCH = 1 << 16
 
 
@@ -120,12 +121,12 @@ def bootstrap(
     if units.max() == 0:
         raise DataError(f"The bootstrap needs at least two {'groups' if groups else 'rows'}.")
     names = score_names(cases.truth, spec.capabilities.probabilities)
+    together = _ROWS_PER_BATCH // table.height if hasattr(spec, "fit_groups") else 1
     with serial_blas:
         fit = spec.fit_frame(frame)
-    terms = list(_coefficients(fit))
-    work = _Work(spec, table, cases.truth, units, names, terms, innermost(fit).blueprint, seed)
-    together = _ROWS_PER_BATCH // table.height if hasattr(spec, "fit_groups") else 1
-    batches = run_fits(_resample, work, row_ranges(times, together), "Bootstrapping", table)
+        terms, blueprint = list(_coefficients(fit)), innermost(fit).blueprint
+        work = _Work(spec, table, cases.truth, units, names, terms, blueprint, seed)
+        batches = run_tasks(_resample, work, row_ranges(times, together), "Bootstrapping")
     attempts, scores = zip(*chain.from_iterable(batches), strict=True)
     notes = cases.left_out
     if failures := [made.failure for made in attempts if made.failure is not None]:

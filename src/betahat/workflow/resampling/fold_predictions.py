@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +25,6 @@ from betahat.workflow.resampling.attempts import (
     attempt_notes,
     completed,
     is_complete,
-    run_fits,
 )
 from betahat.workflow.resampling.plan import Study
 
@@ -78,9 +76,7 @@ def predict_held_out(
         if deadline == np.inf:
             # Mixed, so that progress is even, and Python code runs beside compiled code.
             tasks.sort(key=lambda task: task[1])
-        are_alike = len({type(entry.spec) for entry in entries}) == 1
-        run = partial(run_fits, table=study.table) if are_alike else run_tasks
-        results = run(_by_refitting, work, tasks, label) if tasks else []
+        results = run_tasks(_by_refitting, work, tasks, label) if tasks else []
     for (at, number), result in zip(tasks, results, strict=True):
         attempts[at][number] = result
     return [

@@ -15,8 +15,10 @@ from betahat.runtime.errors import DataError
 # The column of groups that keeps each copied row with its original.
 ORIGINAL = ".original"
 
+# With fewer rows than this, any column may look like anything.
 _LEAST_ROWS = 20
 _DISTINCT_SHARE = 0.9
+# Fewer copies than this cannot flatter a score by much.
 _COPIED_SHARE = 0.01
 _SUBJECT_NAME = re.compile(r"(?i:(^|[\W_])u?id$|^(subject|patient|participant)$)|[a-z](Id|ID)$")
 
