@@ -343,7 +343,7 @@ class LinearFit(LikelihoodFit):
         if self.training.frame is None:
             return self.residual_quartiles
         residuals = self.row_parts(Batch.of(self.training.frame)).deviance
-        return _quartiles(residuals)
+        return np.quantile(residuals, [0, 0.25, 0.5, 0.75, 1])
 
     def for_saving(self) -> Self:
         return replace(self, residual_quartiles=self._residual_quartiles())
@@ -353,13 +353,6 @@ class LinearFit(LikelihoodFit):
         require(self.coefficients.shape == (self.blueprint.layout.width,), "coefficients")
         require(self.r_factor.shape == (self.rank, self.rank) and self.rank <= self.nobs, "factor")
         require(self.residual_quartiles is None or self.residual_quartiles.shape == (5,), "summary")
-
-
-def _quartiles(values: Floats) -> Floats:
-    """With the extremes. NumPy's sort is quicker than its `quantile`, at any size."""
-    places = np.arange(5) * (len(values) - 1) / 4
-    low, high = np.sort(values)[np.array([np.floor(places), np.ceil(places)], dtype=np.int64)]
-    return low + (high - low) * (places % 1)
 
 
 def gram_seconds(frame: Frame) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,7 @@ from scipy import special
 from betahat.core.display import Summary, frame_grid
 from betahat.core.numbers import format_number, format_p_values
 from betahat.core.result import Result
-from betahat.data.factor import Factor, as_factor
+from betahat.data.factor import Factor, as_factor, is_missing
 from betahat.data.table import Data, Table, borrowed_table
 from betahat.formula.blueprint import Dropped
 from betahat.formula.frame import read_weights
@@ -173,13 +173,7 @@ def crosstab(
             f"{_MOST_CELLS:,} cells. Group their values first."
         )
     cases = read_weights(checked("weights", weights, str | None), table)
-    tally = cross_tally(down, across, None)
-    missing = {row: tally[0].sum(), column: tally[:, 0].sum()}
-    counts, complete = tally[1:, 1:], tally[1:, 1:].sum()
-    if weights is not None and cases is not None:
-        gaps = np.isnan(cases)
-        missing[weights], complete = gaps.sum(), cross_tally(down, across, 1.0 - gaps)[1:, 1:].sum()
-        counts = cross_tally(down, across, np.nan_to_num(cases))[1:, 1:]
+    counts = cross_tally(down, across, None if cases is None else np.nan_to_num(cases))[1:, 1:]
     if not counts.any():
         raise DataError(f"No row has values of both '{row}' and '{column}' to count.")
     counts = counts if (counts % 1).any() else counts.astype(np.int64)
@@ -191,11 +185,17 @@ def crosstab(
         tuple(across.names[code] for code in columns),
         counts[np.ix_(rows, columns)],
         checked("correct", correct, bool) and len(rows) == len(columns) == 2,
-        Dropped(table.height - int(complete), {k: int(v) for k, v in missing.items() if v}),
+        _dropped({row: down, column: across} | ({weights: cases} if weights else {})),
     )
     if (caution := result.caution()) is not None:
         warn(caution)
     return result
+
+
+def _dropped(columns: dict[str, Any]) -> Dropped:
+    gaps = {name: gap for name, column in columns.items() if (gap := is_missing(column)).any()}
+    rows = np.count_nonzero(np.logical_or.reduce(list(gaps.values())))
+    return Dropped(int(rows), {name: int(gap.sum()) for name, gap in gaps.items()})
 
 
 def cross_tally(down: Factor, across: Factor, weights: Floats | None) -> Floats:
