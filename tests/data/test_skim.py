@@ -44,3 +44,8 @@ def test_long_text_is_described_as_short_text_is():
         "top": "b (40,000), A (20,000), c (20,000)",
     }
     assert bh.skim({"id": [f"k{n}" for n in range(60_000)]})["distinct"][0] == 60_000
+
+
+def test_even_whole_numbers_draw_an_even_histogram():
+    table = {"month": [*range(1, 13)] * 2, "flag": [0, 1] * 12, "same": [5] * 24}
+    assert bh.skim(table)["histogram"].to_list() == ["██████", "██", "█"]

@@ -105,10 +105,18 @@ def _numbers(column: Floats) -> dict[str, Any]:
         row["distinct"] = 1 + int(np.count_nonzero(values[1:] != values[:-1]))
         finite = values[np.searchsorted(values, -np.inf, "right") : np.searchsorted(values, np.inf)]
         if len(finite):
-            edges = np.linspace(finite[0], finite[-1], _BINS + 1)[1:-1]
-            cuts = np.searchsorted(finite, edges, "right")
+            cuts = np.searchsorted(finite, _inner_edges(finite), "right")
             row["histogram"] = _bars(np.diff(cuts, prepend=0, append=len(finite)))
     return row
+
+
+def _inner_edges(ordered: Floats) -> Floats:
+    """A few whole numbers get bins of a whole width, or else even counts would draw a comb."""
+    low, high = ordered[0], ordered[-1]
+    if high - low < _BINS**2 and (ordered == np.floor(ordered)).all():
+        width = np.ceil((high - low + 1) / _BINS)
+        return np.arange(low + width - 1, high, width)
+    return np.linspace(low, high, _BINS + 1)[1:-1]
 
 
 def _bars(counts: Array) -> str:
