@@ -47,8 +47,8 @@ from .runtime.errors import OptionError as OptionError
 from .runtime.errors import SeparationWarning as SeparationWarning
 from .runtime.threads import set_threads as set_threads
 from .trees.boost import Boost as Boost
-from .trees.boost import BoostFit as BoostFit
 from .trees.boost import boost as boost
+from .trees.boost_fit import BoostFit as BoostFit
 from .trees.forest import Forest as Forest
 from .trees.forest import forest as forest
 from .trees.forest_fit import ForestFit as ForestFit
@@ -56,8 +56,8 @@ from .trees.imputation import Imputer as Imputer
 from .trees.imputation import impute as impute
 from .trees.imputation import imputer as imputer
 from .trees.tree import Tree as Tree
-from .trees.tree import TreeFit as TreeFit
 from .trees.tree import tree as tree
+from .trees.tree_fit import TreeFit as TreeFit
 from .unsupervised.choose_k import choose_k as choose_k
 from .unsupervised.distances import dist as dist
 from .unsupervised.factor_analysis import factor_analysis as factor_analysis

@@ -226,3 +226,10 @@ def test_partial_dependence_is_the_mean_prediction(model, response, terms, colum
 def test_partial_dependence_refuses_an_unknown_level(model, terms):
     with pytest.raises(bh.DataError, match="level 'nine'"):
         model(f"y ~ {terms}", mixed_table(100)).partial_dependence("h", values=["1", "nine"])
+
+
+@every_model
+def test_a_factor_of_one_level_is_passed_over(model):
+    table = mixed_table(200).drop("g")
+    with_it = model("y ~ .", table.with_columns(same=pl.lit("a")))
+    np.testing.assert_array_equal(with_it.predict(), model("y ~ .", table).predict())

@@ -215,3 +215,16 @@ def test_a_term_of_several_columns_is_shuffled_as_one():
     fit = bh.forest("y ~ poly(x, 3) + z", {"x": x, "z": z, "y": x}, trees=20)
     for data in (None, {"x": x, "z": z, "y": x}):
         assert fit.importance(data=data).row(0) == ("poly(x, 3)", pytest.approx(1 / 6, rel=0.05))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_packed_sums_and_tallies_grow_the_same_forest(seed):
+    stream = np.random.default_rng(seed)
+    x, z = stream.integers([[200], [3]], size=(2, 400)) * 1.0
+    table = {"x": x, "z": z, "y": x / 50 + z + stream.standard_t(2, 400), "w": np.ones(400)}
+    x[stream.random(400) < 0.2] = np.nan
+    options = {"mtry": "all", "min_leaf": 4, "samples": stream.integers(400, size=(1, 400))}
+    rows = pl.DataFrame(table)[options["samples"][0]]
+    # With weights, every search is by tallies.
+    packed, tallied = (bh.forest("y ~ x + z", table, weights=w, **options) for w in (None, "w"))
+    assert_close(packed.predict(rows), tallied.predict(rows))

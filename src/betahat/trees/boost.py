@@ -5,30 +5,26 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
-import polars as pl
 
-from betahat.core.display import Summary
 from betahat.core.fit import Prediction, Training
 from betahat.core.folds import holdout, make_folds
-from betahat.core.numbers import format_number
 from betahat.core.spec import Candidate, Capabilities, Model, fit_function
 from betahat.data.factor import Factor, number_text
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.formula.learn import with_classes
 from betahat.runtime.arrays import Bools, Floats
-from betahat.runtime.errors import DataError, FormulaError, OptionError, counted, warn
+from betahat.runtime.errors import DataError, FormulaError, OptionError, warn
 from betahat.runtime.progress import progress
-from betahat.runtime.records import Count, NonNegative, Range, Seed, checked, require
+from betahat.runtime.records import Count, NonNegative, Range, Seed
+from betahat.trees.boost_fit import BoostFit
 from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target
 from betahat.trees.features import feature_columns
-from betahat.trees.fit import TreesFit, warn_if_unsplit
-from betahat.trees.leafwise import losses
+from betahat.trees.fit import warn_if_unsplit
 from betahat.trees.leafwise.booster import Booster, Problem
 from betahat.trees.leafwise.histograms import lay_out
 from betahat.trees.leafwise.losses import LOSSES, Family
 from betahat.trees.leafwise.planning import Recipe
-from betahat.trees.routing import sum_trees
 from betahat.trees.search.binning import KEYS, Guide, bin_columns
 
 Fraction = Annotated[float, Range(above=0, at_most=1)]
@@ -44,83 +40,6 @@ _ROWS_TO_SAMPLE = 80
 _LEAST_ROWS_PER_BIN = 4
 # Progress is a fall in the held-out loss by this share of it, and by this share of the first.
 _LEAST_FALL, _LEAST_FALL_OF_FIRST = 5e-4, 2e-5
-
-
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class BoostFit(TreesFit):
-    family: Family
-    # The scores before the first tree, one for each tree of a round.
-    start: Floats
-    # After each round that was tried: the mean loss on the training rows and on those held out.
-    losses: Floats
-
-    predict_options = ("rounds",)
-
-    @property
-    def rounds(self) -> int:
-        """The rounds that the model keeps."""
-        return self.n_trees // self.outputs
-
-    @property
-    def history(self) -> pl.DataFrame:
-        """A row per round that was tried: `round, train_loss, held_out_loss`."""
-        columns = dict(zip(("train_loss", "held_out_loss"), self.losses.T, strict=True))
-        rounds = np.arange(1, len(self.losses) + 1)
-        return pl.DataFrame({"round": rounds, **columns}, nan_to_null=True)
-
-    @property
-    def outputs(self) -> int:
-        return len(self.start)
-
-    def _link(self, frame: Frame, rounds: int | None = None) -> Floats:
-        scores = self._scores(self._totals(frame, rounds), frame.offset)
-        return scores if self.outputs > 1 else scores[:, 0]
-
-    def _predict(self, frame: Frame, rounds: int | None = None) -> Floats:
-        return self.from_totals(self._totals(frame, rounds), frame.offset)
-
-    def from_totals(self, totals: Floats, offset: Floats | None) -> Floats:
-        return self._as_prediction(losses.means(self.family, self._scores(totals, offset)))
-
-    def _totals(self, frame: Frame, rounds: int | None) -> Floats:
-        ensemble = self.ensemble
-        if rounds is not None:
-            kept = checked("rounds", rounds, Annotated[int, Range(1, at_most=self.rounds)])
-            ensemble = ensemble.trees(0, kept * self.outputs)
-        return sum_trees(ensemble, feature_columns(frame), frame.height, outputs=self.outputs)
-
-    def _scores(self, totals: Floats, offset: Floats | None) -> Floats:
-        return totals + self.start if offset is None else totals + self.start + offset[:, None]
-
-    def _node_predictions(self, means: Floats) -> Floats:
-        """A boosting tree gives a change of score, even for classes."""
-        return means[:, 0]
-
-    def glance(self) -> pl.DataFrame:
-        scores = self.history[self.rounds - 1].drop("round")
-        return pl.DataFrame({"nobs": self.nobs, "rounds": self.rounds}).hstack(scores)
-
-    def brief(self) -> Summary:
-        training, held_out = self.losses[self.rounds - 1]
-        stopped = not np.isnan(held_out)
-        return Summary(
-            self.heading(),
-            f"Boosted trees, {self.family} family: {counted(self.rounds, 'round')}"
-            + (f", the best of {len(self.losses):,} on held-out rows" if stopped else ""),
-            f"{LOSSES[self.family].name.capitalize()}: {format_number(training)} in training"
-            + (f", {format_number(held_out)} held out" if stopped else ""),
-        )
-
-    def tables(self) -> dict[str, pl.DataFrame]:
-        return {**super().tables(), "history": self.history}
-
-    def check(self) -> None:
-        self._check_trees(classes=0)
-        classes = len(self.classes or ())
-        require(self.start.shape == (classes if classes > 2 else 1,), "starting scores")
-        require((self.family == "multinomial") == (classes > 2), "family")
-        require(classes != 2 or self.family == "binomial", "family")
-        require(self.losses.shape[1:] == (2,) and len(self.losses) >= self.rounds >= 1, "losses")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

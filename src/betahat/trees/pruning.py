@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from betahat.runtime.arrays import Codes, Floats, Ints
+from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.records import Record, require
 from betahat.trees.depthwise.node import Target
@@ -14,6 +14,11 @@ from betahat.trees.rules import sum_upwards
 
 # Complexities this close, in proportion, are equal but for rounding.
 _TOLERANCE = 1e-10
+# A split with those that it has absorbed: their fall in risk, their number, the ratio of the two;
+# and the branches below it in a heap.
+_LINK = np.dtype(
+    [("fall", "f8"), ("splits", "i8"), ("price", "f8"), ("left", "i8"), ("right", "i8")]
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,86 +48,89 @@ def measure(
     tree: Ensemble, gains: Floats, leaves: Codes, target: Target, weights: Floats
 ) -> NodeFigures:
     """From each row's leaf. Rows of weight zero do not count."""
-    count, y = len(tree.values), target.response
+    count = len(tree.values)
     sizes = np.column_stack([np.bincount(leaves, w, count) for w in (weights > 0, weights)])
     rows, totals = sum_upwards(tree.children, sizes).T
-    splits = np.flatnonzero(tree.children)
-    left = tree.children[splits]
-    if target.classes:
-        cells = leaves * np.int64(target.classes) + y.astype(np.int64)
-        by_leaf = np.bincount(cells, weights, count * target.classes).reshape(count, -1)
-        by_class = sum_upwards(tree.children, by_leaf)
-        means, risks = by_class / totals[:, None], totals - by_class.max(axis=1)
-        falls = risks[splits] - risks[left] - risks[left + 1]
-        falls[falls < _TOLERANCE * totals[splits]] = 0
-    else:
-        origin = tree.values[leaves[0]]
-        by_leaf = totals * (np.where(tree.is_leaf, tree.values, origin) - origin)
-        means = origin + sum_upwards(tree.children, by_leaf[:, None]) / totals[:, None]
-        means[tree.is_leaf, 0] = tree.values[tree.is_leaf]
-        risks = np.bincount(leaves, weights * np.square(y - tree.values[leaves]), count)
-        gaps = np.square(means[left, 0] - means[left + 1, 0])
-        falls = gaps * totals[left] * totals[left + 1] / totals[splits]
-    by_node = np.zeros(count)
-    by_node[splits] = falls
-    if not target.classes:
-        _add_falls(tree.children, by_node, risks)
-    complexities = np.zeros(count)
-    _weakest_links(tree.children, by_node, np.zeros((4, count), dtype=np.int64), complexities)
+    by_kind = _measure_classes if target.classes else _measure_numbers
+    means, risks, falls = by_kind(tree, leaves, target, weights, totals)
+    links = np.zeros(count, dtype=_LINK)
+    links["fall"] = falls * ~tree.is_leaf
+    _weakest_links(tree.children, links)
     return NodeFigures(
         rows=rows.astype(np.int64),
         weights=totals.copy(),
         means=means,
         risks=risks,
         gains=np.where(tree.is_leaf, 0, gains),
-        complexities=complexities / (risks[0] or 1),
+        complexities=links["price"] / (risks[0] or 1),
     )
 
 
-@kernel(allocates=False)
-def _add_falls(children: Codes, falls: Floats, risks: Floats) -> None:
-    for node in range(len(children) - 1, -1, -1):
-        if children[node]:
-            risks[node] = falls[node] + risks[children[node]] + risks[children[node] + 1]
+def _measure_classes(
+    tree: Ensemble, leaves: Codes, target: Target, weights: Floats, totals: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Each node's shares and risk, and each split's fall in risk."""
+    cells = leaves * np.int64(target.classes) + target.response.astype(np.int64)
+    by_leaf = np.bincount(cells, weights, len(totals) * target.classes).reshape(len(totals), -1)
+    by_class = sum_upwards(tree.children, by_leaf)
+    risks = totals - by_class.max(axis=1)
+    falls = risks - risks[tree.children] - risks.take(tree.children + 1, mode="clip")
+    return by_class / totals[:, None], risks, np.where(falls < _TOLERANCE * totals, 0, falls)
+
+
+def _measure_numbers(
+    tree: Ensemble, leaves: Codes, target: Target, weights: Floats, totals: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The same, from differences of means, so that a large mean costs no digits."""
+    origin, left = tree.values[leaves[0]], tree.children
+    right = left + ~tree.is_leaf
+    by_leaf = totals * (np.where(tree.is_leaf, tree.values, origin) - origin)
+    means = np.where(tree.is_leaf, tree.values, origin + sum_upwards(left, by_leaf) / totals)
+    falls = np.square(means[left] - means[right]) * totals[left] * totals[right] / totals
+    errors = weights * np.square(target.response - tree.values[leaves])
+    risks = sum_upwards(left, np.bincount(leaves, errors, len(totals)) + falls)
+    return means[:, None], risks, falls
 
 
 @helper
-def _merge(first: int, second: int, links: Ints, keys: Floats) -> int:
-    """Merge two skew heaps of nodes, greatest key on top. 0 is the empty heap."""
+def _merge(first: int, second: int, links: Array) -> int:
+    """Merge two skew heaps of splits, greatest price on top. 0 is the empty heap."""
     top = last = 0
     while first or second:
-        if first == 0 or (second and keys[second] > keys[first]):
+        if first == 0 or (second and links[second].price > links[first].price):
             first, second = second, first
         if last:
-            links[0, last] = first
+            links[last].left = first
         top, last = top or first, first
         if second == 0:
             break
-        first, links[1, last], links[0, last] = links[1, last], links[0, last], 0
+        link = links[last]
+        first, link.right, link.left = link.right, link.left, 0
     return top
 
 
 @kernel(allocates=False)
-def _weakest_links(children: Codes, falls: Floats, work: Ints, complexities: Floats) -> None:
-    """The price of a leaf at which each split stops paying, given each one's fall in risk.
+def _weakest_links(children: Codes, links: Array) -> None:
+    """Find the price of a leaf at which each split stops paying.
 
     A split that gains less than one below it stands or falls with that one. So from the bottom up,
-    each split absorbs its best descendants while they raise its mean gain. `falls` is overwritten.
+    each split absorbs its best descendants while they raise its mean gain.
     """
-    heaps, sizes = work[2], work[3]
     for node in range(len(children) - 1, -1, -1):
-        if children[node]:
-            heap = _merge(heaps[children[node]], heaps[children[node] + 1], work, complexities)
-            sizes[node] = 1
-            while heap and complexities[heap] * sizes[node] > falls[node]:
-                falls[node] += falls[heap]
-                sizes[node] += sizes[heap]
-                heap = _merge(work[0, heap], work[1, heap], work, complexities)
-            complexities[node] = falls[node] / sizes[node]
-            work[0, node], heaps[node] = heap, node
+        left = children[node]
+        if left:
+            # Each child that is a split heads the heap of the splits that it has not absorbed.
+            first, second = left * (children[left] > 0), (left + 1) * (children[left + 1] > 0)
+            link, heap = links[node], _merge(first, second, links)
+            link.splits = 1
+            while heap and links[heap].price * link.splits > link.fall:
+                link.fall += links[heap].fall
+                link.splits += links[heap].splits
+                heap = _merge(links[heap].left, links[heap].right, links)
+            link.price, link.left = link.fall / link.splits, heap
     for node in range(len(children)):
         for child in range(children[node], children[node] + 2 * (children[node] > 0)):
-            complexities[child] = min(complexities[child], complexities[node])
+            links[child].price = min(links[child].price, links[node].price)
 
 
 def prune(tree: Ensemble, figures: NodeFigures, cp: float) -> tuple[Ensemble, NodeFigures]:
@@ -145,11 +153,14 @@ def prune(tree: Ensemble, figures: NodeFigures, cp: float) -> tuple[Ensemble, No
     return pruned, replace(figures, gains=gains, complexities=complexities)
 
 
-def cp_steps(figures: NodeFigures, least: float) -> Floats:
-    """The least `cp` that gives each tree of the nested sequence, from the root alone downwards."""
+def nested_sequence(tree: Ensemble, figures: NodeFigures, least: float) -> Floats:
+    """From the root alone downwards, each tree's least `cp`, its splits and its relative risk."""
     steps = np.unique(figures.complexities[figures.complexities > least])[::-1]
     distinct = np.append(True, steps[1:] * (1 + _TOLERANCE) < steps[:-1])[: len(steps)]
-    return np.append(steps[distinct], least)
+    steps = np.append(steps[distinct], least)
+    leaves = sum_over_leaves(tree, figures, np.ones(len(figures.risks)), steps)
+    risks = sum_over_leaves(tree, figures, figures.risks, steps)
+    return np.column_stack([steps, leaves - 1, np.maximum(risks, 0) / (figures.risks[0] or 1)])
 
 
 def sum_over_leaves(tree: Ensemble, figures: NodeFigures, values: Floats, cps: Floats) -> Floats:

@@ -81,11 +81,11 @@ def _add_children(children: Codes, figures: Floats) -> None:
     for node in range(len(children) - 1, -1, -1):
         for column in range(figures.shape[1] if children[node] else 0):
             left = children[node]
-            figures[node, column] = figures[left, column] + figures[left + 1, column]
+            figures[node, column] += figures[left, column] + figures[left + 1, column]
 
 
 def sum_upwards(children: Codes, figures: Array) -> Floats:
-    """Given a line of figures for each leaf, give every other node the sum of its leaves'."""
+    """To each node's figure, or line of figures, add those of all its descendants."""
     sums = np.array(figures, dtype=np.float64, order="C")
-    _add_children(children, sums)
+    _add_children(children, sums.reshape(len(sums), -1))
     return sums

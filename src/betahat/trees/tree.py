@@ -1,171 +1,34 @@
 """A single classification or regression tree (CART)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 import numpy as np
-import polars as pl
 
-from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Prediction, Training
 from betahat.core.folds import FoldsOption, Split, frame_folds
-from betahat.core.numbers import format_number
 from betahat.core.spec import Candidate, Capabilities, Model, fit_function
-from betahat.data.factor import is_missing, level_names
+from betahat.data.factor import is_missing
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
-from betahat.runtime.arrays import Bools, Codes, Floats
-from betahat.runtime.errors import DataError, OptionError, counted
+from betahat.runtime.arrays import Codes, Floats
+from betahat.runtime.errors import DataError
 from betahat.runtime.progress import progress
-from betahat.runtime.records import Count, NonNegative, Range, Seed, checked, require
+from betahat.runtime.records import Count, NonNegative, Range, Seed
 from betahat.runtime.threads import parallel_map
 from betahat.trees import pruning
 from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target, grow_trees
 from betahat.trees.depthwise.node import Rule
 from betahat.trees.features import feature_columns
-from betahat.trees.fit import TreesFit, warn_if_unsplit
-from betahat.trees.nodes import FEATURE_SHIFT, Ensemble
+from betahat.trees.fit import warn_if_unsplit
+from betahat.trees.nodes import Ensemble
 from betahat.trees.pruning import NodeFigures
 from betahat.trees.routing import leaves_of
 from betahat.trees.search.binning import bin_columns
+from betahat.trees.tree_fit import TreeFit
 
 _USUAL_MIN_LEAF, _USUAL_MIN_SPLIT = 7, 20
-_PRINTED_NODES, _PRINTED_STEPS = 127, 30
-
-
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class TreeFit(TreesFit):
-    figures: NodeFigures
-    # The complexity that the tree is pruned at.
-    cp: float
-    # A line per tree of the nested sequence, with the columns of `cp_table`.
-    sequence: Floats
-    # Whether each feature had missing values in training.
-    incomplete: Bools
-
-    @property
-    def n_nodes(self) -> int:
-        return len(self.ensemble.values)
-
-    @property
-    def n_leaves(self) -> int:
-        return (self.n_nodes + 1) // 2
-
-    @cached_property
-    def depth(self) -> int:
-        """The splits on the longest way from the root to a leaf."""
-        depth, left = 0, self.ensemble.children[:1]
-        while len(left := left[left > 0]):
-            depth, left = depth + 1, self.ensemble.children[np.concatenate([left, left + 1])]
-        return depth
-
-    @property
-    def cp_table(self) -> pl.DataFrame:
-        """`cp, n_splits, rel_error`, and with cp="cv" `cv_error, cv_std_error`, as `printcp`."""
-        names = ("cp", "n_splits", "rel_error", "cv_error", "cv_std_error")
-        table = pl.DataFrame(dict(zip(names, self.sequence.T, strict=False)))
-        return table.cast({"n_splits": pl.Int64})
-
-    def prune(self, cp: float) -> Self:
-        """The tree that a larger `cp` would have given."""
-        cp = checked("cp", cp, NonNegative)
-        if cp < self.cp:
-            raise OptionError(
-                f"This tree is already pruned at cp={self.cp:g}. For a larger tree, fit again with "
-                f"update(cp={cp:g})."
-            )
-        tree, figures = pruning.prune(self.ensemble, self.figures, cp)
-        return replace(
-            self,
-            spec=self.spec.with_options(cp=cp),
-            ensemble=tree,
-            gains=tree.gain_by_feature(figures.gains, len(self.gains)),
-            figures=figures,
-            cp=cp,
-            sequence=_sequence(tree, figures, cp),
-        )
-
-    def _node_figures(self, tree: Ensemble) -> dict[str, Any]:
-        figures, names = self.figures, level_names(self.classes or ())
-        if not names:
-            return {"n": figures.rows, "deviance": figures.risks, "prediction": figures.means[:, 0]}
-        return {
-            "n": figures.rows,
-            "loss": figures.risks,
-            "prediction": pl.Series(names)[figures.means.argmax(axis=1)],
-            **{f"prob_{name}": share for name, share in zip(names, figures.means.T, strict=True)},
-        }
-
-    def glance(self) -> pl.DataFrame:
-        error = self.figures.risks[self.ensemble.is_leaf].sum() / self.figures.weights[0]
-        sizes = {"n_nodes": self.n_nodes, "n_leaves": self.n_leaves, "depth": self.depth}
-        score = {"error": error} if self.classes else {"rmse": error**0.5}
-        return pl.DataFrame({"nobs": self.nobs, **sizes, "cp": self.cp, **score})
-
-    def rules(self, max_depth: int | None = None) -> str:
-        """The tree as indented rules, numbered as rpart numbers them. A star marks a leaf."""
-        numbers: dict[int, int] = {}
-        lines, codes = [], self.ensemble.codes
-        for node in self.nodes(max_depth=max_depth).iter_rows(named=True):
-            parent = node["parent"]
-            side = 0 if parent is None else node["node"] - int(self.ensemble.children[parent])
-            numbers[node["node"]] = number = 1 if parent is None else 2 * numbers[parent] + side
-            if self.classes is None:
-                said = (
-                    f"{format_number(node['deviance'], 7)} {format_number(node['prediction'], 7)}"
-                )
-            else:
-                shares = " ".join(f"{share:.3f}" for share in self.figures.means[node["node"]])
-                said = f"{format_number(node['loss'], 7)} {node['prediction']} ({shares})"
-            gaps = node["takes_missing"] and self.incomplete[codes[parent] >> FEATURE_SHIFT]
-            condition = node["condition"]
-            condition += " or missing" * bool(gaps and not condition.endswith(" is missing"))
-            star = " *" * node["leaf"]
-            lines.append(f"{'  ' * node['depth']}{number}) {condition}  {node['n']} {said}{star}")
-        return "\n".join(lines)
-
-    def brief(self) -> Summary:
-        shown = None if self.n_nodes <= _PRINTED_NODES else 5
-        leaves = f"{self.n_leaves:,} {'leaf' if self.n_leaves == 1 else 'leaves'}"
-        shares = " ".join(level_names(self.classes or ()))
-        return Summary(
-            self.heading(),
-            f"{counted(self.nobs, 'row')}, {leaves}, depth {self.depth}, cp {self.cp:.4g}",
-            "",
-            "node) split  n " + (f"loss class ({shares})" if shares else "deviance mean"),
-            "* marks a leaf",
-            "",
-            self.rules(shown),
-            None if shown is None else f"Shown to depth {shown}. rules() gives all of it.",
-        )
-
-    def summary(self) -> Summary:
-        steps = self.cp_table
-        rest = steps.height - _PRINTED_STEPS
-        return Summary(
-            super().summary(),
-            "",
-            frame_grid(steps.head(_PRINTED_STEPS)),
-            f"and {rest:,} more in cp_table" if rest > 0 else None,
-        )
-
-    def tables(self) -> dict[str, pl.DataFrame]:
-        return {**super().tables(), "nodes": self.nodes(), "cp_table": self.cp_table}
-
-    def check(self) -> None:
-        classes, complexities = len(self.classes or ()), self.figures.complexities
-        self._check_trees(classes)
-        require(self.n_trees == 1 and self.cp >= 0, "tree")
-        require(self.incomplete.shape == self.gains.shape, "features")
-        require(self.figures.means.shape == (self.n_nodes, classes or 1), "node figures")
-        require(self.sequence.shape[1:] in ((3,), (5,)), "cp table")
-        splits = ~self.ensemble.is_leaf
-        left = self.ensemble.children[splits]
-        highest = np.maximum(complexities[left], complexities[left + 1])
-        require((highest <= complexities[splits]).all(), "complexities")
-        require(not complexities[~splits].any(), "complexities")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -204,17 +67,17 @@ class Tree(Model[TreeFit]):
         grower = _Grower(self, frame)
         cp = 0.0 if isinstance(self.cp, str) else self.cp
         tree, figures = pruning.prune(*grower.grow(grower.weights, cp)[:2], cp)
-        sequence = _sequence(tree, figures, cp)
+        sequence = pruning.nested_sequence(tree, figures, cp)
         if isinstance(self.cp, str):
             errors = grower.cross_validate(sequence[:, 0]) / (figures.risks[0] or 1)
             sequence = np.column_stack([sequence, *errors])
             best = int(np.argmin(errors[0]))
             bound = errors[0, best] + (errors[1, best] if self.rule == "1se" else 0)
             cp = float(sequence[np.argmax(errors[0] <= bound), 0])
+            tree, figures = pruning.prune(tree, figures, cp)
         if not isinstance(self.cp, str) or len(sequence) == 1:
             limits = {"min_leaf": grower.rule.min_leaf, "min_split": grower.rule.min_split}
             warn_if_unsplit(tree, frame, {**limits, "cp": cp})
-        tree, figures = pruning.prune(tree, figures, cp)
         return TreeFit(
             spec=self,
             training=Training.of(frame),
@@ -315,13 +178,6 @@ class _Grower:
         mean = total / scored.sum()
         variance = np.maximum(squares / scored.sum() - mean**2, 0) / np.count_nonzero(scored)
         return whole * np.array([mean, np.sqrt(variance)])
-
-
-def _sequence(tree: Ensemble, figures: NodeFigures, cp: float) -> Floats:
-    steps = pruning.cp_steps(figures, cp)
-    leaves = pruning.sum_over_leaves(tree, figures, np.ones(len(figures.risks)), steps)
-    risks = pruning.sum_over_leaves(tree, figures, figures.risks, steps)
-    return np.column_stack([steps, leaves - 1, np.maximum(risks, 0) / (figures.risks[0] or 1)])
 
 
 tree = fit_function(Tree, "tree")

@@ -55,47 +55,42 @@ def grow(
 
     Returns False if it paused, for an interrupt or for room in `out.subsets` or `out.shares`.
     """
-    progress, budget, features = work.progress[0], VALUES_PER_CALL, candidates.features
+    progress, budget = work.progress[0], VALUES_PER_CALL
     while progress.waiting or progress.trees < len(samples):
         if budget < 0 or _is_full(out, progress, len(candidates.best_order)):
             return False
         if not progress.waiting:
-            _begin_tree(samples[progress.trees], binned.varied, features, work)
+            _begin_tree(samples[progress.trees], binned.varied, candidates.features, work)
         progress.waiting -= 1
         tree, entry = progress.trees - 1, work.stack[progress.waiting]
-        number, start, stop, depth = entry.number, entry.start, entry.stop, entry.depth
-        rows, root = work.rows[start:stop], work.starts[tree]
+        rows, last = work.rows[entry.start : entry.stop], len(candidates.features)
         # Each node has its own stretch of the tree's random numbers.
-        seed, stream = seeds[tree], (number - root) * (len(features) + 1)
+        seed, stream = seeds[tree], (entry.number - work.starts[tree]) * (last + 1)
         node = summarize(target, rule.entropy, samples[tree], rows, search)
         choice, tried = Choice(0, BINS, NO_CUT), integer(0)
-        if node.risk > rule.least_risk and node.draws >= rule.min_split and depth < rule.max_depth:
-            while choice.cut.gain < 0 and tried < len(features):
-                first, tried = tried, min(tried + rule.mtry, len(features))
+        if _may_split(node, rule, entry.depth):
+            while choice.cut.gain < 0 and tried < last:
+                first, tried = tried, min(tried + rule.mtry, last)
                 if not rule.exact:
-                    shuffle(features, first, tried, seed, stream)
-                drawn = features[first:tried]
+                    shuffle(candidates.features, first, tried, seed, stream)
+                drawn = candidates.features[first:tried]
                 choice = choose(binned, node, rule, rows, drawn, candidates, bins, search)
         budget -= len(rows) * (tried + 1)
-        if not _is_worthwhile(choice.cut.gain, node, rule, tried):
-            picked = rows[int(random_share(seed, stream + len(features)) * len(rows))]
-            _write_leaf(target, node, search.slots, picked, number, progress, out)
-            continue
-        first_byte = progress.subset_bytes
-        _write_split(binned, choice, candidates.best_order, number, progress, out)
-        subset = out.subsets[first_byte : progress.subset_bytes]
-        middle = start + _divide(binned, choice, subset, rows, work.spare)
-        # Gini's impurity on two classes is twice the squared error of one of them.
-        twice = target.classes > 0 and not node.tallied_classes
-        work.gains[number], out.children[number] = (
-            choice.cut.gain * (1 + twice),
-            progress.nodes - root,
-        )
-        _push(work.stack, progress, progress.nodes + 1, middle, stop, depth + 1)
-        _push(work.stack, progress, progress.nodes, start, middle, depth + 1)
-        progress.nodes += 2
+        if _is_worthwhile(choice.cut.gain, node, rule, tried):
+            # Gini's impurity on two classes is twice the squared error of one of them.
+            twice = target.classes > 0 and not node.tallied_classes
+            work.gains[entry.number] = choice.cut.gain * (1 + twice)
+            _split(binned, choice, candidates.best_order, entry, work, out)
+        else:
+            picked = rows[int(random_share(seed, stream + last) * len(rows))]
+            _write_leaf(target, node, search.slots, picked, entry.number, progress, out)
     work.starts[len(samples)] = progress.nodes
     return True
+
+
+@helper
+def _may_split(node: Node, rule: Rule, depth: int) -> bool:
+    return node.risk > rule.least_risk and node.draws >= rule.min_split and depth < rule.max_depth
 
 
 @helper
@@ -138,6 +133,23 @@ def _begin_tree(draws: Codes, varied: Ints, features: Ints, work: Work) -> None:
     progress.waiting = 1
     progress.trees += 1
     progress.nodes += 1
+
+
+@helper
+def _split(
+    binned: Binned, choice: Choice, order: Array, entry: Any, work: Work, out: Nodes
+) -> None:
+    """Write the split, and put its children on the stack, the first where `entry` was."""
+    number, start, stop, depth = entry.number, entry.start, entry.stop, entry.depth
+    progress = work.progress[0]
+    first_byte = progress.subset_bytes
+    _write_split(binned, choice, order, number, progress, out)
+    subset = out.subsets[first_byte : progress.subset_bytes]
+    middle = start + _divide(binned, choice, subset, work.rows[start:stop], work.spare)
+    out.children[number] = progress.nodes - work.starts[progress.trees - 1]
+    _push(work.stack, progress, progress.nodes + 1, middle, stop, depth + 1)
+    _push(work.stack, progress, progress.nodes, start, middle, depth + 1)
+    progress.nodes += 2
 
 
 @helper
