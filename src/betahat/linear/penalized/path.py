@@ -132,11 +132,9 @@ class PathSolver:
 
     @property
     def _screens(self) -> bool:
-        return len(self.lasso) > _FEW_PARAMETERS and not self._is_direct and bool(self.lasso.any())
-
-    @property
-    def _has_levels_by_class(self) -> bool:
-        return self._everything.outputs > 1 and self._everything.columns.has_sparse_gram
+        """Not with a sparse Hessian, where a pass costs the same for any number of the levels."""
+        is_cheap = len(self.lasso) <= _FEW_PARAMETERS or self._everything.columns.has_sparse_gram
+        return not is_cheap and not self._is_direct and bool(self.lasso.any())
 
     def _stretch_length(self, lambdas: Floats) -> int:
         if self._is_direct:
@@ -148,7 +146,7 @@ class PathSolver:
         reach = min(self._last.lam, lambdas[0] * np.exp(span / 2)) * np.exp(-span)
         longest = _LONGEST_STRETCH
         if self._everything.columns.are_mostly_dummies:
-            longest = _LONGEST_SPARSE_STRETCH // (2 if self._has_levels_by_class else 1)
+            longest = _LONGEST_SPARSE_STRETCH
         return max(1, int(np.count_nonzero(lambdas[:longest] > reach)))
 
     def _stepping_stone(self, lam: float) -> Floats | None:
@@ -171,7 +169,7 @@ class PathSolver:
             nearness = self._nearness(fits.slopes, lambdas)
             if not (nearness[outside] > 1 + 1e-9).any():
                 return self._accept(used, lambdas, fits)
-            wider = self._widened(working, nearness * outside)
+            wider = _widened(working, nearness * outside)
             coefficients = np.zeros((len(lambdas), np.count_nonzero(wider)))
             coefficients[:, working[wider]] = fits.coefficients
             slopes = np.ascontiguousarray(fits.slopes[:, wider])
@@ -186,7 +184,7 @@ class PathSolver:
         expected = last.slopes + min(ahead, 2) * (last.slopes - earlier.slopes)
         present = self.allowed & ((last.coefficients != 0) | (self.lasso == 0))
         nearness = self._nearness(expected[None], np.array([lam]))
-        working = self._widened(present, nearness * (self.allowed & ~present))
+        working = _widened(present, nearness * (self.allowed & ~present))
         return self.allowed if 4 * working.sum() > 3 * self.allowed.sum() else working
 
     def _nearness(self, slopes: Floats, lambdas: Floats) -> Floats:
@@ -286,14 +284,10 @@ class PathSolver:
             self.objective.layout, self.objective.loss.outputs, np.flatnonzero(chosen)
         )
 
-    def _widened(self, working: Bools, nearness: Floats) -> Bools:
-        """With those of the other parameters that are nearest to entering."""
-        near, room = np.flatnonzero(nearness >= _NEAR_ENTRY), _MOST_NEWCOMERS + int(working.sum())
-        if len(near) > room:
-            near = near[np.argpartition(-nearness[near], room)[:room]]
-        wider, outputs = working.copy(), self._everything.outputs
-        wider[near] = True
-        if self._has_levels_by_class:
-            # Which classes will use a level is hard to foresee, and all cost no more than one.
-            return np.tile(wider.reshape(outputs, -1).any(axis=0), outputs)
-        return wider
+
+def _widened(working: Bools, nearness: Floats) -> Bools:
+    """With those of the other parameters that are nearest to entering."""
+    near, room = np.flatnonzero(nearness >= _NEAR_ENTRY), _MOST_NEWCOMERS + int(working.sum())
+    wider = working.copy()
+    wider[near if len(near) <= room else near[np.argpartition(-nearness[near], room)[:room]]] = True
+    return wider
