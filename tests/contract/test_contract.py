@@ -184,3 +184,14 @@ def test_a_factor_of_one_level_stops_no_tree(model):
     fit = model("y ~ x1 + only", TRAIN.with_columns(only=pl.lit("a")))
     importance = dict(fit.importance(method="gain")["term", "importance"].rows())
     assert importance["x1"] > importance["only"] == 0
+
+
+def test_plain_numbers_do_not_stand_for_dates(spec, tmp_path):
+    if "x1" not in spec.fit(TRAIN).blueprint.columns:
+        pytest.skip("it reads no predictor")
+    days = (pl.col("x1") * 100 + 19_000).cast(pl.Int32)
+    spec.fit(TRAIN.with_columns(days.cast(pl.Date))).save(tmp_path / "model.bh")
+    fit = bh.load(tmp_path / "model.bh")
+    assert len(fit.predict(NEW.with_columns(days.cast(pl.Date).cast(pl.Datetime)))) == NEW.height
+    with pytest.raises(bh.DataError, match="'x1' held dates"):
+        fit.predict(NEW.with_columns(days + 25_569))

@@ -511,3 +511,12 @@ def test_a_late_decimal_leaves_other_whole_numbers_exact(read, separator):
 def test_late_missing_value_keeps_the_type(read):
     table = read("a,b\n" + "1,2.5\n" * 200_000 + "NA,?\n")
     assert (table.row(-1), table.dtypes) == ((None, None), [pl.Int64, pl.Float64])
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("Москва", "cp1251"), ("北京市", "gbk")])
+def test_another_alphabet_is_not_garbled_in_silence(word, encoding, tmp_path):
+    file = tmp_path / "cities.csv"
+    file.write_bytes(f"city,size\n{word},1\nRome,2\n".encode(encoding))
+    with pytest.warns(bh.BetahatWarning, match="name its encoding"):
+        bh.read(file)
+    assert bh.read(file, encoding=encoding)["city"][0] == word

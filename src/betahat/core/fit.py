@@ -37,12 +37,16 @@ class Training(Record):
     frame: Frame | None = field(default=None, metadata=UNSAVED)
     # The number of columns, if they came without names.
     array_width: int | None = None
+    # The predictors' columns that held dates.
+    dates: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, frame: Frame) -> Self:
         """As in R, a row of weight zero is not an observation."""
         nobs = frame.height if frame.weights is None else int(np.count_nonzero(frame.weights))
-        return cls(frame.blueprint, nobs, frame.dropped, frame, frame.table.source.array_width)
+        blueprint, source = frame.blueprint, frame.table.source
+        dates = source.dates_among(blueprint.columns)
+        return cls(blueprint, nobs, frame.dropped, frame, source.array_width, dates)
 
     def check(self) -> None:
         require(self.nobs >= 0 and self.blueprint.response is not None, "training record")
@@ -231,12 +235,16 @@ class Fit(Result, Saveable):
 
     def table_or_training(self, data: Data) -> Table:
         """For a result that keeps nothing of the table, which may be the caller's own memory."""
-        return self.training_frame().table if data is None else borrowed_table(data)
+        if data is None:
+            return self.training_frame().table
+        table = borrowed_table(data)
+        table.source.require_width(self.training.array_width)
+        table.source.require_dates(self.training.dates)
+        return table
 
     def frame_for(self, table: Table) -> Frame:
         """The rows of a table that can be predicted."""
         frame, keeps = self.training.frame, self.spec.capabilities.missing
-        table.source.require_width(self.training.array_width)
         is_training = frame is not None and table.source is frame.table.source
         return replay(self.blueprint, table, keep_missing=keeps, is_training=is_training)
 

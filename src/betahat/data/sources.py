@@ -53,6 +53,26 @@ class Source:
                 f"{fitted:,}. Pass the same columns, in the same order."
             )
 
+    def dates_among(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Those that hold dates or date-times."""
+        unsure = self.positions.keys() & set(names) - set(self.numeric_names())
+        return tuple(
+            name
+            for name in sorted(unsure)
+            if isinstance(self.converted_column(name), np.ndarray)
+            and self.series(name).dtype in (pl.Date, pl.Datetime)
+        )
+
+    def require_dates(self, fitted: Sequence[str]) -> None:
+        """Programs count days from different starts, so a bare number is no date."""
+        for name in self.numeric_names() if fitted else ():
+            if name in fitted and not np.isnan(self.series(name).cast(float).to_numpy()).all():
+                raise DataError(
+                    f"Column '{name}' held dates in training, but now holds plain numbers. Make "
+                    "them dates. For a spreadsheet's day numbers, read the file with "
+                    f"types={{'{name}': 'date'}}."
+                )
+
     def converted_column(self, name: str) -> Column:
         """The column, converted on first use. Numbers are read-only."""
         if name not in self.converted:

@@ -45,8 +45,10 @@ class RowsModel(Model[FitT]):
         blueprint, classes = judged.blueprint, judged.blueprint.classes
         are_numbers = classes not in (None, (0, 1)) and found.blueprint.classes is None
         source = _Blocks(found, np.array(classes, dtype=np.float64) if are_numbers else None)
-        rows = Rows(source, blueprint.layout, found.height, found.first_frame().design.centering())
-        return self.fit_rows(rows, Training(blueprint, found.nobs, found.dropped))
+        first = found.first_frame()
+        rows = Rows(source, blueprint.layout, found.height, first.design.centering())
+        dates = first.table.source.dates_among(blueprint.columns)
+        return self.fit_rows(rows, Training(blueprint, found.nobs, found.dropped, dates=dates))
 
 
 @dataclass(frozen=True, eq=False)

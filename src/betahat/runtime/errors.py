@@ -49,6 +49,8 @@ class Message(str):
     category: type[BetahatWarning] = BetahatWarning
 
 
+# Cached properties and context managers stand between betahat's own frames.
+_NOT_CALLERS = ("betahat.", "functools", "contextlib")
 _collected: ContextVar[list[str] | None] = ContextVar("collected_warnings", default=None)
 
 
@@ -62,7 +64,7 @@ def warn(message: str, category: type[BetahatWarning] = BetahatWarning) -> None:
         return
     level = 1
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("betahat."):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(_NOT_CALLERS):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from betahat.data.forks import require_polars_threads
 from betahat.data.sources import PolarsSource
 from betahat.data.table import Data, Table
 from betahat.runtime.errors import DataError
@@ -199,6 +200,7 @@ def _measure_part(shared: tuple[Reader, Any, Any], part: Part) -> list[Any]:
 
 def as_stream(data: Data) -> Stream:
     """The stream of a LazyFrame, or of the Parquet files that a glob names."""
+    require_polars_threads("stream")
     if isinstance(data, pl.LazyFrame):
         with reading("the LazyFrame"):
             stream = Stream((Part(data),), dict(data.collect_schema()))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.runtime.arrays import Bools
-from betahat.runtime.errors import DataError, OptionError
+from betahat.runtime.errors import DataError, OptionError, warn
 from betahat.runtime.threads import parallel_map, row_ranges
 
 Source: TypeAlias = Path | bytes
@@ -26,6 +26,8 @@ NO_SEPARATOR = "\x1f"
 _BLOCK_BYTES = 1 << 21
 _BLOCKS_PER_TASK = 8
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# Western words have few accents in a row, and those of other alphabets nothing else.
+_GARBLED = re.compile(r"([¡-ÿ])(?!\1)[¡-ÿ]{3,12}")
 # Of two that fit equally well, the later is more likely to be part of the values.
 _SEPARATORS = ["\t", ";", "|", ",", " "]
 _QUOTED = re.compile(r'(?<![^\s,;|])"[^"]*"(?:[^\s,;|"]*"[^"]*")*')
@@ -92,6 +94,11 @@ def _detected_encoding(source: Source) -> str | None:
     match = charset_normalizer.from_bytes(
         _first_accents(source), 1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
+    if match is not None and match.encoding == "cp1252" and (word := _GARBLED.search(str(match))):
+        warn(
+            f"The file was read as cp1252, which gives text such as '{word[0]}'. If that is wrong, "
+            "name its encoding, as in encoding='cp1251'."
+        )
     return None if match is None else match.encoding
 
 
