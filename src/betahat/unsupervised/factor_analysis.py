@@ -231,7 +231,8 @@ def _maximize(
         jac=True,
         method="L-BFGS-B",
         bounds=[(np.log(_LEAST_UNIQUENESS), 0)] * len(start),
-        options={"ftol": 1e-15, "gtol": 1e-9, "maxiter": 2000, "maxcor": 20},
+        # Any tighter, and the line search would spend its steps on rounding.
+        options={"ftol": 1e-13, "gtol": 1e-7, "maxiter": 2000, "maxcor": 20},
     )
     is_floored = result.x <= np.log(_LEAST_UNIQUENESS)
     slope = np.abs(np.where(is_floored, np.minimum(result.jac, 0), result.jac)).max()
