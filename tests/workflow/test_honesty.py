@@ -79,7 +79,7 @@ def test_a_clear_winner_needs_no_correction(options):
     data = noise(200, 4, 0).with_columns(pl.col("y") + 2 * pl.col("x0"))
     result = bh.compare({"a": bh.LM("y ~ x0"), "b": bh.LM("y ~ x1")}, data, **options)
     assert result.corrected_scores == result.validations["a"].scores
-    assert f"expect rmse {result.table['rmse'][0]:.4g} on new rows" in str(result)
+    assert f"estimate of its rmse is {result.table['rmse'][0]:.4g}" in str(result)
 
 
 def test_compare_keeps_copied_rows_together():

@@ -51,7 +51,7 @@ def comparison_page(result: Comparison, origin: Origin) -> Page:
         "Every model was scored on the same rows and folds, with any tuning and imputation done "
         "inside the folds. The difference from the best has a paired standard error, which is "
         "the fairer guide. The winner's score in this table is flattered by having been picked. "
-        "The figures at the top of the page allow for that."
+        "The figures at the top of the page allow for that, and err on the cautious side."
     ]
     ranking.plot(result, "comparison")
     ranking.plot(result, "predicted")

@@ -162,7 +162,7 @@ class Comparison(Result):
         return Summary(
             f"Best: {leader}{rivals}.",
             f"Allowing for the luck of picking the best of {len(self.validations)}, "
-            f"expect {self.metric} {expected} on new rows.",
+            f"a cautious estimate of its {self.metric} is {expected}.",
         )
 
 
