@@ -7,7 +7,12 @@ from scipy import special
 from support import assert_close
 
 import betahat as bh
+from betahat.data.table import as_table
+from betahat.linear.algebra.rows import Rows
 from betahat.linear.penalized import curvature
+from betahat.linear.penalized.hessian import RowHessian
+from betahat.linear.penalized.objectives import FromRows
+from betahat.linear.penalized.parameters import Parameters
 
 FAMILIES = ["gaussian", "binomial", "poisson", "multinomial"]
 
@@ -175,3 +180,40 @@ def test_path_is_optimal_with_a_low_rank_or_sparse_hessian(family, formula, shap
     fit = bh.glmnet(formula, table, family=family, alpha=alpha, weights="w", n_lambdas=20)
     assert fit.converged
     assert worst_violation(fit, table) < 1e-6
+
+
+@pytest.mark.parametrize("terms", ["f - 1", "f + h + column_0", "f * column_0 + h", "f:h"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_form_of_the_hessian_is_the_same_matrix(family, terms):
+    table = make_table(500, 3, family, levels=130).with_columns(column_0=np.linspace(3, 4, 500))
+    spec = bh.Glmnet(f"y ~ {terms}", family=family, weights="w")
+    frame = spec.prepare(as_table(table))
+    objective = FromRows(Rows.of(frame), spec.loss_for(frame.blueprint))
+    stream, outputs = np.random.default_rng(0), objective.loss.outputs
+    chosen = np.flatnonzero(stream.random(outputs * frame.design.width) < 0.9)
+    used, vectors = Parameters(objective.layout, outputs, chosen), stream.random((3, len(chosen)))
+    at = stream.normal(0, 0.3, len(chosen))
+    hessian = RowHessian(objective, used, at)
+    dense = hessian.dense()
+    below, above = (objective.measure(used, at + h * vectors, used)[1] for h in (-1e-5, 1e-5))
+    assert_close(vectors @ dense, (below - above) / 2e-5, atol=1e-7)
+    assert used.columns.has_sparse_gram
+    for times in (hessian.times, hessian.sparse()):
+        assert_close(times(vectors), vectors @ dense, atol=1e-12)
+    assert_close(hessian.diagonal(), dense.diagonal(), atol=1e-12)
+    if outputs == 1:
+        assert_close(hessian.root() @ hessian.root().T, dense, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_lambdas", [8, 20])
+@pytest.mark.parametrize("count", [1e3, 1e4, 1e6])
+@pytest.mark.parametrize("levels", [40, 200])
+def test_one_huge_count_alone_in_its_level_does_not_derail_the_path(levels, count, n_lambdas):
+    """The quadratic at one lambda then predicts an astronomical mean for the next."""
+    table = make_table(600, 3, "poisson", levels=levels)
+    table = pl.concat(
+        [table, table[:1].with_columns(f=pl.lit("999"), y=int(count), w=1).cast(table.schema)]
+    )
+    fit = bh.glmnet("y ~ .", table, family="poisson", weights="w", n_lambdas=n_lambdas)
+    assert fit.converged
+    assert worst_violation(fit, table) < 1e-5

@@ -20,6 +20,7 @@ from betahat.runtime.arrays import Floats, Ints, aligned, frozen
 from betahat.runtime.errors import DataError
 from betahat.runtime.lanes import DOUBLES
 
+# Their kernel values take 2 MB, and mostly stay in the processor's cache.
 _WORKING_ROWS = 512
 # Up to this many rows are one working set, if the cache can hold them.
 _WHOLE_ROWS = 2048

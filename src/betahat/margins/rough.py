@@ -10,6 +10,7 @@ from betahat.margins.similarity import RADIAL_BY_PRODUCTS, Similarity
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.threads import parallel_map, row_ranges
 
+# With fewer columns the exponentials cost more than the products, and few rows are quick anyway.
 _LEAST_COLUMNS, _LEAST_ROWS = 100, 1000
 # The most points on either side of one matrix product.
 _BLOCK = 512

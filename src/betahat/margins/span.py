@@ -11,6 +11,7 @@ from betahat.margins.similarity import RADIAL, Similarity
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.linalg import lapack, linalg
 
+# With fewer columns there is little to save, and with more rows their products pass 128 MB.
 _LEAST_COLUMNS = 200
 _MOST_ROWS = 4000
 

@@ -13,6 +13,7 @@ from betahat.runtime.lanes import DOUBLES, false_bits, largest, load, where
 from betahat.runtime.threads import parallel_map
 
 LEAF_SIZE = 96
+# Enough points to be worth a thread.
 _BRANCH_SIZE = 32_768
 # The fewest points that choose a node's cut.
 _SAMPLE = 8

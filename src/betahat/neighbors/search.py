@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,10 +14,14 @@ from betahat.runtime.arrays import Floats, Ints, frozen
 from betahat.runtime.progress import progress
 from betahat.runtime.threads import parallel_map, row_ranges
 
+# Takes queries and their scales, and fills in their neighbours.
+_Method: TypeAlias = Callable[[Floats, Floats, Nearest], object]
+
 _BLOCK_QUERIES, _LEAST_QUERIES = 512, 32
 # A scan of many points takes fewer queries at a time, for the sake of threads and of Ctrl-C.
 _BLOCK_SECONDS = 0.02
 _BLOCK_ENTRIES = 1 << 19
+# A query with more ties than this is searched again, with room for them all.
 _ROOM_FOR_TIES = 24
 # Up to this many columns, a tree search beats a scan whatever the points.
 _FEW_COLUMNS = 5
@@ -58,15 +63,7 @@ class Index:
         if not len(queries):
             return
         k, queries = min(k, len(self._points)), frozen(queries)
-        size = _BLOCK_QUERIES
-        method: Callable[[Floats, Floats, Nearest], object]
-        if self.prefers_tree(queries, k):
-            method, order = partial(search_tree, self._tree()), in_leaf_order(self._tree(), queries)
-        else:
-            method, order = self._scanner().search, np.arange(len(queries))
-            size = min(
-                size, _LEAST_QUERIES + int(_BLOCK_SECONDS / scan_seconds(*self._points.shape))
-            )
+        method, order, size = self._plan(queries, k)
 
         def search_rows(rows: Ints, width: int) -> tuple[Ints, int]:
             """Return the rows with more ties than fit, and the width that they need."""
@@ -86,6 +83,14 @@ class Index:
 
         with progress("Finding neighbours", len(queries)) as advance:
             parallel_map(search_block, _blocks(order, size, k + _ROOM_FOR_TIES))
+
+    def _plan(self, queries: Floats, k: int) -> tuple[_Method, Ints, int]:
+        """The method, the order in which it should take the queries, and how many at a time."""
+        if self.prefers_tree(queries, k):
+            tree = self._tree()
+            return partial(search_tree, tree), in_leaf_order(tree, queries), _BLOCK_QUERIES
+        size = _LEAST_QUERIES + int(_BLOCK_SECONDS / scan_seconds(*self._points.shape))
+        return self._scanner().search, np.arange(len(queries)), min(size, _BLOCK_QUERIES)
 
     def prefers_tree(self, queries: Floats, k: int) -> bool:
         count, width = self._points.shape

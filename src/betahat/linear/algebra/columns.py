@@ -26,9 +26,11 @@ _BLOCK_VALUES = 1 << 16
 _DENSE_BLOCK_ROWS = 2048
 # What adding one value to a cell costs, in multiplications by BLAS.
 _SCATTER_COST = 40
+# The whole design's Gram matrix then takes 288 MB.
 _MOST_CELLS_FOR_GRAM = 6_000
 _MANY_DUMMIES = 100
 _TASK_COLUMNS = 512
+# With more numbers or more factors, a product with it costs as much as a pass over the rows.
 _MOST_SPARSE_NUMBERS, _MOST_SPARSE_SLOTS = 200, 4
 
 

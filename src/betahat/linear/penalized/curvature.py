@@ -16,11 +16,13 @@ from betahat.linear.penalized.parameters import Parameters
 from betahat.linear.penalized.quadratic import DAMPING, DenseQuadratic
 from betahat.runtime.arrays import Floats
 
+# A Hessian and its factor then take 100 MB.
 _MOST_DENSE_PARAMETERS = 2_500
 # A Hessian is not worth forming if it costs more than this many products with it.
 _MOST_PRODUCTS = 1_000
 # As a share of the Hessian's diagonal.
 _LEAST_RIDGE = 1e-5
+# Below these, a Cholesky factor for each lambda costs less than one eigendecomposition.
 _LEAST_FOR_SPECTRUM = 50
 _LEAST_LAMBDAS_FOR_SPECTRUM = 3
 

@@ -38,7 +38,9 @@ from betahat.runtime.threads import serial_blas
 
 FitT = TypeVar("FitT", bound=GlmnetFit, covariant=True)
 
+# A column with more different numbers than this is taken for a measurement, not for classes.
 _MOST_NUMBERED_CLASSES = 100
+# They then add under a megabyte to the file.
 _MOST_COLUMNS_OF_SAVED_MOMENTS = 300
 _SEARCHED_LAMBDAS = 30
 

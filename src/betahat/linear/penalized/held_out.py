@@ -12,6 +12,7 @@ from betahat.linear.penalized.parameters import Parameters
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 
+# Roughly where a NumPy call on the rows lasts as long as handing over Python's lock.
 _LIGHT_WORK = 60_000
 
 

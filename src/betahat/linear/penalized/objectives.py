@@ -17,8 +17,10 @@ from betahat.linear.penalized.losses import Loss, loss_named
 from betahat.linear.penalized.parameters import Parameters
 from betahat.runtime.arrays import Floats
 
+# Their products then take 72 MB for each fold under way. Those of a few columns are always cheap.
 _MOST_COLUMNS_FOR_MOMENTS = 3_000
 _FEW_COLUMNS = 300
+# About what a path takes by conjugate gradients.
 _PRODUCTS_PER_PATH = 10_000
 
 

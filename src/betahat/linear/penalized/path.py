@@ -25,7 +25,9 @@ _LEAST_ALPHA = 1e-3
 _NEAR_ENTRY = 0.97
 # A working set grows by at most its own size and this many, however many are near.
 _MOST_NEWCOMERS = 300
+# Screening so few saves less than its check costs.
 _FEW_PARAMETERS = 64
+# Lambdas further apart than this make poor use of one Hessian.
 _LONGEST_STRETCH = 25
 # The Hessian of dummies is cheap, so there is little to gain by sharing one.
 _LONGEST_SPARSE_STRETCH = 8
@@ -205,7 +207,8 @@ class PathSolver:
             curvature.solve(
                 coefficients, slopes, lambdas, self.tolerance * self.null_deviance, True
             )
-            fits = self._iterate(used, lambdas, curvature, coefficients)
+            # It can overshoot so far that, beside the start, a wrong fit would look converged.
+            fits = self._iterate(used, lambdas, curvature, coefficients, 2 * self.null_deviance)
             if fits is not None or len(lambdas) > 1:
                 return fits
             coefficients = self._repeated(used, 1).coefficients
@@ -238,7 +241,12 @@ class PathSolver:
         return curvature_at(self.objective, used, at, *penalties, lambdas)
 
     def _iterate(
-        self, used: Parameters, lambdas: Floats, curvature: Curvature, start: Floats
+        self,
+        used: Parameters,
+        lambdas: Floats,
+        curvature: Curvature,
+        start: Floats,
+        worst_start: float = np.inf,
     ) -> Fits | None:
         penalties = self.lasso[used.chosen], self.ridge[used.chosen]
         renew = partial(self._curvature, used, lambdas)
@@ -246,7 +254,7 @@ class PathSolver:
             self.objective, used, penalties, lambdas, curvature, renew, self.tolerance
         )
         most = self.max_iterations if len(lambdas) == 1 else _MOST_SHARED_ITERATIONS
-        fits = scoring.fit(start, min(most, self.max_iterations))
+        fits = scoring.fit(start, min(most, self.max_iterations), worst_start)
         if fits is not None:
             # Spans settle where each iteration gains about two digits of the objective.
             pace = -np.log10(self.tolerance) / 2 / scoring.iterations

@@ -17,6 +17,7 @@ from betahat.linear.penalized.penalty import Penalty
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.threads import row_ranges
 
+# Past this, the eigendecomposition of the rows' products takes seconds.
 _MOST_ROWS = 2_500
 _SLICE_COLUMNS = 1_000
 

@@ -15,8 +15,6 @@ from betahat.linear.penalized.objectives import Objective
 from betahat.linear.penalized.parameters import Parameters
 from betahat.runtime.arrays import Floats
 
-# `descend` adds 0.1 to an objective before it takes a relative change, so ours are made large.
-_OBJECTIVE_SIZE = 1e3
 _MOST_STIFFENING = 4.0
 # A lone lambda gets a new Hessian unless its steps shrink at least this fast.
 _FAST_PROGRESS = 3e-2
@@ -52,20 +50,22 @@ class PenalizedScoring:
         # The last point, the step proposed from it, and the Hessian times that step.
         self._last: tuple[Fits, Floats, Floats] | None = None
         self._final: Fits | None = None
-        self._units, self._solved = 1.0, False
+        self._floor, self._solved = 0.0, False
 
-    def fit(self, start: Floats, max_iterations: int) -> Fits | None:
-        """None if it does not converge."""
+    def fit(self, start: Floats, max_iterations: int, worst_start: float) -> Fits | None:
+        """None if it does not converge, or if a deviance at the start passes `worst_start`."""
         first = self.evaluate(start)
-        if not np.isfinite(first.objective):
+        if not np.isfinite(first.objective) or first.deviances.max() > worst_start:
             return None
-        self._units = _OBJECTIVE_SIZE / (first.objective or 1)
+        # Changes are relative to the objective plus this, since an exact fit leaves none.
+        self._floor = 1e-4 * (first.objective or 1)
         path = descend(
-            first._replace(objective=first.objective * self._units),
+            first,
             self.propose,
             self.evaluate,
             tolerance=self.tolerance / len(self.lambdas) / 10,
             max_iterations=max_iterations,
+            floor=self._floor,
         )
         self.iterations = path.iterations
         return path.last if path.converged and self._solved else None
@@ -74,7 +74,7 @@ class PenalizedScoring:
         if self._final is not None:
             return self._final
         deviances, slopes = self.objective.measure(self.used, coefficients, self.used)
-        total = float((deviances + self._penalties(coefficients)).sum() * self._units)
+        total = float((deviances + self._penalties(coefficients)).sum())
         return Fits(coefficients, slopes, deviances, total if np.isfinite(total) else np.inf)
 
     def propose(self, point: Fits) -> Floats:
@@ -82,7 +82,7 @@ class PenalizedScoring:
         stiffness = self._stiffness
         moved, slopes = point.coefficients.copy(), point.slopes / stiffness
         lambdas = self.lambdas / stiffness[:, 0]
-        sizes = point.deviances + self._penalties(point.coefficients) + 1e-8 / self._units
+        sizes = point.deviances + self._penalties(point.coefficients) + 1e-7 * self._floor
         self._solved = self.curvature.solve(
             moved, slopes, lambdas, 1e-3 * self.tolerance * sizes.min(), False
         )
@@ -113,10 +113,8 @@ class PenalizedScoring:
         step = point.coefficients - before.coefficients
         # `descend` may have taken only part of the step.
         share = np.vecdot(step, bent) / (np.vecdot(proposed, bent) + 1e-300)
-        expected, found = (
-            share * np.vecdot(step, bent),
-            np.vecdot(step, before.slopes - point.slopes),
-        )
+        expected = share * np.vecdot(step, bent)
+        found = np.vecdot(step, before.slopes - point.slopes)
         known = expected > 1e-20 * point.deviances
         ratios = (found[known] / expected[known]).clip(1 / _MOST_STIFFENING, _MOST_STIFFENING)
         self._stiffness[known, 0] = ratios

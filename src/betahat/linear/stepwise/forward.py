@@ -35,6 +35,7 @@ from betahat.runtime.records import Count, Range, Seed, checked, require
 Size: TypeAlias = Annotated[int, Range(at_least=0)] | None
 
 _DEFAULT_STEPS = 200
+# Their products then take 128 MB.
 _MOST_COLUMNS_FOR_MOMENTS = 4_000
 _MOST_PRINTED_STEPS = 30
 

@@ -20,6 +20,7 @@ from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.linalg import lapack
 from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
 
+# As lm's default.
 _ALIASING_TOLERANCE = 1e-7
 # Below this share of the response's own sum of squares, a residual one is only rounding.
 _ROUNDING = 1e-26
