@@ -100,10 +100,12 @@ def our_intervals(data):
 
 
 def intervals_with_ranger(data):
+    """At the same ranks among the trees' draws: ranger's own for 5% would cover only 88%."""
+    tail = (0.05 * (TREES["trees"] + 1) - 1) / (TREES["trees"] - 1)
     return in_r(
         {"train": data[0], "test": data[1]},
         f"fit <- {ranger_call(data[0], 'quantreg = TRUE')}",
-        f"""predict(fit, test, type = 'quantiles', quantiles = c(0.05, 0.95),
+        f"""predict(fit, test, type = 'quantiles', quantiles = c({tail}, {1 - tail}),
             num.threads = {thread_count()})$predictions""",
         """mean(result[, 2] - result[, 1] +
             20 * (pmax(result[, 1] - test$y, 0) + pmax(test$y - result[, 2], 0)))""",

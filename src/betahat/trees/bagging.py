@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
-from betahat.runtime.executor import run_tasks
+from betahat.runtime.executor import run_each
 from betahat.runtime.intrinsics import index, random_share
 from betahat.runtime.kernel import kernel
 from betahat.runtime.threads import row_ranges
 from betahat.trees.depthwise.growing import UNLIMITED_DEPTH
 from betahat.trees.depthwise.level_order import grow_with_ordered_levels
 from betahat.trees.depthwise.node import Rule, Target
-from betahat.trees.nodes import Ensemble, join
+from betahat.trees.nodes import Ensemble, Joiner
 from betahat.trees.search.binning import Binned
 
 # A task grows trees on about this many rows in all.
@@ -103,13 +103,15 @@ class Bag(NamedTuple):
 def grow_bag(binned: Binned, target: Target, rule: Rule, sampler: Sampler) -> Bag:
     trees = len(sampler)
     tasks = row_ranges(trees, min(_TASK_ROWS // sampler.height, -(-trees // _LEAST_TASKS)))
-    parts = run_tasks(_grow_part, (binned, target, rule, sampler), tasks, "Growing trees")
-    sizes = np.concatenate([np.diff(part.ensemble.starts) for part in parts])
-    gains = np.sum([part.gains for part in parts], axis=0) / trees
-    in_bag = np.concatenate([part.in_bag for part in parts])
-    nodes = [part.ensemble.nodes for part in parts]
-    parts.clear()
-    return Bag(join(nodes, sizes), gains, in_bag)
+    joiner, gains, in_bag = Joiner(target.classes), np.zeros(len(binned.sizes)), []
+
+    def add(part: Bag) -> None:
+        joiner.add(part.ensemble.nodes, part.ensemble.starts)
+        gains[:] += part.gains
+        in_bag.append(part.in_bag)
+
+    run_each(_grow_part, (binned, target, rule, sampler), tasks, add, "Growing trees")
+    return Bag(joiner.ensemble(), gains / trees, np.concatenate(in_bag))
 
 
 def _grow_part(shared: tuple[Binned, Target, Rule, Sampler], trees: tuple[int, int]) -> Bag:

@@ -1,5 +1,6 @@
 """The node format of every tree, forest and boosted model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -143,26 +144,43 @@ def pure_shares(classes: int) -> Floats:
     return np.eye(classes if classes > 2 else 0)
 
 
-def join(parts: list[Nodes], sizes: Ints) -> Ensemble:
-    """The trees of all the parts, in order, given each tree's number of nodes.
+class Joiner:
+    """Puts trees end to end as they come, so that a large forest is never in memory twice."""
 
-    The list is emptied on the way, so that a large forest is never in memory twice.
-    """
-    starts, classes = np.append(0, np.cumsum(sizes)), parts[0].shares.shape[1]
-    children, codes = np.empty(starts[-1], dtype=np.int32), np.empty(starts[-1], dtype=np.int32)
-    values, subsets = np.empty(starts[-1]), np.concatenate([part.subsets for part in parts])
-    shares = np.concatenate([pure_shares(classes), *(part.shares[classes:] for part in parts)])
-    first = bits = lines = 0
-    parts.reverse()
-    while parts:
-        part = parts.pop()
-        nodes, first = slice(first, first + len(part.values)), first + len(part.values)
-        children[nodes], codes[nodes], values[nodes] = part.children, part.codes, part.values
-        if len(part.subsets):
-            values[nodes] += bits * ((part.children > 0) & (part.codes & NOMINAL > 0))
-        if len(part.shares) > classes:
-            codes[nodes] += lines * ((part.children == 0) & (part.codes >= classes))
-        bits, lines = bits + 8 * len(part.subsets), lines + len(part.shares) - classes
-    return Ensemble(
-        starts=starts, children=children, codes=codes, values=values, subsets=subsets, shares=shares
-    )
+    def __init__(self, classes: int) -> None:
+        pure = pure_shares(classes)
+        self._classes, self._starts = len(pure), [0]
+        # As `Nodes`. These grow in place, where arrays would be copied.
+        self._buffers = [
+            bytearray(),
+            bytearray(),
+            bytearray(),
+            bytearray(),
+            bytearray(pure.tobytes()),
+        ]
+        self._bits = self._lines = 0
+
+    def add(self, part: Nodes, starts: Sequence[int] | Ints) -> None:
+        """Some trees, with the same `starts` as an `Ensemble` of them has."""
+        children, codes, values, subsets, shares = part
+        shares = shares[self._classes :]
+        if len(subsets):
+            values = values + self._bits * ((children > 0) & (codes & NOMINAL > 0))
+        if len(shares):
+            codes = codes + np.int32(self._lines) * ((children == 0) & (codes >= self._classes))
+        arrays: list[Array] = [children, codes, values, subsets, shares]
+        for buffer, array in zip(self._buffers, arrays, strict=True):
+            buffer.extend(array.tobytes())
+        self._starts += [self._starts[-1] + start for start in starts[1:]]
+        self._bits, self._lines = self._bits + 8 * len(subsets), self._lines + len(shares)
+
+    def ensemble(self) -> Ensemble:
+        children, codes, values, subsets, shares = self._buffers
+        return Ensemble(
+            starts=np.array(self._starts, dtype=np.int64),
+            children=np.frombuffer(children, np.int32),
+            codes=np.frombuffer(codes, np.int32),
+            values=np.frombuffer(values),
+            subsets=np.frombuffer(subsets, np.uint8),
+            shares=np.frombuffer(shares).reshape(self._classes + self._lines, self._classes),
+        )

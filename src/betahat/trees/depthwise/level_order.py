@@ -11,7 +11,7 @@ import numpy as np
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.trees.depthwise.growing import grow_trees
 from betahat.trees.depthwise.node import Rule, Target
-from betahat.trees.nodes import FEATURE_SHIFT, NOMINAL, Ensemble, join
+from betahat.trees.nodes import FEATURE_SHIFT, NOMINAL, Ensemble, Joiner
 from betahat.trees.search.binning import KEYS, Binned
 
 _MANY_LEVELS = 64
@@ -26,15 +26,15 @@ def grow_with_ordered_levels(
     factors = np.flatnonzero(binned.nominal & (binned.sizes > _MANY_LEVELS + 1)).tolist()
     if not factors or target.classes > 2:
         return grow_trees(binned, target, rule, samples, seeds)
-    trees, gains = [], []
+    joiner, gains = Joiner(target.classes), []
     for at, draws in enumerate(samples):
         found = {f: _places(_keys(binned, f), int(binned.sizes[f]), target, draws) for f in factors}
         orders = {feature: places for feature, places in found.items() if places is not None}
         one = slice(at, at + 1)
         tree, gain = grow_trees(_as_numbers(binned, orders), target, rule, samples[one], seeds[one])
-        trees.append(_as_subsets(tree, orders).nodes)
+        joiner.add(_as_subsets(tree, orders).nodes, tree.starts)
         gains.append(gain)
-    return join(trees, np.array(list(map(len, gains)))), np.concatenate(gains)
+    return joiner.ensemble(), np.concatenate(gains)
 
 
 def _keys(binned: Binned, feature: int) -> Array:

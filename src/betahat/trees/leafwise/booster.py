@@ -17,7 +17,7 @@ from betahat.trees.leafwise.histograms import Layout, Objective
 from betahat.trees.leafwise.losses import LOSSES, Family
 from betahat.trees.leafwise.planning import Recipe
 from betahat.trees.leafwise.team import Shards, Team, new_team
-from betahat.trees.nodes import Ensemble, Nodes, join
+from betahat.trees.nodes import Ensemble, Joiner, Nodes
 from betahat.trees.search.binning import Binned
 from betahat.trees.search.pairs import UNITS
 
@@ -95,7 +95,10 @@ class Booster:
     def result(self, rounds: int) -> tuple[Ensemble, Floats]:
         """The trees of the first rounds, and each feature's gain in them."""
         nodes, gains = zip(*self._trees[: rounds * self.problem.outputs], strict=True)
-        ensemble = join(list(nodes), np.array(list(map(len, gains))))
+        joiner = Joiner(classes=0)
+        for tree in nodes:
+            joiner.add(tree, (0, len(tree.values)))
+        ensemble = joiner.ensemble()
         return ensemble, ensemble.gain_by_feature(np.concatenate(gains), len(self._all_features))
 
     def _draw(self, line: int) -> Sample:
