@@ -167,7 +167,7 @@ show()
 
 
 def test_a_warning_points_to_the_callers_line_through_a_cached_property():
-    table = {"x": range(20), "y": ["no"] * 10 + ["yes"] * 10}
+    table = {"x": [n**2 for n in range(20)], "y": ["no"] * 10 + ["yes"] * 10}
     comparison = bh.compare({"glm": bh.GLM("y ~ x", family="binomial")}, table, folds=2)
     with pytest.warns(bh.SeparationWarning) as caught:
         assert comparison.best.nobs == 20

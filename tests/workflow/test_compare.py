@@ -233,6 +233,7 @@ def test_repeated_subjects_and_copied_rows_are_named():
     once = pl.DataFrame({"patient_id": range(30), **{n: stream.normal(size=30) for n in "xy"}})
     data, specs = pl.concat([once] * 3), {"lm": bh.LM("y ~ x")}
     assert "give groups='patient_id'" in str(bh.compare(specs, data))
+    assert bh.compare(specs, data).best.augment().columns[:4] == [*data.columns, "fitted"]
     assert "60 of 90 rows are copies of others, which flatters" in str(bh.cv(specs["lm"], data))
     assert not bh.compare(specs, data, groups="patient_id").notes
     assert not bh.compare(specs, once).notes

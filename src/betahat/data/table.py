@@ -156,7 +156,9 @@ class Table:
         A result never overwrites a column: where the name is taken, it gains a leading dot.
         """
         names = list(self.names)
-        added = {name: self.series(name) for name in self._added if name in self}
+        if self.groups in self._added and self.groups not in self.source.positions:
+            names.remove(self.groups)  # They are our own, made to keep copied rows together.
+        added = {name: self.series(name) for name in names if name in self._added}
         for name, values in (results or {}).items():
             while name in self or name in added:
                 name = f".{name}"
