@@ -43,12 +43,12 @@ class LowRankQuadratic:
         self.free, self.held = np.flatnonzero(ridge == 0), np.flatnonzero(ridge > 0)
         # The penalised columns are rescaled so that each has a ridge of one.
         self.units = np.sqrt(ridge[self.held])
-        self.lasso, self.root = lasso[self.held] / self.units, root[self.held]
-        self.root /= self.units[:, None]
+        self.lasso, self.root = lasso[self.held] / self.units, root.take(self.held, axis=0)
+        self.root *= 1 / self.units[:, None]
         lengths = np.linalg.norm(root[self.free], axis=1)[:, None] + 1e-300
         inverse = np.linalg.pinv(root[self.free] / lengths, rcond=1e-7) / lengths.T
         self.free_inverse, self.regression = inverse.T @ inverse, self.root @ inverse
-        self.root -= self.regression @ root[self.free]
+        self.root -= np.dot(self.regression, root[self.free])
         self._members = np.zeros(len(self.held), dtype=np.bool_)
         self._kernel = np.zeros((root.shape[1],) * 2)
 
@@ -59,17 +59,18 @@ class LowRankQuadratic:
         held_slopes = slopes[:, self.held] / self.units - free_slopes @ self.regression.T
         fitted, best = starts @ self.root, np.empty_like(starts)
         unchanged = np.zeros(self.root.shape[1])
-        solved = [_Dual(unchanged, held_slopes[0])]
+        solved = [_Dual(unchanged, held_slopes[0].copy())]
         for row, lam in enumerate(lambdas):
             guess = _extrapolated(solved) if chained else _Dual(unchanged, held_slopes[row])
             found = self._minimum(guess, fitted[row], lam, tolerance)
             if found is None:
                 return False
-            solved, best[row] = [found, *solved[:2]], self._coefficients(found, lam)
+            solved = [found, *solved[:2]]
+            best[row], held_slopes[row] = self._coefficients(found, lam), found.slopes
         steps = best - starts
         coefficients[:, self.free] += free_slopes @ self.free_inverse - steps @ self.regression
         coefficients[:, self.held] = best / self.units
-        slopes[:, self.held] = (held_slopes - steps @ self.root @ self.root.T) * self.units
+        slopes[:, self.held] = held_slopes * self.units
         slopes[:, self.free] = 0
         return True
 

@@ -148,7 +148,7 @@ class PathSolver:
         reach = min(self._last.lam, lambdas[0] * np.exp(span / 2)) * np.exp(-span)
         longest = _LONGEST_STRETCH
         if self._everything.columns.are_mostly_dummies:
-            longest = _LONGEST_SPARSE_STRETCH
+            longest = _LONGEST_SPARSE_STRETCH // min(self._everything.outputs, 2)
         return max(1, int(np.count_nonzero(lambdas[:longest] > reach)))
 
     def _stepping_stone(self, lam: float) -> Floats | None:
