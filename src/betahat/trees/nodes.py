@@ -145,42 +145,45 @@ def pure_shares(classes: int) -> Floats:
 
 
 class Joiner:
-    """Puts trees end to end as they come, so that a large forest is never in memory twice."""
+    """Puts so many trees end to end as they come, so that a forest is never in memory twice."""
 
-    def __init__(self, classes: int) -> None:
-        pure = pure_shares(classes)
-        self._classes, self._starts = len(pure), [0]
-        # As `Nodes`. These grow in place, where arrays would be copied.
-        self._buffers = [
-            bytearray(),
-            bytearray(),
-            bytearray(),
-            bytearray(),
-            bytearray(pure.tobytes()),
+    def __init__(self, trees: int, classes: int) -> None:
+        self._trees, self._starts = trees, [0]
+        self._by_node: list[Array] = [
+            np.empty(0, kind) for kind in (np.int32, np.int32, np.float64)
         ]
+        self._subsets: list[Array] = []
+        self._shares = [pure_shares(classes)]
         self._bits = self._lines = 0
 
     def add(self, part: Nodes, starts: Sequence[int] | Ints) -> None:
-        """Some trees, with the same `starts` as an `Ensemble` of them has."""
+        """Some trees, with the `starts` that an `Ensemble` of them has."""
         children, codes, values, subsets, shares = part
-        shares = shares[self._classes :]
+        classes, first = shares.shape[1], self._starts[-1]
         if len(subsets):
             values = values + self._bits * ((children > 0) & (codes & NOMINAL > 0))
-        if len(shares):
-            codes = codes + np.int32(self._lines) * ((children == 0) & (codes >= self._classes))
-        arrays: list[Array] = [children, codes, values, subsets, shares]
-        for buffer, array in zip(self._buffers, arrays, strict=True):
-            buffer.extend(array.tobytes())
-        self._starts += [self._starts[-1] + start for start in starts[1:]]
-        self._bits, self._lines = self._bits + 8 * len(subsets), self._lines + len(shares)
+        if len(shares) > classes:
+            codes = codes + self._lines * ((children == 0) & (codes >= classes))
+        self._starts += [first + start for start in starts[1:]]
+        stop = self._starts[-1]
+        for at, array in enumerate((children, codes, values)):
+            if stop > len(held := self._by_node[at]):
+                # A quarter more than the trees so far suggest. Pages never written cost nothing.
+                room = int(1.25 * stop * self._trees / (len(self._starts) - 1))
+                self._by_node[at] = np.empty(room, held.dtype)
+                self._by_node[at][:first] = held[:first]
+            self._by_node[at][first:stop] = array
+        self._subsets.append(subsets)
+        self._shares.append(shares[classes:])
+        self._bits, self._lines = self._bits + 8 * len(subsets), self._lines + len(shares) - classes
 
     def ensemble(self) -> Ensemble:
-        children, codes, values, subsets, shares = self._buffers
+        children, codes, values = (array[: self._starts[-1]] for array in self._by_node)
         return Ensemble(
             starts=np.array(self._starts, dtype=np.int64),
-            children=np.frombuffer(children, np.int32),
-            codes=np.frombuffer(codes, np.int32),
-            values=np.frombuffer(values),
-            subsets=np.frombuffer(subsets, np.uint8),
-            shares=np.frombuffer(shares).reshape(self._classes + self._lines, self._classes),
+            children=children,
+            codes=codes,
+            values=values,
+            subsets=np.concatenate(self._subsets),
+            shares=np.concatenate(self._shares),
         )

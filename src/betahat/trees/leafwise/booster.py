@@ -95,7 +95,7 @@ class Booster:
     def result(self, rounds: int) -> tuple[Ensemble, Floats]:
         """The trees of the first rounds, and each feature's gain in them."""
         nodes, gains = zip(*self._trees[: rounds * self.problem.outputs], strict=True)
-        joiner = Joiner(classes=0)
+        joiner = Joiner(len(nodes), classes=0)
         for tree in nodes:
             joiner.add(tree, (0, len(tree.values)))
         ensemble = joiner.ensemble()
