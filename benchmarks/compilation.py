@@ -31,8 +31,5 @@ for name in sys.argv[1:] or SUBJECTS:
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, "-c", FIRST_CALL, name]
         environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-        runs = [
-            subprocess.check_output(command, env=environment, text=True)
-            for _ in range(2)
-        ]
+        runs = [subprocess.check_output(command, env=environment, text=True) for _ in range(2)]
     print(f"{name:<18}{' '.join(runs)}", flush=True)
