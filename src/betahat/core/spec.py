@@ -204,7 +204,11 @@ class Model(Spec[FitT]):
         assert response is not None and frame.response is not None
         if frame.offset is not None and not self.capabilities.offset:
             raise FormulaError(f"{model} cannot use an offset. Remove it from the formula.")
-        if np.ndim(frame.offset) > 1 and not self.capabilities.class_offsets:
+        if (
+            frame.offset is not None
+            and frame.offset.ndim > 1
+            and not self.capabilities.class_offsets
+        ):
             raise FormulaError(f"{model} takes an offset of one column.")
         if len(response.suffixes) > 1 + self.capabilities.trials:
             raise FormulaError(

@@ -222,11 +222,12 @@ def read_weights(name: str | None, table: Table) -> Floats | None:
 
 
 def summed(offsets: list[Column]) -> Floats | None:
-    if len({np.shape(offset) for offset in offsets}) > 1:
+    arrays = [np.asarray(offset) for offset in offsets]
+    if len({array.shape for array in arrays}) > 1:
         raise FormulaError(
             "The offsets have different numbers of columns, so they cannot be added."
         )
-    return np.sum(np.array(offsets), axis=0) if offsets else None
+    return np.sum(arrays, axis=0) if arrays else None
 
 
 def find_gaps(columns: list[Column], height: int) -> dict[int, Bools]:
