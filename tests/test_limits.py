@@ -31,6 +31,15 @@ calls = [
     lambda: bh.null("g ~ x", tall).predict(),
     lambda: bh.multinom("g ~ x", tall),
     lambda: bh.forest("g ~ x", tall),
+    lambda: bh.tree("g ~ x", tall),
+    lambda: bh.boost("g ~ x", tall),
+    lambda: bh.glmnet("g ~ x", tall),
+    lambda: bh.svm("g ~ x", tall),
+    lambda: bh.perceptron("g ~ x", tall),
+    lambda: bh.knn("g ~ x", tall).predict(),
+    lambda: bh.crosstab(tall.with_columns(j=tall["g"].reverse()), "g", "j"),
+    lambda: bh.confusion(tall["g"], tall["g"].reverse()),
+    lambda: bh.dist(np.zeros((3_000_000, 2))),
     lambda: bh.hclust(np.zeros((3_000_000, 2))),
 ]
 for number, call in enumerate(calls):

@@ -40,6 +40,7 @@ def assert_draws(result, kind, **options):
     assert ax.has_data() and ax.get_title("left")
 
 
+@pytest.mark.filterwarnings("ignore:The perceptron did not converge")
 @pytest.mark.parametrize("name", SPECS)
 def test_every_model(name):
     fit = SPECS[name].fit(TRAIN)

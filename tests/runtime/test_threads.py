@@ -166,6 +166,7 @@ show()
     assert after == before
 
 
+@pytest.mark.filterwarnings("ignore:Check these predictors")
 def test_a_warning_points_to_the_callers_line_through_a_cached_property():
     table = {"x": [n**2 for n in range(20)], "y": ["no"] * 10 + ["yes"] * 10}
     comparison = bh.compare({"glm": bh.GLM("y ~ x", family="binomial")}, table, folds=2)

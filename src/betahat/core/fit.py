@@ -14,12 +14,12 @@ from betahat.core.storage import Saveable
 from betahat.data.factor import MISSING, Column, Factor, Level, level_names
 from betahat.data.table import Data, Table, as_table, borrowed_table
 from betahat.formula.blueprint import Blueprint, Dropped
-from betahat.formula.design import require_room
 from betahat.formula.frame import Frame, replay, replay_variable
 from betahat.formula.inverse import response_inverse
 from betahat.formula.terms import update_formula
 from betahat.runtime.arrays import Array, Codes, Floats
 from betahat.runtime.errors import DataError, OptionError, listing
+from betahat.runtime.limits import require_room
 from betahat.runtime.records import UNSAVED, Record, checked, require
 from betahat.runtime.threads import serial_blas
 from betahat.streaming.predicting import by_blocks

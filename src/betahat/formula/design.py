@@ -13,10 +13,9 @@ from betahat.formula import design_kernels as kernels
 from betahat.formula.contrasts import Contrast
 from betahat.formula.layout import CellFactor, Layout, Product
 from betahat.formula.learn import learn
-from betahat.runtime import limits
 from betahat.runtime.addresses import addresses
 from betahat.runtime.arrays import Codes, Floats, Ints
-from betahat.runtime.errors import DataError
+from betahat.runtime.limits import require_room
 from betahat.runtime.records import checked
 from betahat.runtime.threads import parallel_map, row_ranges, serial_blas
 
@@ -199,15 +198,6 @@ class Design:
     def _require_one_per_row(self, values: Floats) -> None:
         if len(values) != self.height:
             raise ValueError(f"{len(values)} values for {self.height} rows")
-
-
-def require_room(rows: int, columns: int) -> None:
-    """Refuse a dense array past the limit."""
-    if rows * columns > limits.DENSE_VALUES:
-        raise DataError(
-            f"This needs a dense array of {rows:,} rows by {columns:,} columns, past the limit of "
-            f"{limits.DENSE_VALUES:,} values. Use fewer rows or terms."
-        )
 
 
 def _multiplied(predictors: Sequence[Column], part: Product) -> Floats:

@@ -8,12 +8,13 @@ import numpy as np
 
 from betahat.data.factor import Column, Factor
 from betahat.formula.blueprint import Blueprint, Variable
-from betahat.formula.design import Design, require_room
+from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.formula.layout import Layout, Shape, shared_layout
 from betahat.runtime.arrays import Bools, Floats, Ints, frozen
 from betahat.runtime.errors import DataError, FormulaError, listing, warn
 from betahat.runtime.kernel import kernel
+from betahat.runtime.limits import require_room
 from betahat.runtime.threads import parallel_map, row_ranges
 
 _BLOCK_VALUES = 1 << 16

@@ -1,5 +1,7 @@
 """Sizes past which input is refused at once. Each is far above real use."""
 
+from betahat.runtime.errors import DataError
+
 FORMULA_CHARACTERS = 2_000_000
 FORMULA_DEPTH = 60
 TERMS = 200_000
@@ -14,3 +16,12 @@ DENSE_VALUES = 1_000_000_000
 # Of the machine's memory, for one matrix of distances. Half, since clustering them takes a copy.
 DISTANCE_MEMORY_SHARE = 0.5
 MODEL_FILE_BYTES = 8 << 30
+
+
+def require_room(rows: int, columns: int) -> None:
+    """Refuse a dense array past the limit."""
+    if rows * columns > DENSE_VALUES:
+        raise DataError(
+            f"This needs a dense array of {rows:,} rows by {columns:,} columns, past the limit of "
+            f"{DENSE_VALUES:,} values. Use fewer rows or terms."
+        )

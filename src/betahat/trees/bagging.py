@@ -103,7 +103,7 @@ class Bag(NamedTuple):
 def grow_bag(binned: Binned, target: Target, rule: Rule, sampler: Sampler) -> Bag:
     trees = len(sampler)
     tasks = row_ranges(trees, min(_TASK_ROWS // sampler.height, -(-trees // _LEAST_TASKS)))
-    joiner, gains, in_bag = Joiner(trees, target.classes), np.zeros(len(binned.sizes)), []
+    joiner, gains, in_bag = Joiner(trees), np.zeros(len(binned.sizes)), []
 
     def add(part: Bag) -> None:
         joiner.add(part.ensemble.nodes, part.ensemble.starts)

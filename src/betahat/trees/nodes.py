@@ -147,13 +147,13 @@ def pure_shares(classes: int) -> Floats:
 class Joiner:
     """Puts so many trees end to end as they come, so that a forest is never in memory twice."""
 
-    def __init__(self, trees: int, classes: int) -> None:
+    def __init__(self, trees: int) -> None:
         self._trees, self._starts = trees, [0]
         self._by_node: list[Array] = [
             np.empty(0, kind) for kind in (np.int32, np.int32, np.float64)
         ]
         self._subsets: list[Array] = []
-        self._shares = [pure_shares(classes)]
+        self._shares: list[Array] = []
         self._bits = self._lines = 0
 
     def add(self, part: Nodes, starts: Sequence[int] | Ints) -> None:
@@ -174,7 +174,8 @@ class Joiner:
                 self._by_node[at][:first] = held[:first]
             self._by_node[at][first:stop] = array
         self._subsets.append(subsets)
-        self._shares.append(shares[classes:])
+        # Every part starts with the same pure lines.
+        self._shares.append(shares[classes:] if self._shares else shares)
         self._bits, self._lines = self._bits + 8 * len(subsets), self._lines + len(shares) - classes
 
     def ensemble(self) -> Ensemble:

@@ -13,12 +13,12 @@ from betahat.data.factor import Column, Factor, Level, as_factor, level_names
 from betahat.data.sources import ArraySource
 from betahat.data.table import Data, Table, borrowed_table
 from betahat.formula.blueprint import Dropped, Variable
-from betahat.formula.design import require_room
 from betahat.formula.frame import refuse_infinite, replay_variable
 from betahat.formula.levels import spelled_numbers
 from betahat.formula.stray_text import refuse_stray_text
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, listing
+from betahat.runtime.limits import require_room
 from betahat.runtime.records import Record, checked, require
 from betahat.unsupervised.values import Values
 

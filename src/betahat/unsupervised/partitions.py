@@ -11,9 +11,9 @@ from betahat.core.result import Result
 from betahat.core.storage import Saveable
 from betahat.data.dict_source import as_column
 from betahat.data.factor import Factor, Level, as_factor, level_names
-from betahat.formula.design import require_room
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.errors import DataError, OptionError, counted
+from betahat.runtime.limits import require_room
 from betahat.runtime.records import require
 
 _PRINTED_ROWS = 30

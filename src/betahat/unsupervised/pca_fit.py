@@ -9,9 +9,9 @@ import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.data.table import Data, as_table, borrowed_table
-from betahat.formula.design import require_room
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import counted, listing
+from betahat.runtime.limits import require_room
 from betahat.runtime.records import UNSAVED, Range, checked, require
 from betahat.runtime.threads import serial_blas
 from betahat.streaming.predicting import by_blocks

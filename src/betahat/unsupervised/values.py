@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from betahat.formula.design import require_room
 from betahat.neighbors.distances import TILE_ROWS
 from betahat.runtime.addresses import addresses
 from betahat.runtime.arrays import Floats, Ints, aligned
 from betahat.runtime.folding import folded
 from betahat.runtime.lanes import DOUBLES
+from betahat.runtime.limits import require_room
 from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
 from betahat.unsupervised import block_kernels as kernels
 

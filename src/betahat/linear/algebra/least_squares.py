@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from betahat.formula.design import Design, require_room
+from betahat.formula.design import Design
 from betahat.linear.algebra.magnitudes import LARGEST_LENGTH, require_squarable
 from betahat.linear.algebra.rows import Batch, Problem, Rows
 from betahat.linear.algebra.triangular import (
@@ -24,6 +24,7 @@ from betahat.linear.algebra.weak_columns import MOST_INFLATION, factor_with_weak
 from betahat.runtime import limits
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
+from betahat.runtime.limits import require_room
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import check_cancelled, row_ranges
 

@@ -11,7 +11,6 @@ from betahat.core.display import Grid, Summary
 from betahat.core.result import Result
 from betahat.data.factor import Factor
 from betahat.data.table import Data, Table, borrowed_table
-from betahat.formula.design import require_room
 from betahat.formula.frame import find_gaps, refuse_infinite
 from betahat.formula.stray_text import expect_numbers
 from betahat.linear.algebra.triangular import invert_upper, ordered_cholesky
@@ -23,6 +22,7 @@ from betahat.linear.descriptive.ranks import pairwise_ranks
 from betahat.linear.tails import t_tails
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, listing, warn
+from betahat.runtime.limits import require_room
 from betahat.runtime.records import checked
 from betahat.runtime.threads import serial_blas
 

@@ -33,6 +33,7 @@ from betahat.runtime.errors import (
     collect_warnings,
     warn,
 )
+from betahat.runtime.limits import require_room
 from betahat.runtime.records import Count, NonNegative, OpenShare, Share
 from betahat.runtime.threads import serial_blas
 
@@ -88,6 +89,7 @@ class PenalizedModel(Model[FitT]):
         if isinstance(frame.response, Factor):
             if frame.offset is not None and len(frame.response.levels) > 2:
                 raise FormulaError("A multinomial model cannot use an offset. Remove it.")
+            require_room(frame.height, len(frame.response.levels))
             return frame
         family = self.family_for(frame.blueprint)
         if family == "multinomial":

@@ -13,7 +13,6 @@ from betahat.core.fit import Fit, Training
 from betahat.core.folds import Folds, FoldsOption, Split, frame_folds
 from betahat.core.spec import Capabilities, Model, fit_function
 from betahat.formula.contrasts import Contrast
-from betahat.formula.design import require_room
 from betahat.formula.frame import Frame
 from betahat.linear.algebra.columns import terms_of
 from betahat.linear.algebra.moments import Moments
@@ -30,6 +29,7 @@ from betahat.linear.stepwise.greedy import Products, Selection, select
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import OptionError, counted
 from betahat.runtime.executor import run_tasks
+from betahat.runtime.limits import require_room
 from betahat.runtime.records import Count, Range, Seed, checked, require
 
 Size: TypeAlias = Annotated[int, Range(at_least=0)] | None

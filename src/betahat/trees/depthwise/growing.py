@@ -3,9 +3,9 @@
 import numpy as np
 
 from betahat.data.factor import Column, Factor
-from betahat.formula.design import require_room
 from betahat.runtime.arrays import Array, Codes, Floats, aligned
 from betahat.runtime.errors import DataError
+from betahat.runtime.limits import require_room
 from betahat.runtime.threads import check_cancelled
 from betahat.trees.depthwise import grower
 from betahat.trees.depthwise.binned_cuts import ROOM_FOR_FEW, Bins

@@ -26,7 +26,7 @@ def grow_with_ordered_levels(
     factors = np.flatnonzero(binned.nominal & (binned.sizes > _MANY_LEVELS + 1)).tolist()
     if not factors or target.classes > 2:
         return grow_trees(binned, target, rule, samples, seeds)
-    joiner, gains = Joiner(len(samples), target.classes), []
+    joiner, gains = Joiner(len(samples)), []
     for at, draws in enumerate(samples):
         found = {f: _places(_keys(binned, f), int(binned.sizes[f]), target, draws) for f in factors}
         orders = {feature: places for feature, places in found.items() if places is not None}

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.formula.design import require_room
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError
+from betahat.runtime.limits import require_room
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import parallel_map, row_ranges, thread_count
 from betahat.trees.leafwise import grower, losses
@@ -95,7 +95,7 @@ class Booster:
     def result(self, rounds: int) -> tuple[Ensemble, Floats]:
         """The trees of the first rounds, and each feature's gain in them."""
         nodes, gains = zip(*self._trees[: rounds * self.problem.outputs], strict=True)
-        joiner = Joiner(len(nodes), classes=0)
+        joiner = Joiner(len(nodes))
         for tree in nodes:
             joiner.add(tree, (0, len(tree.values)))
         ensemble = joiner.ensemble()

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.formula.design import require_room
 from betahat.runtime.arrays import Array, Floats, Ints, aligned
+from betahat.runtime.limits import require_room
 from betahat.trees.leafwise.histograms import Layout
 from betahat.trees.nodes import Nodes, pure_shares
 from betahat.trees.search.eights import LANES

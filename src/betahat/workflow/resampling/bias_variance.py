@@ -13,10 +13,10 @@ from betahat.core.spec import Spec
 from betahat.data.dict_source import as_column
 from betahat.data.factor import Factor
 from betahat.data.table import Table, as_table
-from betahat.formula.design import require_room
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, counted
 from betahat.runtime.executor import run_tasks
+from betahat.runtime.limits import require_room
 from betahat.runtime.records import NonNegative, Range, Seed, checked
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import serial_blas
