@@ -4,7 +4,7 @@ import io
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from operator import attrgetter, methodcaller
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,10 @@ class Sample:
         if self.held_as == "pandas":
             return self.frame.with_columns(pl.col(pl.Enum).cast(pl.Categorical)).to_pandas()
         return self.file if self.held_as == "csv" else self.frame
+
+    @cached_property
+    def first_row(self):
+        return self.data[:1] if self.held_as == "pandas" else self.frame[:1]
 
     def column(self, name):
         return (self.data if self.held_as == "pandas" else self.frame)[name]
@@ -130,15 +134,10 @@ def model(name, formula, then=None, rows=20_000, **options):
     settings = [part for option in options.items() for part in ("--set", "{}={}".format(*option))]
     return Subject(
         lambda s: getattr(bh, name)(formula, s.data, **options),
-        {"one row": lambda fit, s: fit.predict(first_row(s)), **(then or {})},
+        {"one row": lambda fit, s: fit.predict(s.first_row), **(then or {})},
         rows,
         ("fit", formula, "--model", name, *settings),
     )
-
-
-@cache
-def first_row(sample):
-    return sample.data[:1] if sample.held_as == "pandas" else sample.frame[:1]
 
 
 def of_table(name, *arguments, then=None, rows=20_000, command=(), **options):
@@ -217,6 +216,8 @@ SUBJECTS = {
     "kmeans": of_table("kmeans", 5),
     "choose_k": of_table("choose_k", rows=2000),
     "dist": of_table("dist", rows=1000),
-    "hclust": of_table("hclust", then=methods("cut", k=5) | methods("cophenetic"), rows=1000),
+    "hclust": of_table(
+        "hclust", then=methods("cut", "augment", k=5) | methods("cophenetic"), rows=1000
+    ),
     "silhouette": Subject(lambda s: bh.silhouette(s.data, s.column("g")), methods("augment"), 2000),
 }

@@ -5,13 +5,14 @@ kind of table, and then how time and memory grow with ten times the rows.
 """
 
 import argparse
+import gc
 import subprocess
 import sys
 import warnings
 
 import betahat as bh
 from benchmarks.harness import time_once
-from benchmarks.subjects import SAVED, SUBJECTS, USUAL, Sample, first_row
+from benchmarks.subjects import SAVED, SUBJECTS, USUAL, Sample
 
 # Each is the plain table, changed in one way.
 KINDS = {
@@ -37,7 +38,8 @@ def run(subject, sample, skipped):
         except bh.BetahatError as error:
             return error
 
-    first_row(sample)
+    assert sample.file.exists() and len(sample.first_row)  # Made now, outside any timing.
+    gc.collect()
     timings = {"": attempt(lambda: subject.call(sample))}
     result = getattr(timings[""], "answer", None)
     if hasattr(result, "summary"):
