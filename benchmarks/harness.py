@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 LEAST_SECONDS = 1.5
+LONG_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -78,14 +79,14 @@ def time_once(call):
 
 
 def measure(call):
-    """The best of several calls, after one to warm up. A call of over 3 s is timed just once."""
+    """The best of several calls, after one to warm up. A long call is timed just once."""
     first = time_once(call)
-    if first.seconds > 3 and "numba" not in sys.modules:
+    if first.seconds > LONG_SECONDS and "numba" not in sys.modules:
         return first
     times, first = [first.seconds], None
     second = time_once(call)
     times.append(second.seconds)
-    while times[-1] <= 3 and (len(times) < 3 or sum(times[1:]) < LEAST_SECONDS):
+    while times[-1] <= LONG_SECONDS and (len(times) < 3 or sum(times[1:]) < LEAST_SECONDS):
         started = time.perf_counter()
         call()
         times.append(time.perf_counter() - started)
@@ -105,7 +106,8 @@ def in_r(tables, setup, timed, answer, repeats=1):
             reads += "stringsAsFactors = TRUE)\n"
         script = f"""{reads}{setup}
             held <- sum(gc(reset = TRUE)[, 2]); times <- c()
-            while (sum(times) < {LEAST_SECONDS}) times <- c(times,
+            done <- function() sum(times[-1]) >= {LEAST_SECONDS} || max(0, times) > {LONG_SECONDS}
+            while (!done()) times <- c(times,
               system.time(for (i in seq_len({repeats})) result <- {{ {timed} }})[["elapsed"]])
             peak <- sum(gc()[, 6]) - held
             jsonlite::write_json(list(min(times) / {repeats}, peak, {answer}),

@@ -131,13 +131,13 @@ def step_job(step, rows, width):
 
 
 def our_bootstrap(model, times, table):
-    return lambda: bh.bootstrap(bh.LM(model), table, times).tidy()["std_error"].to_numpy()[1:3]
+    return lambda: bh.bootstrap(bh.LM(model), table, times).tidy()["std_error"].to_numpy()[2:4]
 
 
 def bootstrap_with_boot(model, times, table):
     statistic = f"function(d, rows) coef(lm({model}, d[rows, ]))"
     timed = f"boot::boot(d, {statistic}, {times}, parallel = 'multicore', ncpus = 2)"
-    return in_r({"d": table}, "set.seed(1)", timed, "apply(result$t, 2, sd)[2:3]")
+    return in_r({"d": table}, "set.seed(1)", timed, "apply(result$t, 2, sd)[3:4]")
 
 
 def bootstrap_job(description, data, model, times):
