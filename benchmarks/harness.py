@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 LEAST_SECONDS = 1.5
-LONG_SECONDS = 3
+LONG_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def measure(call):
     times, first = [first.seconds], None
     second = time_once(call)
     times.append(second.seconds)
-    while times[-1] <= LONG_SECONDS and (len(times) < 3 or sum(times[1:]) < LEAST_SECONDS):
+    while sum(times[1:]) < LEAST_SECONDS:
         started = time.perf_counter()
         call()
         times.append(time.perf_counter() - started)
