@@ -71,7 +71,10 @@ def test_the_earliest_error_is_raised():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_interrupt_stops_the_workers():
+def test_interrupt_stops_the_workers(request):
+    # A shell's background jobs start with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     started, stopped = threading.Barrier(2, timeout=30), threading.Event()
 
     def work(_):
