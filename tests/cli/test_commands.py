@@ -188,3 +188,16 @@ def test_advice_on_dates_can_be_typed_as_it_is_given(betahat):
 
 def test_help_is_a_command_too(betahat):
     assert betahat("help", "fit") == betahat("fit", "--help")
+
+
+def test_predict_reads_a_header_spelt_otherwise(betahat):
+    cars = bh.dataset("Cars93").select("Price", "Horsepower", "AirBags")
+    fit = bh.lm("Price ~ .", cars)
+    fit.save("model.bh")
+    cars.rename({"Horsepower": "HORSEPOWER", "AirBags": "air bags"}).write_csv("new.csv")
+    done = betahat("predict", "model.bh", "new.csv")
+    np.testing.assert_allclose(table_of(done)["prediction"], fit.predict())
+    assert "HORSEPOWER for Horsepower" in done.err
+    twice = cars.rename({"Horsepower": "HORSEPOWER"}).with_columns(horsepower=0)
+    twice.write_csv("new.csv")
+    assert "no column 'Horsepower'" in betahat("predict", "model.bh", "new.csv").err

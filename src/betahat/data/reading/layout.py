@@ -12,7 +12,7 @@ from typing import TypeAlias
 import polars as pl
 
 from betahat.data.reading.options import PLACEHOLDERS, Options
-from betahat.runtime.errors import DataError, listing
+from betahat.runtime.errors import DataError, listing, warn
 
 Row: TypeAlias = Sequence[str]
 
@@ -68,7 +68,26 @@ def find_layout(rows: Sequence[Row], options: Options) -> Layout:
         header += [""] * (width - len(header))
     subheader = body[0] if len(body) > 2 and _is_subheader(body[0], body[1:]) else None
     first = start + 1 if subheader is None else below[0] + 1
-    return Layout(tuple(map(tidy_text, header)), first, rows[first:], subheader)
+    names = _spelt_as(list(map(tidy_text, header)), list(options.types or ()))
+    return Layout(names, first, rows[first:], subheader)
+
+
+def _spelt_as(names: list[str], wanted: list[str]) -> tuple[str, ...]:
+    """A wanted name that is absent replaces the only one that is like it."""
+    if not (absent := set(wanted).difference(names)):
+        return tuple(names)
+    counts = Counter(map(_letters, [*names, *absent]))
+    twins = {_letters(name): name for name in absent if counts[_letters(name)] == 2}
+    others = set(names).difference(wanted)
+    renamed = {n: twins[_letters(n)] for n in names if n in others and _letters(n) in twins}
+    if renamed:
+        warn(f"Some names are spelt otherwise: {listing(map(' for '.join, renamed.items()))}.")
+    return tuple(renamed.get(name, name) for name in names)
+
+
+def _letters(name: str) -> str:
+    """Without case or the marks between words. Those beside digits stay, as x1_1 is not x11."""
+    return re.sub(r"(?<=[^\W\d_])[ ._-](?=[^\W\d_])", "", name).casefold()
 
 
 class _Sample:
