@@ -48,7 +48,7 @@ class Factor:
 
     @property
     def is_logical(self) -> bool:
-        return self.levels[:1] == (False,) and self.levels[0] is False and len(self.levels) == 2
+        return are_logical(self.levels)
 
     @cached_property
     def _tally(self) -> Ints:
@@ -102,6 +102,10 @@ def is_missing(column: Column) -> Bools:
     if isinstance(column, Factor):
         return column.codes < 0
     return np.isnan(column) if column.ndim == 1 else np.asarray(np.isnan(column).any(axis=1))
+
+
+def are_logical(levels: Sequence[Level]) -> bool:
+    return len(levels) == 2 and levels[0] is False
 
 
 def logical(values: Array, missing: Array | None = None) -> Factor:

@@ -9,11 +9,10 @@ import polars as pl
 
 from betahat.data.factor import Factor, sorted_texts
 from betahat.data.forks import require_polars_threads
-from betahat.data.sources import ROWS_WORTH_THREADS
 from betahat.data.table import Data, Table, borrowed_table
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError
-from betahat.runtime.threads import parallel_map
+from betahat.runtime.threads import ROWS_WORTH_THREADS, map_columns
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _BINS = 8
@@ -38,8 +37,7 @@ def skim(data: Data) -> pl.DataFrame:
     """
     table = borrowed_table(data).borrowed()
     describe = partial(_describe, table, frozenset(table.numeric_names()))
-    each = parallel_map if table.height >= ROWS_WORTH_THREADS else map
-    return pl.DataFrame(list(each(describe, table.names)), _SCHEMA)
+    return pl.DataFrame(map_columns(describe, table.names, table.height), _SCHEMA)
 
 
 def _describe(table: Table, numeric: frozenset[str], name: str) -> dict[str, Any]:

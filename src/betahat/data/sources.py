@@ -12,10 +12,8 @@ from betahat.data.conversions import as_floats, column_to_series, series_to_colu
 from betahat.data.factor import Column
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
-from betahat.runtime.threads import parallel_map
+from betahat.runtime.threads import map_columns
 
-# Below this, converting a column takes less time than handing it to a thread.
-ROWS_WORTH_THREADS = 50_000
 _COLUMNS_WORTH_A_MATRIX = 32
 _ROWS_WORTH_VIEWS = 2_000
 # Below this, an array stays in the cache while NumPy turns it.
@@ -134,8 +132,8 @@ class Source:
         kept = {name: self.series(name) for name in names if name not in added}
         if rows is not None:
             positions = pl.Series(rows).cast(pl.get_index_type())
-            each = parallel_map if len(rows) >= ROWS_WORTH_THREADS else map
-            kept = dict(zip(kept, each(lambda s: s.gather(positions), kept.values()), strict=True))
+            taken = map_columns(lambda s: s.gather(positions), kept.values(), len(rows))
+            kept = dict(zip(kept, taken, strict=True))
         return pl.DataFrame({name: added[name] if name in added else kept[name] for name in names})
 
     def __getstate__(self) -> dict[str, Any]:

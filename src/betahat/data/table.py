@@ -11,10 +11,10 @@ import polars as pl
 from betahat.data.conversions import column_to_series
 from betahat.data.dict_source import DictSource
 from betahat.data.factor import Column
-from betahat.data.sources import ROWS_WORTH_THREADS, ArraySource, PolarsSource, Source, array_names
+from betahat.data.sources import ArraySource, PolarsSource, Source, array_names
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.errors import DataError, suggestion
-from betahat.runtime.threads import parallel_map
+from betahat.runtime.threads import map_columns
 
 # A polars or pandas frame, anything that speaks Arrow, a dict of columns, a two-dimensional array
 # or a file's path. Where rows can stream, also a LazyFrame or a glob of Parquet files.
@@ -64,9 +64,7 @@ class Table:
     def columns(self, names: Sequence[str]) -> list[Column]:
         """Several columns: converted in parallel if they are long, and at once if they are many."""
         self.source.convert_numbers(names)
-        if self.height < ROWS_WORTH_THREADS:
-            return [self.column(name) for name in names]
-        return parallel_map(self.column, names)
+        return map_columns(self.column, names, self.height)
 
     def numeric_names(self) -> tuple[str, ...]:
         """The columns of plain numbers: not dates, booleans or text."""

@@ -18,12 +18,10 @@ from betahat.formula.stray_text import expect_numbers
 from betahat.formula.values import Matrix
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, FormulaError, listing
-from betahat.runtime.threads import parallel_map
+from betahat.runtime.threads import map_columns
 
 if TYPE_CHECKING:
     from betahat.formula.design import Design
-
-_ROWS_WORTH_THREADS = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,8 +100,7 @@ class Frame:
 
 
 def take_rows(columns: Sequence[Column], positions: Ints) -> list[Column]:
-    take = parallel_map if len(positions) >= _ROWS_WORTH_THREADS else map
-    return list(take(itemgetter(positions), columns))
+    return map_columns(itemgetter(positions), columns, len(positions))
 
 
 def spread_rows(values: np.ndarray, kept: Ints | None, height: int, fill: float) -> np.ndarray:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from betahat.data.factor import Factor, Level, level_names
+from betahat.data.factor import Factor, Level, are_logical, level_names
 from betahat.runtime.arrays import Floats, Ints
 
 
@@ -70,7 +70,7 @@ class Tally:
 
     @property
     def is_logical(self) -> bool:
-        return len(self.levels) == 2 and self.levels[0] is False
+        return are_logical(self.levels)
 
     def without_unused(self) -> "Tally":
         if self.counts.all():

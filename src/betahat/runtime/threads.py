@@ -18,6 +18,9 @@ from betahat.runtime.errors import OptionError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Below this, working on a column takes less time than handing it to a thread.
+ROWS_WORTH_THREADS = 50_000
+
 
 class _Budget:
     """The pool, and the count of threads that no one is using."""
@@ -166,6 +169,11 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
     results: list[Result] = []
     parallel_each(work, items, results.append)
     return results
+
+
+def map_columns(work: Callable[[Item], Result], columns: Iterable[Item], rows: int) -> list[Result]:
+    """`parallel_map`, if columns of so many rows are worth a thread each."""
+    return parallel_map(work, columns) if rows >= ROWS_WORTH_THREADS else list(map(work, columns))
 
 
 def row_ranges(count: int, size: int) -> list[tuple[int, int]]:
