@@ -3,13 +3,16 @@
 That is what carries a table's groups and time order into inner loops.
 """
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
+import polars as pl
 
-from betahat.data.factor import Column, Factor, as_factor, distinct_numbers
+from betahat.data.factor import Column, Factor, as_factor, distinct_numbers, sorted_texts
+from betahat.data.sources import PolarsSource
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Array, Bools, Codes, Floats, Ints
@@ -147,8 +150,8 @@ def holdout(table: Table, share: float, *, strata: Column | None = None, seed: i
 def role_codes(table: Table, name: str, role: str) -> Codes:
     """The rank of each row's value among the column's distinct values."""
     column = table.column(name)
-    if role == "time" and isinstance(column, Factor) and not column.declared:
-        raise DataError(f"'{name}' is text, which has no order in time. Make it dates or numbers.")
+    if role == "time":
+        require_time_order(table, name)
     missing = column.codes < 0 if isinstance(column, Factor) else np.isnan(column)
     if missing.any():
         row = table.row_number(int(np.argmax(missing)))
@@ -156,6 +159,22 @@ def role_codes(table: Table, name: str, role: str) -> Codes:
     if isinstance(column, Factor):
         return column.without_unused().codes
     return distinct_numbers(column)[1]
+
+
+def require_time_order(table: Table, name: str) -> None:
+    """Refuse text and unordered categories, whose levels may be merely alphabetical."""
+    column = table.column(name)
+    if not isinstance(column, Factor) or column.ordered or str not in map(type, column.levels):
+        return
+    if isinstance(table.source, PolarsSource) and table.source.series(name).dtype == pl.Enum:
+        # An Enum has an order, but the factors of R's files are Enums too, sorted by default.
+        numbers = [tuple(map(int, re.findall(r"\d+", level))) for level in column.names]
+        if column.names != sorted_texts(column.names) or numbers == sorted(set(numbers)):
+            return
+    kind = "unordered categories, which have" if column.declared else "text, which has"
+    raise DataError(
+        f"'{name}' holds {kind} no order in time. Make it dates, numbers or ordered categories."
+    )
 
 
 def stable_order(codes: Array) -> Ints:

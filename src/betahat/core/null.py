@@ -1,6 +1,7 @@
 """The baseline that every model must beat."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -19,7 +20,8 @@ from betahat.runtime.records import require
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class NullFit(Fit):
-    # The mean, or each class's share.
+    spec: "Null"
+    # The mean, the rate per unit of exposure, or each class's share.
     estimates: Floats
     # The mean squared error, or the share misclassified.
     error: float
@@ -27,6 +29,8 @@ class NullFit(Fit):
     def _predict(self, frame: Frame) -> Floats:
         if self.classes is not None:
             return np.tile(self.estimates, (frame.height, 1))
+        if self.spec.link == "log":
+            return np.full(frame.height, self.estimates[0]) * np.exp(_offset(frame))
         return np.full(frame.height, self.estimates[0]) + _offset(frame)
 
     def tidy(self) -> pl.DataFrame:
@@ -43,9 +47,14 @@ class NullFit(Fit):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Null(Model[NullFit]):
-    """Predicts the response's mean, or its class shares, and ignores the predictors."""
+    """Predicts the response's mean, or its class shares, and ignores the predictors.
+
+    An offset is added to the mean. With `link="log"` it is the log of an exposure, which multiplies
+    one rate.
+    """
 
     weights: str | None = None
+    link: Literal["identity", "log"] = "identity"
 
     capabilities = Capabilities(missing=True, offset=True, trials=True)
 
@@ -62,6 +71,12 @@ class Null(Model[NullFit]):
             totals = np.bincount(frame.response.codes, frame.weights, len(frame.response.levels))
             estimates = totals / totals.sum()
             error = 1 - estimates.max()
+        elif self.link == "log":
+            y, weights = frame.means()
+            exposure = np.exp(np.broadcast_to(_offset(frame), y.shape))
+            rate = np.average(y, weights=weights) / np.average(exposure, weights=weights)
+            estimates = np.array([rate])
+            error = np.average((y - rate * exposure) ** 2, weights=weights)
         else:
             y, weights = frame.means()
             y = y - _offset(frame)

@@ -15,16 +15,18 @@ from typing import (
     Self,
     TypeAlias,
     TypeVar,
+    overload,
 )
 
 import numpy as np
 
-from betahat.core.folds import Folds, fold_column
+from betahat.core.folds import Folds, fold_column, require_time_order
 from betahat.data.factor import Factor
 from betahat.data.table import Data, Table, as_table, is_stream, must_collect
 from betahat.formula.frame import Frame
 from betahat.formula.learn import learn
 from betahat.formula.parser import parse_formula
+from betahat.formula.syntax import DOT, Chain, Formula, Group, Name, substitute_dot
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError, listing, suggestion
 from betahat.runtime.records import Record, checked, field_types
@@ -122,12 +124,31 @@ class Spec(Configured, Generic[FitT]):
         @property
         def capabilities(self) -> Capabilities: ...
 
-    def fit(self, data: Data) -> FitT:
-        """Fit to a table or, if the model can stream, to a LazyFrame or a Parquet glob."""
+    def fit(self, data: Data, groups: str | None = None, time: str | None = None) -> FitT:
+        """Fit to a table or, if the model can stream, to a LazyFrame or a Parquet glob.
+
+        `groups` and `time` name columns, as in `cv`. Wherever the fit holds rows out, to tune or to
+        stop early, each group stays whole and later rows are predicted from earlier ones. The
+        column of groups is left out of `.`.
+        """
         with serial_blas:
             if is_stream(data):
-                return self.fit_stream(data)
-            return self.fit_frame(self.prepare(as_table(data)))
+                return self._for_stream(data, groups, time).fit_stream(data)
+            table = as_table(data)
+            if groups is not None or time is not None:
+                table = table.with_roles(groups=groups, time=time)
+            if time is not None:
+                require_time_order(table, time)
+            return self.fit_frame(self.prepare(table))
+
+    def _for_stream(self, data: Data, groups: str | None, time: str | None) -> Self:
+        """A model that streams holds no rows out, so the roles only change what `.` stands for."""
+        if groups is None and time is None:
+            return self
+        from betahat.streaming.blocks import as_stream
+
+        as_table(dict.fromkeys(as_stream(data).schema, ())).with_roles(groups=groups, time=time)
+        return self.with_options(formula=without_in_dot(self.formula, [groups] if groups else []))
 
     def fit_stream(self, data: Data) -> FitT:
         """Fit to data that are read in blocks."""
@@ -243,10 +264,28 @@ def task_of(frame: Frame) -> Task:
     return "regression" if classes is None else "binary" if len(classes) <= 2 else "multiclass"
 
 
+def without_in_dot(formula: str, names: Sequence[str]) -> str:
+    """The formula with these columns left out of its `.`."""
+    if not names:
+        return formula
+    parsed, rest = parse_formula(formula), Chain(DOT, tuple(("-", Name(name)) for name in names))
+    is_bare = parsed.predictors == DOT
+    predictors = rest if is_bare else substitute_dot(parsed.predictors, Group(rest))
+    return str(Formula(parsed.response, predictors))
+
+
 class FitFunction(Protocol[Options, FitT]):
+    @overload
     def __call__(
         self, formula: str, data: Data, *args: Options.args, **options: Options.kwargs
     ) -> FitT: ...
+
+    # A ParamSpec cannot be extended by keywords, so beside these two the options go unchecked.
+    @overload
+    def __call__(self, formula: str, data: Data, *, groups: str | None, **options: Any) -> FitT: ...
+
+    @overload
+    def __call__(self, formula: str, data: Data, *, time: str | None, **options: Any) -> FitT: ...
 
 
 def fit_function(
@@ -254,14 +293,16 @@ def fit_function(
 ) -> FitFunction[Options, FitT]:
     """The lower-case function of a spec: `lm(formula, data)` is `LM(formula).fit(data)`."""
 
-    def fit(formula: str, data: Data, *args: Options.args, **options: Options.kwargs) -> FitT:
+    def fit(formula: str, data: Data, *args: Any, **options: Any) -> FitT:
         if args:
             raise OptionError(f"The options of {name} are given by name, as in option=value.")
-        return spec(formula, *args, **options).fit(data)
+        groups, time = options.pop("groups", None), options.pop("time", None)
+        return spec(formula, *args, **options).fit(data, groups, time)
 
     _, formula, *rest = inspect.signature(spec.__init__).parameters.values()
-    data = inspect.Parameter("data", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    _, data, *roles = inspect.signature(Spec.fit).parameters.values()
+    roles = [role.replace(kind=inspect.Parameter.KEYWORD_ONLY) for role in roles]
     fit.__name__ = fit.__qualname__ = name
     fit.__module__, fit.__doc__ = spec.__module__, spec.__doc__
-    fit.__signature__ = inspect.Signature([formula, data, *rest])  # type: ignore[attr-defined]
+    fit.__signature__ = inspect.Signature([formula, data, *rest, *roles])  # type: ignore[attr-defined]
     return fit

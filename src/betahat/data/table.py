@@ -14,6 +14,7 @@ from betahat.data.factor import Column
 from betahat.data.sources import ArraySource, PolarsSource, Source, array_names
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.errors import DataError, suggestion
+from betahat.runtime.records import checked
 from betahat.runtime.threads import map_columns
 
 # A polars or pandas frame, anything that speaks Arrow, a dict of columns, a two-dimensional array
@@ -141,6 +142,8 @@ class Table:
         self, *, groups: str | None = None, time: str | None = None, reserved: Iterable[str] = ()
     ) -> "Table":
         """Name the columns that resampling must respect. The groups are also kept out of `.`."""
+        if groups is not None or time is not None:
+            groups, time = checked("groups", groups, str | None), checked("time", time, str | None)
         held_back = {*reserved, *([] if groups is None else [groups])}
         for name in held_back if time is None else {*held_back, time}:
             self.require(name)
@@ -148,14 +151,19 @@ class Table:
             groups=groups or self.groups, time=time or self.time, reserved=self.reserved | held_back
         )
 
+    @property
+    def given_groups(self) -> str | None:
+        """The caller's column of groups; not one that was added to keep copied rows together."""
+        return self.groups if self.groups in self.source.positions else None
+
     def export(self, results: Mapping[str, Column | pl.Series] | None = None) -> Any:
         """The rows in the caller's frame type, with `results` as further columns.
 
         A result never overwrites a column: where the name is taken, it gains a leading dot.
         """
         names = list(self.names)
-        if self.groups in self._added and self.groups not in self.source.positions:
-            names.remove(self.groups)  # They are our own, made to keep copied rows together.
+        if self.groups in self._added and self.given_groups is None:
+            names.remove(self.groups)
         added = {name: self.series(name) for name in names if name in self._added}
         for name, values in (results or {}).items():
             while name in self or name in added:

@@ -9,14 +9,14 @@ import numpy as np
 from betahat.core.catalog import models
 from betahat.core.null import Null
 from betahat.core.scores import Truth, chosen_score
-from betahat.core.spec import Candidate, Spec
+from betahat.core.spec import Candidate, Spec, without_in_dot
 from betahat.data.factor import Factor, is_missing
-from betahat.data.table import Table
+from betahat.data.table import Data, Table, as_table
 from betahat.formula.frame import Frame
 from betahat.formula.learn import formula_terms, learn
 from betahat.formula.parser import parse_formula
 from betahat.formula.stray_text import refuse_stray_text
-from betahat.formula.syntax import DOT, Call, Chain, Formula, Group, Name, names_in, substitute_dot
+from betahat.formula.syntax import Call, Formula, names_in
 from betahat.runtime.errors import BetahatError, DataError, listing, warn
 from betahat.workflow.comparing.screening import CONSTANT, EMPTY, Suspect, screen
 from betahat.workflow.pipelines.pipeline import Pipeline
@@ -78,15 +78,32 @@ class Lineup:
         return True
 
 
-def default_lineup(formula: str, table: Table, metric: str | None = None) -> Lineup:
-    """Every model that suits the response, tuned and with gaps filled as it needs."""
-    lineup, baseline = Lineup(), Null(formula).prepare(table)
-    if lineup.classify(baseline):
+def screened_formula(formula: str, data: Data, *, classify: bool = True) -> tuple[str, list[str]]:
+    """The formula as `compare` would run it, and notes on what was changed.
+
+    Identifiers, constants and copies of the response leave `.`, and with `classify` a response of
+    two numbers becomes two classes.
+    """
+    lineup = Lineup()
+    return _screened(formula, as_table(data), lineup, classify)[0], lineup.notes
+
+
+def _screened(
+    formula: str, table: Table, lineup: Lineup, classify: bool = True
+) -> tuple[str, Frame]:
+    baseline = Null(formula).prepare(table)
+    if classify and lineup.classify(baseline):
         formula = _classified(formula)
         baseline = Null(formula).prepare(table)
     elif baseline.blueprint.classes is None and not np.ptp(baseline.means()[0]):
         raise DataError("The response is constant, so there is nothing to explain.")
-    formula = _without_suspects(formula, baseline, lineup)
+    return _without_suspects(formula, baseline, lineup), baseline
+
+
+def default_lineup(formula: str, table: Table, metric: str | None = None) -> Lineup:
+    """Every model that suits the response, tuned and with gaps filled as it needs."""
+    lineup = Lineup()
+    formula, baseline = _screened(formula, table, lineup)
     frame = learn(formula, table, keep_missing=True)
     has_gaps = any(is_missing(column).any() for column in frame.predictors)
     metric, filled = chosen_score(metric, Truth.of(baseline), probabilities=True), []
@@ -146,13 +163,7 @@ def _without_suspects(formula: str, baseline: Frame, lineup: Lineup) -> str:
         reasons = listing(f"'{name}' {suspects[name].reason}" for name in left_out)
         raise DataError(f"No predictor is left: {reasons}. To use one, name it in the formula.")
     lineup.name_suspects(suspects, left_out)
-    if not left_out:
-        return formula
-    rest = Chain(DOT, tuple(("-", Name(name)) for name in left_out))
-    predictors = (
-        rest if parsed.predictors == DOT else substitute_dot(parsed.predictors, Group(rest))
-    )
-    return str(Formula(parsed.response, predictors))
+    return without_in_dot(formula, left_out)
 
 
 def _candidates(formula: str, frame: Frame, lineup: Lineup) -> dict[str, Candidate]:

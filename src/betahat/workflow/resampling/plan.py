@@ -115,9 +115,7 @@ def table_with_roles(
 ) -> Table:
     """The table, with the columns that steer resampling marked."""
     return as_table(data).with_roles(
-        groups=checked("groups", groups, str | None),
-        time=checked("time", time, str | None),
-        reserved=fold_column(checked("folds", folds, FoldsOption)),
+        groups=groups, time=time, reserved=fold_column(checked("folds", folds, FoldsOption))
     )
 
 
