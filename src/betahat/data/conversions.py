@@ -8,14 +8,23 @@ Nothing here goes through polars' expression engine, which hangs in a forked pro
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from betahat.data.factor import MISSING, Column, Factor, Level, logical, recode, sorted_texts
+from betahat.data.factor import (
+    MISSING,
+    Column,
+    Factor,
+    Level,
+    as_factor,
+    logical,
+    recode,
+    sorted_texts,
+)
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError
 
@@ -78,10 +87,7 @@ def objects_to_column(name: str, values: list[Any]) -> Column:
 
 def text_column(values: list[str | None]) -> Factor:
     levels = sorted_texts([text for text in dict.fromkeys(values) if text is not None])
-    position: dict[str | None, int] = dict(zip(levels, range(len(levels)), strict=True))
-    position[None] = MISSING
-    codes = np.fromiter(map(position.__getitem__, values), np.int32, len(values))
-    return Factor(codes, levels, declared=False)
+    return Factor(_positions(values, levels), levels, declared=False)
 
 
 def _plain_value(value: Any) -> Any:
@@ -115,6 +121,23 @@ def series_to_column(series: pl.Series) -> Column:
         if typed.dtype != pl.Object:
             return series_to_column(typed)
     raise unusable(series.name, re.split(r"\W", str(dtype))[0].lower())
+
+
+def exact_factor(column: Column, original: Callable[[], pl.Series]) -> Factor:
+    """A column as levels. Whole numbers that floats would merge are taken from the original."""
+    is_exact = isinstance(column, Factor) or not (np.abs(column) >= 2.0**53).any()
+    if is_exact or not ((series := original()).dtype.is_integer() or series.dtype.is_decimal()):
+        return as_factor(column)
+    values = series.to_list()
+    levels = sorted(set(values) - {None})
+    if any(level % 1 for level in levels):
+        return as_factor(column)
+    return Factor(_positions(values, levels), tuple(map(int, levels)))
+
+
+def _positions(values: Sequence[Any], levels: Sequence[Any]) -> Array:
+    position = {None: MISSING, **dict(zip(levels, range(len(levels)), strict=True))}
+    return np.fromiter(map(position.__getitem__, values), np.int32, len(values))
 
 
 def unusable(name: str, kind: str) -> DataError:

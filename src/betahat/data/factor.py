@@ -208,3 +208,8 @@ def ambiguous_date(texts: Sequence[str]) -> str | None:
             return None
         example = example or (text if date["first"] != date["second"] else None)
     return example
+
+
+def date_options(example: str) -> str:
+    """The reader's options that settle an ambiguous date."""
+    return "day_first=True or day_first=False"

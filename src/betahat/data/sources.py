@@ -61,8 +61,17 @@ class Source:
             and self.series(name).dtype in (pl.Date, pl.Datetime)
         )
 
-    def require_dates(self, fitted: Sequence[str]) -> None:
-        """Programs count days from different starts, so a bare number is no date."""
+    def require_dates(self, fitted: Sequence[str], used: Sequence[str] = ()) -> None:
+        """Programs count days from different starts, so numbers and dates cannot swap.
+
+        Of the columns that a model `used`, those that are `fitted` held dates in training.
+        """
+        for name in self.dates_among([name for name in used if name not in fitted]):
+            if self.series(name).count():
+                raise DataError(
+                    f"Column '{name}' holds dates, but did not in training. Give it in the form "
+                    "that it had then, or train on dates."
+                )
         for name in self.numeric_names() if fitted else ():
             if name in fitted and not np.isnan(self.series(name).cast(float).to_numpy()).all():
                 raise DataError(
