@@ -1,7 +1,9 @@
 """A fit: a spec, what training learned about the columns, and plain arrays."""
 
 import importlib
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import wraps
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -16,13 +18,14 @@ from betahat.data.table import Data, Table, as_table, borrowed_table
 from betahat.formula.blueprint import Blueprint, Dropped
 from betahat.formula.frame import Frame, replay, replay_variable
 from betahat.formula.inverse import response_inverse
+from betahat.formula.new_levels import NewLevels, Rule, applying, current_rule
 from betahat.formula.terms import update_formula
 from betahat.runtime.arrays import Array, Codes, Floats
 from betahat.runtime.errors import DataError, OptionError, listing
 from betahat.runtime.limits import require_room
 from betahat.runtime.records import UNSAVED, Record, checked, require
 from betahat.runtime.threads import serial_blas
-from betahat.streaming.predicting import by_blocks
+from betahat.streaming.predicting import Method, by_blocks
 
 PredictionType: TypeAlias = Literal["response", "class", "prob", "link"]
 
@@ -66,6 +69,21 @@ class Prediction(NamedTuple):
     classes: Factor | None = None
 
 
+def _takes_new_levels(method: Method) -> Method:
+    """Give a method the option `new_levels`. Without it, the outermost fit's default applies."""
+
+    @wraps(method)
+    def ruled(fit: "Fit", *arguments: Any, new_levels: Any = None, **options: Any) -> Any:
+        if new_levels is None:
+            rule = current_rule(fit.new_levels or fit.usual_new_levels)
+        else:
+            rule = Rule(checked("new_levels", new_levels, NewLevels), is_explicit=True)
+        with applying(rule):
+            return method(fit, *arguments, **options)
+
+    return ruled  # type: ignore[return-value]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Fit(Result, Saveable):
     """Subclasses are `@dataclass(frozen=True, eq=False, kw_only=True, repr=False)`.
@@ -76,13 +94,23 @@ class Fit(Result, Saveable):
 
     spec: Spec[Any]
     training: Training
+    # The default for `predict`'s option of this name, in place of `usual_new_levels`.
+    new_levels: NewLevels | None = None
 
+    usual_new_levels: ClassVar[NewLevels] = "average"
     # The keywords that `predict` passes on to `_predict`, `_classify` and `_link`.
     predict_options: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """Every `predict` takes a stream, with no word about it in any model."""
+        """Every `predict` takes a stream and `new_levels`, with no word of them in any model."""
         super().__init_subclass__(**options)
+        for name in vars(cls).keys() & {
+            "predict",
+            "predict_array",
+            "predict_for_scoring",
+            "augment",
+        }:
+            setattr(cls, name, _takes_new_levels(getattr(cls, name)))
         if "predict" in vars(cls):
             cls.predict = by_blocks(cls.predict)  # type: ignore[method-assign]
 
@@ -113,15 +141,20 @@ class Fit(Result, Saveable):
         return self.blueprint.classes
 
     @by_blocks
+    @_takes_new_levels
     def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
         """One prediction per row of `data`, or of the training table; missing where it must be.
 
         "response" gives means, or the positive class's probability; "class" labels; "prob" a table
         with a column per class; "link" the linear predictor or decision value.
+
+        `new_levels` says what a level that training never saw gives: the "average" over the
+        training levels, a "missing" prediction, or an "error". By default lm, glm and multinom
+        refuse it, and other models take the average and warn.
         """
         kind = self._prediction_type(type)
         for name in options.keys() - set(self.predict_options):
-            known = listing(["data", "type", *self.predict_options])
+            known = listing(["data", "type", "new_levels", *self.predict_options])
             raise OptionError(f"This model's predict has no option '{name}'. It takes: {known}.")
         table = self.table_or_training(data)
         if self.classes is None or kind == "link":
@@ -144,6 +177,7 @@ class Fit(Result, Saveable):
                 return frame.spread(codes, MISSING)
             return frame.spread((self._link if kind == "link" else self._predict)(frame, **options))
 
+    @_takes_new_levels
     def predict_for_scoring(self, table: Table, **options: Any) -> Prediction:
         if self.classes is None:
             means = self.predict_array(table, "response", **options)
@@ -191,8 +225,12 @@ class Fit(Result, Saveable):
         """One row about the whole fit."""
         raise NotImplementedError
 
+    @_takes_new_levels
     def augment(self, data: Data = None) -> Any:
-        """Every row of `data`, or of the training table, with what the model says about it."""
+        """Every row of `data`, or of the training table, with what the model says about it.
+
+        It takes `new_levels`, as `predict` does.
+        """
         table = self.table_or_training(data)
         return table.export(self._row_results(table))
 
@@ -215,9 +253,25 @@ class Fit(Result, Saveable):
     def refit(self, spec: Spec[Self], data: Data) -> Self:
         return spec.fit(self.training_frame().table if data is None else data)
 
+    def with_new_levels(self, new_levels: NewLevels) -> Self:
+        """The same fit with another default for `predict`'s `new_levels`. Saving keeps it."""
+        return replace(self, new_levels=checked("new_levels", new_levels, NewLevels))
+
+    def importance(self, data: Data = None, **options: Any) -> pl.DataFrame:
+        """How much the model relies on each predictor: `term, importance`, largest first."""
+        # By name, here and below, since what they call is in a later layer.
+        module = importlib.import_module("betahat.explain.importance")
+        return module.importance(self, data, **options)
+
+    def partial_dependence(
+        self, columns: str | Sequence[str], data: Data = None, **options: Any
+    ) -> pl.DataFrame:
+        """The mean prediction when every row is given each value of one column, or of two."""
+        module = importlib.import_module("betahat.explain.dependence")
+        return module.partial_dependence(self, columns, data, **options)
+
     def with_threshold(self, threshold: float) -> "Fit":
         """A classifier that says the positive class where its probability is at least this."""
-        # By name, since the class that wraps a fit is in a later layer.
         return importlib.import_module("betahat.workflow.tuning.cutoff").with_threshold(
             self, threshold
         )
@@ -246,7 +300,10 @@ class Fit(Result, Saveable):
         """The rows of a table that can be predicted."""
         frame, keeps = self.training.frame, self.spec.capabilities.missing
         is_training = frame is not None and table.source is frame.table.source
-        return replay(self.blueprint, table, keep_missing=keeps, is_training=is_training)
+        rule = self.new_levels or self.usual_new_levels
+        return replay(
+            self.blueprint, table, keep_missing=keeps, is_training=is_training, new_levels=rule
+        )
 
     def training_frame(self, data: Data = None) -> Frame:
         """The rows that the model was fitted to, or those of `data` with their response."""
@@ -257,6 +314,7 @@ class Fit(Result, Saveable):
                 keep_missing=self.spec.capabilities.missing,
                 with_response=True,
                 weights=getattr(self.spec, "weights", None),
+                new_levels=self.new_levels or self.usual_new_levels,
             )
         if self.training.frame is None:
             raise DataError("This fit does not hold its training rows. Pass them as data=.")

@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from betahat.data.factor import Level, level_names
 from betahat.formula.contrasts import Contrast
 from betahat.formula.layout import Layout, Shape, shared_layout
 from betahat.formula.terms import formula_text
+from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import counted, listing
 from betahat.runtime.records import Record, require
 
@@ -30,6 +33,8 @@ class Variable(Record):
     contrast: Contrast = "treatment"
     # The code of the most frequent level.
     commonest: int = 0
+    # The training rows' total weight at each level. Files of version 1 do not have it.
+    level_weights: tuple[float, ...] | None = None
 
     @property
     def name(self) -> str:
@@ -44,6 +49,12 @@ class Variable(Record):
     def level_names(self) -> tuple[str, ...]:
         return level_names(self.levels or ())
 
+    @property
+    def shares(self) -> Floats:
+        """Each level's share of the training rows; equal shares where they are not known."""
+        weights = np.array(self.level_weights or [1.0] * len(self.level_names))
+        return weights / weights.sum()
+
     @cached_property
     def shape(self) -> Shape:
         if self.levels is None:
@@ -57,6 +68,9 @@ class Variable(Record):
         if self.levels is not None:
             require(0 <= self.commonest < len(self.levels), "levels")
             require(len(set(self.level_names)) == len(self.levels), "levels")
+        if (weights := self.level_weights) is not None:
+            require(len(weights) == len(self.level_names), "level weights")
+            require(min(weights) >= 0 and 0 < sum(weights) < np.inf, "level weights")
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,6 +55,22 @@ class Design:
             np.array([layout.first_cell + slot.start for slot in layout.slots], dtype=np.int64),
         )
 
+    @classmethod
+    def averaging(
+        cls, layout: Layout, predictors: Sequence[Column], height: int, shares: Mapping[int, Floats]
+    ) -> "Design":
+        """A design in which a missing code of these factors is the average of their levels."""
+        if not shares:
+            return cls(layout, predictors, height)
+        columns = list(predictors)
+        for at, column in enumerate(predictors):
+            if at in shares and isinstance(column, Factor):
+                codes = np.where(column.codes < 0, np.int32(len(shares[at])), column.codes)
+                columns[at] = Factor(codes, tuple(range(len(shares[at]) + 1)))
+        return cls(
+            Layout(layout.variables, layout.terms, layout.intercept, shares), columns, height
+        )
+
     def __reduce__(self) -> str:
         raise TypeError("A design holds addresses. Send its frame instead.")
 

@@ -1,8 +1,8 @@
 """The model frame: a formula's variables, evaluated on the rows that a model can use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, reduce
+from functools import cached_property
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from betahat.data.scans import all_finite
 from betahat.data.table import Table
 from betahat.formula.blueprint import Blueprint, Dropped, Variable
 from betahat.formula.evaluate import Evaluation
+from betahat.formula.new_levels import NewLevels, Rule, current_rule, report_new_levels
 from betahat.formula.parser import parse_expression
 from betahat.formula.stray_text import expect_numbers
 from betahat.formula.values import Matrix
@@ -42,6 +43,8 @@ class Frame:
     weights: Floats | None = None
     offset: Floats | None = None
     dropped: Dropped = field(default_factory=Dropped)
+    # By a predictor's position, the rows whose level training never saw. Their codes are MISSING.
+    unseen: dict[int, Bools] = field(default_factory=dict)
 
     @property
     def height(self) -> int:
@@ -75,9 +78,11 @@ class Frame:
 
     @cached_property
     def design(self) -> "Design":
+        """The model matrix, in which a new level is the average of the training levels."""
         from betahat.formula.design import Design
 
-        return Design(self.blueprint.layout, self.predictors, self.height)
+        shares = {at: self.blueprint.variables[at].shares for at in self.unseen}
+        return Design.averaging(self.blueprint.layout, self.predictors, self.height, shares)
 
     def take(self, positions: Ints) -> "Frame":
         """Some of these rows, under the same blueprint."""
@@ -88,6 +93,7 @@ class Frame:
             response=None if self.response is None else self.response[positions],
             weights=None if self.weights is None else self.weights[positions],
             offset=None if self.offset is None else self.offset[positions],
+            unseen={at: new for at, rows in self.unseen.items() if (new := rows[positions]).any()},
         )
 
     def spread(self, values: np.ndarray, fill: float = np.nan) -> np.ndarray:
@@ -120,41 +126,63 @@ def replay(
     with_response: bool = False,
     weights: str | None = None,
     is_training: bool = False,
+    new_levels: NewLevels = "error",
 ) -> Frame:
     """New rows through a blueprint. Rows that lack what is needed are left out of the frame.
 
-    An unseen level is an error, unless its row is left out anyway or the table is the training
-    table, where it comes from a row that was dropped.
+    `new_levels` applies unless an enclosing prediction has a rule. A new level is never refused in
+    a row that is left out anyway, nor in the training table, where its row was dropped.
     """
     absent = [name for name in blueprint.columns if name not in table]
     if len(absent) > 1:
         raise DataError(f"The data lack columns that the model needs: {listing(absent)}.")
     table.columns(blueprint.columns)
     outcome = [blueprint.response] if with_response and blueprint.response else []
-    required = [*([] if keep_missing else blueprint.variables), *blueprint.offsets, *outcome]
-
-    @cache
-    def excused() -> Bools:
-        absent = (is_missing(_evaluated(variable, table)) for variable in required)
-        return reduce(np.logical_or, absent, np.full(table.height, is_training))
-
-    predictors = [replay_variable(v, table, excused=excused) for v in blueprint.variables]
-    offsets = [replay_variable(variable, table) for variable in blueprint.offsets]
-    response = (
-        replay_variable(outcome[0], table, stand_in=False, excused=excused) if outcome else None
+    variables, count = (
+        [*blueprint.variables, *blueprint.offsets, *outcome],
+        len(blueprint.variables),
     )
+    given = [evaluate_variable(variable, table) for variable in variables]
     case_weights = read_weights(weights, table)
-    needed = [*offsets, *(column for column in (response, case_weights) if column is not None)]
-    variables = [*blueprint.variables, *blueprint.offsets, *outcome]
-    gaps = find_gaps([*predictors, *needed], table.height)
-    for position in gaps:
-        if position < len(variables):
-            refuse_infinite(variables[position].name, [*predictors, *needed][position], table)
-    masks = [gap for at, gap in gaps.items() if not keep_missing or at >= len(predictors)]
+    needed = given if case_weights is None else [*given, case_weights]
+    is_left_out = np.zeros(table.height, dtype=np.bool_)
+    for at, gap in find_gaps(needed, table.height).items():
+        if at < len(variables):
+            refuse_infinite(variables[at].name, given[at], table)
+        if at >= count or not keep_missing:
+            is_left_out |= gap
+
+    rule, columns, unseen = _rule_for(table, new_levels), list(given), {}
+    if is_training and rule.action == "error":
+        rule = Rule("missing", is_explicit=True)
+    for at, (variable, column) in enumerate(zip(variables, given, strict=True)):
+        if not isinstance(column, Factor):
+            continue
+        columns[at], is_new = _known_levels(variable, column)
+        if is_new is not None and (is_new := is_new & ~is_left_out).any():
+            _meet_new_levels(variable, column, is_new, table, rule if at < count else None)
+            unseen[at] = is_new
+    if rule.action == "missing":
+        is_left_out = np.logical_or.reduce([is_left_out, *unseen.values()])
+    response = columns[-1] if outcome else None
+    offset = summed(columns[count : count + len(blueprint.offsets)])
     frame = Frame(
-        blueprint, table, tuple(predictors), None, response, case_weights, summed(offsets)
+        blueprint,
+        table,
+        tuple(columns[:count]),
+        None,
+        response,
+        case_weights,
+        offset,
+        unseen=unseen,
     )
-    return frame.take(np.flatnonzero(~np.logical_or.reduce(masks))) if masks else frame
+    return frame.take(np.flatnonzero(~is_left_out)) if is_left_out.any() else frame
+
+
+def evaluate_variable(variable: Variable, table: Table) -> Column:
+    """One variable on new rows. A factor may have levels that training never saw."""
+    column = _evaluated(variable, table)
+    return as_factor(column) if variable.is_factor else expect_numbers(variable.name, column, table)
 
 
 def _evaluated(variable: Variable, table: Table) -> Column:
@@ -169,39 +197,47 @@ def _evaluated(variable: Variable, table: Table) -> Column:
     return np.where(np.isinf(column), np.nan, column)
 
 
-def replay_variable(
-    variable: Variable,
-    table: Table,
-    *,
-    stand_in: bool = True,
-    excused: Callable[[], Bools] | None = None,
-) -> Column:
-    """One variable on new rows. In a fold, the commonest level stands in for an unseen one.
+def replay_variable(variable: Variable, table: Table) -> Column:
+    """One variable on new rows. A new level is missing, unless the rule is to refuse it."""
+    column = evaluate_variable(variable, table)
+    if not isinstance(column, Factor):
+        return column
+    known, is_new = _known_levels(variable, column)
+    if is_new is not None and is_new.any():
+        _meet_new_levels(variable, column, is_new, table, _rule_for(table, "error"))
+    return known
 
-    In the rows that `excused` marks, an unseen level is missing.
-    """
-    column = _evaluated(variable, table)
-    if variable.levels is None:
-        return expect_numbers(variable.name, column, table)
-    given = as_factor(column)
-    known = given.with_levels(variable.levels)
+
+def _known_levels(variable: Variable, given: Factor) -> tuple[Factor, Bools | None]:
+    """A factor under the training levels, and the rows that have another, if any can."""
+    known = given.with_levels(variable.levels or ())
     if known.codes is given.codes:
-        return known
-    unseen = (known.codes == MISSING) & (given.codes != MISSING)
-    if not unseen.any():
-        return known
-    if table.resampled and stand_in:
-        return replace(known, codes=np.where(unseen, np.int32(variable.commonest), known.codes))
-    if excused is not None:
-        unseen &= ~excused()
-        if not unseen.any():
-            return known
-    row = int(np.argmax(unseen))
-    raise DataError(
-        f"'{variable.name}' has the level '{given.names[given.codes[row]]}' in row "
-        f"{table.row_number(row):,}, which the model was not trained on. "
-        f"It knows: {listing(variable.level_names)}."
-    )
+        return known, None
+    return known, (known.codes == MISSING) & (given.codes != MISSING)
+
+
+def _rule_for(table: Table, default: NewLevels) -> Rule:
+    """Chance puts new levels in any fold. They are averaged, and validation has a note on them."""
+    rule = current_rule(default)
+    return Rule("average", is_explicit=True) if table.resampled and not rule.is_explicit else rule
+
+
+def _meet_new_levels(
+    variable: Variable, given: Factor, is_new: Bools, table: Table, rule: Rule | None
+) -> None:
+    """Refuse or report the levels of some rows. There is no rule for a new class of a response."""
+    if rule is None or rule.action == "error":
+        row = int(np.argmax(is_new))
+        way_out = " To predict such rows, pass new_levels='average' or 'missing'." if rule else ""
+        raise DataError(
+            f"'{variable.name}' has the level '{given.names[given.codes[row]]}' in row "
+            f"{table.row_number(row):,}, which the model was not trained on. "
+            f"It knows: {listing(variable.level_names)}.{way_out}"
+        )
+    if not rule.is_explicit:
+        codes, counts = np.unique(given.codes[is_new], return_counts=True)
+        rows = {given.names[code]: int(count) for code, count in zip(codes, counts, strict=True)}
+        report_new_levels({variable.name: rows}, rule.action)
 
 
 def read_weights(name: str | None, table: Table) -> Floats | None:

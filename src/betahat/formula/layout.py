@@ -7,7 +7,7 @@ a selection for treatment contrasts, and a small matrix for the others.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache, reduce
 from itertools import product
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -58,10 +58,17 @@ class SlotColumns(NamedTuple):
 
 
 class Layout:
+    """A factor that has `shares` has one more level, coded as that average of the others."""
+
     def __init__(
-        self, variables: Sequence[Shape], terms: Sequence[tuple[int, ...]], intercept: bool
+        self,
+        variables: Sequence[Shape],
+        terms: Sequence[tuple[int, ...]],
+        intercept: bool,
+        shares: Mapping[int, Floats] | None = None,
     ) -> None:
         self.variables, self.terms, self.intercept = variables, terms, intercept
+        self._shares = shares or {}
         self.codings = _codings(variables, terms, intercept)
         # For each term, and each of its variables, the suffixes of that variable's columns.
         self._suffixes = [
@@ -163,6 +170,10 @@ class Layout:
         coded = [axis for axis, coding in enumerate(codings) if coding != "numeric"]
         factors = tuple(_cell_factor(term[a], self.variables[term[a]], codings[a]) for a in coded)
         matrix = _cell_matrix(factors, [codings[axis] for axis in coded])
+        if any(factor.variable in self._shares for factor in factors):
+            averaging = _averaging_matrix(factors, self._shares)
+            matrix = averaging if matrix is None else averaging @ matrix
+            factors = tuple(f._replace(size=f.size + (f.variable in self._shares)) for f in factors)
         # Rows at a skipped level share a first cell that belongs to no column.
         spare = max(factor.skipped for factor in factors)
         count = math.prod(factor.size for factor in factors)
@@ -215,6 +226,19 @@ def _cell_matrix(factors: Sequence[CellFactor], codings: Sequence[Coding]) -> Fl
         for factor, coding in zip(factors, codings, strict=True)
     ]
     return reduce(np.kron, parts[::-1])
+
+
+def _averaging_matrix(factors: Sequence[CellFactor], shares: Mapping[int, Floats]) -> Any:
+    """A sparse matrix that gives each cell with an average level as a mixture of ordinary cells."""
+    from scipy import sparse
+
+    parts = [sparse.eye_array(factor.size) for factor in factors]
+    for at, (variable, skipped, _) in enumerate(factors):
+        if variable in shares:
+            parts[at] = sparse.vstack(
+                [parts[at], sparse.coo_array(shares[variable][None, skipped:])]
+            )
+    return reduce(sparse.kron, parts[::-1]).tocsr()
 
 
 def _codings(

@@ -74,7 +74,8 @@ def learn(
             # A model that keeps gaps needs no contrasts, so a single level does it no harm.
             is_harmless = keep_missing and np.count_nonzero(column.counts) == 1
             is_checked = position < count and not (table.resampled or is_harmless)
-            bound = bind_levels(variables[position], Tally.of(column), is_checked, dropped)
+            totals = None if case_weights is None else weight_by_level(column, case_weights)
+            bound = bind_levels(variables[position], Tally.of(column), is_checked, dropped, totals)
             variables[position] = bound
             if bound.levels is not column.levels:
                 columns[position] = column.with_levels(bound.levels or ())
@@ -177,7 +178,18 @@ def no_weight(weights: str | None) -> DataError:
     return DataError(f"Every weight in '{weights}' is zero, so there is nothing to fit.")
 
 
-def bind_levels(variable: Variable, seen: Tally, is_checked: bool, dropped: Dropped) -> Variable:
+def weight_by_level(column: Factor, weights: Floats) -> dict[str, float]:
+    totals = np.bincount(column.codes + 1, weights, len(column.levels) + 1)[1:]
+    return dict(zip(column.names, totals.tolist(), strict=True))
+
+
+def bind_levels(
+    variable: Variable,
+    seen: Tally,
+    is_checked: bool,
+    dropped: Dropped,
+    weights: Mapping[str, float] | None,
+) -> Variable:
     """The variable with the levels of the complete rows. `is_checked` refuses useless factors."""
     # As in R, a logical keeps both of its levels.
     used = seen if seen.is_logical else seen.without_unused()
@@ -185,12 +197,14 @@ def bind_levels(variable: Variable, seen: Tally, is_checked: bool, dropped: Drop
         raise DataError(f"'{variable.name}' has no observed values. Leave it out of the formula.")
     node = None if variable.state is None else parse_expression(variable.label)
     named = contrast_in_call(node) if isinstance(node, Call) and node.function == "C" else None
+    totals = used.counts if weights is None else np.array([weights.get(n, 0) for n in used.names])
     bound = replace(
         variable,
         levels=used.levels,
         ordered=used.ordered,
         contrast=named or ("poly" if used.ordered else "treatment"),
         commonest=int(np.argmax(used.counts)),
+        level_weights=tuple(totals.astype(np.float64).tolist()) if totals.any() else None,
     )
     if is_checked:
         _check_predictor(bound, int(used.counts.sum()), bool(dropped))

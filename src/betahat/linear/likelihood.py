@@ -23,6 +23,8 @@ class LikelihoodFit(Fit):
     deviance: float
     null_deviance: float
 
+    usual_new_levels = "error"
+
     @property
     def aliased(self) -> list[str]:
         """The columns that earlier ones determine, and that therefore have no estimate."""

@@ -41,7 +41,7 @@ class Space:
     """
 
     def __init__(self, blueprint: Blueprint, *, as_in_r: bool = False) -> None:
-        terms = blueprint.terms
+        terms, self._as_in_r = blueprint.terms, as_in_r
         if not terms:
             raise FormulaError("This model needs at least one predictor to the right of '~'.")
         shapes = [v.shape if as_in_r else _even(v) for v in blueprint.variables]
@@ -72,10 +72,18 @@ class Space:
         return self._layout.names
 
     def points(self, frame: Frame) -> Floats:
-        """A new array with a row for each of the frame's, in the columns' own units."""
+        """A new array with a row for each of the frame's, in the columns' own units.
+
+        A new level has no indicator, and so is equally far from every training level. With
+        `as_in_r` it is the average of their indicators, as in a linear model.
+        """
         require_room(frame.height, self.stored)
-        predictors = [self._for_design(*numbered) for numbered in enumerate(frame.predictors)]
-        design = Design(self._short, predictors, frame.height)
+        predictors = [self._for_design(frame, index) for index in range(len(frame.predictors))]
+        shares = {
+            index: frame.blueprint.variables[index].shares * self._as_in_r
+            for index in frame.unseen.keys() - self._skipped.keys()
+        }
+        design = Design.averaging(self._short, predictors, frame.height, shares)
         points = np.empty((frame.height, self.stored))
 
         def fill(rows: tuple[int, int]) -> None:
@@ -85,15 +93,19 @@ class Space:
         size = max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // max(self.stored, 1))
         parallel_map(fill, row_ranges(frame.height, size))
         for place, (index, skipped) in enumerate(self._skipped.items(), -self.keys):
-            points[:, place] = cast(Factor, frame.predictors[index]).codes - skipped
+            points[:, place] = np.maximum(cast(Factor, frame.predictors[index]).codes - skipped, -1)
         return points
 
-    def _for_design(self, index: int, column: Column) -> Column:
+    def _for_design(self, frame: Frame, index: int) -> Column:
+        column = frame.predictors[index]
         if not isinstance(column, Factor):
             return column
         if index in self._skipped:
             return replace(column, codes=np.zeros_like(column.codes))
-        return column if self._short.variables[index].contrast else np.add(column.codes, 1.0)
+        if self._short.variables[index].contrast:
+            return column
+        ranks = np.arange(1.0, len(column.levels) + 1)
+        return np.append(ranks, ranks @ frame.blueprint.variables[index].shares)[column.codes]
 
     def matrix(self, points: Floats) -> Any:
         """Points with all their columns: as they are or, if they have keys, as a sparse array."""

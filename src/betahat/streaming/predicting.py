@@ -1,5 +1,6 @@
 """Methods that answer row by row, such as `predict`, applied to a stream."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, TypeVar
@@ -8,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.data.table import Data, Table, is_stream
+from betahat.formula.new_levels import NewLevelCounts, counting_new_levels, report_new_levels
 from betahat.runtime.errors import Message, collect_warnings, warn
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -51,16 +53,19 @@ def _each_result(
     stream = as_stream(data)
     call = partial(_call, owner, method, arguments, options)
     # With no rows, a wrong option or an absent column is refused before any file is read.
-    of_no_rows, _ = call(stream.empty)
+    of_no_rows, *_ = call(stream.empty)
     if (needed := getattr(owner, "input_columns", None)) is not None:
         stream = stream.select(needed)
     messages: dict[Message, None] = {}
+    new_levels: defaultdict[str, Counter[str]] = defaultdict(Counter)
     delivered = False
 
-    def receive(answer: tuple[Any, list[Message]]) -> None:
+    def receive(answer: tuple[Any, list[Message], NewLevelCounts]) -> None:
         nonlocal delivered
         delivered = True
         messages.update(dict.fromkeys(answer[1]))
+        for name, rows in answer[2].items():
+            new_levels[name].update(rows)
         deliver(answer[0])
 
     stream.each(call, receive, "Predicting")
@@ -68,10 +73,11 @@ def _each_result(
         deliver(of_no_rows)
     for message in messages:
         warn(str(message), message.category)
+    report_new_levels(new_levels, getattr(owner, "new_levels", None) or "average")
 
 
 def _call(
     owner: Any, method: str, arguments: tuple[Any, ...], options: dict[str, Any], table: Table
-) -> tuple[Any, list[Any]]:
-    with collect_warnings() as messages:
-        return getattr(owner, method)(table, *arguments, **options), messages
+) -> tuple[Any, list[Any], NewLevelCounts]:
+    with collect_warnings() as messages, counting_new_levels() as counts:
+        return getattr(owner, method)(table, *arguments, **options), messages, counts

@@ -24,6 +24,7 @@ from betahat.formula.learn import (
     required_names,
     terms_nodes,
     usable_rows,
+    weight_by_level,
 )
 from betahat.formula.stray_text import refuse_words, stray_levels
 from betahat.formula.syntax import Name, Node
@@ -104,7 +105,9 @@ def survey(
         raise no_weight(weights)
     tallies = {position: counts.tally() for position, counts in found.levels.items()}
     for position, tally in tallies.items():
-        variables[position] = bind_levels(variables[position], tally, position < count, dropped)
+        totals = found.level_weights.get(position)
+        variable, is_checked = variables[position], position < count
+        variables[position] = bind_levels(variable, tally, is_checked, dropped, totals)
     blueprint = assemble(terms, variables, contrasts)
     sample = (found.sample or tallies[len(nodes) - 1]) if terms.response else None
     return Survey(
@@ -149,6 +152,8 @@ class _Census:
     levels: dict[int, LevelCounts]
     texts: dict[str, LevelCounts]
     sample: ResponseSample | None
+    # Each factor's total weight by level; empty if the rows have no weights.
+    level_weights: dict[int, Counter[str]]
 
     def joined(self, other: "_Census") -> "_Census":
         sample = self.sample
@@ -164,6 +169,7 @@ class _Census:
             {key: counts.joined(other.levels[key]) for key, counts in self.levels.items()},
             {key: counts.joined(other.texts[key]) for key, counts in self.texts.items()},
             sample,
+            {key: totals + other.level_weights[key] for key, totals in self.level_weights.items()},
         )
 
 
@@ -202,6 +208,11 @@ class _Plan(NamedTuple):
                 if self.variables[at].state is None and not column.declared
             },
             sample,
+            {
+                at: Counter(weight_by_level(column[rows], weights))
+                for at, column in factors.items()
+                if self.weights is not None
+            },
         )
 
 
