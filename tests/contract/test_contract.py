@@ -97,12 +97,18 @@ def test_a_level_seen_only_in_dropped_rows_does_not_stop_prediction(spec, fit):
     assert len(spec.fit(incomplete).predict(incomplete)) == TRAIN.height
 
 
-def test_unseen_level_is_refused(fit):
+def test_a_new_level_follows_the_rule(fit):
     if "g" not in fit.blueprint.columns:
         assert len(fit.predict(NEW.drop("g"))) == NEW.height
         return
-    with pytest.raises(bh.DataError, match=r"'g'.*'yew'"):
-        fit.predict(NEW.with_columns(g=pl.lit("yew")))
+    new = NEW.with_columns(g=pl.lit("yew"))
+    with pytest.raises(bh.DataError, match=r"'g'.*'yew'.*new_levels="):
+        fit.predict(new, new_levels=None if fit.usual_new_levels == "error" else "error")
+    with pytest.warns(bh.BetahatWarning, match=rf"'g' in {NEW.height} rows \('yew'\)") as caught:
+        rows = fit.with_new_levels("average").augment(new)
+    assert len(caught) == 1
+    assert not rows["fitted"].is_null().any()
+    assert fit.augment(new, new_levels="missing")["fitted"].is_null().all()
 
 
 def test_frame_type_does_not_matter(spec, fit):

@@ -38,7 +38,7 @@ def averaged(predict, data, row, weight=None):
         bh.LM("y ~ x * C(g, sum) * h"),
         bh.LM("y ~ ordered(g) + h", weights="w"),
         bh.GLM("I(y > 3) ~ x + h + x:g", family="binomial"),
-        bh.Glmnet("y ~ x * g + h", lam=0.01),
+        bh.Glmnet("y ~ x * g + h", lambdas=[0.01]),
         bh.SVM("y ~ x + g + h", kernel="linear"),
     ],
     ids=repr,
@@ -53,7 +53,7 @@ def test_a_new_level_is_the_average_by_training_shares(spec, data, tmp_path):
     ]
     assert fit.predict(NEW, kind, new_levels="average") == pytest.approx(expected)
     assert np.isnan(fit.predict(NEW, kind, new_levels="missing")).tolist() == [True, False, True]
-    with pytest.raises(bh.DataError, match=r"'new'.*new_levels="):
+    with pytest.raises(bh.DataError, match=r"'(new|far)'.*new_levels="):
         fit.predict(NEW, new_levels="error")
 
 
@@ -100,3 +100,32 @@ def test_validation_predicts_as_the_deployed_model_does(spec, folds, data):
     train = rows[1:] if folds == "loo" else rows.filter(pl.col("f") > 0)
     held_out = bh.cv(spec, rows, folds="loo" if folds == "loo" else "f").predictions
     assert held_out[0] == pytest.approx(spec.fit(train).predict(rows[:1], new_levels="average")[0])
+
+
+LETTERS = {"g": [*"aaaaabbbcccde", None], "y": list(range(14))}
+
+
+@pytest.mark.parametrize(
+    ("call", "levels"),
+    [
+        ("lump(g, n=1)", ("a", "Other")),
+        ("lump(g, 2)", ("a", "b", "c", "Other")),
+        ('lump(g, n=2, ties.method="first")', ("a", "b", "Other")),
+        ('lump(g, prop=0.1, other_level="rest")', ("a", "b", "c", "rest")),
+        ("lump(g, n=9)", tuple("abcde")),
+    ],
+)
+@pytest.mark.parametrize("streamed", [False, True])
+def test_lump_keeps_the_common_levels(call, levels, streamed):
+    rows = pl.DataFrame(LETTERS)
+    fit = bh.lm(f"y ~ {call}", rows.lazy() if streamed else rows)
+    assert fit.blueprint.variables[0].levels == levels
+    assert fit.nobs == 13
+
+
+def test_lump_sends_new_levels_to_the_pool(tmp_path):
+    bh.lm("y ~ lump(g, prop=0.1)", LETTERS).save(tmp_path / "fit.bh")
+    predicted = bh.load(tmp_path / "fit.bh").predict({"g": ["new", "d", "a", None]})
+    assert predicted == pytest.approx([11.5, 11.5, 2, np.nan], nan_ok=True)
+    with pytest.raises(bh.DataError, match="the level 'new'"):
+        bh.lm("y ~ lump(g, n=9)", LETTERS).predict({"g": ["new"]})

@@ -42,6 +42,11 @@ class Training(Record):
     array_width: int | None = None
     # The predictors' columns that held dates.
     dates: tuple[str, ...] = ()
+    # The columns that were given as `groups` and `time`, which a refit respects.
+    groups: str | None = None
+    time: str | None = None
+    # The options of `read` that the command line was given, and applies to new files too.
+    read_options: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, frame: Frame) -> Self:
@@ -49,7 +54,8 @@ class Training(Record):
         nobs = frame.height if frame.weights is None else int(np.count_nonzero(frame.weights))
         blueprint, source = frame.blueprint, frame.table.source
         dates = source.dates_among(blueprint.columns)
-        return cls(blueprint, nobs, frame.dropped, frame, source.array_width, dates)
+        roles = frame.table.given_groups, frame.table.time
+        return cls(blueprint, nobs, frame.dropped, frame, source.array_width, dates, *roles)
 
     def check(self) -> None:
         require(self.nobs >= 0 and self.blueprint.response is not None, "training record")
@@ -251,7 +257,9 @@ class Fit(Result, Saveable):
         return self.refit(self.spec.with_options(formula=changed, **options), data)
 
     def refit(self, spec: Spec[Self], data: Data) -> Self:
-        return spec.fit(self.training_frame().table if data is None else data)
+        if data is None:
+            return spec.fit(self.training_frame().table)
+        return spec.fit(data, self.training.groups, self.training.time)
 
     def with_new_levels(self, new_levels: NewLevels) -> Self:
         """The same fit with another default for `predict`'s `new_levels`. Saving keeps it."""

@@ -22,7 +22,7 @@ from betahat.runtime.errors import DataError, FormulaError, suggestion
 # Used only where the table has no column of the name.
 _BUILT_IN = {"pi": np.pi, "T": True, "F": False, "True": True, "False": False}
 _READS_TEXT = {"factor", "as.factor", "ordered", "as.ordered", "as.character"}
-_READS_TEXT |= {"as.numeric", "as.double", "as.integer"}
+_READS_TEXT |= {"as.numeric", "as.double", "as.integer", "lump"}
 
 
 class Evaluation:

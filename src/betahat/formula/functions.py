@@ -249,6 +249,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "as.ordered": levels.ordered,
     "droplevels": levels.factor,
     "interaction": levels.interaction,
+    "lump": levels.lump,
     "relevel": levels.relevel,
     "as.numeric": levels.as_numeric,
     "as.double": levels.as_numeric,

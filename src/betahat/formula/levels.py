@@ -11,9 +11,9 @@ import polars as pl
 
 from betahat.data.factor import MISSING, Factor, Level, as_factor, level_name, recode, text_factor
 from betahat.formula.training_rows import Tally
-from betahat.formula.values import Memory, UnsuitableError, Value, flag, numbers, whole
+from betahat.formula.values import Memory, UnsuitableError, Value, flag, numbers, scalar, whole
 from betahat.runtime import limits
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import suggestion
 
 
@@ -110,6 +110,52 @@ def _reference_position(seen: Tally, reference: Level, by_position: bool) -> int
     if name not in seen.names:
         raise UnsuitableError(f"there is no level '{name}'. {suggestion(name, seen.names)[:-1]}")
     return seen.names.index(name)
+
+
+def lump(
+    remember: Memory,
+    x: Value,
+    n: Any = None,
+    prop: Any = None,
+    *,
+    other_level: Any = None,
+    ties_method: Any = None,
+) -> Factor:
+    """Pool the levels that were rare in training, and new ones, as forcats' `fct_lump` does."""
+    given = to_factor(x)
+    other = "Other" if other_level is None else level_name(_listed(other_level)[0])
+    ties = "min" if ties_method is None else _listed(ties_method)[0]
+
+    def learn() -> tuple[list[str], bool]:
+        seen = remember.tally(given).without_unused()
+        is_kept = _kept_by_lump(seen.counts, n, prop, ties)
+        kept = [name for name, keep in zip(seen.names, is_kept, strict=True) if keep]
+        return kept, bool(is_kept.all()) and other not in kept
+
+    kept, pools_nothing = remember(learn)
+    if pools_nothing:
+        # The model has learned nothing about rare levels, so a new one stays new.
+        return replace(_led_by(kept, given), declared=True)
+    position = {name: code for code, name in enumerate(name for name in kept if name != other)}
+    codes = recode(given.codes, [position.get(name, len(position)) for name in given.names])
+    return Factor(codes, (*position, other), ordered=given.ordered)
+
+
+def _kept_by_lump(counts: Ints, n: Any, prop: Any, ties: Level) -> Bools:
+    if (n is None) == (prop is None):
+        raise UnsuitableError("it needs either n, the number of levels to keep, or prop")
+    if ties not in ("min", "first"):
+        raise UnsuitableError('ties.method must be "min" or "first"')
+    if prop is not None:
+        if not 0 <= (share := scalar(prop, "prop")) <= 1:
+            raise UnsuitableError("prop must be from 0 to 1")
+        return counts / max(counts.sum(), 1) > share
+    if (most := scalar(n, "n")) < 0 or not most.is_integer():
+        raise UnsuitableError("n must be a whole number, and not negative")
+    order = np.argsort(-counts, kind="stable")
+    return (
+        np.argsort(order) if ties == "first" else np.searchsorted(-counts[order], -counts)
+    ) < most
 
 
 def as_numeric(remember: Memory, x: Value) -> Floats:
