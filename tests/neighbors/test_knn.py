@@ -94,7 +94,7 @@ def test_method_follows_the_spread_of_the_points():
 
 
 def test_agrees_with_class_knn():
-    known = fixture("margins")["knn"]
+    known = fixture("svm")["knn"]
     train, test = r_table(known["train"]), r_table(known["test"])
     for k, result in known["results"].items():
         fit = bh.knn("y ~ .", train, k=int(k), scale=False)

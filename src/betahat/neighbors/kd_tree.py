@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.neighbors.distances import run_distances
-from betahat.neighbors.nearest import FARTHEST, OTHER_LEVEL, Nearest, offer
+from betahat.neighbors.heaps import FARTHEST, OTHER_LEVEL, Nearest, offer
+from betahat.numerics.distances import run_distances
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.intrinsics import lowest_bit
 from betahat.runtime.kernel import helper, kernel

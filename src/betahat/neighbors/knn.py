@@ -17,9 +17,9 @@ from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.linear.shortcuts.subsets import has_fixed_columns
 from betahat.neighbors.encoding import Space, reading_seconds, space_of, suits_points
-from betahat.neighbors.repeats import find_repeats, repeats_are_common
 from betahat.neighbors.search import Index, scan_seconds
 from betahat.neighbors.votes import Absent, Tally, Voters, count_votes
+from betahat.numerics.duplicates import find_repeats, repeats_are_common
 from betahat.runtime.arrays import Bools, Codes, Floats, Ints, frozen
 from betahat.runtime.errors import DataError, counted
 from betahat.runtime.records import UNSAVED, Count, checked, require

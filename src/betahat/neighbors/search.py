@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from betahat.neighbors.brute_force import Scanner
+from betahat.neighbors.heaps import Nearest, sort_heaps
 from betahat.neighbors.kd_tree import LEAF_SIZE, build_tree, in_leaf_order, search_tree
-from betahat.neighbors.nearest import Nearest, sort_heaps
-from betahat.neighbors.scan import Scanner
 from betahat.runtime.arrays import Floats, Ints, frozen
 from betahat.runtime.progress import progress
 from betahat.runtime.threads import parallel_map, row_ranges

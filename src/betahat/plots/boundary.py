@@ -11,13 +11,13 @@ from matplotlib.lines import Line2D
 from betahat.core.fit import Fit
 from betahat.data.factor import Factor
 from betahat.data.table import Data
-from betahat.margins.svm import SVMFit
 from betahat.plots import marks, rows, style
 from betahat.plots.registry import innermost, plot
 from betahat.plots.wording import joined, shown_note
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import checked
+from betahat.svm.model import SVMFit
 
 # The fewest and the most.
 _GRID_POINTS = (40**2, 160**2)

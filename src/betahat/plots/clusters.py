@@ -7,7 +7,13 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
+from betahat.cluster.hierarchical.dendrogram import Dendrogram
+from betahat.cluster.kmeans.choose_k import KChoice
+from betahat.cluster.kmeans.model import KMeansFit
+from betahat.cluster.silhouette import Silhouette
+from betahat.cluster.silhouette import silhouette as widths_of
 from betahat.data.factor import Factor, as_factor
+from betahat.decomposition.pca.model import pca
 from betahat.plots import marks, style
 from betahat.plots.components import axis_names
 from betahat.plots.registry import plot
@@ -15,12 +21,6 @@ from betahat.plots.wording import joined, short, shown_note
 from betahat.runtime.arrays import Ints
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import Count, checked
-from betahat.unsupervised.choose_k import KChoice
-from betahat.unsupervised.dendrogram import Dendrogram
-from betahat.unsupervised.kmeans import KMeansFit
-from betahat.unsupervised.pca import pca
-from betahat.unsupervised.silhouette import Silhouette
-from betahat.unsupervised.silhouette import silhouette as widths_of
 
 
 @plot("clusters", KMeansFit)

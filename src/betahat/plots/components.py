@@ -11,14 +11,14 @@ from matplotlib.patches import Circle
 
 from betahat.data.dict_source import as_column
 from betahat.data.factor import as_factor
+from betahat.decomposition.factor_analysis.model import FactorFit
+from betahat.decomposition.pca.fit import PCAFit
 from betahat.plots import marks, style
 from betahat.plots.registry import plot
 from betahat.plots.wording import joined, shown_note
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, OptionError
 from betahat.runtime.records import Count, checked
-from betahat.unsupervised.factor_analysis import FactorFit
-from betahat.unsupervised.pca_fit import PCAFit
 
 _MOST_LABELS = 60
 

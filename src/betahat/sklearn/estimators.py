@@ -17,10 +17,10 @@ from betahat.data.factor import level_names
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.formula.inverse import response_inverse
-from betahat.margins.threshold import Threshold
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError
 from betahat.sklearn.wrapper import BINOMIAL, FitMethod, SpecEstimator, options_of
+from betahat.svm.threshold import Threshold
 
 
 class Regressor(RegressorMixin, SpecEstimator):

@@ -9,20 +9,20 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
+from betahat.cluster.kmeans.choose_k import KChoice, choose_k
+from betahat.cluster.kmeans.model import KMeansFit, kmeans
 from betahat.core.display import Summary, frame_grid
 from betahat.core.result import Result
 from betahat.data.factor import is_missing
 from betahat.data.skim import skim
 from betahat.data.table import Data, Table, as_table
+from betahat.decomposition.pca.fit import PCAFit
+from betahat.decomposition.pca.model import pca
 from betahat.linear.descriptive.correlation import Correlation, cor
 from betahat.runtime.arrays import Bools, Ints
 from betahat.runtime.errors import DataError, counted, listing
 from betahat.runtime.files import PathLike
 from betahat.runtime.records import Seed, checked
-from betahat.unsupervised.choose_k import KChoice, choose_k
-from betahat.unsupervised.kmeans import KMeansFit, kmeans
-from betahat.unsupervised.pca import pca
-from betahat.unsupervised.pca_fit import PCAFit
 
 Part = TypeVar("Part")
 

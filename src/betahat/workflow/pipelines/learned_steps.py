@@ -9,16 +9,16 @@ import numpy as np
 from betahat.data.factor import Column, as_factor
 from betahat.data.sources import by_column
 from betahat.data.table import Table
+from betahat.decomposition.pca.fit import PCAFit
 from betahat.formula.blueprint import Blueprint, Variable
 from betahat.formula.frame import Frame, replay, replay_variable
 from betahat.formula.stray_text import expect_numbers
+from betahat.numerics.columns import Values
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import counted, listing
 from betahat.runtime.records import Record, require
 from betahat.runtime.threads import parallel_map, row_ranges
 from betahat.trees.imputation import Imputer
-from betahat.unsupervised.pca_fit import PCAFit
-from betahat.unsupervised.values import Values
 
 _TASK_VALUES = 400_000
 

@@ -10,16 +10,16 @@ import numpy as np
 from betahat.core.spec import Configured, Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Table
+from betahat.decomposition.pca.model import pca
 from betahat.formula.frame import Frame
 from betahat.formula.learn import formula_terms, learn
 from betahat.formula.syntax import Call, Name, Node, children, names_in, quoted
 from betahat.formula.terms import Terms, formula_text, update_formula
+from betahat.numerics.columns import Values
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, warn
 from betahat.runtime.records import Count, Range, Seed
 from betahat.trees.imputation import Method, fit_imputer
-from betahat.unsupervised.pca import pca
-from betahat.unsupervised.values import Values
 from betahat.workflow.pipelines.learned_steps import (
     Computed,
     Imputation,

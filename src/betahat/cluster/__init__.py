@@ -1,0 +1,1 @@
+"""Clustering, and the distances and scores that go with it."""

@@ -1,0 +1,1 @@
+"""Distances between the rows of a table."""

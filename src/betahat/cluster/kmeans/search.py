@@ -1,0 +1,252 @@
+"""Finding the partition with the least sum of squares.
+
+Lloyd's method is quick on many rows, but on few it stops at partitions that moving one row would
+improve. There Hartigan's method takes over, and the best starts are then shaken by moving a centre.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.cluster.kmeans import hartigan_kernels as hartigan
+from betahat.cluster.kmeans import lloyd_kernels as kernels
+from betahat.cluster.kmeans.lloyd_kernels import Bounds, Clusters
+from betahat.linear.algebra.triangular import triangle
+from betahat.numerics.columns import Values
+from betahat.numerics.distances import in_panels
+from betahat.runtime.arrays import Codes, Floats, Ints, aligned
+from betahat.runtime.folding import folded
+from betahat.runtime.lanes import DOUBLES
+from betahat.runtime.progress import progress
+from betahat.runtime.seeds import generator
+from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
+
+MOST_ROUNDS = 10_000
+# Past this, one row moves a mean too little for Hartigan's method to improve on Lloyd's.
+_FEW_ROWS = 5_000
+# Starts are compared once a round gains this share of the sum of squares (Hartigan), or their
+# centres' squared moves are this share of a column's variance (Lloyd).
+_ROUGH = 1e-4
+_SHAKEN_STARTS = 4
+_SHAKES_PER_CLUSTER = 8
+# Work is counted in products: rows by clusters by columns.
+_SHAKING_WORK = 12_000_000
+# Up to here, Hartigan's method is the quicker on any number of rows.
+_LITTLE_WORK = 4_000_000
+# Worth a thread; the most in one call, which Ctrl-C waits for; worth sharing a round of Lloyd's.
+_THREADED_WORK = 100_000
+_CALL_WORK = 100_000_000
+_SPLIT_WORK = 10_000_000
+_TASK_ROWS = 65_536
+# The sample on which candidates for a first centre are judged.
+_JUDGING_ROWS = 512
+
+
+class Solution(NamedTuple):
+    total: float
+    clusters: Clusters
+    converged: bool
+
+
+def nearest_centers(values: Values, center: Floats, scale: Floats, centers: Floats) -> Ints:
+    """For each row, once it is standardized; -1 if its distances are not finite."""
+    labels = np.empty(values.height, dtype=np.int64)
+    how = values.reading(center, scale), np.array(centers, order="C")
+    parallel_map(
+        lambda part: kernels.label_rows(*how, part[0], _panel(values.width), labels[slice(*part)]),
+        values.row_ranges(centers.size),
+    )
+    return labels
+
+
+def _panel(width: int) -> Floats:
+    return aligned(1, width, DOUBLES)
+
+
+def from_centers(points: Floats, centers: Floats, max_iter: int) -> Solution:
+    """Lloyd's method to its end, and then on few rows Hartigan's."""
+    solution = _lloyd(points, np.array(centers, order="C"), max_iter, 0.0)
+    if len(points) > _FEW_ROWS or not solution.converged:
+        return solution
+    return _hartigan(points, _in_panels(points), solution.clusters, max_iter)
+
+
+def best_of_starts(points: Floats, k: int, starts: int, seed: int, max_iter: int) -> Solution:
+    if len(points) <= _FEW_ROWS or _work(points, k) <= _LITTLE_WORK:
+        found = _search_few(_fewest_columns(points), k, starts, seed, max_iter)
+        return _summarized(points, _blank(points, k, found.clusters.labels), found.converged)
+    draws = _draws(k, starts, seed)
+    if starts == 1:
+        return _lloyd(points, _seeded(points, draws[0]).centers, max_iter, 0.0)
+    rough = _ROUGH * float(np.vdot(points, points)) / points.size
+    with progress("k-means starts", starts) as advance:
+
+        def run(uniforms: Floats) -> tuple[float, Floats]:
+            found = _lloyd(points, _seeded(points, uniforms).centers, max_iter, rough)
+            advance(1)
+            return found.total, found.clusters.centers
+
+        _, centers = min(parallel_map(run, draws), key=lambda found: found[0])
+    return _lloyd(points, centers, max_iter, 0.0)
+
+
+def _fewest_columns(points: Floats) -> Floats:
+    """n rows span at most n dimensions, and turning the axes changes no distance."""
+    count, width = points.shape
+    if width <= 2 * count or count > 1000:
+        return points
+    return np.ascontiguousarray(triangle(np.array(points.T, order="F")).T)
+
+
+def _search_few(points: Floats, k: int, starts: int, seed: int, max_iter: int) -> Solution:
+    work = _work(points, k)
+    affordable = _SHAKING_WORK // work
+    shakes = min(_SHAKES_PER_CLUSTER * k, affordable) if k > 1 else 0
+    panels, passes = _in_panels(points), min(max_iter, _passes_per_call(points, k))
+
+    def run(uniforms: Floats) -> Solution:
+        return _hartigan(points, panels, _seeded(points, uniforms), max_iter, _ROUGH)
+
+    def shake(rank: int) -> Solution:
+        best = _hartigan(points, panels, ranked[rank].clusters, max_iter)
+        uniforms, turn = generator(seed, "shakes", rank).random(shakes), 0
+        while turn < shakes:
+            trial = _blank(points, k)
+            turn = hartigan.shake(points, panels, best.clusters, uniforms, turn, passes, trial)
+            if turn < shakes:
+                best = _hartigan(points, panels, trial, max_iter)
+            turn += 1
+        return best
+
+    # Threads would only queue for the interpreter between very short kernel calls.
+    each = parallel_map if work > _THREADED_WORK else map
+    ranked = sorted(each(run, _draws(k, starts, seed)), key=lambda found: found.total)
+    # Where most starts end in the best partition, there is little else to find.
+    agreed = hartigan.GAIN * ranked[starts // 2].total <= ranked[0].total
+    shaken = 1 if agreed or not shakes else min(starts, _SHAKEN_STARTS, affordable // shakes)
+    return min(parallel_map(shake, range(shaken)), key=lambda found: found.total)
+
+
+def _work(points: Floats, k: int) -> int:
+    # A distance costs about eight columns' worth to begin and end.
+    return len(points) * k * (points.shape[1] + 8)
+
+
+def _passes_per_call(points: Floats, k: int) -> int:
+    return max(2, 4 * _CALL_WORK // _work(points, k))
+
+
+def _blank(points: Floats, k: int, labels: Codes | None = None) -> Clusters:
+    labels = np.empty(len(points), dtype=np.int32) if labels is None else labels
+    return Clusters(labels, np.empty((k, points.shape[1])), np.empty(k), np.empty(len(points)))
+
+
+def _summarized(points: Floats, clusters: Clusters, converged: bool) -> Solution:
+    return Solution(kernels.summarize(points, clusters), clusters, converged)
+
+
+def _draws(k: int, starts: int, seed: int) -> Floats:
+    """For each start and centre: a number to place the sample, and one for each candidate."""
+    return generator(seed, "starts").random((starts, k, 3 + int(math.log(k))))
+
+
+def _seeded(points: Floats, uniforms: Floats) -> Clusters:
+    """Centres by k-means++, and each row's nearest."""
+    k, trials = len(uniforms), uniforms.shape[1] - 1
+    labels, centers, apart, closest = clusters = _blank(points, k)
+    drawn = np.empty(min(_JUDGING_ROWS, max(trials, len(points) // 8)), dtype=np.int64)
+    row = int(uniforms[0, 0] * len(points))
+    for new in range(k):
+        check_cancelled()
+        centers[new] = points[row]
+        total = kernels.add_center(points, centers, new, labels, closest, apart)
+        if new + 1 < k:
+            row = kernels.best_candidate(points, closest, total, uniforms[new + 1], drawn)
+    return clusters
+
+
+def _in_panels(points: Floats) -> Floats:
+    return in_panels(points, np.arange(len(points)))
+
+
+def _hartigan(
+    points: Floats, panels: Floats, clusters: Clusters, max_iter: int, tolerance: float = 0.0
+) -> Solution:
+    """From the labels, until a pass gains no more than `tolerance` of the sum of squares.
+
+    An empty cluster costs nothing to join, so it does not stay empty.
+    """
+    enough = tolerance * kernels.summarize(points, clusters)
+    at_once, room = _passes_per_call(points, len(clusters.sizes)), np.empty(DOUBLES)
+    for done in range(0, max_iter, at_once):
+        check_cancelled()
+        passes = min(at_once, max_iter - done)
+        if hartigan.transfer(points, panels, clusters, passes, enough, room) <= enough:
+            return _summarized(points, clusters, True)
+    return _summarized(points, clusters, False)
+
+
+class _Lloyd:
+    """The labels and each cluster's sums, kept up to date as the centres move."""
+
+    def __init__(self, points: Floats, k: int) -> None:
+        count, width = points.shape
+        self.points, self.k = points, k
+        # Every row starts in an extra cluster, which is never given a centre.
+        labels = np.full(count, k, dtype=np.int32)
+        self.bounds = Bounds(labels, np.full(count, -np.inf), np.zeros(k + 1))
+        self.sums = np.zeros((k + 1, width + 1))
+        self.doubtful = np.empty(count, dtype=np.int32)
+        # Each task returns sums for every cluster, so it takes at least a few rows for each.
+        most = min(max(_TASK_ROWS, count // 32), max(4 * k, _CALL_WORK // (k * width)))
+        worth_two = _work(points, k) > _SPLIT_WORK
+        self.parts = row_ranges(count, min(most, -(-count // 2)) if worth_two else most)
+        self.panels = [_panel(width) for _ in self.parts]
+
+    def assign(self, centers: Floats) -> None:
+        """Move each row to its nearest centre."""
+
+        def assign_part(task: int) -> Floats:
+            (start, stop), changes = self.parts[task], np.zeros(self.sums.shape)
+            room, panel = self.doubtful[start:stop], self.panels[task]
+            kernels.reassign(self.points, centers, self.bounds, start, room, panel, changes)
+            return changes
+
+        self.sums += folded(assign_part, range(len(self.parts)), np.add)
+
+    def means(self) -> Floats:
+        if not self.sums[:-1, -1].all():
+            self._fill_empty()
+        return self.sums[:-1, :-1] / self.sums[:-1, -1:]
+
+    def note_moves(self, moves: Floats) -> None:
+        farthest = int(moves.argmax())
+        others = np.full(self.k, moves[farthest])
+        others[farthest] = np.partition(moves, -2)[-2] if self.k > 1 else 0
+        self.bounds.drift[:-1] += moves + others
+
+    def _fill_empty(self) -> None:
+        """Give each empty cluster the row farthest from its mean, of those that can be spared."""
+        labels, sizes = self.bounds.labels, self.sums[:-1, -1]
+        clusters = _blank(self.points, self.k, labels)
+        kernels.summarize(self.points, clusters)
+        for empty in np.flatnonzero(sizes == 0):
+            row = int(np.argmax(np.where(sizes[labels] > 1, clusters.distances, -1)))
+            self.sums[empty] = np.append(self.points[row], 1)
+            self.sums[labels[row]] -= self.sums[empty]
+            labels[row], self.bounds.slack[row] = empty, -np.inf
+
+
+def _lloyd(points: Floats, centers: Floats, max_iter: int, tolerance: float) -> Solution:
+    """Until no row moves, or the centres' squared moves come to no more than `tolerance`."""
+    lloyd, converged = _Lloyd(points, len(centers)), False
+    for _ in range(max_iter):
+        check_cancelled()
+        lloyd.assign(centers)
+        previous, centers = centers, lloyd.means()
+        squares = np.square(centers - previous).sum(axis=1)
+        if converged := bool(squares.sum() <= tolerance):
+            break
+        lloyd.note_moves(np.sqrt(squares))
+    return _summarized(points, _blank(points, len(centers), lloyd.bounds.labels), converged)

@@ -1,0 +1,210 @@
+"""From a table to the numbers that an analysis uses, in fitting and on new rows."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from betahat.data.factor import Column, Factor, Level, as_factor, level_names
+from betahat.data.sources import ArraySource
+from betahat.data.table import Data, Table, borrowed_table
+from betahat.formula.blueprint import Dropped, Variable
+from betahat.formula.frame import refuse_infinite, replay_variable
+from betahat.formula.levels import spelled_numbers
+from betahat.formula.stray_text import refuse_stray_text
+from betahat.numerics.columns import Values
+from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.errors import DataError, OptionError, listing
+from betahat.runtime.limits import require_room
+from betahat.runtime.records import Record, checked, require
+
+Names: TypeAlias = Sequence[str] | str | None
+
+_PEEKED_ROWS = 200
+_IF_LEVELS = "make the column categorical, or name only the others in columns="
+
+
+@dataclass(frozen=True, eq=False)
+class ChosenColumns(Record):
+    """The columns that an analysis reads. A factor gives an indicator for each of its `levels`."""
+
+    used: tuple[str, ...]
+    levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)
+    # Those passed over, when no one named any, for not being numbers.
+    left_out: tuple[str, ...] = ()
+    # If the data were an array, how many columns it had.
+    array_width: int | None = None
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """A name for each column of numbers."""
+        return tuple(name + suffix for name, suffix in self._coded()) if self.levels else self.used
+
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        """For each column of numbers, the column of the table that it comes from."""
+        return tuple(name for name, _ in self._coded()) if self.levels else self.used
+
+    def _coded(self) -> list[tuple[str, str]]:
+        return [
+            (name, suffix)
+            for name in self.used
+            for suffix in level_names(self.levels.get(name, ("",)))
+        ]
+
+    def column(self, table: Table, name: str) -> Column:
+        """One column as it was in training: numbers, or a factor under the same levels."""
+        return replay_variable(Variable(name, (name,), levels=self.levels.get(name)), table)
+
+    def read(self, table: Table) -> Values:
+        """Every row, with NaN where a value is missing."""
+        table.source.require_width(self.array_width)
+        if not self.levels and set(table.numeric_names()).issuperset(self.used):
+            return Values(table.numbers(self.used), table.height)
+        absent = [name for name in self.used if name not in table]
+        if len(absent) > 1:
+            raise DataError(f"The data lack columns that the analysis needs: {listing(absent)}.")
+        require_room(table.height, len(self.names))
+        columns = (self.column(table, name) for name in self.used)
+        return Values([part for column in columns for part in _numbers(column)], table.height)
+
+    def borrow(self, data: Data) -> tuple[Values, Table]:
+        """As `read`, for a call that keeps nothing. An array is read where it lies."""
+        table = borrowed_table(data)
+        source = table.source
+        # A table that the caller made may be a subset of its source.
+        if table is not data and isinstance(source, ArraySource) and source.names == self.names:
+            return Values(source.array.T, table.height), table
+        return self.read(table), table
+
+    def observed(self, values: Values, table: Table) -> tuple[Ints, Floats]:
+        """The count and sum of each variable's observed values. Infinite ones are refused."""
+        counts, sums, _ = values.observed()
+        for at in np.flatnonzero(~np.isfinite(sums)).tolist():
+            refuse_infinite(self.sources[at], values.by_column[at], table)
+        return counts, sums
+
+    def gaps(self, values: Values, table: Table) -> dict[str, Bools]:
+        """The missing rows of each column that has any."""
+        positions = np.flatnonzero(self.observed(values, table)[0] < values.height).tolist()
+        return {self.sources[at]: np.isnan(values.by_column[at]) for at in positions}
+
+    def require_gaps(self, values: Values, table: Table, rows: Ints) -> None:
+        """These rows gave no finite answer, which only a missing value excuses."""
+        table = table.take(rows, resampled=False)
+        is_excused = np.logical_or.reduce(list(self.gaps(values.take(rows), table).values()))
+        if not np.all(is_excused):
+            row = table.row_number(int(np.argmin(is_excused)))
+            raise DataError(f"Row {row:,} has a value that is too large to compute with.")
+
+    def complete(self, table: Table) -> tuple[Values, Ints | None, Dropped]:
+        """The complete rows, their positions unless they are all, and a count of the others."""
+        values = self.read(table)
+        gaps = self.gaps(values, table)
+        if not gaps:
+            return values, None, Dropped()
+        kept = np.flatnonzero(~reduce(np.logical_or, gaps.values()))
+        counts = Counter({name: int(np.count_nonzero(gap)) for name, gap in gaps.items()})
+        return (
+            values.take(kept),
+            kept,
+            Dropped(table.height - len(kept), dict(counts.most_common())),
+        )
+
+    def without_unused_levels(self, table: Table) -> "ChosenColumns":
+        return replace(self, levels=_levels(self.levels, partial(_levels_in_use, table)))
+
+    def check(self) -> None:
+        require(self.used and all(self.levels.values()), "columns")
+        require(set(self.levels) <= set(self.used), "columns")
+
+
+def _numbers(column: Column) -> list[Floats]:
+    if not isinstance(column, Factor):
+        return [column]
+    unknown = np.where(column.codes < 0, np.nan, 0.0)
+    return [unknown + (column.codes == code) for code in range(len(column.levels))]
+
+
+def _levels_in_use(table: Table, name: str) -> tuple[Level, ...]:
+    column = as_factor(table.column(name))
+    refuse_stray_text(name, column, table, _IF_LEVELS)
+    return column.without_unused().levels
+
+
+def _levels(
+    factors: Iterable[str], levels_of: Callable[[str], tuple[Level, ...]]
+) -> dict[str, tuple[Level, ...]]:
+    levels = {name: levels_of(name) for name in factors}
+    for name in levels:
+        if not levels[name]:
+            raise DataError(f"'{name}' has no observed values. Leave it out of columns=.")
+    return levels
+
+
+def listed_names(option: str, names: Names, table: Table) -> tuple[str, ...]:
+    """An option's column names, each of which the table has."""
+    if names is None:
+        return ()
+    listed = [names] if isinstance(names, str) else checked(option, names, Sequence[str | int])
+    # A pandas column may be named by a number.
+    texts = tuple(map(str, listed))
+    for name in texts:
+        table.require(name)
+    if len(set(texts)) < len(texts):
+        raise OptionError(f"{option} names '{Counter(texts).most_common(1)[0][0]}' twice.")
+    return texts
+
+
+def choose_columns(
+    table: Table,
+    columns: Names,
+    set_aside: Sequence[str] = (),
+    levels_of: Callable[[str], tuple[Level, ...]] | None = None,
+) -> ChosenColumns:
+    """The columns named, or else every numeric one that is not set aside for another role.
+
+    `levels_of` gives a factor's levels, where `table` does not hold all of the rows.
+    """
+    numeric, named = table.numeric_names(), listed_names("columns", columns, table)
+    is_numeric, aside = set(numeric), {*set_aside}
+    if columns is not None:
+        used = tuple(name for name in named if name not in aside)
+        if not used:
+            raise OptionError("columns must name at least one column to analyse.")
+        others = (name for name in used if name not in is_numeric)
+        factors = [name for name in others if isinstance(table.column(name), Factor)]
+        levels = _levels(factors, levels_of or partial(_levels_in_use, table))
+        return ChosenColumns(used, levels, (), table.source.array_width)
+    aside |= table.reserved
+    used = tuple(name for name in numeric if name not in aside)
+    left_out = tuple(name for name in table.names if name not in is_numeric and name not in aside)
+    for name in left_out:
+        _refuse_spoilt_numbers(name, table)
+    if not used:
+        raise DataError(
+            "The data have no numeric column to analyse. To use factors, name them in columns=."
+        )
+    return ChosenColumns(used, {}, left_out, table.source.array_width)
+
+
+def _refuse_spoilt_numbers(name: str, table: Table) -> None:
+    """A slip in one cell must not take a whole column out of the analysis."""
+    first = table.series(name).head(_PEEKED_ROWS)
+    if first.dtype != pl.String:
+        return
+    texts = first.drop_nulls().to_list()
+    spelled = spelled_numbers(Factor(np.arange(len(texts), dtype=np.int32), tuple(texts)))
+    if np.isnan(spelled).sum() < len(texts) / 2:
+        refuse_stray_text(name, as_factor(table.column(name)), table, _IF_LEVELS)
+
+
+def require_rows(count: int, dropped: Dropped, analysis: str) -> None:
+    if count < 2:
+        have = "only one row" if count else "no rows"
+        cause = f" left ({dropped})" if dropped else ""
+        raise DataError(f"The data have {have}{cause}, and {analysis} needs at least two.")

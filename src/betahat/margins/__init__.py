@@ -1,1 +1,0 @@
-"""Support vector machines, the perceptron and the threshold model."""

@@ -1,0 +1,1 @@
+"""What the model families share of arithmetic: factorisations, tails, moments and distances."""

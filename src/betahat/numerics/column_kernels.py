@@ -1,0 +1,191 @@
+"""The loops that read columns by their addresses, and multiply blocks of them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.numerics.distances import TILE_ROWS, tile_products, tile_rows
+from betahat.runtime.addresses import floats_at
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.intrinsics import index, integer, prefetch
+from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.lanes import DOUBLES, filled, load, store, where
+
+# The numbers in a cache line.
+_LINE = 8
+_RUN = 1024
+
+
+class Reading(NamedTuple):
+    """Where some columns lie, and how to turn a value x into (x - center) * factor."""
+
+    starts: Ints
+    # The bytes from one row to the next.
+    stride: int
+    center: Floats
+    factor: Floats
+    # What a missing value turns into, which may be NaN.
+    blanks: Floats
+
+
+@helper
+def _load_run(reading: Reading, column: int, first: int, count: int, out: Floats) -> None:
+    """Some consecutive values of a column, into the start of `out`."""
+    address = reading.starts[column] + first * reading.stride
+    if reading.stride != 8:
+        for row in range(count):
+            out[row] = floats_at(address + row * reading.stride, 0, 1)[0]
+        address = integer(out.ctypes.data)
+    values, whole = floats_at(address, 0, count), count - count % DOUBLES
+    center, factor, blank = reading.center[column], reading.factor[column], reading.blanks[column]
+    for row in range(0, whole, DOUBLES):
+        lanes = (load(values, row) - center) * factor
+        store(out, row, where(lanes >= -np.inf, lanes, blank))
+    for row in range(whole, count):
+        value = (values[index(row)] - center) * factor
+        out[index(row)] = value if value == value else blank
+
+
+@helper
+def fetch_panel(reading: Reading, column: int, first: int) -> None:
+    """Start loading one column's share of the panel of rows from `first` on."""
+    if reading.stride == 8:
+        share = floats_at(reading.starts[column], first, DOUBLES)
+    else:
+        share = floats_at(reading.starts[0] + first * reading.stride, column * DOUBLES, DOUBLES)
+    for line in range(0, DOUBLES, _LINE):
+        prefetch(share, line)
+
+
+@kernel(allocates=False)
+def load_block(reading: Reading, first_column: int, first: int, count: int, block: Floats) -> None:
+    """`count` rows from `first` on, of as many columns as `block` has rows."""
+    for column in range(len(block)):
+        _load_run(reading, first_column + column, first, count, block[column])
+
+
+@kernel
+def add_observed(reading: Reading, start: int, stop: int, height: int, found: Floats) -> None:
+    """For the columns from `start` to `stop`: counts, sums and squares, in the rows of `found`."""
+    # Shifted apart from the sums, where regrouping would undo the centring.
+    run = np.empty((1, _RUN))
+    for column in range(start, stop):
+        for first in range(0, height, _RUN):
+            count = min(_RUN, height - first)
+            load_block(reading, column, first, count, run)
+            totals = _observed_sums(run[0, :count])
+            for place in range(3):
+                found[place, column] += totals[place]
+
+
+@helper(reorder=True, inline=False)
+def _observed_sums(values: Floats) -> tuple[float, float, float]:
+    count = total = squares = 0.0
+    for row in range(len(values)):
+        seen = values[row] == values[row]
+        value = values[row] if seen else 0.0
+        count, total, squares = count + seen, total + value, squares + value * value
+    return count, total, squares
+
+
+@kernel(allocates=False)
+def multiply(
+    reading: Reading,
+    weights: Floats,
+    start: int,
+    panel: Floats,
+    room: Floats,
+    out: Floats,
+    squares: Floats,
+) -> None:
+    """The rows from `start` on times `weights.T` into `out`, and their squared lengths.
+
+    BLAS would wait for each block to load. Here the coming rows are fetched between the tiles.
+    """
+    outputs, width = weights.shape
+    fetched = width * TILE_ROWS // max(outputs, 1) + 1
+    products = floats_at(room.ctypes.data, 0, room.size)
+    for first in range(0, len(out), DOUBLES):
+        count, unfetched = min(DOUBLES, len(out) - first), 0
+        load_block(reading, integer(0), start + first, count, panel[0])
+        for top in range(0, outputs, TILE_ROWS):
+            for column in range(unfetched, min(unfetched + fetched, width)):
+                fetch_panel(reading, column, start + first + 2 * DOUBLES)
+            unfetched += fetched
+            tile = tile_products(weights, top, panel, 0, width, filled(0.0))
+            for place in range(TILE_ROWS):
+                store(room, (top + place, 0), tile[place])
+        store(room, (outputs, 0), _squared_lengths(panel))
+        for row in range(count):
+            target, squares[first + row] = out[first + row], room[outputs, row]
+            for output in range(outputs):
+                target[index(output)] = products[index(output * DOUBLES + row)]
+
+
+@helper
+def _squared_lengths(panel: Floats) -> Any:
+    total = filled(0.0)
+    for column in range(panel.shape[1]):
+        values = load(panel, (0, column, 0))
+        total = total + values * values
+    return total
+
+
+@kernel(allocates=False)
+def add_scatter(
+    reading: Reading, start: int, stop: int, block: Floats, sums: Floats, upper: Floats
+) -> None:
+    """Add up some rows and their cross products, of which only the upper triangle is right.
+
+    `upper` is padded to whole tiles.
+    """
+    width, size = block.shape
+    for first in range(start, stop, size):
+        load_block(reading, integer(0), first, min(size, stop - first), block)
+        for column in range(width):
+            for row in range(stop - first, size):
+                block[column, row] = 0
+            sums[column] += _total(block[column])
+        _add_tiles(block, upper, reading.starts, first + size)
+
+
+@helper(reorder=True, inline=False)
+def _total(values: Floats) -> float:
+    total = 0.0
+    for row in range(len(values)):
+        total += values[row]
+    return total
+
+
+@helper(reorder=True, inline=False)
+def _add_tiles(block: Floats, upper: Floats, starts: Ints, coming: int) -> None:
+    """Meanwhile the rows from `coming` on are fetched, a few lines for each tile."""
+    (width, size), side = block.shape, len(upper) // TILE_ROWS
+    lines = width * size // (_LINE * side * (side + 1) // 2) + 1
+    column = row = 0
+    for top in range(0, width, TILE_ROWS):
+        for left in range(top, width, TILE_ROWS):
+            for _ in range(lines):
+                prefetch(floats_at(starts[min(column, width - 1)], coming, size), row)
+                column, row = (column, row + _LINE) if row + _LINE < size else (column + 1, 0)
+            tile = _tile(block, tile_rows(top, width), tile_rows(left, width))
+            for i in range(TILE_ROWS):
+                for j in range(TILE_ROWS):
+                    upper[index(top + i), index(left + j)] += tile[i][j]
+
+
+@helper(reorder=True)
+def _tile(x: Floats, down: Any, across: Any) -> Any:
+    """Four columns against four, so that each value loaded serves four sums."""
+    a = b = c = d = (0.0, 0.0, 0.0, 0.0)
+    for row in range(x.shape[1]):
+        values = x[across[0], row], x[across[1], row], x[across[2], row], x[across[3], row]
+        a, b = _plus(a, x[down[0], row], values), _plus(b, x[down[1], row], values)
+        c, d = _plus(c, x[down[2], row], values), _plus(d, x[down[3], row], values)
+    return a, b, c, d
+
+
+@helper(reorder=True)
+def _plus(sums: Any, factor: float, values: Any) -> Any:
+    (a, b, c, d), (w, x, y, z) = sums, values
+    return a + factor * w, b + factor * x, c + factor * y, d + factor * z

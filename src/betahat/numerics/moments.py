@@ -1,0 +1,98 @@
+"""Means and standard deviations, also of values whose squares a float cannot hold."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.numerics.columns import Values
+from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import DataError, listing
+
+# A spread this small beside the mean is only rounding.
+_CONSTANT = 2e-15
+# Numbers from one over this up to this can be squared, and the squares added up.
+_SQUARABLE = 1e140
+
+
+class Moments(NamedTuple):
+    """For each column: its count and mean, and the sum of the squares of (x - mean) / unit."""
+
+    nobs: Any
+    means: Floats
+    squares: Floats
+    units: Floats
+
+    def deviations(
+        self, names: Sequence[str], scaled: bool, ddof: int = 1, lenient: bool = False
+    ) -> Floats:
+        """Standard deviations, or a refusal if the columns cannot be analysed.
+
+        A constant column has zero, which scaling refuses unless it is `lenient`.
+        """
+        with np.errstate(over="ignore"):
+            variances = np.maximum(self.squares, 0) / np.maximum(self.nobs - ddof, 1)
+            deviations = np.sqrt(variances) * self.units
+        deviations[deviations <= _CONSTANT * np.abs(self.means)] = 0
+        _require_in_range(deviations, names, scaled)
+        if scaled and not lenient and not deviations.all():
+            constant = [f"'{names[at]}'" for at in np.flatnonzero(deviations == 0).tolist()]
+            subject = "is constant, so it" if len(constant) == 1 else "are constant, so they"
+            raise DataError(
+                f"{listing(constant)} {subject} cannot be scaled to unit variance. "
+                "Name the other columns in columns=."
+            )
+        return deviations
+
+
+def _require_in_range(deviations: Floats, names: Sequence[str], scaled: bool) -> None:
+    """Unscaled, a column's variance must be a float, and not only its deviation."""
+    limit = _SQUARABLE**2 if scaled else _SQUARABLE
+    is_small = (deviations > 0) & (deviations < 1 / limit)
+    for at in np.flatnonzero(is_small | ~(deviations <= limit))[:1]:
+        raise DataError(
+            f"The values of '{names[at]}' are too {'small' if is_small[at] else 'large'} to "
+            f"square. Rescale it{'' if scaled else ', or pass scale=True'}."
+        )
+
+
+def divisors(deviations: Floats, scaled: bool) -> Floats:
+    """What each column is divided by."""
+    return np.where(deviations > 0, deviations, 1.0) if scaled else np.ones(len(deviations))
+
+
+def power_of_two(sizes: Any) -> Any:
+    """Just above each size, or 1 for zero. Dividing by it changes no digit."""
+    return np.ldexp(1.0, np.clip(np.frexp(sizes)[1], -1000, 1000))
+
+
+def safer_units(found: Moments, reduce: Callable[..., Floats]) -> Floats | None:
+    """Units in which to sum again, if a column's squares may have overflowed or vanished."""
+    vanished = (found.squares < _SQUARABLE**-2) & (np.abs(found.means) * _CONSTANT < 1 / _SQUARABLE)
+    unsafe = vanished | ~(found.squares < _SQUARABLE**2)
+    if not unsafe.any():
+        return None
+    units = np.where(unsafe, power_of_two(reduce(_largest_sizes, np.maximum)), 1.0)
+    return units if (units != 1).any() else None
+
+
+def _largest_sizes(values: Values, start: int, stop: int) -> Floats:
+    sizes = np.zeros(values.width)
+    for _, block in values.blocks(None, None, start, stop):
+        sizes = np.fmax(sizes, np.fmax.reduce(np.abs(block), axis=1))
+    return sizes
+
+
+def moments(values: Values) -> Moments:
+    """Of the values that are observed, of which every column needs one."""
+    found = _moments_in(np.ones(values.width), values)
+    units = safer_units(found, values.reduce)
+    return found if units is None else _moments_in(units, values)
+
+
+def _moments_in(units: Floats, values: Values) -> Moments:
+    with np.errstate(over="ignore", invalid="ignore"):
+        counts, sums, _ = values.observed(None, units)
+        rough = sums / counts * units
+        _, sums, squares = values.observed(rough, units)
+        return Moments(counts, rough + sums / counts * units, squares - sums**2 / counts, units)

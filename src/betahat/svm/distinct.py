@@ -1,0 +1,50 @@
+"""The distinct training rows, in an order that the data's layout does not affect.
+
+An iterative solver's path depends on the order of the rows. This order looks random, but follows
+from the standardised values alone: not from the order of rows or columns, nor from their units.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.formula.frame import Frame
+from betahat.neighbors.encoding import Moments, Space, moments
+from betahat.numerics.duplicates import Repeats, find_repeats
+from betahat.runtime.arrays import Floats, frozen
+from betahat.runtime.kernel import kernel
+from betahat.runtime.seeds import generator
+
+# Rows are ranked by their distance from here, where symmetric rows are not equally far.
+_OFF_CENTER = 0.37
+
+
+class Distinct(NamedTuple):
+    # A new array, in the columns' own units.
+    points: Floats
+    responses: Floats
+    repeats: Repeats
+    moments: Moments
+
+
+def distinct_rows(space: Space, frame: Frame) -> Distinct:
+    points = space.points(frame)
+    repeats = find_repeats(points, frame.y)
+    ranks, responses = np.zeros(len(points)), frame.y[:, None]
+    _add_distances(frozen(points), *space.moments(points), ranks)
+    _add_distances(frozen(responses), *moments(responses), ranks)
+    # In float32, the rounding that a change of units brings is lost.
+    ranked = np.argsort(ranks[repeats.firsts].astype(np.float32), kind="stable")
+    repeats = repeats.reordered(generator(0, "rows").permutation(ranked))
+    points = points.take(repeats.firsts, axis=0)
+    return Distinct(points, frame.y[repeats.firsts], repeats, moments(points, repeats.counts))
+
+
+@kernel(reorder=True, allocates=False)
+def _add_distances(points: Floats, mean: Floats, sd: Floats, ranks: Floats) -> None:
+    for row in range(len(points)):
+        total = 0.0
+        for column in range(len(mean)):
+            unit = sd[column] if sd[column] > 0 else 1.0
+            total += ((points[row, column] - mean[column]) / unit + _OFF_CENTER) ** 2
+        ranks[row] += total

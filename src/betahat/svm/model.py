@@ -1,0 +1,326 @@
+"""Support vector machines."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid, named_values
+from betahat.core.fit import Fit, Prediction, Training
+from betahat.core.numbers import format_number
+from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
+from betahat.data.factor import MISSING, Factor, Level, level_names
+from betahat.data.table import Table
+from betahat.formula.frame import Frame
+from betahat.neighbors.encoding import Space, reading_seconds, space_of, suits_points
+from betahat.runtime.arrays import Array, Codes, Floats, Ints, frozen
+from betahat.runtime.errors import ConvergenceWarning, OptionError, counted, warn
+from betahat.runtime.records import Count, NonNegative, Positive, Range, Seed, require
+from betahat.runtime.threads import serial_blas
+from betahat.svm.calibration import calibrate, probabilities
+from betahat.svm.distinct import distinct_rows
+from betahat.svm.kernel_functions import KINDS, Similarity
+from betahat.svm.machines import Machines, Settings, train
+from betahat.svm.pairs import (
+    MOST_CLASSES,
+    by_pair,
+    in_blocks,
+    level_pairs,
+    plane_dicts,
+    plane_table,
+    require_few_classes,
+    vote,
+)
+from betahat.svm.training_points import (
+    ClassWeights,
+    Examples,
+    SVMScaling,
+    learn_scaling,
+    relative_costs,
+)
+
+_BLOCK_ROWS = 1024
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SVM(Model["SVMFit"]):
+    """A support vector machine, as e1071's `svm`: C-classification or epsilon regression.
+
+    `gamma` defaults to one over the number of columns. `scale` standardises the numeric columns
+    and a numeric response, so that `epsilon` is in standard deviations. `class_weights` multiplies
+    the cost by class: a dict, or "inverse" for one over each class's size. Each machine caches at
+    most `cache_mb` megabytes of kernel rows. `seed` deals the folds that calibrate probabilities.
+    """
+
+    kernel: Literal["linear", "polynomial", "radial", "sigmoid"] = "radial"
+    cost: Annotated[float, Range(above=0, at_most=1e100)] = 1.0
+    gamma: Positive | None = None
+    degree: Annotated[int, Range(at_least=1, at_most=100)] = 3
+    coef0: Annotated[float, Range(at_least=-1e100, at_most=1e100)] = 0.0
+    epsilon: NonNegative = 0.1
+    scale: bool = True
+    class_weights: ClassWeights = None
+    tolerance: Annotated[float, Range(at_least=1e-10, below=1)] = 1e-3
+    max_iter: Count | None = None
+    cache_mb: Annotated[float, Range(at_least=1)] = 40.0
+    seed: Seed = 0
+
+    capabilities = Capabilities(link=True, own_decision=True, keeps_rows=True)
+
+    def fit_frame(self, frame: Frame) -> "SVMFit":
+        space = space_of(frame.blueprint, as_in_r=True)
+        examples = self.examples(space, frame)
+        space.report_constants(examples.scaling.scale, frame)
+        varying = int(np.count_nonzero(examples.scaling.scale[space.source]))
+        gamma = self.gamma or 1 / max(varying, 1)
+        trained = train(examples, self.settings(space, gamma))
+        if not trained.converged:
+            warn(
+                f"The SVM stopped at its limit, after {counted(trained.iterations, 'iteration')}. "
+                "Raise max_iter, lower the cost, or scale the columns.",
+                ConvergenceWarning,
+            )
+        support = examples.support(trained.reliance)
+        codes = frame.y[support].astype(np.int64) if examples.classes else np.zeros_like(support)
+        return SVMFit(
+            spec=self,
+            training=Training.of(frame),
+            scaling=examples.scaling,
+            gamma=float(gamma),
+            machines=trained.machines,
+            support=frame.rows[support],
+            support_counts=np.bincount(codes, minlength=max(examples.classes, 1)),
+            iterations=trained.iterations,
+            converged=trained.converged,
+        )
+
+    def examples(self, space: Space, frame: Frame) -> Examples:
+        classes = len(frame.blueprint.classes or ())
+        require_few_classes(classes)
+        rows, any_origin = distinct_rows(space, frame), self.kernel in ("linear", "radial")
+        scaling = learn_scaling(
+            space, rows, scale=self.scale, any_origin=any_origin, regression=not classes
+        )
+        return Examples(
+            points=scaling.apply(rows.points),
+            responses=(rows.responses - scaling.response_center) / scaling.response_sd,
+            costs=self.cost * relative_costs(frame, self.class_weights)[rows.repeats.firsts],
+            classes=classes,
+            epsilon=self.epsilon,
+            repeats=rows.repeats,
+            scaling=scaling,
+        )
+
+    def settings(self, space: Space, gamma: float) -> Settings:
+        similarity = Similarity(
+            KINDS.index(self.kernel), gamma, self.coef0, self.degree, space.keys
+        )
+        return Settings(space, similarity, self.tolerance, self.cache_mb * 1e6, self.max_iter)
+
+    @classmethod
+    def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
+        if not suits_points(frame) or len(frame.blueprint.classes or ()) > MOST_CLASSES:
+            return {}
+        # On many rows, the inner folds would cost more than every other model together.
+        grid: dict[str, Sequence[Any]] = {"cost": [1.0, 8.0]} if frame.height <= 10_000 else {}
+        return {"svm": Candidate(cls(formula), grid)}
+
+    def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
+        if self.kernel == "linear":
+            return {"cost": [0.001, 0.01, 0.1, 1.0, 10.0, 100.0]}
+        width = space_of(frame.blueprint, as_in_r=True).width
+        gammas = [multiple / width for multiple in (0.0625, 0.25, 1, 4)]
+        return {"cost": [0.25, 1.0, 4.0, 16.0, 64.0], "gamma": gammas}
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        rows, space = frame.height, space_of(frame.blueprint, as_in_r=True)
+        width = space.width if self.kernel == "linear" else space.stored
+        classes = max(len(frame.blueprint.classes or ()), 2)
+        machines, each = classes * (classes - 1) / 2, 2 * rows / classes
+        seen = min(width, 2 * rows)
+        if self.kernel == "linear":
+            one = 2e-3 + each * (1e-6 + 2e-8 * seen + 1e-10 * seen * min(seen, each))
+        else:
+            effort = min(max(self.cost, 1), 1e4) ** 0.35
+            one = 4e-4 + effort * each * (5e-7 + each * 1.7e-11 * (seen + 15))
+        # Calibration refits on five folds, or on fewer as the rows grow.
+        refits = 0 if task_of(frame) == "regression" else 0.7 * min(5, 1 + 4000 / each)
+        return reading_seconds(rows, width) + machines * one * (1 + refits)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class SVMFit(Fit):
+    """A decision value is positive for the later class of its pair."""
+
+    spec: SVM
+    scaling: SVMScaling
+    gamma: float
+    machines: Machines
+    # The positions of the support vectors in the training table, and how many each class has.
+    support: Ints
+    support_counts: Ints
+    iterations: int
+    converged: bool
+    # Each machine's sigmoid. It takes further fits, so it waits until it is used or saved.
+    calibration: Floats | None = None
+
+    @cached_property
+    def _space(self) -> Space:
+        return space_of(self.blueprint, as_in_r=True)
+
+    @property
+    def pairs(self) -> list[tuple[Level, Level]]:
+        """The negative and positive class of each machine: the columns of `type="link"`."""
+        return level_pairs(self.classes)
+
+    @property
+    def _settings(self) -> Settings:
+        return self.spec.settings(self._space, self.gamma)
+
+    def _sigmoids(self) -> Floats:
+        # Not a cached_property, whose lock in Python 3.11 would make the folds of `cv` take turns.
+        if self.calibration is None:
+            frame = self.training_frame()
+            examples = self.spec.examples(self._space, frame)
+            with serial_blas:
+                sigmoids = calibrate(examples, self._settings, frame, self.spec.seed)
+            object.__setattr__(self, "calibration", frozen(sigmoids))
+        assert self.calibration is not None
+        return self.calibration
+
+    def for_saving(self) -> Self:
+        return self if self.classes is None else replace(self, calibration=self._sigmoids())
+
+    def _decide(self, frame: Frame, finish: Callable[[Floats], Array]) -> Array:
+        points = self.scaling.apply(self._space.points(frame))
+        decide, pairs = partial(self.machines.decide, self._settings), len(self.machines.intercepts)
+        return in_blocks(lambda block: finish(decide(block)), points, pairs, _BLOCK_ROWS)
+
+    def _link(self, frame: Frame) -> Floats:
+        values = self._decide(frame, np.asarray)
+        if values.shape[1] > 1:
+            return values
+        return values[:, 0] * self.scaling.response_sd + self.scaling.response_center
+
+    def _classify(self, frame: Frame, **options: Any) -> Codes:
+        return self._decide(frame, partial(vote, classes=len(self.classes or ())))
+
+    def _predict(self, frame: Frame) -> Floats:
+        if self.classes is None:
+            return self._link(frame)
+        coupled = partial(probabilities, sigmoids=self._sigmoids(), classes=len(self.classes))
+        return self._decide(frame, coupled)
+
+    def predict_for_scoring(self, table: Table, **options: Any) -> Prediction:
+        if self.classes is None:
+            return super().predict_for_scoring(table)
+        frame, count, sigmoids = self.frame_for(table), len(self.classes), self._sigmoids()
+
+        def shares_and_class(values: Floats) -> Floats:
+            return np.column_stack([probabilities(values, sigmoids, count), vote(values, count)])
+
+        with serial_blas:
+            both = self._decide(frame, shares_and_class)
+        codes = frame.spread(both[:, -1].astype(np.int32), MISSING)
+        return Prediction(frame.spread(both[:, :-1]), Factor(codes, self.classes))
+
+    def _hyperplanes(self) -> Floats:
+        """For each machine, its intercept and weights in the columns' own units."""
+        if self.spec.kernel != "linear":
+            raise _NotLinearError(
+                f"Only the linear kernel has weights and a margin, not the {self.spec.kernel} one."
+            )
+        center, scale = self._column_scaling()
+        weights = self.machines.vectors * scale
+        planes = np.column_stack([self.machines.intercepts - weights @ center, weights])
+        planes *= self.scaling.response_sd
+        planes[:, 0] += self.scaling.response_center
+        return planes
+
+    def _column_scaling(self) -> tuple[Floats, Floats]:
+        return self.scaling.center[self._space.source], self.scaling.scale[self._space.source]
+
+    @property
+    def coef(self) -> Any:
+        """The linear kernel's weights by term. With several machines, such a dict for each pair."""
+        return plane_dicts(self.classes, self._space.names, self._hyperplanes())
+
+    @property
+    def margin(self) -> Any:
+        """From a linear boundary to either edge of its margin, in the columns' own units."""
+        lengths = np.linalg.norm(self._hyperplanes()[:, 1:], axis=1)
+        if self.classes is None:
+            raise _NotLinearError("A margin lies between classes, and this fit is a regression.")
+        with np.errstate(divide="ignore"):
+            return by_pair(self.classes, (1 / lengths).tolist())
+
+    def tidy(self) -> pl.DataFrame:
+        """The linear kernel's weights; for the others, how each column was scaled."""
+        names = self._space.names
+        if self.spec.kernel == "linear":
+            return plane_table(self.classes, names, self._hyperplanes())
+        center, scale = self._column_scaling()
+        return pl.DataFrame({"term": names, "center": center, "scale": scale})
+
+    def glance(self) -> pl.DataFrame:
+        row = {"nobs": self.nobs, "kernel": self.spec.kernel, **self._parameters()}
+        row["support_vectors"] = len(self.support)
+        if self.spec.kernel == "linear" and len(self.pairs) == 1:
+            row["margin"] = self.margin
+        return pl.DataFrame({**row, "iterations": self.iterations, "converged": self.converged})
+
+    def _parameters(self) -> dict[str, Any]:
+        """Those that the kernel and the task use."""
+        spec = self.spec
+        used = {
+            "cost": True,
+            "degree": spec.kernel == "polynomial",
+            "gamma": spec.kernel != "linear",
+            "coef0": spec.kernel in ("polynomial", "sigmoid"),
+            "epsilon": self.classes is None,
+        }
+        values = vars(spec) | {"gamma": self.gamma}
+        return {name: values[name] for name, is_used in used.items() if is_used}
+
+    def brief(self) -> Summary:
+        task = "eps-regression" if self.classes is None else "C-classification"
+        numbers = {name: format_number(value, 7) for name, value in self._parameters().items()}
+        lines = {"SVM-Type": task, "SVM-Kernel": self.spec.kernel, **numbers}
+        return Summary(
+            self.heading(),
+            "Parameters:",
+            *(f"{name:>11}:  {value}" for name, value in lines.items()),
+            "",
+            f"Number of Support Vectors:  {len(self.support)}",
+            None if self.converged else "The solver stopped at its iteration limit.",
+        )
+
+    def summary(self) -> Summary:
+        parts: list[Any] = []
+        if self.classes is not None:
+            parts += ["", *named_values(level_names(self.classes), self.support_counts)]
+        if self.spec.kernel == "linear":
+            parts += ["", "Coefficients:", frame_grid(self.tidy())]
+            if len(self.pairs) == 1:
+                parts += ["", f"Margin on each side:  {format_number(self.margin)}"]
+        return Summary(self.brief(), *parts)
+
+    def check(self) -> None:
+        width, classes = self._space.stored, len(self.classes or ())
+        require(classes <= MOST_CLASSES and classes != 1, "classes")
+        require(self.scaling.center.shape == self.scaling.scale.shape == (width,), "scaling")
+        require(self.support.ndim == 1, "support vectors")
+        require(self.support_counts.shape == (max(classes, 1),), "support vectors")
+        self.machines.require_shape(classes, self._space, self.spec.kernel == "linear")
+        shape = None if self.calibration is None else self.calibration.shape
+        require(shape == ((len(self.pairs), 2) if classes else None), "calibration")
+
+
+class _NotLinearError(OptionError, AttributeError):
+    """Also an AttributeError, so that `hasattr(fit, "coef")` answers."""
+
+
+svm = fit_function(SVM, "svm")

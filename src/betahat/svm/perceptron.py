@@ -1,0 +1,175 @@
+"""The perceptron, with a pocket for the best weights that it has seen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid, named_values
+from betahat.core.fit import Fit, Training
+from betahat.core.spec import Capabilities, Model, fit_function
+from betahat.data.factor import Level
+from betahat.formula.frame import Frame
+from betahat.neighbors.encoding import Space, space_of
+from betahat.numerics.distances import in_panels
+from betahat.runtime.arrays import Array, Codes, Floats
+from betahat.runtime.errors import ConvergenceWarning, counted, warn
+from betahat.runtime.records import Count, require
+from betahat.runtime.threads import parallel_map
+from betahat.svm.distinct import Distinct, distinct_rows
+from betahat.svm.pairs import (
+    MOST_CLASSES,
+    class_pairs,
+    in_blocks,
+    level_pairs,
+    plane_dicts,
+    plane_table,
+    require_few_classes,
+    vote,
+)
+from betahat.svm.pocket import pocket_weights
+
+_BLOCK_ROWS = 16_384
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class PerceptronFit(Fit):
+    # For each pair of classes in turn: the intercept, then each column's weight in its own units.
+    coefficients: Floats
+    # The training rows that these weights get wrong.
+    errors: int
+    # Passes over the rows, for the pair that took most.
+    iterations: int
+
+    @cached_property
+    def _space(self) -> Space:
+        return space_of(self.blueprint)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the weights separate the classes."""
+        return self.errors == 0
+
+    @property
+    def pairs(self) -> list[tuple[Level, Level]]:
+        """The negative and positive class of each decision: the columns of `type="link"`."""
+        return level_pairs(self.classes)
+
+    @property
+    def _planes(self) -> Floats:
+        return self.coefficients.reshape(-1, 1 + self._space.width)
+
+    @property
+    def coef(self) -> Any:
+        """The weights by term. With more than two classes, such a dict for each pair."""
+        return plane_dicts(self.classes, self._space.names, self._planes)
+
+    def _link(self, frame: Frame) -> Floats:
+        values = _decide(self._space, self._planes, self._space.points(frame), np.asarray)
+        return values if values.shape[1] > 1 else values[:, 0]
+
+    def _classify(self, frame: Frame, **options: Any) -> Codes:
+        winner = partial(vote, classes=len(self.classes or ()))
+        return _decide(self._space, self._planes, self._space.points(frame), winner)
+
+    def tidy(self) -> pl.DataFrame:
+        return plane_table(self.classes, self._space.names, self._planes)
+
+    def glance(self) -> pl.DataFrame:
+        names = ("nobs", "errors", "iterations", "converged")
+        return pl.DataFrame({name: getattr(self, name) for name in names})
+
+    def summary(self) -> Summary:
+        several = len(self._planes) > 1
+        weights = (
+            [frame_grid(self.tidy())]
+            if several
+            else named_values(list(self.coef), self.coefficients)
+        )
+        return Summary(self.heading(), "Coefficients:", *weights, "", self.outcome())
+
+    def outcome(self) -> str:
+        passes = counted(self.iterations, "iteration")
+        if self.converged:
+            return f"Converged in {passes}: the classes are separated."
+        return (
+            f"The perceptron did not converge in {passes}. Its best weights, which it keeps, "
+            f"get {self.errors:,} of {counted(self.nobs, 'row')} wrong."
+        )
+
+    def check(self) -> None:
+        require(2 <= len(self.classes or ()) <= MOST_CLASSES, "classes")
+        size = len(self.pairs) * (1 + self._space.width)
+        require(self.coefficients.shape == (size,), "coefficients")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Perceptron(Model[PerceptronFit]):
+    """Rosenblatt's perceptron, for at most `max_iter` passes over the rows.
+
+    It works on standardised columns, and visits the rows in an order set by their values. If the
+    classes do not separate, it keeps the weights that made the fewest errors. With more than two
+    classes there is one for each pair, and they vote.
+    """
+
+    max_iter: Count = 1000
+
+    capabilities = Capabilities(tasks=("binary", "multiclass"), probabilities=False, link=True)
+
+    def fit_frame(self, frame: Frame) -> PerceptronFit:
+        space, classes = space_of(frame.blueprint), len(frame.blueprint.classes or ())
+        require_few_classes(classes)
+        rows = distinct_rows(space, frame)
+        space.report_constants(space.scale(rows.moments.sd), frame)
+        separate = partial(_separate, space, rows, self.max_iter)
+        each_plane, passes = zip(*parallel_map(separate, class_pairs(classes)), strict=True)
+        planes = np.array(each_plane)
+        winners = _decide(space, planes, rows.points, partial(vote, classes=classes))
+        fit = PerceptronFit(
+            spec=self,
+            training=Training.of(frame),
+            coefficients=planes.ravel(),
+            errors=int(rows.repeats.counts @ (winners != rows.responses)),
+            iterations=max(passes),
+        )
+        if not fit.converged:
+            way_out = "The classes may overlap; svm with kernel='linear' allows for that."
+            warn(f"{fit.outcome()} {way_out}", ConvergenceWarning)
+        return fit
+
+
+def _separate(
+    space: Space, rows: Distinct, most_passes: int, pair: tuple[int, int]
+) -> tuple[Floats, int]:
+    """A pair's intercept and weights in the columns' own units, and the passes made."""
+    members = np.flatnonzero((rows.responses == pair[0]) | (rows.responses == pair[1]))
+    plain = space.stored - space.keys
+    mean, scale = rows.moments.mean[:plain], space.scale(rows.moments.sd)[:plain]
+    panels = in_panels(rows.points, members)
+    panels[:, :plain] -= mean[:, None]
+    panels[:, :plain] *= scale[:, None]
+    # The weights are learned in the order of the points' values, so keys' indicators come last.
+    columns = np.argsort(space.source, kind="stable")
+    panels[:, plain:] += 1 + space.source[columns].searchsorted(range(plain, space.stored))[:, None]
+    signs = np.where(rows.responses[members] == pair[1], 1.0, -1.0)
+    weights, passes = pocket_weights(
+        panels, plain, 1 + space.width, signs, rows.repeats.counts[members], most_passes
+    )
+    weights[1 : 1 + plain] *= scale
+    intercept = weights[0] - weights[1 : 1 + plain] @ mean
+    return np.append(intercept, weights[1 + np.argsort(columns)]), passes
+
+
+def _decide(
+    space: Space, planes: Floats, points: Floats, finish: Callable[[Floats], Array]
+) -> Array:
+    def work(block: Floats) -> Array:
+        return finish(space.matrix(block) @ planes[:, 1:].T + planes[:, 0])
+
+    return in_blocks(work, points, len(planes), _BLOCK_ROWS)
+
+
+perceptron = fit_function(Perceptron, "perceptron")

@@ -1,0 +1,150 @@
+"""Sequential minimal optimisation on a working set, whose kernel rows are cached as they are used.
+
+Pairs are chosen by their second-order gain (Fan, Chen and Lin, 2005).
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.numerics.distances import TILE_ROWS
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.intrinsics import lowest_bit
+from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.lanes import (
+    DOUBLES,
+    false_bits,
+    filled,
+    lane,
+    largest,
+    load,
+    store,
+    where,
+)
+from betahat.svm.kernel_functions import Similarity, fill_tile
+
+# Stands in where two points coincide, or the sigmoid kernel curves the wrong way.
+_LEAST_CURVATURE = 1e-12
+# The rows of `state`, which is padded to whole panels. A row's gain is its residual plus its RISE,
+# and its loss is its residual plus its FALL; see `Problem.pulls`.
+DUAL, RESIDUAL, LOWER, UPPER, _RISE, _FALL, _DIAGONAL = range(7)
+STATE_ROWS = 7
+
+
+class Cache(NamedTuple):
+    similarity: Similarity
+    points: Floats
+    panels: Floats
+    # Kernel rows, a tile's worth in each slot, filled from the front.
+    slots: Floats
+    # The slot that holds each tile, or -1. The last entry counts the slots in use.
+    slot_of: Ints
+
+
+@helper(inline=False)
+def _fill(cache: Cache, tile: int, panels: range) -> None:
+    """Compute some panels of a tile's rows, in the first free slot."""
+    out = cache.slots[cache.slot_of[-1]]
+    for panel in panels:
+        first = tile * TILE_ROWS
+        fill_tile(cache.similarity, cache.points, first, cache.panels, panel, out, panel * DOUBLES)
+
+
+@helper
+def _slot(cache: Cache, row: int) -> int:
+    """Where a kernel row is, after computing it if need be."""
+    tile = row // TILE_ROWS
+    if cache.slot_of[tile] < 0:
+        _fill(cache, tile, range(len(cache.panels)))
+        cache.slot_of[tile] = cache.slot_of[-1]
+        cache.slot_of[-1] += 1
+    return cache.slot_of[tile]
+
+
+@helper
+def _mark(state: Floats, row: int, epsilon: float) -> None:
+    dual = state[DUAL, row]
+    state[_RISE, row] = -np.inf if dual >= state[UPPER, row] else epsilon if dual < 0 else -epsilon
+    state[_FALL, row] = np.inf if dual <= state[LOWER, row] else -epsilon if dual > 0 else epsilon
+
+
+@helper
+def _best(values: Any, starts: Any) -> tuple[int, float]:
+    """The position and value of the best of all lanes, given where each lane's best run began."""
+    top = largest(values)
+    place = lowest_bit(false_bits(values < top))
+    return int(lane(starts, place) + place), top
+
+
+@helper
+def _move_and_survey(
+    state: Floats, raised: Floats, lowered: Floats, step: float
+) -> tuple[int, float, float]:
+    """Update the residuals. Return the row of greatest gain, that gain, and the least loss."""
+    gains, starts, losses = filled(-np.inf), filled(0.0), filled(np.inf)
+    for start in range(0, state.shape[1], DOUBLES):
+        change = (load(raised, start) - load(lowered, start)) * step
+        residuals = load(state, (RESIDUAL, start)) - change
+        store(state, (RESIDUAL, start), residuals)
+        gain, loss = (
+            residuals + load(state, (_RISE, start)),
+            residuals + load(state, (_FALL, start)),
+        )
+        starts, gains = where(gain > gains, start, starts), where(gain > gains, gain, gains)
+        losses = where(loss < losses, loss, losses)
+    row, top = _best(gains, starts)
+    return row, top, -largest(0.0 - losses)
+
+
+@helper
+def _partner(state: Floats, raised: Floats, row: int, gain: float) -> int:
+    """The row to lower, with which `row` improves the objective most."""
+    scores, starts = filled(-1.0), filled(0.0)
+    for start in range(0, state.shape[1], DOUBLES):
+        slope = gain - (load(state, (RESIDUAL, start)) + load(state, (_FALL, start)))
+        curvature = load(state, (_DIAGONAL, start)) + state[_DIAGONAL, row]
+        curvature = curvature - load(raised, start) * 2.0
+        curvature = where(curvature > _LEAST_CURVATURE, curvature, _LEAST_CURVATURE)
+        score = where(slope > 0.0, slope * slope / curvature, -1.0)
+        starts, scores = where(score > scores, start, starts), where(score > scores, score, scores)
+    return _best(scores, starts)[0]
+
+
+@helper
+def _step(state: Floats, up: int, down: int, slope: float, between: float) -> float:
+    """Raise one dual and lower another by as much. Each stops at its bound, or at zero."""
+    high, low = state[DUAL, up], state[DUAL, down]
+    ceiling = 0.0 if high < 0 else state[UPPER, up]
+    floor = 0.0 if low > 0 else state[LOWER, down]
+    curvature = state[_DIAGONAL, up] + state[_DIAGONAL, down] - 2 * between
+    step = min(min(ceiling - high, low - floor), slope / max(curvature, _LEAST_CURVATURE))
+    state[DUAL, up] = ceiling if step == ceiling - high else high + step
+    state[DUAL, down] = floor if step == low - floor else low - step
+    return step
+
+
+@kernel(allocates=False)
+def optimize(cache: Cache, state: Floats, epsilon: float, tolerance: float, most: int) -> int:
+    """Take steps until no gain exceeds a loss by more than `tolerance`. Return how many."""
+    for row in range(state.shape[1]):
+        _mark(state, row, epsilon)
+    for row in range(len(cache.points)):
+        slot = cache.slot_of[row // TILE_ROWS]
+        if slot < 0 and row % TILE_ROWS == 0:
+            _fill(cache, row // TILE_ROWS, range(row // DOUBLES, row // DOUBLES + 1))
+        slot = cache.slot_of[-1] if slot < 0 else slot
+        state[_DIAGONAL, row] = cache.slots[slot, row % TILE_ROWS, row]
+    raised = lowered = state[_DIAGONAL]
+    step = 0.0
+    for steps in range(most + 1):
+        up, gain, loss = _move_and_survey(state, raised, lowered, step)
+        if steps == most or not gain - loss > tolerance or up >= len(cache.points):
+            return steps
+        raised = cache.slots[_slot(cache, up), up % TILE_ROWS]
+        down = min(_partner(state, raised, up, gain), len(cache.points) - 1)
+        lowered = cache.slots[_slot(cache, down), down % TILE_ROWS]
+        slope = gain - (state[RESIDUAL, down] + state[_FALL, down])
+        step = _step(state, up, down, slope, raised[down])
+        _mark(state, up, epsilon)
+        _mark(state, down, epsilon)
+    return most

@@ -1,0 +1,111 @@
+"""An SVM's training rows as its solvers see them: distinct, scaled, and each with its cost."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from betahat.data.factor import Factor, Level, level_name
+from betahat.formula.frame import Frame
+from betahat.neighbors.encoding import Space, moments
+from betahat.numerics.duplicates import Repeats
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import OptionError, suggestion
+from betahat.runtime.records import Positive, Record
+from betahat.svm.distinct import Distinct
+from betahat.svm.dual import Problem
+
+ClassWeights: TypeAlias = Mapping[Level, Positive] | Literal["inverse"] | None
+
+
+@dataclass(frozen=True, eq=False)
+class SVMScaling(Record):
+    """The machines see `(x - center) * scale`, and `(y - response_center) / response_sd`."""
+
+    center: Floats
+    scale: Floats
+    response_center: float = 0.0
+    response_sd: float = 1.0
+
+    def apply(self, points: Floats) -> Floats:
+        """In place."""
+        points -= self.center
+        points *= self.scale
+        return points
+
+
+def learn_scaling(
+    space: Space, rows: Distinct, *, scale: bool, any_origin: bool, regression: bool
+) -> SVMScaling:
+    """A kernel that suits `any_origin` is centred regardless, which spares it rounding."""
+    center = np.where(any_origin | (scale & ~space.coded), rows.moments.mean, 0.0)
+    center[space.is_key] = 0
+    factors = space.scale(rows.moments.sd) if scale else np.ones(space.stored)
+    if not regression:
+        return SVMScaling(center, factors)
+    (mean,), (sd,) = moments(rows.responses[:, None], rows.repeats.counts)
+    return SVMScaling(center, factors, float(mean), float(sd) if scale and sd > 0 else 1.0)
+
+
+def relative_costs(frame: Frame, class_weights: ClassWeights) -> Floats:
+    """For each row, the weight of its class."""
+    response = frame.response
+    if class_weights is None:
+        return np.ones(frame.height)
+    if not isinstance(response, Factor):
+        raise OptionError("class_weights needs classes, but the response holds numbers.")
+    if class_weights == "inverse":
+        return 1 / response.counts[response.codes]
+    given = {level_name(level): weight for level, weight in class_weights.items()}
+    for name in given:
+        if name not in response.names and not frame.table.resampled:
+            hint = suggestion(name, response.names)
+            raise OptionError(f"class_weights names '{name}', which is not a class. {hint}")
+    return np.array([given.get(name, 1.0) for name in response.names])[response.codes]
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Repeated rows are one point, whose cost is the sum of theirs."""
+
+    points: Floats
+    # Class codes, or the scaled response.
+    responses: Floats
+    # The cost of one row at each point.
+    costs: Floats
+    # 0 for regression.
+    classes: int
+    epsilon: float
+    repeats: Repeats
+    scaling: SVMScaling
+
+    @cached_property
+    def members(self) -> list[Ints]:
+        """The points of each class; for regression, all of them."""
+        if not self.classes:
+            return [np.arange(len(self.points))]
+        return [np.flatnonzero(self.responses == code) for code in range(self.classes)]
+
+    def rows_of(self, pair: tuple[int, int]) -> Ints:
+        if self.classes <= 2:
+            return np.arange(len(self.points))
+        return np.sort(np.concatenate([self.members[code] for code in pair]))
+
+    def problem(self, rows: Ints, counts: Floats, pair: tuple[int, int]) -> Problem:
+        """For these points, in order, standing for `counts` rows. The later class is positive."""
+        points = self.points if len(rows) == len(self.points) else self.points.take(rows, axis=0)
+        bounds = self.costs[rows] * counts
+        if not self.classes:
+            return Problem(points, self.responses[rows], -bounds, bounds, self.epsilon)
+        signs = np.where(self.responses[rows] == pair[1], 1.0, -1.0)
+        bounds *= signs
+        return Problem(points, signs, np.minimum(bounds, 0), np.maximum(bounds, 0), 0.0)
+
+    def support(self, reliance: Floats) -> Ints:
+        """The rows that carry duals of these sizes. A repeated row's copies fill up in turn."""
+        order, bounds = self.repeats
+        counts, needed = np.diff(bounds), reliance / self.costs * (1 - 1e-12)
+        place = np.arange(len(order)) - np.repeat(bounds[:-1], counts)
+        return np.sort(order[place < np.repeat(needed, counts)])

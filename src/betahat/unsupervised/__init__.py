@@ -1,1 +1,0 @@
-"""PCA, factor analysis and clustering."""
