@@ -10,20 +10,19 @@ from betahat.core.scores import Truth
 from betahat.data.dict_source import as_column
 from betahat.data.factor import Column, Factor, level_names
 from betahat.data.table import Data, Table
+from betahat.explain.importance import loss_name
 from betahat.linear.linear_fit import LinearFit
 from betahat.linear.lm import LMFit
 from betahat.plots import marks, rows, style
 from betahat.plots.registry import plot
-from betahat.plots.reliance import reliance
 from betahat.plots.wording import joined, short, shown_note
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import Count, checked
-from betahat.trees import explain
-from betahat.trees.fit import TreesFit
 
 _CURVE_POINTS = 200
 _DEPENDENCE_POINTS = 40
+_MOST_SHUFFLED = 60
 
 
 def is_regression(fit: Fit) -> bool:
@@ -164,7 +163,7 @@ def partial_dependence(fit: Fit, ax: Axes, column: str | None = None, data: Data
     """The mean prediction when every row has each value; by default of the strongest column."""
     _, table = rows.scored_rows(fit, data)
     column = rows.model_column(fit, _strongest_column(fit, data) if column is None else column)
-    along, *predictions = explain.partial_dependence(fit, table, column, None, _DEPENDENCE_POINTS)
+    along, *predictions = fit.partial_dependence(column, table, points=_DEPENDENCE_POINTS)
     stepped, note = rows.is_stepped(fit, table, column), "Mean over the rows"
     if stepped:
         shown = marks.sample_rows(len(along), _DEPENDENCE_POINTS)
@@ -192,15 +191,18 @@ def partial_dependence(fit: Fit, ax: Axes, column: str | None = None, data: Data
 
 
 def _strongest_column(fit: Fit, data: Data) -> str:
-    if not isinstance(fit, TreesFit):
-        return reliance(fit, data).table["term"][0]
-    gains = dict(fit.importance(method="gain").iter_rows())
-    return max(fit.blueprint.variables, key=lambda variable: gains.get(variable.name, 0)).columns[0]
+    term = fit.importance(data, most_terms=_MOST_SHUFFLED)["term"][0]
+    return next((v.columns[0] for v in fit.blueprint.variables if v.name == term), term)
 
 
 @plot("importance", Fit, when=lambda fit: fit.blueprint.columns)
-def importance(fit: Fit, ax: Axes, data: Data = None, top: int = marks.MOST_BARS) -> None:
-    found = reliance(fit, data)
-    values = found.table["importance"].to_numpy()
-    note = marks.bars(ax, found.table["term"].to_list(), values, checked("top", top, Count))
-    style.caption(ax, "Importance", found.measure, note=joined(found.rows, note))
+def importance(
+    fit: Fit, ax: Axes, data: Data = None, metric: str | None = None, top: int = marks.MOST_BARS
+) -> None:
+    table = fit.importance(data, metric=metric, most_terms=_MOST_SHUFFLED)
+    values = table["importance"].to_numpy()
+    note = marks.bars(ax, table["term"].to_list(), values, checked("top", top, Count))
+    screened = shown_note(table.height, len(fit.blueprint.columns), "columns", "for the likeliest")
+    source = "On held-out rows" if data is None else rows.which_rows(data)
+    measure = f"Rise in {loss_name(fit, metric)} when the column is shuffled"
+    style.caption(ax, "Importance", measure, note=joined(source, screened, note))

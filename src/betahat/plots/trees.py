@@ -11,6 +11,8 @@ from matplotlib.colors import to_rgb
 
 from betahat.core.numbers import format_number
 from betahat.data.factor import level_names
+from betahat.data.table import Data
+from betahat.explain.importance import loss_name
 from betahat.plots import marks, rows, style
 from betahat.plots.registry import plot
 from betahat.plots.wording import short
@@ -107,13 +109,20 @@ def _fills(fit: TreesFit, predictions: pl.Series) -> list[Any]:
 
 @plot("importance", TreesFit, usual=True)
 def importance(
-    fit: TreesFit, ax: Axes, method: str | None = None, top: int = marks.MOST_BARS
+    fit: TreesFit,
+    ax: Axes,
+    method: str | None = None,
+    data: Data = None,
+    metric: str | None = None,
+    top: int = marks.MOST_BARS,
 ) -> None:
-    method = method or fit.usual_importance
-    table = fit.importance(method=method)  # type: ignore[arg-type]
+    has_rows = data is not None or fit.training.frame is not None
+    method = method or ("permutation" if has_rows else "gain")
+    table = fit.importance(method, data, metric=metric)
     values = table["importance"].to_numpy()
     note = marks.bars(ax, table["term"].to_list(), values, checked("top", top, Count))
-    measure = "Gain from its splits" if method == "gain" else "Rise in error when it is shuffled"
+    loss = "error" if metric is None else loss_name(fit, metric)
+    measure = "Gain from its splits" if method == "gain" else f"Rise in {loss} when it is shuffled"
     style.caption(ax, "Importance", measure, note=note)
 
 

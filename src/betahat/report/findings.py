@@ -11,10 +11,7 @@ from betahat.core.fit import Fit
 from betahat.core.null import Null
 from betahat.core.numbers import format_number
 from betahat.data.factor import Factor
-from betahat.plots.registry import innermost
-from betahat.plots.reliance import reliance
 from betahat.runtime.errors import collect_warnings, counted, listing
-from betahat.trees.fit import TreesFit
 from betahat.workflow.resampling.cross_validation import Validation, validate
 from betahat.workflow.resampling.plan import Study
 
@@ -120,11 +117,10 @@ class Verdict:
     @cached_property
     def importance(self) -> pl.DataFrame:
         """The same as the fit's plot of it shows."""
-        model = innermost(self.fit)
         if not self.fit.blueprint.columns:
             return pl.DataFrame(schema={"term": pl.String, "importance": pl.Float64})
         with collect_warnings():
-            return model.importance() if isinstance(model, TreesFit) else reliance(self.fit).table
+            return self.fit.importance(most_terms=60)
 
     @cached_property
     def drivers(self) -> list[str]:

@@ -12,11 +12,10 @@ from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import counted
 from betahat.runtime.records import Range, checked, require
-from betahat.trees.features import feature_columns
 from betahat.trees.fit import TreesFit
 from betahat.trees.leafwise import losses
 from betahat.trees.leafwise.losses import LOSSES, Family
-from betahat.trees.routing import sum_trees
+from betahat.trees.nodes import Ensemble
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -46,21 +45,20 @@ class BoostFit(TreesFit):
         return len(self.start)
 
     def _link(self, frame: Frame, rounds: int | None = None) -> Floats:
-        scores = self._scores(self._totals(frame, rounds), frame.offset)
+        scores = self._scores(self._totals(self._first(rounds), frame), frame.offset)
         return scores if self.outputs > 1 else scores[:, 0]
 
     def _predict(self, frame: Frame, rounds: int | None = None) -> Floats:
-        return self.from_totals(self._totals(frame, rounds), frame.offset)
+        return self.from_totals(self._totals(self._first(rounds), frame), frame.offset)
 
     def from_totals(self, totals: Floats, offset: Floats | None) -> Floats:
         return self._as_prediction(losses.means(self.family, self._scores(totals, offset)))
 
-    def _totals(self, frame: Frame, rounds: int | None) -> Floats:
-        ensemble = self.ensemble
-        if rounds is not None:
-            kept = checked("rounds", rounds, Annotated[int, Range(1, at_most=self.rounds)])
-            ensemble = ensemble.trees(0, kept * self.outputs)
-        return sum_trees(ensemble, feature_columns(frame), frame.height, outputs=self.outputs)
+    def _first(self, rounds: int | None) -> Ensemble:
+        if rounds is None:
+            return self.ensemble
+        kept = checked("rounds", rounds, Annotated[int, Range(1, at_most=self.rounds)])
+        return self.ensemble.trees(0, kept * self.outputs)
 
     def _scores(self, totals: Floats, offset: Floats | None) -> Floats:
         return totals + self.start if offset is None else totals + self.start + offset[:, None]

@@ -2,23 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+from functools import cached_property, partial
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit
-from betahat.data.factor import level_names
+from betahat.data.factor import Column, level_names
 from betahat.data.table import Data
+from betahat.explain.dependence import partial_dependence
+from betahat.explain.importance import permutation_importance, ranked_terms
 from betahat.formula.frame import Frame
-from betahat.runtime.arrays import Array, Floats, Ints
-from betahat.runtime.errors import DataError, counted, warn
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import OptionError, counted, warn
 from betahat.runtime.records import Count, Range, Seed, checked, require
-from betahat.trees import explain, rules
+from betahat.trees import rules
+from betahat.trees.dependence import means_through_trees
 from betahat.trees.features import Feature, describe_features, feature_columns, feature_variables
-from betahat.trees.importance import of_whole_model
+from betahat.trees.importance import shuffled_terms
+from betahat.trees.new_levels import Unseen, averaged
 from betahat.trees.nodes import Ensemble, as_prediction
 from betahat.trees.routing import leaves_of, sum_trees
 
@@ -35,11 +39,31 @@ class TreesFit(Fit):
     # The fall in impurity, or in loss, from the splits on each feature.
     gains: Floats
 
-    usual_importance: ClassVar[ImportanceMethod] = "gain"
-
     @cached_property
     def features(self) -> list[Feature]:
         return describe_features(self.blueprint)
+
+    @cached_property
+    def feature_variables(self) -> Ints:
+        """Each feature's position among the blueprint's variables."""
+        return feature_variables(self.blueprint)
+
+    def feature_columns(self, frame: Frame) -> list[Column]:
+        return feature_columns(frame)
+
+    def training_columns(self) -> list[Column]:
+        """The features as the trees were grown on them."""
+        return feature_columns(self.training_frame())
+
+    def levels_to_average(self, frame: Frame) -> dict[int, Unseen]:
+        """By feature, the rows whose level is new to splits that need one."""
+        variables = self.blueprint.variables
+        return {
+            int(feature): Unseen(rows, variables[at].shares)
+            for at, rows in frame.unseen.items()
+            for feature in np.flatnonzero(self.feature_variables == at)
+            if self.gains[feature] and rows.any()
+        }
 
     @property
     def n_trees(self) -> int:
@@ -51,8 +75,12 @@ class TreesFit(Fit):
         return self.ensemble.shares.shape[1] or 1
 
     def _predict(self, frame: Frame) -> Floats:
-        totals = sum_trees(self.ensemble, feature_columns(frame), frame.height)
-        return self.from_totals(totals, frame.offset)
+        return self.from_totals(self._totals(self.ensemble, frame), frame.offset)
+
+    def _totals(self, trees: Ensemble, frame: Frame) -> Floats:
+        columns, unseen = self.feature_columns(frame), self.levels_to_average(frame)
+        totals = partial(sum_trees, trees, outputs=self.outputs)
+        return averaged(totals, columns, frame.height, unseen, len(trees))
 
     def from_totals(self, totals: Floats, offset: Floats | None) -> Floats:
         """A mean for each row, or a column per class, from the sums of what the trees say."""
@@ -61,52 +89,45 @@ class TreesFit(Fit):
     def _as_prediction(self, means: Floats) -> Floats:
         return as_prediction(means, len(self.classes or ()))
 
-    def importance(
-        self, method: ImportanceMethod | None = None, data: Data = None, *, seed: int = 0
-    ) -> pl.DataFrame:
-        """`term, importance`, largest first.
-
-        "permutation" is the rise in mean squared error, or in the share misclassified, when a
-        term's values are shuffled: on `data`, or else on the training rows (a forest's out of
-        bag). "gain" is the fall in impurity, or loss, from its splits. The default is
-        "permutation" for a forest or with `data`, and otherwise "gain".
-        """
-        usual = self.usual_importance if data is None else "permutation"
-        if (checked("method", method, ImportanceMethod | None) or usual) == "gain":
-            variables = feature_variables(self.blueprint)
-            values: Array = np.bincount(variables, self.gains, len(self.blueprint.variables))
-        else:
-            values = self._permutation_importance(data, checked("seed", seed, Seed))
-        order = np.argsort(-values, kind="stable")
-        terms = pl.Series([self.blueprint.variables[at].name for at in order], dtype=pl.String)
-        return pl.DataFrame({"term": terms, "importance": values[order].astype(np.float64)})
-
-    def _permutation_importance(self, data: Data, seed: int) -> Floats:
-        frame = self.training_frame(data)
-        if not frame.height:
-            raise DataError("The data have no rows with a response.")
-        return of_whole_model(self, frame, seed)
-
-    def partial_dependence(
+    def importance(  # type: ignore[override]
         self,
-        column: str,
+        method: ImportanceMethod | Data = None,
         data: Data = None,
         *,
-        values: Sequence[Any] | None = None,
-        points: int = 50,
+        metric: str | None = None,
+        seed: int = 0,
+        most_terms: int | None = None,
     ) -> pl.DataFrame:
-        """The mean prediction when every row has each of `values` in the column.
+        """`term, importance`, largest first. The data may come first, as for any fit.
 
-        The values default to a factor's levels, or to `points` quantiles. Beside them stands
-        `prediction` (of two classes, the positive one's probability), or `prob_<class>` for each.
+        "permutation", the default, is the rise in `metric` when a term is shuffled: on `data`, or
+        else on held-out training rows. "gain" is the fall in impurity, or loss, from its splits,
+        which flatters terms with many values. It is all that a loaded fit has without `data`.
         """
-        return explain.partial_dependence(
-            self,
-            self.table_or_training(data),
-            checked("column", column, str),
-            checked("values", values, Sequence[Any] | None),
-            checked("points", points, Count),
-        )
+        if data is None and not (isinstance(method, str) and method.isalpha()):
+            method, data = None, method
+        method = checked("method", method, ImportanceMethod | None)
+        has_rows = data is not None or self.training.frame is not None
+        if method == "gain" or (method is None and metric is None and not has_rows):
+            if metric is not None:
+                raise OptionError("A metric is for method='permutation'. Leave one of them out.")
+            gains = np.bincount(self.feature_variables, self.gains, len(self._terms))
+            found = ranked_terms(self._terms, gains.astype(np.float64))
+        else:
+            found = self._permutation_importance(data, metric, checked("seed", seed, Seed))
+        return found.head(checked("most_terms", most_terms, Count | None) or found.height)
+
+    @property
+    def _terms(self) -> list[str]:
+        return [variable.name for variable in self.blueprint.variables]
+
+    def _permutation_importance(self, data: Data, metric: str | None, seed: int) -> pl.DataFrame:
+        return permutation_importance(self, data, self._terms, shuffled_terms, metric, seed)
+
+    def partial_dependence(  # type: ignore[override]
+        self, column: str | Sequence[str], data: Data = None, **options: Any
+    ) -> pl.DataFrame:
+        return partial_dependence(self, column, data, means_through_trees, **options)
 
     def nodes(self, tree: int = 0, max_depth: int | None = None) -> pl.DataFrame:
         """One tree, counted from 0: a row per node, each followed by its descendants."""
@@ -121,7 +142,9 @@ class TreesFit(Fit):
         frame, count = self.training.frame, len(tree.values)
         sizes = np.zeros(count)
         if frame is not None:
-            sizes += np.bincount(leaves_of(tree, feature_columns(frame), frame.height), None, count)
+            sizes += np.bincount(
+                leaves_of(tree, self.training_columns(), frame.height), None, count
+            )
         said = tree.shares[tree.codes * tree.is_leaf] if tree.shares.size else tree.values[:, None]
         said = np.where(tree.is_leaf[:, None], said, 0)
         sums = rules.sum_upwards(tree.children, np.column_stack([sizes, sizes[:, None] * said]))

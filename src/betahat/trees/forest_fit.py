@@ -14,12 +14,12 @@ from betahat.core.fit import PredictionType, most_probable
 from betahat.core.numbers import format_number
 from betahat.data.factor import MISSING, Factor, level_names
 from betahat.data.table import Data
+from betahat.explain.importance import ranked_terms
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, counted
 from betahat.runtime.records import UNSAVED, OpenShare, Share, checked, require
 from betahat.trees import importance, out_of_bag
 from betahat.trees.bagging import Sampler
-from betahat.trees.features import feature_columns
 from betahat.trees.fit import TreesFit
 from betahat.trees.routing import Block, find_leaves, map_blocks, sum_trees
 
@@ -41,8 +41,6 @@ class ForestFit(TreesFit):
     held_out: Floats | None = field(default=None, metadata=UNSAVED)
     in_bag: Array | None = field(default=None, metadata=UNSAVED)
     sampler: Sampler | None = field(default=None, metadata=UNSAVED)
-
-    usual_importance = "permutation"
 
     def predict(
         self,
@@ -83,7 +81,7 @@ class ForestFit(TreesFit):
             low, high = self.quantiles[drawn[:, below]], self.quantiles[drawn[:, above]]
             return low + (high - low) * (ranks - below)
 
-        found = map_blocks(on_block, feature_columns(frame), frame.height, len(trees))
+        found = map_blocks(on_block, self.feature_columns(frame), frame.height, len(trees))
         return pl.DataFrame(dict(zip(map(str, wanted), np.concatenate(found).T, strict=True)))
 
     @property
@@ -125,7 +123,7 @@ class ForestFit(TreesFit):
     def history(self) -> pl.DataFrame:
         """`trees, oob_error`: the error as the forest grows, at up to 100 sizes."""
         in_bag, frame = self._unsaved(self.in_bag), self.training_frame()
-        columns, height = feature_columns(frame), frame.height
+        columns, height = self.training_columns(), frame.height
         sizes = np.unique(np.linspace(1, self.n_trees, _HISTORY_POINTS).round().astype(np.int64))
         totals, judges, errors = np.zeros((height, 1)), np.zeros(height), []
         for first, stop in pairwise([0, *sizes]):
@@ -136,14 +134,13 @@ class ForestFit(TreesFit):
             errors.append(out_of_bag.scores(means, frame.y, frame.weights).error)
         return pl.DataFrame({"trees": sizes, "oob_error": errors})
 
-    def _permutation_importance(self, data: Data, seed: int) -> Floats:
-        if data is not None:
-            return super()._permutation_importance(data, seed)
-        if self.in_bag is None:
-            raise DataError(
-                "This fit does not hold its training rows. Pass data=, or use method='gain'."
-            )
-        return importance.out_of_bag(self.ensemble, self.in_bag, self.training_frame(), seed)
+    def _permutation_importance(self, data: Data, metric: str | None, seed: int) -> pl.DataFrame:
+        """Out-of-bag rows share groups and times with the others, so they do not stand for new."""
+        if data is None and metric is None and self.in_bag is not None:
+            table = self.training_frame().table
+            if table.groups is None and table.time is None:
+                return ranked_terms(self._terms, importance.out_of_bag(self, self.in_bag, seed))
+        return super()._permutation_importance(data, metric, seed)
 
     def glance(self) -> pl.DataFrame:
         row = {"nobs": self.nobs, "trees": self.n_trees, "mtry": self.mtry}

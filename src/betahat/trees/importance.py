@@ -1,29 +1,31 @@
-"""Permutation importance: the rise in error when a variable's values are shuffled."""
+"""The trees' own ways to permutation importance (Breiman 2001)."""
 
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from betahat.formula.frame import Frame
+from betahat.core.fit import Prediction, in_original_units, most_probable
+from betahat.data.factor import Factor
+from betahat.data.table import Table
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.folding import folded
 from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.progress import progress
-from betahat.runtime.seeds import generator, task_seeds
-from betahat.runtime.threads import parallel_map, row_ranges
-from betahat.trees.features import feature_columns, feature_variables, stack
-from betahat.trees.nodes import FEATURE_SHIFT, Ensemble, Nodes, has_bit, one_tree
-from betahat.trees.out_of_bag import errors
+from betahat.runtime.seeds import task_seeds
+from betahat.runtime.threads import parallel_map, row_ranges, thread_count
+from betahat.trees.features import stack
+from betahat.trees.new_levels import with_drawn_levels
+from betahat.trees.nodes import FEATURE_SHIFT, Nodes, has_bit, one_tree
 from betahat.trees.routing import Block, add_trees, as_block, leaf_below, step_down
 from betahat.trees.search.sorting import shuffle
 
 if TYPE_CHECKING:
     from betahat.trees.fit import TreesFit
 
-_SHUFFLES = 3
-_BLOCK_ROWS = 4_096
+_LEAST_BLOCK_ROWS, _BLOCK_ROWS = 512, 4_096
 # A task shuffles trees on about this many rows in all.
 _TASK_ROWS = 20_000
 
@@ -36,50 +38,48 @@ class _Truth(NamedTuple):
     winners: Ints
 
 
-def of_whole_model(fit: "TreesFit", frame: Frame, seed: int) -> Floats:
-    """Each variable's mean rise in the model's error on a frame's rows."""
-    columns, variables = feature_columns(frame), feature_variables(frame.blueprint)
+def shuffled_terms(
+    fit: "TreesFit", table: Table, orders: Sequence[Ints]
+) -> Iterator[tuple[str, Sequence[Prediction]]]:
+    """A `Shuffler` that lays the rows out once, and passes over the terms that no split uses."""
+    frame, variables = fit.frame_for(table), fit.feature_variables
+    columns = with_drawn_levels(fit.feature_columns(frame), fit.levels_to_average(frame))
+    size = min(_BLOCK_ROWS, max(-(-frame.height // thread_count()), _LEAST_BLOCK_ROWS))
+    blocks = [
+        (slice(start, stop), as_block(stack(columns, slice(start, stop), stop - start)))
+        for start, stop in row_ranges(frame.height, size)
+    ]
+    # One block's missing value can be shuffled into any other.
+    if len({block.shift for _, block in blocks}) > 1:
+        blocks = [(slice(None), as_block(stack(columns, slice(None), frame.height)))]
+
+    def predict(views: list[Floats], shuffled: Floats) -> Prediction:
+        totals = np.zeros((frame.height, fit.outputs))
+        for view, (rows, _) in zip(views, blocks, strict=True):
+            view[:] = shuffled[:, rows]
+        parallel_map(lambda part: add_trees(fit.ensemble, part[1], totals[part[0]]), blocks)
+        said = fit.from_totals(totals, frame.offset)
+        if fit.classes is None:
+            return Prediction(in_original_units(fit.blueprint, said))
+        return Prediction(said, Factor(most_probable(said), fit.classes))
+
     used = np.unique(variables[fit.ensemble.codes[~fit.ensemble.is_leaf] >> FEATURE_SHIFT])
-    weights = np.ones(frame.height) if frame.weights is None else frame.weights
-    # Blocks of random rows, so that shuffling within each is as good as shuffling them all.
-    order = generator(seed, "blocks").permutation(frame.height)
-    blocks = row_ranges(frame.height, _BLOCK_ROWS)
-
-    def rises_in(bounds: tuple[int, int]) -> Floats:
-        rows, stream = np.sort(order[slice(*bounds)]), generator(seed, "shuffle", bounds[0])
-        block, rises = as_block(stack(columns, rows, len(rows))), np.zeros(len(frame.predictors))
-        y, mass = frame.y[rows], weights[rows]
-        offset = None if frame.offset is None else frame.offset[rows]
-        shuffles = [stream.permutation(len(rows)) for _ in range(_SHUFFLES)]
-
-        def error() -> float:
-            totals = np.zeros((len(rows), fit.outputs))
-            add_trees(fit.ensemble, block, totals)
-            return float(np.sum(mass * errors(fit.from_totals(totals, offset), y)))
-
-        before = error()
-        for variable in used:
-            lines = block.of_features(*np.searchsorted(variables, [variable, variable + 1]))
-            original = lines.copy()
-            for shuffled in shuffles:
-                lines[:] = original.take(shuffled, axis=1)
-                rises[variable] += error() - before
-            lines[:] = original
-            advance(1)
-        return rises
-
-    with progress("Shuffling", len(blocks) * len(used)) as advance:
-        return np.sum(parallel_map(rises_in, blocks), axis=0) / (_SHUFFLES * weights.sum())
+    for variable in used:
+        features = np.searchsorted(variables, [variable, variable + 1])
+        views = [block.of_features(*features) for _, block in blocks]
+        original = np.hstack(views)
+        predictions = [predict(views, original.take(order, axis=1)) for order in orders]
+        for view, (rows, _) in zip(views, blocks, strict=True):
+            view[:] = original[:, rows]
+        yield fit.blueprint.variables[variable].name, predictions
 
 
-def out_of_bag(ensemble: Ensemble, in_bag: Array, frame: Frame, seed: int) -> Floats:
+def out_of_bag(fit: "TreesFit", in_bag: Array, seed: int) -> Floats:
     """Breiman's: the mean rise in each tree's error on the rows that it did not draw."""
+    ensemble, frame, variables = fit.ensemble, fit.training_frame(), fit.feature_variables
     height, count, shares = frame.height, len(frame.predictors), ensemble.shares
-    block = as_block(stack(feature_columns(frame), slice(None), height))
-    variables, seeds = (
-        feature_variables(frame.blueprint),
-        task_seeds(seed, len(ensemble), "shuffle"),
-    )
+    block = as_block(stack(fit.training_columns(), slice(None), height))
+    seeds = task_seeds(seed, len(ensemble), "shuffle")
     truth = _Truth(
         y=frame.y,
         weights=np.ones(height) if frame.weights is None else np.array(frame.weights),

@@ -1,0 +1,1 @@
+"""Explaining any fit that predicts: permutation importance and partial dependence."""

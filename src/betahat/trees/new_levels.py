@@ -1,0 +1,90 @@
+"""Rows with a level that training never saw get the average over the training levels."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.data.factor import Column, Factor
+from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.seeds import generator
+from betahat.runtime.threads import row_ranges
+
+# A row is predicted at no more combinations of levels than this, or than make so many tree visits.
+_COMBINATIONS, _TREE_VISITS = 64, 10_000
+_BLOCK_VALUES = 4_000_000
+
+
+class Unseen(NamedTuple):
+    rows: Bools
+    # Each training level's share of the rows.
+    shares: Floats
+
+
+def averaged(
+    predict: Callable[[Sequence[Column], int], Floats],
+    columns: Sequence[Column],
+    height: int,
+    unseen: Mapping[int, Unseen],
+    trees: int,
+) -> Floats:
+    """What `predict` says of the columns, a line per row. `unseen` is by a column's position."""
+    said = predict(columns, height)
+    for features, rows in _patterns(unseen):
+        shares = [unseen[feature].shares for feature in features]
+        codes, weights = _combinations(shares, max(_COMBINATIONS, _TREE_VISITS // trees))
+        size = _BLOCK_VALUES // (len(weights) * (len(columns) + said.shape[1]))
+        for bounds in row_ranges(len(rows), size):
+            some = rows[slice(*bounds)]
+            copies = some.repeat(len(weights))
+            repeated = [column[copies] for column in columns]
+            for feature, levels in zip(features, codes, strict=True):
+                repeated[feature] = _with_codes(repeated[feature], np.tile(levels, len(some)))
+            said[some] = weights @ predict(repeated, len(copies)).reshape(
+                len(some), len(weights), -1
+            )
+    return said
+
+
+def with_drawn_levels(columns: Sequence[Column], unseen: Mapping[int, Unseen]) -> list[Column]:
+    """One random training level in place of each new one, for figures that average over rows."""
+    drawn = list(columns)
+    for feature, (rows, shares) in unseen.items():
+        column, stream = columns[feature], generator(0, "levels", feature)
+        known = column.codes if isinstance(column, Factor) else column
+        codes = np.where(rows, stream.choice(len(shares), len(rows), p=shares), known)
+        drawn[feature] = _with_codes(column, codes)
+    return drawn
+
+
+def _patterns(unseen: Mapping[int, Unseen]) -> Iterator[tuple[list[int], Ints]]:
+    """Each set of columns that are new together, and its rows."""
+    if not unseen:
+        return
+    is_new, features = np.column_stack([each.rows for each in unseen.values()]), np.array([*unseen])
+    rows = np.flatnonzero(is_new.any(axis=1))
+    patterns, which = np.unique(is_new[rows], axis=0, return_inverse=True)
+    for number, pattern in enumerate(patterns):
+        yield features[pattern].tolist(), rows[which.ravel() == number]
+
+
+def _combinations(shares: Sequence[Floats], most: int) -> tuple[Ints, Floats]:
+    """A line of codes per factor, and their weights: all, or else a Latin hypercube sample."""
+    sizes = [len(each) for each in shares]
+    if math.prod(sizes) <= most:
+        codes = np.indices(sizes).reshape(len(sizes), -1)
+        return codes, np.prod([each[at] for each, at in zip(shares, codes, strict=True)], axis=0)
+    stream = generator(0, "levels")
+    sample = [
+        each.cumsum().searchsorted((stream.permutation(most) + 0.5) / most) for each in shares
+    ]
+    return np.array(sample), np.full(most, 1 / most)
+
+
+def _with_codes(column: Column, codes: Ints) -> Column:
+    """An ordered factor is held as the positions of its levels."""
+    if isinstance(column, Factor):
+        return replace(column, codes=codes.astype(np.int32))
+    return codes.astype(np.float64)
