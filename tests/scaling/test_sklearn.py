@@ -11,7 +11,7 @@ import pytest
 import sklearn
 from sklearn.base import clone
 from sklearn.cluster import KMeans
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import AdaBoostClassifier, RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
@@ -198,6 +198,79 @@ def test_tuning_reaches_the_estimators_parameters():
     assert near.with_options(estimator__weights="distance").estimator.weights == "distance"
     with pytest.raises(bh.OptionError, match="Did you mean 'ridge__alpha'"):
         bh.Tuned(spec, {"ridge__alpah": [1]})
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pl.Series([2, 1]),
+        pl.Series([True, False]),
+        pl.Series(["b", "A"]),
+        pl.Series(["a", "B"], dtype=pl.Enum(["a", "B"])),
+        pl.Series(["z", "a", "m"], dtype=pl.Enum(["z", "a", "m"])),
+    ],
+)
+def test_a_classifier_is_given_the_labels(labels):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, len(labels), 200)
+    table = pl.DataFrame({"x": codes + rng.normal(size=200), "y": labels.gather(codes)})
+    logistic = LogisticRegression(class_weight={labels[0]: 5})
+    fit = Estimator("factor(y) ~ x", logistic).fit(table)
+    x = table[["x"]].to_numpy()
+    logistic.fit(x, table["y"].to_list())
+    order = [logistic.classes_.tolist().index(level) for level in fit.classes]
+    assert fit.predict().tolist() == logistic.predict(x).tolist()
+    assert_close(fit.predict(type="prob").to_numpy(), logistic.predict_proba(x)[:, order])
+    link = fit.predict(type="link")
+    favoured = link.argmax(axis=1) if link.ndim > 1 else (link > 0).astype(int)
+    assert np.array(fit.classes)[favoured].tolist() == fit.predict().tolist()
+
+
+def test_a_classifier_that_takes_only_codes_gets_them():
+    class Counting(LogisticRegression):
+        def fit(self, X, y):
+            if set(y) != {0, 1}:
+                raise ValueError("Invalid classes")
+            return super().fit(X, y)
+
+    formula = "Origin ~ scale(Weight)"
+    found, expected = (Estimator(formula, e).fit(CARS) for e in (Counting(), LogisticRegression()))
+    assert found.predict().tolist() == expected.predict().tolist()
+    with pytest.raises(bh.DataError, match="class_weight"):
+        Estimator(formula, LogisticRegression(class_weight={0: 1, 1: 9})).fit(CARS)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        make_pipeline(StandardScaler(), LinearRegression()),
+        make_pipeline(StandardScaler(), make_pipeline(StandardScaler(), LinearRegression())),
+        TransformedTargetRegressor(make_pipeline(StandardScaler(), LinearRegression())),
+    ],
+)
+def test_weights_reach_the_last_step(estimator):
+    fit = Estimator("Price ~ Weight", estimator, weights="Horsepower").fit(CARS)
+    assert_close(fit.predict(), bh.lm("Price ~ Weight", CARS, weights="Horsepower").predict())
+
+
+def test_weights_that_cannot_be_used_or_are_zero():
+    near = make_pipeline(StandardScaler(), KNeighborsRegressor())
+    with pytest.raises(bh.OptionError, match="KNeighborsRegressor takes no weights"):
+        Estimator("Price ~ Weight", near, weights="Horsepower").fit(CARS)
+    spec = Estimator("Price ~ Weight", make_pipeline(StandardScaler(), Ridge(50)), weights="w")
+    table = CARS.with_columns(w=(pl.col("Weight") < 3000).cast(float))
+    assert_close(spec.fit(table).predict(CARS), spec.fit(table.filter(w=1)).predict(CARS))
+
+
+def test_an_estimator_predicts_a_new_level_as_the_average():
+    fit = Estimator("Price ~ Weight + Type", LinearRegression()).fit(CARS)
+    new = {"Weight": [3000], "Type": ["Truck"]}
+    expected = bh.lm("Price ~ Weight + Type", CARS).predict(new, new_levels="average")
+    with pytest.warns(bh.BetahatWarning, match="Truck"):
+        assert_close(fit.predict(new), expected)
+    assert np.isnan(fit.predict(new, new_levels="missing")).all()
+    with pytest.raises(bh.DataError, match="Truck"):
+        fit.predict(new, new_levels="error")
 
 
 def test_an_estimator_is_seeded_and_pickles(tmp_path):
