@@ -1,7 +1,9 @@
+import io
 import sys
 import warnings
 from typing import NamedTuple
 
+import polars as pl
 import pytest
 
 from betahat import cli
@@ -11,6 +13,11 @@ class Done(NamedTuple):
     status: int
     out: str
     err: str
+
+    @property
+    def table(self):
+        assert self.status == 0, self.err
+        return pl.read_csv(io.StringIO(self.out), null_values="NA")
 
 
 @pytest.fixture

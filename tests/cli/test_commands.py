@@ -1,4 +1,3 @@
-import io
 import json
 from pathlib import Path
 
@@ -9,17 +8,12 @@ import pytest
 import betahat as bh
 
 
-def table_of(done):
-    assert done.status == 0, done.err
-    return pl.read_csv(io.StringIO(done.out), null_values="NA")
-
-
 def test_compare_save_predict(betahat):
     bh.dataset("Boston").head(90).select("medv", "rm", "lstat").write_csv("my.csv")
     done = betahat("compare", "my.csv", "medv ~ .", "--folds", 3, "--save", "best.bh", "--json")
     ranking, *_ = json.loads(done.out)["comparison"].values()
     assert ranking[-1]["model"] == "null" and len(ranking) > 5
-    predictions = table_of(betahat("predict", "best.bh", "my.csv"))["prediction"]
+    predictions = betahat("predict", "best.bh", "my.csv").table["prediction"]
     np.testing.assert_allclose(predictions, bh.load("best.bh").predict("my.csv"))
 
 
@@ -91,13 +85,13 @@ def test_predict_matches_levels_as_trained(betahat, formula, levels, typed):
     Path("new.csv").write_text(f"id,g\n01,{typed[0]}\n02,{typed[1]}\n03,\n")
     done = betahat("predict", "m.bh", "new.csv", "--keep", "id")
     assert done.out.splitlines()[::3] == ["id,prediction", "03,NA"]
-    assert table_of(done)["prediction"].to_list()[:2] == pytest.approx([1, 2])
+    assert done.table["prediction"].to_list()[:2] == pytest.approx([1, 2])
 
 
 def test_predict_outputs(betahat):
     bh.lm("medv ~ lstat", bh.dataset("Boston")).save("m.bh")
     Path("new.csv").write_text("lstat\n05\n")
-    row = table_of(betahat("predict", "m.bh", "new.csv", "--set", "interval=prediction")).row(
+    row = betahat("predict", "m.bh", "new.csv", "--set", "interval=prediction").table.row(
         0, named=True
     )
     assert row == pytest.approx({"prediction": 29.80359, "lower": 17.565675, "upper": 42.04151})
@@ -115,8 +109,9 @@ def test_parquet_glob(betahat):
     done = betahat("fit", "part*.parquet", "Direction ~ Lag1", "--save", "m.bh")
     assert "binomial" in done.out
     expected = bh.glm("Direction ~ Lag1", table, family="binomial").predict()
-    predictions = table_of(betahat("predict", "m.bh", "part*.parquet"))["prediction"]
-    np.testing.assert_allclose(predictions, expected, rtol=1e-6)
+    written = betahat("predict", "m.bh", "part*.parquet", "--keep", "Year").table
+    np.testing.assert_allclose(written["prob_Up"], expected, rtol=1e-6)
+    assert written["Year"].equals(table["Year"])
     assert (
         "is an input" in betahat("predict", "m.bh", "part*.parquet", "--out", "part1.parquet").err
     )
@@ -130,7 +125,7 @@ def test_text_is_never_run(betahat):
         "fit", "t.csv", "y ~ x", "--model", "tree", "--set", "min_leaf=1", "--save", "m.bh"
     )
     assert "\x1b" not in done.out and "[red]" in done.out
-    written = betahat("predict", "m.bh", "t.csv").out.splitlines()[1::3]
+    written = betahat("predict", "m.bh", "t.csv", "--type", "class").out.splitlines()[1::3]
     assert written[:5] == ["'=1+1", "'@cmd", "'-2+3", "-1", "+"]
     assert "'=1+1" in betahat("predict", "m.bh", "t.csv", "--type", "prob").out.splitlines()[0]
 
@@ -183,7 +178,7 @@ def test_advice_on_dates_can_be_typed_as_it_is_given(betahat):
     Path("new.csv").write_text("id,y,day\na,0,45325\n")
     assert "--read types='day:date'" in betahat("predict", "m", "new.csv").err
     done = betahat("predict", "m", "new.csv", "--read", "types=day:date", "--keep", "id,y")
-    assert table_of(done).row(0) == ("a", 0, pytest.approx(7 / 3))
+    assert done.table.row(0) == ("a", 0, pytest.approx(7 / 3))
 
 
 def test_help_is_a_command_too(betahat):
@@ -196,7 +191,7 @@ def test_predict_reads_a_header_spelt_otherwise(betahat):
     fit.save("model.bh")
     cars.rename({"Horsepower": "HORSEPOWER", "AirBags": "air bags"}).write_csv("new.csv")
     done = betahat("predict", "model.bh", "new.csv")
-    np.testing.assert_allclose(table_of(done)["prediction"], fit.predict())
+    np.testing.assert_allclose(done.table["prediction"], fit.predict())
     assert "HORSEPOWER for Horsepower" in done.err
     twice = cars.rename({"Horsepower": "HORSEPOWER"}).with_columns(horsepower=0)
     twice.write_csv("new.csv")

@@ -26,7 +26,9 @@ class Report(HTMLParser):
         assert tag not in ("script", "link", "iframe") and "href" not in attributes
         if "src" in attributes:
             picture = attributes["src"].removeprefix("data:image/svg+xml;base64,")
-            assert ElementTree.fromstring(base64.b64decode(picture)).tag.endswith("svg")
+            drawing = ElementTree.fromstring(base64.b64decode(picture))
+            assert drawing.tag.endswith("svg")
+            self.texts.setdefault("svg", []).extend(drawing.itertext())
             self.pictures.append(attributes["alt"])
 
     def handle_data(self, data):
@@ -90,3 +92,67 @@ def test_explore_report(betahat):
 def test_explore_says_what_it_left_out(tmp_path, table, finding):
     bh.explore(table).report(tmp_path / "r.html")
     assert finding in Report(tmp_path / "r.html").findings
+
+
+def test_importance_is_held_out_and_by_the_ranking_score(tmp_path):
+    """A deep tree leans on noise in its own rows."""
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, 600))
+    table = {"x": x, "noise": noise, "y": x + rng.normal(size=600)}
+    deep = bh.Tree("y ~ .", cp=0, min_leaf=1)
+    bh.compare({"deep": deep}, table, 5, metric="mae").report(tmp_path / "r.html")
+    report = Report(tmp_path / "r.html")
+    assert "depend most on x." in report.findings
+    assert {"Rise in mae when it is shuffled", "On held-out rows"} <= set(report.texts["svg"])
+
+
+@pytest.mark.parametrize("folds", ["loo", "--time"])
+def test_importance_under_other_folds(betahat, folds):
+    bh.dataset("Boston").head(60).with_row_index("at").write_csv("t.csv")
+    flags = ["--time", "at"] if folds == "--time" else ["--cv", folds]
+    assert betahat("fit", "t.csv", "medv ~ rm + age", *flags, "--report", "r.html").status == 0
+    report = Report("r.html")
+    assert "depend most on rm" in report.findings
+    assert report.run_code()["fit"].training.time == ("at" if folds == "--time" else None)
+
+
+@pytest.mark.parametrize(("rare", "common"), [("yes", "no"), ("fraud", "honest")])
+def test_a_rare_class_leads_with_ranking_and_calibration(tmp_path, rare, common):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000)
+    y = np.where(rng.random(2000) < 1 / (1 + np.exp(4 - 1.5 * x)), rare, common)
+    result = bh.compare({"glm": bh.GLM("y ~ x", family="binomial")}, {"x": x, "y": y}, 5)
+    result.report(tmp_path / "r.html")
+    report = Report(tmp_path / "r.html")
+    assert report.texts["h1"][0].endswith(f"AUC of {result.table['auc'][0]:.3f}")
+    ranking, calibration, accuracy = report.texts["li"][:3]
+    assert f"rare class {rare}" in ranking and calibration.startswith("Calibration")
+    assert accuracy.startswith("Accuracy says little")
+    assert report.pictures.index("Calibration") < report.pictures.index("Confusion table")
+
+
+def test_a_rare_class_without_probabilities(betahat):
+    x = np.random.default_rng(0).normal(size=300)
+    pl.DataFrame({"x": x, "y": np.where(x > 1.3, "yes", "no")}).write_csv("t.csv")
+    betahat("fit", "t.csv", "y ~ x", "--model", "perceptron", "--report", "r.html")
+    assert "of the rows of the rare class yes" in Report("r.html").texts["li"][0]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["fit", "t.csv", "y ~ ."],
+        ["fit", "t.csv", "y ~ .", "--model", "tree"],
+        ["compare", "t.csv", "y ~ .", "--folds", 3],
+        ["explore", "t.csv"],
+    ],
+)
+def test_no_cell_of_free_text_is_quoted(betahat, arguments):
+    rng = np.random.default_rng(0)
+    who = np.r_[np.arange(12), rng.integers(12, 18, 108)]
+    remark = [f"Secret {number}, call back" for number in who]
+    table = {"remark": remark, "zone": ["north", "south"] * 60, "y": who + rng.normal(size=120)}
+    pl.DataFrame(table).write_csv("t.csv")
+    assert betahat(*arguments, "--report", "r.html").status == 0
+    text = " ".join(text for texts in Report("r.html").texts.values() for text in texts)
+    assert "remark" in text and "Secret" not in text

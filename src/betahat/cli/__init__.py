@@ -2,11 +2,11 @@
 
 import gc
 import io
-import re
 import sys
 import warnings
-from functools import cache
+from functools import cache, partial
 
+from betahat.cli.commands import COMMANDS
 from betahat.cli.parsing import parse
 from betahat.runtime.errors import BetahatError, BetahatWarning
 
@@ -16,9 +16,6 @@ _ERROR, _INTERRUPTED = 2, 130
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
-    warnings.simplefilter("always", BetahatWarning)
-    once = cache(_complain)
-    warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
     status = _run(sys.argv[1:])
     # Every file is closed by now, and Python's last collections would take a fifth of a small fit.
     gc.freeze()
@@ -26,21 +23,27 @@ def main() -> None:
 
 
 def _run(words: list[str]) -> int:
+    once = cache(partial(_complain, words, "Warning"))
+    warnings.simplefilter("always", BetahatWarning)
+    warnings.showwarning = lambda message, *_, **__: once(str(message))
     try:
         parse(words)()
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BetahatError as error:
-        # The one option of the reader that a model's error can name.
-        _complain("Error: " + re.sub(r"(?<!--read) day_first=", " --read day_first=", str(error)))
+        _complain(words, "Error", str(error))
     except MemoryError:
-        _complain("Error: There is not enough memory. Try fewer rows, or a smaller formula.")
+        advice = "Try fewer rows, or a smaller formula."
+        _complain(words, "Error", f"There is not enough memory. {advice}")
     else:
         return 0
     return _ERROR
 
 
-def _complain(message: str) -> None:
+def _complain(words: list[str], kind: str, message: str) -> None:
+    from betahat.cli.advice import in_flags
     from betahat.core.display import printable
 
-    print(printable(message), file=sys.stderr)
+    if words[0] in COMMANDS:
+        message = in_flags(words[0], message)
+    print(printable(f"{kind}: {message}"), file=sys.stderr)

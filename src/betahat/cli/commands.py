@@ -4,6 +4,7 @@ import shlex
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,17 +35,18 @@ def compare(
     from betahat.cli import inputs, outputs
 
     outputs.check_targets([save], [data], report)
-    source = inputs.open_data(data, read)
+    reading = inputs.read_options(read)
+    source = inputs.open_data(data, reading)
     options = inputs.fold_options(folds or "10", repeats, groups, time, seed)
     with _workers(scheduler):
         result = bh.compare(formula, source.data, metric=metric, budget=budget, **options)
-        outputs.show({"comparison": result}, json)
+        outputs.show("compare", {"comparison": result}, json, result.notes)
         if save is not None:
-            result.best.save(save)
+            outputs.save(result.best, save, reading)
         if report is not None:
             from betahat.report import write_report
 
-            write_report(result, report, _origin(data, source))
+            write_report(result, report, _origin("compare", data, source))
 
 
 def fit(
@@ -65,28 +67,31 @@ def fit(
     json: bool,
 ) -> None:
     """Fit one model and print its summary."""
-    from betahat.cli import inputs, outputs
+    from betahat.cli import fitting, inputs, outputs
 
     outputs.check_targets([save], [data], report)
-    source = inputs.open_data(data, read)
+    reading = inputs.read_options(read)
+    source = inputs.open_data(data, reading)
     validating = cv is not None or report is not None
     options = inputs.fold_options(cv or "10", repeats, groups, time, seed)
     if repeats != 1 and not validating:
         raise bh.OptionError("--repeats needs --cv.")
     with _workers(scheduler):
-        table = inputs.with_roles(source.data, options, validating or tune or bool(groups or time))
-        spec = inputs.choose_spec(model, formula, settings, table, seed)
-        spec = inputs.tuned(spec, table, seed) if tune else spec
+        table = fitting.with_roles(source.data, options, validating or tune or bool(groups or time))
+        changed = inputs.settings("--set", settings)
+        spec, notes = fitting.choose_spec(model, formula, changed, table, seed)
+        spec = fitting.tuned(spec, table, seed) if tune else spec
         results = {"fit": spec.fit(table)}
         if validating:
             results["cv"] = bh.cv(spec, table, **options)
-    outputs.show(results, json)
+    outputs.show("fit", results, json, [*notes, *(results["cv"].notes if validating else ())])
     if save is not None:
-        results["fit"].save(save)
+        outputs.save(results["fit"], save, reading)
     if report is not None:
         from betahat.report import write_fit_report
 
-        write_fit_report(results["fit"], results["cv"], options, report, _origin(data, source))
+        origin = _origin("fit", data, source)
+        write_fit_report(results["fit"], results["cv"], options, notes, report, origin)
 
 
 def predict(
@@ -94,19 +99,23 @@ def predict(
     data: str,
     out: Path | None,
     type: str | None,
+    new_levels: str | None,
     settings: list[str],
     keep: list[str],
     read: list[str],
     json: bool,
 ) -> None:
-    """Write one prediction per row, as CSV."""
+    """Write a row of predictions for each row, as CSV."""
     from betahat.cli import inputs, outputs, predicting
 
     outputs.check_targets([out], [data, model_file])
     outputs.check_prediction_target(out, json)
-    options = {"type": type, **inputs.settings("--set", settings)}
+    given = {"type": type, "new_levels": new_levels}
+    options = {name: value for name, value in given.items() if value is not None}
+    options |= inputs.settings("--set", settings)
+    reading, kept = inputs.read_options(read), inputs.column_names(keep)
     with outputs.table_writer(out, json) as write:
-        predicting.predict_file(model_file, data, read, inputs.column_names(keep), options, write)
+        predicting.predict_file(model_file, data, reading, kept, options, write)
 
 
 def explore(data: str, report: Path | None, seed: int, read: list[str], json: bool) -> None:
@@ -114,13 +123,13 @@ def explore(data: str, report: Path | None, seed: int, read: list[str], json: bo
     from betahat.cli import inputs, outputs
 
     outputs.check_targets([], [data], report)
-    source = inputs.open_data(data, read, row_names="row name")
+    source = inputs.open_data(data, inputs.read_options(read), row_names="row name")
     result = bh.explore(source.data, seed)
-    outputs.show({"exploration": result}, json)
+    outputs.show("explore", {"exploration": result}, json)
     if report is not None:
         from betahat.report import write_report
 
-        write_report(result, report, _origin(data, source))
+        write_report(result, report, _origin("explore", data, source))
 
 
 def pca(
@@ -137,8 +146,8 @@ def pca(
     outputs.check_targets([save], [data])
     options = inputs.options_of(bh.pca, "--set", settings, lists=("columns", "supplementary"))
     with _workers(scheduler):
-        result = bh.pca(inputs.open_data(data, read).data, **options)
-    outputs.show({"pca": result}, json)
+        result = bh.pca(inputs.open_data(data, inputs.read_options(read)).data, **options)
+    outputs.show("pca", {"pca": result}, json)
     if save is not None:
         result.save(save)
 
@@ -152,7 +161,9 @@ def _workers(scheduler: str | None) -> AbstractContextManager[object]:
     return nullcontext() if scheduler is None else bh.use(scheduler)
 
 
-def _origin(name: str, source: "Input") -> "Origin":
+def _origin(command: str, name: str, source: "Input") -> "Origin":
+    from betahat.cli.advice import in_flags
     from betahat.report import Origin
 
-    return Origin(Path(name).name, source.code, shlex.join(["betahat", *sys.argv[1:]]))
+    typed = shlex.join(["betahat", *sys.argv[1:]])
+    return Origin(Path(name).name, source.code, typed, partial(in_flags, command))

@@ -1,22 +1,17 @@
-"""From the command line's words to data and specs."""
+"""From the command line's words to data and options."""
 
 import inspect
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import betahat as bh
-from betahat.core.catalog import model_named
-from betahat.core.spec import Spec, task_of
 from betahat.data.datasets import dataset_files
-from betahat.data.table import Data, Table, as_table, is_stream
-from betahat.formula.frame import Frame
-from betahat.runtime.errors import DataError, OptionError, collect_warnings, suggestion, warn
-from betahat.runtime.records import field_types
+from betahat.data.table import Data, is_stream
+from betahat.runtime.errors import DataError, OptionError, suggestion
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "\\t": "\t", "tab": "\t"}
 _STANDARD_INPUT = "-"
@@ -73,54 +68,56 @@ def column_names(words: Sequence[str] | None) -> list[str]:
     return [name for word in words or () for name in re.split(",(?! )", word)]
 
 
-def open_data(name: str, read_words: Sequence[str] | None, **defaults: Any) -> Input:
+def read_options(words: Sequence[str]) -> dict[str, Any]:
+    """The options of `read`. Repeating `missing` or `types` adds to them."""
+    options: dict[str, Any] = {}
+    for word in words:
+        ((name, value),) = options_of(bh.read, "--read", [word], lists=()).items()
+        text = word.partition("=")[2]
+        if name == "missing":
+            # Here "null" and "NaN" are spellings in the file, and not values of ours.
+            is_json = text.startswith("[") and isinstance(value, list)
+            items = value if is_json else map(_missing_code, text.split(","))
+            value = [*options.get(name, ()), *items]
+        elif name == "types" and isinstance(value, str):
+            pairs = (item.rpartition(":") for item in column_names([text]))
+            value = {column: kind for column, _, kind in pairs}
+        options = with_overrides(options, {name: value})
+    return options
+
+
+def _missing_code(text: str) -> str | float:
+    return option_value(text) if re.fullmatch(r"-?[\d.]*\d", text) else text
+
+
+def with_overrides(options: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Options of `read`. Types are overridden column by column."""
+    merged = {**options, **overrides}
+    if isinstance(options.get("types"), dict) and isinstance(overrides.get("types"), dict):
+        merged["types"] = options["types"] | overrides["types"]
+    return merged
+
+
+def open_data(name: str, given: Mapping[str, Any], **defaults: Any) -> Input:
     """A file, standard input, a Parquet glob, or else a built-in data set."""
     if re.match(r"[^/\\~]+~[^/\\]+$", name) and not os.path.exists(name):  # noqa: PTH110
         raise DataError(f"'{name}' looks like a formula. The data come first, then the formula.")
     streams = is_stream(name)
     names_a_file = name == _STANDARD_INPUT or Path(name).suffix or Path(name).name != name
     if not streams and (names_a_file or Path(name).is_file()):
-        return _open_file(name, _read_options(read_words, defaults))
+        return _open_file(name, with_overrides(defaults, given))
     if not streams and name.casefold() not in map(str.casefold, dataset_files()):
         hint = suggestion(name, dataset_files())
         raise DataError(f"'{name}' is neither a file nor a built-in data set. {hint}")
-    if read_words:
+    if given:
         raise OptionError("--read is for one file, not for a built-in data set or a glob.")
     return Input(name, repr(name)) if streams else Input(bh.dataset(name), f"bh.dataset({name!r})")
-
-
-def _read_options(words: Sequence[str] | None, defaults: dict[str, Any]) -> dict[str, Any]:
-    given = options_of(bh.read, "--read", words, lists=("missing",))
-    if isinstance(given.get("types"), str):
-        pairs = (item.rpartition(":") for item in column_names([given["types"]]))
-        given["types"] = {name: kind for name, _, kind in pairs}
-    if isinstance(given.get("types"), dict):
-        given["types"] = defaults.get("types", {}) | given["types"]
-    return defaults | given
 
 
 def _open_file(name: str, options: dict[str, Any]) -> Input:
     path = "/dev/stdin" if name == _STANDARD_INPUT else name
     arguments = [repr(path), *(f"{option}={value!r}" for option, value in options.items())]
-    with advice_as_flags():
-        return Input(bh.read(path, **options), f"bh.read({', '.join(arguments)})")
-
-
-@contextmanager
-def advice_as_flags() -> Iterator[None]:
-    """The reader's errors and warnings name its options as they are typed here."""
-    try:
-        with collect_warnings() as messages:
-            yield
-    except DataError as error:
-        raise DataError(_as_flags(str(error))) from error
-    for message in messages:
-        warn(_as_flags(message))
-
-
-def _as_flags(message: str) -> str:
-    message = re.sub(r"types=\{'(.*)': '(\w+)'\}", r"types='\1:\2'", message)
-    return re.sub(rf"(?<= )({'|'.join(_option_names(bh.read))})=", r"--read \1=", message)
+    return Input(bh.read(path, **options), f"bh.read({', '.join(arguments)})")
 
 
 def fold_options(
@@ -128,48 +125,3 @@ def fold_options(
 ) -> dict[str, Any]:
     count = int(folds) if re.fullmatch(r"-?[0-9]{1,18}", folds) else folds
     return {"folds": count, "repeats": repeats, "groups": groups, "time": time, "seed": seed}
-
-
-def with_roles(data: Data, options: Mapping[str, Any], resampling: bool) -> Data:
-    """So that `.` passes over the columns of folds and groups in the fit, as it does in `cv`."""
-    if not resampling:
-        return data if is_stream(data) else as_table(data)
-    from betahat.workflow.resampling.plan import table_with_roles
-
-    return table_with_roles(data, options["folds"], options["groups"], options["time"])
-
-
-def choose_spec(
-    model: str | None, formula: str, words: Sequence[str] | None, data: Data, seed: int
-) -> Spec[Any]:
-    """The model named, or the linear model that suits the response."""
-    options = settings("--set", words)
-    if "formula" in options:
-        raise OptionError("The formula is an argument of its own, not an option for --set.")
-    if "family" not in options and (model or "glm").lower() in ("glm", "step"):
-        frame = _response_frame(formula, data)
-        if task_of(frame) == "binary" or frame.y.ndim == 2:
-            options["family"] = "binomial"
-        elif model is None:
-            model = "lm" if task_of(frame) == "regression" else "multinom"
-    chosen = model_named(model or "glm")
-    if "seed" in field_types(chosen):
-        options.setdefault("seed", seed)
-    return chosen(formula, **options)
-
-
-def _response_frame(formula: str, data: Data) -> Frame:
-    if not is_stream(data):
-        return bh.Null(formula).prepare(data)
-    from betahat.streaming.survey import response_frame
-
-    return response_frame(formula, data)
-
-
-def tuned(spec: Spec[Any], table: Table, seed: int) -> Spec[Any]:
-    """Over the model's usual values for the options that were not set."""
-    space = spec.search_space(spec.prepare(table))
-    grid = {name: values for name, values in space.items() if name not in spec.changed_options()}
-    if not grid:
-        raise OptionError(f"{spec!r} has no option left to tune.")
-    return bh.Tuned(spec, grid, seed=seed)

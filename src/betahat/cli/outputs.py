@@ -6,14 +6,17 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import polars as pl
 
-from betahat.core.display import printable
+from betahat.cli.advice import in_flags
+from betahat.core.display import Summary, printable
+from betahat.core.fit import Fit
 from betahat.core.result import Result
 from betahat.runtime.errors import BetahatError, OptionError
 from betahat.runtime.files import atomic_write
@@ -70,17 +73,35 @@ def _printing() -> Iterator[BinaryIO]:
             raise BetahatError(f"Cannot write the output: {error.strerror}.") from error
 
 
-def show(results: Mapping[str, Result], as_json: bool) -> None:
+def show(
+    command: str, results: Mapping[str, Result], as_json: bool, notes: Sequence[str] = ()
+) -> None:
+    """Print the summaries and then the notes. Beside JSON, notes go to standard error."""
     if as_json:
+        for note in notes:
+            print(_text(command, Summary(f"Note: {note}")), file=sys.stderr)
         tables = {
             name: {key: json.loads(table.write_json()) for key, table in result.tables().items()}
             for name, result in results.items()
         }
         text = json.dumps(tables, indent=2)
     else:
-        text = "\n\n".join(str(result.summary()) for result in results.values())
+        summaries = [result.summary() for result in results.values()]
+        said = {part for summary in summaries for part in summary.parts if isinstance(part, str)}
+        summaries.append(Summary(*(note for note in notes if note not in said)))
+        text = "\n\n".join(_text(command, summary) for summary in summaries).rstrip()
     with _printing():
         print(text)
+
+
+def _text(command: str, summary: Summary) -> str:
+    parts = (in_flags(command, part) if isinstance(part, str) else part for part in summary.parts)
+    return str(Summary(*parts))
+
+
+def save(fit: Fit, path: Path, read_options: Mapping[str, Any]) -> None:
+    """With the options that its data were read with, for `predict` to read new files with."""
+    replace(fit, training=replace(fit.training, read_options=dict(read_options))).save(path)
 
 
 @contextmanager

@@ -35,6 +35,7 @@ _ARGUMENTS = {
     "save": _argument("--save", "FILE", "Write the fitted model here.", type=Path),
     "out": _argument("--out", "FILE", "Write a .csv, .tsv, .json or .parquet.", type=Path),
     "type": _argument("--type", "TYPE", "response, class, prob or link."),
+    "new_levels": _argument("--new-levels", "RULE", "average, missing or error."),
     "keep": _list("--keep", "A,B", "Copy these columns to the output."),
     "metric": _argument("--metric", "SCORE", "Rank by this, such as mae or auc."),
     "budget": _argument("--budget", "SECONDS", "Skip the models that need longer.", type=float),
@@ -75,6 +76,16 @@ def parse(words: Sequence[str]) -> Callable[[], None]:
     if extra:
         parser.error(_unexpected(extra[0], names))
     return partial(command, **vars(given))
+
+
+def flags_of(command: str) -> dict[str, tuple[str, str]]:
+    """Each flag and the placeholder for its value, by the keyword that it stands for."""
+    arguments = (_ARGUMENTS[name] for name in inspect.signature(COMMANDS[command]).parameters)
+    return {
+        flag[2:].replace("-", "_"): (flag, details.get("metavar", ""))
+        for flags, details in arguments
+        for flag in flags
+    }
 
 
 def _parse_without_command(words: Sequence[str]) -> NoReturn:

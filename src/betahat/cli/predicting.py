@@ -1,113 +1,92 @@
 """A saved model's predictions for a file of new rows."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 import betahat as bh
-from betahat.cli.inputs import advice_as_flags, open_data
+from betahat.cli.new_rows import read_new_rows
 from betahat.core.fit import Fit
 from betahat.data.dict_source import as_series
-from betahat.data.reading.dates import warn_of_serials
-from betahat.data.reading.layout import tidy_text
-from betahat.data.reading.options import MISSING_SPELLINGS
-from betahat.data.table import Data, as_table, is_stream
-from betahat.formula.blueprint import Blueprint
+from betahat.data.factor import Factor
+from betahat.data.table import Table, as_table, is_stream
 from betahat.runtime.errors import OptionError
 
 
 def predict_file(
     model: Path,
     name: str,
-    read_words: Sequence[str] | None,
+    read_options: Mapping[str, Any],
     keep: Sequence[str],
     options: dict[str, Any],
     write: Callable[[pl.DataFrame], None],
 ) -> None:
     fit = bh.load(model)
     if not isinstance(fit, Fit):
-        raise OptionError(f"'{model}' holds a {type(fit).__name__}, not a model of a response.")
-    for option in options.keys() & {"data", "fit", "deliver"}:
+        raise OptionError(f"'{model}' holds no model of a response, so it predicts nothing.")
+    for option in options.keys() & {"data", "fit", "self"}:
         raise OptionError(f"predict has no option '{option}'.")
-    data = _open_for(fit, name, read_words, keep)
-    if is_stream(data) and not keep:
+    if "new_levels" in options:
+        # As a default, unlike as an option of `predict`, the rule still names the new levels.
+        fit = fit.with_new_levels(options.pop("new_levels"))
+    data = read_new_rows(fit, name, read_options, keep)
+    output = _Output(fit, tuple(dict.fromkeys(keep)), options)
+    if is_stream(data):
         from betahat.streaming.predicting import each_prediction
 
-        each_prediction(fit, data, lambda block: write(_as_table(block, [])), **options)
-        return
-    table = as_table(data)
-    kept = [table.series(column) for column in dict.fromkeys(keep)]
-    write(_as_table(fit.predict(table, **options), kept))
+        each_prediction(output, data, write)
+    else:
+        write(output.predict(as_table(data)))
 
 
-def _as_table(predictions: Any, kept: Sequence[pl.Series]) -> pl.DataFrame:
+@dataclass(frozen=True)
+class _Output:
+    """The kept columns and the predictions, for a table or for each block of a stream."""
+
+    fit: Fit
+    keep: tuple[str, ...]
+    options: dict[str, Any]
+
+    @property
+    def input_columns(self) -> tuple[str, ...] | None:
+        needed = self.fit.input_columns
+        return None if needed is None else tuple(dict.fromkeys([*needed, *self.keep]))
+
+    def predict(self, table: Table) -> pl.DataFrame:
+        kept = [table.series(column) for column in self.keep]
+        if self.fit.classes is not None and not self.options:
+            predictions = self._class_and_probabilities(table)
+        else:
+            predictions = _as_frame(self.fit.predict(table, **self.options))
+        for column in self.keep:
+            if column in predictions:
+                raise OptionError(f"Cannot keep '{column}': a prediction has that name.")
+        return pl.DataFrame([*kept, *predictions.fill_nan(None)])
+
+    def _class_and_probabilities(self, table: Table) -> pl.DataFrame:
+        table = self.fit.table_or_training(table)
+        shares, classes = self.fit.predict_for_scoring(table)
+        assert classes is not None
+        columns = () if shares is None else zip(classes.names, shares.T, strict=True)
+        probabilities = [pl.Series(f"prob_{name}", share) for name, share in columns]
+        return pl.DataFrame([_class_column(classes), *probabilities])
+
+
+def _class_column(classes: Factor) -> pl.Series:
+    """Spelt as in training: the class 1, and not 1.0."""
+    levels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in classes.levels]
+    values = pl.Series("prediction", [*levels, None], strict=False)
+    return values.gather(classes.codes)
+
+
+def _as_frame(predictions: Any) -> pl.DataFrame:
     if isinstance(predictions, pl.DataFrame):
         is_interval = predictions.columns == ["fit", "lower", "upper"]
-        table = predictions.rename({"fit": "prediction"}) if is_interval else predictions
-    elif predictions.ndim == 2:
-        table = pl.DataFrame(
-            predictions,
-            [f"prediction_{at + 1}" for at in range(predictions.shape[1])],
-            orient="row",
-        )
-    else:
-        table = as_series("prediction", predictions).to_frame()
-    for column in kept:
-        if column.name in table:
-            raise OptionError(f"Cannot keep '{column.name}': a prediction has that name.")
-    return pl.DataFrame([*kept, *table.fill_nan(None)])
-
-
-def _open_for(fit: Fit, name: str, read_words: Sequence[str] | None, keep: Sequence[str]) -> Data:
-    """New rows, read as training read its columns, whatever their values look like by themselves.
-
-    A few rows may hold only the levels that look like numbers, such as 007 or TRUE.
-    """
-    levels = _text_levels(fit.blueprint)
-    numbers = [column for column in fit.blueprint.columns if column not in levels]
-    types = dict.fromkeys([*keep, *levels], "text") | dict.fromkeys(numbers, "number")
-    known = {level for names in levels.values() for level in names}
-    missing = [spelling for spelling in MISSING_SPELLINGS if spelling not in known]
-    options = {} if len(missing) == len(MISSING_SPELLINGS) else {"missing": missing}
-    data = open_data(name, read_words, types=types, **options).data
-    if not isinstance(data, pl.DataFrame):
-        return data
-    with advice_as_flags():
-        for column in (data.get_column(name) for name in numbers if name in data):
-            warn_of_serials(column.name, column)
-    return data.with_columns(
-        _as_trained(data.get_column(column).alias(""), names).alias(column)
-        for column, names in levels.items()
-        if data.schema.get(column) == pl.String
-    )
-
-
-def _text_levels(blueprint: Blueprint) -> dict[str, Sequence[str]]:
-    """The columns that held text in training, with their levels."""
-    found: dict[str, Any] = {}
-    for variable in blueprint.variables:
-        for column in variable.columns:
-            state = variable.state
-            levels = variable.levels if state is None else state.get(f"levels {column}", [()])[0]
-            if levels and all(isinstance(level, str) for level in levels):
-                found[column] = levels
-    return found
-
-
-def _as_trained(column: pl.Series, levels: Sequence[str]) -> pl.Series:
-    """Undo the reader's tidying of text, and see TRUE in true and 7 in 7.0."""
-    exact = set(levels)
-    alike = {_plain(level): level for level in levels}
-    if len(alike) < len(exact):
-        alike = {tidy_text(level): level for level in levels}
-    strangers = (text for text in column.drop_nulls().unique() if text not in exact)
-    renamed = {text: alike.get(text) or alike.get(_plain(text), text) for text in strangers}
-    return column.replace(renamed | {text: None for text in renamed if text in MISSING_SPELLINGS})
-
-
-def _plain(level: str) -> str:
-    text = tidy_text(level)
-    return text.upper() if text.lower() in ("true", "false") else re.sub(r"^(\d+)\.0$", r"\1", text)
+        return predictions.rename({"fit": "prediction"}) if is_interval else predictions
+    if predictions.ndim == 2:
+        names = [f"prediction_{at + 1}" for at in range(predictions.shape[1])]
+        return pl.DataFrame(predictions, names, orient="row")
+    return as_series("prediction", predictions).to_frame()

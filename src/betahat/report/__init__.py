@@ -1,6 +1,6 @@
 """One self-contained HTML page about a comparison, a fit or a table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from betahat.core.fit import Fit
@@ -25,6 +25,11 @@ def write_report(
 
 
 def write_fit_report(
-    fit: Fit, validation: Validation, cv_options: Mapping[str, Any], path: PathLike, origin: Origin
+    fit: Fit,
+    validation: Validation,
+    cv_options: Mapping[str, Any],
+    notes: Sequence[str],
+    path: PathLike,
+    origin: Origin,
 ) -> None:
-    write_page(fit_page(fit, validation, cv_options, origin), path)
+    write_page(fit_page(fit, validation, cv_options, notes, origin), path)

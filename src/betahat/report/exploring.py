@@ -1,5 +1,8 @@
 """The report on a table."""
 
+import polars as pl
+
+from betahat.report.free_text import FreeText
 from betahat.report.page import Origin, Page, Section
 from betahat.workflow.exploration import Exploration
 
@@ -8,8 +11,11 @@ _MOST_COLOURS = 12
 
 def exploration_page(result: Exploration, origin: Origin) -> Page:
     columns, gaps = Section("Columns"), Section("Missing values")
+    texts = result.skim.filter(pl.col("type").is_in(["text", "factor"]))["column"]
+    is_free_text = pl.col("column").is_in(list(FreeText.among(texts, result.table).openings))
     for table in result.column_tables():
-        columns.table(table)
+        top = pl.when(is_free_text).then(pl.lit("(free text)")).otherwise("top")
+        columns.table(table.with_columns(top=top) if "top" in table else table)
     if result.missing_patterns.columns:
         gaps.plot(result, "missing")
     correlations = Section("Correlations")

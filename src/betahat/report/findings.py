@@ -5,17 +5,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 
 from betahat.core.fit import Fit
 from betahat.core.null import Null
 from betahat.core.numbers import format_number
-from betahat.data.factor import Factor
-from betahat.runtime.errors import collect_warnings, counted, listing
+from betahat.data.factor import Factor, level_names
+from betahat.report.free_text import FreeText
+from betahat.report.importance import Importance
+from betahat.runtime.errors import counted, listing
 from betahat.workflow.resampling.cross_validation import Validation, validate
 from betahat.workflow.resampling.plan import Study
 
 _DRIVERS = 3
+# Where one class has this share of the rows, always guessing it is too accurate to be a yardstick.
+_DOMINANT_SHARE = 0.8
 _IN_WORDS = {
     "null": "the null model",
     "lm": "linear regression",
@@ -76,33 +79,72 @@ class Verdict:
     def response(self) -> str:
         return self.validation.study.truth.name
 
+    @cached_property
+    def _class_shares(self) -> dict[str, float]:
+        """Of the classes that occur, the rarest first."""
+        truth = self.validation.truth
+        if not isinstance(truth.values, Factor):
+            return {}
+        shares = zip(truth.values.names, np.ravel(truth.baseline()).tolist(), strict=True)
+        return {name: share for name, share in sorted(shares, key=lambda pair: pair[1]) if share}
+
+    @property
+    def is_imbalanced(self) -> bool:
+        return max(self._class_shares.values(), default=0) >= _DOMINANT_SHARE
+
+    @cached_property
+    def free_text(self) -> FreeText:
+        frames = self.validation.study.frames
+        names = dict.fromkeys(name for frame in frames for name in frame.blueprint.columns)
+        return FreeText.among(names, self.validation.study.whole)
+
     def headline(self, among: int = 1) -> str:
         model = self.name[0].upper() + self.name[1:] if " " in self.name else self.name
         if not self.beats_baseline:
             who = "No model clearly predicts" if among > 1 else f"{model} does not clearly predict"
             return f"{who} {self.response} better than the baseline"
+        claim = f"{model} predicts {self.response}{' best' * (among > 1)}"
+        if self.is_imbalanced and "auc" in self.scores:
+            return f"{claim}{',' * (among > 1)} with an AUC of {self.scores['auc']:.3f}"
+        if self.is_imbalanced:
+            return f"{claim}{' better than the baseline' * (among == 1)}"
         score = "rmse" if "rmse" in self.scores else "error"
         ours, theirs = self.scores[score], self.baseline.scores[score]
-        claim = f"{model} predicts {self.response}{' best' * (among > 1)}"
         if ours >= theirs:
             return f"{claim}, though its accuracy is no better than the baseline's"
         less = "less error" if score == "rmse" else "fewer mistakes"
         gain = f"with {_percent(1 - ours / theirs)} {less} than the baseline"
         return f"{claim}, {gain}" if among > 1 else f"{claim} {gain}"
 
-    def quality(self) -> str:
-        ours, errors, theirs = (self.scores, self.validation.std_errors, self.baseline.scores)
+    def quality(self) -> list[str]:
+        """How good it is, in the terms that suit the response."""
         opening = f"On rows that it was not trained on, {self.name}"
-        truth = self.validation.study.truth.values
-        if not isinstance(truth, Factor):
-            text = (
-                f"{opening} is typically off by {_number(ours['rmse'])} (root mean squared "
-                f"error, ± {_number(errors['rmse'], 2)}). The baseline, which always predicts the "
-                f"mean, is off by {_number(theirs['rmse'])}."
-            )
-            if ours["r_squared"] > 0:
-                text += f" The model explains {_percent(ours['r_squared'])} of the variance."
-            return text
+        if not self._class_shares:
+            return [self._errors(opening)]
+        if not self.is_imbalanced:
+            return [self._accuracy(opening)]
+        common, share = list(self._class_shares.items())[-1]
+        caution = (
+            f"Accuracy says little here: always predicting {common} is right {share:.1%} of the "
+            f"time, and the model {self.scores['accuracy']:.1%}."
+        )
+        if "auc" not in self.scores:
+            return [self._detection(opening), caution]
+        return [self._ranking(opening), self._calibration(), caution]
+
+    def _errors(self, opening: str) -> str:
+        ours, errors, theirs = self.scores, self.validation.std_errors, self.baseline.scores
+        text = (
+            f"{opening} is typically off by {_number(ours['rmse'])} (root mean squared "
+            f"error, ± {_number(errors['rmse'], 2)}). The baseline, which uses no predictor, "
+            f"is off by {_number(theirs['rmse'])}."
+        )
+        if ours["r_squared"] > 0:
+            text += f" The model explains {_percent(ours['r_squared'])} of the variance."
+        return text
+
+    def _accuracy(self, opening: str) -> str:
+        ours, errors, theirs = self.scores, self.validation.std_errors, self.baseline.scores
         text = (
             f"{opening} is right {ours['accuracy']:.1%} of the time (± {errors['accuracy']:.1%}). "
             f"The baseline, which always predicts the commonest class, is right "
@@ -110,25 +152,49 @@ class Verdict:
         )
         if "auc" in ours:
             text += f" The AUC is {ours['auc']:.3f}, where 0.5 is chance."
-        if len(truth.levels) == 2:
-            text += f" The positive class is {truth.names[1]}."
+        if len(classes := level_names(self.fit.classes or ())) == 2:
+            text += f" The positive class is {classes[1]}."
+        return text
+
+    def _ranking(self, opening: str) -> str:
+        rare, share = next(iter(self._class_shares.items()))
+        return (
+            f"{opening} ranks with an AUC of {self.scores['auc']:.3f} "
+            f"(± {self.validation.std_errors['auc']:.3f}), where 0.5 is chance. Its average "
+            f"precision for the rare class {rare} is "
+            f"{_percent(self.validation.roc(rare).average_precision)}, where chance is that "
+            f"class's share of the rows, {_percent(share)}."
+        )
+
+    def _calibration(self) -> str:
+        rare = next(iter(self._class_shares))
+        top = self.validation.calibration(positive=rare).table.row(-1, named=True)
+        ours, theirs = self.scores["log_loss"], self.baseline.scores["log_loss"]
+        return (
+            f"Calibration: in the {counted(top['count'], 'row')} where it finds {rare} likeliest, "
+            f"it predicts {_percent(top['predicted'])} on average, and {_percent(top['observed'])} "
+            f"are {rare}. Its log loss is {_number(ours)}, and the baseline's {_number(theirs)}."
+        )
+
+    def _detection(self, opening: str) -> str:
+        """For a model without probabilities, which has no ranking to judge."""
+        rare, confusion = next(iter(self._class_shares)), self.validation.confusion()
+        at = confusion.classes.index(rare)
+        counts = confusion.counts
+        hits, actual, called = counts[at, at], counts[at].sum(), counts[:, at].sum()
+        text = f"{opening} finds {_percent(hits / actual)} of the rows of the rare class {rare}."
+        if called:
+            text += f" When it says {rare}, it is right {_percent(hits / called)} of the time."
         return text
 
     @cached_property
-    def importance(self) -> pl.DataFrame:
-        """The same as the fit's plot of it shows."""
-        if not self.fit.blueprint.columns:
-            return pl.DataFrame(schema={"term": pl.String, "importance": pl.Float64})
-        with collect_warnings():
-            return self.fit.importance(most_terms=60)
+    def importance(self) -> Importance:
+        return Importance.of(self.fit, self.metric)
 
-    @cached_property
+    @property
     def drivers(self) -> list[str]:
         """The few terms that matter most."""
-        weight = pl.col("importance")
-        return self.importance.filter(weight > 0, weight > 0.02 * weight.max())["term"].to_list()[
-            :_DRIVERS
-        ]
+        return self.importance.notable_terms[:_DRIVERS]
 
     def drivers_sentence(self) -> str:
         if not self.drivers:
@@ -141,6 +207,7 @@ class Verdict:
         """Which rows were dropped and why, and then the other notes."""
         study = self.validation.study
         used, height = len(study.rows), study.whole.height
+        notes = list(map(self.free_text.without_cells, notes))
         if used == height:
             return [f"All {counted(height, 'row')} were used; none was dropped.", *notes]
         reasons = study.left_out
@@ -154,7 +221,7 @@ def _percent(share: float) -> str:
     """Never rounded to all or nothing."""
     return (
         f"{share:.0%}"
-        if 0.01 <= share <= 0.99 or share == 1
+        if 0.01 <= share <= 0.99 or share in (0, 1)
         else f"{min(max(share, 0.001), 0.999):.1%}"
     )
 

@@ -3,7 +3,7 @@
 import inspect
 import io
 import tokenize
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -11,15 +11,11 @@ import polars as pl
 
 import betahat
 from betahat.core.fit import Fit
-from betahat.core.null import Null
 from betahat.core.scores import SCORES, default_score
 from betahat.core.spec import Spec
-from betahat.linear.glm import GLM
-from betahat.linear.linear_fit import LinearFit
-from betahat.plots.registry import innermost
+from betahat.plots.registry import innermost, offered
 from betahat.report.findings import Verdict, baseline_for, in_words, series
 from betahat.report.page import Origin, Page, Section
-from betahat.trees.tree_fit import TreeFit
 from betahat.workflow.comparing.comparison import Comparison, compare
 from betahat.workflow.comparing.lineup import BASELINE
 from betahat.workflow.resampling.cross_validation import Validation, cv
@@ -28,6 +24,8 @@ _MODEL_PLOTS = (
     *("coefficients", "tuning", "cv", "path", "steps", "complexity", "error"),
     *("residuals", "qq", "scale_location", "leverage"),
 )
+# These label coefficients, splits or axes with the levels of factors.
+_PLOTS_OF_LEVELS = ("coefficients", "path", "tree", "boundary")
 
 
 def comparison_page(result: Comparison, origin: Origin) -> Page:
@@ -45,7 +43,7 @@ def comparison_page(result: Comparison, origin: Origin) -> Page:
     rivals = f"It ranks first of {len(result.validations)} models on {result.metric}"
     if tied := result.tied:
         rivals += f", but cannot be told apart from {series(list(map(words, tied)))}"
-    findings = [verdict.quality(), f"{rivals}.", verdict.drivers_sentence()]
+    findings = [*verdict.quality(), f"{rivals}.", verdict.drivers_sentence()]
     ranking = Section("The models compared")
     ranking.text = [
         "Every model was scored on the same rows and folds, with any tuning and imputation done "
@@ -56,24 +54,29 @@ def comparison_page(result: Comparison, origin: Origin) -> Page:
     ranking.plot(result, "comparison")
     ranking.plot(result, "predicted")
     ranking.plot(result, "roc")
-    ranking.table(_ranking(result))
+    ranking.table(_ranking(result, verdict))
     script = origin.script(*_compare_code(result), "print(comparison)", "fit = comparison.best")
     sections = [ranking, _held_out(verdict, shown=("predicted", "roc")), *_about_the_model(verdict)]
     subject = f"{validation.spec.formula} · {result.study}"
     # What the losers' fits warned of is no part of the finding.
     losers = tuple(f"{other}: " for other in list(result.validations)[1:])
     notes = [note for note in result.notes if not note.startswith(losers)]
-    sections.append(
-        Section("Notes on the other models", [n for n in result.notes if n not in notes])
-    )
+    others = [verdict.free_text.without_cells(n) for n in result.notes if n not in notes]
+    sections.append(Section("Notes on the other models", others))
     headline = verdict.headline(len(result.validations))
     return Page(
         headline, subject, [*findings, *verdict.rows_and_notes(notes)], sections, script, origin
     )
 
 
-def _ranking(result: Comparison) -> pl.DataFrame:
-    others = [name for name in SCORES if name in result.table.columns and name != result.metric]
+def _in_order(scores: Iterable[str], verdict: Verdict) -> list[str]:
+    """With a rare class, the scores of probabilities come before those of classes."""
+    names = [name for name in scores if name in SCORES]
+    return sorted(names, key=lambda name: verdict.is_imbalanced and SCORES[name].needs == "classes")
+
+
+def _ranking(result: Comparison, verdict: Verdict) -> pl.DataFrame:
+    others = [name for name in _in_order(result.table.columns, verdict) if name != result.metric]
     return result.table.select(
         "model",
         result.metric,
@@ -103,19 +106,26 @@ def keyword_code(function: Callable[..., object], options: Mapping[str, Any]) ->
 
 
 def fit_page(
-    fit: Fit, validation: Validation, cv_options: Mapping[str, Any], origin: Origin
+    fit: Fit,
+    validation: Validation,
+    cv_options: Mapping[str, Any],
+    notes: Sequence[str],
+    origin: Origin,
 ) -> Page:
     metric = default_score(validation.study.truth, fit.spec.capabilities.probabilities)
     verdict = Verdict(
         _model_name(fit), fit, validation, metric, baseline_for(validation.study), validation.scores
     )
-    findings = [verdict.quality(), verdict.drivers_sentence()]
+    findings = [*verdict.quality(), verdict.drivers_sentence()]
     scores = _held_out(verdict)
     baseline = verdict.baseline.scores
-    scores.table(validation.tidy().with_columns(baseline=pl.col("score").replace_strict(baseline)))
+    values, errors = validation.scores, validation.std_errors
+    rows = [(n, values[n], errors[n], baseline.get(n)) for n in _in_order(values, verdict)]
+    scores.table(pl.DataFrame(rows, ["score", "value", "std_error", "baseline"], orient="row"))
+    roles = {name: cv_options[name] for name in ("groups", "time")}
     script = origin.script(
         f"spec = {spec_code(fit.spec)}",
-        "fit = spec.fit(data)",
+        f"fit = spec.fit(data{keyword_code(Spec.fit, roles)})",
         "print(fit.summary())",
         f"print(bh.cv(spec, data{keyword_code(cv, cv_options)}))",
     )
@@ -124,7 +134,7 @@ def fit_page(
     return Page(
         verdict.headline(),
         subject,
-        [*findings, *verdict.rows_and_notes(validation.notes)],
+        [*findings, *verdict.rows_and_notes([*notes, *validation.notes])],
         sections,
         script,
         origin,
@@ -133,9 +143,9 @@ def fit_page(
 
 def _model_name(fit: Fit) -> str:
     spec = innermost(fit).spec
-    if isinstance(spec, GLM) and (spec.family != "binomial" or spec.link not in (None, "logit")):
-        return "a generalised linear model"
-    return in_words(type(spec).__name__.lower())
+    name, options = type(spec).__name__.lower(), spec.changed_options()
+    is_logit = options.get("family") == "binomial" and options.get("link", "logit") == "logit"
+    return "a generalised linear model" if name == "glm" and not is_logit else in_words(name)
 
 
 def spec_code(spec: Spec[Any]) -> str:
@@ -150,26 +160,45 @@ def spec_code(spec: Spec[Any]) -> str:
 
 def _held_out(verdict: Verdict, shown: tuple[str, ...] = ()) -> Section:
     section = Section("Out of sample")
-    for kind in ("predicted", "confusion", "roc", "precision_recall", "calibration", "cost"):
+    kinds = ["roc", "precision_recall", "calibration", "cost"]
+    kinds.insert(len(kinds) if verdict.is_imbalanced else 0, "confusion")
+    for kind in ("predicted", *kinds):
         if kind not in shown:
             section.plot(verdict.validation, kind)
     return section
 
 
 def _about_the_model(verdict: Verdict) -> list[Section]:
-    fit, drivers = verdict.fit, Section("What drives the predictions")
-    if not isinstance(fit.spec, Null):
-        drivers.plot(fit, "importance")
-        kind = "curve" if isinstance(fit, LinearFit) else "partial_dependence"
-        columns = {variable.name: variable.columns[0] for variable in fit.blueprint.variables}
-        for column in dict.fromkeys(columns.get(term, term) for term in verdict.drivers):
-            drivers.plot(fit, kind, column=column)
-    model = Section("The model, fitted to all rows")
-    for kind in _MODEL_PLOTS:
-        model.plot(fit, kind)
-    if isinstance(innermost(fit), TreeFit):
-        model.plot(fit, "tree")
-    if len(fit.blueprint.columns) == 2:
-        model.plot(fit, "boundary")
-    model.printout(str(fit.summary()))
-    return [drivers, model]
+    return [_drivers(verdict), _fitted_model(verdict)]
+
+
+def _drivers(verdict: Verdict) -> Section:
+    fit, section = verdict.fit, Section("What drives the predictions")
+    section.plot(verdict.importance, "importance")
+    # Along its only column, the fit itself can be drawn over the rows.
+    kind = "curve" if len(fit.blueprint.columns) == 1 else "partial_dependence"
+    columns = {variable.name: variable.columns[0] for variable in fit.blueprint.variables}
+    for column in dict.fromkeys(columns.get(term, term) for term in verdict.drivers):
+        if column not in verdict.free_text:
+            section.plot(fit, kind, column=column)
+    return section
+
+
+def _fitted_model(verdict: Verdict) -> Section:
+    fit, section = verdict.fit, Section("The model, fitted to all rows")
+    kinds = list(_MODEL_PLOTS)
+    # An ensemble can draw a tree too, but one tree does not describe it.
+    kinds += ["tree"] * (next(iter(offered(innermost(fit))), None) == "tree")
+    kinds += ["boundary"] * (len(fit.blueprint.columns) == 2)
+    texts = [column for column in fit.blueprint.columns if column in verdict.free_text]
+    for kind in kinds:
+        if not (texts and kind in _PLOTS_OF_LEVELS):
+            section.plot(fit, kind)
+    if texts:
+        section.text.append(
+            f"Its terms are not listed, since they would quote the free text in {series(texts)}."
+        )
+        section.table(fit.glance())
+    else:
+        section.printout(str(fit.summary()))
+    return section

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -32,6 +32,8 @@ class Origin:
     name: str = ""
     data: str = ""
     command: str = ""
+    # Spells the advice in a note as the reader would type it.
+    advice: Callable[[str], str] = str
 
     def script(self, *lines: str) -> str:
         data = f"data = {self.data}" if self.data else "data = ...  # your table"

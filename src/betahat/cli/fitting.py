@@ -1,0 +1,78 @@
+"""The spec that `betahat fit` fits."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import betahat as bh
+from betahat.core.catalog import model_named
+from betahat.core.spec import Spec, task_of
+from betahat.data.table import Data, Table, as_table, is_stream
+from betahat.formula.frame import Frame
+from betahat.formula.terms import update_formula
+from betahat.runtime.errors import OptionError
+from betahat.runtime.records import field_types
+from betahat.workflow.comparing.lineup import screened_formula
+from betahat.workflow.resampling.plan import table_with_roles
+
+
+def with_roles(data: Data, options: Mapping[str, Any], resampling: bool) -> Data:
+    """So that the fit treats the columns of folds, groups and time as `cv` does."""
+    if not resampling:
+        return data if is_stream(data) else as_table(data)
+    return table_with_roles(data, options["folds"], options["groups"], options["time"])
+
+
+def choose_spec(
+    model: str | None, formula: str, settings: Mapping[str, Any], data: Data, seed: int
+) -> tuple[Spec[Any], list[str]]:
+    """The model named, or the linear one that suits the response; and notes on the formula.
+
+    As in `compare`, two numbers are two classes, and `.` leaves out identifiers and constants.
+    """
+    options, chosen = dict(settings), model_named(model or "glm")
+    if "formula" in options:
+        raise OptionError("The formula is an argument of its own, not an option for --set.")
+    needs_family = "family" not in options and (model or "glm").lower() in ("glm", "step")
+    notes: list[str] = []
+    if not is_stream(data):
+        classify = needs_family or (
+            "family" not in options and "binary" in chosen(formula, **options).capabilities.tasks
+        )
+        formula, notes = screened_formula(formula, data, classify=classify)
+    if needs_family:
+        frame = _response_frame(formula, data)
+        # A stream is not screened, but its sample of the response has each of a few whole numbers.
+        if two_numbers := is_stream(data) and _has_two_whole_numbers(frame):
+            formula = update_formula(formula, "factor(.) ~ .")
+        if two_numbers or task_of(frame) == "binary" or frame.y.ndim == 2:
+            options["family"] = "binomial"
+        elif model is None:
+            chosen = bh.LM if task_of(frame) == "regression" else bh.Multinom
+    if "seed" in field_types(chosen):
+        options.setdefault("seed", seed)
+    return chosen(formula, **options), notes
+
+
+def _has_two_whole_numbers(frame: Frame) -> bool:
+    if task_of(frame) != "regression" or frame.y.ndim > 1 or frame.offset is not None:
+        return False
+    return len(np.unique(frame.y)) == 2 and not (frame.y % 1).any()
+
+
+def _response_frame(formula: str, data: Data) -> Frame:
+    if not is_stream(data):
+        return bh.Null(formula).prepare(data)
+    from betahat.streaming.survey import response_frame
+
+    return response_frame(formula, data)
+
+
+def tuned(spec: Spec[Any], table: Table, seed: int) -> Spec[Any]:
+    """Over the model's usual values for the options that were not set."""
+    space = spec.search_space(spec.prepare(table))
+    grid = {name: values for name, values in space.items() if name not in spec.changed_options()}
+    if not grid:
+        raise OptionError(f"{spec!r} has no option left to tune.")
+    return bh.Tuned(spec, grid, seed=seed)

@@ -1,0 +1,43 @@
+"""A fit's held-out importance, measured once for both the findings and the plot."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import polars as pl
+from matplotlib.axes import Axes
+
+from betahat.core.fit import Fit
+from betahat.explain.importance import loss_name
+from betahat.plots import marks, style
+from betahat.plots.registry import plot
+from betahat.plots.wording import joined
+
+_MOST_SHUFFLED = 100
+# Of the largest importance.
+_NEGLIGIBLE = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Importance:
+    # `term` and `importance`, largest first.
+    table: pl.DataFrame
+    loss: str
+
+    @classmethod
+    def of(cls, fit: Fit, metric: str) -> Self:
+        table = pl.DataFrame(schema={"term": pl.String, "importance": pl.Float64})
+        if fit.blueprint.columns:
+            table = fit.importance(metric=metric, most_terms=_MOST_SHUFFLED)
+        return cls(table, loss_name(fit, metric))
+
+    @property
+    def notable_terms(self) -> list[str]:
+        size = pl.col("importance")
+        return self.table.filter(size > 0, size > _NEGLIGIBLE * size.max())["term"].to_list()
+
+
+@plot("importance", Importance, when=lambda result: result.table.height)
+def importance(result: Importance, ax: Axes) -> None:
+    terms, values = result.table["term"].to_list(), result.table["importance"].to_numpy()
+    note = joined("On held-out rows", marks.bars(ax, terms, values, marks.MOST_BARS))
+    style.caption(ax, "Importance", f"Rise in {result.loss} when it is shuffled", note=note)
