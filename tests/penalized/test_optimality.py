@@ -9,7 +9,7 @@ from support import assert_close
 import betahat as bh
 from betahat.data.table import as_table
 from betahat.linear.algebra.rows import Rows
-from betahat.linear.penalized import curvature
+from betahat.linear.penalized import inner_solvers as curvature
 from betahat.linear.penalized.hessian import RowHessian
 from betahat.linear.penalized.objectives import FromRows
 from betahat.linear.penalized.parameters import Parameters
@@ -201,8 +201,6 @@ def test_every_form_of_the_hessian_is_the_same_matrix(family, terms):
     for times in (hessian.times, hessian.sparse()):
         assert_close(times(vectors), vectors @ dense, atol=1e-12)
     assert_close(hessian.diagonal(), dense.diagonal(), atol=1e-12)
-    if outputs == 1:
-        assert_close(hessian.root() @ hessian.root().T, dense, atol=1e-12)
 
 
 @pytest.mark.parametrize("n_lambdas", [8, 20])

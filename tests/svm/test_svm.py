@@ -167,15 +167,6 @@ def test_constant_rows_leave_only_the_intercept():
         assert list(fit.predict()) == ["b"] * 5 and 0.4 < fit.predict(type="response")[0] < 0.7
 
 
-@pytest.mark.parametrize("kernel", ["linear", "radial", "polynomial"])
-def test_wide_data_fit_the_same_within_their_span(kernel, monkeypatch):
-    data, new = simulated(40, width=300).drop("two"), simulated(9, width=300, seed=1)
-    spec = bh.SVM("cut(y, 3) ~ .", kernel=kernel, tolerance=1e-9)
-    narrowed = spec.fit(data)
-    monkeypatch.setattr(machines, "narrow_span", lambda *_: None)
-    assert_close(link(narrowed, new), link(spec.fit(data), new), atol=1e-7)
-
-
 def test_row_order_changes_no_bit():
     fit, other = (bh.svm("three ~ x + z + g", data) for data in (TRAIN, TRAIN.reverse()))
     assert fit.predict(TEST, type="prob").equals(other.predict(TEST, type="prob"))

@@ -1,4 +1,5 @@
-"""Clusterings as labels: numbering them, and comparing two."""
+"""Clusterings as labels: numbering them, and comparing two by the adjusted Rand index (Hubert and
+Arabie 1985)."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""Silhouette widths: how much nearer each row is to its own cluster than to the next."""
+"""Silhouette widths (Rousseeuw 1987): how much nearer a row is to its cluster than to the next."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from betahat.cluster.distances.given import Pairs, distances_or_space
+from betahat.cluster.distances.given import DistanceSource, distances_or_space
 from betahat.cluster.distances.metrics import Metric
 from betahat.cluster.distances.pair_kernels import sum_by_cluster
 from betahat.cluster.partitions import read_labels
@@ -104,7 +104,7 @@ def silhouette(
     return silhouette_of(distances_or_space(data, metric, columns, scale, None), labels)
 
 
-def silhouette_of(source: Pairs, labels: Any) -> Silhouette:
+def silhouette_of(source: DistanceSource, labels: Any) -> Silhouette:
     """It visits every pair, but holds only a few rows of distances at a time."""
     clusters, size = read_labels("labels", labels), source.size
     if len(clusters) != size:

@@ -16,7 +16,7 @@ from betahat.formula.blueprint import Dropped, Variable
 from betahat.formula.frame import refuse_infinite, replay_variable
 from betahat.formula.levels import spelled_numbers
 from betahat.formula.stray_text import refuse_stray_text
-from betahat.numerics.columns import Values
+from betahat.numerics.columns import NumericColumns
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, listing
 from betahat.runtime.limits import require_room
@@ -60,40 +60,42 @@ class ChosenColumns(Record):
         """One column as it was in training: numbers, or a factor under the same levels."""
         return replay_variable(Variable(name, (name,), levels=self.levels.get(name)), table)
 
-    def read(self, table: Table) -> Values:
+    def read(self, table: Table) -> NumericColumns:
         """Every row, with NaN where a value is missing."""
         table.source.require_width(self.array_width)
         if not self.levels and set(table.numeric_names()).issuperset(self.used):
-            return Values(table.numbers(self.used), table.height)
+            return NumericColumns(table.numbers(self.used), table.height)
         absent = [name for name in self.used if name not in table]
         if len(absent) > 1:
             raise DataError(f"The data lack columns that the analysis needs: {listing(absent)}.")
         require_room(table.height, len(self.names))
         columns = (self.column(table, name) for name in self.used)
-        return Values([part for column in columns for part in _numbers(column)], table.height)
+        return NumericColumns(
+            [part for column in columns for part in _numbers(column)], table.height
+        )
 
-    def borrow(self, data: Data) -> tuple[Values, Table]:
+    def borrow(self, data: Data) -> tuple[NumericColumns, Table]:
         """As `read`, for a call that keeps nothing. An array is read where it lies."""
         table = borrowed_table(data)
         source = table.source
         # A table that the caller made may be a subset of its source.
         if table is not data and isinstance(source, ArraySource) and source.names == self.names:
-            return Values(source.array.T, table.height), table
+            return NumericColumns(source.array.T, table.height), table
         return self.read(table), table
 
-    def observed(self, values: Values, table: Table) -> tuple[Ints, Floats]:
+    def observed(self, values: NumericColumns, table: Table) -> tuple[Ints, Floats]:
         """The count and sum of each variable's observed values. Infinite ones are refused."""
         counts, sums, _ = values.observed()
         for at in np.flatnonzero(~np.isfinite(sums)).tolist():
             refuse_infinite(self.sources[at], values.by_column[at], table)
         return counts, sums
 
-    def gaps(self, values: Values, table: Table) -> dict[str, Bools]:
+    def gaps(self, values: NumericColumns, table: Table) -> dict[str, Bools]:
         """The missing rows of each column that has any."""
         positions = np.flatnonzero(self.observed(values, table)[0] < values.height).tolist()
         return {self.sources[at]: np.isnan(values.by_column[at]) for at in positions}
 
-    def require_gaps(self, values: Values, table: Table, rows: Ints) -> None:
+    def require_gaps(self, values: NumericColumns, table: Table, rows: Ints) -> None:
         """These rows gave no finite answer, which only a missing value excuses."""
         table = table.take(rows, resampled=False)
         is_excused = np.logical_or.reduce(list(self.gaps(values.take(rows), table).values()))
@@ -101,7 +103,7 @@ class ChosenColumns(Record):
             row = table.row_number(int(np.argmin(is_excused)))
             raise DataError(f"Row {row:,} has a value that is too large to compute with.")
 
-    def complete(self, table: Table) -> tuple[Values, Ints | None, Dropped]:
+    def complete(self, table: Table) -> tuple[NumericColumns, Ints | None, Dropped]:
         """The complete rows, their positions unless they are all, and a count of the others."""
         values = self.read(table)
         gaps = self.gaps(values, table)

@@ -14,7 +14,7 @@ from betahat.core.storage import Saveable
 from betahat.data.table import Data, Table
 from betahat.formula.blueprint import Dropped
 from betahat.formula.frame import spread_rows
-from betahat.numerics.columns import Values
+from betahat.numerics.columns import NumericColumns
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError, counted, listing
 from betahat.runtime.records import UNSAVED, require
@@ -64,7 +64,7 @@ def identifies_rows(series: pl.Series) -> bool:
 
 def complete_rows(
     table: Table, columns: ChosenColumns, analysis: str
-) -> tuple[ChosenColumns, Values, Ints | None, Dropped]:
+) -> tuple[ChosenColumns, NumericColumns, Ints | None, Dropped]:
     """Drop the incomplete rows, and any level that only they have."""
     values, kept, dropped = columns.complete(table)
     require_rows(values.height, dropped, analysis)
@@ -129,12 +129,12 @@ class Analysis(Result, Saveable):
         """What stands in for each variable's missing values, if anything does."""
         return None
 
-    def analysed(self) -> Values:
+    def analysed(self) -> NumericColumns:
         """The variables on the rows that were analysed."""
         return self.columns.read(self._sample().taken).filled(self._fills)
 
     def _times(self, data: Data, matrix: Floats) -> tuple[Floats, Floats]:
-        """`Values.times` for every row of `data`; NaN for an incomplete one."""
+        """`NumericColumns.times` for every row of `data`; NaN for an incomplete one."""
         values, table = self.columns.borrow(data)
         values = values.filled(self._fills)
         result, squares = values.times(self.center, self.scale, matrix)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from betahat.formula.blueprint import Blueprint, Variable
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.formula.layout import Layout, Shape, shared_layout
-from betahat.runtime.arrays import Bools, Floats, Ints, frozen
+from betahat.numerics.moments import ColumnMoments, point_moments
+from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, FormulaError, listing, warn
 from betahat.runtime.kernel import kernel
 from betahat.runtime.limits import require_room
@@ -21,12 +22,6 @@ _BLOCK_VALUES = 1 << 16
 _LEAST_BLOCK_ROWS = 512
 # A factor with more levels is stored as a key. Saved points depend on this, so it cannot change.
 _MOST_SPELLED_LEVELS = 32
-
-
-class Moments(NamedTuple):
-    mean: Floats
-    # With the divisor n - 1. Exactly zero for a constant column.
-    sd: Floats
 
 
 class Space:
@@ -126,11 +121,11 @@ class Space:
         values = points[:, place]
         return 1.0 * (values == column - self._starts[place]) if self.is_key[place] else values
 
-    def moments(self, points: Floats, counts: Floats | None = None) -> Moments:
-        """`moments`, which must be finite."""
+    def moments(self, points: Floats, counts: Floats | None = None) -> ColumnMoments:
+        """`point_moments`, which must be finite."""
         with np.errstate(over="ignore", invalid="ignore"):
-            found = moments(points, counts)
-        for column in self._starts[~(np.isfinite(found.mean) & np.isfinite(found.sd))]:
+            found = point_moments(points, counts)
+        for column in self._starts[~(np.isfinite(found.means) & np.isfinite(found.sd))]:
             raise DataError(f"The values of '{self.names[column]}' are too large. Rescale them.")
         return found
 
@@ -185,33 +180,3 @@ def _keyed_terms(layout: Layout) -> list[int]:
         and term[0] not in interacting
         and len(layout.variables[term[0]].names) > _MOST_SPELLED_LEVELS
     ]
-
-
-def moments(points: Floats, counts: Floats | None = None) -> Moments:
-    """Of each column, when row i stands for `counts[i]` rows. Any units and offset will do."""
-    counts = np.ones(len(points)) if counts is None else counts
-    total = counts.sum()
-    reach, mean, squares = np.zeros((3, points.shape[1]))
-    _sum_up(frozen(points), frozen(counts), total, reach, mean, squares)
-    return Moments(points[0] + mean, reach * np.sqrt(squares / max(total - 1, 1)))
-
-
-@kernel
-def _sum_up(
-    points: Floats, counts: Floats, total: float, reach: Floats, mean: Floats, squares: Floats
-) -> None:
-    """Measured from the first row, and the squares in units of the farthest value from it."""
-    width = points.shape[1]
-    for row in range(len(points)):
-        share = counts[row] / total
-        for column in range(width):
-            offset = points[row, column] - points[0, column]
-            mean[column] += share * offset
-            reach[column] = max(reach[column], abs(offset))
-    unit = np.empty(width)
-    for column in range(width):
-        unit[column] = 1 / max(reach[column], 1e-300)
-    for row in range(len(points)):
-        for column in range(width):
-            deviation = (points[row, column] - points[0, column] - mean[column]) * unit[column]
-            squares[column] += counts[row] * deviation * deviation

@@ -39,7 +39,7 @@ class Nearest(NamedTuple):
 
 
 @helper
-def _sink(nearest: Nearest, query: np.uint64, size: int, distance: float, point: int) -> None:
+def _sift_down(nearest: Nearest, query: np.uint64, size: int, distance: float, point: int) -> None:
     """Replace the farthest entry in a heap of `size`."""
     distances, points = nearest.distances, nearest.points
     one, last = np.uint64(1), np.uint64(size - 1)
@@ -63,7 +63,7 @@ def offer(nearest: Nearest, query: np.uint64, distance: float, point: int) -> fl
     farthest = nearest.distances[query, 0]
     if distance < farthest:
         displaced = nearest.points[query, 0]
-        _sink(nearest, query, nearest.k, distance, point)
+        _sift_down(nearest, query, nearest.k, distance, point)
         distance, point, farthest = farthest, displaced, nearest.distances[query, 0]
         if distance > min(farthest, FARTHEST) * TIED:
             nearest.sizes[query] = nearest.k
@@ -83,4 +83,4 @@ def sort_heaps(nearest: Nearest) -> None:
         for last in range(nearest.k - 1, 0, -1):
             distance, point = distances[query, last], points[query, last]
             distances[query, last], points[query, last] = distances[query, 0], points[query, 0]
-            _sink(nearest, np.uint64(query), last, distance, point)
+            _sift_down(nearest, np.uint64(query), last, distance, point)

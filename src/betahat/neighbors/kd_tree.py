@@ -1,4 +1,4 @@
-"""Search in a k-d tree, for points that spread in few directions."""
+"""Search in a k-d tree (Friedman, Bentley and Finkel 1977), for points of few dimensions."""
 
 from typing import Any, NamedTuple
 
@@ -19,11 +19,11 @@ _BRANCH_SIZE = 32_768
 _SAMPLE = 8
 _QUERY_BITS = (1 << 31) - 1
 _PLACES = np.arange(DOUBLES, dtype=np.float64)
-# The columns of `Tree.nodes`. A leaf's left child is 0, and a right child follows the left.
+# The columns of `KDTree.nodes`. A leaf's left child is 0, and a right child follows the left.
 _START, _STOP, _LEFT, _COLUMN = range(4)
 
 
-class Tree(NamedTuple):
+class KDTree(NamedTuple):
     """A node is a range of `order`. The points stay in their own units."""
 
     order: Ints
@@ -38,35 +38,37 @@ class Tree(NamedTuple):
     keys: int
 
 
-def build_tree(points: Floats, scale: Floats, keys: int) -> Tree:
+def build_tree(points: Floats, scale: Floats, keys: int) -> KDTree:
     """The top is split first, and each of its leaves then grows into a branch, on threads."""
     count, width = points.shape
     order, columns = np.arange(count), np.empty((width, count + DOUBLES))
     columns[:, count:] = 0
     top = _split(points, scale, order, 0, count, max(_BRANCH_SIZE, count // 64))
-    joints = np.flatnonzero(top.nodes[:, _LEFT] == 0)
+    stubs = np.flatnonzero(top.nodes[:, _LEFT] == 0)
 
-    def grow_branch(joint: int) -> tuple[_Branch, Floats]:
-        start, stop = top.nodes[joint, :2].tolist()
+    def grow_branch(stub: int) -> tuple[_Branch, Floats]:
+        start, stop = top.nodes[stub, :2].tolist()
         branch = _split(points, scale, order, start, stop, LEAF_SIZE)
         boxes = np.empty((len(branch.nodes), width, 2))
         _fill_leaves(points, order, branch.nodes, columns, boxes)
         _enclose(branch.nodes, boxes)
         return branch, boxes
 
-    branches, boxes = zip(*parallel_map(grow_branch, joints.tolist()), strict=True)
+    branches, boxes = zip(*parallel_map(grow_branch, stubs.tolist()), strict=True)
     first = len(top.nodes)
-    for joint, branch in zip(joints, branches, strict=True):
+    for stub, branch in zip(stubs, branches, strict=True):
         lefts = branch.nodes[:, _LEFT]
         lefts += first * (lefts > 0)
-        top.nodes[joint], top.cuts[joint] = branch.nodes[0], branch.cuts[0]
+        top.nodes[stub], top.cuts[stub] = branch.nodes[0], branch.cuts[0]
         first += len(lefts)
     nodes, cuts, depths = zip(top, *branches, strict=True)
     all_boxes = np.concatenate([np.empty((len(top.nodes), width, 2)), *boxes])
-    all_boxes[joints] = [box[0] for box in boxes]
+    all_boxes[stubs] = [box[0] for box in boxes]
     _enclose(top.nodes, all_boxes)
     depth = top.depth + max(depths)
-    return Tree(order, np.concatenate(nodes), np.concatenate(cuts), columns, all_boxes, depth, keys)
+    return KDTree(
+        order, np.concatenate(nodes), np.concatenate(cuts), columns, all_boxes, depth, keys
+    )
 
 
 class _Branch(NamedTuple):
@@ -179,7 +181,7 @@ def _enclose(nodes: Ints, boxes: Floats) -> None:
             boxes[node, column, 1] = max(boxes[left, column, 1], boxes[left + 1, column, 1])
 
 
-def in_leaf_order(tree: Tree, queries: Floats) -> Ints:
+def in_leaf_order(tree: KDTree, queries: Floats) -> Ints:
     """An order of the queries in which each finds in the cache what the one before it read."""
     keys = np.zeros(len(queries), dtype=np.int64)
     _locate(tree, queries, keys)
@@ -188,7 +190,7 @@ def in_leaf_order(tree: Tree, queries: Floats) -> Ints:
 
 
 @kernel(allocates=False)
-def _locate(tree: Tree, queries: Floats, keys: Ints) -> None:
+def _locate(tree: KDTree, queries: Floats, keys: Ints) -> None:
     """A level at a time for many queries, so that their waits for memory overlap."""
     for first in range(0, len(queries), 256):
         stop, moving = min(first + 256, len(queries)), True
@@ -206,7 +208,7 @@ def _locate(tree: Tree, queries: Floats, keys: Ints) -> None:
 
 @helper(reorder=True)
 def _box_distance(
-    tree: Tree, node: np.uint64, queries: Floats, query: np.uint64, scale: Floats
+    tree: KDTree, node: np.uint64, queries: Floats, query: np.uint64, scale: Floats
 ) -> float:
     total, boxes = 0.0, tree.boxes
     for column in range(len(scale)):
@@ -219,7 +221,7 @@ def _box_distance(
     return total
 
 
-def search_tree(tree: Tree, queries: Floats, scales: Floats, nearest: Nearest) -> int:
+def search_tree(tree: KDTree, queries: Floats, scales: Floats, nearest: Nearest) -> int:
     """`scales` has one row, or one for each query. Return how many leaves were opened."""
     pending, gaps = np.empty(tree.depth + 1, dtype=np.int64), np.empty(tree.depth + 1)
     return _search(tree, queries, scales, nearest, pending, gaps)
@@ -227,7 +229,7 @@ def search_tree(tree: Tree, queries: Floats, scales: Floats, nearest: Nearest) -
 
 @kernel(allocates=False)
 def _search(
-    tree: Tree, queries: Floats, scales: Floats, nearest: Nearest, pending: Ints, gaps: Floats
+    tree: KDTree, queries: Floats, scales: Floats, nearest: Nearest, pending: Ints, gaps: Floats
 ) -> int:
     """Descend to the query's side of each cut. The other side waits, with its distance."""
     nodes, opened, one = tree.nodes, 0, np.uint64(1)

@@ -1,4 +1,4 @@
-"""k nearest neighbours."""
+"""k nearest neighbours (Fix and Hodges 1951; Cover and Hart 1967)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from betahat.formula.frame import Frame
 from betahat.linear.shortcuts.subsets import has_fixed_columns
 from betahat.neighbors.encoding import Space, reading_seconds, space_of, suits_points
 from betahat.neighbors.search import Index, scan_seconds
-from betahat.neighbors.votes import Absent, Tally, Voters, count_votes
+from betahat.neighbors.votes import LeftOut, Voters, Votes, count_votes
 from betahat.numerics.duplicates import find_repeats, repeats_are_common
 from betahat.runtime.arrays import Bools, Codes, Floats, Ints, frozen
 from betahat.runtime.errors import DataError, counted
@@ -153,29 +153,29 @@ class KNNFit(Fit):
         """An index is quicker to build than to send."""
         return {name: value for name, value in vars(self).items() if name != "_index"}
 
-    def _tally(
+    def _votes(
         self,
         queries: Floats,
         ks: Sequence[int],
-        absent: Absent | None = None,
+        excluded: LeftOut | None = None,
         scales: Floats | None = None,
-    ) -> Tally:
+    ) -> Votes:
         count, classifies = len(queries), self.classes is not None
-        wanted = max(ks) + (absent is not None)
+        wanted = max(ks) + (excluded is not None)
         by_distance = self.spec.weighting == "distance"
         voters = Voters(frozen(self.counts), frozen(self.responses), classifies, by_distance)
-        left_out = absent or Absent(np.full(count, -1), np.zeros(count))
+        left_out = excluded or LeftOut(np.full(count, -1), np.zeros(count))
         values = np.empty((len(ks), count, len(self.classes or [0])))
-        tally = Tally(np.array(ks), values, np.empty((len(ks), count), dtype=np.int32))
-        self._index.search(queries, wanted, partial(count_votes, voters, left_out, tally), scales)
-        return tally
+        votes = Votes(np.array(ks), values, np.empty((len(ks), count), dtype=np.int32))
+        self._index.search(queries, wanted, partial(count_votes, voters, left_out, votes), scales)
+        return votes
 
     def _predict(self, frame: Frame) -> Floats:
-        values = self._tally(self._space.points(frame), [self.spec.k]).values[0]
+        values = self._votes(self._space.points(frame), [self.spec.k]).values[0]
         return values[:, 0] if self.classes is None else values
 
     def _classify(self, frame: Frame, **options: Any) -> Codes:
-        return self._tally(self._space.points(frame), [self.spec.k]).winners[0]
+        return self._votes(self._space.points(frame), [self.spec.k]).winners[0]
 
     def predict_for_scoring(self, table: Table, **options: Any) -> Prediction:
         return self.predictions_at(table, [self.spec.k])[0]
@@ -183,15 +183,15 @@ class KNNFit(Fit):
     def predictions_at(self, table: Table, ks: Sequence[int]) -> list[Prediction]:
         """What this fit would predict with each k, from one search."""
         frame = self.frame_for(table)
-        return self._predictions(frame, self._tally(self._space.points(frame), ks))
+        return self._predictions(frame, self._votes(self._space.points(frame), ks))
 
-    def _predictions(self, frame: Frame, tally: Tally) -> list[Prediction]:
+    def _predictions(self, frame: Frame, votes: Votes) -> list[Prediction]:
         if self.classes is None:
-            means = (frame.spread(values[:, 0]) for values in tally.values)
+            means = (frame.spread(values[:, 0]) for values in votes.values)
             return [Prediction(in_original_units(self.blueprint, mean)) for mean in means]
         return [
             Prediction(frame.spread(shares), Factor(frame.spread(codes, MISSING), self.classes))
-            for shares, codes in zip(tally.values, tally.winners, strict=True)
+            for shares, codes in zip(votes.values, votes.winners, strict=True)
         ]
 
     def leave_one_out(self, frame: Frame) -> tuple[Prediction, Bools]:
@@ -213,8 +213,8 @@ class KNNFit(Fit):
             shrunk = np.sqrt(np.maximum(variances, _LEAST_VARIANCE_LEFT))
             scales = self.column_scale / np.where(scaled, shrunk, 1.0)
         own = np.arange(rows) if self.point_of_row is None else self.point_of_row.copy()
-        tally = self._tally(queries, [self.spec.k], Absent(own, frame.y.copy()), scales)
-        return self._predictions(frame, tally)[0], unusual
+        votes = self._votes(queries, [self.spec.k], LeftOut(own, frame.y.copy()), scales)
+        return self._predictions(frame, votes)[0], unusual
 
     def tidy(self) -> pl.DataFrame:
         """A row per column of the space, with what its differences are multiplied by."""

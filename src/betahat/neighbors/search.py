@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from betahat.neighbors.brute_force import Scanner
+from betahat.neighbors.brute_force import BruteForce
 from betahat.neighbors.heaps import Nearest, sort_heaps
 from betahat.neighbors.kd_tree import LEAF_SIZE, build_tree, in_leaf_order, search_tree
 from betahat.runtime.arrays import Floats, Ints, frozen
@@ -47,7 +47,7 @@ class Index:
         self._scale = frozen(scale * self._measured)
         # Not cached properties, whose lock in Python 3.11 would make all indexes take turns.
         self._tree = cache(partial(build_tree, self._points, frozen(scale), keys))
-        self._scanner = cache(partial(Scanner, self._points, self._scale, keys))
+        self._brute_force = cache(partial(BruteForce, self._points, self._scale, keys))
 
     def search(
         self,
@@ -90,7 +90,7 @@ class Index:
             tree = self._tree()
             return partial(search_tree, tree), in_leaf_order(tree, queries), _BLOCK_QUERIES
         size = _LEAST_QUERIES + int(_BLOCK_SECONDS / scan_seconds(*self._points.shape))
-        return self._scanner().search, np.arange(len(queries)), min(size, _BLOCK_QUERIES)
+        return self._brute_force().search, np.arange(len(queries)), min(size, _BLOCK_QUERIES)
 
     def prefers_tree(self, queries: Floats, k: int) -> bool:
         count, width = self._points.shape

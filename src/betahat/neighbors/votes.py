@@ -20,14 +20,14 @@ class Voters(NamedTuple):
     by_distance: bool
 
 
-class Absent(NamedTuple):
+class LeftOut(NamedTuple):
     """For each query, a training row that may not vote: its point (or -1), and its response."""
 
     points: Ints
     responses: Floats
 
 
-class Tally(NamedTuple):
+class Votes(NamedTuple):
     """For each k and query: each class's share or the one mean, and the winning class."""
 
     ks: Ints
@@ -35,31 +35,35 @@ class Tally(NamedTuple):
     winners: Codes
 
 
-def count_votes(voters: Voters, absent: Absent, tally: Tally, rows: Ints, nearest: Nearest) -> None:
+def count_votes(
+    voters: Voters, excluded: LeftOut, votes: Votes, rows: Ints, nearest: Nearest
+) -> None:
     """`nearest` holds the sorted neighbours of the queries at `rows`."""
-    _count(voters, absent, tally, rows, nearest, np.empty((2, tally.values.shape[2])))
+    _count(voters, excluded, votes, rows, nearest, np.empty((2, votes.values.shape[2])))
 
 
 @kernel(allocates=False)
 def _count(
-    voters: Voters, absent: Absent, tally: Tally, rows: Ints, nearest: Nearest, spare: Floats
+    voters: Voters, excluded: LeftOut, votes: Votes, rows: Ints, nearest: Nearest, spare: Floats
 ) -> None:
-    width, sums, remoteness = spare.shape[1], spare[0], spare[1]
+    width, sums, total_distance = spare.shape[1], spare[0], spare[1]
     for query in range(len(rows)):
         row, size = rows[query], nearest.sizes[query]
         distances, points = nearest.distances[query, :size], nearest.points[query, :size]
-        own = absent.points[row]
-        closest = _reach(voters.counts, own, distances, points, 1.0)
-        for which in range(len(tally.ks)):
-            reach = _reach(voters.counts, own, distances, points, float(tally.ks[which])) * TIED
+        own = excluded.points[row]
+        closest = _kth_distance(voters.counts, own, distances, points, 1.0)
+        for which in range(len(votes.ks)):
+            radius = (
+                _kth_distance(voters.counts, own, distances, points, float(votes.ks[which])) * TIED
+            )
             total = 0.0
             for slot in range(width):
-                sums[slot] = remoteness[slot] = 0.0
+                sums[slot] = total_distance[slot] = 0.0
             for entry in range(size):
                 point, distance = np.uint64(points[entry]), distances[entry]
                 is_own = points[entry] == own
                 count = voters.counts[point] - is_own
-                if distance > reach or count == 0:
+                if distance > radius or count == 0:
                     continue
                 weight = 1.0
                 if voters.by_distance and distance > 0:
@@ -68,17 +72,17 @@ def _count(
                 if voters.classifies:
                     code = np.uint64(voters.responses[point])
                     sums[code] += weight * count
-                    remoteness[code] += weight * count * math.sqrt(distance)
+                    total_distance[code] += weight * count * math.sqrt(distance)
                 else:
                     whole = voters.counts[point] * voters.responses[point]
-                    sums[0] += weight * (whole - absent.responses[row] if is_own else whole)
+                    sums[0] += weight * (whole - excluded.responses[row] if is_own else whole)
             for slot in range(width):
-                tally.values[which, row, slot] = sums[slot] / total
-            tally.winners[which, row] = _winner(sums, remoteness)
+                votes.values[which, row, slot] = sums[slot] / total
+            votes.winners[which, row] = _winner(sums, total_distance)
 
 
 @helper
-def _reach(counts: Floats, own: int, distances: Floats, points: Ints, k: float) -> float:
+def _kth_distance(counts: Floats, own: int, distances: Floats, points: Ints, k: float) -> float:
     """The distance of the k-th nearest row."""
     rows = 0.0
     for entry in range(len(points)):
@@ -89,13 +93,13 @@ def _reach(counts: Floats, own: int, distances: Floats, points: Ints, k: float) 
 
 
 @helper
-def _winner(votes: Floats, remoteness: Floats) -> int:
+def _winner(votes: Floats, total_distance: Floats) -> int:
     """The class with the most votes; then the one whose voters are nearer; then the first."""
     best = 0
     for code in range(1, len(votes)):
         tied = votes[code] * TIED >= votes[best]
         if votes[code] > votes[best] * TIED or (
-            tied and remoteness[code] * TIED < remoteness[best]
+            tied and total_distance[code] * TIED < total_distance[best]
         ):
             best = code
     return best

@@ -1,1 +1,1 @@
-"""What the model families share of arithmetic: factorisations, tails, moments and distances."""
+"""Arithmetic that the model families share: factorisations, tails, moments and distances."""

@@ -16,7 +16,7 @@ _LINE = 8
 _RUN = 1024
 
 
-class Reading(NamedTuple):
+class ColumnReader(NamedTuple):
     """Where some columns lie, and how to turn a value x into (x - center) * factor."""
 
     starts: Ints
@@ -25,19 +25,19 @@ class Reading(NamedTuple):
     center: Floats
     factor: Floats
     # What a missing value turns into, which may be NaN.
-    blanks: Floats
+    missing_as: Floats
 
 
 @helper
-def _load_run(reading: Reading, column: int, first: int, count: int, out: Floats) -> None:
+def _load_run(reader: ColumnReader, column: int, first: int, count: int, out: Floats) -> None:
     """Some consecutive values of a column, into the start of `out`."""
-    address = reading.starts[column] + first * reading.stride
-    if reading.stride != 8:
+    address = reader.starts[column] + first * reader.stride
+    if reader.stride != 8:
         for row in range(count):
-            out[row] = floats_at(address + row * reading.stride, 0, 1)[0]
+            out[row] = floats_at(address + row * reader.stride, 0, 1)[0]
         address = integer(out.ctypes.data)
     values, whole = floats_at(address, 0, count), count - count % DOUBLES
-    center, factor, blank = reading.center[column], reading.factor[column], reading.blanks[column]
+    center, factor, blank = reader.center[column], reader.factor[column], reader.missing_as[column]
     for row in range(0, whole, DOUBLES):
         lanes = (load(values, row) - center) * factor
         store(out, row, where(lanes >= -np.inf, lanes, blank))
@@ -47,32 +47,34 @@ def _load_run(reading: Reading, column: int, first: int, count: int, out: Floats
 
 
 @helper
-def fetch_panel(reading: Reading, column: int, first: int) -> None:
+def fetch_panel(reader: ColumnReader, column: int, first: int) -> None:
     """Start loading one column's share of the panel of rows from `first` on."""
-    if reading.stride == 8:
-        share = floats_at(reading.starts[column], first, DOUBLES)
+    if reader.stride == 8:
+        share = floats_at(reader.starts[column], first, DOUBLES)
     else:
-        share = floats_at(reading.starts[0] + first * reading.stride, column * DOUBLES, DOUBLES)
+        share = floats_at(reader.starts[0] + first * reader.stride, column * DOUBLES, DOUBLES)
     for line in range(0, DOUBLES, _LINE):
         prefetch(share, line)
 
 
 @kernel(allocates=False)
-def load_block(reading: Reading, first_column: int, first: int, count: int, block: Floats) -> None:
+def load_block(
+    reader: ColumnReader, first_column: int, first: int, count: int, block: Floats
+) -> None:
     """`count` rows from `first` on, of as many columns as `block` has rows."""
     for column in range(len(block)):
-        _load_run(reading, first_column + column, first, count, block[column])
+        _load_run(reader, first_column + column, first, count, block[column])
 
 
 @kernel
-def add_observed(reading: Reading, start: int, stop: int, height: int, found: Floats) -> None:
+def add_observed(reader: ColumnReader, start: int, stop: int, height: int, found: Floats) -> None:
     """For the columns from `start` to `stop`: counts, sums and squares, in the rows of `found`."""
     # Shifted apart from the sums, where regrouping would undo the centring.
     run = np.empty((1, _RUN))
     for column in range(start, stop):
         for first in range(0, height, _RUN):
             count = min(_RUN, height - first)
-            load_block(reading, column, first, count, run)
+            load_block(reader, column, first, count, run)
             totals = _observed_sums(run[0, :count])
             for place in range(3):
                 found[place, column] += totals[place]
@@ -90,7 +92,7 @@ def _observed_sums(values: Floats) -> tuple[float, float, float]:
 
 @kernel(allocates=False)
 def multiply(
-    reading: Reading,
+    reader: ColumnReader,
     weights: Floats,
     start: int,
     panel: Floats,
@@ -107,10 +109,10 @@ def multiply(
     products = floats_at(room.ctypes.data, 0, room.size)
     for first in range(0, len(out), DOUBLES):
         count, unfetched = min(DOUBLES, len(out) - first), 0
-        load_block(reading, integer(0), start + first, count, panel[0])
+        load_block(reader, integer(0), start + first, count, panel[0])
         for top in range(0, outputs, TILE_ROWS):
             for column in range(unfetched, min(unfetched + fetched, width)):
-                fetch_panel(reading, column, start + first + 2 * DOUBLES)
+                fetch_panel(reader, column, start + first + 2 * DOUBLES)
             unfetched += fetched
             tile = tile_products(weights, top, panel, 0, width, filled(0.0))
             for place in range(TILE_ROWS):
@@ -133,7 +135,7 @@ def _squared_lengths(panel: Floats) -> Any:
 
 @kernel(allocates=False)
 def add_scatter(
-    reading: Reading, start: int, stop: int, block: Floats, sums: Floats, upper: Floats
+    reader: ColumnReader, start: int, stop: int, block: Floats, sums: Floats, upper: Floats
 ) -> None:
     """Add up some rows and their cross products, of which only the upper triangle is right.
 
@@ -141,12 +143,12 @@ def add_scatter(
     """
     width, size = block.shape
     for first in range(start, stop, size):
-        load_block(reading, integer(0), first, min(size, stop - first), block)
+        load_block(reader, integer(0), first, min(size, stop - first), block)
         for column in range(width):
             for row in range(stop - first, size):
                 block[column, row] = 0
             sums[column] += _total(block[column])
-        _add_tiles(block, upper, reading.starts, first + size)
+        _add_tiles(block, upper, reader.starts, first + size)
 
 
 @helper(reorder=True, inline=False)

@@ -24,7 +24,7 @@ _TASK_ROWS = 32_768
 _TASK_PRODUCTS = 100_000_000
 
 
-class Values:
+class NumericColumns:
     """A list of columns, or one matrix with a row per column in either order of storage.
 
     They are only read. With `fills`, a missing value is read as its column's fill.
@@ -44,14 +44,16 @@ class Values:
         self.by_column = by_column
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Values, (self.by_column, self.height, self.fills)
+        return NumericColumns, (self.by_column, self.height, self.fills)
 
-    def filled(self, fills: Floats | None) -> "Values":
-        return self if fills is None else Values(self.by_column, self.height, fills)
+    def filled(self, fills: Floats | None) -> "NumericColumns":
+        return self if fills is None else NumericColumns(self.by_column, self.height, fills)
 
-    def take(self, rows: Ints) -> "Values":
+    def take(self, rows: Ints) -> "NumericColumns":
         if isinstance(self.by_column, np.ndarray):
-            return Values(np.ascontiguousarray(self.by_column[:, rows]), len(rows), self.fills)
+            return NumericColumns(
+                np.ascontiguousarray(self.by_column[:, rows]), len(rows), self.fills
+            )
         taken = np.empty((self.width, len(rows)))
 
         def take_part(part: tuple[int, int]) -> None:
@@ -60,14 +62,16 @@ class Values:
                 self.by_column[at].take(rows, out=taken[at], mode="clip")
 
         parallel_map(take_part, self._column_ranges())
-        return Values(taken, len(rows), self.fills)
+        return NumericColumns(taken, len(rows), self.fills)
 
-    def reading(self, center: Floats | None = None, scale: Floats | None = None) -> kernels.Reading:
+    def reader(
+        self, center: Floats | None = None, scale: Floats | None = None
+    ) -> kernels.ColumnReader:
         """For a kernel, which is to see (x - center) / scale. It is valid while this lives."""
         center = np.zeros(self.width) if center is None else np.array(center)
         factor = np.ones(self.width) if scale is None else 1 / scale
-        blanks = ((np.nan if self.fills is None else self.fills) - center) * factor
-        return kernels.Reading(self._starts, self._stride, center, factor, blanks)
+        missing_as = ((np.nan if self.fills is None else self.fills) - center) * factor
+        return kernels.ColumnReader(self._starts, self._stride, center, factor, missing_as)
 
     def _column_ranges(self) -> list[tuple[int, int]]:
         return row_ranges(self.width, _TASK_VALUES // max(self.height, 1))
@@ -86,9 +90,9 @@ class Values:
         self, center: Floats | None = None, scale: Floats | None = None
     ) -> tuple[Ints, Floats, Floats]:
         """For each column, the count, sum and sum of squares of the values that are not missing."""
-        reading, found = self.reading(center, scale), np.zeros((3, self.width))
+        reader, found = self.reader(center, scale), np.zeros((3, self.width))
         parallel_map(
-            lambda part: kernels.add_observed(reading, *part, self.height, found),
+            lambda part: kernels.add_observed(reader, *part, self.height, found),
             self._column_ranges(),
         )
         return found[0].astype(np.int64), found[1], found[2]
@@ -98,19 +102,19 @@ class Values:
     ) -> Iterator[tuple[slice, Floats]]:
         """Ranges of rows, and their (x - center) / scale by column. The array is reused."""
         size = max(1, min(max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // self.width), stop - start))
-        room, reading = np.empty(size * self.width), self.reading(center, scale)
+        room, reader = np.empty(size * self.width), self.reader(center, scale)
         for first in range(start, stop, size):
             last = min(first + size, stop)
             check_cancelled()
             block = room[: (last - first) * self.width].reshape(self.width, last - first)
-            kernels.load_block(reading, 0, first, last - first, block)
+            kernels.load_block(reader, 0, first, last - first, block)
             yield slice(first, last), block
 
     def standardized(self, center: Floats | None = None, scale: Floats | None = None) -> Floats:
         """A new array of (x - center) / scale, with a row per column."""
         require_room(self.height, self.width)
         result = np.empty((self.width, self.height))
-        kernels.load_block(self.reading(center, scale), 0, 0, self.height, result)
+        kernels.load_block(self.reader(center, scale), 0, 0, self.height, result)
         return result
 
     def points(self, center: Floats | None = None, scale: Floats | None = None) -> Floats:
@@ -129,19 +133,19 @@ class Values:
         """The standardized rows times a matrix, and the squared length of each of those rows."""
         require_room(self.height, matrix.shape[1])
         result, squares = np.empty((self.height, matrix.shape[1])), np.empty(self.height)
-        reading, weights = self.reading(center, scale), np.array(matrix.T, order="C")
+        reader, weights = self.reader(center, scale), np.array(matrix.T, order="C")
 
         def fill(part: tuple[int, int]) -> None:
             rows, panel = slice(*part), aligned(1, self.width, DOUBLES)
             room = aligned(len(weights) + TILE_ROWS, DOUBLES)
-            kernels.multiply(reading, weights, part[0], panel, room, result[rows], squares[rows])
+            kernels.multiply(reader, weights, part[0], panel, room, result[rows], squares[rows])
 
         parallel_map(fill, self.row_ranges(matrix.size))
         return result, squares
 
     def reduce(
         self,
-        measure: Callable[["Values", int, int], Measure],
+        measure: Callable[["NumericColumns", int, int], Measure],
         combine: Callable[[Measure, Measure], Measure],
     ) -> Measure:
         """Measure ranges of rows in parallel, and combine the results in the rows' order."""

@@ -1,4 +1,4 @@
-"""Finding repeated rows, so that each is worked on once."""
+"""Finding duplicate rows by hashing, so that each is worked on once."""
 
 from typing import NamedTuple
 

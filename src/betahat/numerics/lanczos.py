@@ -1,6 +1,4 @@
-"""The largest eigenvalues of a large matrix, from its products with a few vectors at a time."""
-
-from collections.abc import Callable
+"""The largest eigenpairs of a large matrix, by block Lanczos (Golub and Underwood 1977)."""
 
 import numpy as np
 
@@ -10,21 +8,19 @@ from betahat.runtime.threads import check_cancelled
 
 _LEAST_BLOCK = 8
 # A residual must be below the first share of its own eigenvalue, plus the second of the largest.
-_SETTLED = 1e-10
+_TOLERANCE = 1e-10
 _ROUNDING = 1e-14
 # The small problem is solved again once the basis has grown by this factor.
 _GROWTH = 1.12
 
 
-def leading_pairs(
-    times: Callable[[Floats], Floats], size: int, count: int, most: int
-) -> tuple[Floats, Floats] | None:
+def leading_pairs(matrix: Floats, count: int, most: int) -> tuple[Floats, Floats] | None:
     """`count` eigenvalues, largest first, and a column for each; None if `most` vectors fall short.
 
-    `times(rows)` is `rows @ A`, for a positive semidefinite A. The method is Lanczos', in blocks of
-    at least `count` vectors, so that a repeated eigenvalue is found as often as it is wanted.
+    The matrix is positive semidefinite. Blocks have at least `count` vectors, so that a repeated
+    eigenvalue is found as often as it is wanted.
     """
-    step, solved = max(count, _LEAST_BLOCK), 0
+    size, step, solved = len(matrix), max(count, _LEAST_BLOCK), 0
     basis, images, projected = (
         np.empty((most, size)),
         np.empty((most, size)),
@@ -35,17 +31,17 @@ def leading_pairs(
         check_cancelled()
         new = slice(stop - step, stop)
         basis[new] = _orthonormal(block, basis[: new.start])
-        images[new] = block = times(basis[new])
+        images[new] = block = basis[new] @ matrix
         projected[new, :stop] = block @ basis[:stop].T
         if stop < _GROWTH * solved:
             continue
-        solved, (values, turn) = stop, np.linalg.eigh(projected[:stop, :stop])
-        values, turn = values[::-1][:count], turn.T[::-1][:count].copy()
+        solved, (values, ritz_vectors) = stop, np.linalg.eigh(projected[:stop, :stop])
+        values, ritz_vectors = values[::-1][:count], ritz_vectors.T[::-1][:count].copy()
         if values[0] <= 0:
             return None
-        vectors = turn @ basis[:stop]
-        residuals = (turn @ images[:stop] - values[:, None] * vectors) / values[0]
-        if (np.linalg.norm(residuals, axis=1) <= _SETTLED * values / values[0] + _ROUNDING).all():
+        vectors = ritz_vectors @ basis[:stop]
+        residuals = (ritz_vectors @ images[:stop] - values[:, None] * vectors) / values[0]
+        if (np.linalg.norm(residuals, axis=1) <= _TOLERANCE * values / values[0] + _ROUNDING).all():
             return values, vectors.T.copy()
     return None
 

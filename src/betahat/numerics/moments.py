@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.numerics.columns import Values
-from betahat.runtime.arrays import Floats
+from betahat.numerics.columns import NumericColumns
+from betahat.runtime.arrays import Floats, frozen
 from betahat.runtime.errors import DataError, listing
+from betahat.runtime.kernel import kernel
 
 # A spread this small beside the mean is only rounding.
 _CONSTANT = 2e-15
@@ -15,13 +16,23 @@ _CONSTANT = 2e-15
 _SQUARABLE = 1e140
 
 
-class Moments(NamedTuple):
+class ColumnMoments(NamedTuple):
     """For each column: its count and mean, and the sum of the squares of (x - mean) / unit."""
 
     nobs: Any
     means: Floats
     squares: Floats
     units: Floats
+
+    @property
+    def sd(self) -> Floats:
+        """With the divisor n - 1. Exactly zero for a constant column."""
+        return self._spread(1)
+
+    def _spread(self, ddof: int) -> Floats:
+        with np.errstate(over="ignore"):
+            sd = np.sqrt(np.maximum(self.squares, 0) / np.maximum(self.nobs - ddof, 1)) * self.units
+        return np.where(sd <= _CONSTANT * np.abs(self.means), 0.0, sd)
 
     def deviations(
         self, names: Sequence[str], scaled: bool, ddof: int = 1, lenient: bool = False
@@ -30,10 +41,7 @@ class Moments(NamedTuple):
 
         A constant column has zero, which scaling refuses unless it is `lenient`.
         """
-        with np.errstate(over="ignore"):
-            variances = np.maximum(self.squares, 0) / np.maximum(self.nobs - ddof, 1)
-            deviations = np.sqrt(variances) * self.units
-        deviations[deviations <= _CONSTANT * np.abs(self.means)] = 0
+        deviations = self._spread(ddof)
         _require_in_range(deviations, names, scaled)
         if scaled and not lenient and not deviations.all():
             constant = [f"'{names[at]}'" for at in np.flatnonzero(deviations == 0).tolist()]
@@ -66,7 +74,7 @@ def power_of_two(sizes: Any) -> Any:
     return np.ldexp(1.0, np.clip(np.frexp(sizes)[1], -1000, 1000))
 
 
-def safer_units(found: Moments, reduce: Callable[..., Floats]) -> Floats | None:
+def safer_units(found: ColumnMoments, reduce: Callable[..., Floats]) -> Floats | None:
     """Units in which to sum again, if a column's squares may have overflowed or vanished."""
     vanished = (found.squares < _SQUARABLE**-2) & (np.abs(found.means) * _CONSTANT < 1 / _SQUARABLE)
     unsafe = vanished | ~(found.squares < _SQUARABLE**2)
@@ -76,23 +84,53 @@ def safer_units(found: Moments, reduce: Callable[..., Floats]) -> Floats | None:
     return units if (units != 1).any() else None
 
 
-def _largest_sizes(values: Values, start: int, stop: int) -> Floats:
+def _largest_sizes(values: NumericColumns, start: int, stop: int) -> Floats:
     sizes = np.zeros(values.width)
     for _, block in values.blocks(None, None, start, stop):
         sizes = np.fmax(sizes, np.fmax.reduce(np.abs(block), axis=1))
     return sizes
 
 
-def moments(values: Values) -> Moments:
+def column_moments(values: NumericColumns) -> ColumnMoments:
     """Of the values that are observed, of which every column needs one."""
     found = _moments_in(np.ones(values.width), values)
     units = safer_units(found, values.reduce)
     return found if units is None else _moments_in(units, values)
 
 
-def _moments_in(units: Floats, values: Values) -> Moments:
+def point_moments(points: Floats, counts: Floats | None = None) -> ColumnMoments:
+    """Of a matrix stored by row, whose row i stands for `counts[i]` rows."""
+    counts = np.ones(len(points)) if counts is None else counts
+    means, squares, units = np.zeros((3, points.shape[1]))
+    _add_rows(frozen(points), frozen(counts), counts.sum(), means, squares, units)
+    return ColumnMoments(counts.sum(), points[0] + means, squares, units)
+
+
+@kernel
+def _add_rows(
+    points: Floats, counts: Floats, total: float, means: Floats, squares: Floats, units: Floats
+) -> None:
+    """The means are measured from the first row, and the units are the farthest values from it."""
+    for row in range(len(points)):
+        share = counts[row] / total
+        for column in range(len(means)):
+            offset = points[row, column] - points[0, column]
+            means[column] += share * offset
+            units[column] = max(units[column], abs(offset))
+    factors = np.empty(len(units))
+    for column in range(len(units)):
+        factors[column] = 1 / max(units[column], 1e-300)
+    for row in range(len(points)):
+        for column in range(len(means)):
+            deviation = (points[row, column] - points[0, column] - means[column]) * factors[column]
+            squares[column] += counts[row] * deviation * deviation
+
+
+def _moments_in(units: Floats, values: NumericColumns) -> ColumnMoments:
     with np.errstate(over="ignore", invalid="ignore"):
         counts, sums, _ = values.observed(None, units)
         rough = sums / counts * units
         _, sums, squares = values.observed(rough, units)
-        return Moments(counts, rough + sums / counts * units, squares - sums**2 / counts, units)
+        return ColumnMoments(
+            counts, rough + sums / counts * units, squares - sums**2 / counts, units
+        )

@@ -1,4 +1,4 @@
-"""Means and cross products, which add up over blocks of rows."""
+"""Means and the scatter matrix, merged over blocks of rows as by Chan, Golub and LeVeque (1979)."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,13 +7,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from betahat.numerics.column_kernels import add_scatter
-from betahat.numerics.columns import Values
+from betahat.numerics.columns import NumericColumns
 from betahat.numerics.distances import TILE_ROWS
-from betahat.numerics.moments import Moments, safer_units
+from betahat.numerics.moments import ColumnMoments, safer_units
 from betahat.runtime.arrays import Floats, aligned
 
 # Applies `measure(values, start, stop)` to all the rows, and folds the results with `combine`.
-Reduce: TypeAlias = Callable[[Callable[[Values, int, int], Any], Callable[[Any, Any], Any]], Any]
+Reduce: TypeAlias = Callable[
+    [Callable[[NumericColumns, int, int], Any], Callable[[Any, Any], Any]], Any
+]
 
 # Up to here, BLAS would spend more time packing than multiplying.
 FEW_COLUMNS = 128
@@ -31,8 +33,8 @@ class Scatter(NamedTuple):
     units: Floats
 
     @property
-    def moments(self) -> Moments:
-        return Moments(self.nobs, self.means, self.products.diagonal(), self.units)
+    def moments(self) -> ColumnMoments:
+        return ColumnMoments(self.nobs, self.means, self.products.diagonal(), self.units)
 
     def over(self, scale: Floats) -> Floats:
         """The cross products of (x - mean) / scale."""
@@ -48,7 +50,7 @@ def scatter(reduce: Reduce) -> Scatter:
     return sums if units is None else reduce(partial(_of_rows, units), _merged)
 
 
-def _of_rows(units: Floats | None, values: Values, start: int, stop: int) -> Scatter:
+def _of_rows(units: Floats | None, values: NumericColumns, start: int, stop: int) -> Scatter:
     units = np.ones(values.width) if units is None else units
     if start == stop:
         return Scatter(0, np.zeros(values.width), np.zeros((values.width, values.width)), units)
@@ -64,18 +66,18 @@ def _of_rows(units: Floats | None, values: Values, start: int, stop: int) -> Sca
 
 
 def _sums_by_tiles(
-    values: Values, shift: Floats, units: Floats, start: int, stop: int
+    values: NumericColumns, shift: Floats, units: Floats, start: int, stop: int
 ) -> tuple[Floats, Floats]:
     width, padded = values.width, -(-values.width // TILE_ROWS) * TILE_ROWS
     sums, upper = np.zeros(width), np.zeros((padded, padded))
     block = aligned(width, _TILED_ROWS, zeroed=False)
-    add_scatter(values.reading(shift, units), start, stop, block, sums, upper)
+    add_scatter(values.reader(shift, units), start, stop, block, sums, upper)
     upper = upper[:width, :width]
     return sums, np.where(np.tri(width, dtype=bool), upper.T, upper)
 
 
 def _sums_by_blas(
-    values: Values, shift: Floats, units: Floats, start: int, stop: int
+    values: NumericColumns, shift: Floats, units: Floats, start: int, stop: int
 ) -> tuple[Floats, Floats]:
     sums, products = np.zeros(values.width), np.zeros((values.width, values.width))
     for _, block in values.blocks(shift, units, start, stop):

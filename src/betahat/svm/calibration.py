@@ -1,7 +1,11 @@
-"""Probabilities from decision values: a rising sigmoid for each pair of classes, then coupling."""
+"""Probabilities from decision values.
+
+A sigmoid is fitted for each pair of classes (Platt 1999, "Probabilistic outputs for support vector
+machines"), and the pairs are then coupled (Wu, Lin and Weng 2004, "Probability estimates for
+multi-class classification by pairwise coupling").
+"""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,10 +19,9 @@ from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.progress import progress
 from betahat.runtime.threads import parallel_map
-from betahat.svm.machines import Settings, assemble
+from betahat.svm.machines import SolverSettings, assemble
 from betahat.svm.pairs import class_pairs
-from betahat.svm.span import narrow_span
-from betahat.svm.training_points import Examples
+from betahat.svm.training_points import TrainingPoints
 
 _FOLDS = 5
 # Two parameters need no more held-out rows of each class than this, so large data take one fold.
@@ -30,16 +33,16 @@ _LEAST_SLOPE = 1e-3
 _LEAST_PAIR_PROBABILITY = 1e-9
 
 
-def calibrate(examples: Examples, settings: Settings, frame: Frame, seed: int) -> Floats:
+def calibrate(
+    training: TrainingPoints, settings: SolverSettings, frame: Frame, seed: int
+) -> Floats:
     """For each machine, the slope and intercept that turn its decision values into log odds."""
     settings = settings._replace(tolerance=max(settings.tolerance, _LEAST_TOLERANCE))
-    if span := narrow_span(examples.points, settings.similarity):
-        examples = replace(examples, points=span.coordinates)
-    repeats, pairs = examples.repeats, class_pairs(examples.classes)
+    repeats, pairs = training.repeats, class_pairs(training.classes)
     folds, point_of_row = _folds(frame.take(repeats.order), seed), repeats.runs[repeats.order]
 
     def counts(rows: Ints) -> Floats:
-        return np.bincount(point_of_row[rows], minlength=len(examples.points)).astype(np.float64)
+        return np.bincount(point_of_row[rows], minlength=len(training.points)).astype(np.float64)
 
     splits = (
         [(counts(folds.train(s)), counts(folds.test(s))) for s in folds.splits] if folds else []
@@ -47,13 +50,13 @@ def calibrate(examples: Examples, settings: Settings, frame: Frame, seed: int) -
     with progress("Calibrating probabilities", len(pairs)) as advance:
 
         def fit_pair(pair: tuple[int, int]) -> tuple[float, float]:
-            decide = partial(_decisions, examples, settings, pair, advance)
-            decisions, tally = decide(splits)
-            if not tally.sum(axis=0).all():
+            decide = partial(_decisions, training, settings, pair, advance)
+            decisions, class_counts = decide(splits)
+            if not class_counts.sum(axis=0).all():
                 # A class of one row, or in one group, cannot be both learned and held out.
-                decisions, tally = decide([(repeats.counts, repeats.counts)])
+                decisions, class_counts = decide([(repeats.counts, repeats.counts)])
             advance(1)
-            return fit_sigmoid(decisions, tally)
+            return fit_sigmoid(decisions, class_counts)
 
         return np.array(parallel_map(fit_pair, pairs))
 
@@ -69,8 +72,8 @@ def _folds(frame: Frame, seed: int) -> Folds | None:
 
 
 def _decisions(
-    examples: Examples,
-    settings: Settings,
+    training: TrainingPoints,
+    settings: SolverSettings,
     pair: tuple[int, int],
     advance: Callable[[int], None],
     splits: list[tuple[Floats, Floats]],
@@ -79,42 +82,42 @@ def _decisions(
 
     A split says how many of each point's rows are trained on, and how many are held out.
     """
-    rows, decisions, tally = examples.rows_of(pair), np.empty(0), np.empty((0, 2))
+    rows, decisions, class_counts = training.rows_of(pair), np.empty(0), np.empty((0, 2))
     for train_counts, test_counts in splits:
         train, test = rows[train_counts[rows] > 0], rows[test_counts[rows] > 0]
-        if not len(test) or not len(train) or np.ptp(examples.responses[train]) == 0:
+        if not len(test) or not len(train) or np.ptp(training.responses[train]) == 0:
             continue
-        problem = examples.problem(train, train_counts[train], pair)
+        problem = training.problem(train, train_counts[train], pair)
         solution = settings.solve(problem, advance)
         support = [np.flatnonzero(solution.duals)]
         machine = assemble([solution], problem.points, solution.duals[:, None], support)
-        decisions = np.append(decisions, machine.decide(settings, examples.points[test]))
-        tally = np.vstack(
-            [tally, (examples.responses[test, None] == pair) * test_counts[test, None]]
+        decisions = np.append(decisions, machine.decide(settings, training.points[test]))
+        class_counts = np.vstack(
+            [class_counts, (training.responses[test, None] == pair) * test_counts[test, None]]
         )
-        if tally.sum(axis=0).min() >= _ENOUGH_ROWS:
+        if class_counts.sum(axis=0).min() >= _ENOUGH_ROWS:
             break
-    return decisions, tally
+    return decisions, class_counts
 
 
-def fit_sigmoid(decisions: Floats, tally: Floats) -> tuple[float, float]:
-    """Platt's method, with a slope that must be positive. `tally` counts negatives and positives.
+def fit_sigmoid(decisions: Floats, class_counts: Floats) -> tuple[float, float]:
+    """Platt's method, with a slope that must be positive. The counts are negatives, positives.
 
     As in Platt (1999), the targets are short of 0 and 1, so separated classes give a finite slope.
     """
-    negatives, positives = tally.sum(axis=0)
-    weights = tally.sum(axis=1)
-    wanted = tally @ [1 / (negatives + 2), (positives + 1) / (positives + 2)]
+    negatives, positives = class_counts.sum(axis=0)
+    weights = class_counts.sum(axis=1)
+    targets = class_counts @ [1 / (negatives + 2), (positives + 1) / (positives + 2)]
     center = np.average(decisions, weights=weights)
     spread = np.sqrt(np.average((decisions - center) ** 2, weights=weights))
-    flat = np.array([0.0, logit(wanted.sum() / weights.sum())])
+    flat = np.array([0.0, logit(targets.sum() / weights.sum())])
     if spread < 1e-12:
         return _LEAST_SLOPE, flat[1] - _LEAST_SLOPE * center
     design = np.array([(decisions - center) / spread, np.ones(len(decisions))])
-    slope, level = _maximize_likelihood(design, wanted, weights, flat)
+    slope, intercept = _maximize_likelihood(design, targets, weights, flat)
     if slope < _LEAST_SLOPE:
-        slope, level = _LEAST_SLOPE, flat[1]
-    return slope / spread, level - slope * center / spread
+        slope, intercept = _LEAST_SLOPE, flat[1]
+    return slope / spread, intercept - slope * center / spread
 
 
 class _Sigmoid(NamedTuple):
@@ -122,16 +125,16 @@ class _Sigmoid(NamedTuple):
     objective: float
 
 
-def _maximize_likelihood(design: Floats, wanted: Floats, weights: Floats, start: Floats) -> Floats:
+def _maximize_likelihood(design: Floats, targets: Floats, weights: Floats, start: Floats) -> Floats:
     def evaluate(coefficients: Floats) -> _Sigmoid:
         log_odds = coefficients @ design
-        loss = weights @ np.logaddexp(0, log_odds) - wanted @ log_odds
+        loss = weights @ np.logaddexp(0, log_odds) - targets @ log_odds
         return _Sigmoid(coefficients, float(loss))
 
     def propose(point: _Sigmoid) -> Floats:
         shares = expit(point.coefficients @ design)
         hessian = (design * (weights * shares * (1 - shares))) @ design.T + 1e-12 * np.eye(2)
-        return point.coefficients + np.linalg.solve(hessian, design @ (wanted - weights * shares))
+        return point.coefficients + np.linalg.solve(hessian, design @ (targets - weights * shares))
 
     descent = descend(evaluate(start), propose, evaluate, tolerance=1e-10, max_iterations=100)
     return descent.last.coefficients

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.formula.frame import Frame
-from betahat.neighbors.encoding import Moments, Space, moments
+from betahat.neighbors.encoding import Space
 from betahat.numerics.duplicates import Repeats, find_repeats
+from betahat.numerics.moments import ColumnMoments, point_moments
 from betahat.runtime.arrays import Floats, frozen
 from betahat.runtime.kernel import kernel
 from betahat.runtime.seeds import generator
@@ -19,25 +20,28 @@ from betahat.runtime.seeds import generator
 _OFF_CENTER = 0.37
 
 
-class Distinct(NamedTuple):
+class DistinctRows(NamedTuple):
     # A new array, in the columns' own units.
     points: Floats
     responses: Floats
     repeats: Repeats
-    moments: Moments
+    moments: ColumnMoments
 
 
-def distinct_rows(space: Space, frame: Frame) -> Distinct:
+def distinct_rows(space: Space, frame: Frame) -> DistinctRows:
     points = space.points(frame)
     repeats = find_repeats(points, frame.y)
     ranks, responses = np.zeros(len(points)), frame.y[:, None]
-    _add_distances(frozen(points), *space.moments(points), ranks)
-    _add_distances(frozen(responses), *moments(responses), ranks)
+    found, of_responses = space.moments(points), point_moments(responses)
+    _add_distances(frozen(points), found.means, found.sd, ranks)
+    _add_distances(frozen(responses), of_responses.means, of_responses.sd, ranks)
     # In float32, the rounding that a change of units brings is lost.
     ranked = np.argsort(ranks[repeats.firsts].astype(np.float32), kind="stable")
     repeats = repeats.reordered(generator(0, "rows").permutation(ranked))
     points = points.take(repeats.firsts, axis=0)
-    return Distinct(points, frame.y[repeats.firsts], repeats, moments(points, repeats.counts))
+    return DistinctRows(
+        points, frame.y[repeats.firsts], repeats, point_moments(points, repeats.counts)
+    )
 
 
 @kernel(reorder=True, allocates=False)

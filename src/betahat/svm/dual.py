@@ -1,4 +1,4 @@
-"""The one quadratic problem behind classification and regression.
+"""The SVM's dual, one quadratic program for classification and regression (Cortes and Vapnik 1995).
 
     minimise   b'Kb / 2 - targets'b + epsilon |b|
     where      sum(b) = 0  and  lower <= b <= upper
@@ -15,7 +15,7 @@ import numpy as np
 from betahat.runtime.arrays import Floats, Ints
 
 
-class Problem(NamedTuple):
+class DualProblem(NamedTuple):
     # For Newton's method, they may be a sparse array.
     points: Floats
     targets: Floats
@@ -23,14 +23,16 @@ class Problem(NamedTuple):
     upper: Floats
     epsilon: float
 
-    def take(self, rows: Ints) -> "Problem":
+    def take(self, rows: Ints) -> "DualProblem":
         points = self.points.take(rows, axis=0)
-        return Problem(points, self.targets[rows], self.lower[rows], self.upper[rows], self.epsilon)
+        return DualProblem(
+            points, self.targets[rows], self.lower[rows], self.upper[rows], self.epsilon
+        )
 
-    def pulls(self, duals: Floats, residuals: Floats) -> tuple[Floats, Floats]:
+    def gains_and_losses(self, duals: Floats, residuals: Floats) -> tuple[Floats, Floats]:
         """The gain from raising each dual a little, and the loss from lowering it.
 
-        `residuals` are `targets - Kb`. At the optimum no gain exceeds any loss.
+        `residuals` are `targets - Kb`. The KKT conditions say that no gain exceeds any loss.
         """
         rise = fall = residuals
         if self.epsilon:
@@ -43,19 +45,19 @@ class Problem(NamedTuple):
 
     def intercept(self, duals: Floats, residuals: Floats) -> float:
         """What the rows on the margin agree on, or else the middle of the values that will do."""
-        gains, losses = self.pulls(duals, residuals)
+        gains, losses = self.gains_and_losses(duals, residuals)
         on_margin = gains[gains == losses]
         return float(on_margin.mean() if len(on_margin) else (gains.max() + losses.min()) / 2)
 
 
-class Limits(NamedTuple):
+class StoppingRule(NamedTuple):
     tolerance: float
     steps: int
     # Called often, to show progress and to let an interrupted task stop.
     tick: Callable[[], None]
 
 
-class Solution(NamedTuple):
+class DualSolution(NamedTuple):
     duals: Floats
     intercept: float
     # For the linear kernel, `points' duals`.

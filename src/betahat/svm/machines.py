@@ -1,7 +1,7 @@
-"""The machines of an SVM: one for regression, and otherwise one for each pair of classes."""
+"""The binary machines of an SVM: one for regression, and otherwise one for each pair of classes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -13,12 +13,11 @@ from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.progress import progress
 from betahat.runtime.records import Record, require
 from betahat.runtime.threads import parallel_map
-from betahat.svm.dual import Limits, Problem, Solution
-from betahat.svm.kernel_functions import LINEAR, Similarity, expand
+from betahat.svm.dual import DualProblem, DualSolution, StoppingRule
+from betahat.svm.kernel_functions import LINEAR, Kernel, kernel_expansion
 from betahat.svm.newton import solve_linear
 from betahat.svm.pairs import class_pairs
-from betahat.svm.span import narrow_span
-from betahat.svm.training_points import Examples
+from betahat.svm.training_points import TrainingPoints
 from betahat.svm.working_sets import solve_dual
 
 # Newton's method factors a square of this many columns at every step.
@@ -26,23 +25,23 @@ _MOST_NEWTON_COLUMNS = 1500
 _MOST_NEWTON_STEPS = 2000
 
 
-class Settings(NamedTuple):
+class SolverSettings(NamedTuple):
     space: Space
-    similarity: Similarity
+    kernel: Kernel
     tolerance: float
     cache_bytes: float
     max_iter: int | None
 
-    def solve(self, problem: Problem, advance: Callable[[int], None]) -> Solution:
+    def solve(self, problem: DualProblem, advance: Callable[[int], None]) -> DualSolution:
         count, tick = len(problem.points), partial(advance, 0)
-        limits = Limits(self.tolerance, self.max_iter or max(10_000_000, 100 * count), tick)
-        if self.similarity.kind != LINEAR:
-            return solve_dual(problem, self.similarity, limits, self.cache_bytes)
+        stopping = StoppingRule(self.tolerance, self.max_iter or max(10_000_000, 100 * count), tick)
+        if self.kernel.kind != LINEAR:
+            return solve_dual(problem, self.kernel, stopping, self.cache_bytes)
         matrix = self.space.matrix(problem.points)
         if matrix.shape[1] <= min(max(0.9 * count, 200), _MOST_NEWTON_COLUMNS):
-            limits = limits._replace(steps=self.max_iter or _MOST_NEWTON_STEPS)
-            return solve_linear(problem._replace(points=matrix), limits)
-        solution = solve_dual(problem, self.similarity, limits, self.cache_bytes)
+            stopping = stopping._replace(steps=self.max_iter or _MOST_NEWTON_STEPS)
+            return solve_linear(problem._replace(points=matrix), stopping)
+        solution = solve_dual(problem, self.kernel, stopping, self.cache_bytes)
         return solution._replace(weights=solution.duals @ matrix)
 
 
@@ -58,19 +57,18 @@ class Machines(Record):
     bounds: Ints
     intercepts: Floats
 
-    def decide(self, settings: Settings, points: Floats) -> Floats:
+    def decide(self, settings: SolverSettings, points: Floats) -> Floats:
         """A row per point, and a column per machine."""
         if self.duals is None:
             return settings.space.matrix(points) @ self.vectors.T + self.intercepts
-        count, similarity = len(points), settings.similarity.for_points(self.vectors)
-        vectors = similarity.lifted(self.vectors)
-        panels = in_panels(similarity.lifted(points), np.arange(count))
+        count, kernel, vectors = len(points), settings.kernel, self.vectors
+        panels = in_panels(points, np.arange(count))
         if len(self.intercepts) == 1:
-            return expand(similarity, vectors, self.duals, panels)[:count] + self.intercepts
-        # A vector's similarities serve all the machines of its class.
+            return kernel_expansion(kernel, vectors, self.duals, panels)[:count] + self.intercepts
+        # A support vector's kernel values serve all the machines of its class.
         by_class = np.array(
             [
-                expand(similarity, vectors[start:stop], self.duals[start:stop], panels).T
+                kernel_expansion(kernel, vectors[start:stop], self.duals[start:stop], panels).T
                 for start, stop in zip(self.bounds[:-1], self.bounds[1:], strict=True)
             ]
         )
@@ -93,41 +91,37 @@ class Machines(Record):
         require(self.bounds.shape == (max(classes, 1) + 1,), "support vectors")
 
 
-class Trained(NamedTuple):
+class TrainedMachines(NamedTuple):
     machines: Machines
     # For each point, its largest dual in any machine, without its sign.
-    reliance: Floats
+    largest_duals: Floats
     iterations: int
     converged: bool
 
 
-def train(examples: Examples, settings: Settings) -> Trained:
-    pairs, counts = class_pairs(examples.classes), examples.repeats.counts
-    duals = np.zeros((len(counts), max(examples.classes, 2) - 1))
-    span = narrow_span(examples.points, settings.similarity)
-    narrow = examples if span is None else replace(examples, points=span.coordinates)
+def train(training: TrainingPoints, settings: SolverSettings) -> TrainedMachines:
+    pairs, counts = class_pairs(training.classes), training.repeats.counts
+    duals = np.zeros((len(counts), max(training.classes, 2) - 1))
     with progress("Fitting machines", len(pairs)) as advance:
 
-        def solve(pair: tuple[int, int]) -> Solution:
-            rows = narrow.rows_of(pair)
-            solution = settings.solve(narrow.problem(rows, counts[rows], pair), advance)
-            is_second = examples.responses[rows] == pair[1]
+        def solve(pair: tuple[int, int]) -> DualSolution:
+            rows = training.rows_of(pair)
+            solution = settings.solve(training.problem(rows, counts[rows], pair), advance)
+            is_second = training.responses[rows] == pair[1]
             duals[rows, np.where(is_second, pair[0], pair[1] - 1)] = solution.duals
             advance(1)
             return solution._replace(duals=np.empty(0))
 
         solutions = parallel_map(solve, pairs)
-    reliance = np.abs(duals).max(axis=1)
-    support = [members[reliance[members] > 0] for members in examples.members]
-    machines = assemble(solutions, examples.points, duals, support)
-    if span is not None and machines.duals is None:
-        machines = replace(machines, vectors=span.weights(machines.vectors, examples.points))
+    largest_duals = np.abs(duals).max(axis=1)
+    support = [members[largest_duals[members] > 0] for members in training.members]
+    machines = assemble(solutions, training.points, duals, support)
     iterations = sum(solution.iterations for solution in solutions)
-    return Trained(machines, reliance, iterations, all(s.converged for s in solutions))
+    return TrainedMachines(machines, largest_duals, iterations, all(s.converged for s in solutions))
 
 
 def assemble(
-    solutions: Sequence[Solution], points: Floats, duals: Floats, support: Sequence[Ints]
+    solutions: Sequence[DualSolution], points: Floats, duals: Floats, support: Sequence[Ints]
 ) -> Machines:
     """`support` has each class's positions in `points` and `duals`."""
     intercepts = np.array([solution.intercept for solution in solutions])

@@ -1,4 +1,4 @@
-"""Support vector machines."""
+"""Support vector machines (Cortes and Vapnik 1995), with the conventions of e1071 and LIBSVM."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -22,8 +22,8 @@ from betahat.runtime.records import Count, NonNegative, Positive, Range, Seed, r
 from betahat.runtime.threads import serial_blas
 from betahat.svm.calibration import calibrate, probabilities
 from betahat.svm.distinct import distinct_rows
-from betahat.svm.kernel_functions import KINDS, Similarity
-from betahat.svm.machines import Machines, Settings, train
+from betahat.svm.kernel_functions import KINDS, Kernel
+from betahat.svm.machines import Machines, SolverSettings, train
 from betahat.svm.pairs import (
     MOST_CLASSES,
     by_pair,
@@ -36,8 +36,8 @@ from betahat.svm.pairs import (
 )
 from betahat.svm.training_points import (
     ClassWeights,
-    Examples,
     SVMScaling,
+    TrainingPoints,
     learn_scaling,
     relative_costs,
 )
@@ -52,7 +52,7 @@ class SVM(Model["SVMFit"]):
     `gamma` defaults to one over the number of columns. `scale` standardises the numeric columns
     and a numeric response, so that `epsilon` is in standard deviations. `class_weights` multiplies
     the cost by class: a dict, or "inverse" for one over each class's size. Each machine caches at
-    most `cache_mb` megabytes of kernel rows. `seed` deals the folds that calibrate probabilities.
+    most `cache_mb` megabytes of kernel rows. `seed` draws the folds that calibrate probabilities.
     """
 
     kernel: Literal["linear", "polynomial", "radial", "sigmoid"] = "radial"
@@ -72,39 +72,39 @@ class SVM(Model["SVMFit"]):
 
     def fit_frame(self, frame: Frame) -> "SVMFit":
         space = space_of(frame.blueprint, as_in_r=True)
-        examples = self.examples(space, frame)
-        space.report_constants(examples.scaling.scale, frame)
-        varying = int(np.count_nonzero(examples.scaling.scale[space.source]))
+        training = self.training_points(space, frame)
+        space.report_constants(training.scaling.scale, frame)
+        varying = int(np.count_nonzero(training.scaling.scale[space.source]))
         gamma = self.gamma or 1 / max(varying, 1)
-        trained = train(examples, self.settings(space, gamma))
+        trained = train(training, self.settings(space, gamma))
         if not trained.converged:
             warn(
                 f"The SVM stopped at its limit, after {counted(trained.iterations, 'iteration')}. "
                 "Raise max_iter, lower the cost, or scale the columns.",
                 ConvergenceWarning,
             )
-        support = examples.support(trained.reliance)
-        codes = frame.y[support].astype(np.int64) if examples.classes else np.zeros_like(support)
+        support = training.support(trained.largest_duals)
+        codes = frame.y[support].astype(np.int64) if training.classes else np.zeros_like(support)
         return SVMFit(
             spec=self,
             training=Training.of(frame),
-            scaling=examples.scaling,
+            scaling=training.scaling,
             gamma=float(gamma),
             machines=trained.machines,
             support=frame.rows[support],
-            support_counts=np.bincount(codes, minlength=max(examples.classes, 1)),
+            support_counts=np.bincount(codes, minlength=max(training.classes, 1)),
             iterations=trained.iterations,
             converged=trained.converged,
         )
 
-    def examples(self, space: Space, frame: Frame) -> Examples:
+    def training_points(self, space: Space, frame: Frame) -> TrainingPoints:
         classes = len(frame.blueprint.classes or ())
         require_few_classes(classes)
         rows, any_origin = distinct_rows(space, frame), self.kernel in ("linear", "radial")
         scaling = learn_scaling(
             space, rows, scale=self.scale, any_origin=any_origin, regression=not classes
         )
-        return Examples(
+        return TrainingPoints(
             points=scaling.apply(rows.points),
             responses=(rows.responses - scaling.response_center) / scaling.response_sd,
             costs=self.cost * relative_costs(frame, self.class_weights)[rows.repeats.firsts],
@@ -114,11 +114,9 @@ class SVM(Model["SVMFit"]):
             scaling=scaling,
         )
 
-    def settings(self, space: Space, gamma: float) -> Settings:
-        similarity = Similarity(
-            KINDS.index(self.kernel), gamma, self.coef0, self.degree, space.keys
-        )
-        return Settings(space, similarity, self.tolerance, self.cache_mb * 1e6, self.max_iter)
+    def settings(self, space: Space, gamma: float) -> SolverSettings:
+        kernel = Kernel(KINDS.index(self.kernel), gamma, self.coef0, self.degree, space.keys)
+        return SolverSettings(space, kernel, self.tolerance, self.cache_mb * 1e6, self.max_iter)
 
     @classmethod
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
@@ -177,16 +175,16 @@ class SVMFit(Fit):
         return level_pairs(self.classes)
 
     @property
-    def _settings(self) -> Settings:
+    def _settings(self) -> SolverSettings:
         return self.spec.settings(self._space, self.gamma)
 
     def _sigmoids(self) -> Floats:
         # Not a cached_property, whose lock in Python 3.11 would make the folds of `cv` take turns.
         if self.calibration is None:
             frame = self.training_frame()
-            examples = self.spec.examples(self._space, frame)
+            training = self.spec.training_points(self._space, frame)
             with serial_blas:
-                sigmoids = calibrate(examples, self._settings, frame, self.spec.seed)
+                sigmoids = calibrate(training, self._settings, frame, self.spec.seed)
             object.__setattr__(self, "calibration", frozen(sigmoids))
         assert self.calibration is not None
         return self.calibration

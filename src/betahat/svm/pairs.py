@@ -1,4 +1,4 @@
-"""One against one: a decision for each pair of classes, positive for the later class."""
+"""One-against-one classification: a decision for each pair of classes, positive for the later."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""The perceptron, with a pocket for the best weights that it has seen."""
+"""The perceptron (Rosenblatt 1958), which keeps the best weights that it sees (Gallant 1990)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from betahat.runtime.arrays import Array, Codes, Floats
 from betahat.runtime.errors import ConvergenceWarning, counted, warn
 from betahat.runtime.records import Count, require
 from betahat.runtime.threads import parallel_map
-from betahat.svm.distinct import Distinct, distinct_rows
+from betahat.svm.distinct import DistinctRows, distinct_rows
 from betahat.svm.pairs import (
     MOST_CLASSES,
     class_pairs,
@@ -142,12 +142,12 @@ class Perceptron(Model[PerceptronFit]):
 
 
 def _separate(
-    space: Space, rows: Distinct, most_passes: int, pair: tuple[int, int]
+    space: Space, rows: DistinctRows, most_passes: int, pair: tuple[int, int]
 ) -> tuple[Floats, int]:
     """A pair's intercept and weights in the columns' own units, and the passes made."""
     members = np.flatnonzero((rows.responses == pair[0]) | (rows.responses == pair[1]))
     plain = space.stored - space.keys
-    mean, scale = rows.moments.mean[:plain], space.scale(rows.moments.sd)[:plain]
+    mean, scale = rows.moments.means[:plain], space.scale(rows.moments.sd)[:plain]
     panels = in_panels(rows.points, members)
     panels[:, :plain] -= mean[:, None]
     panels[:, :plain] *= scale[:, None]

@@ -1,4 +1,8 @@
-"""The perceptron's updates, which look at a panel of rows at a time for the next one in error."""
+"""The perceptron's updates (Rosenblatt 1958), with Gallant's (1990) pocket for the best weights so
+far.
+
+A panel of rows at a time is searched for the next one that is misclassified.
+"""
 
 from typing import Any, NamedTuple
 

@@ -1,6 +1,7 @@
-"""Sequential minimal optimisation on a working set, whose kernel rows are cached as they are used.
+"""Sequential minimal optimisation (SMO; Platt 1998) on a working set, with a cache of kernel rows.
 
-Pairs are chosen by their second-order gain (Fan, Chen and Lin, 2005).
+Pairs are chosen by their second-order gain (Fan, Chen and Lin 2005, "Working set selection using
+second order information for training support vector machines").
 """
 
 from typing import Any, NamedTuple
@@ -21,18 +22,18 @@ from betahat.runtime.lanes import (
     store,
     where,
 )
-from betahat.svm.kernel_functions import Similarity, fill_tile
+from betahat.svm.kernel_functions import Kernel, fill_tile
 
 # Stands in where two points coincide, or the sigmoid kernel curves the wrong way.
 _LEAST_CURVATURE = 1e-12
 # The rows of `state`, which is padded to whole panels. A row's gain is its residual plus its RISE,
-# and its loss is its residual plus its FALL; see `Problem.pulls`.
+# and its loss is its residual plus its FALL; see `DualProblem.gains_and_losses`.
 DUAL, RESIDUAL, LOWER, UPPER, _RISE, _FALL, _DIAGONAL = range(7)
 STATE_ROWS = 7
 
 
-class Cache(NamedTuple):
-    similarity: Similarity
+class KernelRowCache(NamedTuple):
+    kernel: Kernel
     points: Floats
     panels: Floats
     # Kernel rows, a tile's worth in each slot, filled from the front.
@@ -42,16 +43,16 @@ class Cache(NamedTuple):
 
 
 @helper(inline=False)
-def _fill(cache: Cache, tile: int, panels: range) -> None:
+def _fill(cache: KernelRowCache, tile: int, panels: range) -> None:
     """Compute some panels of a tile's rows, in the first free slot."""
     out = cache.slots[cache.slot_of[-1]]
     for panel in panels:
         first = tile * TILE_ROWS
-        fill_tile(cache.similarity, cache.points, first, cache.panels, panel, out, panel * DOUBLES)
+        fill_tile(cache.kernel, cache.points, first, cache.panels, panel, out, panel * DOUBLES)
 
 
 @helper
-def _slot(cache: Cache, row: int) -> int:
+def _slot(cache: KernelRowCache, row: int) -> int:
     """Where a kernel row is, after computing it if need be."""
     tile = row // TILE_ROWS
     if cache.slot_of[tile] < 0:
@@ -62,7 +63,7 @@ def _slot(cache: Cache, row: int) -> int:
 
 
 @helper
-def _mark(state: Floats, row: int, epsilon: float) -> None:
+def _set_bound_offsets(state: Floats, row: int, epsilon: float) -> None:
     dual = state[DUAL, row]
     state[_RISE, row] = -np.inf if dual >= state[UPPER, row] else epsilon if dual < 0 else -epsilon
     state[_FALL, row] = np.inf if dual <= state[LOWER, row] else -epsilon if dual > 0 else epsilon
@@ -77,7 +78,7 @@ def _best(values: Any, starts: Any) -> tuple[int, float]:
 
 
 @helper
-def _move_and_survey(
+def _update_and_select(
     state: Floats, raised: Floats, lowered: Floats, step: float
 ) -> tuple[int, float, float]:
     """Update the residuals. Return the row of greatest gain, that gain, and the least loss."""
@@ -97,7 +98,7 @@ def _move_and_survey(
 
 
 @helper
-def _partner(state: Floats, raised: Floats, row: int, gain: float) -> int:
+def _select_second(state: Floats, raised: Floats, row: int, gain: float) -> int:
     """The row to lower, with which `row` improves the objective most."""
     scores, starts = filled(-1.0), filled(0.0)
     for start in range(0, state.shape[1], DOUBLES):
@@ -124,10 +125,12 @@ def _step(state: Floats, up: int, down: int, slope: float, between: float) -> fl
 
 
 @kernel(allocates=False)
-def optimize(cache: Cache, state: Floats, epsilon: float, tolerance: float, most: int) -> int:
+def optimize(
+    cache: KernelRowCache, state: Floats, epsilon: float, tolerance: float, most: int
+) -> int:
     """Take steps until no gain exceeds a loss by more than `tolerance`. Return how many."""
     for row in range(state.shape[1]):
-        _mark(state, row, epsilon)
+        _set_bound_offsets(state, row, epsilon)
     for row in range(len(cache.points)):
         slot = cache.slot_of[row // TILE_ROWS]
         if slot < 0 and row % TILE_ROWS == 0:
@@ -137,14 +140,14 @@ def optimize(cache: Cache, state: Floats, epsilon: float, tolerance: float, most
     raised = lowered = state[_DIAGONAL]
     step = 0.0
     for steps in range(most + 1):
-        up, gain, loss = _move_and_survey(state, raised, lowered, step)
+        up, gain, loss = _update_and_select(state, raised, lowered, step)
         if steps == most or not gain - loss > tolerance or up >= len(cache.points):
             return steps
         raised = cache.slots[_slot(cache, up), up % TILE_ROWS]
-        down = min(_partner(state, raised, up, gain), len(cache.points) - 1)
+        down = min(_select_second(state, raised, up, gain), len(cache.points) - 1)
         lowered = cache.slots[_slot(cache, down), down % TILE_ROWS]
         slope = gain - (state[RESIDUAL, down] + state[_FALL, down])
         step = _step(state, up, down, slope, raised[down])
-        _mark(state, up, epsilon)
-        _mark(state, down, epsilon)
+        _set_bound_offsets(state, up, epsilon)
+        _set_bound_offsets(state, down, epsilon)
     return most

@@ -9,13 +9,14 @@ import numpy as np
 
 from betahat.data.factor import Factor, Level, level_name
 from betahat.formula.frame import Frame
-from betahat.neighbors.encoding import Space, moments
+from betahat.neighbors.encoding import Space
 from betahat.numerics.duplicates import Repeats
+from betahat.numerics.moments import point_moments
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import OptionError, suggestion
 from betahat.runtime.records import Positive, Record
-from betahat.svm.distinct import Distinct
-from betahat.svm.dual import Problem
+from betahat.svm.distinct import DistinctRows
+from betahat.svm.dual import DualProblem
 
 ClassWeights: TypeAlias = Mapping[Level, Positive] | Literal["inverse"] | None
 
@@ -37,15 +38,16 @@ class SVMScaling(Record):
 
 
 def learn_scaling(
-    space: Space, rows: Distinct, *, scale: bool, any_origin: bool, regression: bool
+    space: Space, rows: DistinctRows, *, scale: bool, any_origin: bool, regression: bool
 ) -> SVMScaling:
     """A kernel that suits `any_origin` is centred regardless, which spares it rounding."""
-    center = np.where(any_origin | (scale & ~space.coded), rows.moments.mean, 0.0)
+    center = np.where(any_origin | (scale & ~space.coded), rows.moments.means, 0.0)
     center[space.is_key] = 0
     factors = space.scale(rows.moments.sd) if scale else np.ones(space.stored)
     if not regression:
         return SVMScaling(center, factors)
-    (mean,), (sd,) = moments(rows.responses[:, None], rows.repeats.counts)
+    found = point_moments(rows.responses[:, None], rows.repeats.counts)
+    (mean,), (sd,) = found.means, found.sd
     return SVMScaling(center, factors, float(mean), float(sd) if scale and sd > 0 else 1.0)
 
 
@@ -67,7 +69,7 @@ def relative_costs(frame: Frame, class_weights: ClassWeights) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class TrainingPoints:
     """Repeated rows are one point, whose cost is the sum of theirs."""
 
     points: Floats
@@ -93,19 +95,19 @@ class Examples:
             return np.arange(len(self.points))
         return np.sort(np.concatenate([self.members[code] for code in pair]))
 
-    def problem(self, rows: Ints, counts: Floats, pair: tuple[int, int]) -> Problem:
+    def problem(self, rows: Ints, counts: Floats, pair: tuple[int, int]) -> DualProblem:
         """For these points, in order, standing for `counts` rows. The later class is positive."""
         points = self.points if len(rows) == len(self.points) else self.points.take(rows, axis=0)
         bounds = self.costs[rows] * counts
         if not self.classes:
-            return Problem(points, self.responses[rows], -bounds, bounds, self.epsilon)
+            return DualProblem(points, self.responses[rows], -bounds, bounds, self.epsilon)
         signs = np.where(self.responses[rows] == pair[1], 1.0, -1.0)
         bounds *= signs
-        return Problem(points, signs, np.minimum(bounds, 0), np.maximum(bounds, 0), 0.0)
+        return DualProblem(points, signs, np.minimum(bounds, 0), np.maximum(bounds, 0), 0.0)
 
-    def support(self, reliance: Floats) -> Ints:
-        """The rows that carry duals of these sizes. A repeated row's copies fill up in turn."""
+    def support(self, largest_duals: Floats) -> Ints:
+        """The support vectors' rows. A repeated row's copies take up its dual in turn."""
         order, bounds = self.repeats
-        counts, needed = np.diff(bounds), reliance / self.costs * (1 - 1e-12)
+        counts, needed = np.diff(bounds), largest_duals / self.costs * (1 - 1e-12)
         place = np.arange(len(order)) - np.repeat(bounds[:-1], counts)
         return np.sort(order[place < np.repeat(needed, counts)])

@@ -15,8 +15,8 @@ from betahat.cluster.distances.dist import (
     name_pair,
     pairs_before,
 )
-from betahat.cluster.distances.metrics import Metric, Space, measure_space
-from betahat.cluster.distances.pair_kernels import survey_square
+from betahat.cluster.distances.metrics import Metric, MetricSpace, measure_space
+from betahat.cluster.distances.pair_kernels import compare_triangles
 from betahat.core.analysed_columns import ChosenColumns, Names, listed_names
 from betahat.core.analysis import Sample
 from betahat.data.table import Table, as_table
@@ -31,7 +31,7 @@ _TASK_ROWS = 128
 
 
 @dataclass(frozen=True, eq=False)
-class Square:
+class SquareMatrix:
     """The caller's matrix, read where it lies. Its rounding may stray below zero."""
 
     matrix: Floats
@@ -58,7 +58,7 @@ class Square:
 
 
 # Each has a `size`, fills rows or a condensed matrix, and says where its distances came from.
-Pairs: TypeAlias = Dist | Square | Space
+DistanceSource: TypeAlias = Dist | SquareMatrix | MetricSpace
 
 
 def as_dist(distances: Any) -> Dist:
@@ -76,7 +76,7 @@ def as_dist(distances: Any) -> Dist:
 
 def distances_or_space(
     source: Any, metric: Metric | None, columns: Names, scale: bool, row_labels: str | None
-) -> Pairs:
+) -> DistanceSource:
     """Distances are a `Dist`, a vector, or a square of numbers with zeros down its diagonal.
 
     Anything else is data, as is any table whose `columns` are named. Given distances are not
@@ -85,7 +85,7 @@ def distances_or_space(
     source = source if isinstance(source, Dist) else _array_or_table(source)
     if row_labels is not None and not isinstance(source, Table):
         raise OptionError("row_labels names a column of a table, and no table was given.")
-    given: Pairs
+    given: DistanceSource
     if isinstance(source, Dist):
         given = source
     elif isinstance(source, np.ndarray) and source.ndim == 1:
@@ -129,7 +129,7 @@ def _square(source: Floats | Table, row_labels: str | None = None) -> Floats | N
     return square if is_numbered and source.height > 2 else None
 
 
-class _Survey(NamedTuple):
+class _SymmetryCheck(NamedTuple):
     """The pair whose two entries differ most, and the range of the entries."""
 
     asymmetry: float
@@ -143,11 +143,13 @@ class _Survey(NamedTuple):
         return _ROUNDING * self.most if self.most < np.inf else 0.0
 
 
-def _survey(square: Floats) -> _Survey:
+def _check_symmetry(square: Floats) -> _SymmetryCheck:
     stored = frozen(square.T if square.flags.f_contiguous else square)
-    parts = parallel_map(lambda p: survey_square(stored, *p), row_ranges(len(square), _TASK_ROWS))
+    parts = parallel_map(
+        lambda p: compare_triangles(stored, *p), row_ranges(len(square), _TASK_ROWS)
+    )
     *_, lows, highs = zip(*parts, strict=True)
-    return _Survey(*max(parts, key=lambda found: found[0])[:3], min(lows), max(highs))
+    return _SymmetryCheck(*max(parts, key=lambda found: found[0])[:3], min(lows), max(highs))
 
 
 def _is_pairwise(square: Floats) -> bool:
@@ -158,13 +160,13 @@ def _is_pairwise(square: Floats) -> bool:
     sizes = np.nan_to_num(np.fmax.reduce(square, axis=0), posinf=0).clip(min=0)
     if (np.abs(square.diagonal()) <= _ROUNDING * sizes).all():
         return True
-    return len(square) > 2 and (found := _survey(square)).asymmetry <= found.tolerance
+    return len(square) > 2 and (found := _check_symmetry(square)).asymmetry <= found.tolerance
 
 
 def _from_square(
     square: Floats, source: Floats | Table, way_out: str, row_labels: str | None = None
-) -> Square:
-    found = _survey(square)
+) -> SquareMatrix:
+    found = _check_symmetry(square)
     if found.asymmetry > found.tolerance:
         i, j = found.row, found.column
         raise DataError(
@@ -182,7 +184,7 @@ def _from_square(
         i, j = np.argwhere((square < -found.tolerance) | (square > LARGEST))[0]
         raise _out_of_range(f"rows {i + 1:,} and {j + 1:,}", square[i, j])
     by_rows = square.T if square.flags.f_contiguous and not found.asymmetry else square
-    return Square(by_rows, _labels(source, row_labels) if isinstance(source, Table) else None)
+    return SquareMatrix(by_rows, _labels(source, row_labels) if isinstance(source, Table) else None)
 
 
 def _labels(table: Table, row_labels: str | None) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""A table's rows, made ready to be measured against each other."""
+"""A table's rows as points of a metric space. Mixed columns take Gower's (1971) distance."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,7 +21,7 @@ from betahat.data.table import Table
 from betahat.formula.blueprint import Dropped
 from betahat.formula.frame import refuse_infinite
 from betahat.numerics.distances import in_panels
-from betahat.numerics.moments import moments, power_of_two
+from betahat.numerics.moments import column_moments, power_of_two
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, listing
 from betahat.runtime.progress import progress
@@ -33,7 +33,7 @@ Metric: TypeAlias = Literal[
 ]
 
 # What each metric adds up over the columns, if it is not squares.
-_TERMS = {"manhattan": kernels.SIZES, "maximum": kernels.LARGEST, "gower": kernels.GOWER}
+_TERMS = {"manhattan": kernels.ABSOLUTE, "maximum": kernels.LARGEST, "gower": kernels.GOWER}
 # Past these, a distance or its square could overflow, or the others vanish beside it.
 _LARGEST_VALUE = 1e200
 _SQUARABLE = 1e120
@@ -43,7 +43,7 @@ _LEAST_TASK_ROWS = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class MetricSpace:
     """Rows made ready for a metric. It holds no pairs."""
 
     # In multiples of `unit`, which keeps their squared differences within range.
@@ -66,8 +66,8 @@ class Space:
         return self.metric not in _TERMS and not self.incomplete
 
     @cached_property
-    def _rows(self) -> kernels.Rows:
-        return kernels.Rows(
+    def _rows(self) -> kernels.PairInputs:
+        return kernels.PairInputs(
             np.require(self.points, requirements=["C", "W"]),
             in_panels(self.points, np.arange(self.size)),
             _TERMS.get(self.metric, kernels.SQUARES),
@@ -102,7 +102,7 @@ def unit_for_squares(largest: float) -> float:
 
 def measure_space(
     table: Table, metric: Metric, columns: Names, scale: bool, row_labels: str | None
-) -> Space:
+) -> MetricSpace:
     metric, scaled = checked("metric", metric, Metric), checked("scale", scale, bool)
     label = listed_names("row_labels", checked("row_labels", row_labels, str | None), table)
     require_rows(table.height, Dropped(), "a distance")
@@ -121,7 +121,7 @@ def measure_space(
         _to_correlation_space(points, incomplete, table)
         unit = 1.0
     labels = Sample(table, None, row_labels).labels(chosen)
-    return Space(points, metric, scaled, labels, chosen.left_out, incomplete, table, unit)
+    return MetricSpace(points, metric, scaled, labels, chosen.left_out, incomplete, table, unit)
 
 
 def _coordinates(
@@ -137,7 +137,7 @@ def _coordinates(
     if not scaled:
         # Left uncentred, equal differences stay equal to the last bit, and so tie as they do in R.
         return values.points(), incomplete
-    found = moments(values)
+    found = column_moments(values)
     found.deviations(columns.names, scaled=True)  # Refuses a column that cannot be scaled.
     points = values.points(None, found.units)
     # Each step is rounded as in R's `scale`, whose sums are in extended precision, for its ties.

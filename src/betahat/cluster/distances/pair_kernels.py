@@ -15,11 +15,11 @@ from betahat.runtime.lanes import DOUBLES, filled, greater, lesser, load, store,
 
 # What is added up over the columns. SQUARES are rounded as R rounds them, so that distances tie
 # exactly where R's do; FUSED ones are quicker, and must not be missing. SHARED counts the columns.
-FUSED, SQUARES, SIZES, LARGEST, GOWER, SHARED = range(6)
+FUSED, SQUARES, ABSOLUTE, LARGEST, GOWER, SHARED = range(6)
 _SQUARE_TILE = 64
 
 
-class Rows(NamedTuple):
+class PairInputs(NamedTuple):
     points: Floats
     # The same again.
     panels: Floats
@@ -37,7 +37,7 @@ def pair_offset(row: int, size: int) -> int:
 
 
 @kernel
-def fill_distances(rows: Rows, first: int, last: int, condensed: bool, out: Floats) -> None:
+def fill_distances(rows: PairInputs, first: int, last: int, condensed: bool, out: Floats) -> None:
     """From the rows `first` to `last`: to all later rows, into a whole condensed matrix, or else to
     every row, one after another. A run of points stays in the cache while those rows visit it.
     """
@@ -61,7 +61,7 @@ def fill_distances(rows: Rows, first: int, last: int, condensed: bool, out: Floa
 
 
 @helper(inline=False)
-def _sum_terms(rows: Rows, term: int, top: int, begin: int, stop: int, out: Floats) -> None:
+def _sum_terms(rows: PairInputs, term: int, top: int, begin: int, stop: int, out: Floats) -> None:
     """From a tile of rows to the points from `begin`, which starts a panel, to `stop`."""
     x, (i, j, k, m) = rows.points, tile_rows(top, len(rows.points))
     for start in range(begin, stop, DOUBLES):
@@ -93,7 +93,7 @@ def _plus(total: Any, gap: Any, term: int) -> Any:
 
 
 @helper
-def _make_up_for_gaps(rows: Rows, counts: Floats, sums: Floats) -> None:
+def _make_up_for_gaps(rows: PairInputs, counts: Floats, sums: Floats) -> None:
     """As in R, a sum is scaled up for the columns that it lacks. None in common gives 0 / 0."""
     whole = 1.0 if rows.term >= LARGEST else float(rows.points.shape[1])
     most = 1.0 if rows.term == LARGEST else np.inf
@@ -102,7 +102,7 @@ def _make_up_for_gaps(rows: Rows, counts: Floats, sums: Floats) -> None:
 
 
 @helper
-def _finish(rows: Rows, sums: Floats, out: Floats) -> None:
+def _finish(rows: PairInputs, sums: Floats, out: Floats) -> None:
     if rows.takes_root:
         for place in range(len(out)):
             out[place] = np.sqrt(sums[place]) * rows.unit
@@ -113,7 +113,9 @@ def _finish(rows: Rows, sums: Floats, out: Floats) -> None:
 
 
 @kernel(allocates=False)
-def survey_square(square: Floats, first: int, last: int) -> tuple[float, int, int, float, float]:
+def compare_triangles(
+    square: Floats, first: int, last: int
+) -> tuple[float, int, int, float, float]:
     """In some rows, right of the diagonal: the entry most unlike its mirror image, as a difference,
     a row and a column; and the least and the greatest entry.
     """

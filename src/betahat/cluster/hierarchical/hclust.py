@@ -1,4 +1,4 @@
-"""Agglomerative clustering, with R's eight methods."""
+"""Agglomerative clustering, with R's eight linkage methods (Murtagh and Legendre 2014)."""
 
 import math
 from collections.abc import Iterator
@@ -13,11 +13,11 @@ from betahat.cluster.distances.dist import (
     pairs_before,
     provenance,
 )
-from betahat.cluster.distances.given import Pairs, distances_or_space
-from betahat.cluster.distances.metrics import Metric, Space, unit_for_squares
-from betahat.cluster.hierarchical import dendrogram_kernels as tree_kernels
-from betahat.cluster.hierarchical import matrix_kernels as linkage_kernels
-from betahat.cluster.hierarchical import point_kernels as cloud_kernels
+from betahat.cluster.distances.given import DistanceSource, distances_or_space
+from betahat.cluster.distances.metrics import Metric, MetricSpace, unit_for_squares
+from betahat.cluster.hierarchical import dendrogram_kernels as dendrogram_kernels
+from betahat.cluster.hierarchical import matrix_kernels as matrix_kernels
+from betahat.cluster.hierarchical import point_kernels as point_kernels
 from betahat.cluster.hierarchical.dendrogram import Dendrogram
 from betahat.cluster.hierarchical.matrix_kernels import TIED_AS_IN_R, Merges
 from betahat.core.analysed_columns import Names
@@ -33,14 +33,14 @@ Method: TypeAlias = Literal[
 ]
 
 _KERNEL_METHODS = {
-    "complete": linkage_kernels.COMPLETE,
-    "single": linkage_kernels.SINGLE,
-    "average": linkage_kernels.AVERAGE,
-    "mcquitty": linkage_kernels.MCQUITTY,
-    "ward.D2": linkage_kernels.WARD,
-    "ward.D": linkage_kernels.WARD,
-    "centroid": linkage_kernels.CENTROID,
-    "median": linkage_kernels.MEDIAN,
+    "complete": matrix_kernels.COMPLETE,
+    "single": matrix_kernels.SINGLE,
+    "average": matrix_kernels.AVERAGE,
+    "mcquitty": matrix_kernels.MCQUITTY,
+    "ward.D2": matrix_kernels.WARD,
+    "ward.D": matrix_kernels.WARD,
+    "centroid": matrix_kernels.CENTROID,
+    "median": matrix_kernels.MEDIAN,
 }
 # Up to here a matrix pays on wide data, with a column to so many rows: it measures a pair once.
 _WIDE_MATRIX_ROWS = 10_000
@@ -68,17 +68,17 @@ def hclust(
     source = distances_or_space(data, metric, columns, scale, row_labels)
     size = source.size
     merges = Merges(np.empty(size - 1, np.int64), np.empty(size - 1, np.int64), np.empty(size - 1))
-    if isinstance(source, Space) and _needs_no_matrix(source, method):
+    if isinstance(source, MetricSpace) and _needs_no_matrix(source, method):
         merges = _by_points(source, method, merges)
     else:
         _by_matrix(source, method, merges)
     linkage = np.empty((size - 1, 4))
-    tree_kernels.number_merges(merges, np.arange(2 * size - 1), linkage)
-    table = source.table if isinstance(source, Space) else None
+    dendrogram_kernels.number_merges(merges, np.arange(2 * size - 1), linkage)
+    table = source.table if isinstance(source, MetricSpace) else None
     return Dendrogram(linkage=linkage, method=method, table=table, **provenance(source))
 
 
-def _needs_no_matrix(space: Space, method: str) -> bool:
+def _needs_no_matrix(space: MetricSpace, method: str) -> bool:
     suited = ("single", "ward.D2" if space.metric == "euclidean" else "ward.D")
     few = min(max(_ROWS_PER_COLUMN * space.points.shape[1], TIED_AS_IN_R), _WIDE_MATRIX_ROWS)
     return space.is_euclidean and method in suited and space.size > few
@@ -92,7 +92,7 @@ def _steps(size: int, work: int) -> Iterator[tuple[int, int]]:
             advance(last - first)
 
 
-def _by_matrix(source: Pairs, method: str, merges: Merges) -> None:
+def _by_matrix(source: DistanceSource, method: str, merges: Merges) -> None:
     size, pairs = source.size, math.comb(source.size, 2)
     condensed = allocate(size, pairs + DOUBLES)
     condensed[pairs:] = 0
@@ -102,10 +102,10 @@ def _by_matrix(source: Pairs, method: str, merges: Merges) -> None:
         condensed[pairs_before(first, size) : pairs_before(last, size)] for first, last in parts
     ]
     unit = _square_in_place(runs) if method == "ward.D2" else None
-    matrix = linkage_kernels.unmerged(condensed, size)
+    matrix = matrix_kernels.unmerged(condensed, size)
 
     def prepare(task: int) -> bool:
-        linkage_kernels.find_nearest(matrix, *parts[task])
+        matrix_kernels.find_nearest(matrix, *parts[task])
         return bool(np.isnan(runs[task].max()))
 
     if any(parallel_map(prepare, range(len(parts)))):
@@ -114,7 +114,7 @@ def _by_matrix(source: Pairs, method: str, merges: Merges) -> None:
             "they cannot be clustered. Drop one of them, or impute what is missing."
         )
     for first, last in _steps(size, 10 * size):
-        linkage_kernels.merge(matrix, _KERNEL_METHODS[method], first, last, merges)
+        matrix_kernels.merge(matrix, _KERNEL_METHODS[method], first, last, merges)
     if unit is not None:
         merges.heights[:] = np.sqrt(merges.heights) * unit
 
@@ -126,25 +126,27 @@ def _square_in_place(runs: list[Floats]) -> float:
     return unit
 
 
-def _by_points(space: Space, method: str, merges: Merges) -> Merges:
+def _by_points(space: MetricSpace, method: str, merges: Merges) -> Merges:
     """In linear memory. The merges are found out of order."""
     size, width = space.points.shape
     columns = aligned(width, (size // DOUBLES + 1) * DOUBLES + 8)
     columns[:, :size], columns[:, size:] = space.points.T, np.inf
     values = np.full(columns.shape[1], np.inf if method == "single" else 1.0)
-    cloud = cloud_kernels.Cloud(
+    active = point_kernels.ActivePoints(
         columns, np.empty((1, width)), values, np.arange(size), np.arange(size)
     )
     if method == "single":
         for first, last in _steps(size, size * width):
-            cloud_kernels.merge_single(cloud, first, last, merges)
+            point_kernels.merge_single(active, first, last, merges)
     else:
         # Means far from the origin would lose digits.
         columns[:, :size] -= np.median(columns[:, :size], axis=1, keepdims=True)
-        chain = cloud_kernels.Chain(np.empty(size, np.int64), np.full(size, np.nan), np.zeros(size))
+        chain = point_kernels.NeighborChain(
+            np.empty(size, np.int64), np.full(size, np.nan), np.zeros(size)
+        )
         depth = 0
         for first, last in _steps(size, size * width):
-            depth = cloud_kernels.merge_ward(cloud, chain, depth, first, last, merges)
+            depth = point_kernels.merge_ward(active, chain, depth, first, last, merges)
     order = np.argsort(merges.heights, kind="stable")
     heights = (
         np.sqrt(merges.heights) if space.metric == "euclidean" else merges.heights * space.unit

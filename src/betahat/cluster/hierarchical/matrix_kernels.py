@@ -1,4 +1,5 @@
-"""The loops that merge clusters by a matrix of distances.
+"""Linkage from a matrix of distances: the generic algorithm of Müllner (2011, "Modern
+hierarchical, agglomerative clustering algorithms"), with the updates of Lance and Williams (1967).
 
 A loop does the steps from `first` to `last`, and can resume. A merge is recorded as one row
 from each of its two clusters, and a height.
@@ -36,14 +37,14 @@ def first_least(lanes: Any, start: int, least: float, place: int) -> tuple[float
     return least, place
 
 
-class Matrix(NamedTuple):
+class LinkageState(NamedTuple):
     """A cluster goes by its first row. The float arrays have room for lanes past their ends."""
 
     condensed: Floats
     sizes: Floats
     # The clusters that remain, in order; and for each row 0 if it is one, or else infinity.
-    alive: Ints
-    gone: Floats
+    remaining: Ints
+    removed: Floats
     # The nearest later cluster and its distance; or UNKNOWN, and a bound from below.
     nearest: Ints
     bounds: Floats
@@ -51,33 +52,33 @@ class Matrix(NamedTuple):
     room: Floats
 
 
-def unmerged(condensed: Floats, size: int) -> Matrix:
-    gone = np.zeros(size + DOUBLES)
-    gone[size:] = np.inf
+def unmerged(condensed: Floats, size: int) -> LinkageState:
+    removed = np.zeros(size + DOUBLES)
+    removed[size:] = np.inf
     nearest, bounds = np.full(size, UNKNOWN), np.full(size + DOUBLES, np.inf)
-    return Matrix(
-        condensed, np.ones(size), np.arange(size), gone, nearest, bounds, np.zeros((3, size))
+    return LinkageState(
+        condensed, np.ones(size), np.arange(size), removed, nearest, bounds, np.zeros((3, size))
     )
 
 
 @kernel(allocates=False)
-def find_nearest(matrix: Matrix, first: int, last: int) -> None:
-    size = len(matrix.alive)
+def find_nearest(matrix: LinkageState, first: int, last: int) -> None:
+    size = len(matrix.remaining)
     for row in range(first, last):
         least, nearest, offset = np.inf, integer(UNKNOWN), pair_offset(row, size)
         for start in range(row + 1, size, DOUBLES):
-            distances = load(matrix.condensed, offset + start) + load(matrix.gone, start)
+            distances = load(matrix.condensed, offset + start) + load(matrix.removed, start)
             least, nearest = first_least(distances, start, least, nearest)
         matrix.bounds[row], matrix.nearest[row] = least, nearest
 
 
 @kernel(allocates=False)
-def merge(matrix: Matrix, method: int, first: int, last: int, merges: Merges) -> None:
+def merge(matrix: LinkageState, method: int, first: int, last: int, merges: Merges) -> None:
     """Always the closest pair, and of equals the earliest, as in R (Müllner's generic method)."""
-    size = len(matrix.alive)
+    size = len(matrix.remaining)
     # Under these methods a merge can make a new tie, so R's choice needs each nearest found at
     # once, and not when it is wanted. That can take cubic time.
-    is_prompt = size <= TIED_AS_IN_R and method in (SINGLE, CENTROID, MEDIAN)
+    is_eager = size <= TIED_AS_IN_R and method in (SINGLE, CENTROID, MEDIAN)
     for step in range(first, last):
         while True:
             height, i = np.inf, integer(0)
@@ -91,10 +92,10 @@ def merge(matrix: Matrix, method: int, first: int, last: int, merges: Merges) ->
         union = _Union(method, height, matrix.sizes[i], matrix.sizes[j])
         _join_later(matrix, union, i, j, _join_earlier(matrix, union, i, j), size - step)
         matrix.sizes[i] += matrix.sizes[j]
-        matrix.gone[j] = matrix.bounds[j] = np.inf
+        matrix.removed[j] = matrix.bounds[j] = np.inf
         matrix.nearest[i] = UNKNOWN
-        for row in range(0 if is_prompt else i, j if is_prompt else i + 1):
-            if matrix.nearest[row] == UNKNOWN and not matrix.gone[row]:
+        for row in range(0 if is_eager else i, j if is_eager else i + 1):
+            if matrix.nearest[row] == UNKNOWN and not matrix.removed[row]:
                 find_nearest(matrix, row, row + 1)
 
 
@@ -108,14 +109,14 @@ class _Union(NamedTuple):
 
 
 @helper
-def _join_earlier(matrix: Matrix, union: _Union, i: int, j: int) -> int:
+def _join_earlier(matrix: LinkageState, union: _Union, i: int, j: int) -> int:
     """Update the clusters before i, and return their number."""
-    condensed, sizes, alive, _, nearest, bounds, room = matrix
-    size, count, to_i, to_j, their_sizes = len(alive), 0, room[0], room[1], room[2]
-    while alive[index(count)] < i:
-        k = alive[index(count)]
+    condensed, sizes, remaining, _, nearest, bounds, room = matrix
+    size, count, to_i, to_j, their_sizes = len(remaining), 0, room[0], room[1], room[2]
+    while remaining[index(count)] < i:
+        k = remaining[index(count)]
         # Down a column, every entry is a miss of the cache.
-        coming = pair_offset(min(alive[index(min(count + _AHEAD, size - 1))], i), size)
+        coming = pair_offset(min(remaining[index(min(count + _AHEAD, size - 1))], i), size)
         prefetch(condensed, coming + i)
         prefetch(condensed, coming + j)
         row, at = pair_offset(k, size), index(count)
@@ -124,8 +125,8 @@ def _join_earlier(matrix: Matrix, union: _Union, i: int, j: int) -> int:
         count += 1
     _update(union, to_i[:count], to_j, their_sizes)
     for place in range(count):
-        k = index(alive[place])
-        condensed[index(pair_offset(alive[place], size) + i)] = to_i[place]
+        k = index(remaining[place])
+        condensed[index(pair_offset(remaining[place], size) + i)] = to_i[place]
         if to_i[place] < bounds[k]:
             bounds[k], nearest[k] = to_i[place], i
         elif nearest[k] == i or nearest[k] == j:
@@ -134,17 +135,19 @@ def _join_earlier(matrix: Matrix, union: _Union, i: int, j: int) -> int:
 
 
 @helper
-def _join_later(matrix: Matrix, union: _Union, i: int, j: int, place: int, count: int) -> None:
+def _join_later(
+    matrix: LinkageState, union: _Union, i: int, j: int, place: int, count: int
+) -> None:
     """Update the row of i, which stands at `place` among `count` clusters, and strike out j.
 
-    Entries for clusters that are gone are updated too, to no effect, as that is quicker.
+    Entries for removed clusters are updated too, to no effect, as that is quicker.
     """
-    condensed, sizes, alive, _, nearest, _, room = matrix
-    size, to_j = len(alive), room[1]
+    condensed, sizes, remaining, _, nearest, _, room = matrix
+    size, to_j = len(remaining), room[1]
     place += 1
-    while alive[index(place)] < j:
-        k = alive[index(place)]
-        coming = min(alive[index(min(place + 2 * _AHEAD, size - 1))], j)
+    while remaining[index(place)] < j:
+        k = remaining[index(place)]
+        coming = min(remaining[index(min(place + 2 * _AHEAD, size - 1))], j)
         prefetch(condensed, pair_offset(coming, size) + j)
         to_j[index(k)] = condensed[index(pair_offset(k, size) + j)]
         if nearest[index(k)] == j:
@@ -155,7 +158,7 @@ def _join_later(matrix: Matrix, union: _Union, i: int, j: int, place: int, count
     _update(
         union, condensed[row_i + j + 1 : row_i + size], condensed[row_j + j + 1 :], sizes[j + 1 :]
     )
-    later = alive[place:count]
+    later = remaining[place:count]
     for at in range(len(later) - 1):
         later[at] = later[at + 1]
 

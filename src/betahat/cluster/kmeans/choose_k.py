@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from betahat.cluster.distances.metrics import Space
+from betahat.cluster.distances.metrics import MetricSpace
 from betahat.cluster.kmeans.model import cluster_points, count_distinct, require_distinct
 from betahat.cluster.kmeans.search import MOST_ROUNDS, best_of_starts
 from betahat.cluster.silhouette import silhouette_of
@@ -121,4 +121,4 @@ def _try_k(shared: tuple[Floats, Ints, int, int], k: int) -> tuple[float, float]
     labels = clusters.labels[rows]
     if labels.min() == labels.max():
         return total, np.nan
-    return total, silhouette_of(Space(points[rows]), labels).mean
+    return total, silhouette_of(MetricSpace(points[rows]), labels).mean

@@ -1,4 +1,5 @@
-"""The loops that improve a partition of few rows: moving one row, and moving one centre."""
+"""The loops of Hartigan-Wong (1979, Algorithm AS 136), which moves one row at a time, and of random
+swap (Fränti and Kivijärvi 2000), which moves one centre."""
 
 from typing import Any
 
@@ -13,7 +14,7 @@ from betahat.runtime.lanes import DOUBLES, false_bits, filled, load, where
 
 # A change must gain more than rounding could.
 GAIN = 1 - 1e-12
-# A trial is given up once it trails by more than this many times what its last pass gained.
+# A swap is given up once its excess is more than this many times what its last pass gained.
 _PATIENCE = 12
 _EVERY_LANE = np.uint64((1 << DOUBLES) - 1)
 
@@ -31,10 +32,10 @@ def transfer(
     for _ in range(passes):
         gain = 0.0
         for panel in range(len(panels)):
-            restless = _restless(panels, panel, clusters, room)
-            while restless:
-                row = panel * DOUBLES + lowest_bit(restless)
-                restless &= restless - np.uint64(1)
+            movable = _movable_rows(panels, panel, clusters, room)
+            while movable:
+                row = panel * DOUBLES + lowest_bit(movable)
+                movable &= movable - np.uint64(1)
                 own = integer(labels[row])
                 best, saving = (
                     _cheapest(points, row, own, clusters) if sizes[own] > 1 else (own, 0.0)
@@ -49,7 +50,7 @@ def transfer(
 
 
 @helper
-def _restless(panels: Floats, panel: int, clusters: Clusters, room: Floats) -> Any:
+def _movable_rows(panels: Floats, panel: int, clusters: Clusters, room: Floats) -> Any:
     """A bit for each of a panel's rows that would cost less in another cluster than in its own."""
     labels, centers, sizes, _ = clusters
     # Past the last row, a lane has no cluster, so staying costs it nothing.
@@ -61,13 +62,13 @@ def _restless(panels: Floats, panel: int, clusters: Clusters, room: Floats) -> A
     for first in range(0, len(centers), TILE_ROWS):
         a, b, c, d = tile_distances(centers, first, panels, panel)
         i, j, k, m = tile_rows(first, len(centers))
-        costs = _priced(_priced(costs, owners, a, i, sizes[i]), owners, b, j, sizes[j])
-        costs = _priced(_priced(costs, owners, c, k, sizes[k]), owners, d, m, sizes[m])
+        costs = _with_cluster(_with_cluster(costs, owners, a, i, sizes[i]), owners, b, j, sizes[j])
+        costs = _with_cluster(_with_cluster(costs, owners, c, k, sizes[k]), owners, d, m, sizes[m])
     return false_bits(costs[1] < costs[0]) ^ _EVERY_LANE
 
 
 @helper
-def _priced(costs: Any, owners: Any, distances: Any, center: Any, size: float) -> Any:
+def _with_cluster(costs: Any, owners: Any, distances: Any, center: Any, size: float) -> Any:
     """What staying costs, and the least that moving does, once this cluster is considered."""
     staying, moving = costs
     is_own = (owners - center) * (owners - center) < 0.5
@@ -98,7 +99,7 @@ def _shift_mean(points: Floats, row: int, sign: float, clusters: Clusters, label
 
 
 @kernel
-def shake(
+def random_swap(
     points: Floats,
     panels: Floats,
     best: Clusters,
@@ -115,13 +116,13 @@ def shake(
     for turn in range(first, len(uniforms)):
         draw(best.distances, total, uniforms[turn], drawn)
         _relocate(points, best, turn % len(best.sizes), drawn[0], trial)
-        behind = summarize(points, trial) - total
+        excess = summarize(points, trial) - total
         for _ in range(passes):
             gain = transfer(points, panels, trial, integer(1), 0.0, room)
-            behind -= gain
-            if not 0 <= behind < _PATIENCE * gain:
+            excess -= gain
+            if not 0 <= excess < _PATIENCE * gain:
                 break
-        if behind < (GAIN - 1) * total and summarize(points, trial) < GAIN * total:
+        if excess < (GAIN - 1) * total and summarize(points, trial) < GAIN * total:
             return turn
     return len(uniforms)
 

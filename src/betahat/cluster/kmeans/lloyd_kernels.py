@@ -1,10 +1,10 @@
-"""The loops of k-means: seeding, Lloyd's assignment step, and the sums of squares."""
+"""The loops of k-means++ seeding, and of Lloyd's assignment step with Hamerly's (2010) bounds."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.numerics.column_kernels import Reading, fetch_panel, load_block
+from betahat.numerics.column_kernels import ColumnReader, fetch_panel, load_block
 from betahat.numerics.distances import TILE_ROWS, squared_distance, tile_distances
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.intrinsics import integer, prefetch
@@ -79,26 +79,26 @@ def reassign(
     centers: Floats,
     bounds: Bounds,
     start: int,
-    doubtful: Codes,
+    to_check: Codes,
     panel: Floats,
     changes: Floats,
 ) -> None:
-    """Label `len(doubtful)` rows, from `start` on, by the nearest centre.
+    """Label `len(to_check)` rows, from `start` on, by the nearest centre.
 
     `changes` gets what each cluster's sums gain, and in its last column what its size gains.
     """
     labels, slack, drift = bounds
     count = 0
-    for place in range(len(doubtful)):
+    for place in range(len(to_check)):
         row = np.uint64(start + place)
-        doubtful[np.uint64(count)] = row
+        to_check[np.uint64(count)] = row
         count += slack[row] <= drift[np.uint32(labels[row])]
     for first in range(0, count, DOUBLES):
         taken = min(DOUBLES, count - first)
-        _gather(points, doubtful[first:count], panel)
+        _gather(points, to_check[first:count], panel)
         nearest, least, second = _two_nearest(centers, panel)
         for place in range(taken):
-            row, label = np.uint64(doubtful[first + place]), np.uint32(lane(nearest, place))
+            row, label = np.uint64(to_check[first + place]), np.uint32(lane(nearest, place))
             slack[row] = np.sqrt(lane(second, place)) - np.sqrt(lane(least, place)) + drift[label]
             if label != labels[row]:
                 _add_row(points, row, -1.0, changes, np.uint32(labels[row]))
@@ -123,13 +123,13 @@ def _gather(points: Floats, rows: Codes, panel: Floats) -> None:
 
 
 @kernel(allocates=False)
-def label_rows(reading: Reading, centers: Floats, start: int, panel: Floats, out: Ints) -> None:
+def label_rows(reader: ColumnReader, centers: Floats, start: int, panel: Floats, out: Ints) -> None:
     """The nearest centre to each row from `start` on; -1 if it is at no finite distance."""
     for first in range(0, len(out), DOUBLES):
         taken = min(DOUBLES, len(out) - first)
-        load_block(reading, integer(0), start + first, taken, panel[0])
+        load_block(reader, integer(0), start + first, taken, panel[0])
         for column in range(centers.shape[1]):
-            fetch_panel(reading, column, start + first + 2 * DOUBLES)
+            fetch_panel(reader, column, start + first + 2 * DOUBLES)
         nearest, least, _ = _two_nearest(centers, panel)
         # Through memory, as picking out one lane at a time would cost as much as the distances.
         store(panel, (0, 0, 0), where(least < np.inf, nearest, -1.0))

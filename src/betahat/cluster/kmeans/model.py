@@ -1,4 +1,4 @@
-"""k-means clustering."""
+"""k-means clustering (MacQueen 1967). The algorithms are in `search`."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 import polars as pl
 
-from betahat.cluster.distances.metrics import Space
+from betahat.cluster.distances.metrics import MetricSpace
 from betahat.cluster.kmeans.search import (
     MOST_ROUNDS,
     best_of_starts,
@@ -20,7 +20,7 @@ from betahat.core.analysis import Analysis, Sample, complete_rows, matrix_summar
 from betahat.core.display import Summary, frame_grid
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Data, as_table
-from betahat.numerics.moments import divisors, moments
+from betahat.numerics.moments import column_moments, divisors
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import ConvergenceWarning, DataError, OptionError, counted, warn
 from betahat.runtime.records import Count, Range, Seed, checked, require
@@ -93,7 +93,7 @@ class KMeansFit(Analysis):
     def silhouette(self) -> Silhouette:
         """How well each clustered row sits in its cluster."""
         points = self.analysed().points(self.center, self.scale)
-        return silhouette_of(Space(points, row_labels=self.row_labels), self.labels)
+        return silhouette_of(MetricSpace(points, row_labels=self.row_labels), self.labels)
 
     def tidy(self) -> pl.DataFrame:
         """A row per cluster, with its centre."""
@@ -195,7 +195,7 @@ def cluster_points(data: Data, columns: Names, scale: bool) -> tuple[Floats, dic
     """The complete rows, near the origin, and the fields of a fit that are known already."""
     table, scaled = as_table(data), checked("scale", scale, bool)
     chosen, values, kept, dropped = complete_rows(table, choose_columns(table, columns), "k-means")
-    found = moments(values)
+    found = column_moments(values)
     center, deviations = found.means, found.deviations(chosen.names, scaled)
     unit = divisors(deviations, scaled)
     if not scaled:

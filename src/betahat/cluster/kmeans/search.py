@@ -1,7 +1,9 @@
-"""Finding the partition with the least sum of squares.
+"""Finding the partition with the least within-cluster sum of squares.
 
-Lloyd's method is quick on many rows, but on few it stops at partitions that moving one row would
-improve. There Hartigan's method takes over, and the best starts are then shaken by moving a centre.
+Starts are seeded by k-means++ (Arthur and Vassilvitskii 2007). Lloyd's algorithm (1982) is quick on
+many rows, but on few it stops at partitions that moving one row would improve. There the transfers
+of Hartigan-Wong (1979) take over, and random swap (Fränti and Kivijärvi 2000) then improves the
+best starts by relocating a centre.
 """
 
 import math
@@ -13,7 +15,7 @@ from betahat.cluster.kmeans import hartigan_kernels as hartigan
 from betahat.cluster.kmeans import lloyd_kernels as kernels
 from betahat.cluster.kmeans.lloyd_kernels import Bounds, Clusters
 from betahat.linear.algebra.triangular import triangle
-from betahat.numerics.columns import Values
+from betahat.numerics.columns import NumericColumns
 from betahat.numerics.distances import in_panels
 from betahat.runtime.arrays import Codes, Floats, Ints, aligned
 from betahat.runtime.folding import folded
@@ -27,11 +29,11 @@ MOST_ROUNDS = 10_000
 _FEW_ROWS = 5_000
 # Starts are compared once a round gains this share of the sum of squares (Hartigan), or their
 # centres' squared moves are this share of a column's variance (Lloyd).
-_ROUGH = 1e-4
-_SHAKEN_STARTS = 4
-_SHAKES_PER_CLUSTER = 8
+_LOOSE_TOLERANCE = 1e-4
+_SWAPPED_STARTS = 4
+_SWAPS_PER_CLUSTER = 8
 # Work is counted in products: rows by clusters by columns.
-_SHAKING_WORK = 12_000_000
+_SWAP_WORK = 12_000_000
 # Up to here, Hartigan's method is the quicker on any number of rows.
 _LITTLE_WORK = 4_000_000
 # Worth a thread; the most in one call, which Ctrl-C waits for; worth sharing a round of Lloyd's.
@@ -40,19 +42,19 @@ _CALL_WORK = 100_000_000
 _SPLIT_WORK = 10_000_000
 _TASK_ROWS = 65_536
 # The sample on which candidates for a first centre are judged.
-_JUDGING_ROWS = 512
+_CANDIDATE_SAMPLE = 512
 
 
-class Solution(NamedTuple):
+class Partition(NamedTuple):
     total: float
     clusters: Clusters
     converged: bool
 
 
-def nearest_centers(values: Values, center: Floats, scale: Floats, centers: Floats) -> Ints:
+def nearest_centers(values: NumericColumns, center: Floats, scale: Floats, centers: Floats) -> Ints:
     """For each row, once it is standardized; -1 if its distances are not finite."""
     labels = np.empty(values.height, dtype=np.int64)
-    how = values.reading(center, scale), np.array(centers, order="C")
+    how = values.reader(center, scale), np.array(centers, order="C")
     parallel_map(
         lambda part: kernels.label_rows(*how, part[0], _panel(values.width), labels[slice(*part)]),
         values.row_ranges(centers.size),
@@ -64,26 +66,26 @@ def _panel(width: int) -> Floats:
     return aligned(1, width, DOUBLES)
 
 
-def from_centers(points: Floats, centers: Floats, max_iter: int) -> Solution:
+def from_centers(points: Floats, centers: Floats, max_iter: int) -> Partition:
     """Lloyd's method to its end, and then on few rows Hartigan's."""
     solution = _lloyd(points, np.array(centers, order="C"), max_iter, 0.0)
     if len(points) > _FEW_ROWS or not solution.converged:
         return solution
-    return _hartigan(points, _in_panels(points), solution.clusters, max_iter)
+    return _hartigan_wong(points, _in_panels(points), solution.clusters, max_iter)
 
 
-def best_of_starts(points: Floats, k: int, starts: int, seed: int, max_iter: int) -> Solution:
+def best_of_starts(points: Floats, k: int, starts: int, seed: int, max_iter: int) -> Partition:
     if len(points) <= _FEW_ROWS or _work(points, k) <= _LITTLE_WORK:
-        found = _search_few(_fewest_columns(points), k, starts, seed, max_iter)
+        found = _hartigan_wong_starts(_in_row_space(points), k, starts, seed, max_iter)
         return _summarized(points, _blank(points, k, found.clusters.labels), found.converged)
     draws = _draws(k, starts, seed)
     if starts == 1:
         return _lloyd(points, _seeded(points, draws[0]).centers, max_iter, 0.0)
-    rough = _ROUGH * float(np.vdot(points, points)) / points.size
+    loose = _LOOSE_TOLERANCE * float(np.vdot(points, points)) / points.size
     with progress("k-means starts", starts) as advance:
 
         def run(uniforms: Floats) -> tuple[float, Floats]:
-            found = _lloyd(points, _seeded(points, uniforms).centers, max_iter, rough)
+            found = _lloyd(points, _seeded(points, uniforms).centers, max_iter, loose)
             advance(1)
             return found.total, found.clusters.centers
 
@@ -91,31 +93,35 @@ def best_of_starts(points: Floats, k: int, starts: int, seed: int, max_iter: int
     return _lloyd(points, centers, max_iter, 0.0)
 
 
-def _fewest_columns(points: Floats) -> Floats:
-    """n rows span at most n dimensions, and turning the axes changes no distance."""
+def _in_row_space(points: Floats) -> Floats:
+    """n rows span at most n dimensions, and rotating the axes changes no distance."""
     count, width = points.shape
     if width <= 2 * count or count > 1000:
         return points
     return np.ascontiguousarray(triangle(np.array(points.T, order="F")).T)
 
 
-def _search_few(points: Floats, k: int, starts: int, seed: int, max_iter: int) -> Solution:
+def _hartigan_wong_starts(
+    points: Floats, k: int, starts: int, seed: int, max_iter: int
+) -> Partition:
     work = _work(points, k)
-    affordable = _SHAKING_WORK // work
-    shakes = min(_SHAKES_PER_CLUSTER * k, affordable) if k > 1 else 0
+    affordable = _SWAP_WORK // work
+    swaps = min(_SWAPS_PER_CLUSTER * k, affordable) if k > 1 else 0
     panels, passes = _in_panels(points), min(max_iter, _passes_per_call(points, k))
 
-    def run(uniforms: Floats) -> Solution:
-        return _hartigan(points, panels, _seeded(points, uniforms), max_iter, _ROUGH)
+    def run(uniforms: Floats) -> Partition:
+        return _hartigan_wong(points, panels, _seeded(points, uniforms), max_iter, _LOOSE_TOLERANCE)
 
-    def shake(rank: int) -> Solution:
-        best = _hartigan(points, panels, ranked[rank].clusters, max_iter)
-        uniforms, turn = generator(seed, "shakes", rank).random(shakes), 0
-        while turn < shakes:
+    def random_swap(rank: int) -> Partition:
+        best = _hartigan_wong(points, panels, ranked[rank].clusters, max_iter)
+        uniforms, turn = generator(seed, "shakes", rank).random(swaps), 0
+        while turn < swaps:
             trial = _blank(points, k)
-            turn = hartigan.shake(points, panels, best.clusters, uniforms, turn, passes, trial)
-            if turn < shakes:
-                best = _hartigan(points, panels, trial, max_iter)
+            turn = hartigan.random_swap(
+                points, panels, best.clusters, uniforms, turn, passes, trial
+            )
+            if turn < swaps:
+                best = _hartigan_wong(points, panels, trial, max_iter)
             turn += 1
         return best
 
@@ -124,8 +130,8 @@ def _search_few(points: Floats, k: int, starts: int, seed: int, max_iter: int) -
     ranked = sorted(each(run, _draws(k, starts, seed)), key=lambda found: found.total)
     # Where most starts end in the best partition, there is little else to find.
     agreed = hartigan.GAIN * ranked[starts // 2].total <= ranked[0].total
-    shaken = 1 if agreed or not shakes else min(starts, _SHAKEN_STARTS, affordable // shakes)
-    return min(parallel_map(shake, range(shaken)), key=lambda found: found.total)
+    swapped = 1 if agreed or not swaps else min(starts, _SWAPPED_STARTS, affordable // swaps)
+    return min(parallel_map(random_swap, range(swapped)), key=lambda found: found.total)
 
 
 def _work(points: Floats, k: int) -> int:
@@ -142,8 +148,8 @@ def _blank(points: Floats, k: int, labels: Codes | None = None) -> Clusters:
     return Clusters(labels, np.empty((k, points.shape[1])), np.empty(k), np.empty(len(points)))
 
 
-def _summarized(points: Floats, clusters: Clusters, converged: bool) -> Solution:
-    return Solution(kernels.summarize(points, clusters), clusters, converged)
+def _summarized(points: Floats, clusters: Clusters, converged: bool) -> Partition:
+    return Partition(kernels.summarize(points, clusters), clusters, converged)
 
 
 def _draws(k: int, starts: int, seed: int) -> Floats:
@@ -155,7 +161,7 @@ def _seeded(points: Floats, uniforms: Floats) -> Clusters:
     """Centres by k-means++, and each row's nearest."""
     k, trials = len(uniforms), uniforms.shape[1] - 1
     labels, centers, apart, closest = clusters = _blank(points, k)
-    drawn = np.empty(min(_JUDGING_ROWS, max(trials, len(points) // 8)), dtype=np.int64)
+    drawn = np.empty(min(_CANDIDATE_SAMPLE, max(trials, len(points) // 8)), dtype=np.int64)
     row = int(uniforms[0, 0] * len(points))
     for new in range(k):
         check_cancelled()
@@ -170,9 +176,9 @@ def _in_panels(points: Floats) -> Floats:
     return in_panels(points, np.arange(len(points)))
 
 
-def _hartigan(
+def _hartigan_wong(
     points: Floats, panels: Floats, clusters: Clusters, max_iter: int, tolerance: float = 0.0
-) -> Solution:
+) -> Partition:
     """From the labels, until a pass gains no more than `tolerance` of the sum of squares.
 
     An empty cluster costs nothing to join, so it does not stay empty.
@@ -197,7 +203,7 @@ class _Lloyd:
         labels = np.full(count, k, dtype=np.int32)
         self.bounds = Bounds(labels, np.full(count, -np.inf), np.zeros(k + 1))
         self.sums = np.zeros((k + 1, width + 1))
-        self.doubtful = np.empty(count, dtype=np.int32)
+        self.to_check = np.empty(count, dtype=np.int32)
         # Each task returns sums for every cluster, so it takes at least a few rows for each.
         most = min(max(_TASK_ROWS, count // 32), max(4 * k, _CALL_WORK // (k * width)))
         worth_two = _work(points, k) > _SPLIT_WORK
@@ -209,7 +215,7 @@ class _Lloyd:
 
         def assign_part(task: int) -> Floats:
             (start, stop), changes = self.parts[task], np.zeros(self.sums.shape)
-            room, panel = self.doubtful[start:stop], self.panels[task]
+            room, panel = self.to_check[start:stop], self.panels[task]
             kernels.reassign(self.points, centers, self.bounds, start, room, panel, changes)
             return changes
 
@@ -238,7 +244,7 @@ class _Lloyd:
             labels[row], self.bounds.slack[row] = empty, -np.inf
 
 
-def _lloyd(points: Floats, centers: Floats, max_iter: int, tolerance: float) -> Solution:
+def _lloyd(points: Floats, centers: Floats, max_iter: int, tolerance: float) -> Partition:
     """Until no row moves, or the centres' squared moves come to no more than `tolerance`."""
     lloyd, converged = _Lloyd(points, len(centers)), False
     for _ in range(max_iter):

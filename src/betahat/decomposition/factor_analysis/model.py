@@ -1,4 +1,4 @@
-"""Factor analysis by maximum likelihood."""
+"""Factor analysis by maximum likelihood (Jöreskog 1967; Lawley and Maxwell 1971)."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -23,20 +23,20 @@ from betahat.runtime.records import Count, checked, require
 from betahat.runtime.threads import check_cancelled, serial_blas
 from betahat.streaming.predicting import by_blocks
 
-Rotation: TypeAlias = Literal["varimax", "promax", "none"]
+RotationName: TypeAlias = Literal["varimax", "promax", "none"]
 ScoreMethod: TypeAlias = Literal["regression", "bartlett"]
 
 # R's floor for a uniqueness.
 _LEAST_UNIQUENESS = 0.005
 _DEPENDENT = 1e-12
-_SETTLED_SLOPE = 1e-4
+_GRADIENT_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class FactorFit(Analysis):
     """Correlations as `loadings @ factor_correlation @ loadings.T + diag(uniquenesses)`."""
 
-    rotation: Rotation
+    rotation: RotationName
     loadings: Floats
     uniquenesses: Floats
     factor_correlation: Floats
@@ -153,14 +153,17 @@ class FactorFit(Analysis):
 
 
 def factor_analysis(
-    data: Data, factors: int, columns: Names = None, *, rotation: Rotation = "varimax"
+    data: Data, factors: int, columns: Names = None, *, rotation: RotationName = "varimax"
 ) -> FactorFit:
     """Explain the columns' correlations by a few common factors, as R's `factanal`.
 
     Factors are ordered by their sum of squared loadings, and each one's loadings have a positive
     sum. Incomplete rows are dropped.
     """
-    factors, rotation = checked("factors", factors, Count), checked("rotation", rotation, Rotation)
+    factors, rotation = (
+        checked("factors", factors, Count),
+        checked("rotation", rotation, RotationName),
+    )
     table = as_table(data)
     chosen = choose_columns(table, columns)
     chosen, values, kept, dropped = complete_rows(table, chosen, "factor analysis")
@@ -170,7 +173,9 @@ def factor_analysis(
         scale = sums.moments.deviations(chosen.names, scaled=True)
         correlation = sums.over(scale) / (sums.nobs - 1)
         uniquenesses, discrepancy, converged = _maximize(correlation, factors, chosen.names)
-        loadings, among = _rotated(_unrotated(correlation, uniquenesses, factors)[0], rotation)
+        loadings, factor_correlation = _rotated(
+            _unrotated(correlation, uniquenesses, factors)[0], rotation
+        )
     if not converged:
         warn("Factor analysis did not converge. Try fewer factors.", ConvergenceWarning)
     return FactorFit(
@@ -183,7 +188,7 @@ def factor_analysis(
         rotation=rotation,
         loadings=loadings,
         uniquenesses=uniquenesses,
-        factor_correlation=among,
+        factor_correlation=factor_correlation,
         correlation=correlation,
         discrepancy=discrepancy,
         converged=converged,
@@ -214,7 +219,7 @@ def _require_room_for(factors: int, variables: int, rows: int) -> None:
 def _maximize(
     correlation: Floats, factors: int, names: tuple[str, ...]
 ) -> tuple[Floats, float, bool]:
-    """The uniquenesses, the discrepancy there, and whether its slope has vanished."""
+    """The uniquenesses, the discrepancy there, and whether its gradient has vanished."""
     from scipy.optimize import minimize  # Slow to import, and no other analysis needs it.
 
     values, vectors = np.linalg.eigh(correlation)
@@ -235,9 +240,9 @@ def _maximize(
         options={"ftol": 1e-13, "gtol": 1e-7, "maxiter": 2000, "maxcor": 20},
     )
     is_floored = result.x <= np.log(_LEAST_UNIQUENESS)
-    slope = np.abs(np.where(is_floored, np.minimum(result.jac, 0), result.jac)).max()
+    gradient = np.abs(np.where(is_floored, np.minimum(result.jac, 0), result.jac)).max()
     uniquenesses = np.where(is_floored, _LEAST_UNIQUENESS, np.exp(result.x))
-    return uniquenesses, max(float(result.fun), 0.0), bool(slope < _SETTLED_SLOPE)
+    return uniquenesses, max(float(result.fun), 0.0), bool(gradient < _GRADIENT_TOLERANCE)
 
 
 def _unrotated(correlation: Floats, uniquenesses: Floats, factors: int) -> tuple[Floats, Floats]:
@@ -267,20 +272,26 @@ def _discrepancy(
     return float(every - (taken - np.log(taken) - 1).sum()), gradient
 
 
-def _rotated(loadings: Floats, rotation: Rotation) -> tuple[Floats, Floats]:
+def _rotated(loadings: Floats, rotation: RotationName) -> tuple[Floats, Floats]:
     """The final loadings, and the correlations among their factors."""
-    loadings = loadings @ _tidying(loadings)
-    turn = np.eye(loadings.shape[1])
-    # A factor that explains nothing has no direction to turn.
+    loadings = loadings @ _ordering_and_signs(loadings)
+    rotation_matrix = np.eye(loadings.shape[1])
+    # A factor that explains nothing has no direction to rotate.
     used = np.count_nonzero(np.square(loadings).sum(axis=0) > 1e-10)
     if used > 1 and rotation != "none":
-        turn[:used, :used] = (varimax if rotation == "varimax" else promax)(loadings[:, :used])
-    turn = turn @ _tidying(loadings @ turn)
-    among = linalg.inv(turn.T @ turn) if rotation == "promax" else np.eye(len(turn))
-    return loadings @ turn, among
+        rotation_matrix[:used, :used] = (varimax if rotation == "varimax" else promax)(
+            loadings[:, :used]
+        )
+    rotation_matrix = rotation_matrix @ _ordering_and_signs(loadings @ rotation_matrix)
+    factor_correlation = (
+        linalg.inv(rotation_matrix.T @ rotation_matrix)
+        if rotation == "promax"
+        else np.eye(len(rotation_matrix))
+    )
+    return loadings @ rotation_matrix, factor_correlation
 
 
-def _tidying(loadings: Floats) -> Floats:
+def _ordering_and_signs(loadings: Floats) -> Floats:
     """The matrix that puts the strongest factor first, and gives each a positive sum."""
     signs = np.where(loadings.sum(axis=0) < 0, -1.0, 1.0)
     return np.diag(signs)[:, np.argsort(-np.square(loadings).sum(axis=0), kind="stable")]

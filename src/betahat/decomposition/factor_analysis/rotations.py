@@ -1,4 +1,4 @@
-"""Rotations that make loadings easier to read. Each returns the matrix T of the new L T."""
+"""Varimax (Kaiser 1958) and promax (Hendrickson and White 1964). Each returns the T of L T."""
 
 import numpy as np
 
@@ -16,8 +16,8 @@ def varimax(loadings: Floats) -> Floats:
     unit = loadings / np.where(lengths > 0, lengths, 1)
     rotation, reached = np.eye(loadings.shape[1]), 0.0
     for _ in range(_MOST_STEPS):
-        turned = unit @ rotation
-        gradient = unit.T @ (turned * (turned**2 - np.mean(turned**2, axis=0)))
+        rotated = unit @ rotation
+        gradient = unit.T @ (rotated * (rotated**2 - np.mean(rotated**2, axis=0)))
         # The rotation nearest to the criterion's gradient.
         left, singular, right = np.linalg.svd(gradient)
         rotation = left @ right
@@ -30,7 +30,7 @@ def varimax(loadings: Floats) -> Floats:
 def promax(loadings: Floats) -> Floats:
     """Hendrickson and White's oblique rotation: varimax, then a fit to a power of its loadings."""
     first = varimax(loadings)
-    turned = loadings @ first
-    second = np.linalg.lstsq(turned, np.sign(turned) * np.abs(turned) ** _PROMAX_POWER)[0]
+    rotated = loadings @ first
+    second = np.linalg.lstsq(rotated, np.sign(rotated) * np.abs(rotated) ** _PROMAX_POWER)[0]
     # Scaled so that each factor has unit variance.
     return first @ second * np.linalg.norm(np.linalg.inv(second), axis=1)

@@ -1,10 +1,12 @@
-"""Principal axes: from sums over blocks of rows if the table is tall, of columns if it is wide.
+"""Principal axes (Pearson 1901; Hotelling 1933): from X'X if the table is tall, from XX' if it is
+wide.
 
-An eigenvalue of a cross-product matrix is only as good as rounding beside the largest. So one is
-trusted only when the spectrum is narrow, and otherwise a factor of it goes through an SVD.
+An eigenvalue of a cross-product matrix is only accurate relative to the largest. So the eigenvalues
+are trusted only when the matrix is well conditioned, and otherwise a factor of it goes through an
+SVD.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import iadd
@@ -13,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.numerics.column_kernels import load_block
-from betahat.numerics.columns import Values
+from betahat.numerics.columns import NumericColumns
 from betahat.numerics.lanczos import leading_pairs
-from betahat.numerics.moments import Moments, divisors, moments
+from betahat.numerics.moments import ColumnMoments, column_moments, divisors
 from betahat.numerics.scatter import Reduce, Scatter, scatter
 from betahat.runtime import limits
 from betahat.runtime.arrays import Floats, aligned
@@ -25,22 +27,18 @@ from betahat.runtime.linalg import linalg
 from betahat.runtime.threads import parallel_map, row_ranges
 
 # Above this share of the largest, an eigenvalue has about ten good digits.
-_NARROW = 1e-6
-# Past this ratio of the columns' lengths, an ordinary SVD blurs the short ones.
+_LEAST_EIGENVALUE_RATIO = 1e-6
+# Past this ratio of the columns' norms, an ordinary SVD loses the small singular values.
 _GRADED = 1e4
 _TIED = 1e-12
 # Among more axes than this, and this many for each one kept, only those kept are found.
 _MANY_AXES = 500
 _AXES_PER_KEPT = 50
-# Past this many axes, their cross products cost more than passes over the table do.
-_PRODUCT_AXES = 1_000
 _TASK_VALUES = 400_000
-_BLOCK_VALUES = 50_000
-_LEAST_BLOCK_COLUMNS = 16
 
 
 @dataclass(frozen=True)
-class Request:
+class PCARequest:
     names: Sequence[str]
     scaled: bool
     components: int | float | None
@@ -48,7 +46,7 @@ class Request:
     # In a fold, chance may leave a column constant, or too few rows.
     lenient: bool = False
 
-    def deviations(self, found: Moments) -> Floats:
+    def deviations(self, found: ColumnMoments) -> Floats:
         deviations = found.deviations(self.names, self.scaled, self.ddof, self.lenient)
         if not deviations.any():
             raise DataError("Every column is constant, so there is no variance to analyse.")
@@ -93,25 +91,20 @@ def require_gram_room(size: int) -> None:
         )
 
 
-def principal_axes(values: Values, sums: Scatter | None, request: Request) -> Axes:
+def principal_axes(values: NumericColumns, sums: Scatter | None, request: PCARequest) -> Axes:
     """Of a table in memory, whose `sums` may be known already."""
-    axes = min(values.height, values.width)
-    if axes > _PRODUCT_AXES and (count := request.few(axes)):
-        table = _Standardized(values, request)
-        if found := _leading(table.times_products, values.height, count, axes):
-            return table.axes(*found, count)
-    require_gram_room(axes)
+    require_gram_room(min(values.height, values.width))
     if values.width >= values.height:
         return _wide_axes(_Standardized(values, request), request)
     return tall_axes(sums or scatter(values.reduce), values.reduce, request)
 
 
-def tall_axes(sums: Scatter, over_rows: Reduce, request: Request) -> Axes:
+def tall_axes(sums: Scatter, over_rows: Reduce, request: PCARequest) -> Axes:
     """From the cross products of the columns. `over_rows` is for nearly dependent ones."""
     deviations = request.deviations(sums.moments)
     scale = divisors(deviations, request.scaled)
     squares, vectors = _eigen(sums.over(scale), request.few(min(sums.nobs, len(scale))))
-    if not _is_narrow(squares):
+    if not _is_well_conditioned(squares):
         unit = divisors(deviations, True)
         factor = _accurate_factor(sums, unit, over_rows) * (deviations / scale)
         _, singular, vectors = _svd(factor, deviations / scale)
@@ -125,33 +118,33 @@ def tall_axes(sums: Scatter, over_rows: Reduce, request: Request) -> Axes:
 def _accurate_factor(sums: Scatter, unit: Floats, over_rows: Reduce) -> Floats:
     """An F with F'F = Z'Z for the standardized rows Z, as good as a QR factor of them."""
     squares, vectors = _eigen(sums.over(unit))
-    if _is_narrow(squares):
+    if _is_well_conditioned(squares):
         return (vectors * np.sqrt(squares)).T
-    # Along the rough axes the columns are nearly orthogonal, so their products lose nothing.
-    products = over_rows(partial(_turned_products, sums.means, unit, vectors), np.add)
+    # Along the approximate axes the columns are nearly orthogonal, so their products lose nothing.
+    products = over_rows(partial(_rotated_products, sums.means, unit, vectors), np.add)
     lengths = divisors(np.sqrt(products.diagonal()), True)
-    squares, turn = _eigen(products / np.outer(lengths, lengths))
-    return ((turn * np.sqrt(squares)).T * lengths) @ vectors.T
+    squares, rotation = _eigen(products / np.outer(lengths, lengths))
+    return ((rotation * np.sqrt(squares)).T * lengths) @ vectors.T
 
 
-def _turned_products(
-    center: Floats, scale: Floats, turn: Floats, values: Values, start: int, stop: int
+def _rotated_products(
+    center: Floats, scale: Floats, rotation: Floats, values: NumericColumns, start: int, stop: int
 ) -> Floats:
-    products = np.zeros(turn.shape)
+    products = np.zeros(rotation.shape)
     for _, block in values.blocks(center, scale, start, stop):
-        turned = turn.T @ block
-        products += turned @ turned.T
+        rotated = rotation.T @ block
+        products += rotated @ rotated.T
     return products
 
 
 class _Standardized:
     """A table as the matrix Z of its (x - center) / scale, made a few columns at a time."""
 
-    def __init__(self, values: Values, request: Request) -> None:
-        found = moments(values)
+    def __init__(self, values: NumericColumns, request: PCARequest) -> None:
+        found = column_moments(values)
         self.values, self.center, self.deviations = values, found.means, request.deviations(found)
         self.scale = divisors(self.deviations, request.scaled)
-        self._reading = values.reading(self.center, self.scale)
+        self._reading = values.reader(self.center, self.scale)
         # Enough columns to a part that its products are worth their own matrix.
         size = max(_TASK_VALUES // values.height, min(values.height // 2, values.width // 8))
         self._parts = row_ranges(values.width, size)
@@ -164,24 +157,12 @@ class _Standardized:
             load_block(self._reading, start, 0, self.values.height, block)
             yield slice(start, start + len(block)), block
 
-    def _cached_blocks(self, part: tuple[int, int]) -> Iterator[tuple[slice, Floats]]:
-        return self._blocks(part, max(_LEAST_BLOCK_COLUMNS, _BLOCK_VALUES // self.values.height))
-
     def products(self) -> Floats:
         """ZZ'."""
 
         def of_part(part: tuple[int, int]) -> Floats:
             size = max(_TASK_VALUES // self.values.height, self.values.height // 2)
             return reduce(iadd, (block.T @ block for _, block in self._blocks(part, size)))
-
-        return folded(of_part, self._parts, iadd)
-
-    def times_products(self, rows: Floats) -> Floats:
-        """Some rows times ZZ', in one pass."""
-        columns = np.ascontiguousarray(rows.T)
-
-        def of_part(part: tuple[int, int]) -> Floats:
-            return reduce(iadd, ((z @ columns).T @ z for _, z in self._cached_blocks(part)))
 
         return folded(of_part, self._parts, iadd)
 
@@ -205,13 +186,13 @@ class _Standardized:
         return Axes(len(scores), self.center, self.deviations, squares, loadings, scores)
 
 
-def _wide_axes(table: _Standardized, request: Request) -> Axes:
+def _wide_axes(table: _Standardized, request: PCARequest) -> Axes:
     """From the cross products of the rows, for a table with at least as many columns."""
     height = table.values.height
     squares, vectors = _eigen(table.products(), request.few(height))
     # Centring takes one dimension.
     squares = squares[: height - 1]
-    if _is_narrow(squares):
+    if _is_well_conditioned(squares):
         return table.axes(squares, vectors, request.kept(squares))
     whole = table.values.standardized(table.center, table.scale)
     directions, singular, vectors = _svd(whole, table.deviations / table.scale)
@@ -222,23 +203,15 @@ def _wide_axes(table: _Standardized, request: Request) -> Axes:
 
 def _eigen(products: Floats, few: int | None = None) -> tuple[Floats, Floats]:
     """Eigenvalues, largest first and none below zero, and vectors: all, or the first `few`."""
-    size = len(products)
-    if few and (found := _leading(lambda rows: rows @ products, size, few, size)):
+    found = leading_pairs(products, few, len(products) * 2 // 3) if few else None
+    if found and _is_well_conditioned(found[0]):
         return found
     values, vectors = np.linalg.eigh(products)
     return np.maximum(values[::-1], 0), np.ascontiguousarray(vectors[:, ::-1])
 
 
-def _leading(
-    times: Callable[[Floats], Floats], size: int, count: int, axes: int
-) -> tuple[Floats, Floats] | None:
-    """None if they cannot be trusted, or if finding all of the axes would cost no more."""
-    found = leading_pairs(times, size, count, min(axes, limits.GRAM_COLUMNS // 2) * 2 // 3)
-    return found if found and _is_narrow(found[0]) else None
-
-
-def _is_narrow(squares: Floats) -> bool:
-    return bool(squares[-1] > _NARROW * squares[0])
+def _is_well_conditioned(squares: Floats) -> bool:
+    return bool(squares[-1] > _LEAST_EIGENVALUE_RATIO * squares[0])
 
 
 def _svd(matrix: Floats, lengths: Floats) -> tuple[Floats, Floats, Floats]:
@@ -246,7 +219,7 @@ def _svd(matrix: Floats, lengths: Floats) -> tuple[Floats, Floats, Floats]:
     if lengths.max() < _GRADED * lengths[lengths > 0].min():
         left, singular, right = np.linalg.svd(matrix, full_matrices=False)
         return left, singular, right.T
-    # Jacobi's method, with rows and columns pivoted: scaling either costs it no digits.
+    # The Jacobi SVD of Drmač and Veselić (2008), whose accuracy does not depend on scaling.
     singular, left, right, work, _, info = linalg.lapack.dgejsv(matrix, joba=2, jobr=0, jobp=0)
     if info:
         raise DataError("The principal axes did not converge. Rescale the columns.")

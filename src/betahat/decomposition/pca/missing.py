@@ -9,20 +9,20 @@ import numpy as np
 from betahat.core.analysed_columns import ChosenColumns
 from betahat.data.table import Table
 from betahat.formula.blueprint import Dropped
-from betahat.numerics.columns import Values
+from betahat.numerics.columns import NumericColumns
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 
 
-class Observed(NamedTuple):
+class ObservedSums(NamedTuple):
     """The count and sum of each variable's observed values."""
 
     height: int
     counts: Ints
     sums: Floats
 
-    def joined(self, other: "Observed") -> "Observed":
-        return Observed(
+    def joined(self, other: "ObservedSums") -> "ObservedSums":
+        return ObservedSums(
             self.height + other.height, self.counts + other.counts, self.sums + other.sums
         )
 
@@ -38,14 +38,14 @@ class Observed(NamedTuple):
         return dict(Counter({name: count for name, count in lacking if count}).most_common())
 
 
-def observe(columns: ChosenColumns, table: Table) -> Observed:
-    return Observed(table.height, *columns.observed(columns.read(table), table))
+def observe(columns: ChosenColumns, table: Table) -> ObservedSums:
+    return ObservedSums(table.height, *columns.observed(columns.read(table), table))
 
 
 def measure_block(
     columns: ChosenColumns,
     means: Floats | None,
-    measure: Callable[[Values, int, int], Any],
+    measure: Callable[[NumericColumns, int, int], Any],
     combine: Callable[[Any, Any], Any],
     table: Table,
 ) -> tuple[Any, Dropped]:

@@ -20,17 +20,17 @@ from betahat.data.factor import Factor
 from betahat.data.table import Data, Table, as_table, is_stream, must_collect
 from betahat.decomposition.pca.axes import (
     Axes,
-    Request,
+    PCARequest,
     principal_axes,
     require_gram_room,
     tall_axes,
 )
 from betahat.decomposition.pca.fit import PCAFit
-from betahat.decomposition.pca.missing import Observed, combine_blocks, measure_block, observe
+from betahat.decomposition.pca.missing import ObservedSums, combine_blocks, measure_block, observe
 from betahat.decomposition.pca.projections import project_levels, project_variables
 from betahat.formula.blueprint import Dropped
 from betahat.formula.frame import refuse_infinite
-from betahat.numerics.columns import Values
+from betahat.numerics.columns import NumericColumns
 from betahat.numerics.moments import divisors
 from betahat.numerics.scatter import FEW_COLUMNS, Scatter, scatter
 from betahat.runtime.arrays import Ints
@@ -96,14 +96,14 @@ def pca(
 
 
 def _of_sample(
-    sample: Sample, columns: ChosenColumns, request: Request, missing: Missing
+    sample: Sample, columns: ChosenColumns, request: PCARequest, missing: Missing
 ) -> PCAFit:
     # Nothing reads the numbers afterwards, so they need no private copy.
     table, filled, sums, dropped = sample.taken.borrowed(), None, None, Dropped()
     if missing == "mean":
         require_rows(table.height, dropped, "PCA")
         values = columns.read(table)
-        observed = Observed(table.height, *columns.observed(values, table))
+        observed = ObservedSums(table.height, *columns.observed(values, table))
         values = values.filled(observed.means(columns, request.lenient))
         filled = observed.gaps(columns)
     elif found := _scatter_if_complete(columns, table):
@@ -140,7 +140,7 @@ def _of_stream(data: Data, columns: Names, options: _Options) -> PCAFit:
     reduce = partial(stream.select(chosen.used).reduce, label="PCA")
     means = filled = None
     if options["missing"] == "mean":
-        observed = reduce(partial(observe, chosen), Observed.joined)
+        observed = reduce(partial(observe, chosen), ObservedSums.joined)
         means, filled = observed.means(chosen), observed.gaps(chosen)
     dropped = Dropped()
 
@@ -157,13 +157,13 @@ def _of_stream(data: Data, columns: Names, options: _Options) -> PCAFit:
     return _fit(axes, request, chosen, dropped, filled)
 
 
-def _request(columns: ChosenColumns, options: _Options) -> Request:
+def _request(columns: ChosenColumns, options: _Options) -> PCARequest:
     checked("missing", options["missing"], Missing)
     components = options["components"]
     # 1 is one component, and 1.0 is all of the variance.
     is_share = isinstance(components, float | np.floating) and components <= 1
     hint: Any = _Share if is_share else Count | _Share | None
-    return Request(
+    return PCARequest(
         columns.names,
         checked("scale", options["scale"], bool),
         checked("components", components, hint),
@@ -171,7 +171,9 @@ def _request(columns: ChosenColumns, options: _Options) -> Request:
     )
 
 
-def _scatter_if_complete(columns: ChosenColumns, table: Table) -> tuple[Values, Scatter] | None:
+def _scatter_if_complete(
+    columns: ChosenColumns, table: Table
+) -> tuple[NumericColumns, Scatter] | None:
     """On a few columns, looking for gaps first would cost half as much again as the sums do."""
     if columns.levels or not len(columns.used) < min(table.height, FEW_COLUMNS):
         return None
@@ -184,7 +186,7 @@ def _scatter_if_complete(columns: ChosenColumns, table: Table) -> tuple[Values, 
 
 def _fit(
     axes: Axes,
-    request: Request,
+    request: PCARequest,
     columns: ChosenColumns,
     dropped: Dropped,
     filled: dict[str, int] | None,

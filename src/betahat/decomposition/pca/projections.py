@@ -1,4 +1,5 @@
-"""Variables, rows and levels as points on principal axes."""
+"""Variables, rows and levels on principal axes, with FactoMineR's measures (Lê, Josse and Husson
+2008)."""
 
 from dataclasses import dataclass
 

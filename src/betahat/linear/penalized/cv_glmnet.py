@@ -23,7 +23,7 @@ from betahat.linear.penalized.held_out import (
     weighted_to,
 )
 from betahat.linear.penalized.objectives import FromMoments, FromRows, Objective
-from betahat.linear.penalized.problem import Path
+from betahat.linear.penalized.problem import SolvedPath
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import ConvergenceWarning, DataError, counted, warn
 from betahat.runtime.executor import run_tasks
@@ -50,7 +50,7 @@ class CVGlmnet(PenalizedModel[CVGlmnetFit]):
         splits, pinned = _learnable(frame, folds, self.family_for(frame.blueprint))
         problem, fields = self.fitted_path(rows, Training.of(frame))
         moments = problem.objective.moments if isinstance(problem.objective, FromMoments) else None
-        study = _Study(self, frame, folds, pinned, fields["lambdas"], moments)
+        study = _FoldInputs(self, frame, folds, pinned, fields["lambdas"], moments)
         light = is_light(frame, problem.objective.loss.outputs)
         outcomes = run_tasks(_score_fold, study, splits, "Cross-validating", light=light)
         results = [outcome for outcome in outcomes if outcome]
@@ -89,7 +89,7 @@ class CVGlmnet(PenalizedModel[CVGlmnetFit]):
         return {"ridge": Candidate(ridge), "lasso": Candidate(spec)}
 
 
-class _Study(NamedTuple):
+class _FoldInputs(NamedTuple):
     spec: CVGlmnet
     frame: Frame
     folds: Folds
@@ -131,7 +131,7 @@ def _learnable(frame: Frame, folds: Folds, family: str) -> tuple[list[Split], Bo
     return folds.splits, pinned
 
 
-def _score_fold(study: _Study, split: Split) -> tuple[FoldScore, float | None] | None:
+def _score_fold(study: _FoldInputs, split: Split) -> tuple[FoldScore, float | None] | None:
     """With the lambda at which it failed, if it did. None if either side has no weight."""
     spec, frame, batch = study.spec, study.frame, Batch.of(study.frame)
     in_train, weights = study.pinned.copy(), row_weights(batch)
@@ -141,7 +141,7 @@ def _score_fold(study: _Study, split: Split) -> tuple[FoldScore, float | None] |
     if not weights[test].any() or not weights[train].any():
         return None
 
-    def solve(objective: Objective) -> Path:
+    def solve(objective: Objective) -> SolvedPath:
         problem = spec.problem(objective, frame.blueprint, lenient=True)
         tolerance = max(spec.tol, min(spec.tol * _FOLD_SLACK, _LOOSEST_SLACK))
         return replace(problem, tolerance=tolerance).path(study.lambdas)

@@ -17,7 +17,7 @@ from betahat.linear.algebra.moments import Moments
 from betahat.linear.algebra.rows import Rows
 from betahat.linear.penalized.losses import Loss, PenalizedFamily, loss_named
 from betahat.linear.penalized.objectives import FromMoments, Objective
-from betahat.linear.penalized.problem import Problem, objective_of
+from betahat.linear.penalized.problem import PathProblem, objective_of
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, counted
 from betahat.runtime.records import UNSAVED, NonNegative, checked, require
@@ -213,7 +213,7 @@ class GlmnetFit(Fit):
         path = self._model.solved(problem, np.array([lam]))
         return path.parameters, path.coefficients
 
-    def _require_same_rows(self, problem: Problem) -> None:
+    def _require_same_rows(self, problem: PathProblem) -> None:
         """Other rows would give some other path's coefficients."""
         at = int(np.argmax(self.explained >= self.explained[-1] / 2))
         again = problem.path(self.lambdas[at : at + 1].copy())

@@ -1,4 +1,5 @@
-"""Ridge, lasso and elastic net along a path of lambdas."""
+"""Ridge (Hoerl and Kennard 1970), the lasso (Tibshirani 1996) and the elastic net (Zou and Hastie
+2005) along a path of lambdas, with glmnet's conventions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from betahat.linear.penalized.fit import GlmnetFit
 from betahat.linear.penalized.losses import Loss, PenalizedFamily, loss_named
 from betahat.linear.penalized.objectives import FromMoments, Objective
 from betahat.linear.penalized.penalty import PenaltyFactor, Shrinkage, column_factors
-from betahat.linear.penalized.problem import DefaultLambdas, Path, Problem, objective_of
+from betahat.linear.penalized.problem import DefaultLambdas, PathProblem, SolvedPath, objective_of
 from betahat.linear.streamed import RowsModel
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import (
@@ -110,12 +111,12 @@ class PenalizedModel(Model[FitT]):
     def loss_for(self, blueprint: Blueprint) -> Loss:
         return loss_named(self.family_for(blueprint), len(blueprint.classes or ()))
 
-    def problem(self, objective: Objective, blueprint: Blueprint, lenient: bool) -> Problem:
+    def problem(self, objective: Objective, blueprint: Blueprint, lenient: bool) -> PathProblem:
         """If `lenient`, what chance can do to a fold is no error."""
         _require_variation(objective, blueprint, lenient)
         factors = column_factors(self.penalty_factor, blueprint, lenient)
         shrinkage = Shrinkage(self.alpha, factors, self.standardize)
-        return Problem(objective, shrinkage, self.tol, self.max_iter)
+        return PathProblem(objective, shrinkage, self.tol, self.max_iter)
 
     def wanted_lambdas(self, training: Training) -> Floats | DefaultLambdas:
         if self.lambdas is not None:
@@ -124,7 +125,7 @@ class PenalizedModel(Model[FitT]):
         is_wide = training.nobs < layout.width - layout.intercept
         return DefaultLambdas(self.n_lambdas, self.lambda_min_ratio or (1e-2 if is_wide else 1e-4))
 
-    def solved(self, problem: Problem, wanted: Floats | DefaultLambdas) -> Path:
+    def solved(self, problem: PathProblem, wanted: Floats | DefaultLambdas) -> SolvedPath:
         """The path as far as it converges, which must be for one lambda at least."""
         path = problem.path(wanted)
         if path.failed_at is not None:
@@ -146,7 +147,7 @@ class PenalizedModel(Model[FitT]):
             )
         return path
 
-    def fitted_path(self, rows: Rows, training: Training) -> tuple[Problem, dict[str, Any]]:
+    def fitted_path(self, rows: Rows, training: Training) -> tuple[PathProblem, dict[str, Any]]:
         """The problem that was solved, and the fields of a `GlmnetFit`."""
         blueprint, frame = training.blueprint, training.frame
         objective = objective_of(rows, self.loss_for(blueprint))

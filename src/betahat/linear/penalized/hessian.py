@@ -42,25 +42,23 @@ class RowHessian:
         grams = self._rows.total(self._point.sparse_grams)
         return grams[0].times if self._used.outputs == 1 else partial(_by_pairs, self._used, grams)
 
-    def root(self) -> Floats:
-        """For one output: Z, with a column for each row that counts, where the Hessian is ZZ'."""
-        return self._rows.reduce(self._point.root, _beside)
-
     def diagonal(self) -> Floats:
         return self._rows.total(self._point.diagonal)[0]
 
     def times(self, vectors: Floats) -> Floats:
-        bend = partial(self._point.bend, vectors)
-        return self._rows.total(partial(self._used.sum_of_blocks, bend, len(vectors) + 1))[0]
+        hessian_times = partial(self._point.hessian_times, vectors)
+        return self._rows.total(partial(self._used.sum_of_blocks, hessian_times, len(vectors) + 1))[
+            0
+        ]
 
 
 def _by_pairs(used: Parameters, grams: tuple[SparseGram, ...], vectors: Floats) -> Floats:
     spread = used.spread(vectors)
     out = np.zeros_like(spread)
     for (a, b), gram in zip(combinations(range(used.outputs), 2), grams, strict=True):
-        bent = gram.times(spread[:, a] - spread[:, b])
-        out[:, a] += bent
-        out[:, b] -= bent
+        products = gram.times(spread[:, a] - spread[:, b])
+        out[:, a] += products
+        out[:, b] -= products
     return used.gathered(out)
 
 
@@ -114,31 +112,22 @@ class _Point(NamedTuple):
         bounds = np.searchsorted(outputs, np.arange(self.loss.outputs + 1)).tolist()
         return [(slice(*own), positions[slice(*own)]) for own in pairwise(bounds)]
 
-    def root(self, batch: Batch) -> Floats:
-        blocks = [block for _, block in self.used.columns.blocks(batch.design)]
-        whole = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
-        return _weighted(whole, next(self._gram_weights(batch)))
-
     def diagonal(self, batch: Batch) -> tuple[Floats]:
         curvature = self._curvature(batch)
         if self.loss.outputs > 1:
             curvature *= 1 - curvature
         return (self.used.cross(batch, curvature[None], squared=True)[0] / self.total_weight,)
 
-    def bend(self, vectors: Floats, block: Batch) -> tuple[Floats]:
+    def hessian_times(self, vectors: Floats, block: Batch) -> tuple[Floats]:
         values = self.used.times(block, np.vstack([self.at, vectors]))
-        predictor, bent = values[0], values[1:]
+        predictor, products = values[0], values[1:]
         curvature = self.loss.curvature(predictor + (0 if block.offset is None else block.offset))
-        bent *= curvature
+        products *= curvature
         if self.loss.outputs > 1:
-            bent -= curvature * bent.sum(axis=1, keepdims=True)
-        return (self.used.cross(block, bent) / self.total_weight,)
+            products -= curvature * products.sum(axis=1, keepdims=True)
+        return (self.used.cross(block, products) / self.total_weight,)
 
 
 def _weighted(columns: Floats, weights: Floats) -> Floats:
     """The rows that count, each times the root of its weight."""
     return columns.compress(weights > 0, axis=1) * np.sqrt(weights[weights > 0])
-
-
-def _beside(left: Floats, right: Floats) -> Floats:
-    return np.hstack([left, right])

@@ -1,7 +1,7 @@
 """The response's side of a penalised model, for many linear predictors at once.
 
 Predictors have the shape (fits, outputs, rows). Only the multinomial has several outputs. Every
-link is canonical, so a deviance's slope in the predictor is just the residual.
+link is canonical, so the score of a linear predictor is just the residual.
 """
 
 from dataclasses import dataclass

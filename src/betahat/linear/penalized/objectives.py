@@ -1,6 +1,6 @@
 """The deviance per unit of weight, as the path solver sees it: from rows, or from their moments.
 
-A *slope* is minus half the deviance's derivative, and the Hessian is half its second derivative.
+The score is minus half the deviance's derivative, and the Hessian is half its second derivative.
 """
 
 from dataclasses import replace
@@ -51,12 +51,12 @@ class FromMoments:
     def measure(
         self, used: Parameters, coefficients: Floats, wanted: Parameters
     ) -> tuple[Floats, Floats]:
-        """Each fit's deviance, and its slopes for the wanted parameters."""
+        """Each fit's deviance, and its scores for the wanted parameters."""
         whole = len(used) == len(self._hessian)
         hessian = self._hessian if whole else self._hessian[used.chosen]
-        slopes = self._response[:-1] - coefficients @ hessian
-        explained = (coefficients * (slopes + self._response[:-1])[:, used.chosen]).sum(axis=1)
-        return np.maximum(self._response[-1] - explained, 0), slopes.take(wanted.chosen, axis=1)
+        scores = self._response[:-1] - coefficients @ hessian
+        explained = (coefficients * (scores + self._response[:-1])[:, used.chosen]).sum(axis=1)
+        return np.maximum(self._response[-1] - explained, 0), scores.take(wanted.chosen, axis=1)
 
     def hessian(self, used: Parameters) -> Floats:
         if len(used) == len(self._hessian):

@@ -9,7 +9,7 @@ from betahat.linear.algebra.moments import Moments
 from betahat.linear.algebra.rows import Rows
 from betahat.linear.penalized.losses import Loss
 from betahat.linear.penalized.objectives import FromMoments, FromRows, Objective
-from betahat.linear.penalized.path import PathSolver, Stretch
+from betahat.linear.penalized.path import PathSolver, Segment
 from betahat.linear.penalized.penalty import Shrinkage
 from betahat.linear.penalized.row_space import RowSpace
 from betahat.runtime.arrays import Floats, Ints
@@ -21,7 +21,7 @@ _LEAST_GAIN = 1e-5
 _MOST_EXPLAINED = 0.999
 
 
-class Path(NamedTuple):
+class SolvedPath(NamedTuple):
     lambdas: Floats
     # The parameters that are ever nonzero, and the intercepts; then their values at each lambda.
     parameters: Ints
@@ -47,13 +47,13 @@ def objective_of(rows: Rows, loss: Loss) -> Objective:
 
 
 @dataclass(frozen=True)
-class Problem:
+class PathProblem:
     objective: Objective
     shrinkage: Shrinkage
     tolerance: float
     max_iterations: int
 
-    def path(self, wanted: Floats | DefaultLambdas) -> Path:
+    def path(self, wanted: Floats | DefaultLambdas) -> SolvedPath:
         objective = self.objective
         penalty = self.shrinkage.penalty(objective.variances, objective.loss.outputs)
         solver = PathSolver(objective, penalty, self.tolerance, self.max_iterations)
@@ -65,31 +65,33 @@ class Problem:
         if space is not None:
             smaller = objective_of(space.rows, objective.loss)
             solver = PathSolver(smaller, space.penalty, self.tolerance, self.max_iterations)
-        stretches, failed_at = _follow(solver, lambdas, isinstance(wanted, DefaultLambdas))
-        if not stretches:
-            stretches = [solver.null._replace(lambdas=np.array([solver.largest_lambda]))]
-        lambdas, parameters, coefficients, deviances = _joined(stretches, solver.objective)
+        segments, failed_at = _follow(solver, lambdas, isinstance(wanted, DefaultLambdas))
+        if not segments:
+            segments = [solver.null._replace(lambdas=np.array([solver.largest_lambda]))]
+        lambdas, parameters, coefficients, deviances = _joined(segments, solver.objective)
         if space is not None:
             parameters, coefficients = space.original(parameters, coefficients)
             _unshift(objective, parameters, coefficients)
-        return Path(lambdas, parameters, coefficients, deviances, solver.null_deviance, failed_at)
+        return SolvedPath(
+            lambdas, parameters, coefficients, deviances, solver.null_deviance, failed_at
+        )
 
 
 def _follow(
     solver: PathSolver, lambdas: Floats, may_end: bool
-) -> tuple[list[Stretch], float | None]:
-    stretches: list[Stretch] = []
+) -> tuple[list[Segment], float | None]:
+    segments: list[Segment] = []
     deviances = np.empty(0)
     with progress("Fitting the path", len(lambdas)) as advance:
-        for stretch in solver.follow(lambdas):
-            earlier, deviances = len(deviances), np.append(deviances, stretch.deviances)
+        for segment in solver.follow(lambdas):
+            earlier, deviances = len(deviances), np.append(deviances, segment.deviances)
             if may_end and (end := _natural_end(solver, deviances)):
                 kept = slice(end - earlier)
-                last = stretch.lambdas[kept], stretch.parameters, stretch.coefficients[kept]
-                return [*stretches, Stretch(*last, stretch.deviances[kept])], None
-            stretches.append(stretch)
-            advance(len(stretch.lambdas))
-    return stretches, float(lambdas[len(deviances)]) if len(deviances) < len(lambdas) else None
+                last = segment.lambdas[kept], segment.parameters, segment.coefficients[kept]
+                return [*segments, Segment(*last, segment.deviances[kept])], None
+            segments.append(segment)
+            advance(len(segment.lambdas))
+    return segments, float(lambdas[len(deviances)]) if len(deviances) < len(lambdas) else None
 
 
 def _natural_end(solver: PathSolver, deviances: Floats) -> int | None:
@@ -104,24 +106,24 @@ def _natural_end(solver: PathSolver, deviances: Floats) -> int | None:
     return first + int(ends[0]) + 1 if len(ends) else None
 
 
-def _joined(stretches: list[Stretch], objective: Objective) -> Stretch:
-    """One stretch, for the design itself, without the parameters that are never used."""
+def _joined(segments: list[Segment], objective: Objective) -> Segment:
+    """One segment, for the design itself, without the parameters that are never used."""
     layout = objective.layout
     used = np.zeros(objective.loss.outputs * layout.width, dtype=np.bool_)
     used[:: max(layout.width, 1)] = layout.intercept
-    for stretch in stretches:
-        used[stretch.parameters] |= stretch.coefficients.any(axis=0)
-    lambdas = np.concatenate([stretch.lambdas for stretch in stretches])
+    for segment in segments:
+        used[segment.parameters] |= segment.coefficients.any(axis=0)
+    lambdas = np.concatenate([segment.lambdas for segment in segments])
     parameters, row = np.flatnonzero(used), 0
     coefficients = np.zeros((len(lambdas), len(parameters)))
-    for _, chosen, values, _ in stretches:
+    for _, chosen, values, _ in segments:
         kept = used[chosen]
         places = parameters.searchsorted(chosen[kept])
         coefficients[row : row + len(values), places] = values[:, kept]
         row += len(values)
     _unshift(objective, parameters, coefficients)
-    return Stretch(
-        lambdas, parameters, coefficients, np.concatenate([s.deviances for s in stretches])
+    return Segment(
+        lambdas, parameters, coefficients, np.concatenate([s.deviances for s in segments])
     )
 
 

@@ -1,11 +1,12 @@
 """The elastic net on a quadratic: minimise ½ b'Hb - c'b + λ Σ (lasso |b| + ½ ridge b²).
 
-Coordinate descent finds which coefficients are nonzero, but crawls when columns are correlated. So
+Coordinate descent with covariance updates (Friedman, Hastie and Tibshirani 2010) finds which
+coefficients are nonzero, but converges slowly when columns are correlated. So
 once it has spent what a Cholesky factor of those columns would cost, Newton's method finishes the
 job. The factor is updated as columns come and go. A lasso keeps it along the whole path; with a
 ridge it is right for one lambda only, but serves its neighbours at the price of a few more steps.
 
-Throughout, `slope` is c - Hb, and is kept up to date as b moves.
+Throughout, `score` is c - Hb, and is kept up to date as b moves.
 """
 
 from typing import NamedTuple
@@ -22,11 +23,11 @@ DAMPING = 1e-11
 _ENTRY_MARGIN = 1 + 1e-9
 _MOST_SWEEPS = 2_000
 # A factor serves the lambdas within this share of its own.
-_REACH = 0.3
+_FACTOR_RANGE = 0.3
 # Multiplications between two looks for Ctrl-C.
 _WORK_PER_CALL = 1e9
-# Positions in `_State.tally`.
-_SIZE, _FACTOR_LAMBDA, _CREDIT, _SWEEPS = range(4)
+# Positions in `_State.counters`.
+_SIZE, _FACTOR_LAMBDA, _WORK_BUDGET, _SWEEPS = range(4)
 
 
 class _State(NamedTuple):
@@ -36,9 +37,9 @@ class _State(NamedTuple):
     has_ridge: bool
     # The upper triangular factor, the column in each of its places, and the place of each column.
     factor: Floats
-    members: Ints
+    active: Ints
     places: Ints
-    tally: Floats
+    counters: Floats
     residual: Floats
     step: Floats
     before: Floats
@@ -64,7 +65,7 @@ class DenseQuadratic:
         )
 
     def solve(
-        self, coefficients: Floats, slopes: Floats, lambdas: Floats, tolerance: float, chained: bool
+        self, coefficients: Floats, scores: Floats, lambdas: Floats, tolerance: float, chained: bool
     ) -> bool:
         """Move each row of `coefficients` to the minimum for its lambda; say if all got there.
 
@@ -73,7 +74,7 @@ class DenseQuadratic:
         done = 0
         while 0 <= done < len(lambdas):
             check_cancelled()
-            done = _solve_from(done, self._state, coefficients, slopes, lambdas, tolerance, chained)
+            done = _solve_from(done, self._state, coefficients, scores, lambdas, tolerance, chained)
         return done > 0
 
 
@@ -82,36 +83,36 @@ def _solve_from(
     first: int,
     state: _State,
     coefficients: Floats,
-    slopes: Floats,
+    scores: Floats,
     lambdas: Floats,
     tolerance: float,
     chained: bool,
 ) -> int:
     """Returns the row to resume from, or -1 on giving up."""
-    work, tally = 0.0, state.tally
+    work, counters = 0.0, state.counters
     for row in range(first, len(lambdas)):
-        b, slope, lam = coefficients[row], slopes[row], lambdas[row]
-        if chained and row > 0 and tally[_SWEEPS] == 0:
+        b, score, lam = coefficients[row], scores[row], lambdas[row]
+        if chained and row > 0 and counters[_SWEEPS] == 0:
             for column in range(len(b)):
-                b[column], slope[column] = coefficients[row - 1, column], slopes[row - 1, column]
+                b[column], score[column] = coefficients[row - 1, column], scores[row - 1, column]
         gain = np.inf
         while gain > tolerance:
             if work > _WORK_PER_CALL:
                 return row
-            if tally[_SWEEPS] > _MOST_SWEEPS:
-                tally[_SWEEPS] = 0
+            if counters[_SWEEPS] > _MOST_SWEEPS:
+                counters[_SWEEPS] = 0
                 return -1
             sweep_cost, factor_cost = _costs(state, b, lam)
-            tally[_CREDIT] += sweep_cost
-            if factor_cost <= tally[_CREDIT]:
+            counters[_WORK_BUDGET] += sweep_cost
+            if factor_cost <= counters[_WORK_BUDGET]:
                 _match_factor(state, b, lam)
-                _newton(state, b, slope, lam, tolerance)
-                tally[_CREDIT] = min(tally[_CREDIT] - factor_cost, 50 * sweep_cost)
+                _newton(state, b, score, lam, tolerance)
+                counters[_WORK_BUDGET] = min(counters[_WORK_BUDGET] - factor_cost, 50 * sweep_cost)
                 work += factor_cost
-            gain = _sweep(state, b, slope, lam)
-            tally[_SWEEPS] += 1
+            gain = _sweep(state, b, score, lam)
+            counters[_SWEEPS] += 1
             work += 2 * sweep_cost
-        tally[_SWEEPS] = 0
+        counters[_SWEEPS] = 0
     return len(lambdas)
 
 
@@ -122,29 +123,29 @@ def _subtract(multiple: float, source: Floats, target: Floats) -> None:
 
 
 @helper
-def _sweep(state: _State, b: Floats, slope: Floats, lam: float) -> float:
+def _sweep(state: _State, b: Floats, score: Floats, lam: float) -> float:
     """One round of coordinate descent. Returns twice the most that any coordinate gained."""
     largest = 0.0
     for column in range(len(b)):
         curvature, threshold = state.hessian[column, column], lam * state.lasso[column]
-        pull = slope[column] + curvature * b[column]
+        unpenalised = score[column] + curvature * b[column]
         curvature += lam * state.ridge[column]
-        if curvature <= 0 or (b[column] == 0 and abs(pull) <= threshold * _ENTRY_MARGIN):
+        if curvature <= 0 or (b[column] == 0 and abs(unpenalised) <= threshold * _ENTRY_MARGIN):
             continue
-        excess = max(abs(pull) - threshold, 0.0)
-        value = (excess if pull > 0 else -excess) / curvature
+        excess = max(abs(unpenalised) - threshold, 0.0)
+        value = (excess if unpenalised > 0 else -excess) / curvature
         change = value - b[column]
         # After Newton's step, most coordinates would move only by rounding.
         if abs(change) > 1e-13 * abs(value):
             b[column] = value
-            _subtract(change, state.hessian[column], slope)
+            _subtract(change, state.hessian[column], score)
             largest = max(largest, curvature * change * change)
     return largest
 
 
 @helper
 def _is_stale(state: _State, lam: float) -> bool:
-    return state.has_ridge and abs(lam - state.tally[_FACTOR_LAMBDA]) > _REACH * lam
+    return state.has_ridge and abs(lam - state.counters[_FACTOR_LAMBDA]) > _FACTOR_RANGE * lam
 
 
 @helper
@@ -161,16 +162,16 @@ def _costs(state: _State, b: Floats, lam: float) -> tuple[float, float]:
 
 @helper
 def _match_factor(state: _State, b: Floats, lam: float) -> None:
-    size, leaving, stale = int(state.tally[_SIZE]), 0, _is_stale(state, lam)
+    size, leaving, stale = int(state.counters[_SIZE]), 0, _is_stale(state, lam)
     for place in range(size):
-        leaving += b[state.members[place]] == 0
+        leaving += b[state.active[place]] == 0
     # From the last place down, so that starting afresh costs nothing.
     for place in range(size - 1, -1, -1):
-        if stale or 3 * leaving > size or b[state.members[place]] == 0:
+        if stale or 3 * leaving > size or b[state.active[place]] == 0:
             _remove(state, place)
     if stale:
         # Lambdas descend, so a large factor is made for those to come.
-        state.tally[_FACTOR_LAMBDA] = lam * (1 - 0.8 * _REACH * (size > 100))
+        state.counters[_FACTOR_LAMBDA] = lam * (1 - 0.8 * _FACTOR_RANGE * (size > 100))
     for column in range(len(b)):
         if b[column] != 0 and state.places[column] < 0:
             _append(state, column)
@@ -195,26 +196,26 @@ def _substitute_back(factor: Floats, size: int, values: Floats) -> None:
 
 @helper
 def _append(state: _State, column: int) -> None:
-    size, entries = int(state.tally[_SIZE]), state.step
+    size, entries = int(state.counters[_SIZE]), state.step
     for place in range(size):
-        entries[place] = state.hessian[column, state.members[place]]
+        entries[place] = state.hessian[column, state.active[place]]
     _substitute_forward(state.factor, size, entries)
-    diagonal = state.hessian[column, column] + state.tally[_FACTOR_LAMBDA] * state.ridge[column]
+    diagonal = state.hessian[column, column] + state.counters[_FACTOR_LAMBDA] * state.ridge[column]
     pivot = diagonal
     for place in range(size):
         state.factor[place, size] = entries[place]
         pivot -= entries[place] * entries[place]
     state.factor[size, size] = np.sqrt(max(pivot, 0.0) + DAMPING * diagonal + 1e-300)
-    state.members[size], state.places[column] = column, size
-    state.tally[_SIZE] = size + 1
+    state.active[size], state.places[column] = column, size
+    state.counters[_SIZE] = size + 1
 
 
 @helper(reorder=True)
 def _remove(state: _State, place: int) -> None:
     """Close the gap, and rotate away the step that this leaves below the diagonal."""
-    factor, size = state.factor, int(state.tally[_SIZE]) - 1
-    state.places[state.members[place]] = -1
-    state.tally[_SIZE] = size
+    factor, size = state.factor, int(state.counters[_SIZE]) - 1
+    state.places[state.active[place]] = -1
+    state.counters[_SIZE] = size
     if place == size:
         return
     for row in range(place + 1):
@@ -222,8 +223,8 @@ def _remove(state: _State, place: int) -> None:
         for at in range(size - place):
             tail[at] = tail[at + 1]
     for row in range(place, size):
-        state.members[row] = state.members[row + 1]
-        state.places[state.members[row]] = row
+        state.active[row] = state.active[row + 1]
+        state.places[state.active[row]] = row
         upper, lower = factor[row, row:size], factor[row + 1, row : size + 1]
         length = np.sqrt(upper[0] * upper[0] + lower[1] * lower[1])
         cosine, sine = upper[0] / length, lower[1] / length
@@ -233,35 +234,35 @@ def _remove(state: _State, place: int) -> None:
 
 
 @helper
-def _newton(state: _State, b: Floats, slope: Floats, lam: float, tolerance: float) -> None:
+def _newton(state: _State, b: Floats, score: Floats, lam: float, tolerance: float) -> None:
     """Minimise over the factor's columns. One that would change sign stops at zero, and leaves."""
-    members, residual, step = state.members, state.residual, state.step
+    active, residual, step = state.active, state.residual, state.step
     for column in range(len(b)):
         state.before[column] = b[column]
         bound = state.lasso[column] if b[column] > 0 else -state.lasso[column]
-        residual[column] = slope[column] - lam * (bound + state.ridge[column] * b[column])
+        residual[column] = score[column] - lam * (bound + state.ridge[column] * b[column])
     while True:
-        size = int(state.tally[_SIZE])
+        size = int(state.counters[_SIZE])
         for place in range(size):
-            step[place] = residual[members[place]]
+            step[place] = residual[active[place]]
         _substitute_forward(state.factor, size, step)
         _substitute_back(state.factor, size, step)
         share, blocking = 1.0, -1
         for place in range(size):
-            value = b[members[place]]
-            if lam * state.lasso[members[place]] > 0 and value * (value + share * step[place]) < 0:
+            value = b[active[place]]
+            if lam * state.lasso[active[place]] > 0 and value * (value + share * step[place]) < 0:
                 share, blocking = -value / step[place], place
-        excess, unsolved = lam - state.tally[_FACTOR_LAMBDA], 0.0
+        excess, unsolved = lam - state.counters[_FACTOR_LAMBDA], 0.0
         for place in range(size):
-            column, move = members[place], share * step[place]
+            column, move = active[place], share * step[place]
             b[column] += move
             residual[column] = (1 - share) * residual[column] - excess * state.ridge[column] * move
             unsolved += state.ridge[column] * move * move
         if blocking >= 0:
-            b[members[blocking]] = 0.0
+            b[active[blocking]] = 0.0
             _remove(state, blocking)
         elif not unsolved * excess * excess > tolerance * lam:
             break
     for column in range(len(b)):
         if b[column] != state.before[column]:
-            _subtract(b[column] - state.before[column], state.hessian[column], slope)
+            _subtract(b[column] - state.before[column], state.hessian[column], score)

@@ -1,4 +1,5 @@
-"""Ridge with far more columns than rows.
+"""Ridge with far more columns than rows (Hastie and Tibshirani 2004, "Efficient quadratic
+regularization for expression arrays").
 
 Its coefficients are a combination of the rows, and its penalty does not change under rotation. So
 the penalised columns can be swapped for at most as many as there are rows, and swapped back.

@@ -13,7 +13,7 @@ from betahat.decomposition.pca.fit import PCAFit
 from betahat.formula.blueprint import Blueprint, Variable
 from betahat.formula.frame import Frame, replay, replay_variable
 from betahat.formula.stray_text import expect_numbers
-from betahat.numerics.columns import Values
+from betahat.numerics.columns import NumericColumns
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import counted, listing
 from betahat.runtime.records import Record, require
@@ -81,7 +81,9 @@ class Scaling(Transform):
 
         def scaled(part: tuple[int, int]) -> Floats:
             at = slice(*part)
-            return Values(listed[at], table.height).standardized(self.centers[at], self.spreads[at])
+            return NumericColumns(listed[at], table.height).standardized(
+                self.centers[at], self.spreads[at]
+            )
 
         parts = parallel_map(scaled, row_ranges(len(listed), _TASK_VALUES // max(table.height, 1)))
         return table.with_columns(dict(zip(columns, chain(*parts), strict=True)))

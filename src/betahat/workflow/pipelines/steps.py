@@ -15,7 +15,7 @@ from betahat.formula.frame import Frame
 from betahat.formula.learn import formula_terms, learn
 from betahat.formula.syntax import Call, Name, Node, children, names_in, quoted
 from betahat.formula.terms import Terms, formula_text, update_formula
-from betahat.numerics.columns import Values
+from betahat.numerics.columns import NumericColumns
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, warn
 from betahat.runtime.records import Count, Range, Seed
@@ -138,7 +138,7 @@ class Scale(PipelineStep):
 
 def _centers_and_spreads(columns: list[Floats], height: int) -> tuple[Floats, Floats]:
     """Of the observed values. A column that has no spread is only centred."""
-    values = Values(columns, height)
+    values = NumericColumns(columns, height)
     counts, sums, _ = values.observed()
     rough = sums / np.maximum(counts, 1)
     _, sums, squares = values.observed(rough)
