@@ -20,10 +20,9 @@ _PRIMARY = {ord(mark): rank + 1 for rank, mark in enumerate(_PUNCTUATION)} | {
     ord(letter): base
     for letter, base in {"ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe"}.items()
 }
-_EITHER_ORDER = re.compile(
-    r"0?(?P<first>[1-9]|1[0-2])(?P<mark>[-/])0?(?P<second>[1-9]|1[0-2])"
-    r"(/\d\d|(?P=mark)\d{4})([T ]\d.*)?"
-)
+_NUMERAL = re.compile(r"[-+]?[$€£]?(\d[\d.,' ]*|[.,]\d+)([eE][-+]?\d+)?%?")
+_EITHER_ORDER = re.compile(r"0?([1-9]|1[0-2])([-/])0?([1-9]|1[0-2])\2((?<=/)\d\d|\d{4})([T ]\d.*)?")
+_SHORT_YEAR = re.compile(r"[0-3]?\d(/[0-3]?\d/|-[A-Za-z]{3}-)\d\d([T ]\d.*)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,16 +199,27 @@ def number_text(value: float, digits: int = 15) -> str:
     return fixed if len(fixed) <= len(scientific) else scientific
 
 
+def is_numeral(text: str) -> bool:
+    """Whether text looks like a number, as people write them: 1,234.5, 1,5, $12, 40%."""
+    return _NUMERAL.fullmatch(text) is not None
+
+
 def ambiguous_date(texts: Sequence[str]) -> str | None:
-    """An example, if these are dates that could all have either the day or the month first."""
-    example = None
-    for text in texts:
-        if not (date := _EITHER_ORDER.fullmatch(text)):
-            return None
-        example = example or (text if date["first"] != date["second"] else None)
-    return example
+    """An example, if these are dates that all lack the century, or the order of day and month."""
+    if texts and all(map(_SHORT_YEAR.fullmatch, texts)):
+        return texts[0]
+    if all(map(_EITHER_ORDER.fullmatch, texts)):
+        return next(filter(_order_matters, texts), None)
+    return None
+
+
+def _order_matters(text: str) -> bool:
+    date = _EITHER_ORDER.fullmatch(text)
+    return date is not None and date[1] != date[3]
 
 
 def date_options(example: str) -> str:
     """The reader's options that settle an ambiguous date."""
-    return "day_first=True or day_first=False"
+    order = ["day_first=True or day_first=False"] * _order_matters(example)
+    century = ["century=1900 or century=2000"] * bool(_SHORT_YEAR.fullmatch(example))
+    return ", and ".join(order + century)
