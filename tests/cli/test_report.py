@@ -103,6 +103,8 @@ def test_importance_is_held_out_and_by_the_ranking_score(tmp_path):
     bh.compare({"deep": deep}, table, 5, metric="mae").report(tmp_path / "r.html")
     report = Report(tmp_path / "r.html")
     assert "depend most on x." in report.findings
+    bh.compare({"forest": bh.Forest("y ~ .", trees=20)}, table, 3).report(tmp_path / "f.html")
+    assert "importance" not in Report(tmp_path / "f.html").texts["pre"][0].lower()
     assert {"Rise in mae when it is shuffled", "On held-out rows"} <= set(report.texts["svg"])
 
 

@@ -55,6 +55,7 @@ def fit(
     model: str | None,
     settings: list[str],
     tune: bool,
+    impute: bool,
     cv: str | None,
     report: Path | None,
     save: Path | None,
@@ -80,7 +81,9 @@ def fit(
         table = fitting.with_roles(source.data, options, validating or tune or bool(groups or time))
         changed = inputs.settings("--set", settings)
         spec, notes = fitting.choose_spec(model, formula, changed, table, seed)
-        spec = fitting.tuned(spec, table, seed) if tune else spec
+        if not impute:
+            fitting.advise_on_gaps(spec, table)
+        spec = fitting.wrapped(spec, table, seed, tune=tune, impute=impute)
         results = {"fit": spec.fit(table)}
         if validating:
             results["cv"] = bh.cv(spec, table, **options)

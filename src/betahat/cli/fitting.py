@@ -8,13 +8,18 @@ import numpy as np
 import betahat as bh
 from betahat.core.catalog import model_named
 from betahat.core.spec import Spec, task_of
-from betahat.data.table import Data, Table, as_table, is_stream
+from betahat.data.factor import is_missing
+from betahat.data.table import Data, as_table, is_stream
 from betahat.formula.frame import Frame
+from betahat.formula.learn import learn
 from betahat.formula.terms import update_formula
-from betahat.runtime.errors import OptionError
+from betahat.runtime.errors import OptionError, collect_warnings, warn
 from betahat.runtime.records import field_types
 from betahat.workflow.comparing.lineup import screened_formula
 from betahat.workflow.resampling.plan import table_with_roles
+
+# As a share of the rows.
+_MANY_INCOMPLETE = 0.2
 
 
 def with_roles(data: Data, options: Mapping[str, Any], resampling: bool) -> Data:
@@ -69,10 +74,29 @@ def _response_frame(formula: str, data: Data) -> Frame:
     return response_frame(formula, data)
 
 
-def tuned(spec: Spec[Any], table: Table, seed: int) -> Spec[Any]:
-    """Over the model's usual values for the options that were not set."""
-    space = spec.search_space(spec.prepare(table))
+def wrapped(spec: Spec[Any], table: Data, seed: int, *, tune: bool, impute: bool) -> Spec[Any]:
+    """Tuning is over the model's usual values for the options that were not set."""
+    whole = bh.Pipeline(bh.Impute(), spec) if impute else spec
+    if not tune:
+        return whole
+    space = whole.search_space(whole.prepare(table))
     grid = {name: values for name, values in space.items() if name not in spec.changed_options()}
     if not grid:
         raise OptionError(f"{spec!r} has no option left to tune.")
-    return bh.Tuned(spec, grid, seed=seed)
+    return bh.Tuned(whole, grid, seed=seed)
+
+
+def advise_on_gaps(spec: Spec[Any], data: Data) -> None:
+    """Before a fit that would drop many rows for the gaps in its predictors, and may well fail."""
+    if spec.capabilities.missing or is_stream(data):
+        return
+    with collect_warnings():
+        frame = learn(spec.formula, data, keep_missing=True)
+    incomplete = np.zeros(frame.height, np.bool_)
+    for column in frame.predictors:
+        incomplete |= is_missing(column)
+    if incomplete.mean() > _MANY_INCOMPLETE:
+        warn(
+            f"{incomplete.sum():,} of {frame.height:,} rows have a gap in a predictor, and are "
+            "dropped. To keep them, add --impute."
+        )

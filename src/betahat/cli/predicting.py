@@ -13,6 +13,7 @@ from betahat.core.fit import Fit
 from betahat.data.dict_source import as_series
 from betahat.data.factor import Factor
 from betahat.data.table import Table, as_table, is_stream
+from betahat.formula.inverse import response_inverse
 from betahat.runtime.errors import OptionError
 
 
@@ -59,12 +60,21 @@ class _Output:
         kept = [table.series(column) for column in self.keep]
         if self.fit.classes is not None and not self.options:
             predictions = self._class_and_probabilities(table)
+        elif self.fit.classes is None and self.options == {"scale": "original"}:
+            predictions = self._in_original_units(table)
         else:
             predictions = _as_frame(self.fit.predict(table, **self.options))
         for column in self.keep:
             if column in predictions:
                 raise OptionError(f"Cannot keep '{column}': a prediction has that name.")
         return pl.DataFrame([*kept, *predictions.fill_nan(None)])
+
+    def _in_original_units(self, table: Table) -> pl.DataFrame:
+        """As validation scores them, whichever the model."""
+        response = self.fit.blueprint.response
+        if response and response.state is not None and response_inverse(response) is None:
+            raise OptionError(f"Predictions of {response.label} cannot be turned back.")
+        return _as_frame(self.fit.predict_for_scoring(self.fit.table_or_training(table)).values)
 
     def _class_and_probabilities(self, table: Table) -> pl.DataFrame:
         table = self.fit.table_or_training(table)

@@ -187,10 +187,10 @@ def calibration(
     result: Classifier | Roc | Calibration, ax: Axes, data: Data = None, bins: int = 10
 ) -> None:
     _refuse_data(result, data)
-    note = ""
-    if isinstance(result, Roc):
-        result = result.calibration(bins)
-    elif not isinstance(result, Calibration):
+    if isinstance(result, Roc | Calibration):
+        note = f"Positive class: {short(result.classes[1])}"
+        result = result.calibration(bins) if isinstance(result, Roc) else result
+    else:
         truth, prediction, note = _outcomes(result, data)
         assert isinstance(truth.values, Factor) and prediction.values is not None
         positive, shares = truth.values.codes == 1, prediction.values[:, 1]

@@ -77,7 +77,12 @@ class Verdict:
 
     @property
     def response(self) -> str:
-        return self.validation.study.truth.name
+        """Without the factor() that only says how its numbers are read."""
+        name = self.validation.study.truth.name
+        response = self.fit.blueprint.response
+        assert response is not None
+        column = response.columns[0]
+        return column if name in (f"factor({column})", f"factor(`{column}`)") else name
 
     @cached_property
     def _class_shares(self) -> dict[str, float]:
@@ -91,6 +96,10 @@ class Verdict:
     @property
     def is_imbalanced(self) -> bool:
         return max(self._class_shares.values(), default=0) >= _DOMINANT_SHARE
+
+    @property
+    def rarest_class(self) -> str:
+        return next(iter(self._class_shares))
 
     @cached_property
     def free_text(self) -> FreeText:
@@ -167,7 +176,7 @@ class Verdict:
         )
 
     def _calibration(self) -> str:
-        rare = next(iter(self._class_shares))
+        rare = self.rarest_class
         top = self.validation.calibration(positive=rare).table.row(-1, named=True)
         ours, theirs = self.scores["log_loss"], self.baseline.scores["log_loss"]
         return (
@@ -178,7 +187,7 @@ class Verdict:
 
     def _detection(self, opening: str) -> str:
         """For a model without probabilities, which has no ranking to judge."""
-        rare, confusion = next(iter(self._class_shares)), self.validation.confusion()
+        rare, confusion = self.rarest_class, self.validation.confusion()
         at = confusion.classes.index(rare)
         counts = confusion.counts
         hits, actual, called = counts[at, at], counts[at].sum(), counts[:, at].sum()

@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 import betahat
+from betahat.core.display import Grid, Summary
 from betahat.core.fit import Fit
 from betahat.core.scores import SCORES, default_score
 from betahat.core.spec import Spec
@@ -20,6 +21,7 @@ from betahat.workflow.comparing.comparison import Comparison, compare
 from betahat.workflow.comparing.lineup import BASELINE
 from betahat.workflow.resampling.cross_validation import Validation, cv
 
+_HELD_OUT_PLOTS = ("predicted", "confusion", "roc", "precision_recall", "calibration", "cost")
 _MODEL_PLOTS = (
     *("coefficients", "tuning", "cv", "path", "steps", "complexity", "error"),
     *("residuals", "qq", "scale_location", "leverage"),
@@ -160,11 +162,16 @@ def spec_code(spec: Spec[Any]) -> str:
 
 def _held_out(verdict: Verdict, shown: tuple[str, ...] = ()) -> Section:
     section = Section("Out of sample")
-    kinds = ["roc", "precision_recall", "calibration", "cost"]
-    kinds.insert(len(kinds) if verdict.is_imbalanced else 0, "confusion")
-    for kind in ("predicted", *kinds):
+    sources: dict[str, object] = dict.fromkeys(_HELD_OUT_PLOTS, verdict.validation)
+    if verdict.is_imbalanced and "auc" in verdict.scores:
+        # The rare class need not be the positive one. The table of hits and misses comes last.
+        validation, rare = verdict.validation, verdict.rarest_class
+        sources["precision_recall"] = validation.roc(rare)
+        sources["calibration"] = validation.calibration(positive=rare)
+        sources["confusion"] = sources.pop("confusion")
+    for kind, source in sources.items():
         if kind not in shown:
-            section.plot(verdict.validation, kind)
+            section.plot(source, kind)
     return section
 
 
@@ -200,5 +207,14 @@ def _fitted_model(verdict: Verdict) -> Section:
         )
         section.table(fit.glance())
     else:
-        section.printout(str(fit.summary()))
+        section.printout(str(_without_importance(fit.summary())))
     return section
+
+
+def _without_importance(summary: Summary) -> Summary:
+    """A summary's table of importance, under its title, is measured on the training rows."""
+    parts = summary.parts
+    tables = {
+        at for at, p in enumerate(parts) if isinstance(p, Grid) and "importance" in p.header[1:]
+    }
+    return Summary(*(part for at, part in enumerate(parts) if not tables & {at, at + 1}))
