@@ -1,4 +1,5 @@
 import datetime
+import multiprocessing
 import pickle
 
 import numpy as np
@@ -199,3 +200,26 @@ def test_pandas_keeps_its_index():
 def test_bad_input(spec, by, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.fit_by(spec, DATA, by)
+
+
+def use_grouped_fits(spec, data, by):
+    fits = bh.fit_by(spec, data, by=by)
+    assert fits.tidy().height >= fits.glance().height == len(list(fits))
+    assert len(fits.predict(data)) == fits.augment().height == data.height
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("spec", [bh.LM("lifeExp ~ pop"), bh.Null("lifeExp ~ 1")])
+@pytest.mark.parametrize("by", ["continent", ["year", "rich"]])
+def test_after_a_fork(spec, by):
+    data = bh.dataset("gapminder").with_columns(rich=pl.col("gdpPercap") > 4000)
+    use_grouped_fits(spec, data, by)
+    child = multiprocessing.get_context("fork").Process(
+        target=use_grouped_fits, args=(spec, data, by)
+    )
+    child.start()
+    child.join(60)
+    status = child.exitcode
+    child.kill()
+    assert status == 0

@@ -234,7 +234,8 @@ def test_repeated_subjects_and_copied_rows_are_named():
     data, specs = pl.concat([once] * 3), {"lm": bh.LM("y ~ x")}
     assert "give groups='patient_id'" in str(bh.compare(specs, data))
     assert bh.compare(specs, data).best.augment().columns[:4] == [*data.columns, "fitted"]
-    assert "60 of 90 rows are copies of others, which flatters" in str(bh.cv(specs["lm"], data))
+    parted = bh.cv(specs["lm"], data.with_columns(f=np.arange(90) // 30), folds="f")
+    assert "60 of 90 rows are copies of others, which flatters" in str(parted)
     assert not bh.compare(specs, data, groups="patient_id").notes
     assert not bh.compare(specs, once).notes
 

@@ -96,6 +96,8 @@ def test_compare_keeps_copied_rows_together():
 
 
 SUBJECTS = noise(100, 4, 0).with_columns(subject=np.arange(100))[np.arange(100).repeat(4)]
+# A subject's rows differ a little, so that only their groups can keep them together.
+SUBJECTS = SUBJECTS.with_columns(pl.col("x0") + noise(400, 1, 1)["y"] / 1e3)
 
 
 def test_grouped_folds_remove_the_gain_from_duplicated_subjects():

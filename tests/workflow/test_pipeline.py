@@ -167,3 +167,16 @@ def test_a_column_of_folds_is_neither_filled_nor_scaled():
     data = {"a": np.where(a > 1, np.nan, a), "b": b, "y": y, "part": np.arange(60) % 3}
     fit = bh.Pipeline(bh.Impute(), bh.Scale(), bh.CVGlmnet("y ~ .", folds="part")).fit(data)
     assert np.isfinite(fit.predict({"a": [np.nan], "b": [0.0]})).all()
+
+
+def test_steps_apply_to_each_formula_of_a_grid(tmp_path):
+    data = dict(zip("abcy", np.random.default_rng(0).normal(size=(4, 200)), strict=True))
+    data["y"] = data["y"] / 10 + data["a"]
+    tuned = bh.Tuned(bh.LM("y ~ b"), {"formula": ["y ~ a + b + c", "y ~ a"]})
+    expected = bh.Pipeline(bh.Scale(), bh.PCA(components=1), bh.LM("y ~ a")).fit(data)
+    fit = bh.Pipeline(bh.Scale(), bh.Pipeline(bh.PCA(components=1), tuned)).fit(data)
+    assert fit.coef == pytest.approx(expected.coef)
+    fit.save(tmp_path / "fit.bh")
+    new = {"a": [0.5, 2.0]}
+    assert bh.load(tmp_path / "fit.bh").predict(new) == pytest.approx(expected.predict(new))
+    assert "principal component" in str(fit)

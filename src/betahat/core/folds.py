@@ -11,6 +11,7 @@ from typing import Annotated, NamedTuple, TypeAlias
 import numpy as np
 import polars as pl
 
+from betahat.core.copies import grouping_copies
 from betahat.data.factor import Column, Factor, as_factor, distinct_numbers, sorted_texts
 from betahat.data.sources import PolarsSource
 from betahat.data.table import Table
@@ -75,7 +76,8 @@ def fold_column(folds: FoldsOption) -> list[str]:
 
 
 def frame_folds(frame: Frame, folds: FoldsOption, *, repeats: int = 1, seed: int = 0) -> Folds:
-    """Folds over a frame's rows, stratified if its response is a factor."""
+    """Folds over a frame's rows, stratified if its response is a factor. Copies stay together."""
+    (frame,) = [frame] if fold_column(folds) else grouping_copies([frame])
     strata = frame.response if isinstance(frame.response, Factor) else None
     return make_folds(frame.used_table, folds, strata=strata, repeats=repeats, seed=seed)
 
@@ -99,7 +101,8 @@ def make_folds(
         in_time = _time_folds(moments, folds, table.resampled)
         return in_time if groups is None else _with_groups_apart(in_time, groups, seed)
     available = table.height if groups is None else int(groups.max()) + 1
-    count = _fold_count(folds, available, table.resampled)
+    has_own_groups = table.groups != table.given_groups
+    count = _fold_count(folds, available, table.resampled or has_own_groups)
     if not 2 <= count <= available:
         have = counted(available, "row" if groups is None else "group")
         way_out = "That is all that a fold had" if table.resampled else "Ask for fewer folds"
@@ -158,7 +161,8 @@ def role_codes(table: Table, name: str, role: str) -> Codes:
         raise DataError(f"'{name}' gives the {role}, but is missing in row {row:,}.")
     if isinstance(column, Factor):
         return column.without_unused().codes
-    return distinct_numbers(column)[1]
+    is_exact = max(column.max(initial=0), -column.min(initial=0)) < 2**53
+    return distinct_numbers(column)[1] if is_exact else table.factor(name).codes
 
 
 def require_time_order(table: Table, name: str) -> None:

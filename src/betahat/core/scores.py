@@ -15,13 +15,13 @@ from scipy import special
 
 from betahat.core.fit import Prediction, in_original_units, most_probable
 from betahat.core.ranking import Ranking
-from betahat.data.factor import Column, Factor
+from betahat.data.factor import Column, Factor, Level
 from betahat.formula.blueprint import Blueprint
 from betahat.formula.frame import Frame
 from betahat.formula.inverse import response_inverse
 from betahat.formula.stray_text import expect_numbers
 from betahat.runtime.arrays import Array, Bools, Codes, Floats, Ints
-from betahat.runtime.errors import OptionError, listing, suggestion
+from betahat.runtime.errors import DataError, OptionError, listing, suggestion
 
 # A probability of zero for what happened costs this much, not infinity.
 _LEAST_PROBABILITY = 1e-15
@@ -56,6 +56,16 @@ class Truth:
     def shares(self) -> Floats | float:
         """The weights, scaled to sum to one."""
         return 1 / len(self.values) if self.weights is None else self.weights / self.weights.sum()
+
+    @cached_property
+    def as_classes(self) -> "Truth | None":
+        """Itself if it holds classes, or its zeros and ones as two classes."""
+        y = self.values
+        if isinstance(y, Factor):
+            return self
+        if not len(y) or y[0] not in (0, 1) or not np.ptp(y) or not np.isin(y, (0, 1)).all():
+            return None
+        return Truth(self.name, Factor(y.astype(np.int32), (0, 1)), self.weights)
 
     def mean(self, values: Array) -> float:
         return float(values.mean() if self.weights is None else (self.shares * values).sum())
@@ -111,9 +121,14 @@ class Measure(NamedTuple):
 class Score:
     """Predictions of classes must be under the truth's levels; see `aligned`."""
 
-    compute: Callable[[Truth, Prediction], Estimate]
+    function: Callable[[Truth, Prediction], Estimate]
     needs: Literal["means", "classes", "probabilities"]
     higher_is_better: bool = False
+
+    def compute(self, truth: Truth, prediction: Prediction) -> Estimate:
+        if self.needs != "means":
+            truth, prediction = as_classified(truth, prediction)
+        return self.function(truth, prediction)
 
     @property
     def sign(self) -> int:
@@ -123,6 +138,21 @@ class Score:
     def loss(self, value: float) -> float:
         """For ranking: lower is better, and a score that is undefined is the worst."""
         return np.inf if np.isnan(value) else self.sign * value
+
+
+def as_classified(truth: Truth, prediction: Prediction) -> tuple[Truth, Prediction]:
+    """Zeros and ones as two classes, and the means predicted for them as probabilities."""
+    if isinstance(truth.values, Factor):
+        return truth, prediction
+    if truth.as_classes is None:
+        raise DataError(f"'{truth.name}' holds numbers, and this needs classes.")
+    assert prediction.values is not None
+    return truth.as_classes, _of_two_classes(np.clip(prediction.values, 0, 1), (0, 1))
+
+
+def _of_two_classes(probabilities: Floats, classes: tuple[Level, ...]) -> Prediction:
+    shares = np.column_stack([1 - probabilities, probabilities])
+    return Prediction(shares, Factor(most_probable(shares), classes))
 
 
 def _mean(values: Array, truth: Truth) -> Estimate:
@@ -190,16 +220,24 @@ def _brier(truth: Truth, prediction: Prediction) -> Estimate:
 
 
 def _auc(truth: Truth, prediction: Prediction) -> Estimate:
+    shares, classes = prediction.values, truth.values
+    assert shares is not None and isinstance(classes, Factor)
+    return mean_auc(
+        truth, lambda code: Ranking.of(classes.codes == code, shares[:, code], truth.weights)
+    )
+
+
+def mean_auc(truth: Truth, ranking_of: Callable[[int], Ranking]) -> Estimate:
     """For more than two classes, the mean over classes of each against the rest."""
-    assert prediction.values is not None and isinstance(truth.values, Factor)
+    assert isinstance(truth.values, Factor)
     weights, codes = truth.weights, truth.values.codes
     present = np.flatnonzero(np.bincount(codes, weights))
     if len(present) < 2:
         return Estimate(np.nan, np.full(len(codes), np.nan))
-    positives = present[1:] if prediction.values.shape[1] == 2 else present
+    positives = present[1:] if len(truth.values.levels) == 2 else present
     area, contributions = 0.0, np.zeros(len(codes))
     for code in positives:
-        ranking = Ranking.of(codes == code, prediction.values[:, code], weights)
+        ranking = ranking_of(code)
         area += ranking.area
         contributions += ranking.contributions
     return Estimate(area / len(positives), contributions / len(positives))
@@ -242,6 +280,8 @@ def chosen_score(name: str | None, truth: Truth, probabilities: bool) -> str:
     suitable = score_names(truth, probabilities)
     if name is None or name in suitable:
         return name or default_score(truth, probabilities)
+    if truth.as_classes not in (None, truth):
+        return name
     if name in score_names(truth, True):
         cause = "needs probabilities, which not every model here gives"
     elif isinstance(truth.values, Factor):
@@ -255,8 +295,7 @@ def prediction_of(blueprint: Blueprint, means: Floats) -> Prediction:
     """From a model's means, which for two classes are the positive one's probabilities."""
     if blueprint.classes is None:
         return Prediction(in_original_units(blueprint, means))
-    shares = np.column_stack([1 - means, means])
-    return Prediction(shares, Factor(most_probable(shares), blueprint.classes))
+    return _of_two_classes(means, blueprint.classes)
 
 
 def aligned(prediction: Prediction, truth: Truth) -> Prediction:

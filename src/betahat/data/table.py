@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from betahat.data.conversions import column_to_series
+from betahat.data.conversions import column_to_series, exact_factor
 from betahat.data.dict_source import DictSource
-from betahat.data.factor import Column
+from betahat.data.factor import Column, Factor
 from betahat.data.sources import ArraySource, PolarsSource, Source, array_names
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.errors import DataError, suggestion
@@ -61,6 +61,10 @@ class Table:
         if name not in self._taken:
             self._taken[name] = self.source.converted_column(name)[self._rows]
         return self._taken[name]
+
+    def factor(self, name: str) -> Factor:
+        """The column as levels. Whole numbers stay distinct, however long they are."""
+        return exact_factor(self.column(name), lambda: self.series(name))
 
     def columns(self, names: Sequence[str]) -> list[Column]:
         """Several columns: converted in parallel if they are long, and at once if they are many."""

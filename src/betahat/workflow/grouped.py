@@ -26,7 +26,7 @@ from betahat.runtime.errors import (
 from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import UNSAVED, Record, checked, require
 from betahat.runtime.threads import check_cancelled, row_ranges, serial_blas
-from betahat.workflow.grouped_rows import Groups, placed, placed_columns
+from betahat.workflow.grouped_rows import Groups, concatenated, gathered, placed, placed_columns
 from betahat.workflow.resampling.plan import require_spec
 
 Found = TypeVar("Found")
@@ -108,7 +108,7 @@ class GroupedFit(Result, Saveable):
 
     def __iter__(self) -> Iterator[Any]:
         """The keys of the groups that were fitted."""
-        keys = self.groups.keys[self._fitted()]
+        keys = gathered(self.groups.keys, np.array(self._fitted()))
         return iter(keys.rows() if keys.width > 1 else keys.to_series())
 
     def __getitem__(self, key: Any) -> Fit:
@@ -170,13 +170,13 @@ class GroupedFit(Result, Saveable):
         tables = self._each(groups, lambda _, fit: ask(fit))
         owners = np.repeat(np.array(groups, dtype=np.uint32), [table.height for table in tables])
         if batch is None or self.batched is None:
-            return self.groups.leading(owners, _concatenated(tables))
+            return self.groups.leading(owners, concatenated(tables))
         served = self.batched.groups.astype(np.uint32)
         owners = np.append(served.repeat(batch.height // len(served)), owners)
         if not groups:
             return self.groups.leading(owners, batch)
         order = np.argsort(owners, kind="stable")
-        return self.groups.leading(owners[order], _concatenated([batch, *tables])[order])
+        return self.groups.leading(owners[order], gathered(concatenated([batch, *tables]), order))
 
     def augment(self, data: Data = None) -> Any:
         """Every row in its place, the group columns first, with what its own model says of it."""
@@ -240,8 +240,9 @@ class GroupedFit(Result, Saveable):
         if type != "prob":
             return result
         # A class that a group never saw has no chance there.
-        is_known = pl.any_horizontal(pl.all().is_not_null())
-        return result.select(pl.when(is_known).then(pl.all().fill_null(0)))
+        shares = np.column_stack([series.to_numpy() for series in result])
+        shares[np.isnan(shares) & ~np.isnan(shares).all(axis=1, keepdims=True)] = 0
+        return pl.DataFrame(dict(zip(result.columns, shares.T, strict=True)), nan_to_null=True)
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {**super().tables(), "failures": self.failures}
@@ -300,12 +301,6 @@ def _fit_groups(shared: tuple[Spec[Any], Table, Groups], numbers: list[int]) -> 
                 fit = str(error)
         outcomes.append(GroupOutcome(fit, tuple(messages)))
     return outcomes
-
-
-def _concatenated(tables: list[pl.DataFrame]) -> pl.DataFrame:
-    """The widest table gives the columns their order."""
-    widest = max(tables, key=lambda table: table.width).clear()
-    return pl.concat([widest, *tables], how="diagonal_relaxed", rechunk=True)
 
 
 def _coefficient_row(fit: Fit) -> pl.DataFrame:

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from itertools import chain
 from operator import or_
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
-from betahat.data.conversions import series_to_column
-from betahat.data.factor import MISSING, Column, Factor, Level, recode
+from betahat.core.folds import stable_order
+from betahat.data.conversions import exact_factor, series_to_column
+from betahat.data.factor import MISSING, Column, Factor, Level, distinct_numbers, recode
 from betahat.data.table import Table
-from betahat.runtime.arrays import Array, Ints
+from betahat.runtime.arrays import Array, Codes, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.records import UNSAVED, Record
 
@@ -129,7 +131,8 @@ class Groups(Record):
     def leading(self, groups: Array, results: pl.DataFrame) -> pl.DataFrame:
         """Results after their group's keys. A result whose name is taken gains a leading dot."""
         taken = {name: f".{name}" for name in self.keys.columns if name in results.columns}
-        return self.keys[groups].hstack(results.rename(taken) if taken else results)
+        renamed = (series.alias(taken.get(series.name, series.name)) for series in results)
+        return pl.DataFrame([*gathered(self.keys, groups), *renamed])
 
     def matching(self, other: "Groups", table: Table) -> Ints:
         """For each group of another table, its number here; -1 if it is new for a missing value."""
@@ -144,31 +147,62 @@ class Groups(Record):
 
 
 def _grouped(columns: list[pl.Series]) -> tuple[pl.DataFrame, Ints, Ints]:
-    # By position, since the caller's names could be anything, regular expressions included.
-    named = {str(at): series for at, series in enumerate(columns)}
-    found = pl.DataFrame(named).with_row_index("rows").group_by(*named).agg("rows")
-    found = found.sort([_sortable(found[name]) for name in named], nulls_last=True)
-    return (
-        pl.DataFrame([found[at].alias(series.name) for at, series in named.items()]),
-        found["rows"].explode().to_numpy().astype(np.int64),
-        np.append(0, found["rows"].list.len().to_numpy().cumsum(dtype=np.int64)),
-    )
+    """In NumPy, since polars groups and sorts on threads that do not survive a fork."""
+    codes = _ranks(columns[0])
+    for ranks in map(_ranks, columns[1:]):
+        codes = distinct_numbers(codes * (ranks.max(initial=0) + 1.0) + ranks)[1]
+    order, sizes = stable_order(codes), np.bincount(codes)
+    bounds = np.append(0, sizes[sizes > 0].cumsum())
+    return pl.DataFrame([series.gather(order[bounds[:-1]]) for series in columns]), order, bounds
 
 
 def _key_series(table: Table, name: str) -> pl.Series:
     series = table.series(name)
     if series.dtype.is_nested() or series.dtype == pl.Object:
         raise DataError(f"Column '{name}' holds neither numbers nor levels, so it cannot group.")
-    return series.fill_nan(None) if series.dtype.is_float() else series
+    if not series.dtype.is_float():
+        return series
+    return pl.Series(name, series.to_numpy(), series.dtype, nan_to_null=True)
 
 
-def _sortable(keys: pl.Series) -> pl.Series:
-    """Text sorts as a factor's levels do, and everything else by itself."""
-    if keys.dtype not in (pl.String, pl.Categorical):
-        return keys
-    levels = series_to_column(keys)
-    assert isinstance(levels, Factor)
-    return pl.Series(keys.name, levels.codes).replace(MISSING, None)
+def _ranks(keys: pl.Series) -> Codes:
+    """Text ranks as a factor's levels do, and a missing value last."""
+    keys = keys.to_physical() if keys.dtype.is_temporal() else keys
+    column = series_to_column(keys)
+    if isinstance(column, Factor):
+        codes = column.codes
+    elif keys.dtype.is_float() or not (np.abs(column) >= 2**53).any():
+        codes = distinct_numbers(column)[1]
+    else:
+        codes = exact_factor(column, lambda: keys).codes
+    return (
+        np.where(codes == MISSING, codes.max(initial=0) + 1, codes) if keys.has_nulls() else codes
+    )
+
+
+def gathered(table: pl.DataFrame, rows: Array) -> pl.DataFrame:
+    """Column by column, here and in `concatenated`, which needs none of polars' threads."""
+    positions = pl.Series(rows).cast(pl.get_index_type())
+    return pl.DataFrame([series.gather(positions) for series in table])
+
+
+def concatenated(tables: list[pl.DataFrame]) -> pl.DataFrame:
+    """The widest table gives the columns their order. A table that lacks one has nulls there."""
+    columns = [table.to_dict() for table in tables]
+    widest, stacked = max(columns, key=len), []
+    for name in dict.fromkeys(chain(widest, *columns)):
+        parts = [
+            own[name] if name in own else pl.Series(name).clear(table.height)
+            for own, table in zip(columns, tables, strict=True)
+        ]
+        kinds = {part.dtype for part in parts} - {pl.Null()}
+        if len(kinds) > 1:
+            kinds = {pl.Float64() if all(kind.is_numeric() for kind in kinds) else pl.String()}
+        kind = next(iter(kinds), pl.Null())
+        stacked.append(
+            pl.concat([p if p.dtype == kind else p.cast(kind) for p in parts], rechunk=True)
+        )
+    return pl.DataFrame(stacked)
 
 
 def placed(parts: Sequence[tuple[Ints, Any]], height: int) -> Any:

@@ -38,6 +38,11 @@ class Composition(Spec[CompositeT]):
     def capabilities(self) -> Capabilities:
         return self.inner.capabilities
 
+    @property
+    def varies_formula(self) -> bool:
+        """Whether it, or a spec inside it, chooses among formulas."""
+        return isinstance(self.inner, Composition) and self.inner.varies_formula
+
     def prepare(self, table: Table) -> Frame:
         return self.inner.prepare(table)
 
@@ -79,6 +84,13 @@ class CompositeFit(Fit):
     @property
     def model(self) -> Fit:
         return innermost(self.inner)
+
+    @property
+    def coef(self) -> Any:
+        """The coefficients of `model`, which are those of the predictors as it takes them."""
+        if not hasattr(self.model, "coef"):
+            raise AttributeError(f"A fit of {type(self.model.spec).__name__} has no coefficients.")
+        return self.model.coef
 
     def transform(self, data: Data = None) -> Any:
         """The rows as `model` takes them, in the caller's frame type."""

@@ -29,6 +29,8 @@ class Roc(Result):
     """A row is called positive where its score is at least the threshold."""
 
     scored: Scored
+    # If the scores were made comparable between folds, the curve of the probabilities themselves.
+    pooled: "Roc | None" = None
 
     @property
     def classes(self) -> tuple[str, str]:
@@ -88,6 +90,14 @@ class Roc(Result):
     @cached_property
     def thresholds(self) -> Floats:
         """From the highest down. As in pROC, they lie midway between scores."""
+        if self.pooled is not None:
+            # The threshold on the probabilities that calls about as many rows positive.
+            own, theirs = (
+                np.append(0, np.add(*roc._ranking.rows)[::-1].cumsum())
+                for roc in (self, self.pooled)
+            )
+            nearest = np.interp(own, theirs, np.arange(len(theirs))).round().astype(np.int64)
+            return self.pooled.thresholds[nearest]
         descending = self._ranking.distinct[::-1]
         upper, lower = descending[:-1], descending[1:]
         middle = lower / 2 + upper / 2
@@ -165,7 +175,7 @@ class Roc(Result):
 
     def calibration(self, bins: int = 10) -> Calibration:
         """If the scores are probabilities, how well they came true."""
-        return Calibration.of(self.scored, bins)
+        return Calibration.of((self.pooled or self).scored, bins)
 
     def tidy(self) -> pl.DataFrame:
         return self.table

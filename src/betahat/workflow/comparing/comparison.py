@@ -12,7 +12,7 @@ import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit
-from betahat.core.folds import FoldsOption, fold_column
+from betahat.core.folds import FoldsOption
 from betahat.core.null import Null
 from betahat.core.numbers import format_number
 from betahat.core.result import Result
@@ -200,8 +200,6 @@ def compare(
     )
     if not lineup.specs:
         raise next(iter(lineup.failures.values()))
-    if groups is None and time is None and not fold_column(folds):
-        lineup.group_copies()
     study = plan_study(list(lineup.frames.values()), folds, repeats, seed)
     probabilities = all(spec.capabilities.probabilities for spec in lineup.specs.values())
     metric = chosen_score(metric, study.truth, probabilities)

@@ -1,7 +1,7 @@
 """The models that enter a comparison, and what is done to a formula before they do."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,7 @@ from betahat.runtime.errors import BetahatError, DataError, listing, warn
 from betahat.workflow.comparing.screening import CONSTANT, EMPTY, Suspect, screen
 from betahat.workflow.pipelines.pipeline import Pipeline
 from betahat.workflow.pipelines.steps import Impute
-from betahat.workflow.resampling.plan import require_spec, with_groups
-from betahat.workflow.resampling.repeats import ORIGINAL, copied_rows
+from betahat.workflow.resampling.plan import require_spec
 from betahat.workflow.tuning.tuned import Tuned
 
 BASELINE = "null"
@@ -55,13 +54,6 @@ class Lineup:
         ]:
             self.notes.append(f"Check these predictors: {listing(kept, _SUSPECTS_SHOWN)}.")
             warn(self.notes[-1])
-
-    def group_copies(self) -> None:
-        """Keep each copied row with its original, in every fold and every inner loop."""
-        frames = list(self.frames.values())
-        if (originals := copied_rows(frames[0].table, frames)) is not None:
-            table = with_groups(frames[0].table, ORIGINAL, originals)
-            self.frames = {name: replace(one, table=table) for name, one in self.frames.items()}
 
     def classify(self, baseline: Frame) -> bool:
         """Whether the response is numbers with two values, which are then taken as classes."""

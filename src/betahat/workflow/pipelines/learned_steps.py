@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from betahat.data.factor import Column, as_factor
+from betahat.data.factor import Column
 from betahat.data.sources import by_column
 from betahat.data.table import Table
 from betahat.decomposition.pca.fit import PCAFit
 from betahat.formula.blueprint import Blueprint, Variable
-from betahat.formula.frame import Frame, replay, replay_variable
+from betahat.formula.frame import Frame, evaluate_variable, replay
 from betahat.formula.stray_text import expect_numbers
 from betahat.numerics.columns import NumericColumns
 from betahat.runtime.arrays import Floats
@@ -38,7 +38,7 @@ class Computed(Record):
     names: tuple[str, ...]
 
     def columns(self, table: Table) -> dict[str, Column]:
-        values = replay_variable(self.variable, table)
+        values = evaluate_variable(self.variable, table)
         if isinstance(values, np.ndarray) and values.ndim == 2:
             return dict(zip(self.names, np.ascontiguousarray(values.T), strict=True))
         return {self.names[0]: values}
@@ -144,7 +144,7 @@ def _columns(computed: tuple[Computed, ...], table: Table) -> dict[str, Column]:
 
 
 def with_factors(table: Table, names: tuple[str, ...]) -> Table:
-    return table.with_columns({name: as_factor(table.column(name)) for name in names})
+    return table.with_columns({name: table.factor(name) for name in names})
 
 
 def design_table(frame: Frame) -> Table:

@@ -109,7 +109,18 @@ class Pipeline(Composition[PipelineFit]):
                 steps[at] = steps[at].with_options(**{option: options.pop(name)})
         return super().with_options(**{"steps": tuple(steps), **options})
 
+    def _per_formula(self) -> Spec[Any] | None:
+        """Around a choice of formulas, the same with the steps inside, where they meet each one."""
+        spec = self.spec
+        if not (isinstance(spec, Composition) and spec.varies_formula):
+            return None
+        if isinstance(spec, Pipeline):
+            return Pipeline(*self.steps, *spec.steps, spec.spec)
+        return spec.with_options(spec=Pipeline(*self.steps, spec.inner))
+
     def prepare(self, table: Table) -> Frame:
+        if (rearranged := self._per_formula()) is not None:
+            return rearranged.prepare(table)
         stage = Stage(table, self.formula, self.weights, self.formula)
         if not (self._imputes and _has_gaps(stage)):
             return self.spec.prepare(table)
@@ -137,6 +148,9 @@ class Pipeline(Composition[PipelineFit]):
         return tuple(learned), spec, stage.table
 
     def fit_frame(self, frame: Frame) -> PipelineFit:
+        if (rearranged := self._per_formula()) is not None:
+            inner = rearranged.fit_frame(frame)
+            return PipelineFit(spec=self, training=inner.training, inner=inner, steps=())
         steps, spec, table = self._learn_steps(frame)
         inner = spec.fit(table)
         blueprint = replace(frame.blueprint, response=inner.blueprint.response)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from betahat.core.copies import with_groups
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit, Prediction
 from betahat.core.folds import role_codes
@@ -30,7 +31,7 @@ from betahat.workflow.resampling.attempts import (
     describe_failure,
     scores_of,
 )
-from betahat.workflow.resampling.plan import require_spec, shared_cases, with_groups
+from betahat.workflow.resampling.plan import require_spec, shared_cases
 from betahat.workflow.wrappers import innermost
 
 _TERMS_SHOWN = 50

@@ -1,6 +1,7 @@
 """Cross-validation."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,28 @@ import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Prediction
+from betahat.core.fold_ranking import comparable_scores
 from betahat.core.folds import FoldsOption
+from betahat.core.ranking import Ranking
 from betahat.core.result import Result
-from betahat.core.scores import SCORES, Measure, Truth, score_names
+from betahat.core.scores import (
+    SCORES,
+    Estimate,
+    Measure,
+    Truth,
+    as_classified,
+    mean_auc,
+    score_names,
+)
 from betahat.core.spec import Spec
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Data
 from betahat.runtime.arrays import Array
-from betahat.runtime.errors import DataError, OptionError, suggestion
+from betahat.runtime.errors import OptionError, suggestion
 from betahat.workflow.classification.calibration import Calibration
 from betahat.workflow.classification.confusion_table import Confusion
 from betahat.workflow.classification.roc_curve import Roc
-from betahat.workflow.classification.truth_and_scores import Scored
+from betahat.workflow.classification.truth_and_scores import Scored, positive_code
 from betahat.workflow.resampling.attempts import Entry
 from betahat.workflow.resampling.fold_predictions import Outcome, predict_held_out
 from betahat.workflow.resampling.plan import Study, plan_study, require_spec, table_with_roles
@@ -50,10 +61,29 @@ class Validation(Result):
 
     def measure(self, score: str) -> Measure:
         if score not in self._measured:
-            estimates = [SCORES[score].compute(self.truth, one) for one in self.held_out]
+            estimates = [self._estimate(score, repeat) for repeat in range(len(self.held_out))]
             folds = self.study.folds.assignment[:, self.study.scored]
             self._measured[score] = Measure.of(estimates, folds)
         return self._measured[score]
+
+    def _estimate(self, score: str, repeat: int) -> Estimate:
+        if score != "auc":
+            return SCORES[score].compute(self.truth, self.held_out[repeat])
+        truth, prediction = as_classified(self.truth, self.held_out[repeat])
+        return mean_auc(truth, partial(self._ranking, truth, prediction, repeat))
+
+    def _ranking(self, truth: Truth, prediction: Prediction, repeat: int, code: int) -> Ranking:
+        """One class against the rest, with no fold's base rate ranked against another's."""
+        assert isinstance(truth.values, Factor) and prediction.values is not None
+        study, is_positive = self.study, truth.values.codes == code
+        scores, weights = comparable_scores(
+            is_positive,
+            prediction.values[:, code],
+            truth.weights,
+            study.folds.assignment[repeat, study.scored],
+            partial(study.training_rates, repeat, code),
+        )
+        return Ranking.of(is_positive, scores, weights)
 
     def beats(self, other: "Validation", score: str, value: float) -> bool:
         """Whether `value`, in place of its own score, is clearly better than the other's."""
@@ -62,8 +92,17 @@ class Validation(Result):
         return lead > self.measure(score).less(theirs).margin + _ROUNDING * abs(theirs.value)
 
     @property
+    def _gives_chances(self) -> bool:
+        means = (one.values for one in self.held_out)
+        return all(
+            p is not None and -_ROUNDING <= p.min() <= p.max() <= 1 + _ROUNDING for p in means
+        )
+
+    @property
     def _measures(self) -> dict[str, Measure]:
         names = score_names(self.truth, self.held_out[0].values is not None)
+        if (classes := self.truth.as_classes) not in (None, self.truth) and self._gives_chances:
+            names += score_names(classes, probabilities=True)
         return {name: self.measure(name) for name in names}
 
     @property
@@ -109,9 +148,9 @@ class Validation(Result):
 
     def confusion(self) -> Confusion:
         """The held-out classes against the truth, in the first repeat."""
-        truth, predicted = self._classes(), self.held_out[0].classes
-        assert predicted is not None
-        return Confusion.of(truth, predicted, self.truth.weights)
+        truth, (_, predicted) = as_classified(self.truth, self.held_out[0])
+        assert isinstance(truth.values, Factor) and predicted is not None
+        return Confusion.of(truth.values, predicted, truth.weights)
 
     def roc(self, positive: str | None = None) -> Roc:
         """The ROC curve of the held-out probabilities, in the first repeat.
@@ -119,25 +158,25 @@ class Validation(Result):
         Their mean over repeats would be that of an ensemble, and would flatter the model.
         Of more than two classes, name the one to set against the rest.
         """
-        return Roc(self._scored(positive))
+        pooled = self._scored(positive)
+        truth, prediction = as_classified(self.truth, self.held_out[0])
+        assert isinstance(truth.values, Factor)
+        ranking = self._ranking(truth, prediction, 0, positive_code(truth.values, positive))
+        return Roc(pooled._replace(ranking=ranking), Roc(pooled))
 
     def calibration(self, bins: int = 10, positive: str | None = None) -> Calibration:
         """The held-out probabilities against how often the class came true, in the first repeat."""
         return Calibration.of(self._scored(positive), bins)
 
-    def _classes(self) -> Factor:
-        if not isinstance(self.truth.values, Factor):
-            raise DataError(f"'{self.truth.name}' holds numbers, and this needs classes.")
-        return self.truth.values
-
     def _scored(self, positive: str | None) -> Scored:
-        truth, shares = self._classes(), self.held_out[0].values
+        truth, (shares, _) = as_classified(self.truth, self.held_out[0])
+        assert isinstance(truth.values, Factor)
         if shares is None:
             raise OptionError("This model gives no probabilities.")
-        if positive is None and len(truth.levels) > 2:
-            hint = suggestion("", truth.names)
+        if positive is None and len(truth.values.levels) > 2:
+            hint = suggestion("", truth.values.names)
             raise OptionError(f"Name the class to set against the rest as positive=. {hint}")
-        return Scored.of(truth, shares, positive, self.truth.weights)
+        return Scored.of(truth.values, shares, positive, truth.weights)
 
     def _spread(self, by_repeat: list[Array], fill: float) -> Array:
         result = np.full((self.study.whole.height, len(by_repeat)), fill, dtype=by_repeat[0].dtype)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from betahat.core.copies import grouping_copies
 from betahat.core.folds import Folds, FoldsOption, fold_column, make_folds, stable_order
 from betahat.core.scores import Truth
 from betahat.core.spec import Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.frame import Frame
-from betahat.runtime.arrays import Ints
+from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, counted, listing, warn
 from betahat.runtime.records import Count, Seed, checked
 from betahat.workflow.resampling.repeats import repeat_notes
@@ -71,6 +72,18 @@ class Study(Cases):
     def scored_truth(self) -> Truth:
         return self.truth.take(self.scored)
 
+    def training_rates(self, repeat: int, code: int) -> Floats:
+        """For each fold, the share of a class among the rows that it is predicted from."""
+        truth, folds = self.truth.as_classes, self.folds
+        assert truth is not None and isinstance(truth.values, Factor)
+        weights = np.broadcast_to(truth.shares, len(self.rows))
+        in_class = weights * (truth.values.codes == code)
+        if folds.in_time_order:
+            trained = map(folds.train, folds.splits)
+            return np.array([np.nan, *(in_class[at].sum() / weights[at].sum() for at in trained)])
+        own, total = (np.bincount(folds.assignment[repeat], part) for part in (in_class, weights))
+        return np.clip((own.sum() - own) / (total.sum() - total), 0, 1)
+
     @cached_property
     def notes(self) -> list[str]:
         notes = [*self.left_out, *repeat_notes(self.table, self.frames)]
@@ -87,7 +100,7 @@ class Study(Cases):
         }
         return notes + [
             f"'{name}' has rare levels that fell wholly in a held-out fold, where they were "
-            f"predicted as its commonest level: {listing(rare)}"
+            f"predicted as the average over its other levels: {listing(rare, 5)}"
             for name, column in factors.items()
             if (rare := _untrained_levels(column, self.folds))
         ]
@@ -100,7 +113,7 @@ class Study(Cases):
     def __str__(self) -> str:
         repeats = len(self.folds.assignment)
         text = f"{self.scheme} of {self.truth.name} on {counted(len(self.rows), 'row')}"
-        text += f", grouped by {self.table.groups}" if self.table.groups else ""
+        text += f", grouped by {self.table.groups}" if self.table.given_groups else ""
         text += f", in order of {self.table.time}" if self.table.time else ""
         if self.folds.in_time_order:
             text += f" ({len(self.scored_truth.values):,} of them scored)"
@@ -117,13 +130,6 @@ def table_with_roles(
     return as_table(data).with_roles(
         groups=groups, time=time, reserved=fold_column(checked("folds", folds, FoldsOption))
     )
-
-
-def with_groups(table: Table, name: str, numbers: Ints) -> Table:
-    """The table with groups of our own, in a new column."""
-    while name in table:
-        name = f".{name}"
-    return table.with_columns({name: numbers.astype(np.float64)}).with_roles(groups=name)
 
 
 def require_spec(spec: object) -> Spec[Any]:
@@ -165,7 +171,7 @@ def plan_study(frames: Sequence[Frame], folds: FoldsOption, repeats: int, seed: 
     """Folds over the rows that all the frames share."""
     repeats, seed = checked("repeats", repeats, Count), checked("seed", seed, Seed)
     study = with_folds(
-        shared_cases(frames),
+        shared_cases(frames if fold_column(folds) else grouping_copies(frames)),
         lambda table, classes: make_folds(table, folds, strata=classes, repeats=repeats, seed=seed),
     )
     classes, count = study.classes, study.folds.count

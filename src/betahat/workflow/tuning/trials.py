@@ -77,7 +77,8 @@ class Search:
         entries = shared_fits(self.spec, trials)
         width = 1 if study.classes is None else len(study.classes.levels)
         each = study.folds.assignment.size * width * max(len(trials) // max(len(entries), 1), 1)
-        size, classes_only = max(_BATCH_VALUES // each, 1), SCORES[self.metric].needs == "classes"
+        size = max(_BATCH_VALUES // each, 1)
+        classes_only = study.classes is not None and SCORES[self.metric].needs == "classes"
         for batch in (entries[at : at + size] for at in range(0, len(entries), size)):
             asked = [entry._replace(classes_only=classes_only) for entry, _ in batch]
             outcomes = predict_held_out(asked, study, "Tuning")

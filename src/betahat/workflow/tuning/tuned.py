@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
+from betahat.core.copies import grouping_copies
 from betahat.core.display import Summary, frame_grid
 from betahat.core.folds import Folds, FoldsOption, fold_column, holdout
 from betahat.core.scores import SCORES, Truth, chosen_score, require_score
@@ -84,7 +85,7 @@ class TunedFit(CompositeFit):
             f"Chosen from {counted(len(self.settings), 'setting')} by {self.metric}: "
             + described(self.best_params),
             frame_grid(self.results.drop("chosen", "failure")[shown]),
-            "Having been picked flatters the best score. bh.cv of this spec gives an honest one.",
+            "Being picked flatters the best score. Cross-validate the search for an honest one.",
             *(
                 f"Failed with {described(self.settings[at])}: {self.failures[at]}"
                 for at in failed[:_SETTINGS_SHOWN]
@@ -143,6 +144,10 @@ class Tuned(Composition[TunedFit]):
     def capabilities(self) -> Capabilities:
         return replace(self.spec.capabilities, path=None)
 
+    @property
+    def varies_formula(self) -> bool:
+        return "formula" in (self.grid or {}) or super().varies_formula
+
     def prepare(self, table: Table) -> Frame:
         """The rows that every formula of the grid can use."""
         if self.search == "bayes":
@@ -200,7 +205,7 @@ class Tuned(Composition[TunedFit]):
             held = holdout(table, share, strata=classes, seed=self.seed)
             return Folds(held.astype(np.int32)[None], 2, in_time_order=True)
 
-        return with_folds(shared_cases(frames), deal)
+        return with_folds(shared_cases(grouping_copies(frames)), deal)
 
     def fit_frame(self, frame: Frame) -> TunedFit:
         space = self._space(frame)

@@ -1,0 +1,132 @@
+"""Keeping copied rows in one fold, so that no model is tested on a row that it was trained on.
+
+Rows that are equal by chance must not be kept together: holding out all the rows of one pattern and
+class would teach a model the opposite class.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from betahat.data.factor import Column, Factor
+from betahat.data.table import Table
+from betahat.formula.frame import Frame
+from betahat.runtime.arrays import Array, Ints
+
+# With fewer distinct rows than this, copies cannot be told from chance.
+_LEAST_ROWS = 20
+# Fewer copies than this cannot flatter a score by much.
+_COPIED_SHARE = 0.01
+# A row that makes up more of the table than this is a usual value, such as all zeros.
+_USUAL_SHARE = 0.05
+# By this factor repeats must exceed what chance explains.
+_EXCESS = 4
+_PROBED_ROWS = 4096
+_PROBED_COLUMNS = 24
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def with_groups(table: Table, name: str, numbers: Ints) -> Table:
+    """The table with groups of our own, in a new column."""
+    while name in table:
+        name = f".{name}"
+    return table.with_columns({name: numbers.astype(np.float64)}).with_roles(groups=name)
+
+
+def grouping_copies(frames: Sequence[Frame]) -> Sequence[Frame]:
+    """Frames of one table, with each copied row in the group of its original.
+
+    The caller's groups or time stand, and a resample has inherited its groups.
+    """
+    table = frames[0].table
+    if table.groups or table.time or table.resampled:
+        return frames
+    if (originals := copied_rows(table, frames)) is None:
+        return frames
+    table = with_groups(table, ".original", originals)
+    # Each frame has reserved columns of its own.
+    return [replace(one, table=table.with_roles(reserved=one.table.reserved)) for one in frames]
+
+
+def copied_rows(table: Table, frames: Sequence[Frame]) -> Ints | None:
+    """For each row the first that equals it in the frames' columns, if many rows are copies."""
+    response = frames[0].blueprint.response
+    used = [*(response.columns if response else ())]
+    used += [name for frame in frames for name in frame.blueprint.columns]
+    names = [name for name in dict.fromkeys([*used, table.time]) if name and name in table]
+    if len(names) < 2 or table.height < _LEAST_ROWS or _are_distinct(table, names):
+        return None
+    hashes = sum(_hashed(table.column(name), at) for at, name in enumerate(names))
+    rows, firsts, which, counts = np.unique(hashes, True, True, True)
+    is_usual = counts > max(_USUAL_SHARE * table.height, _LEAST_ROWS)
+    if len(rows) < _LEAST_ROWS or (counts[~is_usual] - 1).sum() < _COPIED_SHARE * table.height:
+        return None
+    if not _share_a_count(counts):
+        repeated = np.count_nonzero(counts > 1)
+        for at, name in enumerate(names[:_PROBED_COLUMNS]):
+            values = _hashed(table.column(name)[firsts], at)
+            if repeated < _EXCESS * (_chance_repeats(rows, values) + 1):
+                return None
+    return np.where(is_usual[which], np.arange(table.height), firsts[which])
+
+
+def _are_distinct(table: Table, names: list[str]) -> bool:
+    """A quick look, which settles most tables."""
+    rows: Ints | slice = slice(None)
+    for name in names[:_PROBED_COLUMNS] if table.height > 2 * _PROBED_ROWS else ():
+        column = table.column(name)
+        if not isinstance(column, Factor) and _distinct_share(_hashed(column[:256], 0)) > 0.5:
+            # A sample that is drawn by value has a row's copies along with the row.
+            limit = np.uint64(2**64 * _PROBED_ROWS // table.height)
+            rows = np.flatnonzero(column.view(np.uint64) * _MULTIPLIER < limit)
+            break
+    hashes: Array = np.zeros(1, dtype=np.uint64)
+    for at, name in enumerate(names, 1):
+        hashes = hashes + _hashed(table.column(name)[rows], at)
+        is_due = at.bit_count() == 1 or at == len(names)
+        if is_due and _distinct_share(hashes) > 1 - _COPIED_SHARE / 2:
+            return True
+    return False
+
+
+def _distinct_share(hashes: Array) -> float:
+    ordered = np.sort(hashes)
+    return (1 + np.count_nonzero(ordered[1:] != ordered[:-1])) / len(hashes) if len(hashes) else 0
+
+
+def _share_a_count(counts: Ints) -> bool:
+    """Whether too many rows occur equally often, as when a table was stacked on itself.
+
+    By chance the counts are a mixture of Poissons, whose frequencies times k! are log-convex in k.
+    """
+    frequencies = np.append(np.bincount(counts), 0).astype(np.float64)
+    k = 2 + int(np.argmax(frequencies[2:]))
+    fewer, peak, more = frequencies[k - 1 : k + 2]
+    bound = (k + 1) / k * (fewer + 2) * (more + 2)
+    return bool(peak > len(counts) / 4 and peak**2 > _EXCESS * bound)
+
+
+def _chance_repeats(rows: Array, values: Array) -> float:
+    """How many of the distinct rows chance would repeat, going by one column.
+
+    Of the pairs that agree in all other columns, those that differ in this one can be counted, and
+    the odds of agreeing in it tell how many more there should be.
+    """
+    _, others, neighbors = np.unique(rows - values, return_inverse=True, return_counts=True)
+    _, own, alike = np.unique(values, return_inverse=True, return_counts=True)
+    odds = (alike - 1) / np.maximum(len(rows) - alike, 1)
+    return float(((neighbors[others] - 1) * odds[own]).sum() / 2)
+
+
+def _hashed(column: Column, position: int) -> Array:
+    """A row's hash is the sum of these over its columns."""
+    if isinstance(column, Factor):
+        bits = column.codes.astype(np.uint64)
+    else:
+        bits = np.where(np.isnan(column), np.nan, column + 0.0).view(np.uint64)
+    for _ in range(2):
+        bits ^= bits >> np.uint64(32)
+        bits += np.uint64(position + 1)
+        bits *= _MULTIPLIER
+    return bits ^ bits >> np.uint64(32)
