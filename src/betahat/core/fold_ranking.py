@@ -30,7 +30,7 @@ def comparable_scores(
     `training_rates` gives the share of positives in each fold's training rows.
     """
     cells = np.bincount(2 * folds + is_positive, weights, 2 * int(folds.max()) + 2)
-    negatives, positives = cells.reshape(-1, 2).T
+    negatives, positives = cells.reshape(-1, 2).T.astype(np.float64)
     if _are_alike(negatives, positives) and np.ptp(probabilities[folds == folds[0]]):
         return probabilities, weights
     is_mixed = (negatives > 0) & (positives > 0)
