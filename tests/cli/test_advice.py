@@ -10,11 +10,6 @@ from betahat.cli.advice import in_flags
 from betahat.cli.inputs import read_options
 
 
-@pytest.fixture(autouse=True)
-def models_are_imported():
-    assert bh.GLM and bh.Forest and bh.Tree
-
-
 @pytest.mark.parametrize(
     ("command", "message", "expected"),
     [
@@ -26,7 +21,7 @@ def models_are_imported():
         ("fit", "It is odd. Pass header=False or header=True.", "False or --read header=True."),
         ("fit", "Choose another with sheet=: a, b.", "with --read sheet=VALUE: a, b."),
         ("fit", "(3 more rows in fit.tidy())", "(3 more rows in --json)"),
-        ("fit", "bh.cv of this spec gives one.", "--cv of this spec gives one."),
+        ("fit", "bh.cv of this spec gives one.", "--cv N gives one."),
         ("predict", "Pass new_levels='average'.", "Pass --new-levels average."),
         ("predict", "An interval needs type='link'.", "needs --type link."),
     ],

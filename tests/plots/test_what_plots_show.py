@@ -219,3 +219,18 @@ def test_a_thinned_curve_keeps_its_area():
     curve = bh.roc(truth, np.maximum(truth + stream.normal(size=len(truth)), 0.3))
     x, y = curve.plot().axes[0].lines[-1].get_data()
     assert np.trapezoid(y, x) == pytest.approx(curve.auc, abs=1e-4)
+
+
+def test_a_validations_roc_curve_compares_rows_within_folds():
+    rng, time = np.random.default_rng(0), np.arange(1000)
+    drifting = {"t": time, "x": rng.normal(size=1000), "y": rng.random(1000) < time / 1000}
+    result = bh.cv(bh.GLM("y ~ x", family="binomial"), drifting, time="t")
+    (label,) = result.plot("roc").axes[0].get_legend().get_texts()
+    assert label.get_text() == f"AUC {result.roc().auc:.3f}" and abs(result.roc().auc - 0.5) < 0.1
+
+
+def test_chances_of_zero_and_one_have_the_plots_of_classes():
+    x = np.random.default_rng(0).normal(size=200)
+    result = bh.cv(bh.Tree("y ~ x"), {"x": x, "y": (x > 0.2) * 1.0}, 3)
+    for kind in ("roc", "calibration", "confusion"):
+        assert result.plot(kind).axes

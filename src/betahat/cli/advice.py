@@ -15,9 +15,9 @@ from typing import Any
 
 import betahat as bh
 from betahat.cli.parsing import flags_of
+from betahat.core.catalog import models
 from betahat.core.fit import Fit
-from betahat.core.spec import Configured
-from betahat.runtime.records import Record
+from betahat.runtime.records import Record, field_types
 
 _QUOTED = r"""'.*?'(?!\w)|".*?"(?!\w)|`.*?`"""
 _LITERAL = rf"{_QUOTED}|\{{.*?\}}|\[.*?\]|True\b|False\b|None\b|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
@@ -25,14 +25,15 @@ _TOKEN = re.compile(
     rf"""(?<![\w-])(?:
         (?P<quoted>{_QUOTED})
       | --\w+\ \w+=
+      | (?P<validation>(?:bh\.)?cv\ o[fn]\ this\ spec)
       | (?P<keyword>[a-z_]+)=(?!=)(?P<value>{_LITERAL})?(?!\w)
       | ^(?P<subject>[a-z_]+)(?=\ must\ )
       | (?P<name>(?:bh\.|fit\.)\w+|[\w.]+(?=\())(?P<call>\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))?
     ) | (?P<stop>(?<=[.?])\ (?=[A-Za-z]))""",
     re.VERBOSE,
 )
-# The flag that does what a function or a method does.
-_EQUIVALENTS = {"bh.cv": "cv", "fit.tidy": "json"}
+# The tables that --json prints.
+_TABLES = ("fit.tidy", "fit.glance", "fit.path")
 
 
 def in_flags(command: str, text: str) -> str:
@@ -59,10 +60,12 @@ def _line(command: str, line: str) -> str:
 def _as_typed(command: str, token: re.Match[str]) -> str | None:
     """None if the command has no way to say it."""
     flags = flags_of(command)
+    if token["validation"]:
+        return " ".join(flags["cv"]) if command == "fit" else None
     if name := token["name"]:
-        if _EQUIVALENTS.get(name) in flags:
-            return flags[_EQUIVALENTS[name]][0]
-        is_method = any(hasattr(kind, name.removeprefix("fit.")) for kind in _loaded(Fit))
+        if name in _TABLES:
+            return "--json"
+        is_method = any(hasattr(kind, name.removeprefix("fit.")) for kind in _fit_types())
         is_export = name.startswith("bh.") and name[3:] in bh.__all__
         return None if is_export or (is_method and _is_python(token)) else token[0]
     if not (keyword := token["keyword"] or token["subject"]):
@@ -94,10 +97,8 @@ def _flag_that_takes(keyword: str) -> str:
         return ""
     if keyword in inspect.signature(bh.read).parameters:
         return "--read"
-    settings = {
-        name for spec in _loaded(Configured) for name in getattr(spec, "__dataclass_fields__", ())
-    }
-    for fit in _loaded(Fit):
+    settings = {name for model in models() for name in field_types(model)}
+    for fit in _fit_types():
         settings.update(inspect.signature(fit.predict).parameters)
         # A wrapper's are a property, and those of the fit inside it.
         settings.update(fit.predict_options if isinstance(fit.predict_options, tuple) else ())
@@ -105,9 +106,9 @@ def _flag_that_takes(keyword: str) -> str:
     return "--set" if known else ""
 
 
-def _loaded(base: type[Record]) -> list[Any]:
-    """A message can come only from a model that was imported."""
-    return [kind for kind in Record.registry.values() if issubclass(kind, base)]
+def _fit_types() -> list[type[Fit]]:
+    """Those that were imported, since no other can have given a message."""
+    return [kind for kind in Record.registry.values() if issubclass(kind, Fit)]
 
 
 def _word(value: Any) -> str:

@@ -8,7 +8,7 @@ from matplotlib.ticker import PercentFormatter
 from scipy import special
 
 from betahat.core.fit import Fit, Prediction
-from betahat.core.scores import Truth, aligned
+from betahat.core.scores import Truth, aligned, as_classified
 from betahat.data.factor import Factor
 from betahat.data.table import Data
 from betahat.plots import marks, rows, style
@@ -33,8 +33,10 @@ _HELD_OUT = "On held-out predictions"
 def _class_count(result: Any) -> int:
     if isinstance(result, Fit):
         return len(result.classes or ())
-    truth = result.study.truth.values
-    return len(truth.levels) if isinstance(truth, Factor) else 0
+    validation = result.winner[1] if isinstance(result, Comparison) else result
+    truth = validation.truth.values
+    # Predictions of 0 and 1 that are chances have the scores of two classes.
+    return len(truth.levels) if isinstance(truth, Factor) else 2 * ("auc" in validation.scores)
 
 
 def _classifies(result: Any) -> bool:
@@ -70,8 +72,9 @@ def _outcomes(result: Classifier, data: Data) -> tuple[Truth, Prediction, str]:
         return truth, prediction, rows.which_rows(data)
     if isinstance(result, Comparison):
         name, best = result.winner
-        return best.truth, best.held_out[0], f"{short(name)}, on held-out predictions"
-    return result.truth, result.held_out[0], _HELD_OUT
+        note = f"{short(name)}, on held-out predictions"
+        return *as_classified(best.truth, best.held_out[0]), note
+    return *as_classified(result.truth, result.held_out[0]), _HELD_OUT
 
 
 def _refuse_data(result: object, data: Data) -> None:
@@ -91,15 +94,17 @@ def _curves(result: Classifier | Roc, data: Data) -> tuple[dict[str, Roc], str]:
     truth, prediction, note = _outcomes(result, data)
     classes, scores = truth.values, prediction.values
     assert isinstance(classes, Factor) and scores is not None
+
+    def curve(code: int) -> Roc:
+        if isinstance(result, Fit):
+            return roc_curve.roc(classes.codes == code, scores[:, code], weights=truth.weights)
+        # A validation's own curve does not rank one fold's base rate against another's.
+        validation = result.winner[1] if isinstance(result, Comparison) else result
+        return validation.roc(classes.names[code])
+
     if len(classes.levels) == 2:
-        curve = roc_curve.roc(classes.codes == 1, scores[:, 1], weights=truth.weights)
-        return {"": curve}, f"{note}. Positive class: {short(classes.names[1])}"
-    curves = {
-        classes.names[code]: roc_curve.roc(
-            classes.codes == code, scores[:, code], weights=truth.weights
-        )
-        for code in marks.commonest(classes, _MOST_CURVES)
-    }
+        return {"": curve(1)}, f"{note}. Positive class: {short(classes.names[1])}"
+    curves = {classes.names[code]: curve(code) for code in marks.commonest(classes, _MOST_CURVES)}
     which = "Each class" if len(classes.levels) <= _MOST_CURVES else "The commonest classes"
     return curves, f"{note}. {which} against the rest"
 
