@@ -40,6 +40,7 @@ def averaged(predict, data, row, weight=None):
         bh.GLM("I(y > 3) ~ x + h + x:g", family="binomial"),
         bh.Glmnet("y ~ x * g + h", lambdas=[0.01]),
         bh.SVM("y ~ x + g + h", kernel="linear"),
+        bh.SVM("y ~ x + g + h"),
     ],
     ids=repr,
 )
@@ -86,6 +87,16 @@ def test_a_stream_warns_once_with_the_whole_count(data, tmp_path):
         predicted = fit.predict(str(tmp_path / "*.parquet"))
     assert len(caught) == 1
     assert predicted[0] == pytest.approx(np.average(data["y"], weights=data["w"]))
+
+
+@pytest.mark.parametrize(("levels", "tolerance"), [(40, 1e-9), (100, 0.3)])
+def test_an_svm_averages_a_factor_of_many_levels(levels, tolerance):
+    codes = np.r_[np.arange(4 * levels) % levels, np.zeros(50, int)]
+    rows = pl.DataFrame({"y": 5.0 * (codes == 0) + codes % 3, "h": ["u", "v"] * (len(codes) // 2)})
+    rows = rows.with_columns(g=pl.Series(codes).cast(str))
+    fit = bh.svm("y ~ h + g", rows)
+    expected = averaged(fit.predict, rows, NEW.row(0, named=True))
+    assert fit.predict(NEW[0], new_levels="average") == pytest.approx([expected], abs=tolerance)
 
 
 def test_neighbours_come_from_every_level(data):

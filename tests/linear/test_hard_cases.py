@@ -231,3 +231,13 @@ def test_extreme_units_change_no_test(x_unit, y_unit, vcov):
     x, y = np.random.default_rng(0).normal(size=(2, 60))
     plain, scaled = ({"x": x * a, "y": y * b} for a, b in ((1, 1), (x_unit, y_unit)))
     assert_close(*(bh.lm("y ~ x", data).tidy(vcov=vcov)["p_value"] for data in (plain, scaled)))
+
+
+def test_a_binomial_aic_does_not_round_fractional_weights():
+    rows = {
+        "x": range(1, 9),
+        "y": [0, 0, 1, 0, 1, 0, 1, 1],
+        "w": [0.4, 1.3, 0.4, 2, 1.6, 1, 0.7, 1],
+    }
+    fit = bh.glm("y ~ x", rows, family="binomial", weights="w")
+    assert fit.aic == pytest.approx(fit.deviance + 4)

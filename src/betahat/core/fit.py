@@ -47,6 +47,8 @@ class Training(Record):
     time: str | None = None
     # The options of `read` that the command line was given, and applies to new files too.
     read_options: dict[str, Any] = field(default_factory=dict)
+    # Whether `predict` gives classes by default even from a glm, as the winner of `compare` does.
+    predicts_classes: bool = False
 
     @classmethod
     def of(cls, frame: Frame) -> Self:
@@ -217,7 +219,8 @@ class Fit(Result, Saveable):
             "prob": classes is not None and can.probabilities,
             "link": can.link,
         }
-        kind = checked("type", asked, PredictionType | None) or self._default_type()
+        usual = "class" if classes and self.training.predicts_classes else self._default_type()
+        kind = checked("type", asked, PredictionType | None) or usual
         if not offered[kind]:
             choices = listing(repr(name) for name, possible in offered.items() if possible)
             raise OptionError(f"This fit cannot predict type='{kind}'. It offers: {choices}.")
@@ -257,9 +260,13 @@ class Fit(Result, Saveable):
         return self.refit(self.spec.with_options(formula=changed, **options), data)
 
     def refit(self, spec: Spec[Self], data: Data) -> Self:
+        """Fit again, with the same roles of columns and the same defaults for `predict`."""
         if data is None:
-            return spec.fit(self.training_frame().table)
-        return spec.fit(data, self.training.groups, self.training.time)
+            fit = spec.fit(self.training_frame().table)
+        else:
+            fit = spec.fit(data, self.training.groups, self.training.time)
+        training = replace(fit.training, predicts_classes=self.training.predicts_classes)
+        return replace(fit, training=training, new_levels=self.new_levels)
 
     def with_new_levels(self, new_levels: NewLevels) -> Self:
         """The same fit with another default for `predict`'s `new_levels`. Saving keeps it."""
@@ -272,11 +279,11 @@ class Fit(Result, Saveable):
         return module.importance(self, data, **options)
 
     def partial_dependence(
-        self, columns: str | Sequence[str], data: Data = None, **options: Any
+        self, column: str | Sequence[str], data: Data = None, **options: Any
     ) -> pl.DataFrame:
         """The mean prediction when every row is given each value of one column, or of two."""
         module = importlib.import_module("betahat.explain.dependence")
-        return module.partial_dependence(self, columns, data, **options)
+        return module.partial_dependence(self, column, data, **options)
 
     def with_threshold(self, threshold: float) -> "Fit":
         """A classifier that says the positive class where its probability is at least this."""
@@ -301,7 +308,7 @@ class Fit(Result, Saveable):
             return self.training_frame().table
         table = borrowed_table(data)
         table.source.require_width(self.training.array_width)
-        table.source.require_dates(self.training.dates)
+        table.source.require_dates(self.training.dates, self.blueprint.columns)
         return table
 
     def frame_for(self, table: Table) -> Frame:

@@ -19,6 +19,7 @@ from betahat.formula.values import (
     whole,
 )
 from betahat.runtime.arrays import Floats
+from betahat.runtime.limits import require_room
 
 
 def scale(remember: Memory, x: Value, center: Any = True, scale: Any = True) -> Floats:
@@ -46,6 +47,7 @@ def _given_or(option: Any, name: str, learned: float, neutral: float) -> float:
 
 def poly(remember: Memory, x: Value, degree: Any = 1, *, raw: Any = False) -> Matrix:
     values, order = numbers(x), whole(degree, "degree")
+    require_room(len(values), order + 2)
     if flag(raw, "raw"):
         return _numbered(values[:, None] ** np.arange(1, order + 1))
     recurrence = remember(lambda: polynomial_recurrence(remember.observed(values), order))
@@ -106,7 +108,7 @@ def bs(
     values, order, first = numbers(x), whole(degree, "degree"), 1 - flag(intercept, "intercept")
     count = 0 if df is None else whole(df, "df", order + 1 - first) - (order + 1 - first)
     breaks = remember(lambda: _breakpoints(remember.observed(values), count, knots, boundary_knots))
-    return _numbered(_b_splines(breaks, order)(values)[:, first:])
+    return _numbered(_b_splines(breaks, order, len(values))(values)[:, first:])
 
 
 def ns(
@@ -121,7 +123,7 @@ def ns(
     values, first = numbers(x), 1 - flag(intercept, "intercept")
     count = 0 if df is None else whole(df, "df", 2 - first) - (2 - first)
     breaks = remember(lambda: _breakpoints(remember.observed(values), count, knots, boundary_knots))
-    splines, ends = _b_splines(breaks, 3), [breaks[0], breaks[-1]]
+    splines, ends = _b_splines(breaks, 3, len(values)), [breaks[0], breaks[-1]]
     inside = np.clip(values, ends[0], ends[1])
     basis = splines(inside)
     outside = np.flatnonzero(values != inside)
@@ -148,10 +150,11 @@ def _breakpoints(seen: Observed, count: int, knots: Any, boundary: Any) -> list[
     return [float(ends[0]), *interior.tolist(), float(ends[1])]
 
 
-def _b_splines(breaks: Sequence[float], degree: int) -> Any:
+def _b_splines(breaks: Sequence[float], degree: int, rows: int) -> Any:
     from scipy.interpolate import BSpline
 
     knots = [*[breaks[0]] * degree, *breaks, *[breaks[-1]] * degree]
+    require_room(max(rows, len(knots)), len(knots) - degree - 1)
     return BSpline(knots, np.eye(len(knots) - degree - 1), degree)
 
 

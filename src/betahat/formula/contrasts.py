@@ -8,6 +8,7 @@ import numpy as np
 from betahat.formula.syntax import Call, Constant, Name
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import FormulaError, listing
+from betahat.runtime.limits import require_room
 
 Contrast: TypeAlias = Literal["treatment", "poly", "sum", "helmert"]
 
@@ -38,6 +39,7 @@ def contrast_suffixes(contrast: Contrast, levels: Sequence[str]) -> Sequence[str
 
 def contrast_matrix(contrast: Contrast, count: int) -> Floats:
     """A row per level, and a column fewer."""
+    require_room(count, count)
     if contrast == "treatment":
         return np.eye(count)[:, 1:]
     if contrast == "sum":

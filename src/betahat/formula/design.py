@@ -152,6 +152,7 @@ class Design:
         """X'WX, for weights that are not negative. A response joins X as its last column."""
         layout, extra = self.layout, int(response is not None)
         numeric, count = layout.first_cell, layout.cell_width - layout.first_cell
+        require_room(layout.cell_width, layout.cell_width)
         by_numeric = np.zeros((numeric + extra + count, numeric + extra))
         pairs = np.zeros((count, count))
         scale = None if weights is None else np.sqrt(weights)

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.data.factor import Factor, as_factor, logical, number_text
+from betahat.data.factor import Factor, logical, number_text
 from betahat.data.table import Table
 from betahat.formula.contrasts import contrast_in_call
-from betahat.formula.functions import FUNCTIONS, apply_operator, apply_prefix
+from betahat.formula.dates import as_days, level_days, time_zone
+from betahat.formula.functions import COMPARING, FUNCTIONS, apply_operator, apply_prefix
 from betahat.formula.levels import to_factor, with_training_levels
 from betahat.formula.stray_text import expect_numbers, refuse_stray_text
-from betahat.formula.syntax import Call, Chain, Constant, Group, Name, Node, Unary
+from betahat.formula.syntax import Call, Chain, Constant, Group, Name, Node, Unary, names_in
 from betahat.formula.training_rows import Observed, Tally
 from betahat.formula.values import Matrix, State, UnsuitableError, Value, not_empty
 from betahat.runtime.arrays import Bools, Floats
@@ -21,8 +22,14 @@ from betahat.runtime.errors import DataError, FormulaError, suggestion
 
 # Used only where the table has no column of the name.
 _BUILT_IN = {"pi": np.pi, "T": True, "F": False, "True": True, "False": False}
-_READS_TEXT = {"factor", "as.factor", "ordered", "as.ordered", "as.character"}
-_READS_TEXT |= {"as.numeric", "as.double", "as.integer", "lump"}
+_MAKES_LEVELS = {"factor", "as.factor", "ordered", "as.ordered", "as.character", "lump", "C"}
+_READS_TEXT = _MAKES_LEVELS | {"as.numeric", "as.double", "as.integer"}
+
+
+def counted_rows(table: Table, weights: str | None) -> Bools | slice:
+    """The rows that a transform learns from: all but those of weight zero."""
+    column = None if weights is None else table.column(weights)
+    return column != 0 if isinstance(column, np.ndarray) and not column.all() else slice(None)
 
 
 class Evaluation:
@@ -32,9 +39,14 @@ class Evaluation:
     """
 
     def __init__(
-        self, table: Table, state: dict[str, Any] | None = None, *, training: bool = False
+        self,
+        table: Table,
+        state: dict[str, Any] | None = None,
+        *,
+        training: bool = False,
+        weights: str | None = None,
     ) -> None:
-        self.table = table
+        self.table, self.weights = table, weights
         self.training = training or state is None
         self.state = {} if state is None else state
         # The columns that the variable reads.
@@ -60,10 +72,18 @@ class Evaluation:
 
     def observed(self, node: Node, values: Floats) -> Observed:
         """An argument over all the training rows, given its values on this table's."""
-        return Observed(values)
+        return Observed(values[self._counted(len(values))])
 
-    def tally(self, node: Node, column: Factor) -> Tally:
-        return Tally.of(column)
+    def tally(self, node: Node, column: Factor, *, counted_only: bool = False) -> Tally:
+        return Tally.of(column[self._counted(len(column))] if counted_only else column)
+
+    def _counted(self, length: int) -> Bools | slice:
+        return counted_rows(self.table, self.weights if length == self.table.height else None)
+
+    def _noted(self, fact: str, find: Callable[[], Any]) -> Any:
+        """A fact about the columns' types. It is None in a file from before it was recorded."""
+        key = f"column fact: {fact}"
+        return _Memory(self, key, Name(fact))(find) if self.training else self.state.get(key)
 
     def refuse_stray_text(self, name: str, column: Factor) -> None:
         refuse_stray_text(name, column, self.table)
@@ -114,12 +134,42 @@ class Evaluation:
             self.refuse_stray_text(name, column)
         if not _Memory(self, key, Name(name))(lambda: isinstance(column, Factor)):
             return column if text_is_meant else expect_numbers(name, column, self.table)
-        return with_training_levels(_Memory(self, f"levels {name}", Name(name)), as_factor(column))
+        memory = _Memory(self, f"levels {name}", Name(name))
+        return with_training_levels(memory, self.table.factor(name))
+
+    def _argument(self, call: Call, node: Node) -> Value:
+        value = self._value(node, call.function in _READS_TEXT)
+        if (
+            call.function in _MAKES_LEVELS
+            and isinstance(node, Name)
+            and node.name in self.columns
+            and isinstance(value, np.ndarray)
+            and self._noted("exact levels", lambda: True)
+        ):
+            return self.table.factor(node.name)
+        return value
+
+    def _with_dates_read(self, node: Chain, left: Value, right: Value) -> list[Value]:
+        """The sides of a comparison. Beside a column of dates, text is a date."""
+        sides = [left, right]
+        if not any(isinstance(side, Factor) and not side.is_logical for side in sides):
+            return sides
+        if not (
+            zone := self._noted(f"zone in {node}", lambda: time_zone(self.table, names_in(node)))
+        ):
+            return sides
+        for at, operand in enumerate((node.first, node.rest[-1][1])):
+            if isinstance(side := sides[at], Factor) and any(names_in(operand)):
+                sides[at] = side if (days := level_days(side)) is None else days
+        has_days = any(isinstance(side, np.ndarray) for side in sides)
+        return [as_days(side, zone) for side in sides] if has_days else sides
 
     def _chain(self, node: Chain) -> Value:
         value = self._value(node.first)
         for operator, operand in node.rest:
             left, right = value, self._value(operand)
+            if operator in COMPARING:
+                left, right = self._with_dates_read(node, left, right)
             value = apply_operator(operator, left, right)
             self._note_undefined(node, value, [left, right] if operator == "^" else [right, left])
         return value
@@ -127,13 +177,12 @@ class Evaluation:
     def _call(self, node: Call) -> Value:
         if node.function == "C":
             contrast_in_call(node)
-            return to_factor(self._value(node.arguments[0][1], text_is_meant=True))
+            return to_factor(self._argument(node, node.arguments[0][1]))
         function = FUNCTIONS.get(node.function)
         if function is None:
             hint = suggestion(node.function.rpartition(".")[2], FUNCTIONS)
             raise FormulaError(f"Formulas have no function '{node.function}'. {hint}")
-        reads_text = node.function in _READS_TEXT
-        values = [(key, self._value(argument, reads_text)) for key, argument in node.arguments]
+        values = [(key, self._argument(node, argument)) for key, argument in node.arguments]
         if node.function == "cbind":
             # Here a name labels a column, and is no parameter.
             values = [(None, value) for _, value in values]
@@ -187,8 +236,8 @@ class _Memory(NamedTuple):
     def observed(self, x: Floats) -> Observed:
         return not_empty(self.evaluation.observed(self.subject, x))
 
-    def tally(self, x: Factor) -> Tally:
-        return self.evaluation.tally(self.subject, x)
+    def tally(self, x: Factor, *, counted_only: bool = False) -> Tally:
+        return self.evaluation.tally(self.subject, x, counted_only=counted_only)
 
 
 def _first_argument(call: Call) -> Node:

@@ -96,6 +96,12 @@ class Frame:
             unseen={at: new for at, rows in self.unseen.items() if (new := rows[positions]).any()},
         )
 
+    def counted(self) -> "Frame":
+        """Without the rows of weight zero."""
+        if self.weights is None or self.weights.all():
+            return self
+        return self.take(np.flatnonzero(self.weights))
+
     def spread(self, values: np.ndarray, fill: float = np.nan) -> np.ndarray:
         """Values for these rows, placed among all of the table's rows."""
         return spread_rows(values, self.kept, self.table.height, fill)
@@ -159,7 +165,12 @@ def replay(
         if not isinstance(column, Factor):
             continue
         columns[at], is_new = _known_levels(variable, column)
-        if is_new is not None and (is_new := is_new & ~is_left_out).any():
+        if is_new is None:
+            continue
+        if case_weights is not None:
+            # Training does not keep a level that only rows of weight zero have.
+            is_left_out |= is_new & (case_weights == 0)
+        if (is_new := is_new & ~is_left_out).any():
             _meet_new_levels(variable, column, is_new, table, rule if at < count else None)
             unseen[at] = is_new
     if rule.action == "missing":
@@ -181,6 +192,8 @@ def replay(
 
 def evaluate_variable(variable: Variable, table: Table) -> Column:
     """One variable on new rows. A factor may have levels that training never saw."""
+    if variable.is_factor and variable.state is None:
+        return table.factor(variable.name)
     column = _evaluated(variable, table)
     return as_factor(column) if variable.is_factor else expect_numbers(variable.name, column, table)
 

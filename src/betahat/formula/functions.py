@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat.data.factor import Factor, is_missing, logical, text_factor
-from betahat.formula import bases, levels
+from betahat.formula import bases, dates, levels
 from betahat.formula.training_rows import Observed
 from betahat.formula.values import (
     Matrix,
@@ -31,6 +31,7 @@ _COMPARISONS = {
     "==": np.equal,
     "!=": np.not_equal,
 }
+COMPARING = {*_COMPARISONS, "%in%"}
 _ARITHMETIC = {
     "+": np.add,
     "-": np.subtract,
@@ -177,6 +178,7 @@ def _combine(first: Value, *others: Value) -> Value:
 def _cbind(first: Value, *others: Value) -> Matrix:
     """The evaluator names the columns."""
     columns = np.broadcast_arrays(*map(numbers, (first, *others)))
+    limits.require_room(len(columns[0]), len(columns))
     return Matrix(np.array(columns).T, ("",) * len(columns))
 
 
@@ -254,5 +256,6 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "as.numeric": levels.as_numeric,
     "as.double": levels.as_numeric,
     "as.integer": lambda remember, x: np.trunc(levels.as_numeric(remember, x)),
+    "as.Date": dates.as_date,
     "as.character": levels.as_character,
 }

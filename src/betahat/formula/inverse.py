@@ -1,14 +1,17 @@
 """Undoing the transform of a response such as `log(price)`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from betahat.formula.blueprint import Variable
+from betahat.formula.evaluate import Evaluation
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Call, Chain, Constant, Group, Name, Node, Unary
+from betahat.formula.values import numbers
 from betahat.runtime.arrays import Floats
 
 Inverse: TypeAlias = Callable[[Floats], Floats]
@@ -23,15 +26,21 @@ _OF_FUNCTION: dict[str, Inverse] = {
     "expm1": np.log1p,
     "sqrt": lambda z: np.maximum(z, 0) ** 2,
     "asinh": np.sinh,
-    "asin": np.sin,
+    "asin": lambda z: np.sin(np.clip(z, -np.pi / 2, np.pi / 2)),
 }
+
+
+def _root(power: float, z: Floats) -> Floats:
+    return np.maximum(z, 0) ** np.divide(1, power)
+
+
 # Each solves `x <operator> c = z`, or `c <operator> x = z`, for x.
 _OF_LEFT_OPERAND: dict[str, Callable[[float, Floats], Floats]] = {
     "+": lambda c, z: z - c,
     "-": lambda c, z: z + c,
     "*": lambda c, z: z / c,
     "/": lambda c, z: z * c,
-    "^": lambda c, z: np.maximum(z, 0) ** np.divide(1, c),
+    "^": lambda c, z: np.sign(z) * _root(c, np.abs(z)) if c % 2 == 1 else _root(c, z),
 }
 _OF_RIGHT_OPERAND: dict[str, Callable[[float, Floats], Floats]] = {
     **_OF_LEFT_OPERAND,
@@ -52,6 +61,8 @@ def response_inverse(response: Variable) -> Inverse | None:
             return None
         node = peeled[0]
         steps.append(peeled[1])
+        if _negative_key(node) in response.state:
+            steps.append(np.negative)
 
     def undo(values: Floats) -> Floats:
         with np.errstate(all="ignore"):
@@ -60,6 +71,35 @@ def response_inverse(response: Variable) -> Inverse | None:
         return values
 
     return undo
+
+
+def with_signs(response: Variable, evaluation: Evaluation) -> Variable:
+    """Note where an even power was taken of negative values, whose root must be negative too."""
+    if response.state is None:
+        return response
+    node, signs = parse_expression(response.label), {}
+    evaluation.state.update(response.state)
+    while (peeled := _peel(node, response.state)) is not None:
+        outer, node = node, peeled[0]
+        is_power = isinstance(outer, Chain) and outer.rest[-1][0] == "^"
+        if is_power and (_number(outer.rest[-1][1]) or 1) % 2 == 0:  # type: ignore[union-attr]
+            seen = evaluation.observed(node, numbers(evaluation.argument(node)))
+            if seen.count and seen.extremes[0] < 0 and seen.extremes[1] <= 0:
+                signs[_negative_key(node)] = True
+    return replace(response, state=response.state | signs)
+
+
+def _negative_key(node: Node) -> str:
+    return f"column fact: {node} is negative"
+
+
+def is_on_log_scale(response: Variable) -> bool:
+    """Whether a difference in the response is the natural logarithm of a ratio."""
+    node = parse_expression(response.label)
+    while isinstance(node, Call) and node.function == "I":
+        node = node.arguments[0][1]
+    logarithms = ("log", "log1p", "qlogis")
+    return isinstance(node, Call) and node.function in logarithms and len(node.arguments) == 1
 
 
 def _peel(node: Node, state: dict[str, Any]) -> tuple[Node, Inverse] | None:

@@ -127,6 +127,16 @@ class Layout:
         """Each column's term, counted from 1; 0 for the intercept."""
         return np.repeat(np.arange(len(self.bounds)), np.diff(self.bounds, prepend=0))
 
+    @cached_property
+    def numeric_main_effects(self) -> Ints:
+        """Pairs, as two rows: a column, and the main effect's column of a number that it holds."""
+        products = list(zip(self.numeric_columns.tolist(), self.numeric, strict=True))
+        main = {parts[0]: column for column, parts in products if len(parts) == 1}
+        for slot, mapping in zip(self.slots, self.mappings, strict=True):
+            products += [(column, slot.product) for column in mapping.columns if slot.product]
+        pairs = [(column, main[p]) for column, parts in products for p in parts if p in main]
+        return np.array(pairs, dtype=np.int64).reshape(-1, 2).T
+
     @property
     def has_contrasts(self) -> bool:
         """Whether some columns are not simply cells."""

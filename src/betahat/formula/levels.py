@@ -127,7 +127,7 @@ def lump(
     ties = "min" if ties_method is None else _listed(ties_method)[0]
 
     def learn() -> tuple[list[str], bool]:
-        seen = remember.tally(given).without_unused()
+        seen = remember.tally(given, counted_only=True).without_unused()
         is_kept = _kept_by_lump(seen.counts, n, prop, ties)
         kept = [name for name, keep in zip(seen.names, is_kept, strict=True) if keep]
         return kept, bool(is_kept.all()) and other not in kept

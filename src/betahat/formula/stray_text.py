@@ -4,7 +4,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from betahat.data.factor import Factor, ambiguous_date, as_factor
+from betahat.data.factor import Factor, ambiguous_date, as_factor, date_options, is_numeral
 from betahat.data.table import Table
 from betahat.formula.levels import spelled_numbers
 from betahat.formula.syntax import Name
@@ -35,6 +35,7 @@ def stray_levels(seen: Tally) -> set[str]:
     if ambiguous_date(seen.names):
         return set(seen.names)
     is_number = ~np.isnan(spelled_numbers(seen))
+    is_number[~is_number] = [is_numeral(seen.names[code]) for code in np.flatnonzero(~is_number)]
     if is_number.all() or not is_number.any():
         return set()
     allowed_share = 0.2 if is_number.sum() >= 5 else 0.02
@@ -66,8 +67,8 @@ def _raise_stray(
 ) -> NoReturn:
     if date := ambiguous_date(column.names):
         raise DataError(
-            f"{date} in column '{name}' could have its day or its month first. Read the file with "
-            f"day_first=True or day_first=False; {_as_levels(name, if_levels)}"
+            f"{date} in column '{name}' could be read as more than one date. Read the file with "
+            f"{date_options(date)}; {_as_levels(name, if_levels)}"
         )
     row = int(np.argmax(stray))
     raise DataError(

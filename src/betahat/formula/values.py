@@ -36,10 +36,10 @@ class Memory(Protocol):
         """What `learn` gave in training. A loaded state has tuples where it had lists."""
 
     def observed(self, x: Floats) -> Observed:
-        """For use in `learn`: the function's argument `x` over all the training rows."""
+        """For use in `learn`: the argument `x` over the training rows that have weight."""
 
-    def tally(self, x: Factor) -> Tally:
-        """The same, where `x` is read as a factor."""
+    def tally(self, x: Factor, *, counted_only: bool = False) -> Tally:
+        """The same for a factor. Rows of weight zero keep their levels, unless `counted_only`."""
 
 
 class UnsuitableError(Exception):

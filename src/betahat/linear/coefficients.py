@@ -8,8 +8,11 @@ import polars as pl
 
 from betahat.core.display import Grid
 from betahat.core.numbers import format_numbers, format_p_values, stars
+from betahat.formula.blueprint import Blueprint
+from betahat.formula.inverse import is_on_log_scale
 from betahat.linear.tails import t_tails
 from betahat.runtime.arrays import Array, Floats
+from betahat.runtime.errors import OptionError
 from betahat.runtime.records import OpenShare, checked
 
 
@@ -34,6 +37,18 @@ def wald_tests(estimates: Floats, errors: Floats, df: float | Array) -> dict[str
 
 def interval_columns(estimates: Floats, margins: Floats) -> dict[str, Floats]:
     return {"conf_low": estimates - margins, "conf_high": estimates + margins}
+
+
+def require_log_ratios(spec: Any, blueprint: Blueprint) -> None:
+    """Refuse to exponentiate coefficients that are not logarithms of ratios."""
+    link = spec.response_family.link.name if hasattr(spec, "response_family") else "identity"
+    assert blueprint.response is not None
+    is_logged = link == "identity" and is_on_log_scale(blueprint.response)
+    if link not in ("log", "logit", "cloglog") and not is_logged:
+        raise OptionError(
+            f"Under the {link} link the coefficients of this model are not logarithms of ratios. "
+            "exponentiate needs a log, logit or cloglog link, or a response such as log(y)."
+        )
 
 
 def exponentiated(columns: Mapping[str, Floats]) -> dict[str, Floats]:

@@ -21,12 +21,14 @@ from betahat.linear.coefficients import (
     critical_value,
     exponentiated,
     interval_columns,
+    require_log_ratios,
     term_table,
     wald_tests,
 )
 from betahat.linear.likelihood import LikelihoodFit
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import OptionError, counted, listing, warn
+from betahat.runtime.limits import require_room
 from betahat.runtime.records import checked, require
 from betahat.runtime.threads import serial_blas
 
@@ -115,6 +117,7 @@ class LinearFit(LikelihoodFit):
     @property
     def vcov(self) -> Floats:
         """The covariance of the estimates, NaN where aliased."""
+        require_room(len(self.coefficients), len(self.coefficients))
         inverse = self.inverse_factor[self.kept]
         with serial_blas:
             return self._padded_square(self.dispersion * (inverse @ inverse.T))
@@ -124,6 +127,7 @@ class LinearFit(LikelihoodFit):
         from betahat.linear.inference.influence import robust_covariance
 
         kind = checked("vcov", type, RobustType)
+        require_room(len(self.coefficients), len(self.coefficients))
         return self._padded_square(robust_covariance(self, self.own_frame(data), kind))
 
     @property
@@ -184,6 +188,7 @@ class LinearFit(LikelihoodFit):
             if conf_int != "wald" and vcov is None and flaw is None:
                 columns |= self._profiled(level, data)
         if exponentiate is not False and checked("exponentiate", exponentiate, bool):
+            require_log_ratios(self.spec, self.blueprint)
             columns = exponentiated(columns)
         return term_table(self.blueprint.layout.names, columns)
 
@@ -252,7 +257,7 @@ class LinearFit(LikelihoodFit):
         """One prediction per row. With `interval`, a table of `fit`, `lower` and `upper`."""
         if checked("interval", interval, Interval | None) is None or options:
             return super().predict(data, type, **options)
-        if self._prediction_type(type) not in ("response", "link"):
+        if self._prediction_type(type or self._default_type()) not in ("response", "link"):
             raise OptionError("An interval needs type='response' or type='link'.")
         if (flaw := self.untestable()) is not None:
             warn(f"{flaw} Its intervals mean nothing.")

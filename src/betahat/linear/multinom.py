@@ -42,6 +42,7 @@ from betahat.runtime.errors import (
     listing,
     warn,
 )
+from betahat.runtime.limits import require_room
 from betahat.runtime.records import Count, checked, require
 from betahat.runtime.threads import serial_blas
 
@@ -98,6 +99,7 @@ class MultinomFit(LikelihoodFit):
         """The covariance of the estimates in the order of `tidy`, NaN where aliased."""
         if self.saved_covariance is not None:
             return self.saved_covariance
+        require_room(self.coefficients.size, self.coefficients.size)
         with serial_blas:
             likelihood = Softmax(Rows.of(self.training_frame()), len(self.levels), self.kept)
             covariance = likelihood.covariance(self.coefficients)
@@ -215,6 +217,7 @@ class Multinom(Model[MultinomFit]):
     contrasts: Mapping[str, Contrast] | None = None
     max_iter: Count = 1000
 
+    keeps_weightless_rows = True
     capabilities = Capabilities(
         tasks=("binary", "multiclass"), offset=True, class_offsets=True, link=True
     )

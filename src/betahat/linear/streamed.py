@@ -11,6 +11,7 @@ from betahat.core.fit import Training
 from betahat.core.spec import FitT, Model
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
+from betahat.formula.refusals import blaming_gaps
 from betahat.linear.algebra.rows import Batch, Measure, Rows
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 class RowsModel(Model[FitT]):
     """A model that sees its data only through `Rows`, and can therefore stream."""
+
+    keeps_weightless_rows = True
 
     def fit_rows(self, rows: Rows, training: Training) -> FitT:
         raise NotImplementedError
@@ -41,12 +44,13 @@ class RowsModel(Model[FitT]):
             if len(found.stream.paths) > 1:
                 raise DataError(f"{error} Rows are counted through the files in order.") from None
             raise
-        self._require_capabilities(judged)
+        with blaming_gaps(found.dropped, found.height, warns=True):
+            self._require_capabilities(judged)
         blueprint, classes = judged.blueprint, judged.blueprint.classes
         are_numbers = classes not in (None, (0, 1)) and found.blueprint.classes is None
         source = _Blocks(found, np.array(classes, dtype=np.float64) if are_numbers else None)
         first = found.first_frame()
-        rows = Rows(source, blueprint.layout, found.height, first.design.centering())
+        rows = Rows(source, blueprint.layout, found.height, Rows.of(first).shift)
         dates = first.table.source.dates_among(blueprint.columns)
         return self.fit_rows(rows, Training(blueprint, found.nobs, found.dropped, dates=dates))
 

@@ -1,5 +1,7 @@
 """Rows as points in space, for the models that measure distances and angles between them."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, cast
@@ -16,6 +18,7 @@ from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, FormulaError, listing, warn
 from betahat.runtime.kernel import kernel
 from betahat.runtime.limits import require_room
+from betahat.runtime.seeds import generator
 from betahat.runtime.threads import parallel_map, row_ranges
 
 _BLOCK_VALUES = 1 << 16
@@ -36,7 +39,7 @@ class Space:
     """
 
     def __init__(self, blueprint: Blueprint, *, as_in_r: bool = False) -> None:
-        terms, self._as_in_r = blueprint.terms, as_in_r
+        terms = blueprint.terms
         if not terms:
             raise FormulaError("This model needs at least one predictor to the right of '~'.")
         shapes = [v.shape if as_in_r else _even(v) for v in blueprint.variables]
@@ -69,13 +72,12 @@ class Space:
     def points(self, frame: Frame) -> Floats:
         """A new array with a row for each of the frame's, in the columns' own units.
 
-        A new level has no indicator, and so is equally far from every training level. With
-        `as_in_r` it is the average of their indicators, as in a linear model.
+        A new level has no indicator, and so is equally far from every training level.
         """
         require_room(frame.height, self.stored)
         predictors = [self._for_design(frame, index) for index in range(len(frame.predictors))]
         shares = {
-            index: frame.blueprint.variables[index].shares * self._as_in_r
+            index: np.zeros(len(frame.blueprint.variables[index].level_names))
             for index in frame.unseen.keys() - self._skipped.keys()
         }
         design = Design.averaging(self._short, predictors, frame.height, shares)
@@ -142,6 +144,44 @@ class Space:
 
 # Fitting and predicting both need it, and with thousands of columns it takes a while to make.
 space_of = lru_cache(maxsize=8)(Space)
+
+
+def averaged_over_levels(frame: Frame, compute: Callable[[Frame], Floats], most: int) -> Floats:
+    """`compute(frame)`, where a row with new levels gets its average over the training levels.
+
+    Past `most` combinations of levels, a Latin hypercube sample of that many stands for them.
+    """
+    values = compute(frame)
+    if not frame.unseen:
+        return values
+    values, factors = values.copy(), np.array(list(frame.unseen))
+    patterns, owners = np.unique(
+        np.array(list(frame.unseen.values())).T, axis=0, return_inverse=True
+    )
+    for number in np.flatnonzero(patterns.any(axis=1)):
+        rows, new = np.flatnonzero(owners == number), factors[patterns[number]].tolist()
+        part, values[rows] = replace(frame.take(rows), unseen={}), 0
+        shares = [frame.blueprint.variables[index].shares for index in new]
+        for codes, share in zip(*_level_combinations(shares, most), strict=True):
+            columns = list(part.predictors)
+            for index, code in zip(new, codes, strict=True):
+                filled = np.full(len(rows), code, dtype=np.int32)
+                columns[index] = replace(cast(Factor, columns[index]), codes=filled)
+            values[rows] += share * compute(replace(part, predictors=tuple(columns)))
+    return values
+
+
+def _level_combinations(shares: list[Floats], most: int) -> tuple[Ints, Floats]:
+    """A row of codes for each combination, and its weight."""
+    sizes = [len(each) for each in shares]
+    if math.prod(sizes) <= most:
+        codes = np.indices(sizes).reshape(len(sizes), -1)
+        return codes.T, np.prod(
+            [each[own] for each, own in zip(shares, codes, strict=True)], axis=0
+        )
+    stream = generator(0, "new levels")
+    drawn = [each.cumsum().searchsorted((stream.permutation(most) + 0.5) / most) for each in shares]
+    return np.transpose(drawn), np.full(most, 1 / most)
 
 
 @kernel(allocates=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.data.factor import Factor, Level, as_factor, collation_keys, level_names
 from betahat.data.table import Table
-from betahat.formula.evaluate import Evaluation
+from betahat.formula.evaluate import Evaluation, counted_rows
 from betahat.formula.levels import to_factor
 from betahat.formula.stray_text import refuse_words, stray_levels
 from betahat.formula.syntax import Name, Node, names_in
@@ -29,23 +29,26 @@ class StreamEvaluation(Evaluation):
     A value of no rows stands for a column; any other is a constant, and is all there is to see.
     """
 
-    def __init__(self, stream: Stream, empty: Table) -> None:
-        super().__init__(empty)
+    def __init__(self, stream: Stream, empty: Table, weights: str | None = None) -> None:
+        super().__init__(empty, weights=weights)
         self._stream = stream
         self._column_tallies: dict[str, Tally] = {}
 
     def observed(self, node: Node, values: Floats) -> Observed:
         if len(values):
             return super().observed(node, values)
-        read = partial(_numbers_of, node, dict(self.state))
-        return StreamObserved(self._stream.select(names_in(node)), read)
+        read = partial(_numbers_of, node, dict(self.state), self.weights)
+        return StreamObserved(self._selected(node, self.weights), read)
 
-    def tally(self, node: Node, column: Factor) -> Tally:
+    def tally(self, node: Node, column: Factor, *, counted_only: bool = False) -> Tally:
         if len(column):
             return super().tally(node, column)
-        if isinstance(node, Name):
+        weights = self.weights if counted_only else None
+        if isinstance(node, Name) and weights is None:
             return self.column_tally(node.name)
-        return self._count(node, partial(_count_expression, node, dict(self.state)))
+        return self._count(
+            node, partial(_count_expression, node, dict(self.state), weights), weights
+        )
 
     def column_tally(self, name: str) -> Tally:
         if name not in self._column_tallies:
@@ -56,9 +59,12 @@ class StreamEvaluation(Evaluation):
         if not column.declared and (words := stray_levels(self.column_tally(name))):
             self._stream.select([name]).each(partial(refuse_words, name, words), lambda _: None)
 
-    def _count(self, node: Node, measure: Any) -> Tally:
-        stream = self._stream.select(names_in(node))
+    def _count(self, node: Node, measure: Any, weights: str | None = None) -> Tally:
+        stream = self._selected(node, weights)
         return stream.reduce(measure, LevelCounts.joined, "Finding levels").tally()
+
+    def _selected(self, node: Node, weights: str | None) -> Stream:
+        return self._stream.select([*names_in(node), *([] if weights is None else [weights])])
 
 
 def levels_in_use(stream: Stream, name: str) -> tuple[Level, ...]:
@@ -108,16 +114,22 @@ class LevelCounts:
         return self
 
 
-def _numbers_of(node: Node, state: dict[str, Any], table: Table) -> Floats:
-    return numbers(Evaluation(table, state).argument(node))
+def _numbers_of(node: Node, state: dict[str, Any], weights: str | None, table: Table) -> Floats:
+    return numbers(Evaluation(table, state).argument(node))[counted_rows(table, weights)]
 
 
-def _count_expression(node: Node, state: dict[str, Any], table: Table) -> LevelCounts:
-    return LevelCounts.of(str(node), to_factor(Evaluation(table, state).argument(node)))
+def _count_expression(
+    node: Node, state: dict[str, Any], weights: str | None, table: Table
+) -> LevelCounts:
+    if isinstance(node, Name):
+        column = table.factor(node.name)
+    else:
+        column = to_factor(Evaluation(table, state).argument(node))
+    return LevelCounts.of(str(node), column[counted_rows(table, weights)])
 
 
 def _count_column(name: str, table: Table) -> LevelCounts:
-    return LevelCounts.of(str(Name(name)), as_factor(table.column(name)))
+    return LevelCounts.of(str(Name(name)), table.factor(name))
 
 
 class BlockEvaluation(Evaluation):

@@ -14,6 +14,7 @@ from betahat.formula.blueprint import Blueprint, Dropped, Variable
 from betahat.formula.contrasts import Contrast
 from betahat.formula.evaluate import Evaluation
 from betahat.formula.frame import Frame, read_weights, replay
+from betahat.formula.inverse import with_signs
 from betahat.formula.learn import (
     assemble,
     bind_levels,
@@ -21,11 +22,13 @@ from betahat.formula.learn import (
     formula_terms,
     learn_variable,
     no_weight,
+    refuse_useless_factors,
     required_names,
     terms_nodes,
     usable_rows,
     weight_by_level,
 )
+from betahat.formula.refusals import UnusableError, naming_all_refusals
 from betahat.formula.stray_text import refuse_words, stray_levels
 from betahat.formula.syntax import Name, Node
 from betahat.formula.terms import formula_text
@@ -60,7 +63,11 @@ class Survey:
         )
 
     def first_frame(self) -> Frame:
-        return next(frame for frame in map(self._replay, self.stream.tables()) if frame.height)
+        """The first block in which some row has weight."""
+        for frame in map(self._replay, self.stream.tables()):
+            if frame.height and ((weights := frame.means()[1]) is None or weights.any()):
+                return frame
+        raise no_weight(self.weights)
 
     @property
     def _replay(self) -> Callable[[Table], Frame]:
@@ -84,30 +91,50 @@ def survey(
     contrasts: Mapping[str, Contrast] | None = None,
 ) -> Survey:
     """Transforms learn from their own columns first. Then one pass counts rows and levels."""
+    attempt, empty = partial(_survey, stream, weights, keep_missing, contrasts), stream.empty
+    return naming_all_refusals(attempt, formula, lambda text: formula_terms(text, empty, weights))
+
+
+def _survey(
+    stream: Stream,
+    weights: str | None,
+    keep_missing: bool,
+    contrasts: Mapping[str, Contrast] | None,
+    formula: str,
+) -> Survey:
     empty = stream.empty
     terms = formula_terms(formula, empty, weights)
     nodes, count = terms_nodes(terms), len(terms.variables)
     # A misspelt name must not wait for the passes of the terms before it.
     read_weights(weights, empty)
     empty.columns([node.name for node in nodes if isinstance(node, Name)])
-    variables = [learn_variable(node, empty, _begin(node, stream))[0] for node in nodes]
+    variables = [learn_variable(node, empty, _begin(node, stream, weights))[0] for node in nodes]
+    if terms.response:
+        variables[-1] = with_signs(variables[-1], StreamEvaluation(stream, empty, weights))
     used = [name for variable in variables for name in variable.columns]
     stream = stream.select(used if weights is None else [*used, weights])
     plan = _Plan(nodes, variables, weights, count if keep_missing else 0, bool(terms.response))
     found = stream.reduce(plan.census, _Census.joined, "Counting")
 
+    names, reasons = required_names(variables, weights), {}
     for name, counts in found.texts.items():
-        if words := stray_levels(counts.tally()):
-            stream.select([name]).each(partial(refuse_words, name, words), lambda _: None)
-    names = required_names(variables, weights)
-    dropped = count_dropped(names, found.gaps, found.height, found.kept)
+        try:
+            if words := stray_levels(counts.tally()):
+                stream.select([name]).each(partial(refuse_words, name, words), lambda _: None)
+        except DataError as error:
+            if name not in names[:count]:
+                raise
+            reasons[names.index(name)] = str(error)
+    if reasons:
+        raise UnusableError(list(reasons.values()), list(reasons))
+    dropped = count_dropped(names, found.gaps, found.height, found.kept, count)
     if weights is not None and not found.weighted:
         raise no_weight(weights)
     tallies = {position: counts.tally() for position, counts in found.levels.items()}
     for position, tally in tallies.items():
         totals = found.level_weights.get(position)
-        variable, is_checked = variables[position], position < count
-        variables[position] = bind_levels(variable, tally, is_checked, dropped, totals)
+        variables[position] = bind_levels(variables[position], tally, totals)
+    refuse_useless_factors(variables[:count], tallies, dropped, found.height, keep_missing)
     blueprint = assemble(terms, variables, contrasts)
     sample = (found.sample or tallies[len(nodes) - 1]) if terms.response else None
     return Survey(
@@ -122,10 +149,14 @@ def survey(
     )
 
 
-def _begin(node: Node, stream: Stream) -> Callable[[Table], Evaluation]:
+def _begin(node: Node, stream: Stream, weights: str | None) -> Callable[[Table], Evaluation]:
     """A bare column needs no pass of its own: the census looks at its text."""
     is_bare = isinstance(node, Name)
-    return partial(BlockEvaluation, None) if is_bare else partial(StreamEvaluation, stream)
+    return (
+        partial(BlockEvaluation, None)
+        if is_bare
+        else partial(StreamEvaluation, stream, weights=weights)
+    )
 
 
 def response_frame(formula: str, data: Data) -> Frame:

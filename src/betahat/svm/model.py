@@ -15,7 +15,13 @@ from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task
 from betahat.data.factor import MISSING, Factor, Level, level_names
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
-from betahat.neighbors.encoding import Space, reading_seconds, space_of, suits_points
+from betahat.neighbors.encoding import (
+    Space,
+    averaged_over_levels,
+    reading_seconds,
+    space_of,
+    suits_points,
+)
 from betahat.runtime.arrays import Array, Codes, Floats, Ints, frozen
 from betahat.runtime.errors import ConvergenceWarning, OptionError, counted, warn
 from betahat.runtime.records import Count, NonNegative, Positive, Range, Seed, require
@@ -193,6 +199,14 @@ class SVMFit(Fit):
         return self if self.classes is None else replace(self, calibration=self._sigmoids())
 
     def _decide(self, frame: Frame, finish: Callable[[Floats], Array]) -> Array:
+        if frame.unseen:
+            # A linear kernel predicts so quickly that it can try many more levels.
+            most = 1024 if self.spec.kernel == "linear" else 64
+            decisions = partial(self._decide_as_given, finish=np.asarray)
+            return finish(averaged_over_levels(frame, decisions, most))
+        return self._decide_as_given(frame, finish)
+
+    def _decide_as_given(self, frame: Frame, finish: Callable[[Floats], Array]) -> Array:
         points = self.scaling.apply(self._space.points(frame))
         decide, pairs = partial(self.machines.decide, self._settings), len(self.machines.intercepts)
         return in_blocks(lambda block: finish(decide(block)), points, pairs, _BLOCK_ROWS)

@@ -124,7 +124,7 @@ class TreesFit(Fit):
     def _permutation_importance(self, data: Data, metric: str | None, seed: int) -> pl.DataFrame:
         return permutation_importance(self, data, self._terms, shuffled_terms, metric, seed)
 
-    def partial_dependence(  # type: ignore[override]
+    def partial_dependence(
         self, column: str | Sequence[str], data: Data = None, **options: Any
     ) -> pl.DataFrame:
         return partial_dependence(self, column, data, means_through_trees, **options)

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from betahat.formula.design import Design
+from betahat.formula.layout import Layout
 from betahat.linear.algebra.magnitudes import LARGEST_LENGTH, require_squarable
 from betahat.linear.algebra.rows import Batch, Problem, Rows
 from betahat.linear.algebra.triangular import (
@@ -30,6 +31,8 @@ from betahat.runtime.threads import check_cancelled, row_ranges
 
 # A pivot this small beside its diagonal entry may be only rounding.
 _PIVOT_NOISE = 1e-11
+# Of a column's length from zero. A remainder below it may be the rounding of the values themselves.
+_VALUE_NOISE = 1e-13
 _QR_BLOCK_VALUES = 1 << 17
 _EXTENDED_REFINEMENTS = 2
 # Rows times columns squared. Below it, a QR of all the columns takes no time to speak of.
@@ -85,8 +88,8 @@ def solve(
 ) -> Solution:
     """Solve over the columns that are not aliased, or over `kept` if that is already settled.
 
-    A column is aliased if the earlier ones leave less than `tol` of its length. `gram` saves a pass
-    if the caller has the problem's `Design.gram` already.
+    `tol` is that of `aliasing_bounds`. `gram` saves a pass if the caller has the problem's
+    `Design.gram` already.
     """
     factor = None
     if has_gram(rows):
@@ -106,8 +109,30 @@ def solve(
         top = unshifted_factor(factor[:1], np.append(rows.shift, 0))
         lengths = np.sqrt(sum(np.einsum("ij,ij->j", part, part) for part in (top, factor[1:])))
     require_squarable(rows, problem, lengths)
-    bounds = tol * lengths[:-1] if kept is None else _only(kept, np.zeros(rows.layout.width))
+    if kept is None:
+        bounds = aliasing_bounds(rows.layout, lengths[:-1], centred_lengths(factor)[:-1], tol)
+    else:
+        bounds = _only(kept, np.zeros(rows.layout.width))
     return _solution(*skip_aliased(factor, bounds), lengths[:-1], from_gram=from_gram)
+
+
+def aliasing_bounds(layout: Layout, lengths: Floats, centred: Floats, tol: float) -> Floats:
+    """A column is aliased if the earlier ones leave no more of it than this.
+
+    R takes `tol` of its length, and so loses a timestamp, whose length is nearly all origin. Here
+    the length is scaled down by the share that each number in the column keeps when centred.
+    """
+    shares = np.ones(len(lengths))
+    if layout.intercept:
+        kept_share = np.minimum(centred / np.where(lengths > 0, lengths, 1), 1)
+        columns, main_effects = layout.numeric_main_effects
+        np.multiply.at(shares, columns, kept_share[main_effects])
+    return lengths * np.maximum(tol * shares, min(tol, _VALUE_NOISE))
+
+
+def centred_lengths(factor: Floats) -> Floats:
+    """What an intercept leaves of each column of a triangular factor."""
+    return np.sqrt(np.einsum("ij,ij->j", factor[1:], factor[1:]))
 
 
 def unshifted_squares(gram: Floats, shift: Floats) -> Floats:
@@ -134,7 +159,11 @@ def _by_cholesky(
 ) -> Solution | None:
     squares = gram.diagonal()[:-1]
     noise = _PIVOT_NOISE * squares
-    bounds = np.maximum(noise, (tol * lengths) ** 2) if settled is None else _only(settled, noise)
+    if settled is None:
+        least = aliasing_bounds(rows.layout, lengths, np.sqrt(squares), tol)
+        bounds = np.maximum(noise, least**2)
+    else:
+        bounds = _only(settled, noise)
     factor, kept = ordered_cholesky(gram, bounds)
     solution = _solution(factor, kept, lengths, from_gram=True)
     if not inflation(solution.r, squares[kept]).max(initial=0) < MOST_INFLATION:
@@ -144,7 +173,8 @@ def _by_cholesky(
     if solution.null_direction is not None and len(kept) < np.count_nonzero(squares):
         # The Gram matrix cannot tell `tol` from rounding, so ask the rows themselves.
         (left,) = rows.total(partial(_squared_length, problem, solution.null_direction))
-        if left > (tol / 10) ** 2:
+        is_aliased = (lengths > 0) & ~np.isin(np.arange(len(lengths)), kept)
+        if left > ((least[is_aliased] / lengths[is_aliased]).min(initial=tol) / 10) ** 2:
             return None
     return solution
 

@@ -12,7 +12,7 @@ from scipy import special
 from betahat.core.display import Summary, frame_grid
 from betahat.core.numbers import format_number, format_p_values
 from betahat.core.result import Result
-from betahat.data.factor import Factor, as_factor, is_missing
+from betahat.data.factor import Factor, is_missing
 from betahat.data.table import Data, Table, borrowed_table
 from betahat.formula.blueprint import Dropped
 from betahat.formula.frame import read_weights
@@ -221,7 +221,7 @@ def _count_cells(down: Codes, across: Codes, weights: Floats, tally: Floats) -> 
 
 def _levels(table: Table, name: str) -> Factor:
     """Dates and times are levels as they are written, not as the numbers that models see."""
-    factor, series = as_factor(table.column(name)), table.series(name)
+    factor, series = table.factor(name), table.series(name)
     if series.dtype.is_temporal():
         texts = [str(value) for value in series.drop_nulls().unique().sort()]
         if len(texts) == len(factor.levels):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from betahat.formula.frame import Frame
-from betahat.linear.algebra.rows import Batch
+from betahat.linear.algebra.rows import Batch, Rows
 from betahat.linear.linear_fit import LinearFit, RobustType, RowParts
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, listing, warn
@@ -118,7 +118,7 @@ def cross_products(frame: Frame, weights: Floats | None, left: Floats, right: Fl
 
 def _centred_gram(frame: Frame, weights: Floats | None) -> tuple[Floats, Floats]:
     """X'WX with a shift, so that no digits go to large means, and that shift."""
-    shift = frame.design.centering()
+    shift = Rows.of(frame).shift
     rows = Batch(frame.design.shifted(shift), frame.y, weights)
     return rows.reduce(lambda batch: batch.design.gram(batch.weights), np.add), shift
 

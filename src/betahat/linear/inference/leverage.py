@@ -5,6 +5,7 @@ import numpy as np
 from betahat.formula.design import Design
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.kernel import kernel
+from betahat.runtime.limits import GRAM_COLUMNS
 from betahat.runtime.threads import parallel_map, row_ranges, serial_blas
 
 _TASK_ROWS = 32_768
@@ -19,7 +20,7 @@ def quadratic_forms(design: Design, root: Floats) -> Floats:
     first_cell, out = design.layout.first_cell, np.empty(design.height)
     head, pairs = design.layout.to_cells(root), np.empty((0, 0))
     with serial_blas:
-        if first_cell < root.shape[1] and len(head) < design.height:
+        if first_cell < root.shape[1] and len(head) < min(design.height, GRAM_COLUMNS):
             rotation = np.linalg.qr(head[:first_cell].T)[0]
             rest, head = head[first_cell:], head @ rotation
             rest = rest - head[first_cell:] @ rotation.T

@@ -27,7 +27,7 @@ def require_nested(fits: Sequence[Testable], data: Data) -> None:
             f"{''.join(dropped)} Fit them all to the rows that are complete for every one."
         )
     table = None if data is None else as_table(data)
-    for pair in pairwise([(fit, fit.own_frame(table)) for fit in fits]):
+    for pair in pairwise([(fit, fit.own_frame(table).counted()) for fit in fits]):
         (small, inner), (large, outer) = sorted(pair, key=lambda entry: len(entry[0].kept))
         _require_same_rows(inner, outer)
         if not _contains(outer, inner):

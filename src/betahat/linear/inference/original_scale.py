@@ -39,8 +39,20 @@ def on_original_scale(
         return average(predicted)
     middle, *limits = (series.to_numpy() for series in predicted)
     # The limits for a new response already allow for its scatter.
-    lower, upper = np.sort(list(map(undo if interval == "prediction" else average, limits)), axis=0)
+    lower, upper = _around(*map(undo if interval == "prediction" else average, [middle, *limits]))
     return pl.DataFrame({"fit": average(middle), "lower": lower, "upper": upper}, nan_to_null=True)
+
+
+@np.errstate(invalid="ignore")
+def _around(middle: Floats, first: Floats, second: Floats) -> tuple[Floats, Floats]:
+    """Limits in order. One that has passed a pole, or the end of the range, is infinite."""
+    near = np.where(np.isnan(second) | (abs(first - middle) < abs(second - middle)), first, second)
+    lower, upper = np.minimum(first, second), np.maximum(first, second)
+    is_broken = ~((lower <= middle) & (middle <= upper)) & np.isfinite(middle) & ~np.isnan(near)
+    return (
+        np.where(is_broken, np.where(near <= middle, near, -np.inf), lower),
+        np.where(is_broken, np.where(near <= middle, np.inf, near), upper),
+    )
 
 
 def _smeared(fit: LMFit, table: Table, undo: Inverse) -> Inverse:

@@ -1,5 +1,6 @@
 """Tukey's comparisons of every pair of a factor's levels."""
 
+import math
 from functools import cache, reduce
 
 import numpy as np
@@ -14,6 +15,7 @@ from betahat.linear.inference.terms import Testable
 from betahat.linear.linear_fit import LinearFit, RobustType
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import OptionError, listing, suggestion, warn
+from betahat.runtime.limits import require_room
 from betahat.runtime.records import OpenShare, checked
 from betahat.runtime.threads import serial_blas
 
@@ -62,6 +64,8 @@ def _marginal_rows(fit: LinearFit, factors: list[int], data: Data) -> Floats:
     """The model matrix's mean row at each cell of the factors, less what all cells share."""
     layout, variables = fit.blueprint.layout, fit.blueprint.variables
     sizes = [len(variables[index].level_names) for index in factors]
+    # The table has a row of about eight values for each pair of cells.
+    require_room(math.prod(sizes), max(layout.width, 4 * math.prod(sizes)))
     cells = np.indices(sizes).reshape(len(sizes), -1, order="F")
     rows, own_frame = np.zeros((cells.shape[1], layout.width)), cache(lambda: fit.own_frame(data))
 

@@ -1,15 +1,23 @@
 """The model matrix in as many dimensions as its rank, where terms can be added and taken away."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.formula.frame import Frame
-from betahat.linear.algebra.least_squares import design_problem, solve
+from betahat.formula.layout import Layout
+from betahat.linear.algebra.least_squares import (
+    aliasing_bounds,
+    centred_lengths,
+    design_problem,
+    solve,
+)
 from betahat.linear.algebra.rows import Rows
 from betahat.linear.algebra.triangular import invert_upper, skip_aliased, triangle
 from betahat.linear.inference.influence import cross_products
 from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.limits import require_room
 
 _TOLERANCE = 1e-7
 
@@ -25,8 +33,8 @@ class Addition(NamedTuple):
 class Span:
     """`factor` has a column for each of X's, aliased or not, and the same cross products."""
 
-    def __init__(self, r: Floats, kept: Ints, width: int, tol: float = _TOLERANCE) -> None:
-        self.kept, self.tol = kept, tol
+    def __init__(self, r: Floats, kept: Ints, layout: Layout, tol: float = _TOLERANCE) -> None:
+        self.kept, self.layout, self.tol, width = kept, layout, tol, layout.width
         self.is_kept = np.isin(np.arange(width), kept)
         self.factor, self.inverse = np.zeros((len(kept), width)), np.zeros((width, len(kept)))
         self.factor[:, kept], self.inverse[kept] = r, invert_upper(r)
@@ -35,8 +43,18 @@ class Span:
         """Without a term, a column that it aliased may count again. R alone does not say so."""
         aliased = np.flatnonzero(~self.is_kept)
         if len(aliased):
+            require_room(len(self.is_kept), len(aliased))
             picks = np.equal.outer(np.arange(len(self.is_kept)), aliased).astype(np.float64)
+            # Their means are put back afterwards, so that a large one costs no digits.
+            means = Rows.of(frame).shift[aliased]
+            picks[0] -= means
             self.factor[:, aliased] = cross_products(frame, weights, self.inverse, picks)
+            self.factor[:1, aliased] += self.factor[:1, :1] * means
+
+    @cached_property
+    def _bounds(self) -> Floats:
+        lengths = np.linalg.norm(self.factor, axis=0)
+        return aliasing_bounds(self.layout, lengths, centred_lengths(self.factor), self.tol)
 
     def add(self, base: Bools, new: Bools, vector: Floats | None = None) -> Addition:
         """What the new columns add to the base's, and what that explains of a vector."""
@@ -49,9 +67,11 @@ class Span:
         beyond = np.linalg.qr(self.inverse[self.is_kept & ~base].T)[0]
         revived = np.flatnonzero(base & ~self.is_kept)
         columns = np.concatenate([revived, np.flatnonzero(new)])
-        projected = beyond.T @ np.column_stack([self.factor[:, columns], target])
-        bounds = self.tol * np.linalg.norm(self.factor[:, columns], axis=0)
-        factor, used = skip_aliased(triangle(projected), bounds)
+        vectors = np.column_stack([self.factor[:, columns], target])
+        if self.layout.intercept and base[0]:
+            vectors[0] = 0  # The means, which the base explains, and whose rounding would show.
+        projected = beyond.T @ vectors
+        factor, used = skip_aliased(triangle(projected), self._bounds[columns])
         is_new = used >= len(revived)
         return Addition(
             np.union1d(np.flatnonzero(base & self.is_kept), columns[used[~is_new]]),
@@ -64,4 +84,4 @@ def plain_span(frame: Frame, kept: Ints) -> Span:
     """Under the rows' own weights, for a fit whose working weights have all but vanished."""
     rows = Rows.of(frame)
     solution = solve(rows, design_problem, _TOLERANCE, kept=kept)
-    return Span(solution.unshifted_r(rows.shift), solution.kept, rows.layout.width)
+    return Span(solution.unshifted_r(rows.shift), solution.kept, rows.layout)

@@ -97,7 +97,7 @@ class _SumsOfSquares(_Dropper):
     @cached_property
     def span(self) -> Span:
         fit = self.fit
-        span = Span(fit.r_factor, fit.kept, self.width, fit.spec.tol)
+        span = Span(fit.r_factor, fit.kept, fit.blueprint.layout, fit.spec.tol)
         if fit.aliased:
             span.place_aliased(self.frame, self.frame.weights)
         return span
@@ -137,7 +137,7 @@ class _Deviances(_Dropper):
             span = plain_span(self.frame, self.fit.kept)
             span.place_aliased(self.frame, self.frame.means()[1])
             return span
-        span = Span(self.guide.r_factor, self.guide.kept, self.width)
+        span = Span(self.guide.r_factor, self.guide.kept, self.fit.blueprint.layout)
         if self.guide.aliased:
             span.place_aliased(self.frame, self.guide.row_parts(Batch.of(self.frame)).weights)
         return span

@@ -18,6 +18,7 @@ from betahat.linear.coefficients import (
     critical_value,
     exponentiated,
     interval_columns,
+    require_log_ratios,
     term_table,
     wald_tests,
 )
@@ -76,6 +77,7 @@ def joined(parts: list[tuple[Array, ...]]) -> list[Any]:
 class BatchedFits:
     """The arrays have a line for each of `groups`."""
 
+    spec: Model[Any]
     frame: Frame
     grouping: Grouping
     coefficients: Floats
@@ -124,6 +126,8 @@ class BatchedFits:
             or type(exponentiate) is not bool
         ):
             return None
+        if exponentiate:
+            require_log_ratios(self.spec, self.frame.blueprint)
         names, estimates = self.frame.blueprint.layout.names, self.coefficients.ravel()
         errors = (np.sqrt(self.variances) * np.sqrt(self.dispersion)[:, None]).ravel()
         df = self.df_residual.repeat(len(names)) if self.estimates_dispersion else np.inf
@@ -197,7 +201,7 @@ class BatchedLM(BatchedFits):
 
         is_ordinary, coefficients, variances, rss, total = joined(grouping.each_stack(frame, solve))
         dispersion = rss / (grouping.sizes - coefficients.shape[1])
-        fits = cls(frame, grouping, coefficients, variances, rss, dispersion, total)
+        fits = cls(spec, frame, grouping, coefficients, variances, rss, dispersion, total)
         return fits.only(is_ordinary)
 
     def _row_parts(self, stack: Stack) -> RowParts:

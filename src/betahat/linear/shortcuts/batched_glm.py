@@ -108,7 +108,7 @@ class BatchedGLM(BatchedFits):
         dispersion = pearson / (grouping.sizes - coefficients.shape[1])
         if not spec.response_family.estimates_dispersion:
             dispersion[:] = 1
-        fits = cls(frame, grouping, coefficients, variances, deviance, dispersion, weights_at, spec)
+        fits = cls(spec, frame, grouping, coefficients, variances, deviance, dispersion, weights_at)
         return fits.only(is_ordinary)
 
     @property

@@ -168,6 +168,7 @@ class Forward(Model[ForwardFit]):
     capabilities = Capabilities(tasks=("regression",), offset=True)
 
     def fit_frame(self, frame: Frame) -> ForwardFit:
+        frame = frame.counted()
         training, rows = Training.of(frame), Rows.of(frame)
         folds, layout = frame_folds(frame, self.folds, seed=self.seed), rows.layout
         most = min(self.max_steps or _DEFAULT_STEPS, max(training.nobs - 1 - layout.intercept, 0))

@@ -8,7 +8,13 @@ import numpy as np
 
 from betahat.formula.frame import Frame
 from betahat.linear.algebra.columns import Columns
-from betahat.linear.algebra.least_squares import plain_problem, qr_factor, unshifted_factor
+from betahat.linear.algebra.least_squares import (
+    aliasing_bounds,
+    centred_lengths,
+    plain_problem,
+    qr_factor,
+    unshifted_factor,
+)
 from betahat.linear.algebra.moments import require_finite
 from betahat.linear.algebra.rows import Batch, Rows, row_weights
 from betahat.linear.algebra.triangular import skip_aliased, triangle
@@ -77,7 +83,12 @@ class LeastSquaresJudge:
                 0
             )
         require_finite(squares)
-        self._bounds = _ALIASING_TOLERANCE * np.sqrt(squares[:-1])
+        self._bounds = aliasing_bounds(
+            scope.layout,
+            np.sqrt(squares[:-1]),
+            centred_lengths(self._factor)[:-1],
+            _ALIASING_TOLERANCE,
+        )
         self._least = max(_ROUNDING * squares[-1], 1e-300)
 
     def first(self, subset: Subset) -> Verdict:
