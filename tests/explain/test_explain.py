@@ -56,7 +56,7 @@ def test_a_model_that_memorises_noise_owes_it_nothing():
 def test_held_out_rows_are_of_other_groups(spec):
     person = np.arange(1000) // 5
     badge, y = np.random.default_rng(1).normal(size=(2, 200))[:, person]
-    table = {"person": person, "badge": badge, "y": y}
+    table = {"person": person, "badge": badge, "y": y + 0.01 * np.sin(np.arange(1000))}
     assert spec.fit(table).importance()["importance"][0] > 1
     assert spec.fit(table, groups="person").importance()["importance"][0] < 0.5
 

@@ -50,7 +50,7 @@ def test_leaves_depth_and_columns_are_limited():
 @pytest.mark.parametrize("subsample", [1, 0.5])
 @pytest.mark.parametrize("family", ["gaussian", "poisson", "binomial", "multinomial"])
 def test_the_training_loss_is_that_of_the_predictions(family, subsample):
-    table = bh.dataset("Cars93").drop("Make", "Model")
+    table = bh.dataset("Cars93").drop("Make", "Model", "Manufacturer")
     response = {"binomial": "Origin", "multinomial": "Type"}.get(family, "Horsepower")
     fit = bh.boost(f"{response} ~ .", table, rounds=12, family=family, subsample=subsample)
     for rounds in (3, 12):
@@ -94,6 +94,7 @@ def test_early_stopping_keeps_groups_together():
     from betahat.data.table import as_table
 
     x, y = np.random.default_rng(0).normal(size=(2, 150)).repeat(6, axis=1)
+    y += 0.01 * np.sin(np.arange(900))
     table = as_table({"x": x, "y": y, "subject": np.arange(900) // 6})
     spec = bh.Boost("y ~ x", min_leaf=1)
     assert spec.fit(table.with_roles(groups="subject")).rounds < 30 < spec.fit(table).rounds
@@ -136,3 +137,34 @@ def test_partial_dependence_keeps_each_rows_offset():
     assert_close(fit.partial_dependence("x")["prediction"], [27 * 12 / 50, 27 * 25 / 58], 1e-5)
     by_time = fit.partial_dependence("t", values=[1])["prediction"]
     assert_close(by_time, [(12 / 50 + 25 / 58) / 2], 1e-5)
+
+
+def test_a_large_effect_does_not_end_the_search_for_a_small_one():
+    x, noise = np.random.default_rng(0).normal(size=(2, 4000))
+    g = np.arange(4000) % 2
+    table = pl.DataFrame({"x": x, "g": g, "y": 1e7 * g + np.sin(2 * x) + 0.1 * noise})
+    errors = bh.boost("y ~ .", table[:2000]).predict(table[2000:]) - table["y"][2000:].to_numpy()
+    assert errors.std() < 0.2
+
+
+def test_zero_and_one_give_chances_unless_a_family_is_named():
+    table = bh.dataset("biopsy").drop("ID").with_columns((pl.col("class") == "malignant").cast(int))
+    as_numbers, as_classes = (
+        bh.boost(f"{y} ~ .", table, rounds=50) for y in ("`class`", "factor(class)")
+    )
+    assert_close(as_numbers.predict(), as_classes.predict(type="response"))
+    assert as_numbers.update(family="gaussian").family == "gaussian"
+
+
+def test_early_stopping_keeps_copies_together_but_learns_a_lookup():
+    x, y = np.random.default_rng(0).normal(size=(2, 300)).repeat(10, axis=1)
+    assert bh.boost("y ~ x", {"x": x, "y": y}).rounds < 30
+    assert_close(bh.boost("y ~ g", {"g": x.astype(str), "y": y}).predict(), y, atol=0.15)
+
+
+def test_the_latest_rows_choose_the_rounds_and_are_then_learned():
+    t = np.arange(24_000)
+    y = (t > 12_000) + 5.0 * (t > 23_000) + np.random.default_rng(0).normal(size=24_000)
+    fit = bh.boost("y ~ t", {"t": t, "y": y}, time="t")
+    assert fit.glance()["held_out_loss"][0] > 5
+    assert fit.predict({"t": [24_000]})[0] > 4

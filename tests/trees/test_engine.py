@@ -159,7 +159,7 @@ def test_degenerate_input(model):
 
 @every_model
 def test_rows_of_weight_zero_say_nothing(model):
-    x = np.arange(200.0) % 2
+    x = np.arange(200.0) % 2 + 1
     table = {"x": x, "y": np.where(np.arange(200) < 100, x, 1e6), "w": np.arange(200) // 100 ^ 1}
     assert_close(model("y ~ x", table, weights="w").predict(), x, atol=1e-5)
 
@@ -233,3 +233,10 @@ def test_a_factor_of_one_level_is_passed_over(model):
     table = mixed_table(200).drop("g")
     with_it = model("y ~ .", table.with_columns(same=pl.lit("a")))
     np.testing.assert_array_equal(with_it.predict(), model("y ~ .", table).predict())
+
+
+@pytest.mark.parametrize("model", [bh.tree, bh.forest, bh.boost])
+def test_too_many_classes_are_refused_before_memory_is_taken(model):
+    codes = np.arange(90_000) % 30_000
+    with pytest.raises(bh.DataError, match="dense array"):
+        model("y ~ x", {"x": codes, "y": codes.astype(str)})

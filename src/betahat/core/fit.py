@@ -77,7 +77,7 @@ class Prediction(NamedTuple):
     classes: Factor | None = None
 
 
-def _takes_new_levels(method: Method) -> Method:
+def takes_new_levels(method: Method) -> Method:
     """Give a method the option `new_levels`. Without it, the outermost fit's default applies."""
 
     @wraps(method)
@@ -118,7 +118,7 @@ class Fit(Result, Saveable):
             "predict_for_scoring",
             "augment",
         }:
-            setattr(cls, name, _takes_new_levels(getattr(cls, name)))
+            setattr(cls, name, takes_new_levels(getattr(cls, name)))
         if "predict" in vars(cls):
             cls.predict = by_blocks(cls.predict)  # type: ignore[method-assign]
 
@@ -149,7 +149,7 @@ class Fit(Result, Saveable):
         return self.blueprint.classes
 
     @by_blocks
-    @_takes_new_levels
+    @takes_new_levels
     def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
         """One prediction per row of `data`, or of the training table; missing where it must be.
 
@@ -185,7 +185,7 @@ class Fit(Result, Saveable):
                 return frame.spread(codes, MISSING)
             return frame.spread((self._link if kind == "link" else self._predict)(frame, **options))
 
-    @_takes_new_levels
+    @takes_new_levels
     def predict_for_scoring(self, table: Table, **options: Any) -> Prediction:
         if self.classes is None:
             means = self.predict_array(table, "response", **options)
@@ -234,7 +234,7 @@ class Fit(Result, Saveable):
         """One row about the whole fit."""
         raise NotImplementedError
 
-    @_takes_new_levels
+    @takes_new_levels
     def augment(self, data: Data = None) -> Any:
         """Every row of `data`, or of the training table, with what the model says about it.
 

@@ -1,11 +1,12 @@
 """Permutation importance (Breiman 2001): the rise in a loss when a predictor is shuffled."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
 
+from betahat.core.copies import grouping_copies
 from betahat.core.fit import Fit, Prediction
 from betahat.core.folds import make_folds
 from betahat.core.scores import SCORES, Truth, aligned, chosen_score
@@ -19,11 +20,15 @@ from betahat.runtime.records import Count, Seed, checked
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import check_cancelled
 
-# From a fit, some rows and orders of them, it gives each term with a prediction for each order.
-# A term that the fit does not use may come with none.
-Shuffler: TypeAlias = Callable[
-    [Any, Table, Sequence[Ints]], Iterator[tuple[str, Sequence[Prediction]]]
-]
+
+class Shuffles(NamedTuple):
+    unshuffled: Prediction
+    # Each term, with a prediction for each order. One that the fit does not use may be left out.
+    by_term: Iterator[tuple[str, Sequence[Prediction]]]
+
+
+# From a fit, some rows, and orders to shuffle them into.
+Shuffler: TypeAlias = Callable[[Any, Table, Sequence[Ints]], Shuffles]
 
 _FOLDS = 5
 _SHUFFLES = 3
@@ -49,12 +54,12 @@ def importance(
     if len(names) > (checked("most_terms", most_terms, Count | None) or len(names)):
         names = _by_association(fit, fit.training_frame(data))[:most_terms]
 
-    def shuffler(
-        fit: Fit, table: Table, orders: Sequence[Ints]
-    ) -> Iterator[tuple[str, Sequence[Prediction]]]:
-        for name in names:
+    def shuffler(fit: Fit, table: Table, orders: Sequence[Ints]) -> Shuffles:
+        def predictions(name: str) -> tuple[str, list[Prediction]]:
             shuffled = (table.with_columns({name: table.column(name)[order]}) for order in orders)
-            yield name, [fit.predict_for_scoring(each) for each in shuffled]
+            return name, [fit.predict_for_scoring(each) for each in shuffled]
+
+        return Shuffles(fit.predict_for_scoring(table), map(predictions, names))
 
     return permutation_importance(fit, data, names, shuffler, metric, seed)
 
@@ -73,18 +78,18 @@ def permutation_importance(
         shuffles = 1 if data is None and frame.height > _SCORED_ROWS else _SHUFFLES
         totals, weight = dict.fromkeys(terms, 0.0), 0.0
         for model, rows in parts:
-            own, some = truth.take(rows), table.take(rows)
-            before = model.predict_for_scoring(some)
+            own, orders = truth.take(rows), [stream.permutation(len(rows)) for _ in range(shuffles)]
+            before, by_term = shuffler(model, table.take(rows), orders)
             # A fold of one class has no AUC.
             if np.isnan(baseline := loss(own, before)):
                 continue
             mass = len(rows) if own.weights is None else float(own.weights.sum())
-            orders, weight = [stream.permutation(len(rows)) for _ in range(shuffles)], weight + mass
+            weight += mass
             with progress("Shuffling", len(terms)) as advance:
-                for term, predictions in shuffler(model, some, orders):
+                for term, predictions in by_term:
                     check_cancelled()
                     rises = (loss(own, _filled(each, before)) - baseline for each in predictions)
-                    totals[term] = totals.get(term, 0.0) + mass * sum(rises) / shuffles
+                    totals[term] += mass * sum(rises) / shuffles
                     advance(1)
     if not weight:
         raise DataError(f"The {metric or 'loss'} is not defined on these rows. Pass others.")
@@ -131,7 +136,7 @@ def _held_out(fit: Fit, frame: Frame, seed: int) -> Iterator[tuple[Fit, Ints]]:
         rare_share = max(1 - frame.response.counts.max() / frame.height, 1 / frame.height)
         wanted = int(np.clip(_RARE_ROWS / rare_share, wanted, _MOST_SCORED_ROWS))
     # As a resample, a table with few groups gets as many folds as it can.
-    table, stream = frame.table.take(frame.rows), generator(seed, "scored")
+    table, stream = grouping_copies([frame])[0].table.take(frame.rows), generator(seed, "scored")
     strata = frame.response if isinstance(frame.response, Factor) else None
     folds = make_folds(table, min(_FOLDS, max(frame.height // 2, 2)), strata=strata, seed=seed)
     # In time order, the last folds have the most to learn from.

@@ -9,9 +9,9 @@ from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.executor import run_each
 from betahat.runtime.intrinsics import index, random_share
 from betahat.runtime.kernel import kernel
+from betahat.runtime.limits import require_room
 from betahat.runtime.threads import row_ranges
-from betahat.trees.depthwise.growing import UNLIMITED_DEPTH
-from betahat.trees.depthwise.level_order import grow_with_ordered_levels
+from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, grow_trees
 from betahat.trees.depthwise.node import Rule, Target
 from betahat.trees.nodes import Ensemble, Joiner
 from betahat.trees.search.binning import Binned
@@ -101,11 +101,18 @@ class Bag(NamedTuple):
 
 
 def grow_bag(binned: Binned, target: Target, rule: Rule, sampler: Sampler) -> Bag:
+    # For the out-of-bag predictions.
+    require_room(sampler.height, target.classes)
     trees = len(sampler)
     tasks = row_ranges(trees, min(_TASK_ROWS // sampler.height, -(-trees // _LEAST_TASKS)))
     joiner, gains, in_bag = Joiner(trees), np.zeros(len(binned.sizes)), []
+    mixed_leaves = 0
 
     def add(part: Bag) -> None:
+        nonlocal mixed_leaves
+        lines, classes = part.ensemble.shares.shape
+        mixed_leaves += lines - classes
+        require_room(classes + mixed_leaves, classes)
         joiner.add(part.ensemble.nodes, part.ensemble.starts)
         gains[:] += part.gains
         in_bag.append(part.in_bag)
@@ -117,6 +124,6 @@ def grow_bag(binned: Binned, target: Target, rule: Rule, sampler: Sampler) -> Ba
 def _grow_part(shared: tuple[Binned, Target, Rule, Sampler], trees: tuple[int, int]) -> Bag:
     (binned, target, rule, sampler), (first, stop) = shared, trees
     counts, seeds = sampler.counts(first, stop), sampler.seeds[2 * first + 1 : 2 * stop : 2].copy()
-    ensemble, gains = grow_with_ordered_levels(binned, target, rule, counts, seeds)
+    ensemble, gains = grow_trees(binned, target, rule, counts, seeds)
     by_feature = ensemble.gain_by_feature(gains, len(binned.sizes))
     return Bag(ensemble, by_feature, np.packbits(counts > 0, axis=1, bitorder="little"))

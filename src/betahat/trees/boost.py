@@ -15,16 +15,17 @@ from betahat.formula.frame import Frame
 from betahat.formula.learn import with_classes
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError, warn
+from betahat.runtime.limits import require_room
 from betahat.runtime.progress import progress
 from betahat.runtime.records import Count, NonNegative, Range, Seed
 from betahat.trees.boost_fit import BoostFit
 from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target
-from betahat.trees.features import feature_columns
 from betahat.trees.fit import warn_if_unsplit
 from betahat.trees.leafwise.booster import Booster, Problem
 from betahat.trees.leafwise.histograms import lay_out
-from betahat.trees.leafwise.losses import LOSSES, Family
+from betahat.trees.leafwise.losses import LOSSES, Family, best_constant, means
 from betahat.trees.leafwise.planning import Recipe
+from betahat.trees.level_means import encode_frame, with_copies_grouped
 from betahat.trees.search.binning import KEYS, Guide, bin_columns
 
 Fraction = Annotated[float, Range(above=0, at_most=1)]
@@ -38,8 +39,11 @@ _FEW_ROWS = 2_000
 _VERY_FEW_ROWS, _FOLDS = 500, 5
 _ROWS_TO_SAMPLE = 80
 _LEAST_ROWS_PER_BIN = 4
-# Progress is a fall in the held-out loss by this share of it, and by this share of the first.
-_LEAST_FALL, _LEAST_FALL_OF_FIRST = 5e-4, 2e-5
+# Progress is a fall in the held-out loss by this share of it.
+_LEAST_FALL = 5e-4
+# And by this share of the first. The log loss of separable classes falls for ever, to no purpose;
+# that of a number may hide any detail above rounding error under one large effect.
+_LEAST_FALL_OF_FIRST = {"binomial": 2e-5, "multinomial": 2e-5, "poisson": 1e-12, "gaussian": 1e-20}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -107,11 +111,18 @@ class Boost(Model[BoostFit]):
         return frame
 
     def fit_frame(self, frame: Frame) -> BoostFit:
+        # For the scores and the derivatives.
+        require_room(frame.height, 2 * len(frame.blueprint.classes or ()))
         weights = np.ones(frame.height) if frame.weights is None else np.array(frame.weights)
         stops_early = self.rounds is None or bool(self.early_stopping)
         signed = self._hold_out(frame, weights) if stops_early else [weights]
-        problem = self._problem(frame, weights, np.min(signed, axis=0) > 0)
-        boosters = [Booster(problem, each) for each in signed]
+        problem, boosters = None, []
+        for each in signed:
+            # Level means must not know the held-out rows, so with them each set has its own.
+            if problem is None or problem.encoded.means:
+                problem = self._problem(frame, weights, each > 0, np.min(signed, axis=0) > 0)
+            boosters.append(Booster(problem, each))
+        assert problem is not None
         patience = self._patience(problem.recipe.learning_rate) if stops_early else None
         history = _run(boosters, self.rounds or _MOST_ROUNDS, patience)
         rounds = 1 + int(np.argmin(history[:, 1])) if stops_early else len(history)
@@ -120,7 +131,10 @@ class Boost(Model[BoostFit]):
                 f"The held-out loss was still falling after {_MOST_ROUNDS:,} rounds. "
                 "Raise learning_rate, or set rounds."
             )
-        if stops_early and np.count_nonzero(weights) < _PLENTY_OF_ROWS:
+        # In time order the held-out rows are the latest, which the future is most like.
+        if stops_early and (np.count_nonzero(weights) < _PLENTY_OF_ROWS or frame.table.time):
+            if problem.encoded.means:
+                problem = self._problem(frame, weights, weights > 0, weights > 0)
             boosters = [Booster(problem, weights)]
             _run(boosters, rounds, None)
         ensemble, gains = boosters[0].result(rounds)
@@ -131,6 +145,8 @@ class Boost(Model[BoostFit]):
             training=Training.of(frame),
             ensemble=ensemble,
             gains=gains,
+            level_means=problem.encoded.means,
+            cross_fitted=problem.encoded.columns if problem.encoded.means else None,
             family=problem.family,
             start=boosters[0].start,
             losses=history,
@@ -141,7 +157,7 @@ class Boost(Model[BoostFit]):
         usable = np.flatnonzero(weights)
         if len(usable) < 2:
             raise DataError("Early stopping needs two rows or more. Set rounds.")
-        table = frame.table.take(frame.rows[usable], resampled=False)
+        table = with_copies_grouped(frame).table.take(frame.rows[usable], resampled=False)
         strata = frame.response[usable] if isinstance(frame.response, Factor) else None
         signed = []
         for held in _held_out_sets(table, strata, self.seed):
@@ -154,11 +170,25 @@ class Boost(Model[BoostFit]):
             return max(10, round(2.5 / learning_rate))
         return self.early_stopping
 
-    def _problem(self, frame: Frame, weights: Floats, trained_on: Bools) -> Problem:
+    def _family(self, frame: Frame, weights: Floats) -> Family:
+        if classes := frame.blueprint.classes:
+            return "multinomial" if len(classes) > 2 else "binomial"
+        y = frame.y[weights > 0]
+        are_flags = y.min() == 0 and y.max() == 1 and np.array_equal(y, y > 0)
+        return self.family or ("binomial" if are_flags else "gaussian")
+
+    def _problem(
+        self, frame: Frame, weights: Floats, trained_on: Bools, never_held_out: Bools
+    ) -> Problem:
         assert frame.response is not None
-        y, _, classes, _ = as_target(frame.response)
-        by_classes: Family = "multinomial" if classes > 2 else "binomial"
-        family = by_classes if classes else self.family or "gaussian"
+        target, family = as_target(frame.response), self._family(frame, weights)
+        y, _, classes = target
+        training = weights * trained_on
+        if frame.offset is not None:
+            # A level's mean is of what the offset leaves unexplained.
+            start = best_constant(family, y, training, frame.offset, 1)
+            target = target._replace(response=y - means(family, start + frame.offset[:, None]))
+        encoded = encode_frame(frame, target, training, self.seed)
         rows = int(np.count_nonzero(weights))
         mean_weight = float(weights.sum()) / rows
         usual_leaf = min(max(rows // 40, 1), 20) if self.min_child_weight is None else 1
@@ -174,11 +204,12 @@ class Boost(Model[BoostFit]):
             subsample=self.subsample or (0.6 if random else 1.0),
             colsample=self.colsample or (0.8 if random else 1.0),
         )
-        guide = Guide(y, np.flatnonzero(trained_on))
+        guide = Guide(y, np.flatnonzero(never_held_out))
         # Every bin costs time at every split, so few rows get fewer.
-        columns, most = feature_columns(frame), min(KEYS, frame.height // _LEAST_ROWS_PER_BIN)
+        columns, most = encoded.columns, min(KEYS, frame.height // _LEAST_ROWS_PER_BIN)
         binned = bin_columns(columns, frame.height, ranked=False, most=most, guide=guide)
         return Problem(
+            encoded=encoded,
             binned=binned,
             layout=lay_out(binned),
             family=family,
@@ -244,8 +275,8 @@ def _or(given: float | None, default: float) -> float:
 def _run(boosters: list[Booster], most: int, patience: int | None) -> Floats:
     """Advance them together. Returns their mean losses after each round."""
     history = []
-    lowest = first = sum(booster.losses[1] for booster in boosters)
-    last_progress = 0
+    lowest, last_progress = sum(booster.losses[1] for booster in boosters), 0
+    least_fall = lowest * _LEAST_FALL_OF_FIRST[boosters[0].problem.family]
     with progress("Boosting", most) as advance:
         for done in range(1, most + 1):
             for booster in boosters:
@@ -253,7 +284,7 @@ def _run(boosters: list[Booster], most: int, patience: int | None) -> Floats:
             history.append([booster.losses for booster in boosters])
             advance(1)
             held_out = sum(loss for _, loss in history[-1])
-            if held_out < lowest * (1 - _LEAST_FALL) - first * _LEAST_FALL_OF_FIRST:
+            if held_out < lowest * (1 - _LEAST_FALL) - least_fall:
                 lowest, last_progress = held_out, done
             if patience is not None and done - last_progress >= patience:
                 break

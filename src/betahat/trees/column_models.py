@@ -8,9 +8,10 @@ from itertools import chain
 import numpy as np
 
 from betahat.data.factor import Column, Factor, Level, level_names
-from betahat.runtime.arrays import Array, Bools, Floats
+from betahat.runtime.arrays import Array, Bools, Floats, Ints
 from betahat.runtime.records import Record, require
 from betahat.runtime.threads import parallel_map, row_ranges
+from betahat.trees.level_means import LevelMeans
 from betahat.trees.nodes import Ensemble
 
 # A factor with more levels than this, or with about one for each row, is no use to a forest.
@@ -35,6 +36,15 @@ class ColumnModel(Record):
     informative: bool
     forest: Ensemble | None = None
     oob_error: float = math.nan
+    # What stands for the forest's predictors that have many levels.
+    level_means: tuple[LevelMeans, ...] = ()
+    # The training rows at each level. Files of version 1 do not have them.
+    counts: Ints | None = None
+
+    @property
+    def shares(self) -> Floats:
+        counts = np.ones(len(self.levels or ())) if self.counts is None else self.counts
+        return counts / counts.sum()
 
     @property
     def filled_by(self) -> str:
@@ -46,6 +56,9 @@ class ColumnModel(Record):
         require(self.missing in range(2**63), "count")
         require(self.usual is not None or not self.informative, "column")
         require(self.informative or self.forest is None, "column")
+        if self.counts is not None:
+            require(self.counts.shape == (len(self.levels or ()),), "counts")
+            require((self.counts > 0).all(), "counts")
         if self.usual is not None:
             require(math.isfinite(self.usual), "usual value")
         if self.usual is not None and self.levels is not None:
@@ -107,6 +120,7 @@ def _describe_levels(name: str, column: Factor) -> ColumnModel:
         usual=float(np.argmax(column.counts)) if observed else None,
         missing=len(column) - observed,
         informative=1 < levels <= _MOST_LEVELS and not is_identifier,
+        counts=column.counts,
     )
 
 

@@ -17,6 +17,8 @@ class Feature(NamedTuple):
     levels: tuple[str, ...]
     # Split on subsets of its levels, not by order.
     nominal: bool
+    # If it is a number that stands for a factor: its `LevelMeans.values`.
+    by_level: Floats | None = None
 
 
 def describe_features(blueprint: Blueprint) -> list[Feature]:

@@ -1,7 +1,7 @@
 """What the fits of a tree, a forest and boosting have in common."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -17,11 +17,18 @@ from betahat.explain.importance import permutation_importance, ranked_terms
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import OptionError, counted, warn
-from betahat.runtime.records import Count, Range, Seed, checked, require
+from betahat.runtime.records import UNSAVED, Count, Range, Seed, checked, require
 from betahat.trees import rules
 from betahat.trees.dependence import means_through_trees
 from betahat.trees.features import Feature, describe_features, feature_columns, feature_variables
 from betahat.trees.importance import shuffled_terms
+from betahat.trees.level_means import (
+    LevelMeans,
+    encode,
+    feature_levels,
+    source_columns,
+    unseen_features,
+)
 from betahat.trees.new_levels import Unseen, averaged
 from betahat.trees.nodes import Ensemble, as_prediction
 from betahat.trees.routing import leaves_of, sum_trees
@@ -38,32 +45,47 @@ class TreesFit(Fit):
     ensemble: Ensemble
     # The fall in impurity, or in loss, from the splits on each feature.
     gains: Floats
+    # What stands for the factors that have many levels, and the training rows' features if any do.
+    level_means: tuple[LevelMeans, ...] = ()
+    cross_fitted: list[Column] | None = field(default=None, metadata=UNSAVED)
 
     @cached_property
     def features(self) -> list[Feature]:
-        return describe_features(self.blueprint)
+        features = describe_features(self.blueprint)
+        for means in reversed(self.level_means):
+            factor, at = features[means.position], means.position
+            numbers = [factor._replace(nominal=False, by_level=line) for line in means.values]
+            features[at + means.keeps_factor : at + 1] = numbers
+        return features
 
     @cached_property
     def feature_variables(self) -> Ints:
         """Each feature's position among the blueprint's variables."""
+        return self._column_variables[source_columns(self.level_means, len(self._column_variables))]
+
+    @cached_property
+    def _column_variables(self) -> Ints:
         return feature_variables(self.blueprint)
 
+    def _unseen(self, frame: Frame) -> dict[int, Unseen]:
+        variables, first_column = self.blueprint.variables, self._column_variables.searchsorted
+        return {
+            int(first_column(at)): Unseen(rows, variables[at].shares)
+            for at, rows in frame.unseen.items()
+        }
+
     def feature_columns(self, frame: Frame) -> list[Column]:
-        return feature_columns(frame)
+        return encode(self.level_means, feature_columns(frame), self._unseen(frame))
 
     def training_columns(self) -> list[Column]:
         """The features as the trees were grown on them."""
-        return feature_columns(self.training_frame())
+        return self.cross_fitted or self.feature_columns(self.training_frame())
 
     def levels_to_average(self, frame: Frame) -> dict[int, Unseen]:
         """By feature, the rows whose level is new to splits that need one."""
-        variables = self.blueprint.variables
-        return {
-            int(feature): Unseen(rows, variables[at].shares)
-            for at, rows in frame.unseen.items()
-            for feature in np.flatnonzero(self.feature_variables == at)
-            if self.gains[feature] and rows.any()
-        }
+        if not frame.unseen:
+            return {}
+        return unseen_features(self.level_means, len(self._column_variables), self._unseen(frame))
 
     @property
     def n_trees(self) -> int:
@@ -180,9 +202,10 @@ class TreesFit(Fit):
         )
 
     def _check_trees(self, classes: int) -> None:
-        require(self.n_trees > 0 and self.gains.shape == (len(self.features),), "trees")
+        columns = describe_features(self.blueprint)
+        levels = feature_levels(self.level_means, [len(f.levels) * f.nominal for f in columns])
+        require(self.n_trees > 0 and self.gains.shape == levels.shape, "trees")
         require(self.spec.capabilities.missing and len(self.classes or "ab") >= 2, "spec")
-        levels: Ints = np.array([len(f.levels) * f.nominal for f in self.features], dtype=np.int64)
         self.ensemble.check_against(levels, classes)
 
 

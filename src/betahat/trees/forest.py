@@ -20,16 +20,16 @@ from betahat.trees import out_of_bag
 from betahat.trees.bagging import Bag, Sampler, Strata, forest_rule, grow_bag
 from betahat.trees.depthwise.growing import as_target
 from betahat.trees.depthwise.node import Rule, Target
-from betahat.trees.features import describe_features, feature_columns
+from betahat.trees.features import describe_features
 from betahat.trees.fit import warn_if_unsplit
 from betahat.trees.forest_fit import ForestFit
+from betahat.trees.level_means import encode_frame
 from betahat.trees.sampling import SampleSize, as_positions, check_sizes, given_counts, plan_strata
 from betahat.trees.search.binning import Binned, bin_columns
 
 _USUAL_TREES = 500
 _TREES_TO_CHOOSE_MTRY = 40
 _MANY_ROWS = 10_000
-_KEPT_QUANTILES = 4_096
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -106,15 +106,14 @@ class Forest(Model[ForestFit]):
 
     def fit_frame(self, frame: Frame) -> ForestFit:
         assert frame.response is not None
-        columns, height = feature_columns(frame), frame.height
         sampler = self._sampler(frame)
         # Weights that did not decide the draws count in the trees.
         target = as_target(frame.response, None if self.samples is None else frame.weights)
-        quantiles, labels = _quantiles(np.zeros(0) if target.classes else target.response)
-        target = target._replace(labels=labels)
-        binned = bin_columns(columns, height, ranked=True)
+        means, columns = encode_frame(frame, target, frame.weights, self.seed)
+        binned = bin_columns(columns, frame.height, ranked=True)
         rule = self._rule(len(columns), target.classes)
-        if self.mtry == "oob":
+        # Out-of-bag rows share groups and times with the rest, and would reward memorising them.
+        if self.mtry == "oob" and not (frame.table.groups or frame.table.time):
             rule = _with_best_mtry(binned, target, rule, sampler, columns)
         bag = grow_bag(binned, target, rule, sampler)
         limits = {"min_leaf": self.min_leaf, "sample_size": self.sample_size}
@@ -134,7 +133,8 @@ class Forest(Model[ForestFit]):
             oob_error=scores.error,
             null_error=scores.null_error,
             oob_counts=scores.counts,
-            quantiles=quantiles,
+            level_means=means,
+            cross_fitted=columns if means else None,
             held_out=held_out,
             in_bag=bag.in_bag,
             sampler=sampler,
@@ -200,14 +200,6 @@ def _with_best_mtry(
 
     tries = (min(m, len(columns)) for m in (rule.mtry, max(rule.mtry // 2, 1), 2 * rule.mtry))
     return min((rule._replace(mtry=mtry) for mtry in dict.fromkeys(tries)), key=error)
-
-
-def _quantiles(y: Floats) -> tuple[Floats, Codes]:
-    """Some quantiles of the response, and the one nearest to each row's."""
-    distinct, ranks = np.unique(y, return_inverse=True)
-    step = max(1.0, (len(distinct) - 1) / (_KEPT_QUANTILES - 1))
-    kept = np.round(np.arange(round((len(distinct) - 1) / step) + 1) * step).astype(np.int64)
-    return distinct[kept], np.round(ranks / step).astype(np.int32)
 
 
 forest = fit_function(Forest, "forest")

@@ -1,18 +1,18 @@
 """A fitted forest: what its out-of-bag rows say, and its prediction intervals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import PredictionType, most_probable
+from betahat.core.fit import PredictionType, most_probable, takes_new_levels
 from betahat.core.numbers import format_number
-from betahat.data.factor import MISSING, Factor, level_names
+from betahat.data.factor import MISSING, Column, Factor, level_names
 from betahat.data.table import Data
 from betahat.explain.importance import ranked_terms
 from betahat.runtime.arrays import Array, Floats, Ints
@@ -21,10 +21,14 @@ from betahat.runtime.records import UNSAVED, OpenShare, Share, checked, require
 from betahat.trees import importance, out_of_bag
 from betahat.trees.bagging import Sampler
 from betahat.trees.fit import TreesFit
-from betahat.trees.routing import Block, find_leaves, map_blocks, sum_trees
+from betahat.trees.intervals import ErrorModel, fit_error_model, leaf_quantiles
+from betahat.trees.new_levels import Unseen, at_each_level
+from betahat.trees.routing import sum_trees
 
 _HISTORY_POINTS = 100
 _PRINTED_CLASSES = 12
+# The quantiles that stand for a distribution in a mixture.
+_DRAWS = 100
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -36,8 +40,11 @@ class ForestFit(TreesFit):
     null_error: float
     # Those rows by true class and predicted class.
     oob_counts: Ints
-    # Of a numeric response. Each leaf's code picks the one nearest to a random row of the leaf.
-    quantiles: Floats
+    # Of a numeric response, in a saved file; otherwise it is fitted when it is first needed.
+    error_model: ErrorModel | None = None
+    # In its place, files of version 1 have quantiles of the response. Each leaf's code picks the
+    # one nearest to a random row of the leaf.
+    quantiles: Floats = field(default_factory=lambda: np.zeros(0))
     held_out: Floats | None = field(default=None, metadata=UNSAVED)
     in_bag: Array | None = field(default=None, metadata=UNSAVED)
     sampler: Sampler | None = field(default=None, metadata=UNSAVED)
@@ -57,32 +64,62 @@ class ForestFit(TreesFit):
         """
         if checked("interval", interval, Literal["prediction"] | None) is None:
             return super().predict(data, type, **options)
+        self._prediction_type(type)
+        for name in options:
+            raise OptionError(f"This model's predict has no option '{name}'.")
         tail = (1 - checked("level", level, OpenShare)) / 2
-        table = self.table_or_training(data)
-        lower, upper = self.predict_quantiles(table, [tail, 1 - tail])
-        means = super().predict(table, type, **options)
-        return pl.DataFrame({"fit": means, "lower": lower, "upper": upper})
+        lines = self._means_and_quantiles(data, [tail, 1 - tail])
+        return pl.DataFrame(dict(zip(("fit", "lower", "upper"), lines, strict=True)))
 
+    @takes_new_levels
     def predict_quantiles(
         self, data: Data = None, probabilities: Sequence[float] = (0.1, 0.5, 0.9)
     ) -> pl.DataFrame:
-        """Quantiles of the response given each row (Meinshausen 2006), a column for each."""
+        """Quantiles of the response given each row, a column for each."""
+        wanted = checked("probabilities", probabilities, Sequence[Share])
+        _, *lines = self._means_and_quantiles(data, wanted)
+        return pl.DataFrame(dict(zip(map(str, wanted), lines, strict=True)))
+
+    def _means_and_quantiles(self, data: Data, probabilities: Sequence[float]) -> Floats:
         if self.classes is not None:
             raise OptionError("Intervals and quantiles need a numeric response. Use type='prob'.")
-        wanted = checked("probabilities", probabilities, Sequence[Share])
-        frame, trees = self.frame_for(self.table_or_training(data)), self.ensemble
-        # Ranks of k / (n + 1), at which a new draw is covered as often as promised.
-        ranks = np.clip(np.array(wanted) * (len(trees) + 1) - 1, 0, len(trees) - 1)
-        below, above = np.floor(ranks).astype(np.int64), np.ceil(ranks).astype(np.int64)
+        frame, wanted = self.frame_for(self.table_or_training(data)), np.array(probabilities)
+        means, columns = self._predict(frame), self.feature_columns(frame)
+        if len(self.quantiles):
+            found = leaf_quantiles(self.ensemble, self.quantiles, columns, frame.height, wanted)
+        elif self._errors is None:
+            raise DataError("No row was ever out of bag, so the forest's errors are not known.")
+        else:
+            found = self._errors.quantiles(columns, means, wanted)
+            if unseen := self.levels_to_average(frame):
+                found = self._with_any_level(found, columns, unseen, wanted)
+        return frame.spread(np.column_stack([means, found])).T
 
-        def on_block(block: Block, rows: slice) -> Floats:
-            drawn = trees.codes[find_leaves(trees, block) + trees.starts[:-1, None]].T.copy()
-            drawn.sort()
-            low, high = self.quantiles[drawn[:, below]], self.quantiles[drawn[:, above]]
-            return low + (high - low) * (ranks - below)
+    def _with_any_level(
+        self, found: Floats, columns: list[Column], unseen: dict[int, Unseen], wanted: Floats
+    ) -> Floats:
+        """A new level may be like any old one, so its quantiles are those of their mixture."""
+        errors = self._errors
+        assert errors is not None
 
-        found = map_blocks(on_block, self.feature_columns(frame), frame.height, len(trees))
-        return pl.DataFrame(dict(zip(map(str, wanted), np.concatenate(found).T, strict=True)))
+        def draws(columns: Sequence[Column], height: int) -> Floats:
+            means = sum_trees(self.ensemble, columns, height)[:, 0] / self.n_trees
+            return errors.quantiles(columns, means, (np.arange(_DRAWS) + 0.5) / _DRAWS)
+
+        for rows, said, shares in at_each_level(draws, columns, unseen, self.n_trees, _DRAWS):
+            pooled, weights = said.reshape(len(rows), -1), shares.repeat(_DRAWS)
+            found[rows] = np.quantile(pooled, wanted, 1, weights=weights, method="inverted_cdf").T
+        return found
+
+    @cached_property
+    def _errors(self) -> ErrorModel | None:
+        if self.held_out is None or self.classes is not None:
+            return self.error_model
+        frame, seed = self.training_frame(), getattr(self.spec, "seed", 0)
+        return fit_error_model(self.training_columns(), frame.y, self.held_out, frame.weights, seed)
+
+    def for_saving(self) -> Self:
+        return replace(self, error_model=self._errors)
 
     @property
     def oob_predictions(self) -> Array:
@@ -187,7 +224,11 @@ class ForestFit(TreesFit):
         classes = len(self.classes or ())
         self._check_trees(classes)
         require(self.oob_counts.shape == (classes, classes) and self.quantiles.ndim == 1, "forest")
-        require(classes or self.ensemble.greatest_leaf_code() < len(self.quantiles), "quantiles")
+        codes = len(self.quantiles) or np.inf
+        require(classes or self.ensemble.greatest_leaf_code() < codes, "quantiles")
+        if self.error_model is not None:
+            levels = [len(feature.levels) * feature.nominal for feature in self.features]
+            self.error_model.sizes.check_against(np.array([*levels, 0], dtype=np.int64), 0)
 
 
 def _unused(name: str, taken: Sequence[str]) -> str:

@@ -1,6 +1,6 @@
 """The trees' own ways to permutation importance (Breiman 2001)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from betahat.core.fit import Prediction, in_original_units, most_probable
 from betahat.data.factor import Factor
 from betahat.data.table import Table
+from betahat.explain.importance import Shuffles
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.folding import folded
@@ -38,40 +39,40 @@ class _Truth(NamedTuple):
     winners: Ints
 
 
-def shuffled_terms(
-    fit: "TreesFit", table: Table, orders: Sequence[Ints]
-) -> Iterator[tuple[str, Sequence[Prediction]]]:
+def shuffled_terms(fit: "TreesFit", table: Table, orders: Sequence[Ints]) -> Shuffles:
     """A `Shuffler` that lays the rows out once, and passes over the terms that no split uses."""
     frame, variables = fit.frame_for(table), fit.feature_variables
     columns = with_drawn_levels(fit.feature_columns(frame), fit.levels_to_average(frame))
+    whole = as_block(stack(columns, slice(None), frame.height))
     size = min(_BLOCK_ROWS, max(-(-frame.height // thread_count()), _LEAST_BLOCK_ROWS))
     blocks = [
-        (slice(start, stop), as_block(stack(columns, slice(start, stop), stop - start)))
+        (slice(start, stop), whole._replace(lines=whole.lines[:, start:stop].copy()))
         for start, stop in row_ranges(frame.height, size)
     ]
-    # One block's missing value can be shuffled into any other.
-    if len({block.shift for _, block in blocks}) > 1:
-        blocks = [(slice(None), as_block(stack(columns, slice(None), frame.height)))]
 
-    def predict(views: list[Floats], shuffled: Floats) -> Prediction:
+    def predict() -> Prediction:
         totals = np.zeros((frame.height, fit.outputs))
-        for view, (rows, _) in zip(views, blocks, strict=True):
-            view[:] = shuffled[:, rows]
         parallel_map(lambda part: add_trees(fit.ensemble, part[1], totals[part[0]]), blocks)
         said = fit.from_totals(totals, frame.offset)
         if fit.classes is None:
             return Prediction(in_original_units(fit.blueprint, said))
         return Prediction(said, Factor(most_probable(said), fit.classes))
 
-    used = np.unique(variables[fit.ensemble.codes[~fit.ensemble.is_leaf] >> FEATURE_SHIFT])
-    for variable in used:
+    def reorder(variable: int, order: Ints) -> None:
         features = np.searchsorted(variables, [variable, variable + 1])
-        views = [block.of_features(*features) for _, block in blocks]
-        original = np.hstack(views)
-        predictions = [predict(views, original.take(order, axis=1)) for order in orders]
-        for view, (rows, _) in zip(views, blocks, strict=True):
-            view[:] = original[:, rows]
-        yield fit.blueprint.variables[variable].name, predictions
+        for rows, block in blocks:
+            block.of_features(*features)[:] = whole.of_features(*features).take(order[rows], axis=1)
+
+    def predictions(variable: int) -> tuple[str, list[Prediction]]:
+        found = []
+        for order in orders:
+            reorder(variable, order)
+            found.append(predict())
+        reorder(variable, np.arange(frame.height))
+        return fit.blueprint.variables[variable].name, found
+
+    used = np.unique(variables[fit.ensemble.codes[~fit.ensemble.is_leaf] >> FEATURE_SHIFT])
+    return Shuffles(predict(), map(predictions, used))
 
 
 def out_of_bag(fit: "TreesFit", in_bag: Array, seed: int) -> Floats:

@@ -64,7 +64,14 @@ class Imputer(Result, Saveable):
     def _filled(self, table: Table) -> dict[str, Column]:
         given = _read(table, self.columns)
         known = [_as_trained(*pair, table) for pair in zip(self.models, given, strict=True)]
-        return _merged(self.models, given, missforest.fill(self.models, known, self.iterations))
+        unseen = {
+            at: is_new
+            for at, column in enumerate(known)
+            if isinstance(column, Factor)
+            and (is_new := is_missing(column) & ~is_missing(given[at])).any()
+        }
+        values = missforest.fill(self.models, known, unseen, self.iterations)
+        return _merged(self.models, given, values)
 
     def _indicators(self, table: Table) -> dict[str, Column]:
         return {
@@ -202,7 +209,7 @@ def _stacked(columns: Sequence[Floats]) -> Floats:
 
 
 def _as_trained(model: ColumnModel, column: Column, table: Table) -> Column:
-    """A level that training did not see counts as missing here, but stays in the result."""
+    """A level that training did not see has no code here, but stays in the result."""
     if model.usual is None:
         return np.full(table.height, np.nan)
     if model.levels is None:

@@ -1,15 +1,16 @@
 """The missForest method (Stekhoven and Bühlmann 2012): each column in turn from the others."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from betahat.data.factor import Column, Factor, is_missing
-from betahat.runtime.arrays import Array, Bools, Floats
+from betahat.runtime.arrays import Array, Bools, Floats, Ints
 from betahat.runtime.progress import progress
 from betahat.runtime.records import require
 from betahat.runtime.seeds import task_seeds
@@ -20,7 +21,9 @@ from betahat.trees.column_models import ColumnModel, batches, with_values
 from betahat.trees.depthwise.growing import as_target
 from betahat.trees.depthwise.node import Target
 from betahat.trees.features import level_positions
-from betahat.trees.nodes import Ensemble, as_prediction
+from betahat.trees.level_means import encode, feature_levels, learn_level_means, unseen_features
+from betahat.trees.new_levels import Unseen, averaged
+from betahat.trees.nodes import as_prediction
 from betahat.trees.routing import sum_trees
 from betahat.trees.search.binning import bin_columns
 
@@ -85,30 +88,62 @@ class _Sweeper:
 
     def refit(self, at: int, iteration: int) -> None:
         column, gaps, trees = self.current[at], self.gaps[at], self.trees
-        predictors, target = _predictors(self.models, self.current, at), as_target(column)
+        target, others = as_target(column), _predictors(self.models, self.current, at)
+        means, predictors = learn_level_means(others, target, np.where(gaps, 0.0, 1.0), None, self.seed)
         seeds = task_seeds(self.seed, 2 * trees, "impute", iteration, at)
-        bag = _grow(predictors, target, gaps, seeds)
+        bag, rows = _grow(predictors, target, gaps, seeds), np.flatnonzero(gaps)
         parts = [bag.ensemble.trees(*span) for span in row_ranges(trees, -(-trees // 2))]
-        sums = [_sums(part, predictors, gaps) for part in parts]
+        sums = [sum_trees(part, [each[rows] for each in predictors], len(rows)) for part in parts]
         self.current[at] = _with_means(column, gaps, np.sum(sums, axis=0) / trees)
         for half, part, total in zip(self.halves, parts, sums, strict=False):
             half[at] = _with_means(column, gaps, total / len(part))
         if self.keeps_forests:
             error = _oob_error(bag, predictors, target, gaps)
-            self.models[at] = replace(self.models[at], forest=bag.ensemble, oob_error=error)
+            self.models[at] = replace(
+                self.models[at], forest=bag.ensemble, oob_error=error, level_means=means
+            )
 
 
-def fill(models: Sequence[ColumnModel], columns: Sequence[Column], sweeps: int) -> list[Column]:
+def fill(
+    models: Sequence[ColumnModel],
+    columns: Sequence[Column],
+    unseen: Mapping[int, Bools],
+    sweeps: int,
+) -> list[Column]:
     """Start from the means and modes, and apply the forests a fixed number of times.
 
-    A column in which nothing is filled comes back as the same object.
+    `unseen` marks, by a column's position, its new levels. A column in which nothing is filled
+    comes back as the same object.
     """
     gaps, current = _start(models, columns)
+    for at, is_new in unseen.items():
+        gaps[at] &= ~is_new
     for at in _sweep_order(models) * sweeps:
-        if (forest := models[at].forest) is not None and gaps[at].any():
-            sums = _sums(forest, _predictors(models, current, at), gaps[at])
-            current[at] = _with_means(current[at], gaps[at], sums / len(forest))
+        if models[at].forest is not None and gaps[at].any():
+            means = _predict(models, current, unseen, at, np.flatnonzero(gaps[at]))
+            current[at] = _with_means(current[at], gaps[at], means)
     return current
+
+
+def _predict(
+    models: Sequence[ColumnModel],
+    columns: Sequence[Column],
+    unseen: Mapping[int, Bools],
+    of: int,
+    rows: Ints,
+) -> Floats:
+    forest, means = models[of].forest, models[of].level_means
+    assert forest is not None
+    used = [at for at, model in enumerate(models) if model.informative and at != of]
+    new = {
+        position: Unseen(unseen[at][rows], models[at].shares)
+        for position, at in enumerate(used)
+        if at in unseen
+    }
+    features = encode(means, [column[rows] for column in _predictors(models, columns, of)], new)
+    to_average = unseen_features(means, len(used), new)
+    totals = averaged(partial(sum_trees, forest), features, len(rows), to_average, len(forest))
+    return totals / len(forest)
 
 
 def check_forests(models: Sequence[ColumnModel]) -> None:
@@ -117,7 +152,9 @@ def check_forests(models: Sequence[ColumnModel]) -> None:
             others = (other for other in models if other.informative and other is not model)
             levels = [0 if other.ordered else len(other.levels or ()) for other in others]
             require(len(model.forest) > 0, "forest")
-            model.forest.check_against(np.array(levels, dtype=np.int64), len(model.levels or ()))
+            model.forest.check_against(
+                feature_levels(model.level_means, levels), len(model.levels or ())
+            )
 
 
 def _start(
@@ -147,11 +184,6 @@ def _predictors(models: Sequence[ColumnModel], columns: Sequence[Column], of: in
         for at, (model, column) in enumerate(zip(models, columns, strict=True))
         if model.informative and at != of
     ]
-
-
-def _sums(forest: Ensemble, predictors: list[Column], gaps: Bools) -> Floats:
-    rows = np.flatnonzero(gaps)
-    return sum_trees(forest, [other[rows] for other in predictors], len(rows))
 
 
 def _with_means(column: Column, gaps: Bools, means: Floats) -> Column:

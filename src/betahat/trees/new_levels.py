@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from betahat.data.factor import Column, Factor
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import row_ranges
+
+# From columns and their height, a line for each row.
+Predictor: TypeAlias = Callable[[Sequence[Column], int], Floats]
 
 # A row is predicted at no more combinations of levels than this, or than make so many tree visits.
 _COMBINATIONS, _TREE_VISITS = 64, 10_000
@@ -24,28 +27,38 @@ class Unseen(NamedTuple):
 
 
 def averaged(
-    predict: Callable[[Sequence[Column], int], Floats],
+    predict: Predictor,
     columns: Sequence[Column],
     height: int,
     unseen: Mapping[int, Unseen],
     trees: int,
 ) -> Floats:
-    """What `predict` says of the columns, a line per row. `unseen` is by a column's position."""
+    """What `predict` says of the columns. `unseen` is by a column's position."""
     said = predict(columns, height)
+    for rows, by_level, shares in at_each_level(predict, columns, unseen, trees, said.shape[1]):
+        said[rows] = shares @ by_level
+    return said
+
+
+def at_each_level(
+    predict: Predictor,
+    columns: Sequence[Column],
+    unseen: Mapping[int, Unseen],
+    trees: int,
+    outputs: int,
+) -> Iterator[tuple[Ints, Floats, Floats]]:
+    """Rows with new levels; what is said by row, training level and output; the levels' shares."""
     for features, rows in _patterns(unseen):
-        shares = [unseen[feature].shares for feature in features]
-        codes, weights = _combinations(shares, max(_COMBINATIONS, _TREE_VISITS // trees))
-        size = _BLOCK_VALUES // (len(weights) * (len(columns) + said.shape[1]))
+        by_factor = [unseen[feature].shares for feature in features]
+        codes, shares = _combinations(by_factor, max(_COMBINATIONS, _TREE_VISITS // trees))
+        size = _BLOCK_VALUES // (len(shares) * (len(columns) + outputs))
         for bounds in row_ranges(len(rows), size):
             some = rows[slice(*bounds)]
-            copies = some.repeat(len(weights))
+            copies = some.repeat(len(shares))
             repeated = [column[copies] for column in columns]
             for feature, levels in zip(features, codes, strict=True):
                 repeated[feature] = _with_codes(repeated[feature], np.tile(levels, len(some)))
-            said[some] = weights @ predict(repeated, len(copies)).reshape(
-                len(some), len(weights), -1
-            )
-    return said
+            yield some, predict(repeated, len(copies)).reshape(len(some), len(shares), -1), shares
 
 
 def with_drawn_levels(columns: Sequence[Column], unseen: Mapping[int, Unseen]) -> list[Column]:

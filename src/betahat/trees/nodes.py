@@ -40,7 +40,7 @@ class Ensemble(Record):
     starts: Ints
     # The left child, counted from the tree's root; the right child is next to it. 0 for a leaf.
     children: Codes
-    # Of a split: its feature and flags. Of a leaf: its line in `shares`, or a row's label.
+    # Of a split: its feature and flags. Of a leaf: its line in `shares`.
     codes: Codes
     # Of a split: its threshold, or where its bits start. Of a leaf: its prediction.
     values: Floats
@@ -175,7 +175,7 @@ class Joiner:
             self._by_node[at][first:stop] = array
         self._subsets.append(subsets)
         # Every part starts with the same pure lines.
-        self._shares.append(shares[classes:] if self._shares else shares)
+        self._shares.append(shares[classes:].copy() if self._shares else shares)
         self._bits, self._lines = self._bits + 8 * len(subsets), self._lines + len(shares) - classes
 
     def ensemble(self) -> Ensemble:

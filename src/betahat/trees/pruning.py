@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.limits import require_room
 from betahat.runtime.records import Record, require
 from betahat.trees.depthwise.node import Target
 from betahat.trees.nodes import Ensemble
@@ -71,6 +72,7 @@ def _measure_classes(
 ) -> tuple[Floats, Floats, Floats]:
     """Each node's shares and risk, and each split's fall in risk."""
     cells = leaves * np.int64(target.classes) + target.response.astype(np.int64)
+    require_room(len(totals), target.classes)
     by_leaf = np.bincount(cells, weights, len(totals) * target.classes).reshape(len(totals), -1)
     by_class = sum_upwards(tree.children, by_leaf)
     risks = totals - by_class.max(axis=1)

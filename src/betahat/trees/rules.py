@@ -56,6 +56,8 @@ def outline(tree: Ensemble, features: Sequence[Feature], max_depth: int | None) 
 
 def _go_right(tree: Ensemble, node: int, feature: Feature, codes: list[int]) -> list[bool]:
     value = tree.values[node]
+    if feature.by_level is not None:
+        return (feature.by_level[np.array(codes, dtype=np.int64) + 1] >= value).tolist()
     if not feature.nominal:
         missing_right = bool(tree.codes[node] & MISSING_RIGHT)
         return [missing_right if code < 0 else code >= value for code in codes]

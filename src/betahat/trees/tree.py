@@ -22,6 +22,7 @@ from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target, grow_tre
 from betahat.trees.depthwise.node import Rule
 from betahat.trees.features import feature_columns
 from betahat.trees.fit import warn_if_unsplit
+from betahat.trees.level_means import Encoded, encode_frame
 from betahat.trees.nodes import Ensemble
 from betahat.trees.pruning import NodeFigures
 from betahat.trees.routing import leaves_of
@@ -29,6 +30,8 @@ from betahat.trees.search.binning import bin_columns
 from betahat.trees.tree_fit import TreeFit
 
 _USUAL_MIN_LEAF, _USUAL_MIN_SPLIT = 7, 20
+# CART takes a subset's gain at face value, so it is misled by fewer levels than a forest is.
+_FEW_LEVELS = 4
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -38,6 +41,8 @@ class Tree(Model[TreeFit]):
     `min_leaf` is 7, or a third of a given `min_split`; `min_split` is 20, or twice a given
     `min_leaf`. A split is kept if it lowers the error by `cp` of the root's. `cp="cv"` chooses that
     by cross-validation over `folds`: the best, or with `rule="1se"` the simplest that is near it.
+
+    With `level_means`, a factor with many levels is treated as in a forest, and cannot fit noise.
     """
 
     min_leaf: Count | None = None
@@ -47,6 +52,7 @@ class Tree(Model[TreeFit]):
     criterion: Literal["gini", "entropy", "squared_error"] | None = None
     folds: FoldsOption = 10
     rule: Literal["min", "1se"] = "min"
+    level_means: bool = False
     weights: str | None = None
     seed: Seed = 0
 
@@ -64,7 +70,9 @@ class Tree(Model[TreeFit]):
         return frame
 
     def fit_frame(self, frame: Frame) -> TreeFit:
-        grower = _Grower(self, frame)
+        grower = _Grower(
+            self, frame, np.ones(frame.height) if frame.weights is None else frame.weights
+        )
         cp = 0.0 if isinstance(self.cp, str) else self.cp
         tree, figures = pruning.prune(*grower.grow(grower.weights, cp)[:2], cp)
         sequence = pruning.nested_sequence(tree, figures, cp)
@@ -83,6 +91,8 @@ class Tree(Model[TreeFit]):
             training=Training.of(frame),
             ensemble=tree,
             gains=tree.gain_by_feature(figures.gains, len(grower.columns)),
+            level_means=grower.means,
+            cross_fitted=grower.columns if grower.means else None,
             figures=figures,
             cp=cp,
             sequence=sequence,
@@ -104,7 +114,7 @@ class Tree(Model[TreeFit]):
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
         if frame.offset is not None:
             return {}
-        return {"tree": Candidate(cls(formula, cp="cv", folds=5))}
+        return {"tree": Candidate(cls(formula, cp="cv", folds=5, level_means=True))}
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
         return {"cp": [0.1, 0.03, 0.01, 0.003, 1e-3, 3e-4, 1e-4, 1e-5], "min_leaf": [20, 7, 2]}
@@ -117,13 +127,17 @@ class Tree(Model[TreeFit]):
 class _Grower:
     """Grows trees on some of a frame's rows. The columns are ranked once for all of them."""
 
-    def __init__(self, spec: Tree, frame: Frame) -> None:
+    def __init__(self, spec: Tree, frame: Frame, weights: Floats) -> None:
         assert frame.response is not None
-        self.spec, self.frame, self.columns = spec, frame, feature_columns(frame)
+        self.spec, self.frame, self.weights = spec, frame, weights
+        self.target = as_target(frame.response, frame.weights)
+        self.means, self.columns = (
+            encode_frame(frame, self.target, weights, spec.seed, _FEW_LEVELS)
+            if spec.level_means
+            else Encoded((), feature_columns(frame))
+        )
         # An exact search reads ranks, so a blurred column's bins may as well be few.
         self.binned = bin_columns(self.columns, frame.height, ranked=True, most=16)
-        self.target = as_target(frame.response, frame.weights)
-        self.weights = np.ones(frame.height) if frame.weights is None else frame.weights
         by_split = max(1, round(spec.min_split / 3)) if spec.min_split else _USUAL_MIN_LEAF
         min_split = spec.min_split or (2 * spec.min_leaf if spec.min_leaf else _USUAL_MIN_SPLIT)
         self.rule = Rule(
@@ -166,7 +180,9 @@ class _Grower:
             weights[train] = self.weights[train]
             if not weights.any():
                 raise DataError("A fold holds every row of positive weight. Ask for other folds.")
-            tree, figures, leaves = self.grow(weights, 0.0)
+            # Level means must not know the held-out rows.
+            grower = _Grower(self.spec, frame, weights) if self.means else self
+            tree, figures, leaves = grower.grow(weights, 0.0)
             held = leaves[test], self.target.response[test], self.weights[test]
             by_node = pruning.held_out_losses(tree, figures, *held)
             advance(1)

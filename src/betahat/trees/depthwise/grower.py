@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
-from betahat.runtime.intrinsics import index, integer, random_share
+from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper, kernel
 from betahat.trees.depthwise.binned_cuts import Bins
 from betahat.trees.depthwise.choosing import BINS, Candidates, Choice, choose
@@ -82,8 +82,7 @@ def grow(
             work.gains[entry.number] = choice.cut.gain * (1 + twice)
             _split(binned, choice, candidates.best_order, entry, work, out)
         else:
-            picked = rows[int(random_share(seed, stream + last) * len(rows))]
-            _write_leaf(target, node, search.slots, picked, entry.number, progress, out)
+            _write_leaf(target, node, search.slots, entry.number, progress, out)
     work.starts[len(samples)] = progress.nodes
     return True
 
@@ -188,11 +187,11 @@ def _divide(binned: Binned, choice: Choice, subset: Array, rows: Array, spare: A
 
 @helper
 def _write_leaf(
-    target: Target, node: Node, slots: Array, picked: int, number: int, progress: Any, out: Nodes
+    target: Target, node: Node, slots: Array, number: int, progress: Any, out: Nodes
 ) -> None:
     code, value = 0, 0.0
     if target.classes == 0:
-        code, value = target.labels[picked] if len(target.labels) else 0, node.origin + node.mean
+        value = node.origin + node.mean
     elif target.classes == 2:
         value = 1 - node.mean if node.origin else node.mean
     elif node.mean == 0:

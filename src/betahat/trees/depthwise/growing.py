@@ -28,11 +28,13 @@ def as_target(response: Column, weights: Floats | None = None) -> Target:
             f"The numbers to predict span {span:.3g}, whose square a float cannot safely hold. "
             "Change their units."
         )
+    classes = len(response.levels) if isinstance(response, Factor) else 0
+    # For `pure_shares`, and as many mixed leaves.
+    require_room(2 * classes, classes)
     return Target(
         response=np.array(values, dtype=np.float64),
         weights=np.zeros(0) if weights is None else np.array(weights),
-        classes=len(response.levels) if isinstance(response, Factor) else 0,
-        labels=np.zeros(0, dtype=np.int32),
+        classes=classes,
     )
 
 
@@ -114,6 +116,7 @@ def _scratch(
 def _with_room(array: Array, needed: int) -> Array:
     if len(array) >= needed:
         return array
-    larger = np.zeros((4 * needed, *array.shape[1:]), dtype=array.dtype)
+    require_room(2 * needed, array[:1].size)
+    larger = np.zeros((2 * needed, *array.shape[1:]), dtype=array.dtype)
     larger[: len(array)] = array
     return larger

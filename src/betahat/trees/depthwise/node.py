@@ -28,8 +28,6 @@ class Target(NamedTuple):
     weights: Floats
     # 0 for a number.
     classes: int
-    # Empty, or a label for each row. A leaf of numbers keeps that of a random row as its code.
-    labels: Codes
 
 
 class Rule(NamedTuple):

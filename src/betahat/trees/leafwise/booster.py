@@ -8,7 +8,6 @@ import numpy as np
 
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError
-from betahat.runtime.limits import require_room
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import parallel_map, row_ranges, thread_count
 from betahat.trees.leafwise import grower, losses
@@ -17,6 +16,7 @@ from betahat.trees.leafwise.histograms import Layout, Objective
 from betahat.trees.leafwise.losses import LOSSES, Family
 from betahat.trees.leafwise.planning import Recipe
 from betahat.trees.leafwise.team import Shards, Team, new_team
+from betahat.trees.level_means import Encoded
 from betahat.trees.nodes import Ensemble, Joiner, Nodes
 from betahat.trees.search.binning import Binned
 from betahat.trees.search.pairs import UNITS
@@ -30,8 +30,9 @@ _TINY, _HUGE = 1e-150, 1e150
 
 @dataclass(frozen=True)
 class Problem:
-    """What is the same whichever rows are held out."""
+    """The features, the response and the options."""
 
+    encoded: Encoded
     binned: Binned
     layout: Layout
     family: Family
@@ -57,7 +58,6 @@ class Booster:
     def __init__(self, problem: Problem, weights: Floats) -> None:
         self.problem, self.weights = problem, weights
         counted, height, outputs = np.maximum(weights, 0), len(weights), problem.outputs
-        require_room(height, 2 * outputs)
         self.start = losses.best_constant(
             problem.family, problem.y, counted, problem.offset, outputs
         )
