@@ -61,7 +61,9 @@ def test_the_batched_path_gives_the_same_numbers(spec, data, monkeypatch):
     monkeypatch.delattr(type(spec), "fit_groups")
     separate = bh.fit_by(spec, data, by="g")
     assert separate.batched is None
-    for options in ({"conf_int": True, "level": 0.9}, {"conf_int": "wald", "exponentiate": True}):
+    has_ratios = isinstance(spec, bh.GLM) and spec.response_family.link.name in ("log", "logit")
+    wald = {"conf_int": "wald", "exponentiate": has_ratios}
+    for options in ({"conf_int": True, "level": 0.9}, wald):
         same(batched.tidy(**options), separate.tidy(**options))
     same(batched.coef, separate.coef)
     same(batched.glance(), separate.glance())
