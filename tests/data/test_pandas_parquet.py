@@ -7,7 +7,6 @@ import pytest
 from support import assert_close
 
 import betahat as bh
-from betahat.data import parquet
 
 SIZES = ["small", "unused", "medium", "large"]
 _stream = np.random.default_rng(0)
@@ -52,10 +51,3 @@ def test_a_polars_categorical_stays_sorted(tmp_path):
     frame = pl.DataFrame({"g": ["b", "a"]}, schema={"g": pl.Categorical})
     frame.write_parquet(tmp_path / "own.parquet")
     assert bh.read(tmp_path / "own.parquet").schema == frame.schema
-
-
-def test_without_pyarrow_the_loss_is_reported(tmp_path, monkeypatch):
-    files = written(tmp_path, FRAME)
-    monkeypatch.setattr(parquet, "find_spec", lambda name: None)
-    with pytest.warns(bh.BetahatWarning, match="answer.*size.*pip install pyarrow"):
-        bh.lm("x ~ size", files)

@@ -231,8 +231,8 @@ def test_units_and_codes(column):
 @pytest.mark.parametrize(
     "spelling",
     [
-        *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m/%d/%y"),
-        *("%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%Y-%m-%d 00:00:00"),
+        *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"),
+        *("%d %b %Y", "%d-%b-%Y", "%B %d, %Y", "%Y-%m-%d 00:00:00"),
     ],
 )
 def test_dates(column, spelling):

@@ -1,4 +1,4 @@
-"""Between our columns and polars' series, arrays or Python's objects.
+"""Between our columns and polars' series.
 
 Dates, instants, durations and times of day all count days, from 1970 where they have an origin.
 One unit for all is what lets a date mean the same in pandas, which stores it as an instant.
@@ -6,10 +6,8 @@ One unit for all is what lets a date mean the same in pandas, which stores it as
 Nothing here goes through polars' expression engine, which hangs in a forked process.
 """
 
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -41,7 +39,7 @@ def categories_to_factor(
         level.item() if isinstance(level, np.number | np.bool_) else level for level in categories
     )
     levels = tuple(level if isinstance(level, Level) else str(level) for level in plain)
-    factor = Factor(codes.astype(np.int32), levels, ordered)
+    factor = Factor(codes.astype(np.int32), levels, bool(ordered))
     if len(set(factor.names)) < len(levels):
         twice = Counter(factor.names).most_common(1)[0][0]
         raise DataError(f"Column '{name}' has two categories that both read '{twice}'. Merge them.")
@@ -49,59 +47,13 @@ def categories_to_factor(
     return factor.with_levels((False, True)) if list(map(type, levels)) == [bool] else factor
 
 
-def array_series(name: str, values: Array) -> pl.Series:
-    """A private copy of a one-dimensional array. Masked values are missing."""
-    if isinstance(values, np.ma.MaskedArray) or values.dtype.kind in "OcT":
-        return objects_to_series(name, values.tolist())
-    dtype = values.dtype.newbyteorder("=")
-    if dtype.kind in "mM" and np.datetime_data(dtype)[0] not in ("ms", "us", "ns"):
-        dtype = np.dtype(f"{dtype.kind}8[ms]")
-    elif dtype.kind == "f" and dtype.itemsize not in (4, 8):
-        dtype = np.dtype(np.float64)
-    return pl.Series(name, np.array(values, dtype), nan_to_null=True)
-
-
-def objects_to_series(name: str, values: list[Any]) -> pl.Series:
-    """Python objects as a typed column. Numbers mixed with text become text."""
-    if not set(map(type, values)) <= {str, int, bool, type(None)}:
-        values = list(map(_plain_value, values))
-    try:
-        series = pl.Series(name, values, strict=False)
-        # polars blanks whatever does not fit the type that it chose.
-        if series.null_count() == sum(value is None for value in values):
-            return series
-    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
-        pass
-    return pl.Series(name, values, dtype=pl.Object)
-
-
-def objects_to_column(name: str, values: list[Any]) -> Column:
-    kinds = set(map(type, values)) - {type(None)}
-    if kinds == {str}:
-        return text_column(values)
-    if kinds <= {int, float}:
-        with suppress(OverflowError):
-            return np.array(values, dtype=np.float64)
-    return series_to_column(objects_to_series(name, values))
-
-
 def text_column(values: list[str | None]) -> Factor:
     levels = sorted_texts([text for text in dict.fromkeys(values) if text is not None])
     return Factor(_positions(values, levels), levels, declared=False)
 
 
-def _plain_value(value: Any) -> Any:
-    if isinstance(value, np.number | np.bool_):
-        value = value.item()
-    if isinstance(value, float):
-        return None if value != value else value
-    return None if type(value).__name__ in ("NAType", "NaTType") else value
-
-
 def series_to_column(series: pl.Series) -> Column:
     dtype = series.dtype
-    if type(dtype) is pl.Float64:
-        return series.to_numpy()
     if dtype.is_numeric() or dtype == pl.Null:
         return as_floats(series)
     if isinstance(dtype, pl.Enum):
@@ -116,11 +68,10 @@ def series_to_column(series: pl.Series) -> Column:
         return logical(_codes(series.cast(pl.Int8)))
     if dtype.is_temporal():
         return _days(series)
-    if dtype == pl.Object:
-        typed = objects_to_series(series.name, series.to_list())
-        if typed.dtype != pl.Object:
-            return series_to_column(typed)
-    raise unusable(series.name, re.split(r"\W", str(dtype))[0].lower())
+    raise DataError(
+        f"Column '{series.name}' holds {type(dtype).__name__.lower()} values, which are neither "
+        "numbers nor levels. Convert it, or leave it out."
+    )
 
 
 def exact_factor(column: Column, original: Callable[[], pl.Series]) -> Factor:
@@ -140,18 +91,9 @@ def _positions(values: Sequence[Any], levels: Sequence[Any]) -> Array:
     return np.fromiter(map(position.__getitem__, values), np.int32, len(values))
 
 
-def unusable(name: str, kind: str) -> DataError:
-    return DataError(
-        f"Column '{name}' holds {kind} values, which are neither numbers nor levels. "
-        "Convert it, or leave it out."
-    )
-
-
 def as_floats(series: pl.Series) -> Floats:
-    kind = type(series.dtype)
-    if kind is pl.Int64:
-        return series.to_numpy().astype(np.float64, copy=False)
-    return (series if kind is pl.Float64 else series.cast(pl.Float64)).to_numpy()
+    is_numpys = type(series.dtype) in (pl.Float64, pl.Int64)
+    return (series if is_numpys else series.cast(pl.Float64)).to_numpy().astype(float, copy=False)
 
 
 def _codes(integers: pl.Series) -> Array:
@@ -189,7 +131,9 @@ def _days(series: pl.Series) -> Floats:
 
 def gathered(series: pl.Series, codes: Array) -> pl.Series:
     """The values at these positions, and null for the missing code."""
-    return series.gather(pl.Series(codes).cast(pl.get_index_type(), strict=False))
+    positions = pl.Series(codes).cast(pl.get_index_type(), strict=False)
+    # polars would take a name such as ^a$ for a pattern.
+    return series.alias("").gather(positions).alias(series.name)
 
 
 def column_to_series(name: str, column: Column) -> pl.Series:
@@ -200,3 +144,11 @@ def column_to_series(name: str, column: Column) -> pl.Series:
     if levels.dtype == pl.String:
         levels = levels.cast(pl.Enum(levels))
     return gathered(levels, column.codes)
+
+
+def frame_column(name: str, column: pl.Series | Factor) -> pl.Series:
+    """For a frame that a model may read again: levels that are numbers stay levels, as text."""
+    if not isinstance(column, Factor):
+        return column
+    levels = column.levels if column.is_logical else column.names
+    return column_to_series(name, Factor(column.codes, levels))

@@ -1,75 +1,64 @@
-"""Parquet files that pandas or R wrote, read as their writers meant them.
+"""Parquet files, one or many. pyarrow reads them, since polars loses the order of levels."""
 
-polars reads their factors as Categoricals, which have no order. That would change the baseline
-level and the positive class, so the order is read with pyarrow, and the column becomes an Enum.
-It also reads a pandas index as a column, which `y ~ .` would take for a predictor.
-"""
-
+import glob
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from importlib.util import find_spec
+from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 import polars as pl
+import pyarrow as pa
+from pyarrow.parquet import ParquetFile
 
-from betahat.runtime.errors import DataError, listing, warn
+from betahat.data.arrow_source import ArrowSource
+from betahat.runtime.errors import DataError
 
-# The keys that pandas and R leave in a file's metadata.
-_WRITERS = {"pandas", "r"}
-# Where pyarrow puts a pandas index that has no name.
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
-_BATCH_ROWS = 1 << 20
-
-Orders = Sequence[tuple[str, ...]]
+_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
-def is_pandas_index(name: str) -> bool:
-    return _PANDAS_INDEX.fullmatch(name) is not None
+def matching_files(pattern: str) -> list[str]:
+    """In the order of their names. `**` reaches into folders at any depth."""
+    found = map(Path, glob.glob(str(Path(pattern).expanduser()), recursive=True))  # noqa: PTH207
+    # Spark leaves a file _SUCCESS beside the data.
+    paths = {str(path.absolute()) for path in found if path.is_file() and path.name != "_SUCCESS"}
+    if not paths:
+        raise DataError(f"No file matches '{pattern}'.")
+    return sorted(paths)
 
 
-def read_parquet(path: Path) -> pl.DataFrame:
-    frame = pl.read_parquet(path, glob=False)
-    types = declared_types([str(path)], frame.schema)
-    columns = (column for column in frame if not is_pandas_index(column.name))
-    return pl.DataFrame([c.cast(types[c.name]) if c.name in types else c for c in columns])
+def partition_keys(pattern: str, paths: Sequence[str]) -> list[pl.Series]:
+    """Hive's folders, such as year=2024, as columns with a value for each file.
+
+    Only folders that the pattern leaves open count, and not those that all files lie in.
+    """
+    parts = Path(pattern).expanduser().absolute().parts
+    start = next((at for at, part in enumerate(parts) if glob.has_magic(part)), len(parts))
+    rows = [
+        dict(unquote(part).split("=", 1) for part in Path(path).parts[start:-1] if "=" in part)
+        for path in paths
+    ]
+    names = dict.fromkeys(name for row in rows for name in row)
+    return [_keys(name, [row.get(name, _NO_KEY) for row in rows]) for name in names]
 
 
-def declared_types(paths: Sequence[str], schema: Mapping[str, pl.DataType]) -> dict[str, pl.Enum]:
-    """An Enum for each Categorical column whose files agree on the order of its levels."""
-    names = [name for name, dtype in schema.items() if dtype == pl.Categorical]
-    if not names or not all(_WRITERS & pl.read_parquet_metadata(path).keys() for path in paths):
-        return {}
-    if find_spec("pyarrow") is None:
-        warn(
-            f"The levels of {listing(names)} are sorted, since reading their declared order from "
-            "a Parquet file needs pyarrow: pip install pyarrow"
-        )
-        return {}
-    agreed = {name: _agreed([o for path in paths for o in _orders(path, name)]) for name in names}
-    return {name: pl.Enum(order) for name, order in agreed.items() if order}
+def _keys(name: str, texts: list[str]) -> pl.Series:
+    values = pl.Series(name, [None if text == _NO_KEY else text for text in texts], pl.String)
+    if all(re.fullmatch(r"-?\d{1,18}", text) for text in values.drop_nulls()):
+        return values.cast(pl.Int64)
+    dates = values.str.to_date("%Y-%m-%d", strict=False)
+    return dates if dates.count() == values.count() else values
 
 
-def _orders(path: str, name: str) -> Orders:
-    """The column's lists of levels, which may differ along the file."""
-    import pyarrow as pa
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        with ParquetFile(path, read_dictionary=[name]) as file:
-            columns = (batch[name] for batch in file.iter_batches(_BATCH_ROWS, columns=[name]))
-            # A column that is empty throughout a file may have no type there.
-            typed = (column for column in columns if pa.types.is_dictionary(column.type))
-            return list({tuple(column.dictionary.to_pylist()) for column in typed})
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(f"The column '{name}' of '{path}' is damaged.") from error
-
-
-def _agreed(orders: Orders) -> tuple[str, ...]:
-    """The longest order, if every other is part of it."""
-    longest = max(orders, key=len, default=())
-    return longest if all(_follows(order, longest) for order in set(orders)) else ()
-
-
-def _follows(part: Iterable[str], whole: Iterable[str]) -> bool:
-    rest = iter(whole)
-    return all(level in rest for level in part)
+def read_parquet(paths: Sequence[str], keys: Sequence[pl.Series] = ()) -> ArrowSource:
+    tables = []
+    for at, path in enumerate(paths):
+        with ParquetFile(path) as file:
+            table = file.read()
+        for key in keys:
+            if key.name not in table.column_names:
+                table = table.append_column(key.name, pa.repeat(key.to_arrow()[at], len(table)))
+        tables.append(table)
+    if len({frozenset(ArrowSource(table).names) for table in tables}) > 1:
+        raise DataError("its files have different columns.")
+    whole = pa.concat_tables(tables, promote_options="permissive") if paths[1:] else tables[0]
+    return ArrowSource(whole, exports_arrow=False)

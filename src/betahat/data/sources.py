@@ -3,16 +3,19 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from betahat.data.conversions import as_floats, column_to_series, series_to_column
-from betahat.data.factor import Column
+from betahat.data.column_types import Typed, typed_column
+from betahat.data.conversions import as_floats, column_to_series, gathered, series_to_column
+from betahat.data.factor import Column, Factor
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.threads import map_columns
+
+Kind: TypeAlias = Literal["number", "date", "other"]
 
 _COLUMNS_WORTH_A_MATRIX = 32
 _ROWS_WORTH_VIEWS = 2_000
@@ -21,20 +24,23 @@ _VALUES_WORTH_A_KERNEL = 100_000
 
 
 class Source:
-    """A snapshot of the caller's frame."""
+    """A snapshot of the caller's frame. Each kind hands over its columns as it holds them."""
 
     # Whether its numbers may lie in an array that the caller can still change.
     shares_memory = False
     # Whether the columns had no names, and were given x0, x1 and so on.
     by_position = False
 
-    def __init__(self, names: Sequence[str], height: int) -> None:
-        self.names, self.height = tuple(names), height
+    def __init__(self, names: Sequence[str], height: int, columns: Sequence[Any] = ()) -> None:
+        self.names, self.height, self._columns = tuple(names), height, columns
         self.positions = dict(zip(self.names, range(len(self.names)), strict=True))
         if len(self.positions) < len(self.names):
-            require_distinct(self.names)
+            twice = Counter(self.names).most_common(1)[0][0]
+            raise DataError(f"Two columns are named '{twice}'. Rename one of them.")
         # Where each row stands in the caller's data.
         self.origins: range | Ints = range(height)
+        # Why a model may not use a column, by its name.
+        self.refusals: dict[str, str] = {}
         self.converted: dict[str, Column] = {}
         self._last_matrix: tuple[tuple[str, ...], Floats] | None = None
 
@@ -53,42 +59,93 @@ class Source:
 
     def dates_among(self, names: Sequence[str]) -> tuple[str, ...]:
         """Those that hold dates or date-times."""
-        unsure = self.positions.keys() & set(names) - set(self.numeric_names())
-        return tuple(
-            name
-            for name in sorted(unsure)
-            if isinstance(self.converted_column(name), np.ndarray)
-            and self.series(name).dtype in (pl.Date, pl.Datetime)
-        )
+        return tuple(sorted(n for n in self.positions.keys() & names if self.kind(n) == "date"))
 
     def require_dates(self, fitted: Sequence[str], used: Sequence[str] = ()) -> None:
         """Programs count days from different starts, so numbers and dates cannot swap.
 
         Of the columns that a model `used`, those that are `fitted` held dates in training.
         """
-        for name in self.dates_among([name for name in used if name not in fitted]):
-            if self.series(name).count():
+        for name in self.dates_among(used):
+            if name not in fitted and self.series(name).count():
                 raise DataError(
                     f"Column '{name}' holds dates, but did not in training. Give it in the form "
                     "that it had then, or train on dates."
                 )
-        for name in self.numeric_names() if fitted else ():
-            if name in fitted and not np.isnan(self.series(name).cast(float).to_numpy()).all():
+        for name in filter(self.positions.__contains__, fitted):
+            if self.kind(name) == "number" and not np.isnan(as_floats(self.series(name))).all():
                 raise DataError(
                     f"Column '{name}' held dates in training, but now holds plain numbers. Make "
                     "them dates. For a spreadsheet's day numbers, read the file with "
                     f"types={{'{name}': 'date'}}."
                 )
 
+    def values(self, name: str) -> Any:
+        return self._columns[self.positions[name]]
+
+    def typed(self, name: str) -> Typed:
+        return typed_column(name, self.values(name))
+
+    def column(self, name: str) -> Column:
+        if name in self.refusals:
+            raise DataError(self.refusals[name])
+        typed = self.typed(name)
+        return typed if isinstance(typed, Factor) else series_to_column(typed)
+
+    def series(self, name: str) -> pl.Series:
+        """The column in its own type."""
+        typed, copy = self.typed(name), self.converted.get(name)
+        if isinstance(typed, Factor):
+            series = column_to_series(name, typed)
+            return series if typed.declared else series.cast(pl.String)
+        # The values as they were when they were first used.
+        is_plain = self.shares_memory and type(typed.dtype) is pl.Float64 and not typed.has_nulls()
+        return pl.Series(name, copy) if is_plain and copy is not None else typed
+
+    def kind(self, name: str) -> Kind:
+        """Numbers are plain ones: not dates, durations, booleans or levels."""
+        values = self.values(name)
+        if isinstance(values, list) and set(map(type, values)) == {float}:
+            return "number"
+        is_typed = isinstance(values, pl.Series) and type(values.dtype) is not pl.Object
+        return kind_of(values if is_typed else self.typed(name))
+
+    def numeric_names(self) -> list[str]:
+        return self._numeric_names
+
+    @cached_property
+    def _numeric_names(self) -> list[str]:
+        return [name for name in self.names if self.kind(name) == "number"]
+
     def converted_column(self, name: str) -> Column:
-        """The column, converted on first use. Numbers are read-only."""
+        """The column, converted on first use. Numbers are read-only, and no one else's."""
         if name not in self.converted:
-            column = self.private_column(name) if self.shares_memory else self.column(name)
+            column = self.column(name)
             if isinstance(column, np.ndarray):
-                column = column.view()
+                # polars, pandas and Arrow all lend their memory read-only.
+                is_lent = self.shares_memory and not column.flags.writeable
+                column = column.copy() if is_lent else column.view()
                 column.setflags(write=False)
             self.converted[name] = column
         return self.converted[name]
+
+    def convert_numbers(self, names: Sequence[str]) -> None:
+        """Convert at once those that hold plain numbers, where that is quicker than one by one."""
+        wanted = [name for name in names if name in self.positions and name not in self.converted]
+        if self.height == 1 and self._columns:
+            lists = ((n, v) for n in wanted if isinstance(v := self.values(n), list | pl.Series))
+            numbers = {name: value for name, values in lists if type(value := values[0]) is float}
+            matrix = np.array(list(numbers.values()))[:, None]
+            matrix.setflags(write=False)
+            self.converted.update(zip(numbers, matrix, strict=True))
+        elif self.prefers_matrix(len(names)) and (
+            numeric := tuple(name for name in wanted if self.kind(name) == "number")
+        ):
+            self.converted.update(zip(numeric, self.number_matrix(numeric), strict=True))
+
+    def prefers_matrix(self, count: int) -> bool:
+        """Whether so many short columns cost less to copy at once than to view one by one."""
+        return count >= _COLUMNS_WORTH_A_MATRIX and self.height < _ROWS_WORTH_VIEWS
 
     def number_matrix(self, names: tuple[str, ...]) -> Floats:
         """Columns of plain numbers as the rows of one read-only array."""
@@ -98,50 +155,28 @@ class Source:
             last[1].setflags(write=False)
         return last[1]
 
-    def convert_numbers(self, names: Sequence[str]) -> None:
-        """Convert at once those that hold plain numbers, where that is quicker than one by one."""
-        if self.prefers_matrix(len(names)):
-            wanted = set(names).difference(self.converted)
-            if numeric := tuple(name for name in self.numeric_names() if name in wanted):
-                self.converted.update(zip(numeric, self.number_matrix(numeric), strict=True))
-
-    def column(self, name: str) -> Column:
-        return series_to_column(self.series(name))
-
-    def prefers_matrix(self, count: int) -> bool:
-        """Whether so many short columns cost less to copy at once than to view one by one."""
-        return count >= _COLUMNS_WORTH_A_MATRIX and self.height < _ROWS_WORTH_VIEWS
-
-    def private_column(self, name: str) -> Column:
-        """The same, in memory that the caller cannot change."""
-        column = self.column(name)
-        return column.copy() if isinstance(column, np.ndarray) else column
-
-    def series(self, name: str) -> pl.Series:
-        """The column in its own type."""
-        raise NotImplementedError
-
-    def numeric_names(self) -> list[str]:
-        """The columns of plain numbers."""
-        raise NotImplementedError
-
     def matrix(self, names: Sequence[str]) -> Floats:
-        """Columns of plain numbers as the rows of one array that the caller cannot change."""
-        return np.array([self.column(name) for name in names])
+        """The same, in memory that the caller cannot change."""
+        columns = map(self.series, names)
+        floats = [c if type(c.dtype) is pl.Float64 else c.cast(pl.Float64) for c in columns]
+        return as_floats(pl.concat(floats)).reshape(len(names), self.height)
 
     def row_labels(self) -> pl.Series | None:
         return None
 
     def subset(self, rows: Ints) -> "Source":
         """A source that holds these rows alone."""
-        raise NotImplementedError
+        typed = map(self.typed, self.names)
+        columns = [c[rows] if isinstance(c, Factor) else gathered(c, rows) for c in typed]
+        source = Source(self.names, len(rows), columns)
+        source.refusals = self.refusals
+        return source
 
     def export(self, rows: Ints | None, names: list[str], added: Mapping[str, pl.Series]) -> Any:
         """These rows and columns in the caller's frame type. `added` replaces or appends."""
         kept = {name: self.series(name) for name in names if name not in added}
         if rows is not None:
-            positions = pl.Series(rows).cast(pl.get_index_type())
-            taken = map_columns(lambda s: s.gather(positions), kept.values(), len(rows))
+            taken = map_columns(lambda s: gathered(s, rows), kept.values(), len(rows))
             kept = dict(zip(kept, taken, strict=True))
         return pl.DataFrame({name: added[name] if name in added else kept[name] for name in names})
 
@@ -152,92 +187,24 @@ class Source:
             key for key in vars(self) if isinstance(getattr(kind, key, None), cached_property)
         }
         state = {key: value for key, value in vars(self).items() if key not in cached}
-        return state | {"converted": {}, "_last_matrix": None}
+        # polars cannot pickle a column of Python objects.
+        columns = [list(c) if getattr(c, "dtype", 0) == pl.Object else c for c in self._columns]
+        return state | {"_columns": columns, "converted": {}, "_last_matrix": None}
+
+
+def kind_of(column: Typed) -> Kind:
+    if isinstance(column, Factor):
+        return "other"
+    dtype = column.dtype
+    if dtype.is_numeric():
+        return "number"
+    return "date" if isinstance(dtype, pl.Date | pl.Datetime) else "other"
 
 
 class PolarsSource(Source):
     def __init__(self, frame: pl.DataFrame, *, private: bool = False) -> None:
-        super().__init__(frame.columns, frame.height)
-        self.frame = frame.clone()
+        super().__init__(frame.columns, frame.height, frame.get_columns())
         self.shares_memory = not private
-        # Columns that mean more than their polars type says.
-        self.factors: dict[str, Column] = {}
-
-    def column(self, name: str) -> Column:
-        return self.factors[name] if name in self.factors else super().column(name)
-
-    def convert_numbers(self, names: Sequence[str]) -> None:
-        # One row comes out of polars whole for the price of a column, unless most goes unused.
-        if self.height != 1 or self.converted or self.factors or len(self.names) > 8 * len(names):
-            super().convert_numbers(names)
-            return
-        row = zip(self.names, self._only_row(), strict=True)
-        numbers = {name: value for name, value in row if type(value) is float}
-        matrix = np.array(list(numbers.values()))[:, None]
-        matrix.setflags(write=False)
-        self.converted.update(zip(numbers, matrix, strict=True))
-
-    def _only_row(self) -> Sequence[object]:
-        return self.frame.row(0)
-
-    def private_column(self, name: str) -> Column:
-        # Nothing tells polars' own memory from an array that it wraps. Other types convert anyway.
-        column = self.column(name)
-        is_view = isinstance(column, np.ndarray) and not column.flags.writeable
-        return (
-            np.array(column)
-            if is_view and self._types[self.positions[name]] is pl.Float64
-            else column
-        )
-
-    def series(self, name: str) -> pl.Series:
-        series, copy = self.frame.to_series(self.positions[name]), self.converted.get(name)
-        if not self.shares_memory or not isinstance(copy, np.ndarray):
-            return series
-        # The values as they were when they were first used.
-        is_plain = type(series.dtype) is pl.Float64 and not series.has_nulls()
-        return pl.Series(name, copy) if is_plain else series
-
-    def numeric_names(self) -> list[str]:
-        return self._numeric_names
-
-    @cached_property
-    def _types(self) -> list[type[pl.DataType]]:
-        return list(map(type, self.frame.dtypes))
-
-    @cached_property
-    def _numeric_names(self) -> list[str]:
-        numeric = {kind for kind in set(self._types) if kind.is_numeric()}
-        typed = zip(self.names, self._types, strict=True)
-        return [name for name, kind in typed if kind in numeric and name not in self.factors]
-
-    def matrix(self, names: Sequence[str]) -> Floats:
-        columns, types = self.frame.get_columns(), self._types
-        chosen = [
-            columns[at] if types[at] is pl.Float64 else columns[at].cast(pl.Float64)
-            for at in map(self.positions.__getitem__, names)
-        ]
-        return as_floats(pl.concat(chosen)).reshape(len(names), self.height)
-
-    def subset(self, rows: Ints) -> Source:
-        source = PolarsSource(self.export(rows, list(self.names), {}), private=True)
-        source.factors = {name: column[rows] for name, column in self.factors.items()}
-        return source
-
-    def __getstate__(self) -> dict[str, Any]:
-        """polars cannot pickle a column of Python objects, so those go as lists."""
-        frame: Any = self.frame
-        if pl.Object in self._types:
-            frame = {s.name: s.to_list() if s.dtype == pl.Object else s for s in frame}
-        return super().__getstate__() | {"frame": frame}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if isinstance(state["frame"], dict):
-            self.frame = pl.DataFrame(
-                pl.Series(name, values, pl.Object) if isinstance(values, list) else values
-                for name, values in state["frame"].items()
-            )
 
 
 class ArraySource(Source):
@@ -259,11 +226,11 @@ class ArraySource(Source):
     def column(self, name: str) -> Column:
         return self.by_column[self.positions[name]]
 
-    def series(self, name: str) -> pl.Series:
-        return column_to_series(name, self.by_column[self.positions[name]].copy())
+    def values(self, name: str) -> Any:
+        return self.column(name)
 
-    def numeric_names(self) -> list[str]:
-        return list(self.names)
+    def kind(self, name: str) -> Kind:
+        return "number"
 
     def matrix(self, names: Sequence[str]) -> Floats:
         if names == self.names:
@@ -281,12 +248,6 @@ def by_column(array: Array) -> Floats:
     from betahat.data.scans import transposed
 
     return transposed(array)
-
-
-def require_distinct(names: Sequence[str]) -> None:
-    for name, count in Counter(names).most_common(1):
-        if count > 1:
-            raise DataError(f"Two columns are named '{name}'. Rename one of them.")
 
 
 def array_names(count: int) -> list[str]:

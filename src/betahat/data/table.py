@@ -225,9 +225,7 @@ def is_stream(data: Data) -> bool:
 
 def must_collect(what: str, data: Data) -> DataError:
     """The error for something that was given a stream, and needs all the rows at once."""
-    collect = (
-        "data.collect()" if isinstance(data, pl.LazyFrame) else f"pl.read_parquet({str(data)!r})"
-    )
+    collect = "data.collect()" if isinstance(data, pl.LazyFrame) else f"bh.read({str(data)!r})"
     return DataError(
         f"{what} needs all the rows at once, so it cannot stream, as a fit of lm, glm, glmnet or "
         f"pca can. Collect the data, or a sample of them, into one table or file: {collect}"
@@ -246,9 +244,9 @@ def _as_source(data: Data, *, borrowed: bool = False) -> Source:
     if is_stream(data):
         raise must_collect("This call", data)
     if isinstance(data, str | os.PathLike):
-        from betahat.data.reading import read
+        from betahat.data.reading import file_source
 
-        return PolarsSource(read(data), private=True)
+        return file_source(data)
     if isinstance(data, np.ndarray):
         return _array_source(data, borrowed)
     return _arrow_source(data)
@@ -271,14 +269,11 @@ def _array_source(array: Array, borrowed: bool) -> Source:
 
 
 def _arrow_source(data: Data) -> Source:
-    from betahat.data.arrow_source import ArrowSource, duckdb_source
-
-    library = type(data).__module__.partition(".")[0].lstrip("_")
-    if library == "duckdb" and hasattr(data, "to_arrow_table"):
-        return duckdb_source(data)
     is_column = hasattr(data, "dtype") or hasattr(data, "chunks")
-    if hasattr(data, "__arrow_c_stream__") and not is_column:
-        return ArrowSource(data) if library == "pyarrow" else PolarsSource(pl.DataFrame(data))
+    if hasattr(data, "to_arrow_table") or (hasattr(data, "__arrow_c_stream__") and not is_column):
+        from betahat.data.arrow_source import stream_source
+
+        return stream_source(data)
     raise DataError(
         "Data must be a polars or pandas frame, an Arrow table, a dict of columns, a "
         f"two-dimensional array or a file's path, not {type(data).__name__}."

@@ -2,21 +2,32 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import polars as pl
 
+from betahat.data.conversions import series_to_column
+from betahat.data.factor import Factor, as_factor
 from betahat.data.forks import require_polars_threads
-from betahat.data.sources import PolarsSource
+from betahat.data.sources import Source
 from betahat.data.table import Data, Table
 from betahat.runtime.errors import DataError
 from betahat.runtime.executor import run_each
 from betahat.runtime.folding import Running
 from betahat.runtime.progress import progress
 from betahat.runtime.threads import check_cancelled
-from betahat.streaming.parquet_files import common_schema, matching_files, reading, scan
+from betahat.streaming.parquet_files import (
+    ParquetFile,
+    as_frame,
+    batches,
+    common_schema,
+    declared_factors,
+    described_files,
+    reading,
+    scan,
+)
 
 Measure = TypeVar("Measure")
 
@@ -38,6 +49,7 @@ class Part:
     # None for a LazyFrame that has not been run yet.
     height: int | None = None
     first_row: int = 0
+    file: ParquetFile | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +58,8 @@ class Reader:
 
     schema: dict[str, pl.DataType]
     block_rows: int
+    # The declared levels of the files' factors.
+    factors: dict[str, Factor]
 
     def tables(self, part: Part) -> Iterator[Table]:
         """The part's blocks, none of them empty. Their rows are numbered within the file."""
@@ -62,25 +76,46 @@ class Reader:
             )
 
     def table(self, frame: pl.DataFrame, first_row: int = 0) -> Table:
-        # Text must be text in every block, even where a file has none or stores it otherwise.
-        recast = {
-            name: self.schema[name]
-            for name, dtype in frame.schema.items()
-            if dtype != self.schema[name] and not (dtype.is_numeric() or dtype.is_temporal())
-        }
-        source = PolarsSource(frame.cast(recast) if recast else frame, private=True)  # type: ignore[arg-type]
+        source = Source(frame.columns, frame.height, list(map(self._typed, frame)))
         source.origins = range(first_row, first_row + frame.height)
         return Table(source)
 
+    def _typed(self, column: pl.Series) -> pl.Series | Factor:
+        """Text must be text in every block, even where a file has none or stores it otherwise."""
+        if (declared := self.factors.get(column.name)) is not None:
+            codes = as_factor(series_to_column(column)).with_levels(declared.levels).codes
+            return replace(declared, codes=codes)
+        dtype, wanted = column.dtype, self.schema[column.name]
+        is_fine = dtype == wanted or dtype.is_numeric() or dtype.is_temporal()
+        return column if is_fine else column.cast(wanted)
+
     def _frames(self, part: Part) -> Iterator[pl.DataFrame]:
+        keys = {key.name: key for key in part.file.keys} if part.file else {}
+        # One column is always read, to count the rows.
+        stored = [name for name in self.schema if name not in keys]
+        stored = stored or list(part.file.schema if part.file else ())[:1]
+        for frame in self._stored_frames(part, stored):
+            yield pl.DataFrame(
+                keys[name].new_from_index(0, frame.height) if name in keys else frame[name]
+                for name in self.schema
+            )
+
+    def _stored_frames(self, part: Part, wanted: list[str]) -> Iterator[pl.DataFrame]:
         with reading(_named(part)):
+            if part.file and not part.file.suits_polars:
+                left = part.height or 0
+                for batch in batches(part.file.path, wanted, self.block_rows, part.first_row):
+                    yield as_frame(batch).head(left)
+                    if (left := left - batch.height) <= 0:
+                        break
+                return
             query = scan(part.source) if isinstance(part.source, str) else part.source
             # By position among the names, since polars reads a name such as `^x$` as a pattern.
             names = query.collect_schema().names()
             positions = dict(zip(names, range(len(names)), strict=True))
-            if absent := self.schema.keys() - positions.keys():
+            if absent := set(wanted) - positions.keys():
                 raise DataError(f"The column '{absent.pop()}' has gone from {_named(part)}.")
-            query = query.select(pl.nth([positions[name] for name in self.schema]))
+            query = query.select(pl.nth([positions[name] for name in wanted]))
             if not isinstance(part.source, str) or part.height is None:
                 yield from query.collect_batches(chunk_size=self.block_rows)
                 return
@@ -115,6 +150,7 @@ class Stream:
 
     parts: tuple[Part, ...]
     schema: dict[str, pl.DataType]
+    factors: dict[str, Factor] = field(default_factory=dict)
 
     @property
     def paths(self) -> list[str]:
@@ -128,12 +164,12 @@ class Stream:
     @property
     def reader(self) -> Reader:
         rows = max(_BLOCK_VALUES // len(self.schema), _LEAST_BLOCK_ROWS)
-        return Reader(self.schema, min(rows, _MOST_BLOCK_ROWS))
+        return Reader(self.schema, min(rows, _MOST_BLOCK_ROWS), self.factors)
 
     def select(self, names: Iterable[str]) -> "Stream":
         """Only these columns, as far as there are any. One is always read, to count the rows."""
         chosen = [name for name in names if name in self.schema] or list(self.schema)[:1]
-        return Stream(self.parts, {name: self.schema[name] for name in chosen})
+        return replace(self, schema={name: self.schema[name] for name in chosen})
 
     def with_height(self, height: int) -> "Stream":
         """Once a LazyFrame's rows are counted, later passes show progress and check the count."""
@@ -205,13 +241,13 @@ def as_stream(data: Data) -> Stream:
         with reading("the LazyFrame"):
             stream = Stream((Part(data),), dict(data.collect_schema()))
     else:
-        files = matching_files(os.fspath(data))
+        files = described_files(os.fspath(data))
         parts = (
-            Part(file.path, min(_PART_ROWS, file.height - start), start)
+            Part(file.path, min(_PART_ROWS, file.height - start), start, file)
             for file in files
             for start in range(0, max(file.height, 1), _PART_ROWS)
         )
-        stream = Stream(tuple(parts), common_schema(files))
+        stream = Stream(tuple(parts), common_schema(files), declared_factors(files))
     if not stream.schema:
         raise DataError("The data have no columns.")
     return stream

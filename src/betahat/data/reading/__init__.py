@@ -1,34 +1,38 @@
 """Reading a table from a file, as people really save it."""
 
-import bz2
-import gzip
-import lzma
-import zlib
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+import os
+from collections.abc import Mapping, Sequence
+from glob import escape, has_magic
+from importlib import import_module
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
+from betahat.data.column_types import POLARS_ERRORS
+from betahat.data.conversions import frame_column
 from betahat.data.forks import require_polars_threads
 from betahat.data.inputs import remember_input
-from betahat.data.parquet import read_parquet
-from betahat.data.reading import foreign
-from betahat.data.reading.delimited import read_delimited
+from betahat.data.reading.columns import without_codes
 from betahat.data.reading.options import ColumnType, Options
-from betahat.runtime.errors import BetahatError, DataError, suggestion
+from betahat.data.sources import Source
+from betahat.runtime.errors import BetahatError, DataError, OptionError, suggestion, warn
 from betahat.runtime.files import PathLike
 from betahat.runtime.records import checked, field_types
 
-_DECOMPRESS = {".gz": gzip.decompress, ".bz2": bz2.decompress, ".xz": lzma.decompress}
-_READERS: dict[str, Callable[[Path, Options], pl.DataFrame]] = {
-    **dict.fromkeys((".parquet", ".pq"), lambda file, _: read_parquet(file)),
-    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), foreign.read_arrow),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), foreign.read_workbook),
-    **dict.fromkeys((".rds", ".rdata", ".rda"), foreign.read_r),
-    **dict.fromkeys((".sav", ".zsav"), partial(foreign.read_labelled, "read_sav")),
-    ".dta": partial(foreign.read_labelled, "read_dta"),
+# Each module's `read` takes a path and the options. Any other ending is delimited text.
+_MODULES = {
+    **dict.fromkeys((".parquet", ".pq", ".arrow", ".arrows", ".feather", ".ipc"), "arrow_files"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "workbooks"),
+    **dict.fromkeys((".rds", ".rdata", ".rda"), "r_files"),
+    **dict.fromkeys((".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".xpt"), "labelled"),
+}
+_UNUSABLE_OPTIONS = {
+    "delimited": ("sheet",),
+    "workbooks": ("separator", "quote", "encoding"),
+    "r_files": ("separator", "quote", "header", "skip"),
+    "labelled": ("separator", "quote", "header", "skip", "sheet", "row_names"),
+    "arrow_files": ("separator", "quote", "header", "skip", "sheet", "encoding"),
 }
 _NOT_TABLES = (".json", ".jsonl", ".ndjson", ".xml", ".html", ".zip", ".pdf", ".pkl", ".bh")
 
@@ -40,83 +44,95 @@ def read(
     header: bool | None = None,
     skip: int | None = None,
     skip_footer: int | None = None,
+    keep_empty_rows: bool | None = None,
     row_names: str | None = None,
     types: Mapping[str, ColumnType] | None = None,
     separator: str | None = None,
+    quote: bool | None = None,
     decimal: Literal[".", ","] | None = None,
     day_first: bool | None = None,
+    century: int | None = None,
     encoding: str | None = None,
     sheet: str | int | None = None,
 ) -> pl.DataFrame:
-    """Read delimited text (also compressed), Parquet, Arrow, Excel, R, Stata or SPSS.
+    """Read delimited text (also compressed), Parquet, Arrow, Excel, R, Stata, SPSS or SAS.
 
-    Every option is worked out from the file unless it is given. Where the file is ambiguous, the
-    error names the option that settles it.
+    `path` may also be a folder or a glob of Parquet files. Every option is worked out from the file
+    unless it is given. Where the file is ambiguous, the message names the option that settles it.
 
     missing: the values that mean missing, in place of NA and ?. An empty cell always does.
     header: False if there is none; the columns are then V1, V2, ...
     skip, skip_footer: how many rows to leave out above the header, and at the end.
-    row_names: keep R's row names, in a column of this name.
-    types: "text", "number" or "date", by column. Numbers that are dates count days, as in Excel.
-    separator, decimal, encoding: of a text file.
+    keep_empty_rows: True to read a row of empty cells as missing values, and not leave it out.
+    row_names: keep R's row names or pandas' index, in a column of this name.
+    types: "text", "number", "date" or "auto", by column. Dates that are numbers count as in Excel.
+    separator, decimal, encoding: of text. The separator " " stands for any run of spaces and tabs.
+    quote: False if quotes are characters like any other, and True if they surely enclose cells.
     day_first: whether 01/02/2024 is in February.
+    century: the first of the hundred years that a two-digit year lies in, such as 1900 or 1950.
     sheet: a workbook's sheet or a table in an .RData file, by name or position from 0.
     """
-    given = dict(locals(), missing=[missing] if isinstance(missing, str | int | float) else missing)
+    arguments = dict(
+        locals(), missing=[missing] if isinstance(missing, str | float | int) else missing
+    )
     hints = field_types(Options)
-    options = Options(**{name: checked(name, given[name], hint) for name, hint in hints.items()})
-    file = _existing(path)
+    given = {n: checked(n, arguments[n], hints[n]) for n in hints if arguments[n] is not None}
+    for name in given.keys() - usable_options(path, given).keys():
+        raise OptionError(f"The option {name}= does not apply to a file such as '{path}'.")
+    options = Options(**given)
+    source = file_source(path, options)
+    for refusal in source.refusals.values():
+        raise DataError(f"Cannot read '{path}': {refusal}")
+    if row_names is not None and row_names not in source.names:
+        warn(f"'{path}' has no row names to keep.")
+    columns = (frame_column(name, source.typed(name)) for name in source.names)
+    return pl.DataFrame([without_codes(column, options) for column in columns])
+
+
+def usable_options(path: PathLike, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `read`'s options that apply to this file's format."""
+    unusable = _UNUSABLE_OPTIONS[_module(_located(path))] if options else ()
+    return {name: value for name, value in options.items() if name not in unusable}
+
+
+def file_source(path: PathLike, options: Options | None = None) -> Source:
+    """It keeps what a polars frame cannot: ordered factors, and refusals of single columns."""
+    file = _located(path)
+    if file.suffix.lower() in _NOT_TABLES:
+        raise DataError(f"betahat does not read {file.suffix} files. Save it as CSV or Parquet.")
     require_polars_threads("read a file")
     try:
-        table = _without_missing_codes(_read(file, options), options)
+        source: Source = import_module(f"{__name__}.{_module(file)}").read(
+            file, options or Options()
+        )
     except DataError as error:
         raise DataError(f"Cannot read '{path}': {error}") from error
-    except BetahatError:
+    except (BetahatError, MemoryError, Warning):
         raise
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, pl.exceptions.PolarsError) as error:
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
-        raise DataError(f"Cannot read '{path}': {cause}") from error
+    except (Exception, *POLARS_ERRORS) as error:
+        # Each library fails on a damaged file in ways of its own.
+        cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        reason = getattr(error, "strerror", 0) or f"it is damaged, or of another format ({cause})."
+        raise DataError(f"Cannot read '{path}': {reason}") from error
     remember_input(file)
-    return table
+    return source
 
 
-def _existing(path: PathLike) -> Path:
+def _module(file: Path) -> str:
+    return _MODULES.get(file.suffix.lower(), "delimited") if file.exists() else "arrow_files"
+
+
+def _located(path: PathLike) -> Path:
+    """A file, or a pattern for Parquet files."""
     try:
         file = Path(path).expanduser()
         if file.is_dir():
-            raise DataError(f"'{path}' is a folder. Name a file in it.")
-        if file.exists():
+            if not any(file.rglob("*.parquet")):
+                raise DataError(f"'{path}' is a folder without Parquet files. Name a file in it.")
+            return Path(escape(str(file)), "**", "*.parquet")
+        if file.exists() or has_magic(os.fspath(path)):
             return file
         nearby = suggestion(file.name, (other.name for other in file.parent.glob("*")))
     except (OSError, TypeError) as error:
         raise DataError(f"{str(path)[:80]!r} is not the path of a file.") from error
     raise DataError(f"There is no file '{path}'. {nearby * nearby.startswith('Did')}".rstrip())
-
-
-def _read(file: Path, options: Options) -> pl.DataFrame:
-    ending = file.suffix.lower()
-    if ending in _READERS:
-        return _READERS[ending](file, options)
-    if ending in _NOT_TABLES:
-        raise DataError(f"betahat does not read {ending} files. Save the table as CSV or Parquet.")
-    if ending in _DECOMPRESS:
-        return read_delimited(_DECOMPRESS[ending](file.read_bytes()), options)
-    # A pipe can be read only once.
-    return read_delimited(file if file.is_file() else file.read_bytes(), options)
-
-
-def _without_missing_codes(table: pl.DataFrame, options: Options) -> pl.DataFrame:
-    """The caller's codes by value, so that -99 matches -99.0, and in files that carry types."""
-    if options.missing is None:
-        return table
-    texts = pl.Series(options.missing_texts)
-    numbers = texts.cast(pl.Float64, strict=False).drop_nulls()
-
-    def blanked(column: pl.Series) -> pl.Series:
-        if not column.dtype.is_numeric() and column.dtype not in (pl.String, pl.Enum):
-            return column
-        codes = numbers if column.dtype.is_numeric() else texts
-        coded = column.alias("").cast(codes.dtype).is_in(codes.to_list())
-        return column.clone().scatter(coded.arg_true(), None) if coded.any() else column
-
-    return pl.DataFrame([blanked(column) for column in table])

@@ -5,6 +5,7 @@ from itertools import product
 
 import polars as pl
 
+from betahat.data.reading.options import Options
 from betahat.runtime.errors import DataError, warn
 
 # Each shape with its formats. Of two, the first has the day before the month.
@@ -15,10 +16,10 @@ _DAYS = {
     r"\d\d?\.\d\d?\.\d{4}": ["%d.%m.%Y"],
     r"\d\d?/\d\d?/\d{4}": ["%d/%m/%Y", "%m/%d/%Y"],
     r"\d\d?-\d\d?-\d{4}": ["%d-%m-%Y", "%m-%d-%Y"],
-    r"\d\d?/\d\d?/\d\d": ["%d/%m/%y", "%m/%d/%y"],
+    r"\d\d?/\d\d?/\d\d": ["%d/%m/%Y", "%m/%d/%Y"],
     r"\d\d? [A-Za-z]{3,9} \d{4}": ["%d %B %Y"],
     r"\d\d?-[A-Za-z]{3}-\d{4}": ["%d-%b-%Y"],
-    r"\d\d?-[A-Za-z]{3}-\d\d": ["%d-%b-%y"],
+    r"\d\d?-[A-Za-z]{3}-\d\d": ["%d-%b-%Y"],
     r"\d\d[A-Za-z]{3}\d{4}": ["%d%b%Y"],
     r"[A-Za-z]{3,9} \d\d?, \d{4}": ["%B %d, %Y"],
     r"[A-Za-z]{3,9} \d\d? \d{4}": ["%B %d %Y"],
@@ -34,27 +35,35 @@ _SERIAL_OF_1970, _SERIAL_OF_2070 = 25_569, 62_094
 _RECENT_SERIALS = 36_526, 49_310
 
 
-class DayOrMonthError(DataError):
-    """Every date in a column could have either first."""
-
-
 def from_serials(name: str, numbers: pl.Series) -> pl.Series:
     """A spreadsheet's day numbers as dates, or as times if any has a fraction."""
     days = numbers.cast(pl.Float64).fill_nan(None) - _SERIAL_OF_1970
     if not days.is_between(61 - _SERIAL_OF_1970, 2_932_896).all():
         raise DataError(f"column '{name}' holds numbers that are not a spreadsheet's dates.")
-    if (days == days.floor()).all():
-        return days.cast(pl.Int32).cast(pl.Date)
-    return ((days * 86_400_000).round().cast(pl.Int64) * 1000).cast(pl.Datetime("us"))
+    kind = "date" if (days == days.floor()).all() else "instant"
+    return counted_time((days * 86_400).round(3), kind)
+
+
+def counted_time(seconds: pl.Series, kind: str) -> pl.Series:
+    """Seconds as a "date" or an "instant" since 1970, a "span", or a "clock" time if they can be.
+
+    An infinite time is missing.
+    """
+    ticks = (seconds * 1e6).round().cast(pl.Int64, strict=False)
+    if kind in ("date", "instant"):
+        instants = ticks.cast(pl.Datetime("us"))
+        return instants.cast(pl.Date) if kind == "date" else instants
+    is_clock = kind == "clock" and ticks.is_between(0, 86_400_000_000, "left").all()
+    return (ticks * 1000).cast(pl.Time) if is_clock else ticks.cast(pl.Duration("us"))
 
 
 def warn_of_serials(name: str, numbers: pl.Series) -> None:
-    is_named = _NAME_OF_A_DATE.search(name) is not None
-    low, high = (_SERIAL_OF_1970, _SERIAL_OF_2070) if is_named else _RECENT_SERIALS
     if not numbers.dtype.is_numeric() or not numbers.count():
         return
-    if not low <= (numbers[0] or low) <= high:
+    if numbers[0] is not None and not _SERIAL_OF_1970 <= numbers[0] <= _SERIAL_OF_2070:
         return
+    is_named = _NAME_OF_A_DATE.search(name) is not None
+    low, high = (_SERIAL_OF_1970, _SERIAL_OF_2070) if is_named else _RECENT_SERIALS
     if numbers.is_between(low, high).all() and (is_named or numbers.n_unique() >= 4):
         first = numbers.drop_nulls().head(1)
         warn(
@@ -63,48 +72,58 @@ def warn_of_serials(name: str, numbers: pl.Series) -> None:
         )
 
 
-def as_dates(name: str, values: pl.Series, day_first: bool | None) -> pl.Series | None:
-    """Dates, or times where any value has one, or None. Times with an offset are put in UTC."""
+def as_dates(name: str, values: pl.Series, options: Options) -> pl.Series | None:
+    """Dates or times; the text itself, if it is ambiguous or has strays; None if it is no dates.
+
+    Times with an offset are put in UTC.
+    """
     present = values.drop_nulls()
-    if present.is_empty():
-        return None
     if re.fullmatch(_CLOCK, present[0]):
         times = _clock(values)
         return times if times.count() == len(present) else None
     for probe, (shape, formats) in product((present[0], present[-1]), _DAYS.items()):
         pattern = rf"^(?P<day>{shape})(?:[T ](?P<clock>{_CLOCK}) ?(?P<zone>{_ZONE})?)?$"
         if re.match(pattern, probe):
-            distinct = present.unique()
-            moments = _moments(name, distinct, pattern, formats, day_first)
-            return _unless_stray(name, values, values.replace_strict(distinct, moments))
+            distinct = present.unique(maintain_order=True)
+            day, clock, zone = distinct.str.extract_groups(pattern).struct.unnest()
+            days = _days(name, day, formats, options)
+            if days is None:
+                return values
+            dates = values.replace_strict(distinct, _moments(days, clock, zone))
+            if dates.count() in (0, len(present)):
+                return dates if dates.count() else None
+            row = (dates.is_null() & values.is_not_null()).arg_true()[0]
+            reason = f"it holds dates, but row {row + 1:,} has {values[row][:60]!r}."
+            options.keep_as_text(name, reason)
+            return values
     return None
 
 
-def _unless_stray(name: str, values: pl.Series, dates: pl.Series) -> pl.Series | None:
-    stray = (dates.is_null() & values.is_not_null()).arg_true()
-    if stray.is_empty():
-        return dates
-    if dates.count():
-        warn(
-            f"Column '{name}' is kept as text: it holds dates, but row "
-            f"{stray[0] + 1:,} has {values[stray[0]][:60]!r}."
-        )
-    return None
-
-
-def _moments(
-    name: str, texts: pl.Series, pattern: str, formats: list[str], day_first: bool | None
-) -> pl.Series:
-    day, clock, zone = texts.str.extract_groups(pattern).struct.unnest()
-    if day_first is not None and len(formats) == 2:
-        formats = [formats[not day_first]]
-    readings = [day.str.to_date(spelling, strict=False) for spelling in formats]
+def _days(name: str, texts: pl.Series, formats: list[str], options: Options) -> pl.Series | None:
+    """None if the century, or the order of day and month, is open."""
+    full, doubts = texts, []
+    if not re.search(r"\d{4}", example := texts.drop_nulls()[0]):
+        start = options.century or 2000
+        years = (texts.str.tail(2).cast(pl.Int64) - start) % 100 + start
+        full = texts.str.head(-2) + years.cast(pl.String)
+        doubts += ["century=1900 or century=2000"] * (options.century is None)
+    if options.day_first is not None and len(formats) == 2:
+        formats = [formats[not options.day_first]]
+    readings = [full.str.to_date(spelling, strict=False) for spelling in formats]
     days, *others = sorted(readings, key=pl.Series.null_count)
     if others and others[0].count() == days.count() and not others[0].equals(days):
-        raise DayOrMonthError(
-            f"{day.filter(others[0].ne_missing(days)).min()!s} in column '{name}' could "
-            "have its day or its month first. Pass day_first=True or day_first=False."
-        )
+        example = texts.filter(others[0].ne_missing(days))[0]
+        doubts.insert(0, "day_first=True or day_first=False")
+    if not doubts or not days.count():
+        return days
+    reason = (
+        f"{example} in column '{name}' could be more than one date. Pass {', and '.join(doubts)}."
+    )
+    options.keep_as_text(name, reason)
+    return None
+
+
+def _moments(days: pl.Series, clock: pl.Series, zone: pl.Series) -> pl.Series:
     times = _clock(clock.fill_null("0:00"))
     if not zone.count() and (times.to_physical() == 0).all(ignore_nulls=False):
         return days

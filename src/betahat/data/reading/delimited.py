@@ -1,108 +1,111 @@
 """Delimited text. polars reads a regular file as it is; any other is first made regular."""
 
+import bz2
 import csv
+import gzip
 import io
+import lzma
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
-from typing import TypeAlias, TypeVar
+from pathlib import Path
+from typing import TypeAlias
 
+import numpy as np
 import polars as pl
 
-from betahat.data.reading.cells import Hints, read_cells
-from betahat.data.reading.columns import finish_table
+from betahat.data.reading.cells import read_cells
 from betahat.data.reading.footer import is_note
+from betahat.data.reading.grid import grid_source
 from betahat.data.reading.layout import SAMPLE_ROWS, Layout, find_layout
+from betahat.data.reading.numerals import usual_mark
 from betahat.data.reading.options import Options
 from betahat.data.reading.text import (
-    Source,
+    Text,
     as_utf8,
-    count_of,
+    byte_array,
+    find_separator,
+    lines_of,
     not_text,
-    opened,
-    sniffed_separator,
-    whole,
+    over_blocks,
 )
+from betahat.data.sources import Source
 from betahat.runtime.errors import DataError, counted, listing, warn
 
 # With the number of the line that it starts on.
 NumberedRow: TypeAlias = tuple[int, list[str]]
-Line = TypeVar("Line")
 
+_DECOMPRESS = {".gz": gzip.decompress, ".bz2": bz2.decompress, ".xz": lzma.decompress}
 _HEAD_BYTES = 1 << 20
-_SAMPLE_BYTES = 200_000
-_LEAST_SAMPLE_ROWS = 6
+_SAMPLE_BYTES = 4_000
+_LEAST_SAMPLE_ROWS = 12
 
 
-class _IrregularError(Exception):
-    """polars alone would refuse this text, or misread it."""
+def read(file: Path, options: Options) -> Source:
+    decompress = _DECOMPRESS.get(file.suffix.lower())
+    # A pipe, which can be read only once, has no size.
+    is_large = decompress is None and file.stat().st_size > _HEAD_BYTES
+    text: Text = file if is_large else (decompress or bytes)(file.read_bytes())
+    try:
+        return _read_utf8(as_utf8(text, options.encoding), options)
+    except UnicodeError:
+        raise not_text(options.encoding) from None
 
 
-def read_delimited(source: Source, options: Options) -> pl.DataFrame:
-    source = as_utf8(source, options.encoding)
-    with opened(source) as stream:
-        head = stream.read(_HEAD_BYTES)
+def _read_utf8(text: Text, options: Options) -> Source:
+    head, skip = byte_array(text)[:_HEAD_BYTES].tobytes(), options.skip or 0
     if b"\0" in head:
-        raise DataError(
-            "it has NUL bytes, so it is damaged, or not text. If it is UTF-16 without a byte order "
-            "mark, pass encoding='utf-16-le'. If it is a workbook or the like, correct its ending."
-        )
-    skip = options.skip or 0
-    separator = options.separator or sniffed_separator(
-        "".join(_first(islice(_lines(source), skip, None), len))
-    )
-    if b"\\" in head and b'\\"' in head:
-        source = _with_quotes_doubled(whole(source), separator)
-    rows = _rows(source, separator)
-    sample = [*islice(rows, skip), *_first(rows, lambda row: 8 * len(row[1]))]
+        raise not_text(options.encoding)
+    with lines_of(text) as lines:
+        first = [*islice(lines, skip, skip + _LEAST_SAMPLE_ROWS), *lines.readlines(_SAMPLE_BYTES)]
+    first, quote = first[:SAMPLE_ROWS], options.quote is not False
+    separator = options.separator or find_separator("".join(first), quote)
+    if quote and b"\\" in head and b'\\"' in head:
+        text = _with_quotes_doubled(byte_array(text).tobytes(), separator)
+    sample = list(islice(_rows(text, separator, quote), skip + len(first)))
     layout = find_layout([row for _, row in sample], options)
     _require_names(layout, head, options)
-    hints = Hints.of(layout, separator, options, head)
-    try:
-        _require_regular(head, separator, sample[layout.first_row :], layout.width)
-        cells = _read_as_it_is(source, separator, sample[layout.first_row][0] - 1, hints, options)
-    except (_IrregularError, pl.exceptions.PolarsError):
+    mark, cells = options.decimal or usual_mark(separator), None
+    if layout.sample and len(layout.sample[0]) == layout.width and _is_regular(head, separator):
+        with suppress(pl.exceptions.PolarsError):
+            skipped = sample[layout.first_row][0] - 1
+            cells = read_cells(text, separator, skipped, layout, options, mark)
+            cells = _whole_rows(cells, text, separator, skipped, options)
+    if cells is None:
         regular = io.StringIO()
-        body = islice(_rows(source, separator), layout.first_row, None)
-        csv.writer(regular, delimiter=";", lineterminator="\n").writerows(
-            _evened(body, layout.width, options)
+        body = islice(_rows(text, separator, quote), layout.first_row, None)
+        writer = csv.writer(regular, delimiter=";", lineterminator="\n")
+        writer.writerows(_evened(body, layout.width, options))
+        content = regular.getvalue().encode()
+        cells = read_cells(content, ";", 0, layout, replace(options, quote=True), mark)
+    if options.quote is None and over_blocks(lambda block: ord('"') in block, text).any():
+        _refuse_swallowed_lines(cells, separator)
+    return grid_source(cells, layout.names, options, separator)
+
+
+def _rows(text: Text, separator: str, quote: bool) -> Iterator[NumberedRow]:
+    with lines_of(text) as lines:
+        reader = csv.reader(
+            (line.replace("\t", " ").strip() + "\n" for line in lines)
+            if separator == " "
+            else lines,
+            delimiter=separator,
+            quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=True,
         )
-        cells = read_cells(regular.getvalue().encode(), ";", 0, hints)
-    return finish_table(cells, layout, options, separator, hints.decimal)
-
-
-def _lines(source: Source) -> Iterator[str]:
-    try:
-        with io.TextIOWrapper(opened(source), "utf-8-sig") as stream:
-            yield from stream
-    except UnicodeError:
-        raise not_text() from None
-
-
-def _rows(source: Source, separator: str) -> Iterator[NumberedRow]:
-    lines = _lines(source)
-    if separator == " ":
-        lines = (line.strip(" \n") + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for row in reader:
-            yield line, row
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise DataError(
-            f"line {line:,} opens a quote that is not closed where its cell ends ({error})."
-        ) from None
-
-
-def _first(lines: Iterable[Line], size: Callable[[Line], int]) -> Iterator[Line]:
-    """The lines to judge a file by. Of very long ones, a few are enough."""
-    long_lines = 0
-    for line in islice(lines, SAMPLE_ROWS):
-        yield line
-        long_lines += size(line) * SAMPLE_ROWS > _SAMPLE_BYTES
-        if long_lines >= _LEAST_SAMPLE_ROWS and long_lines * size(line) > _SAMPLE_BYTES:
-            return
+        line = 1
+        try:
+            for row in reader:
+                yield line, row
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise DataError(
+                f"line {line:,} opens a quote that is not closed where its cell ends ({error}). "
+                "If quotes are part of the text, pass quote=False."
+            ) from None
 
 
 def _with_quotes_doubled(content: bytes, separator: str) -> bytes:
@@ -114,69 +117,60 @@ def _with_quotes_doubled(content: bytes, separator: str) -> bytes:
 
 def _require_names(layout: Layout, head: bytes, options: Options) -> None:
     """One name stands over two cells only where R wrote row names, and R would have quoted them."""
-    names = [name.encode() for name in layout.names if name]
+    names = [name for name in layout.names if name]
     if layout.width == 1 or len(names) != 1 or options.separator:
         return
-    if re.match(rb'(\xef\xbb\xbf)?("?)%s\2\r?\n(?!")' % re.escape(names[0]), head):
+    if re.match(rb'(\xef\xbb\xbf)?("?)%s\2\r?\n(?!")' % re.escape(names[0].encode()), head):
         raise DataError(
             f"its header has one name, but its lines have {layout.width} cells. Name the "
             "separator, as in separator=';', or for one column a character that is not in it."
         )
 
 
-def _require_regular(head: bytes, separator: str, body: Sequence[NumberedRow], width: int) -> None:
-    start = head[: 1 << 16]
-    padded = [b"  ", b"\n ", b" \n", b" \r"] if separator == " " else [f'{separator} "'.encode()]
-    is_padded = any(text in start for text in padded)
-    if is_padded or re.search(rb"\r[^\n]", start) or not body or len(body[0][1]) != width:
-        raise _IrregularError
+def _is_regular(head: bytes, separator: str) -> bool:
+    """polars knows neither padding around cells, nor lines that end in a carriage return alone."""
+    padding = (
+        rb"  |\t|\n | [\r\n]|\A " if separator == " " else re.escape(separator.encode()) + b' "'
+    )
+    is_padded = (separator == " " or b'"' in head) and re.search(padding, head)
+    return not is_padded and not (b"\r" in head and re.search(rb"\r[^\n]", head))
 
 
-def _read_as_it_is(
-    source: Source, separator: str, skipped: int, hints: Hints, options: Options
-) -> pl.DataFrame:
-    cells = read_cells(source, separator, skipped, hints)
-    if cells.width == 1 or not cells[:, -1].has_nulls():
+def _whole_rows(
+    cells: pl.DataFrame, text: Text, separator: str, skipped: int, options: Options
+) -> pl.DataFrame | None:
+    """Without empty lines, or None if any is short. polars fills both with nulls in silence."""
+    if cells.width == 1 or not cells.to_series(-1).has_nulls():
         return cells
-    # polars fills empty and short lines with nulls, and says nothing.
-    above = "".join(islice(_lines(source), skipped)).count(separator)
-    is_blank = pl.all_horizontal(pl.all().is_null())
-    blank = all(cells.null_count().row(0)) and cells.select(is_blank.any()).item()
-    if not blank and count_of(separator, source) == above + cells.height * (cells.width - 1):
-        return cells
-    return _without_empty_lines(cells, source, separator, skipped, options.skip_footer or 0)
-
-
-def _without_empty_lines(
-    cells: pl.DataFrame, source: Source, separator: str, skipped: int, footer: int
-) -> pl.DataFrame:
-    """Warns of short lines. Raises if lines and rows do not correspond."""
+    if not all(cells.null_count().row(0)):
+        with lines_of(text) as lines:
+            above = "".join(islice(lines, skipped)).count(separator)
+        total = over_blocks(lambda block: np.count_nonzero(block == ord(separator)), text).sum()
+        spare = total - above - cells.height * (cells.width - 1)
+        texts = (column for column in cells if column.dtype == pl.String)
+        if spare == sum(c.str.count_matches(separator, literal=True).sum() for c in texts):
+            return cells
     line = pl.first()
-    marks = line.str.replace_all(r'"[^"]*"', "").str.count_matches(separator, literal=True)
-    empty, marks_found = (
-        pl.scan_lines(source, glob=False)
+    unquoted = line if options.quote is False else line.str.replace_all(r'"[^"]*"', "")
+    is_empty, is_short = (
+        pl.scan_lines(text, glob=False)
         .slice(skipped)
-        .select(empty=line.str.strip_chars_start(f' \r\t"{separator}') == "", marks=marks)
+        .select(
+            empty=line.str.strip_chars_start(f' \r\t"{separator}') == "",
+            short=unquoted.str.count_matches(separator, literal=True) < cells.width - 1,
+        )
         .collect()
     )
-    if len(empty) != cells.height:
-        raise _IrregularError
-    filled = (~empty).arg_true()
-    body = filled.head(max(0, len(filled) - footer))
-    short = body.filter(marks_found.gather(body) < cells.width - 1)
-    firsts = cells.to_series().gather(short).cast(pl.String).fill_null("")
-    described = zip(short, marks_found.gather(short), firsts, strict=True)
-    _warn_of_short_lines(
-        [skipped + 1 + at for at, count, first in described if count or not is_note(first)],
-        cells.width,
-    )
-    return cells.filter(~empty) if empty.any() else cells
+    if len(is_empty) != cells.height or (is_short & ~is_empty).any():
+        return None
+    return cells.filter(~(is_short if options.keep_empty_rows else is_empty))
 
 
 def _evened(rows: Iterator[NumberedRow], width: int, options: Options) -> Iterator[list[str]]:
     """Rows of one width, without the empty ones."""
     short: list[int] = []
-    body = ((line, row) for line, row in rows if width == 1 or "".join(row).strip())
+    keeps = options.keep_empty_rows
+    body = ((n, r) for n, r in rows if width == 1 or "".join(r).strip() or (keeps and len(r) > 1))
     # The footer may have any shape. Its rows are emptied here, and taken off later.
     footer = list(islice(body, (options.skip_footer or 0) * (width > 1)))
     for entry in body:
@@ -190,13 +184,24 @@ def _evened(rows: Iterator[NumberedRow], width: int, options: Options) -> Iterat
         if 0 < len(row) < width and not (len(row) == 1 and is_note(row[0])):
             short.append(line)
         yield row if len(row) in (0, width) else (row + [""] * width)[:width]
-    yield from (["NA"] * width for _ in footer)
-    _warn_of_short_lines(short, width)
-
-
-def _warn_of_short_lines(lines: Sequence[int], width: int) -> None:
-    if lines:
+    yield from ([""] * width for _ in footer)
+    if short:
         warn(
             f"Some lines have fewer than {width:,} cells, so their last values are missing: "
-            f"line {listing(lines, 5)}."
+            f"line {listing(short, 5)}."
         )
+
+
+def _refuse_swallowed_lines(cells: pl.DataFrame, separator: str) -> None:
+    """Two stray quotes make one cell of the rows between them, with just their separators."""
+    for column in cells:
+        if type(column.dtype) is not pl.String or cells.width == 1:
+            continue
+        if (rows := column.str.contains("\n", literal=True)).any():
+            long = column.filter(rows).str
+            marks, breaks = (long.count_matches(mark, literal=True) for mark in (separator, "\n"))
+            if 2 * (marks == breaks * (cells.width - 1)).sum() > len(marks):
+                raise DataError(
+                    f"a quote in row {rows.arg_true()[0] + 1:,} encloses lines that look like "
+                    "rows. Pass quote=False if quotes are part of the text, or else quote=True."
+                )

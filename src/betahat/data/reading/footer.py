@@ -29,8 +29,8 @@ def footer_rows(cells: pl.DataFrame, options: Options) -> int:
     if options.skip_footer is not None or cells.width == 1:
         return options.skip_footer or 0
     notes = []
-    for row in reversed(cells.tail(_MOST_NOTES).rows()):
-        values = [value for value in row if value is not None]
+    for at in reversed(range(cells.height)[-_MOST_NOTES:]):
+        values = [value for value in cells.row(at) if value is not None]
         if len(values) != 1 or not isinstance(values[0], str) or not is_note(values[0]):
             break
         notes.append(values[0])
@@ -39,12 +39,12 @@ def footer_rows(cells: pl.DataFrame, options: Options) -> int:
     return len(notes)
 
 
-def without_totals(cells: pl.DataFrame, table: pl.DataFrame, notes: int) -> pl.DataFrame:
+def without_totals(cells: pl.DataFrame, table: list[pl.Series], notes: int) -> pl.DataFrame:
     """Leave out a first or last row that surely holds totals. Raises if the last only may.
 
     `table` is the cells with their types, and `notes` the rows already taken off their end.
     """
-    if table.height < 3:
+    if cells.height < 3:
         return cells
     numbers = [column for column in table if column.dtype.is_numeric()]
     last, before = _label(cells, -1), _label(cells, -2)
@@ -68,15 +68,13 @@ def without_totals(cells: pl.DataFrame, table: pl.DataFrame, notes: int) -> pl.D
     return cells
 
 
-def warn_of_subtotals(table: pl.DataFrame) -> None:
+def warn_of_subtotals(name: str, column: pl.Series) -> None:
     """Rows in mid-table are kept, since Total may as well be a level."""
-    for column in table.head(_ROWS_OF_A_REPORT)[1:-1]:
-        if column.dtype == pl.String and len(rows := column.str.contains(_SUBTOTAL).arg_true()):
-            warn(
-                f"Row {rows[0] + 2:,} has {column[rows[0]]!r} in column '{column.name}'. If such "
-                "rows add up the others, remove them, or they will count as data."
-            )
-            return
+    if len(rows := column[1:-1].head(_ROWS_OF_A_REPORT).str.contains(_SUBTOTAL).arg_true()):
+        warn(
+            f"Row {rows[0] + 2:,} has {column[rows[0] + 1]!r} in column '{name}'. If such "
+            "rows add up the others, remove them, or they will count as data."
+        )
 
 
 def _label(cells: pl.DataFrame, row: int) -> str | None:

@@ -11,6 +11,8 @@ from typing import TypeAlias
 
 import polars as pl
 
+from betahat.data.factor import is_numeral
+from betahat.data.reading.names import spelt_as
 from betahat.data.reading.options import PLACEHOLDERS, Options
 from betahat.runtime.errors import DataError, listing, warn
 
@@ -18,18 +20,15 @@ Row: TypeAlias = Sequence[str]
 
 SAMPLE_ROWS = 60
 _SAMPLE_COLUMNS = 200
-_NUMBER = re.compile(r"[-+]?[$€£]?(\d[\d.,' ]*|[.,]\d+)([eE][-+]?\d+)?%?")
 
 
 @dataclass(frozen=True)
 class Layout:
     # Empty where the header gives none.
-    names: tuple[str, ...]
+    names: Sequence[str]
     # The position of the first row of data, and the rows from there that were looked at.
     first_row: int
     sample: Sequence[Row]
-    # A row of units or the like, between the header and the data.
-    subheader: Row | None = None
 
     @property
     def width(self) -> int:
@@ -42,7 +41,7 @@ def tidy_text(text: str) -> str:
 
 
 def find_layout(rows: Sequence[Row], options: Options) -> Layout:
-    rows = [[cell.strip() for cell in row] for row in rows]
+    rows = [list(map(str.strip, row)) for row in rows]
     filled = [at for at, row in enumerate(rows) if any(row) and at >= (options.skip or 0)]
     if not filled:
         raise DataError("it is empty." if not options.skip else "skip leaves nothing of it.")
@@ -53,8 +52,7 @@ def find_layout(rows: Sequence[Row], options: Options) -> Layout:
     start = filled[0] if options.skip is not None else _below_titles(rows, filled, table)
     below = [at for at in filled if at > start]
     if options.header is False:
-        names = tuple(f"V{at + 1}" for at in range(width))
-        return Layout(names, start, rows[start:])
+        return Layout([f"V{at + 1}" for at in range(width)], start, rows[start:])
     header, body = list(rows[start]), [rows[at] for at in below]
     if options.header is None and _is_data(header, body):
         raise DataError(
@@ -68,26 +66,10 @@ def find_layout(rows: Sequence[Row], options: Options) -> Layout:
         header += [""] * (width - len(header))
     subheader = body[0] if len(body) > 2 and _is_subheader(body[0], body[1:]) else None
     first = start + 1 if subheader is None else below[0] + 1
-    names = _spelt_as(list(map(tidy_text, header)), list(options.types or ()))
-    return Layout(names, first, rows[first:], subheader)
-
-
-def _spelt_as(names: list[str], wanted: list[str]) -> tuple[str, ...]:
-    """A wanted name that is absent replaces the only one that is like it."""
-    if not (absent := set(wanted).difference(names)):
-        return tuple(names)
-    counts = Counter(map(_letters, [*names, *absent]))
-    twins = {_letters(name): name for name in absent if counts[_letters(name)] == 2}
-    others = set(names).difference(wanted)
-    renamed = {n: twins[_letters(n)] for n in names if n in others and _letters(n) in twins}
-    if renamed:
-        warn(f"Some names are spelt otherwise: {listing(map(' for '.join, renamed.items()))}.")
-    return tuple(renamed.get(name, name) for name in names)
-
-
-def _letters(name: str) -> str:
-    """Without case or the marks between words. Those beside digits stay, as x1_1 is not x11."""
-    return re.sub(r"(?<=[^\W\d_])[ ._-](?=[^\W\d_])", "", name).casefold()
+    if subheader is not None:
+        shown = listing(filter(None, subheader), 4)
+        warn(f"The row below the header ({shown}) holds no data, and was left out.")
+    return Layout(spelt_as(list(map(tidy_text, header)), options), first, rows[first:])
 
 
 class _Sample:
@@ -104,20 +86,12 @@ class _Sample:
         return [
             at
             for at, column in enumerate(self.columns[:_SAMPLE_COLUMNS])
-            if sum(map(is_number, column[-9:])) > sum(map(_is_word, column[-9:]))
+            if sum(map(is_numeral, column[-9:])) > sum(map(_is_word, column[-9:]))
         ]
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
-
-
-def _is_value(cell: str) -> bool:
-    return cell != "" and cell.lower() not in PLACEHOLDERS
-
-
 def _is_word(cell: str) -> bool:
-    return _is_value(cell) and not is_number(cell)
+    return cell != "" and not is_numeral(cell) and cell.lower() not in PLACEHOLDERS
 
 
 def _count(row: Row) -> int:
@@ -146,7 +120,7 @@ def _has_better_header(
             after_gap = not any(rows[at - 1]) and words >= _count(rows[candidate])
             if words > _count(rows[candidate]) or after_gap:
                 return True
-        elif len(row) == len(table.columns) and any(is_number(row[n]) for n in table.numeric):
+        elif len(row) == len(table.columns) and any(is_numeral(row[n]) for n in table.numeric):
             # In a narrow table, details such as "Rows, 120" look like data.
             data_rows += 1 if table.used <= 2 or _count(row) <= 2 else 3
             if data_rows >= 3:
@@ -155,15 +129,16 @@ def _has_better_header(
 
 
 def _is_data(header: Row, body: Sequence[Row]) -> bool:
-    """Numbers stand over the numbers, and they are not years or a rising series."""
-    if not any(map(is_number, header)):
-        return False
+    """Its words recur below, or it has numbers over numbers, and not years or a rising series."""
     table = _Sample([row for row in body if len(row) == len(header)])
+    numbers = [cell for cell in header if is_numeral(cell)]
+    recurring = sum(n in c and _is_word(n) for n, c in zip(header, table.columns, strict=False))
+    if not (numbers or 2 * recurring > _count(header)):
+        return False
     if any(_is_word(header[at]) for at in table.numeric):
         return False
-    if any(_is_word(n) and n in column for n, column in zip(header, table.columns, strict=False)):
+    if recurring:
         return True
-    numbers = [cell for cell in header if is_number(cell)]
     if all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numbers):
         return False
     values = pl.Series(numbers).cast(pl.Float64, strict=False).fill_null(0).to_list()
@@ -173,7 +148,7 @@ def _is_data(header: Row, body: Sequence[Row]) -> bool:
 
 def _is_subheader(row: Row, body: Sequence[Row]) -> bool:
     """Words without digits over two or more columns of numbers, and no number."""
-    if any(map(is_number, row)):
+    if any(map(is_numeral, row)):
         return False
     table = _Sample([other for other in body if len(other) == len(row)])
     words = [(row[at], table.columns[at]) for at in table.numeric if _is_word(row[at])]

@@ -1,145 +1,103 @@
 """Numbers as people write them: 1,234.5, 1.234,5, (12), −3, $5, 40%."""
 
-from functools import cached_property
-
 import polars as pl
 
+from betahat.data.reading.options import Options
 from betahat.runtime.errors import DataError, warn
 
 _OTHER_MARK = {".": ",", ",": "."}
-_CURRENCY = r"[$€£¥₹]"
-_UNIT = rf"{_CURRENCY}|%|\s+[\p{{L}}°][\p{{L}}°/²³]*$"
+_UNIT = r"[$€£¥₹%]|\s+[\p{L}°][\p{L}°/²³]*$"
+_SPACES = " '’\u202f\u2009"
 # With fewer values than this, "10 mg" and "20 mg" are more likely meant as levels.
 _VALUES_OF_A_MEASURE = 5
 
 
-def _grammar(mark: str) -> str:
+class DecimalMarkError(DataError):
+    """A column's values are numbers under either decimal mark."""
+
+
+def usual_mark(separator: str | None) -> str:
+    return "," if separator == ";" else "."
+
+
+def grammar(mark: str) -> str:
     """Digits, perhaps in groups of three (or, in India, of two), and a decimal part."""
-    groups = rf"[1-9][0-9]{{0,2}}([{_OTHER_MARK[mark]} '’\u202f\u2009][0-9]{{3}})+"
+    groups = rf"[1-9][0-9]{{0,2}}([{_OTHER_MARK[mark]}{_SPACES}][0-9]{{3}})+"
     groups += r"|[1-9][0-9]?(,[0-9]{2})+,[0-9]{3}" * (mark == ".")
     number = rf"({groups}|[0-9]+)([{mark}][0-9]*)?|[{mark}][0-9]+"
     return rf"^[-+]?(({number})([eE][-+]?[0-9]+)?|(?i:inf|infinity))$"
 
 
-class Numerals:
-    """A column of text that may spell numbers."""
-
-    def __init__(self, name: str, values: pl.Series, is_number: bool) -> None:
-        self.name = name
-        self.values = values
-        # True if the caller says so.
-        self.is_number = is_number
-
-    @cached_property
-    def _floats(self) -> pl.Series:
-        return self.values.cast(pl.Float64, strict=False)
-
-    @property
-    def _is_plain(self) -> bool:
-        return self._floats.count() == self.values.count()
-
-    @cached_property
-    def _unit(self) -> str | None:
-        """The currency or unit that the values share."""
-        units = self.values.str.extract(f"({_UNIT})").str.strip_chars()
-        if units.drop_nulls().n_unique() != 1:
-            return None
-        unit: str = units.drop_nulls()[0]
-        if not any(letter.isalpha() for letter in unit):
-            # Among plain numbers, 5% might be 5 or 0.05.
-            return unit if unit != "%" or 2 * units.count() > self.values.count() else None
-        varied = self.is_number or self.values.n_unique() >= _VALUES_OF_A_MEASURE
-        return unit if varied and units.count() == self.values.count() else None
-
-    @cached_property
-    def _bare(self) -> pl.Series:
-        """The values with their signs in front, and without the unit."""
-        if self._is_plain or not self.values.str.contains(r"[^0-9.,-]|-$").any():
-            return self.values
-        text = self.values.str.replace(_UNIT, "") if self._unit else self.values
-        text = text.str.normalize("NFKC").str.strip_chars().str.replace("^[−–]", "-")
-        return text.str.replace(r"^\((.+)\)$|^(.+)-$", "-${1}${2}")
-
-    @cached_property
-    def _fits(self) -> dict[str, pl.Series]:
-        """Which values are numbers, under each decimal mark."""
-        if self._is_plain:
-            # Plain numbers, as nearly always, need a search only where they have a point.
-            everywhere = self._floats == self._floats
-            pointed = self.values.filter(self.values.str.contains(".", literal=True))
-            if not pointed.head(1000).str.contains(_grammar(",")).all():
-                return {".": everywhere, ",": ~everywhere}
-            if pointed.is_empty():
-                return dict.fromkeys(_OTHER_MARK, everywhere)
-        return {mark: self._bare.str.contains(_grammar(mark)) for mark in _OTHER_MARK}
-
-    @cached_property
-    def mark(self) -> str | None:
-        """The decimal mark under which more of the values are numbers."""
-        point, comma = (self._fits[mark].sum() for mark in ".,")
-        if point == comma or not self.are_most_numbers:
-            return None
-        return "." if point > comma else ","
-
-    @property
-    def are_most_numbers(self) -> bool:
-        return 2 * max(fits.sum() for fits in self._fits.values()) >= self.values.count()
-
-    def read(self, decimal: str | None, marks: set[str], separator: str | None) -> pl.Series | None:
-        """Numbers; or text in which the numbers are plain, if some values are none; or None."""
-        name, count = self.name, self.values.count()
-        if not self.are_most_numbers:
-            return None
-        mark = decimal or self.mark or self._usual_mark(marks, separator)
-        fits = self._fits[mark] if decimal is None else self._bare.str.contains(_grammar(mark))
-        plain = self._bare
-        if mark == "," or not self._is_plain:
-            plain = plain.str.replace_all(rf"[{_OTHER_MARK[mark]} '’\u202f\u2009]", "")
-            plain = plain.str.replace(",", ".", literal=True)
+def as_numbers(
+    name: str, values: pl.Series, options: Options, separator: str | None
+) -> pl.Series | None:
+    """Numbers; the text itself, if it has codes or strays; None if it is no numbers."""
+    is_asked = options.type_of(name) == "number"
+    numbers, unit = values.cast(pl.Float64, strict=False), None
+    plain = values
+    is_plain = numbers.count() == values.count()
+    if not is_plain or (options.decimal or usual_mark(separator)) == ",":
+        bare, unit = _without_unit(values, is_asked)
+        mark = options.decimal or _decimal_mark(name, bare, separator)
+        fits = bare.str.contains(grammar(mark))
         if not fits.all():
-            return self._with_stray_text(plain, fits)
-        if not self.is_number and (code := self._code()):
-            warn(
-                f"Column '{name}' is kept as text, since values such as {code} look like codes. "
-                f"For numbers, write as.numeric({name})."
-            )
-            return self.values
-        if not self._is_plain and self._unit:
-            warn(f"Column '{name}' was read as numbers, without its unit '{self._unit}'.")
-        whole = plain.cast(pl.Int64, strict=False)
-        if 0 < count == whole.count():
-            return whole
-        return self._floats if plain is self.values else plain.cast(pl.Float64)
+            if 2 * fits.sum() < values.count() and not is_asked:
+                return None
+            if is_asked or bare.filter(fits).n_unique() >= 3:
+                row = (~fits).arg_true()[0]
+                reason = f"it should hold numbers, but row {row + 1:,} has {values[row][:60]!r}."
+                options.keep_as_text(name, reason)
+            return values
+        plain = bare.str.replace_all(f"[{_OTHER_MARK[mark]}{_SPACES}]", "").str.replace(",", ".")
+        numbers = plain.cast(pl.Float64)
+    whole = plain.cast(pl.Int64, strict=False)
+    if not is_asked and is_plain and (code := _code(values, whole)):
+        reason = f"values such as {code} look like codes. For numbers, write as.numeric({name})."
+        options.keep_as_text(name, reason)
+        return values
+    if unit:
+        warn(f"Column '{name}' was read as numbers, without its unit '{unit}'.")
+    return whole if whole.count() == values.count() else numbers
 
-    def _usual_mark(self, marks: set[str], separator: str | None) -> str:
-        """For values such as 1,234: as in the other columns, or as is usual with the separator."""
-        marked = self._bare.str.contains_any(list(_OTHER_MARK))
-        doubtful = self._bare.filter(marked & (self._fits["."] | self._fits[","]))
-        if doubtful.is_empty() or len(marks) == 1:
-            return min(marks, default=".")
-        usual = "," if separator == ";" else "."
-        only_usual = not doubtful.str.contains(_OTHER_MARK[usual], literal=True).any()
-        if not marks and (only_usual or separator in (",", None)):
-            return usual
-        raise DataError(
-            f"{doubtful[0]} in column '{self.name}' could have a decimal mark or a "
-            "thousands mark. Pass decimal='.' or decimal=','."
-        )
 
-    def _code(self) -> str | None:
-        """A value with a leading zero, or with more digits than a number can hold."""
-        if self.values.str.contains(".", literal=True).any():
-            return None
-        codes = self.values.filter(self.values.str.contains(r"^(0[0-9]+|[0-9]{20,})$"))
-        return codes[0] if len(codes) and self.values.str.contains("^[0-9]+$").all() else None
+def _without_unit(values: pl.Series, is_asked: bool) -> tuple[pl.Series, str | None]:
+    """The values with their signs in front, and without the unit that they share."""
+    if not values.str.contains(r"[^0-9.,-]|-$").any():
+        return values, None
+    units = values.str.extract(f"({_UNIT})").str.strip_chars().drop_nulls()
+    unit: str | None = units[0] if units.n_unique() == 1 else None
+    # A bare 5 is dollars beside $6, but beside 6% it may be 5% or 500%.
+    if unit and unit not in "$€£¥₹":
+        is_measure = unit == "%" or is_asked or values.n_unique() >= _VALUES_OF_A_MEASURE
+        unit = unit if is_measure and len(units) == values.count() else None
+    text = values.str.replace(_UNIT, "") if unit else values
+    text = text.str.normalize("NFKC").str.strip_chars().str.replace("^[−–]", "-")
+    # 1, 1- and 2 are grades, and not a ledger's debts.
+    are_grades = text.str.contains(r"^\d[-+]?$").all()
+    return text if are_grades else text.str.replace(r"^\((.+)\)$|^(.+)-$", "-${1}${2}"), unit
 
-    def _with_stray_text(self, plain: pl.Series, fits: pl.Series) -> pl.Series | None:
-        """Models refuse such a column, and they know its numbers by their plain spelling."""
-        numbers = plain.filter(fits)
-        if numbers.n_unique() >= 3:
-            row = (~fits).arg_true()[0]
-            warn(
-                f"Column '{self.name}' is kept as text: most of it is numbers, but row "
-                f"{row + 1:,} has {self.values[row][:60]!r}."
-            )
-        return plain.zip_with(fits.fill_null(False), self.values)
+
+def _decimal_mark(name: str, values: pl.Series, separator: str | None) -> str:
+    """The mark under which more of the values are numbers. For 1,234, the usual one."""
+    point, comma = (values.str.contains(grammar(mark)) for mark in ".,")
+    if point.sum() != comma.sum():
+        return "." if point.sum() > comma.sum() else ","
+    usual, numbers = usual_mark(separator), values.filter(point & comma)
+    doubtful = numbers.filter(numbers.str.contains(_OTHER_MARK[usual], literal=True))
+    if doubtful.is_empty() or separator == "," or 2 * len(numbers) < values.count():
+        return usual
+    # Whoever writes 5.000 for five writes 3.000 too, so beside a bare 3 it is five thousand.
+    if doubtful.str.ends_with("0").any() and numbers.str.contains(r"^-?\d{1,3}$").any():
+        return usual
+    raise DecimalMarkError(
+        f"{doubtful[0]} in column '{name}' could have a decimal mark or a thousands mark. "
+        "Read the file with decimal='.' or decimal=','."
+    )
+
+
+def _code(values: pl.Series, whole: pl.Series) -> str | None:
+    """Among digits alone, a value with a leading zero, or one too long for an integer."""
+    if not values.head(100).str.contains("^[0-9]+$").all():
+        return None
+    codes = values.filter(values.str.contains("^0[0-9]") | whole.is_null())
+    return codes[0] if len(codes) and values.str.contains("^[0-9]+$").all() else None

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Literal, TypeAlias
 
-from betahat.runtime.errors import OptionError
+from betahat.runtime.errors import DataError, OptionError, suggestion, warn
 from betahat.runtime.records import Range
 
-ColumnType: TypeAlias = Literal["text", "number", "date"]
+ColumnType: TypeAlias = Literal["text", "number", "date", "auto"]
 Rows: TypeAlias = Annotated[int, Range(at_least=0)]
 
 # Missing in any column, unless the caller lists others.
@@ -24,11 +25,14 @@ class Options:
     header: bool | None = None
     skip: Rows | None = None
     skip_footer: Rows | None = None
+    keep_empty_rows: bool | None = None
     row_names: str | None = None
     types: Mapping[str, ColumnType] | None = None
     separator: str | None = None
+    quote: bool | None = None
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None
+    century: Annotated[int, Range(at_least=1000, at_most=9000)] | None = None
     encoding: str | None = None
     sheet: str | int | None = None
 
@@ -37,10 +41,25 @@ class Options:
         if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
             raise OptionError(f"separator must be one character, such as ';', not {separator!r}.")
 
-    @property
+    @cached_property
     def missing_texts(self) -> list[str]:
         given = MISSING_SPELLINGS if self.missing is None else self.missing
-        return ["", *(item if isinstance(item, str) else f"{item:.15g}" for item in given)]
+        return ["", *(c if isinstance(c, str) else str(c).removesuffix(".0") for c in given)]
 
     def type_of(self, column: str) -> ColumnType | None:
-        return (self.types or {}).get(column)
+        wanted = self.types.get(column) if self.types else None
+        return None if wanted == "auto" else wanted
+
+    def keep_as_text(self, column: str, reason: str) -> None:
+        """Say why a column stays text: an error, if the caller asked for another type."""
+        if wanted := self.type_of(column):
+            raise DataError(f"column '{column}' cannot be read as {wanted}s: {reason}")
+        warn(f"Column '{column}' is kept as text: {reason}")
+
+    def sheet_among(self, names: Sequence[str], noun: str) -> str:
+        wanted = self.sheet or 0
+        if self.sheet is not None and str(wanted) in names:
+            return str(wanted)
+        if isinstance(wanted, int) and 0 <= wanted < len(names):
+            return names[wanted]
+        raise DataError(f"it has no {noun} '{wanted}'. {suggestion(str(wanted), names)}")
