@@ -160,20 +160,18 @@ def _from_dictionary(name: str, values: Any, metadata: Mapping[bytes, bytes]) ->
     extension = _extension(values.type.value_type, metadata)
     if extension and extension[0].lower() == "pandas.interval":
         closed = json.loads(extension[1])["closed"]
-        start, end = {"left": "[)", "right": "(]", "both": "[]"}.get(closed, "()")
+        start, end = "(["[closed in ("left", "both")], ")]"[closed in ("right", "both")]
         orders = [[f"{start}{v['left']}, {v['right']}{end}" for v in order] for order in orders]
     elif extension or values.type.value_type.num_fields:
         return pl.Series(name, values.to_pylist(), pl.Object)
     levels = common_order(orders)
     position = {None: MISSING, **{level: code for code, level in enumerate(levels)}}
-    parts = [
-        recode(
-            chunk.indices.cast("int32").fill_null(MISSING).to_numpy(), [*map(position.get, order)]
-        )
-        for chunk, order in zip(values.chunks, orders, strict=True)
-    ]
+    parts = [np.empty(0, np.int32)]
+    for chunk, order in zip(values.chunks, orders, strict=True):
+        indices = chunk.indices.cast("int32").fill_null(MISSING).to_numpy()
+        parts.append(recode(indices, [position[level] for level in order]))
     ordered = values.type.ordered and b"_PL_ENUM" not in marks
-    return categories_to_factor(name, levels, np.concatenate(parts or [[]]), ordered)
+    return categories_to_factor(name, levels, np.concatenate(parts), ordered)
 
 
 def common_order(orders: Iterable[Sequence[Any]]) -> Sequence[Any]:

@@ -100,7 +100,7 @@ class Source:
             return series if typed.declared else series.cast(pl.String)
         # The values as they were when they were first used.
         is_plain = self.shares_memory and type(typed.dtype) is pl.Float64 and not typed.has_nulls()
-        return pl.Series(name, copy) if is_plain and copy is not None else typed
+        return pl.Series(name, copy) if is_plain and isinstance(copy, np.ndarray) else typed
 
     def kind(self, name: str) -> Kind:
         """Numbers are plain ones: not dates, durations, booleans or levels."""

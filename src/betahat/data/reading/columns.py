@@ -7,7 +7,6 @@ import polars as pl
 
 from betahat.data.column_types import Typed
 from betahat.data.conversions import frame_column
-from betahat.data.factor import Factor
 from betahat.data.reading.dates import LIKE_A_DATE, as_dates, from_serials
 from betahat.data.reading.names import distinct_names, require_typed_names, spelt_as
 from betahat.data.reading.numerals import as_numbers
@@ -30,7 +29,7 @@ def stored_source(names: Sequence[str], columns: Sequence[Typed], options: Optio
     height = max(0, max(map(len, columns), default=0) - (options.skip_footer or 0))
     kept = []
     for name, column in zip(names, columns, strict=True):
-        column = column[:height] if isinstance(column, Factor) else column[:height]
+        column = column[:height]
         if wanted := options.type_of(name):
             column = without_codes(frame_column("", column), options).alias("")
             if wanted != "text" and column.dtype in (pl.Enum, pl.Categorical):

@@ -28,7 +28,7 @@ _SAS = 3653, {
     "(DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|MONYY|YYMON|(WEEK|WORD)DAT[EX]|YEAR"
     "|JULIAN|NLDATE[A-Z]*|(IS|[BE])8601DA)": ("date", _DAY),
 }  # fmt: skip
-_READERS = {
+_READERS: dict[str, tuple[str, Any]] = {
     ".dta": ("read_dta", _STATA),
     ".sav": ("read_sav", _SPSS),
     ".zsav": ("read_sav", _SPSS),
@@ -68,7 +68,7 @@ def _as_time(
             origin = 0 if kind == "clock" else start * _DAY
             return counted_time(numbers.cast(pl.Float64) * unit - origin, kind)
     if step := _STATA_MONTHS.get(spelling[:3]):
-        months = numbers.cast(pl.Int64) * step
+        months = pl.lit(numbers.cast(pl.Int64) * step)
         return pl.select(pl.date(1960 + months // 12, months % 12 + 1, 1)).to_series()
     return numbers
 
