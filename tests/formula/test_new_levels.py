@@ -34,6 +34,7 @@ def averaged(predict, data, row, weight=None):
     [
         bh.LM("y ~ x + g + h"),
         bh.LM("y ~ x * g * h"),
+        bh.LM('y ~ factor(g, labels = c("A", "B", "C")) + relevel(h, "v")'),
         bh.LM("y ~ 0 + g:h + x:g"),
         bh.LM("y ~ x * C(g, sum) * h"),
         bh.LM("y ~ ordered(g) + h", weights="w"),

@@ -27,7 +27,7 @@ from betahat.formula.training_rows import Tally
 from betahat.formula.values import Matrix
 from betahat.runtime import limits
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.errors import DataError, OptionError, suggestion
+from betahat.runtime.errors import DataError, OptionError, listing, suggestion
 
 # A factor is an identifier if it has this many levels, and nine for every ten rows.
 _IDENTIFIER_LEVELS = 20
@@ -283,8 +283,13 @@ def refuse_useless_factors(
     kept = height - dropped.rows
     if (blame := blame_for_gaps(dropped, kept)) is None:
         raise UnusableError(list(reasons.values()), list(reasons))
-    sparse = sparse_predictors(dropped, kept, [variable.name for variable in predictors])
-    raise UnusableError([blame, *reasons.values()], sparse or list(reasons))
+    if sparse := sparse_predictors(dropped, kept, [variable.name for variable in predictors]):
+        # Any that are still useless once the rows are back will be named then.
+        useless = listing(f"'{predictors[at].name}'" for at in reasons)
+        raise UnusableError(
+            [blame, f"In those rows, nothing can be learned from {useless}."], sparse
+        )
+    raise UnusableError([blame, *reasons.values()], list(reasons))
 
 
 def _flaw(variable: Variable, rows: int, rows_were_dropped: bool) -> str | None:

@@ -33,6 +33,7 @@ def factor(
     remember: Memory, x: Value, levels: Any = None, labels: Any = None, *, ordered: Any = None
 ) -> Factor:
     result = to_factor(x)
+    new: Sequence[Level] = ()
     if levels is not None:
         wanted = _listed(levels)
         if len(set(wanted)) < len(wanted):
@@ -40,8 +41,9 @@ def factor(
         result = result.with_levels(wanted)
     else:
         result = with_training_levels(remember, result, keep_unused=False)
+        new = result.levels[len(remember(lambda: (result.levels, result.ordered))[0]) :]
     if labels is not None:
-        result = _relabelled(result, _listed(labels))
+        result = _relabelled(result, [*_listed(labels), *new])
     is_ordered = result.ordered if ordered is None else flag(ordered, "ordered")
     return replace(result, ordered=is_ordered, declared=True)
 
@@ -60,7 +62,7 @@ def with_training_levels(remember: Memory, x: Factor, *, keep_unused: bool = Tru
 
 
 def _led_by(levels: Sequence[Level], x: Factor) -> Factor:
-    """These levels in this order. Any that training did not see follow, to be refused."""
+    """These levels in this order. Any that training did not see follow them."""
     known = {level_name(level) for level in levels}
     new = [level for level in Tally.of(x).without_unused().levels if level_name(level) not in known]
     return x.with_levels([*levels, *new])
