@@ -48,6 +48,8 @@ def test_json_is_strict_and_folds_stay_out_of_the_model(betahat):
 
 def test_explore(betahat):
     assert "Petal.Length and Petal.Width" in betahat("explore", "iris").out
+    bh.dataset("iris").write_csv("t.csv")
+    assert betahat("explore", "t.csv").err == ""
     tables = json.loads(betahat("explore", "USArrests", "--json").out)["exploration"]
     assert tables["components"][0]["eigenvalue"] == pytest.approx(2.4802416)
 

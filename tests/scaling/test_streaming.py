@@ -334,7 +334,7 @@ def test_command_line(files, tmp_path):
     done = run_cli("fit", files, "answer ~ x + z + tree", "--save", tmp_path / "model.bh")
     assert "treeoak" in done.stdout, done.stderr
     done = run_cli("predict", tmp_path / "model.bh", files)
-    predicted = pl.read_csv(done.stdout.encode(), null_values="NA")["prediction"]
+    predicted = pl.read_csv(done.stdout.encode(), null_values="NA")["prob_yes"]
     expected = bh.glm("answer ~ x + z + tree", ROWS, family="binomial").predict()
     assert_close(predicted.to_numpy(), expected, 1e-8)
 

@@ -29,7 +29,7 @@ _TOKEN = re.compile(
       | (?P<keyword>[a-z_]+)=(?!=)(?P<value>{_LITERAL})?(?!\w)
       | ^(?P<subject>[a-z_]+)(?=\ must\ )
       | (?P<name>(?:bh\.|fit\.)\w+|[\w.]+(?=\())(?P<call>\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))?
-    ) | (?P<stop>(?<=[.?])\ (?=[A-Za-z]))""",
+    ) | (?P<stop>(?<=[.?])\ (?=[A-Za-z]) | :\ (?=bh\.))""",
     re.VERBOSE,
 )
 # The tables that --json prints.

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import betahat as bh
 from betahat.data.datasets import dataset_files
-from betahat.data.table import Data, is_stream
-from betahat.runtime.errors import DataError, OptionError, suggestion
+from betahat.data.reading import usable_options
+from betahat.data.table import Data, as_table, is_stream
+from betahat.runtime.errors import DataError, OptionError, collect_warnings, suggestion, warn
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "\\t": "\t", "tab": "\t"}
 _STANDARD_INPUT = "-"
@@ -105,7 +106,7 @@ def open_data(name: str, given: Mapping[str, Any], **defaults: Any) -> Input:
     streams = is_stream(name)
     names_a_file = name == _STANDARD_INPUT or Path(name).suffix or Path(name).name != name
     if not streams and (names_a_file or Path(name).is_file()):
-        return _open_file(name, with_overrides(defaults, given))
+        return _open_file(name, given, defaults)
     if not streams and name.casefold() not in map(str.casefold, dataset_files()):
         hint = suggestion(name, dataset_files())
         raise DataError(f"'{name}' is neither a file nor a built-in data set. {hint}")
@@ -114,10 +115,20 @@ def open_data(name: str, given: Mapping[str, Any], **defaults: Any) -> Input:
     return Input(name, repr(name)) if streams else Input(bh.dataset(name), f"bh.dataset({name!r})")
 
 
-def _open_file(name: str, options: dict[str, Any]) -> Input:
+def _open_file(name: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Input:
     path = "/dev/stdin" if name == _STANDARD_INPUT else name
+    options = with_overrides(usable_options(path, defaults), given)
+    if not options:
+        # Unlike a polars frame, a table keeps ordered factors.
+        return Input(as_table(path), repr(path))
     arguments = [repr(path), *(f"{option}={value!r}" for option, value in options.items())]
-    return Input(bh.read(path, **options), f"bh.read({', '.join(arguments)})")
+    with collect_warnings() as messages:
+        data = bh.read(path, **options)
+    for message in messages:
+        # A file need not have the row names that the user did not ask for.
+        if "row_names" in given or "no row names" not in message:
+            warn(message)
+    return Input(data, f"bh.read({', '.join(arguments)})")
 
 
 def fold_options(

@@ -2,20 +2,19 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from betahat.cli.inputs import open_data, with_overrides
+from betahat.cli.inputs import open_data
 from betahat.core.fit import Fit
 from betahat.data.reading.dates import warn_of_serials
 from betahat.data.reading.layout import tidy_text
 from betahat.data.reading.options import MISSING_SPELLINGS
 from betahat.data.table import Data
 from betahat.formula.blueprint import Blueprint
-from betahat.runtime.errors import DataError, OptionError
+from betahat.runtime.errors import DataError
 
 
 def read_new_rows(fit: Fit, name: str, given: Mapping[str, Any], keep: Sequence[str]) -> Data:
@@ -26,11 +25,17 @@ def read_new_rows(fit: Fit, name: str, given: Mapping[str, Any], keep: Sequence[
     levels = _text_levels(fit.blueprint)
     numbers = [column for column in fit.blueprint.columns if column not in levels]
     types = dict.fromkeys([*keep, *levels], "text") | dict.fromkeys(numbers, "number")
+    # As "date", any number would be taken for a spreadsheet's count of days.
+    types |= dict.fromkeys(fit.training.dates, "auto")
+    options: dict[str, Any] = {"keep_empty_rows": True}
     known = {level for names in levels.values() for level in names}
-    options: dict[str, Any] = {"types": types}
     if known & set(MISSING_SPELLINGS):
         options["missing"] = [spelling for spelling in MISSING_SPELLINGS if spelling not in known]
-    data = _open(name, given, with_overrides(options, fit.training.read_options))
+    options |= fit.training.read_options
+    # The file need not have the columns that the model does not use.
+    declared = options.get("types", {})
+    options["types"] = {column: declared.get(column, kind) for column, kind in types.items()}
+    data = _open(name, given, options)
     if not isinstance(data, pl.DataFrame):
         return data
     for column in (data.get_column(name) for name in numbers if name in data):
@@ -42,20 +47,18 @@ def read_new_rows(fit: Fit, name: str, given: Mapping[str, Any], keep: Sequence[
     )
 
 
-def _open(name: str, given: Mapping[str, Any], inherited: dict[str, Any]) -> Data:
-    """Less the inherited options that this file has no use for."""
-    if inherited.get("skip_footer") and Path(name).is_file():
-        # Cutting a footer from a file that has none would lose rows.
-        with suppress(DataError):
-            return _open(name, given, inherited | {"skip_footer": None})
+def _open(name: str, given: Mapping[str, Any], options: dict[str, Any]) -> Data:
+    """Cutting a footer from a file that has none would lose rows, so that is tried last."""
+    footer = options.get("skip_footer")
+    # Where training had a footer, the reader may refuse one; otherwise every row is a row.
+    whole = options | {"skip_footer": None if footer else 0}
+    if not Path(name).is_file():
+        # A pipe can be read only once.
+        return open_data(name, given, **options if footer else whole).data
     try:
-        return open_data(name, given, **inherited).data
-    except OptionError as error:
-        # The file is of another format, which is refused before any of it is read.
-        unusable = inherited.keys() & set(re.findall(r"(\w+)=", str(error))) - given.keys()
-        if not unusable:
-            raise
-        return _open(name, given, {k: v for k, v in inherited.items() if k not in unusable})
+        return open_data(name, given, **whole).data
+    except DataError:
+        return open_data(name, given, **options).data
 
 
 def _text_levels(blueprint: Blueprint) -> dict[str, Sequence[str]]:
