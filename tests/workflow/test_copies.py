@@ -68,3 +68,9 @@ def test_as_many_folds_as_rows():
     assert result.folds.max() == 29
     assert "60 of 90 rows are copies" in str(result)
     assert "grouped" not in str(result)
+
+
+def test_a_response_that_follows_from_factors_is_not_copied():
+    assert "copies" not in str(bh.cv(bh.Tree("continent ~ country"), bh.dataset("gapminder"), 3))
+    sales = noise(1000, [20, 5]).with_columns(y=(pl.col("x0") + pl.col("x1")).cast(float))
+    assert "copies" not in str(bh.cv(bh.Tree("y ~ ."), sales, folds=3))

@@ -180,3 +180,9 @@ def test_steps_apply_to_each_formula_of_a_grid(tmp_path):
     new = {"a": [0.5, 2.0]}
     assert bh.load(tmp_path / "fit.bh").predict(new) == pytest.approx(expected.predict(new))
     assert "principal component" in str(fit)
+
+
+def test_imputing_keeps_long_codes_apart():
+    codes = [*np.repeat(1_500_000_000_000_000_000 + np.arange(3), 5).tolist(), None]
+    data = pl.DataFrame({"id": codes, "y": np.arange(16.0)})
+    assert len(bh.Pipeline(bh.Impute(), bh.LM("y ~ factor(id)")).fit(data).coef) == 3

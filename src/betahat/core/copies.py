@@ -52,10 +52,13 @@ def grouping_copies(frames: Sequence[Frame]) -> Sequence[Frame]:
 def copied_rows(table: Table, frames: Sequence[Frame]) -> Ints | None:
     """For each row the first that equals it in the frames' columns, if many rows are copies."""
     response = frames[0].blueprint.response
-    used = [*(response.columns if response else ())]
-    used += [name for frame in frames for name in frame.blueprint.columns]
+    outcome = response.columns if response else ()
+    used = [*outcome, *(name for frame in frames for name in frame.blueprint.columns)]
     names = [name for name in dict.fromkeys([*used, table.time]) if name and name in table]
     if len(names) < 2 or table.height < _LEAST_ROWS or _are_distinct(table, names):
+        return None
+    if len(names) == len(outcome) + 1 and isinstance(table.column(names[-1]), Factor):
+        # A lone factor's levels are meant to repeat.
         return None
     hashes = sum(_hashed(table.column(name), at) for at, name in enumerate(names))
     rows, firsts, which, counts = np.unique(hashes, True, True, True)
@@ -63,10 +66,12 @@ def copied_rows(table: Table, frames: Sequence[Frame]) -> Ints | None:
     if len(rows) < _LEAST_ROWS or (counts[~is_usual] - 1).sum() < _COPIED_SHARE * table.height:
         return None
     if not _share_a_count(counts):
-        repeated = np.count_nonzero(counts > 1)
-        for at, name in enumerate(names[:_PROBED_COLUMNS]):
-            values = _hashed(table.column(name)[firsts], at)
-            if repeated < _EXCESS * (_chance_repeats(rows, values) + 1):
+        columns = [_hashed(table.column(name)[firsts], at) for at, name in enumerate(names)]
+        # A response that follows from the predictors would hide rows that differ in one of them.
+        rows = rows - sum(columns[: len(outcome)])
+        for at, values in enumerate(columns[:_PROBED_COLUMNS]):
+            others = rows if at < len(outcome) else rows - values
+            if np.count_nonzero(counts > 1) < _EXCESS * (_chance_repeats(others, values) + 1):
                 return None
     return np.where(is_usual[which], np.arange(table.height), firsts[which])
 
@@ -107,16 +112,16 @@ def _share_a_count(counts: Ints) -> bool:
     return bool(peak > len(counts) / 4 and peak**2 > _EXCESS * bound)
 
 
-def _chance_repeats(rows: Array, values: Array) -> float:
-    """How many of the distinct rows chance would repeat, going by one column.
+def _chance_repeats(others: Array, values: Array) -> float:
+    """How many of the distinct rows chance would repeat, going by one column's hashes.
 
     Of the pairs that agree in all other columns, those that differ in this one can be counted, and
     the odds of agreeing in it tell how many more there should be.
     """
-    _, others, neighbors = np.unique(rows - values, return_inverse=True, return_counts=True)
+    _, shared, neighbors = np.unique(others, return_inverse=True, return_counts=True)
     _, own, alike = np.unique(values, return_inverse=True, return_counts=True)
-    odds = (alike - 1) / np.maximum(len(rows) - alike, 1)
-    return float(((neighbors[others] - 1) * odds[own]).sum() / 2)
+    odds = (alike - 1) / np.maximum(len(values) - alike, 1)
+    return float(((neighbors[shared] - 1) * odds[own]).sum() / 2)
 
 
 def _hashed(column: Column, position: int) -> Array:

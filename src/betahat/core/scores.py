@@ -20,6 +20,7 @@ from betahat.formula.blueprint import Blueprint
 from betahat.formula.frame import Frame
 from betahat.formula.inverse import response_inverse
 from betahat.formula.stray_text import expect_numbers
+from betahat.formula.syntax import quoted
 from betahat.runtime.arrays import Array, Bools, Codes, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, listing, suggestion
 
@@ -41,7 +42,9 @@ class Truth:
         response = frame.blueprint.response
         assert response is not None
         if isinstance(frame.response, Factor):
-            return cls(response.name, frame.response, frame.weights)
+            name = response.columns[0] if response.columns else ""
+            is_plain = response.label == f"factor({quoted(name)})"
+            return cls(name if is_plain else response.name, frame.response, frame.weights)
         if response_inverse(response) is None:
             return cls(response.name, *frame.means())
         name = response.columns[0]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import (
     TYPE_CHECKING,
     Any,
+    ClassVar,
     Concatenate,
     Generic,
     Literal,
@@ -26,6 +27,7 @@ from betahat.data.table import Data, Table, as_table, is_stream, must_collect
 from betahat.formula.frame import Frame
 from betahat.formula.learn import learn
 from betahat.formula.parser import parse_formula
+from betahat.formula.refusals import blaming_gaps
 from betahat.formula.syntax import DOT, Chain, Formula, Group, Name, substitute_dot
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError, listing, suggestion
@@ -116,6 +118,9 @@ class Spec(Configured, Generic[FitT]):
     Subclasses are `@dataclass(frozen=True, kw_only=True, repr=False)`.
     """
 
+    # Rows of weight zero stay in its frame, to get fitted values. Other models never see them.
+    keeps_weightless_rows: ClassVar[bool] = False
+
     if TYPE_CHECKING:
 
         @property
@@ -139,7 +144,9 @@ class Spec(Configured, Generic[FitT]):
                 table = table.with_roles(groups=groups, time=time)
             if time is not None:
                 require_time_order(table, time)
-            return self.fit_frame(self.prepare(table))
+            frame = self.prepare(table)
+            with blaming_gaps(frame.dropped, frame.height, warns=not table.resampled):
+                return self.fit_frame(frame if self.keeps_weightless_rows else frame.counted())
 
     def _for_stream(self, data: Data, groups: str | None, time: str | None) -> Self:
         """A model that streams holds no rows out, so the roles only change what `.` stands for."""
@@ -213,7 +220,8 @@ class Model(Spec[FitT]):
                 contrasts=getattr(self, "contrasts", None),
             )
         )
-        self._require_capabilities(frame)
+        with blaming_gaps(frame.dropped, frame.height):
+            self._require_capabilities(frame)
         return frame
 
     def read_response(self, frame: Frame) -> Frame:

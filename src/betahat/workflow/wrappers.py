@@ -103,6 +103,8 @@ class CompositeFit(Fit):
         return table
 
     def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
+        if type is None and self.classes and self.training.predicts_classes:
+            type = "class"
         return self.inner.predict(self.for_inner(self.table_or_training(data)), type, **options)
 
     def predict_array(self, table: Table, kind: PredictionType, **options: Any) -> Array:

@@ -1,9 +1,10 @@
 """Many models on the same folds."""
 
 import importlib
+import math
 import time as clock
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +24,7 @@ from betahat.runtime.errors import DataError, OptionError, listing, warn
 from betahat.runtime.files import PathLike
 from betahat.runtime.records import Positive, checked
 from betahat.runtime.threads import thread_count
+from betahat.workflow.comparing.diagnostics import determining_columns, time_order_note
 from betahat.workflow.comparing.lineup import BASELINE, Lineup, default_lineup, given_lineup
 from betahat.workflow.comparing.optimism import corrected_scores
 from betahat.workflow.pipelines.pipeline import Pipeline
@@ -46,7 +48,7 @@ class Comparison(Result):
     metric: str
     # Why each model that has no scores has none.
     skipped: dict[str, str]
-    # Why each column that looks like an identifier or a copy of the response does.
+    # What is wrong with each column that looks like an identifier, or gives the response away.
     suspects: dict[str, str]
     # What was done to the formula, and to the models.
     preparation: tuple[str, ...]
@@ -84,11 +86,12 @@ class Comparison(Result):
             if isinstance(validation.spec, Null) and validation is not leader:
                 tied = not leader.beats(validation, self.metric, self.corrected_scores[self.metric])
                 widest = min(widest, gap.margin)
+            measures = {s: validation.measure(s) for s in [*validation.scores, self.metric]}
             rows.append(
                 {
                     "model": name,
-                    **validation.scores,
-                    **{f"{score}_se": value for score, value in validation.std_errors.items()},
+                    **{score: one.value for score, one in measures.items()},
+                    **{f"{score}_se": one.std_error for score, one in measures.items()},
                     "difference": abs(gap.value),
                     "difference_se": gap.std_error,
                     "tied": bool(tied) or validation is leader,
@@ -104,16 +107,21 @@ class Comparison(Result):
 
     @cached_property
     def best(self) -> Fit:
-        """The best model, fitted to all the rows. A default model fills gaps in new rows."""
+        """The best model, fitted to all the rows. A default model fills gaps in new rows.
+
+        Whichever model won, it predicts rows with new levels, and by default a class or a mean.
+        """
         spec = self.winner[1].spec
         if self.automatic and not spec.capabilities.missing:
             spec = Pipeline(Impute(), spec)
         whole = self.study.whole
         try:
-            return spec.fit(whole)
+            fit = spec.fit(whole)
         except DataError:
             # Its inner folds may want more rows or groups than there are. In a fold it made do.
-            return spec.fit(whole.take(np.arange(whole.height)))
+            fit = spec.fit(whole.take(np.arange(whole.height)))
+        training = replace(fit.training, predicts_classes=True)
+        return replace(fit.with_new_levels("average"), training=training)
 
     @property
     def notes(self) -> list[str]:
@@ -216,6 +224,10 @@ def compare(
         name: SCORES[metric].loss(run.measure(metric).value) for name, run in validations.items()
     }
     ranked = {name: validations[name] for name in sorted(losses, key=losses.__getitem__)}
+    if clock.time() < deadline:
+        winner = next(iter(ranked.values()))
+        lineup.name_determining(determining_columns(winner))
+        lineup.notes += filter(None, [time_order_note(winner)])
     notes = tuple(lineup.notes)
     return Comparison(study, ranked, metric, skipped, lineup.suspects, notes, arguments)
 
@@ -252,7 +264,7 @@ def _affordable(
     else:
         allowed = budget * thread_count()
     specs: dict[str, Spec[Any]] = {}
-    too_slow = {}
+    too_slow, enough = {}, math.ceil(2 * sum(costs.values()) / thread_count())
     for name in sorted(costs, key=costs.__getitem__):
         untuned = lineup.untuned.get(name)
         if costs[name] <= allowed or not specs:
@@ -263,5 +275,5 @@ def _affordable(
         else:
             seconds = costs[name] / thread_count()
             about = f"{seconds:,.0f}" if seconds >= 1 else f"{seconds:.1g}"
-            too_slow[name] = f"it would take about {about} s. A larger budget lets it run."
+            too_slow[name] = f"it would take about {about} s. To let it run, give budget={enough}."
     return specs, too_slow

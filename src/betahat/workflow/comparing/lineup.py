@@ -1,7 +1,7 @@
 """The models that enter a comparison, and what is done to a formula before they do."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from betahat.core.catalog import models
 from betahat.core.null import Null
 from betahat.core.scores import Truth, chosen_score
-from betahat.core.spec import Candidate, Spec, without_in_dot
+from betahat.core.spec import Candidate, Spec, task_of, without_in_dot
 from betahat.data.factor import Factor, is_missing
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.frame import Frame
@@ -17,15 +17,20 @@ from betahat.formula.learn import formula_terms, learn
 from betahat.formula.parser import parse_formula
 from betahat.formula.stray_text import refuse_stray_text
 from betahat.formula.syntax import Call, Formula, names_in
+from betahat.linear.glm import GLM
 from betahat.runtime.errors import BetahatError, DataError, listing, warn
 from betahat.workflow.comparing.screening import CONSTANT, EMPTY, Suspect, screen
+from betahat.workflow.pipelines.encoding import EncodeLevels, has_exposure, thin_factors
 from betahat.workflow.pipelines.pipeline import Pipeline
-from betahat.workflow.pipelines.steps import Impute
+from betahat.workflow.pipelines.steps import Impute, PipelineStep, Stage
 from betahat.workflow.resampling.plan import require_spec
 from betahat.workflow.tuning.tuned import Tuned
+from betahat.workflow.wrappers import option_names
 
 BASELINE = "null"
+_USUAL_MODELS = ("ridge", "lasso", "tree", "forest", "boost", "svm", "knn")
 _SUSPECTS_SHOWN = 8
+_FEW_CLASSES = 20
 
 
 @dataclass
@@ -54,6 +59,16 @@ class Lineup:
         ]:
             self.notes.append(f"Check these predictors: {listing(kept, _SUSPECTS_SHOWN)}.")
             warn(self.notes[-1])
+
+    def name_determining(self, names: list[str]) -> None:
+        """The columns that give a near-perfect score, unless each has been named already."""
+        if set(names) - self.suspects.keys():
+            reason = "gives a near-perfect score" + " together with others" * (len(names) > 1)
+            self.suspects = dict.fromkeys(names, reason) | self.suspects
+            self.notes.append(
+                f"The best score is near perfect, and rests on {listing(map(repr, names))}. "
+                "Check that this is known before the response is."
+            )
 
     def classify(self, baseline: Frame) -> bool:
         """Whether the response is numbers with two values, which are then taken as classes."""
@@ -87,7 +102,14 @@ def _screened(
     if classify and lineup.classify(baseline):
         formula = _classified(formula)
         baseline = Null(formula).prepare(table)
-    elif baseline.blueprint.classes is None and not np.ptp(baseline.means()[0]):
+    elif len(classes := baseline.blueprint.classes or ()) > max(
+        0.9 * baseline.height, _FEW_CLASSES
+    ):
+        raise DataError(
+            f"The response has {len(classes):,} classes in {baseline.height:,} rows "
+            f"({listing(classes, 2)}), so no class can be learned. Is it an identifier?"
+        )
+    elif not classes and not np.ptp(baseline.means()[0]):
         raise DataError("The response is constant, so there is nothing to explain.")
     return _without_suspects(formula, baseline, lineup), baseline
 
@@ -98,20 +120,54 @@ def default_lineup(formula: str, table: Table, metric: str | None = None) -> Lin
     formula, baseline = _screened(formula, table, lineup)
     frame = learn(formula, table, keep_missing=True)
     has_gaps = any(is_missing(column).any() for column in frame.predictors)
-    metric, filled = chosen_score(metric, Truth.of(baseline), probabilities=True), []
-    for name, candidate in _candidates(formula, frame, lineup).items():
+    metric = chosen_score(metric, Truth.of(baseline), probabilities=True)
+    offered = _candidates(formula, frame, lineup)
+    steps: list[PipelineStep] = [Impute()] if has_gaps else []
+    if thin := thin_factors(frame):
+        steps = [EncodeLevels(thin), Impute()]
+        _, narrow = steps[0].learn(Stage(table, formula, None, formula))
+        if narrow.terms.terms:
+            # Their options, and whether they enter at all, depend on the number of columns.
+            others = _candidates(formula, narrow.frame(narrow.formula), lineup)
+            offered |= {name: one for name, one in others.items() if _needs_matrix(one)}
+    for name, candidate in offered.items():
         specs = [_tuned(candidate, frame.height, metric), candidate.spec]
-        if has_gaps and not candidate.spec.capabilities.missing:
-            specs = [Pipeline(Impute(), spec) for spec in specs]
-            filled.append(name)
+        if steps and _needs_matrix(candidate):
+            specs = [Pipeline(*steps, spec) for spec in specs]
         lineup.enter(name, specs[0], table)
         if candidate.grid:
             lineup.untuned[name] = specs[1]
-    if filled:
+    for name in _USUAL_MODELS + ("multinom",) * (task_of(frame) == "multiclass"):
+        if name not in offered:
+            lineup.failures.setdefault(name, DataError(_why_left_out(frame)))
+    helped = listing(name for name in lineup.specs if _needs_matrix(offered[name]))
+    if has_gaps and helped:
         lineup.notes.append(
-            f"Gaps were filled inside each fold, by the mean or the mode, for: {listing(filled)}."
+            f"Gaps were filled inside each fold, by the mean or the mode, for: {helped}."
         )
+    if thin and helped:
+        lineup.notes.append(
+            f"The many thin levels of {listing(map(repr, thin))} were replaced by their shrunken "
+            f"means, inside each fold, for: {helped}."
+        )
+    if has_exposure(frame):
+        lineup.notes.append("The offset is the log of an exposure, so the models are for counts.")
     return lineup
+
+
+def _needs_matrix(candidate: Candidate) -> bool:
+    """The models that take no gaps are those that want a column of numbers for each level."""
+    return not candidate.spec.capabilities.missing
+
+
+def _why_left_out(frame: Frame) -> str:
+    if frame.offset is not None:
+        return "it cannot use this offset."
+    if not frame.blueprint.terms:
+        return "it needs a predictor."
+    if classes := frame.blueprint.classes:
+        return f"{len(classes):,} classes are too many for it."
+    return "it cannot take a response of successes and failures."
 
 
 def given_lineup(given: Mapping[str, Spec[Any]], table: Table) -> Lineup:
@@ -159,13 +215,27 @@ def _without_suspects(formula: str, baseline: Frame, lineup: Lineup) -> str:
 
 
 def _candidates(formula: str, frame: Frame, lineup: Lineup) -> dict[str, Candidate]:
+    counts = has_exposure(frame)
     offered = Null.candidates(formula, frame)
     for model in models():
         try:
-            offered |= model.candidates(formula, frame)
+            offered |= model.candidates(formula, replace(frame, offset=None) if counts else frame)
         except BetahatError as error:
             lineup.failures[model.__name__.lower()] = error
-    return offered
+    if not counts:
+        return offered
+    lineup.failures["lm"] = DataError(
+        "it would add the offset to the count, not multiply by the exposure."
+    )
+    return {
+        BASELINE: Candidate(Null(formula, link="log")),
+        "poisson": Candidate(GLM(formula, family="poisson")),
+        "negative_binomial": Candidate(GLM(formula, family="negative_binomial")),
+    } | {
+        name: replace(candidate, spec=candidate.spec.with_options(family="poisson"))
+        for name, candidate in offered.items()
+        if "family" in option_names(candidate.spec)
+    }
 
 
 def _tuned(candidate: Candidate, rows: int, metric: str) -> Spec[Any]:

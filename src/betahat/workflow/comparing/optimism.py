@@ -46,8 +46,8 @@ def corrected_scores(ranked: Sequence[Validation], metric: str) -> dict[str, flo
 
     picks = np.nan_to_num(on_folds(metric, -1 / (1 - share)), nan=np.inf).argmin(axis=0)
     corrected = {}
-    for score, own in ranked[0].scores.items():
-        if all(score in validation.scores for validation in ranked):
+    for score, own in (ranked[0].scores | {metric: ranked[0].measure(metric).value}).items():
+        if score == metric or all(score in validation.scores for validation in ranked):
             losses = on_folds(score, 1 / share)
             regret = np.mean(np.take_along_axis(losses, picks[None], axis=0) - losses[0])
             value = own + SCORES[score].sign * _SHARED_LUCK * max(float(regret), 0.0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.data.factor import Column, Factor, is_missing
+from betahat.data.factor import Column, Factor, is_missing, logical
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Array, Floats
@@ -49,7 +49,9 @@ def screen(names: Iterable[str], baseline: Frame) -> dict[str, Suspect]:
     for name in names:
         column = table.column(name)
         column = column if baseline.kept is None else column[baseline.kept]
-        suspect = _by_itself(name, column, table) or _against(column[chosen], outcome)
+        sample = column[chosen]
+        suspect = _by_itself(name, column, table) or _against(sample, outcome)
+        suspect = suspect or _by_gaps(sample, outcome)
         if suspect is not None:
             found[name] = suspect
     return found
@@ -78,6 +80,13 @@ def _by_itself(name: str, column: Column, table: Table) -> Suspect | None:
     return (
         Suspect("looks like an identifier: it numbers the rows", certain) if counts_rows else None
     )
+
+
+def _by_gaps(column: Column, response: Column) -> Suspect | None:
+    gaps = is_missing(column)
+    if not gaps.any() or gaps.all() or not _against(logical(gaps), response):
+        return None
+    return _near_copy(True, "whether it is missing all but determines it")
 
 
 def _identifier(distinct: int, rows: int) -> Suspect:

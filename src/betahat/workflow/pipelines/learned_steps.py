@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,6 +25,9 @@ _TASK_VALUES = 400_000
 
 class Transform(Record):
     """Its `str` is one line for the pipeline's printout."""
+
+    # Whether the model was trained on other values than `apply` gives for the same rows.
+    is_cross_fitted: ClassVar[bool] = False
 
     def apply(self, table: Table) -> Table:
         return table
@@ -58,6 +61,8 @@ class Imputation(Transform):
     def apply(self, table: Table) -> Table:
         filled = self.imputer.fill(with_factors(table, self.coded))
         numbers = {name: expect_numbers(name, filled.column(name), table) for name in self.coded}
+        # Longer codes stay levels, since floats would merge them.
+        numbers = {name: x for name, x in numbers.items() if not (np.abs(x) >= 2**53).any()}
         return filled.with_columns(numbers | _columns(self.computed, table))
 
     def __str__(self) -> str:

@@ -14,6 +14,7 @@ from betahat.formula.frame import Frame, find_gaps
 from betahat.formula.syntax import names_in
 from betahat.runtime.errors import OptionError, collect_warnings
 from betahat.runtime.records import require
+from betahat.workflow.pipelines.encoding import EncodeLevels
 from betahat.workflow.pipelines.learned_steps import Transform
 from betahat.workflow.pipelines.steps import Impute, PipelineStep, Stage
 from betahat.workflow.wrappers import CompositeFit, Composition, option_names, require_options
@@ -26,7 +27,8 @@ class PipelineFit(CompositeFit):
 
     def for_inner(self, table: Table) -> Table:
         own, inner = self.training.frame, self.inner.training.frame
-        if own and inner and table is own.table and inner.table.height == table.height:
+        is_same = own and inner and table is own.table and inner.table.height == table.height
+        if inner and is_same and not any(step.is_cross_fitted for step in self.steps):
             return inner.table
         return _applied(self.steps, table)
 
@@ -164,10 +166,21 @@ class Pipeline(Composition[PipelineFit]):
             return [_as_promised(constant, self)] * len(values)
         return spec.predict_path(table, _applied(steps, test), values)
 
-    def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
+    def estimated_seconds(self, frame: Frame) -> float:
+        if not any(isinstance(step, EncodeLevels) for step in self.steps):
+            return self.spec.estimated_seconds(frame)
+        spec, narrower = self.prepared_by_steps(frame)
+        return spec.estimated_seconds(narrower)
+
+    def prepared_by_steps(self, frame: Frame) -> tuple[Spec[Any], Frame]:
+        """The spec and the frame that the steps leave."""
         with collect_warnings():
             _, spec, table = self._learn_steps(frame)
-        space = spec.search_space(spec.prepare(table))
+        return spec, spec.prepare(table)
+
+    def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
+        spec, prepared = self.prepared_by_steps(frame)
+        space = spec.search_space(prepared)
         for step in self.steps:
             space |= {_full_name(step, name): v for name, v in step.search_space(frame).items()}
         return space

@@ -44,6 +44,8 @@ class Stage(NamedTuple):
     weights: str | None
     # The formula of the pipeline's model, before any step.
     original: str
+    # Columns that an earlier step made without gaps. One in new rows is meant to stay.
+    complete: tuple[str, ...] = ()
 
     @property
     def terms(self) -> Terms:
@@ -54,6 +56,13 @@ class Stage(NamedTuple):
 
     def after(self, transform: Transform, formula: str) -> tuple[Transform, "Stage"]:
         return transform, self._replace(table=transform.apply(self.table), formula=formula)
+
+    def replacing(self, columns: Mapping[int, Sequence[str]]) -> str:
+        """The formula with these columns for some of its variables. With none, their terms go."""
+        labels = {at: _label(names) for at, names in columns.items() if names}
+        return _formula(
+            self.terms, _term_labels(self.terms, labels, columns.keys() - labels.keys())
+        )
 
     def free_name(self, name: str, replaceable: Iterable[str] = ()) -> str:
         """A name for a new column: with leading dots, if it would hide one that is needed."""
@@ -94,7 +103,8 @@ class Impute(PipelineStep):
         labels = {at: _label(part.names) for at, part in computed.items()}
         response = set(names_in(terms.response)) if terms.response else set()
         read = [[name for name in names_in(node) if name in table] for node in terms.variables]
-        columns = [name for name in dict.fromkeys(chain(*read)) if name not in response]
+        kept = response.union(stage.complete)
+        columns = [name for name in dict.fromkeys(chain(*read)) if name not in kept]
         as_levels = {name for node in terms.variables for name in _read_as_levels(node)}
         coded = tuple(
             name
@@ -132,8 +142,7 @@ class Scale(PipelineStep):
             columns += [values] if values.ndim == 1 else list(values.T)
         centers, spreads = _centers_and_spreads(columns, frame.height)
         scaling = Scaling(computed=tuple(computed.values()), centers=centers, spreads=spreads)
-        labels = {at: _label(part.names) for at, part in computed.items()}
-        return stage.after(scaling, _formula(stage.terms, _term_labels(stage.terms, labels)))
+        return stage.after(scaling, stage.replacing({at: c.names for at, c in computed.items()}))
 
 
 def _centers_and_spreads(columns: list[Floats], height: int) -> tuple[Floats, Floats]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from betahat.runtime.errors import BetahatError, DataError, collect_warnings, co
 from betahat.workflow.wrappers import choices_of
 
 _WARNINGS_SHOWN = 3
+_OPENING_WORDS = 3
 
 
 class Entry(NamedTuple):
@@ -106,10 +108,14 @@ def is_complete(prediction: Prediction) -> bool:
 
 def attempt_notes(attempts: Sequence[Attempt], unpredicted: int, noun: str = "folds") -> list[str]:
     """The commonest warnings, and the rows that a model had no answer for."""
-    messages = Counter(message for one in attempts for message in dict.fromkeys(one.warnings))
+    # Those that begin alike differ only in the columns or numbers that they name.
+    kinds = [
+        {tuple(text.split()[:_OPENING_WORDS]): text for text in one.warnings} for one in attempts
+    ]
+    examples = {kind: text for own in reversed(kinds) for kind, text in own.items()}
     notes = [
-        f"In {count} of {len(attempts)} {noun}: {message}"
-        for message, count in messages.most_common(_WARNINGS_SHOWN)
+        f"In {count} of {len(attempts)} {noun}: {examples[kind]}"
+        for kind, count in Counter(chain(*kinds)).most_common(_WARNINGS_SHOWN)
     ]
     if unpredicted:
         notes.append(

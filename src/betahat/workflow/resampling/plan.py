@@ -98,12 +98,13 @@ class Study(Cases):
             for variable, column in zip(frame.blueprint.variables, frame.predictors, strict=True)
             if isinstance(column, Factor)
         }
-        return notes + [
-            f"'{name}' has rare levels that fell wholly in a held-out fold, where they were "
-            f"predicted as the average over its other levels: {listing(rare, 5)}"
-            for name, column in factors.items()
-            if (rare := _untrained_levels(column, self.folds))
-        ]
+        untrained = {name: _untrained_levels(one, self.folds) for name, one in factors.items()}
+        if rare := [f"'{name}' ({listing(some, 2)})" for name, some in untrained.items() if some]:
+            notes.append(
+                "Rare levels that a fold did not train on were predicted as the average over the "
+                f"training levels: {listing(rare, 5)}"
+            )
+        return notes
 
     @property
     def scheme(self) -> str:
