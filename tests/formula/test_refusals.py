@@ -51,6 +51,16 @@ def test_a_sparse_column_takes_the_blame(streamed):
     assert terms == ("done",)
 
 
+def test_a_sparse_column_is_named_in_other_errors_and_in_a_warning():
+    rows = ROWS.with_columns(COMMENT)
+    for spec in (bh.KNN("y ~ comment", k=20), bh.GLM("done ~ comment", family="binomial")):
+        with pytest.raises(bh.DataError, match=r"missing in 'comment' \(190\)"):
+            spec.fit(rows)
+    for data in (rows, rows.lazy()):
+        with pytest.warns(bh.BetahatWarning, match=r"Only 10 of 200 rows.*'comment'"):
+            assert bh.lm("y ~ x + comment", data).nobs == 10
+
+
 @pytest.mark.parametrize("call", ["poly(x, 90)", "poly(x, 90, raw=TRUE)", "bs(x, 90)", "ns(x, 90)"])
 def test_a_basis_keeps_to_the_limit(call, monkeypatch):
     monkeypatch.setattr(limits, "DENSE_VALUES", 10_000)
