@@ -159,7 +159,7 @@ def test_zero_and_one_give_chances_unless_a_family_is_named():
 def test_early_stopping_keeps_copies_together_but_learns_a_lookup():
     x, y = np.random.default_rng(0).normal(size=(2, 300)).repeat(10, axis=1)
     assert bh.boost("y ~ x", {"x": x, "y": y}).rounds < 30
-    assert_close(bh.boost("y ~ g", {"g": x.astype(str), "y": y}).predict(), y, atol=0.15)
+    assert np.std(bh.boost("y ~ g", {"g": x.astype(str), "y": y}).predict() - y) < 0.1
 
 
 def test_the_latest_rows_choose_the_rounds_and_are_then_learned():

@@ -37,7 +37,9 @@ def loss(fit, table):
 
 @every_model
 @pytest.mark.parametrize("levels", [12, 40, 300, 2000])
-@pytest.mark.parametrize("response", [pl.col("y"), pl.col("y") > 0, pl.col("y").cut([-1, 1])])
+@pytest.mark.parametrize(
+    "response", [pl.col("y"), pl.col("y") > 0, pl.col("y").clip(-1, 1).round().cast(str)]
+)
 def test_levels_of_noise_cost_nothing(model, levels, response):
     table = table_of(6000, levels).with_columns(response)
     with_it, without = (model(f, table[:2000]) for f in ("y ~ x + z + g", "y ~ x + z"))
@@ -64,6 +66,25 @@ def test_many_classes_are_told_by_their_levels():
 def test_a_factor_that_only_changes_a_slope_is_kept():
     table = table_of(6000, 40, spread=1).with_columns(y=pl.col("x") * pl.col("effect"))
     assert loss(bh.boost("y ~ x + g", table[:4000]), table[4000:]) < 0.1 * table["y"].var()
+
+
+@pytest.mark.parametrize("levels", [6, 20])
+def test_factors_that_matter_only_together_are_kept(levels):
+    a, b = np.random.default_rng(0).integers(levels, size=(2, 6000))
+    y = 3.0 * (a == b) + np.random.default_rng(1).normal(0, 0.1, 6000)
+    table = pl.DataFrame({"a": a.astype(str), "b": b.astype(str), "y": y})
+    assert loss(bh.forest("y ~ .", table[:4000], trees=30), table[4000:]) < 0.1 * y.var()
+
+
+def test_the_printout_names_what_was_left_out():
+    assert "by chance: g" in str(bh.forest("y ~ x + g", table_of(500, 100), trees=5))
+
+
+@pytest.mark.parametrize("levels", [6, 50])
+def test_one_small_level_with_a_large_effect_is_kept(levels):
+    table = table_of(1000, levels)
+    rare = table[:4].with_columns(g=pl.lit("rare"), y=pl.col("y") + 100)
+    assert bh.forest("y ~ x + g", pl.concat([table, rare]), trees=30).predict(rare).min() > 40
 
 
 def test_how_common_a_level_is_can_tell():
@@ -112,7 +133,9 @@ def test_a_bare_tree_splits_on_the_levels_themselves():
     assert bh.tree("y ~ g", table_of(500, 100, spread=1)).level_means == ()
 
 
-@pytest.mark.parametrize("model", [partial(bh.tree, cp=0), MODELS["forest"], MODELS["boost"]])
+@pytest.mark.parametrize(
+    "model", [partial(bh.tree, cp=0, min_leaf=1), MODELS["forest"], MODELS["boost"]]
+)
 @pytest.mark.parametrize("g", ["g", "ordered(g)"])
 def test_a_new_level_is_the_average_of_the_old(model, g):
     stream = np.random.default_rng(0)

@@ -16,7 +16,7 @@ from betahat.explain.dependence import partial_dependence
 from betahat.explain.importance import permutation_importance, ranked_terms
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.errors import OptionError, counted, warn
+from betahat.runtime.errors import OptionError, counted, listing, warn
 from betahat.runtime.records import UNSAVED, Count, Range, Seed, checked, require
 from betahat.trees import rules
 from betahat.trees.dependence import means_through_trees
@@ -186,6 +186,12 @@ class TreesFit(Fit):
     def tidy(self) -> pl.DataFrame:
         """Each term's gain."""
         return self.importance("gain")
+
+    def heading(self) -> Summary:
+        names = describe_features(self.blueprint) if self.level_means else []
+        left_out = [names[means.position].name for means in self.level_means if not means.width]
+        note = f"Left out, as their levels differ no more than by chance: {listing(left_out)}"
+        return Summary(*super().heading().parts, *([note, ""] if left_out else []))
 
     def brief(self) -> Summary:
         raise NotImplementedError

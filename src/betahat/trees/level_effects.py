@@ -1,7 +1,7 @@
 """Quick tests of whether, and how, a response differs between the levels of a factor."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ _SWEEPS = 3
 _LEAST_F_RATIO = 3.0
 # Levels with more rows than this count about alike in a test, and thinner ones for less.
 _THIN_ROWS = 5
+_ROBUST_LIMIT = 2.0
 _TINY = 1e-9
 
 
@@ -70,7 +71,8 @@ class Component(NamedTuple):
 def variance_component(levels: FoldedLevels, centred: Floats) -> Component:
     """By the covariance of rows that share a level but no fold, and so no group either.
 
-    Its standard error holds for any distribution of the response.
+    Its standard error is the robust one. That can never find a few large effects clear, so it is
+    capped at a multiple of the one for equal variances.
     """
 
     def pairs(by_fold: Floats) -> Floats:
@@ -80,9 +82,10 @@ def variance_component(levels: FoldedLevels, centred: Floats) -> Component:
     covariance, variance = scale @ pairs(sums), 2 * np.square(scale) @ pairs(np.square(sums))
     if covariance <= 0 or variance <= _TINY:
         return Component(0.0, np.inf)
-    between = covariance / (scale @ pairs(levels.by_fold(1.0)))
-    within = max(np.mean(levels.weights * np.square(centred)) - between, 0.01 * between)
-    return Component(covariance / variance**0.5, within / between)
+    weights, total = levels.by_fold(1.0), np.mean(levels.weights * np.square(centred))
+    between, count = covariance / (scale @ pairs(weights)), np.square(scale) @ pairs(weights)
+    variance = min(variance, _ROBUST_LIMIT * 2 * count * total**2)
+    return Component(covariance / variance**0.5, max(total / between - 1, 0.01))
 
 
 def frequency_z(levels: Levels, centred: Floats) -> float:
@@ -92,14 +95,21 @@ def frequency_z(levels: Levels, centred: Floats) -> float:
     return abs(scores.sum()) / max(np.linalg.norm(scores), _TINY)
 
 
-def interactions(
-    levels: FoldedLevels, others: Sequence[Levels], residuals: Floats
-) -> Iterator[Component]:
-    """For each other column, how the slope on it differs between the levels."""
-    within = residuals - levels.means(residuals)[levels.keys]
-    for other in others:
-        products = within * (other.keys - other.keys.mean())
-        yield variance_component(levels, products - products.mean())
+def slope_component(levels: FoldedLevels, bins: Levels, within: Floats) -> Component:
+    """How the slope on a number differs between levels, whose means are out of `within`."""
+    products = within * (bins.keys - bins.keys.mean())
+    return variance_component(levels, products - products.mean())
+
+
+def cell_component(levels: FoldedLevels, other: Levels, within: Floats) -> Component:
+    """The same for another factor's effects, if there are rows enough for the combinations."""
+    size = levels.size * other.size
+    if size > len(within):
+        return Component(0.0, np.inf)
+    for margin in (other, levels):
+        within = within - margin.means(within)[margin.keys]
+    cells = replace(levels, keys=levels.keys * other.size + other.keys, size=size)
+    return variance_component(cells, within)
 
 
 def standardized(values: Floats, weights: Floats) -> Floats:
@@ -126,8 +136,12 @@ def additive_residuals(columns: Sequence[Levels], centred: Floats) -> Floats:
     residuals = centred.copy()
     for _ in range(_SWEEPS):
         for column in columns:
-            means = column.means(residuals)
-            noise = (np.count_nonzero(column.totals) + 1) * (residuals @ residuals) / len(residuals)
-            if column.totals @ np.square(means) > _LEAST_F_RATIO * noise:
-                residuals -= means[column.keys]
+            if f_ratio(column, residuals) > _LEAST_F_RATIO:
+                residuals -= column.means(residuals)[column.keys]
     return residuals
+
+
+def f_ratio(levels: Levels, centred: Floats) -> float:
+    """What the levels' means explain, over what they would of noise."""
+    noise = (np.count_nonzero(levels.totals) + 1) * (centred @ centred) / len(centred)
+    return float(levels.totals @ np.square(levels.means(centred)) / (noise or 1))

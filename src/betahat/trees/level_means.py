@@ -8,13 +8,14 @@ is no better than a new row's will be (Prokhorenkova et al. 2018 describe the le
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.core.copies import grouping_copies
 from betahat.core.folds import Folds, make_folds
-from betahat.data.factor import Column, Factor
+from betahat.data.factor import Column, Factor, as_factor
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats, Ints
@@ -24,17 +25,24 @@ from betahat.runtime.seeds import generator
 from betahat.trees import level_effects
 from betahat.trees.depthwise.node import Target
 from betahat.trees.features import feature_columns, level_counts
-from betahat.trees.level_effects import FoldedLevels
+from betahat.trees.level_effects import Component, FoldedLevels, Levels
 from betahat.trees.new_levels import Unseen
 
 # A factor with more levels than this is encoded.
 FEW_LEVELS = 12
+# With more than this it has more ways to fit noise than a number has, and may be left out.
+HARMLESS_LEVELS = 4
 _FOLDS = 10
 # More classes than this are projected on so many random directions.
 _MOST_OUTCOMES = 16
 # The evidence, in standard errors, that a feature needs. About there, what a level's mean tells
 # is worth what one more noisy feature costs. Interactions are sought with many columns.
 _MEANS_Z, _FREQUENCY_Z, _INTERACTION_Z = 2.7, 3.0, 5.0
+# A factor with few levels stays on slighter evidence, and in a table too small to give any.
+_ROWS_TO_SCREEN = 100
+_FEW_MEANS_Z, _FEW_INTERACTION_Z = 1.7, 3.0
+# Interactions are sought with so many other columns, in so many outcomes.
+_PARTNERS, _INTERACTING_OUTCOMES = 30, 3
 # With fewer rows to a level, splits on subsets of levels cannot learn an interaction.
 _ROWS_FOR_INTERACTIONS = 4
 # Residuals that keep more than this share of the variance say nothing new.
@@ -113,10 +121,10 @@ def encode_frame(
     frame: Frame, target: Target, weights: Floats | None, seed: int, few_levels: int = FEW_LEVELS
 ) -> Encoded:
     columns = feature_columns(frame)
-    if level_counts(columns).max(initial=0) <= few_levels:
+    if level_counts(columns).max(initial=0) <= HARMLESS_LEVELS:
         return Encoded((), columns)
     table = with_copies_grouped(frame).used_table
-    return learn_level_means(columns, target, weights, table, seed, few_levels)
+    return learn_level_means(columns, target, weights, table, seed, few_levels, HARMLESS_LEVELS)
 
 
 def with_copies_grouped(frame: Frame) -> Frame:
@@ -139,33 +147,38 @@ def learn_level_means(
     table: Table | None,
     seed: int,
     few_levels: int = FEW_LEVELS,
+    harmless_levels: int = FEW_LEVELS,
 ) -> Encoded:
-    """Rows of weight zero are encoded as new rows are, and their response is never read.
+    """Encode the factors with over `few_levels`, and screen the others over `harmless_levels`.
 
-    `table` has these rows, with any groups or time for the folds to respect.
+    Rows of weight zero are encoded as new rows are, and their response is never read. `table` has
+    these rows, with any groups or time for the folds to respect.
     """
     weights = np.ones(len(target.response)) if weights is None else weights
     rows = np.flatnonzero(weights)
-    factors = {
-        at: column
+    sizes = {
+        at: size
         for at, column in enumerate(columns)
         if isinstance(column, Factor)
-        and len(column.levels) > few_levels
-        and np.count_nonzero(column[rows].counts) > few_levels
+        and (size := np.count_nonzero(column[rows].counts)) > min(few_levels, harmless_levels)
     }
-    if not factors:
+    if not sizes:
         return Encoded((), list(columns))
-    others = [column[rows] for at, column in enumerate(columns) if at not in factors]
-    learner = _Learner(others, _outcomes(target, rows), weights[rows] / weights[rows].mean())
-    folds, means, features = _folds(table, rows, seed), [], list(columns)
-    for at, factor in reversed(factors.items()):
-        keys = factor.codes.astype(np.intp) + 1
-        levels = FoldedLevels(keys[rows], len(factor.levels) + 2, learner.weights, folds)
-        values, cross_fitted = learner.features(levels)
-        own = values.take(keys, axis=1)
+    learner = _Learner(columns, target, weights, _folds(table, rows, seed))
+    learner.judged = [at for at in sizes if sizes[at] > few_levels or not learner.matters(at)]
+    means, features = [], list(columns)
+    for at in reversed(learner.judged):
+        levels = learner.levels(at)
+        if sizes[at] > few_levels:
+            (values, cross_fitted), keeps = learner.features(levels), learner.interacts(at)
+        elif learner.matters_beside_others(at):
+            continue
+        else:
+            values, cross_fitted, keeps = np.zeros((0, levels.size)), np.zeros((0, 1)), False
+        own = values.take(as_factor(columns[at]).codes + 1, axis=1)
         own[:, rows] = cross_fitted
-        means.append(LevelMeans(position=at, values=values, keeps_factor=learner.interacts(levels)))
-        features[at + means[-1].keeps_factor : at + 1] = own
+        means.append(LevelMeans(position=at, values=values, keeps_factor=keeps))
+        features[at + keeps : at + 1] = own
     return Encoded(tuple(reversed(means)), features)
 
 
@@ -196,10 +209,50 @@ def _outcomes(target: Target, rows: Ints) -> Floats:
 class _Learner:
     """Finds which summaries of a factor's levels are more than noise."""
 
-    def __init__(self, others: Sequence[Column], outcomes: Floats, weights: Floats) -> None:
-        self.weights, self.bins = weights, [level_effects.coarse_bins(c, weights) for c in others]
-        self.outcomes = [level_effects.standardized(line, weights) for line in outcomes]
-        self.residuals = [level_effects.additive_residuals(self.bins, y) for y in self.outcomes]
+    def __init__(
+        self, columns: Sequence[Column], target: Target, weights: Floats, folds: Folds
+    ) -> None:
+        self.columns, self.folds, self.rows = columns, folds, np.flatnonzero(weights)
+        self.weights = weights[self.rows] / weights[self.rows].mean()
+        lines = _outcomes(target, self.rows)
+        self.outcomes = [level_effects.standardized(line, self.weights) for line in lines]
+        # Of several outcomes, one passes by chance more often.
+        self.margin = 0.4 * np.log(len(lines))
+        # The factors in question, which take no part in the additive model of the rest.
+        self.judged: list[int] = []
+
+    @cached_property
+    def bins(self) -> list[Levels]:
+        return [level_effects.coarse_bins(each[self.rows], self.weights) for each in self.columns]
+
+    @cached_property
+    def residuals(self) -> list[Floats]:
+        others = [bins for at, bins in enumerate(self.bins) if at not in self.judged]
+        return [level_effects.additive_residuals(others, outcome) for outcome in self.outcomes]
+
+    @cached_property
+    def partners(self) -> list[int]:
+        """Of a wide table's columns, those with the clearest effects of their own."""
+        strengths = [level_effects.f_ratio(bins, self.outcomes[0]) for bins in self.bins]
+        return np.argsort(strengths, kind="stable")[::-1][:_PARTNERS].tolist()
+
+    def levels(self, at: int) -> FoldedLevels:
+        """With room for missing and for new levels."""
+        factor = as_factor(self.columns[at])
+        keys = factor.codes[self.rows].astype(np.intp) + 1
+        return FoldedLevels(keys, len(factor.levels) + 2, self.weights, self.folds)
+
+    def matters(self, at: int, outcomes: Sequence[Floats] = ()) -> bool:
+        if len(self.rows) < _ROWS_TO_SCREEN:
+            return True
+        levels = self.levels(at)
+        found = (level_effects.variance_component(levels, y) for y in outcomes or self.outcomes)
+        return any(z > _FEW_MEANS_Z + self.margin for z, _ in found)
+
+    def matters_beside_others(self, at: int) -> bool:
+        return self.matters(at, self.residuals) or any(
+            z > _FEW_INTERACTION_Z for z, _ in self._interactions(at)
+        )
 
     def features(self, levels: FoldedLevels) -> tuple[Floats, Floats]:
         """A line per feature: its value by level, and for each row from other folds."""
@@ -219,20 +272,26 @@ class _Learner:
 
         The first sums up the other columns too. The second shows an effect that they would mask.
         """
-        # Of several outcomes, one passes by chance more often.
-        least = _MEANS_Z + 0.4 * np.log(len(self.outcomes))
         for outcome, rest in zip(self.outcomes, self.residuals, strict=True):
             differs = rest @ rest < _LITTLE_EXPLAINED * (outcome @ outcome)
             for values in (outcome, rest)[: 1 + bool(differs)]:
                 z, prior_rows = level_effects.variance_component(levels, values)
-                if z > least:
+                if z > _MEANS_Z + self.margin:
                     yield values, prior_rows
 
-    def interacts(self, levels: FoldedLevels) -> bool:
-        """Whether the levels' own slopes are worth the noise that splits on subsets also fit."""
-        rows = len(levels.keys) / int(np.count_nonzero(levels.totals))
+    def interacts(self, at: int) -> bool:
+        """Whether its interactions are worth the noise that splits on subsets also fit."""
+        rows = len(self.rows) / int(np.count_nonzero(self.bins[at].totals))
         return rows >= _ROWS_FOR_INTERACTIONS and any(
-            z > _INTERACTION_Z and rows > prior_rows
-            for residuals in self.residuals
-            for z, prior_rows in level_effects.interactions(levels, self.bins, residuals)
+            z > _INTERACTION_Z and rows > prior_rows for z, prior_rows in self._interactions(at)
         )
+
+    def _interactions(self, at: int) -> Iterator[Component]:
+        levels = self.levels(at)
+        for residuals in self.residuals[:: -(-len(self.residuals) // _INTERACTING_OUTCOMES)]:
+            within = residuals - levels.means(residuals)[levels.keys]
+            for other in self.partners:
+                if not isinstance(self.columns[other], Factor):
+                    yield level_effects.slope_component(levels, self.bins[other], within)
+                elif other != at:
+                    yield level_effects.cell_component(levels, self.bins[other], within)

@@ -22,7 +22,7 @@ from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target, grow_tre
 from betahat.trees.depthwise.node import Rule
 from betahat.trees.features import feature_columns
 from betahat.trees.fit import warn_if_unsplit
-from betahat.trees.level_means import Encoded, encode_frame
+from betahat.trees.level_means import HARMLESS_LEVELS, Encoded, encode_frame
 from betahat.trees.nodes import Ensemble
 from betahat.trees.pruning import NodeFigures
 from betahat.trees.routing import leaves_of
@@ -30,8 +30,6 @@ from betahat.trees.search.binning import bin_columns
 from betahat.trees.tree_fit import TreeFit
 
 _USUAL_MIN_LEAF, _USUAL_MIN_SPLIT = 7, 20
-# CART takes a subset's gain at face value, so it is misled by fewer levels than a forest is.
-_FEW_LEVELS = 4
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -131,8 +129,9 @@ class _Grower:
         assert frame.response is not None
         self.spec, self.frame, self.weights = spec, frame, weights
         self.target = as_target(frame.response, frame.weights)
+        # CART takes a subset's gain at face value, so fewer levels mislead it than a forest.
         self.means, self.columns = (
-            encode_frame(frame, self.target, weights, spec.seed, _FEW_LEVELS)
+            encode_frame(frame, self.target, weights, spec.seed, HARMLESS_LEVELS)
             if spec.level_means
             else Encoded((), feature_columns(frame))
         )
