@@ -83,7 +83,7 @@ def test_the_printout_names_what_was_left_out():
 @pytest.mark.parametrize("levels", [6, 50])
 def test_one_small_level_with_a_large_effect_is_kept(levels):
     table = table_of(1000, levels)
-    rare = table[:4].with_columns(g=pl.lit("rare"), y=pl.col("y") + 100)
+    rare = table[:4].with_columns(g=pl.lit("999"), y=pl.col("y") + 100)
     assert bh.forest("y ~ x + g", pl.concat([table, rare]), trees=30).predict(rare).min() > 40
 
 

@@ -85,7 +85,7 @@ def variance_component(levels: FoldedLevels, centred: Floats) -> Component:
     weights, total = levels.by_fold(1.0), np.mean(levels.weights * np.square(centred))
     between, count = covariance / (scale @ pairs(weights)), np.square(scale) @ pairs(weights)
     variance = min(variance, _ROBUST_LIMIT * 2 * count * total**2)
-    return Component(covariance / variance**0.5, max(total / between - 1, 0.01))
+    return Component(covariance / variance**0.5, max(float(total / between) - 1, 0.01))
 
 
 def frequency_z(levels: Levels, centred: Floats) -> float:
