@@ -520,3 +520,91 @@ def test_another_alphabet_is_not_garbled_in_silence(word, encoding, tmp_path):
     with pytest.warns(bh.BetahatWarning, match="name its encoding"):
         bh.read(file)
     assert bh.read(file, encoding=encoding)["city"][0] == word
+
+
+def test_a_column_is_typed_by_its_own_cells(read):
+    table = read('picks,price,sales\n"1,2",1.299,"1,200"\n3,1.349,950\n"2,4",1.415,"12,500"\n')
+    assert table.row(0) == (1.2, 1.299, 1200)
+    with pytest.raises(bh.DataError, match=r"1\.299 in column 'b'"):
+        read("a;b\n0.5;1.299\n0.25;1.349\n")
+
+
+def test_an_ambiguous_number_stops_only_a_model_that_uses_it(tmp_path):
+    (path := tmp_path / "t.csv").write_text("y;x;z\n1;1;1.234\n2;3;2.345\n4;4;3.456\n")
+    assert bh.lm("y ~ x", path).augment()["z"][0] == "1.234"
+    with pytest.raises(bh.DataError, match="decimal="):
+        bh.lm("y ~ z", path)
+
+
+@pytest.mark.filterwarnings("ignore:Column 'v' is kept as text")
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1", "1-", "2+", "2", "2-", "3"],
+        ["1", "1-", "2", "2-"],
+        ["12%", "15%", "20%", "0.3"],
+        ["1,5", "2,5", "(3)", "1.000,5", "<5"],
+        ["18446744073709551615", "18446744073709551614"],
+    ],
+)
+def test_text_that_no_one_rule_fits_stays_as_typed(column, cells):
+    assert column(cells) == cells
+
+
+@pytest.mark.parametrize("spelling", ["%m/%d/%y", "%d-%b-%y"])
+def test_the_century_is_not_guessed(read, column, spelling):
+    days = [date(1955, 1, 15), date(1999, 12, 25), date(2003, 7, 4)]
+    cells = [day.strftime(spelling) for day in days]
+    with pytest.warns(bh.BetahatWarning, match="century="):
+        assert column(cells) == cells
+    with pytest.raises(bh.DataError, match="century="):
+        bh.lm("y ~ born", {"y": [1, 2, 4], "born": cells})
+    assert column(cells, century=1950) == days
+    assert column(cells, century=1900)[2] == date(1903, 7, 4)
+
+
+def test_quotes_that_swallow_rows(read):
+    text = 'n\ttext\tx\n1\t"big\t3\n2\tplain\t4\n3\t12"\t5\n4\tlast\t6\n'
+    with pytest.raises(bh.DataError, match=r"row 1 .*quote=False"):
+        read(text)
+    assert read(text, quote=False)["text"].to_list() == ['"big', "plain", '12"', "last"]
+    assert read(text, quote=True)["x"].to_list() == [5, 6]
+    with pytest.raises(bh.DataError, match="quote=False"):
+        read(text.replace('12"', "12"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name    x     y\nA_B    0.49  2\nC      10.5  3\n",
+        "  name x\ty\n  A_B \t0.49   2  \n\n  C 10.5\t3\n",
+        'name  x  y\n"A_B"  0.49  2\n"C"  10.5  3\n',
+    ],
+)
+def test_columns_aligned_with_spaces(read, text):
+    assert read(text).rows() == [("A_B", 0.49, 2), ("C", 10.5, 3)]
+
+
+def test_aligned_numbers_before_a_tab(read):
+    text = '18.0   8   307.0\t"red car"\n25.0   4   98.00\t"blue van"\n'
+    assert read(text, header=False).row(1) == (25, 4, 98, "blue van")
+
+
+def test_a_first_row_of_words_that_recur_may_be_data(read):
+    text = "low,no,good\nhigh,yes,good\nlow,yes,bad\nmid,no,bad\n"
+    with pytest.raises(bh.DataError, match="header=False"):
+        read(text)
+    assert read(text, header=False).height == 4
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r"])
+def test_empty_rows_on_request(read, ending):
+    text = "x,z\n1,2\n,\n\n5,3\n".replace("\n", ending)
+    assert read(text, keep_empty_rows=True).rows() == [(1, 2), (None, None), (5, 3)]
+    assert read(text).height == 2
+
+
+def test_auto_matches_a_name_and_leaves_its_type_open(read):
+    with pytest.warns(bh.BetahatWarning, match="spelt otherwise"):
+        table = read("Order Date,n\n2024-01-31,1\n", types={"order_date": "auto"})
+    assert table["order_date"][0] == date(2024, 1, 31)

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from betahat.data.column_types import Typed, from_arrow
-from betahat.data.factor import Factor
+from betahat.data.factor import Column, Factor
 from betahat.data.sources import Kind, Source, kind_of
 from betahat.runtime.arrays import Ints
 from betahat.runtime.errors import DataError
@@ -35,6 +36,9 @@ class ArrowSource(Source):
             for column in about.get("columns", ())
             if column["pandas_type"] == "categorical"
         }
+        types = zip(names, self.table.schema.types, strict=True)
+        numbers = {name for name, t in types if pa.types.is_floating(t) or pa.types.is_integer(t)}
+        self._plain = dict.fromkeys(sorted(numbers.difference(self._ordered)))
         super().__init__([name for name in names if name not in self.index], self.table.num_rows)
 
     def typed(self, name: str, rows: slice = slice(None)) -> Typed:
@@ -46,8 +50,13 @@ class ArrowSource(Source):
             return replace(seen.with_levels(sorted(seen.levels)), ordered=self._ordered[name])
         return from_arrow(name, values, self.table.field(name).metadata)
 
+    def column(self, name: str) -> Column:
+        if name in self._plain:
+            return np.asarray(self.table.column(name).to_numpy(), np.float64)
+        return super().column(name)
+
     def kind(self, name: str) -> Kind:
-        return kind_of(self.typed(name, slice(0)))
+        return "number" if name in self._plain else kind_of(self.typed(name, slice(0)))
 
     def row_labels(self) -> pl.Series | None:
         levels = [self.table.column(name) for name in self.index]

@@ -29,8 +29,9 @@ _DAYS_PER_MONTH = 30
 def typed_column(name: str, values: Any) -> Typed:
     """From a list, an array, or a column of polars, pandas or Arrow. It may share their memory."""
     if isinstance(values, pl.Series):
-        is_objects = type(values.dtype) is pl.Object
-        return _from_objects(name, values.to_list()) if is_objects else values.alias(name)
+        if type(values.dtype) is pl.Object:
+            return _from_objects(name, values.to_list())
+        return values if values.name == name else values.alias(name)
     if isinstance(values, Factor):
         return values
     if isinstance(values, np.ndarray):

@@ -54,6 +54,8 @@ def text_column(values: list[str | None]) -> Factor:
 
 def series_to_column(series: pl.Series) -> Column:
     dtype = series.dtype
+    if type(dtype) is pl.Float64:
+        return series.to_numpy()
     if dtype.is_numeric() or dtype == pl.Null:
         return as_floats(series)
     if isinstance(dtype, pl.Enum):

@@ -46,4 +46,6 @@ def _snapshot(name: str, values: Any) -> Any:
         raise DataError(f"Column '{name}' must have one dimension, not {values.ndim}.")
     if isinstance(values, np.ndarray):
         return typed_column(name, np.atleast_1d(values))
+    if isinstance(values, pl.Series):
+        return values.alias(name)
     return typed_column(name, values) if hasattr(values, "dtype") or is_arrow(values) else [*values]

@@ -17,6 +17,10 @@ from betahat.runtime.threads import map_columns
 
 Kind: TypeAlias = Literal["number", "date", "other"]
 
+_KINDS: dict[type, Kind] = {pl.Date: "date", pl.Datetime: "date"}
+_KINDS |= {
+    t: "number" for t in vars(pl).values() if isinstance(t, type(pl.Int8)) and t.is_numeric()
+}
 _COLUMNS_WORTH_A_MATRIX = 32
 _ROWS_WORTH_VIEWS = 2_000
 # Below this, an array stays in the cache while NumPy turns it.
@@ -107,8 +111,8 @@ class Source:
         values = self.values(name)
         if isinstance(values, list) and set(map(type, values)) == {float}:
             return "number"
-        is_typed = isinstance(values, pl.Series) and type(values.dtype) is not pl.Object
-        return kind_of(values if is_typed else self.typed(name))
+        kind = _KINDS.get(type(values.dtype)) if type(values) is pl.Series else None
+        return kind or kind_of(self.typed(name))
 
     def numeric_names(self) -> list[str]:
         return self._numeric_names
@@ -193,12 +197,7 @@ class Source:
 
 
 def kind_of(column: Typed) -> Kind:
-    if isinstance(column, Factor):
-        return "other"
-    dtype = column.dtype
-    if dtype.is_numeric():
-        return "number"
-    return "date" if isinstance(dtype, pl.Date | pl.Datetime) else "other"
+    return "other" if isinstance(column, Factor) else _KINDS.get(type(column.dtype), "other")
 
 
 class PolarsSource(Source):

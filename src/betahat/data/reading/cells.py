@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from betahat.data.reading.layout import Layout
+from betahat.data.reading.numerals import whole_if_it_is
 from betahat.data.reading.options import Options
 from betahat.data.reading.text import Text, over_blocks
 from betahat.runtime.arrays import Array
@@ -46,13 +47,15 @@ def read_cells(
     # polars would read the code 007 as 7, and among decimal commas 1.234 as a decimal too.
     if _WHOLE in types and over_blocks(partial(_has_padding, separator), text, 2).any():
         types = [_TEXT if kind is _WHOLE else kind for kind in types]
+    decimal: pl.DataType = _DECIMAL
     if mark == "," and over_blocks(_has_thousands_point, text, 4).any():
-        types = [_TEXT if kind is _DECIMAL else kind for kind in types]
+        types, decimal = [_TEXT if kind is _DECIMAL else kind for kind in types], _TEXT
     # Each spelling of a missing value slows polars down, so it is told of those that occur.
     spellings = [m for m in missing if m and any(m in row for row in layout.sample)]
+    were_whole = [at for at, kind in enumerate(types) if kind is _WHOLE]
     while True:
         try:
-            return pl.read_csv(
+            cells = pl.read_csv(
                 text,
                 has_header=False,
                 schema={str(at): kind for at, kind in enumerate(types)},
@@ -67,11 +70,17 @@ def read_cells(
             found = re.search(r"`([^`]*)` as dtype .* at column '(\d+)'", str(error))
             if found is None or (refused := types[int(found[2])]) is _TEXT:
                 raise
-        if found[1] in missing.difference(spellings):
-            spellings.append(found[1])
-        else:
             # Where one column has a late surprise, others of its type are likely to.
-            types = [_TEXT if kind is refused else kind for kind in types]
+            if found[1] in missing.difference(spellings):
+                spellings.append(found[1])
+            else:
+                wider = decimal if refused is _WHOLE and mark in found[1] else _TEXT
+                types = [wider if kind is refused else kind for kind in types]
+            continue
+        widened = [cells.to_series(at) for at in were_whole if types[at] is _DECIMAL]
+        if not any(column.abs().ge(2**53).any() for column in widened):
+            return cells.with_columns(map(whole_if_it_is, widened)) if widened else cells
+        types = [_TEXT if at in were_whole else kind for at, kind in enumerate(types)]
 
 
 def _type(cells: list[str], mark: str) -> pl.DataType:

@@ -13,7 +13,6 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
-import numpy as np
 import polars as pl
 
 from betahat.data.reading.cells import read_cells
@@ -26,10 +25,10 @@ from betahat.data.reading.text import (
     Text,
     as_utf8,
     byte_array,
+    count_of,
     find_separator,
     lines_of,
     not_text,
-    over_blocks,
 )
 from betahat.data.sources import Source
 from betahat.runtime.errors import DataError, counted, listing, warn
@@ -68,7 +67,11 @@ def _read_utf8(text: Text, options: Options) -> Source:
     layout = find_layout([row for _, row in sample], options)
     _require_names(layout, head, options)
     mark, cells = options.decimal or usual_mark(separator), None
-    if layout.sample and len(layout.sample[0]) == layout.width and _is_regular(head, separator):
+    if (
+        layout.sample
+        and len(layout.sample[0]) == layout.width
+        and _is_regular(head[:65_536], separator)
+    ):
         with suppress(pl.exceptions.PolarsError):
             skipped = sample[layout.first_row][0] - 1
             cells = read_cells(text, separator, skipped, layout, options, mark)
@@ -80,7 +83,7 @@ def _read_utf8(text: Text, options: Options) -> Source:
         writer.writerows(_evened(body, layout.width, options))
         content = regular.getvalue().encode()
         cells = read_cells(content, ";", 0, layout, replace(options, quote=True), mark)
-    if options.quote is None and over_blocks(lambda block: ord('"') in block, text).any():
+    if options.quote is None and count_of("\n", text) > layout.first_row + cells.height:
         _refuse_swallowed_lines(cells, separator)
     return grid_source(cells, layout.names, options, separator)
 
@@ -145,10 +148,11 @@ def _whole_rows(
     if not all(cells.null_count().row(0)):
         with lines_of(text) as lines:
             above = "".join(islice(lines, skipped)).count(separator)
-        total = over_blocks(lambda block: np.count_nonzero(block == ord(separator)), text).sum()
-        spare = total - above - cells.height * (cells.width - 1)
+        spare = count_of(separator, text) - above - cells.height * (cells.width - 1)
         texts = (column for column in cells if column.dtype == pl.String)
-        if spare == sum(c.str.count_matches(separator, literal=True).sum() for c in texts):
+        if not spare or spare == sum(
+            c.str.count_matches(separator, literal=True).sum() for c in texts
+        ):
             return cells
     line = pl.first()
     unquoted = line if options.quote is False else line.str.replace_all(r'"[^"]*"', "")

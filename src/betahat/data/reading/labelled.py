@@ -16,7 +16,11 @@ from betahat.runtime.errors import OptionError, import_extra, listing, warn
 _DAY = 86_400
 # For each program: the start of its calendar in days before 1970, and its formats of time. Each
 # has the kind of value, and the seconds in its unit. pyreadstat knows only some of them.
-_STATA = 3653, {"%-?t?d.*": ("date", _DAY), "%-?t[cC].*": ("instant", 0.001)}
+_STATA = 3653, {
+    "%-?t?d.*": ("date", _DAY),
+    "%-?t[cC][Hh][HhMmSs:._aA]*": ("clock", 0.001),
+    "%-?t[cC].*": ("instant", 0.001),
+}  # fmt: skip
 _SPSS = 141_428, {
     "([AEJS]?DATE|MOYR|QYR|WKYR)": ("date", 1),
     "(DATETIME|YMDHMS)": ("instant", 1),

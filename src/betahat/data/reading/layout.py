@@ -86,7 +86,7 @@ class _Sample:
         return [
             at
             for at, column in enumerate(self.columns[:_SAMPLE_COLUMNS])
-            if sum(map(is_numeral, column[-9:])) > sum(map(_is_word, column[-9:]))
+            if sum(map(is_numeral, column[-5:])) > sum(map(_is_word, column[-5:]))
         ]
 
 

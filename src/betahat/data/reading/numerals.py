@@ -20,6 +20,11 @@ def usual_mark(separator: str | None) -> str:
     return "," if separator == ";" else "."
 
 
+def whole_if_it_is(floats: pl.Series) -> pl.Series:
+    whole = floats.cast(pl.Int64, strict=False)
+    return whole if whole.cast(pl.Float64).equals(floats) else floats
+
+
 def grammar(mark: str) -> str:
     """Digits, perhaps in groups of three (or, in India, of two), and a decimal part."""
     groups = rf"[1-9][0-9]{{0,2}}([{_OTHER_MARK[mark]}{_SPACES}][0-9]{{3}})+"
@@ -45,7 +50,7 @@ def as_numbers(
                 return None
             if is_asked or bare.filter(fits).n_unique() >= 3:
                 row = (~fits).arg_true()[0]
-                reason = f"it should hold numbers, but row {row + 1:,} has {values[row][:60]!r}."
+                reason = f"row {row + 1:,} has {values[row][:60]!r}, which is not a number."
                 options.keep_as_text(name, reason)
             return values
         plain = bare.str.replace_all(f"[{_OTHER_MARK[mark]}{_SPACES}]", "").str.replace(",", ".")

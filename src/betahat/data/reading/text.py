@@ -54,6 +54,10 @@ def over_blocks(scan: Callable[[Array], object], text: Text, overlap: int = 0) -
     return np.concatenate(parallel_map(lambda task: list(map(scan, task)), tasks))
 
 
+def count_of(character: str, text: Text) -> int:
+    return int(over_blocks(lambda block: np.count_nonzero(block == ord(character)), text).sum())
+
+
 def as_utf8(text: Text, encoding: str | None) -> Text:
     name = encoding or _encoding(text)
     try:

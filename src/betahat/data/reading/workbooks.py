@@ -11,7 +11,7 @@ import polars as pl
 
 from betahat.data.reading.grid import grid_source
 from betahat.data.reading.layout import SAMPLE_ROWS, find_layout
-from betahat.data.reading.numerals import grammar
+from betahat.data.reading.numerals import grammar, whole_if_it_is
 from betahat.data.reading.options import PLACEHOLDERS, Options
 from betahat.data.sources import Source
 from betahat.runtime.errors import import_extra, listing, warn
@@ -60,9 +60,7 @@ def _column(cells: Sequence[Any], options: Options) -> pl.Series:
     values = [None if type(cell) is str else cell for cell in cells] if str in kinds else cells
     kinds -= {str}
     if not texts and kinds <= {int, float}:
-        numbers = pl.Series(values, dtype=pl.Float64)
-        whole = numbers.cast(pl.Int64, strict=False)
-        return whole if whole.cast(pl.Float64).equals(numbers) else numbers
+        return whole_if_it_is(pl.Series(values, dtype=pl.Float64))
     if not texts and (len(kinds) == 1 or kinds == {date, datetime}):
         return pl.Series(values, dtype=pl.Datetime("us") if datetime in kinds else None)
     if not texts and kinds == {time, timedelta}:
