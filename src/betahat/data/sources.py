@@ -17,10 +17,6 @@ from betahat.runtime.threads import map_columns
 
 Kind: TypeAlias = Literal["number", "date", "other"]
 
-_KINDS: dict[type, Kind] = {pl.Date: "date", pl.Datetime: "date"}
-_KINDS |= {
-    t: "number" for t in vars(pl).values() if isinstance(t, type(pl.Int8)) and t.is_numeric()
-}
 _COLUMNS_WORTH_A_MATRIX = 32
 _ROWS_WORTH_VIEWS = 2_000
 # Below this, an array stays in the cache while NumPy turns it.
@@ -111,8 +107,9 @@ class Source:
         values = self.values(name)
         if isinstance(values, list) and set(map(type, values)) == {float}:
             return "number"
-        kind = _KINDS.get(type(values.dtype)) if type(values) is pl.Series else None
-        return kind or kind_of(self.typed(name))
+        if type(values) is pl.Series and (dtype := type(values.dtype)) is not pl.Object:
+            return _kind_of_type(dtype)
+        return kind_of(self.typed(name))
 
     def numeric_names(self) -> list[str]:
         return self._numeric_names
@@ -197,7 +194,13 @@ class Source:
 
 
 def kind_of(column: Typed) -> Kind:
-    return "other" if isinstance(column, Factor) else _KINDS.get(type(column.dtype), "other")
+    return "other" if isinstance(column, Factor) else _kind_of_type(type(column.dtype))
+
+
+def _kind_of_type(dtype: type[pl.DataType]) -> Kind:
+    if dtype is pl.Float64 or dtype.is_numeric():
+        return "number"
+    return "date" if dtype is pl.Date or dtype is pl.Datetime else "other"
 
 
 class PolarsSource(Source):

@@ -62,7 +62,7 @@ def _column(cells: Sequence[Any], options: Options) -> pl.Series:
     if not texts and kinds <= {int, float}:
         return whole_if_it_is(pl.Series(values, dtype=pl.Float64))
     if not texts and (len(kinds) == 1 or kinds == {date, datetime}):
-        return pl.Series(values, dtype=pl.Datetime("us") if datetime in kinds else None)
+        return pl.Series(values, strict=False)
     if not texts and kinds == {time, timedelta}:
         day = datetime.min
         return pl.Series([datetime.combine(day, v) - day if type(v) is time else v for v in values])
