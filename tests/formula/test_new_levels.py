@@ -100,6 +100,13 @@ def test_an_svm_averages_a_factor_of_many_levels(levels, tolerance):
     assert fit.predict(NEW[0], new_levels="average") == pytest.approx([expected], abs=tolerance)
 
 
+@pytest.mark.parametrize(("model", "kind"), [(bh.perceptron, "link"), (bh.threshold, "response")])
+def test_simple_classifiers_average_too(model, kind, data):
+    fit = model("I(y > 3) ~ x + g + h", data)
+    expected = averaged(lambda rows: fit.predict(rows, kind), data, NEW.row(2, named=True))
+    assert fit.predict(NEW, kind, new_levels="average")[2] == pytest.approx(expected)
+
+
 def test_neighbours_come_from_every_level(data):
     fit = bh.knn("y ~ g", data, k=400 // 2)
     assert fit.predict(NEW, new_levels="average")[0] == pytest.approx(data["y"].mean())

@@ -99,10 +99,9 @@ def test_class_too_rare_for_the_folds():
         assert bh.cv(spec, table, folds=3).scores["accuracy"] > 0.4
 
 
-def test_class_of_no_weight_is_named():
+def test_class_of_no_weight_is_left_out():
     table = DATA.with_columns(w=(pl.col("three") != "mid").cast(pl.Int8))
-    with pytest.raises(bh.DataError, match="'mid'"):
-        bh.glmnet("three ~ a", table, weights="w")
+    assert set(bh.glmnet("three ~ a", table, weights="w").classes) == set(DATA["three"]) - {"mid"}
 
 
 def test_path_that_does_not_converge_ends_there_and_says_so():

@@ -39,6 +39,7 @@ def make_table(rows, columns, family, correlation=0.0, levels=0, seed=0):
 
 def worst_violation(fit, table):
     """As a share of the largest slope at the start, computed from the dense model matrix."""
+    table = table.filter(pl.col("w") > 0)
     x = bh.model_matrix(fit.blueprint.formula, table, contrasts=fit.spec.contrasts).to_numpy()
     y, w, alpha = table["y"].to_numpy(), table["w"].to_numpy() / table["w"].sum(), fit.spec.alpha
     targets = np.eye(y.max() + 1)[y] if fit.family == "multinomial" else y[:, None]

@@ -146,7 +146,9 @@ class Space:
 space_of = lru_cache(maxsize=8)(Space)
 
 
-def averaged_over_levels(frame: Frame, compute: Callable[[Frame], Floats], most: int) -> Floats:
+def averaged_over_levels(
+    frame: Frame, compute: Callable[[Frame], Floats], most: int = 1024
+) -> Floats:
     """`compute(frame)`, where a row with new levels gets its average over the training levels.
 
     Past `most` combinations of levels, a Latin hypercube sample of that many stands for them.

@@ -13,7 +13,7 @@ from betahat.core.fit import Fit, Training
 from betahat.core.spec import Capabilities, Model, fit_function
 from betahat.data.factor import Level
 from betahat.formula.frame import Frame
-from betahat.neighbors.encoding import Space, space_of
+from betahat.neighbors.encoding import Space, averaged_over_levels, space_of
 from betahat.numerics.distances import in_panels
 from betahat.runtime.arrays import Array, Codes, Floats
 from betahat.runtime.errors import ConvergenceWarning, counted, warn
@@ -67,13 +67,21 @@ class PerceptronFit(Fit):
         """The weights by term. With more than two classes, such a dict for each pair."""
         return plane_dicts(self.classes, self._space.names, self._planes)
 
+    def _decided(self, frame: Frame, finish: Callable[[Floats], Array] = np.asarray) -> Array:
+        if frame.unseen:
+            return finish(averaged_over_levels(frame, self._as_given))
+        return self._as_given(frame, finish)
+
+    def _as_given(self, frame: Frame, finish: Callable[[Floats], Array] = np.asarray) -> Array:
+        return _decide(self._space, self._planes, self._space.points(frame), finish)
+
     def _link(self, frame: Frame) -> Floats:
-        values = _decide(self._space, self._planes, self._space.points(frame), np.asarray)
+        values = self._decided(frame)
         return values if values.shape[1] > 1 else values[:, 0]
 
     def _classify(self, frame: Frame, **options: Any) -> Codes:
         winner = partial(vote, classes=len(self.classes or ()))
-        return _decide(self._space, self._planes, self._space.points(frame), winner)
+        return self._decided(frame, winner)
 
     def tidy(self) -> pl.DataFrame:
         return plane_table(self.classes, self._space.names, self._planes)

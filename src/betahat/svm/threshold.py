@@ -12,7 +12,7 @@ from betahat.core.fit import Fit, Training
 from betahat.core.spec import Capabilities, Model, fit_function
 from betahat.data.factor import Factor, Level, level_names
 from betahat.formula.frame import Frame
-from betahat.neighbors.encoding import Space, space_of
+from betahat.neighbors.encoding import Space, averaged_over_levels, space_of
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, counted, listing
 from betahat.runtime.records import require
@@ -47,6 +47,9 @@ class ThresholdFit(Fit):
         return int(self.counts.sum() - self.counts.max(axis=1).sum())
 
     def _predict(self, frame: Frame) -> Floats:
+        return averaged_over_levels(frame, self._side_shares)
+
+    def _side_shares(self, frame: Frame) -> Floats:
         shares = self.counts / np.maximum(self.counts.sum(axis=1, keepdims=True), 1)
         above = self._space.column(self._space.points(frame), self.column) > self.cut
         return shares.take(above, axis=0)

@@ -1,12 +1,9 @@
 """The distance between each pair of rows."""
 
 import math
-import os
 from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -156,7 +153,7 @@ def name_pair(position: int, size: int) -> str:
 
 def allocate(rows: int, count: int) -> Floats:
     """Room for distances between some rows, or a refusal before any work is done."""
-    if 8 * count <= limits.DISTANCE_MEMORY_SHARE * _memory_bytes():
+    if 8 * count <= limits.DISTANCE_MEMORY_SHARE * limits.memory_bytes():
         with suppress(MemoryError):
             return np.empty(count)
     raise DataError(
@@ -164,14 +161,3 @@ def allocate(rows: int, count: int) -> Floats:
         "for this machine's memory. These need no distance matrix: kmeans, and hclust with "
         "method='ward.D2' or 'single' on complete numeric data. Or use a sample of the rows."
     )
-
-
-@cache
-def _memory_bytes() -> float:
-    """The machine's, or its container's. Where neither is known, allocation itself fails."""
-    sizes = [math.inf]
-    with suppress(AttributeError, ValueError, OSError):
-        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(ValueError, OSError):
-        sizes.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(sizes)
