@@ -149,3 +149,10 @@ def test_a_last_row_of_gaps_is_no_footer_and_a_date_may_be_renamed(betahat):
     Path("new.csv").write_text("id,Order Date,x\na,2024-01-21,1\nb,2024-01-22,2\n,,\nlast one,,\n")
     predicted = betahat("predict", "m.bh", "new.csv").table["prediction"].to_list()
     assert predicted == [pytest.approx(21), pytest.approx(22), None, None]
+
+
+def test_thin_levels_that_the_dot_brings_in_are_named(betahat):
+    ticket = [f"t{at // 2}" for at in range(200)]
+    pl.DataFrame({"ticket": ticket, "y": np.sin(range(200))}).write_csv("t.csv")
+    assert "lump(ticket, n=10)" in betahat("fit", "t.csv", "y ~ .").err
+    assert betahat("fit", "t.csv", "y ~ ticket").err == ""

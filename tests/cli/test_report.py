@@ -158,3 +158,13 @@ def test_no_cell_of_free_text_is_quoted(betahat, arguments):
     assert betahat(*arguments, "--report", "r.html").status == 0
     text = " ".join(text for texts in Report("r.html").texts.values() for text in texts)
     assert "remark" in text and "Secret" not in text
+
+
+def test_an_exposure_is_no_driver_and_the_baseline_knows_it(betahat):
+    rng = np.random.default_rng(0)
+    x, years = rng.normal(size=300), rng.uniform(0.1, 9, 300)
+    pl.DataFrame({"claims": rng.poisson(3 * years), "x": x, "years": years}).write_csv("t.csv")
+    formula = "claims ~ x + offset(log(years))"
+    betahat("fit", "t.csv", formula, "--set", "family=poisson", "--report", "r.html")
+    findings = Report("r.html").findings
+    assert "does not clearly predict" in findings and "years" not in findings

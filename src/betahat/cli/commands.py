@@ -81,8 +81,7 @@ def fit(
         table = fitting.with_roles(source.data, options, validating or tune or bool(groups or time))
         changed = inputs.settings("--set", settings)
         spec, notes = fitting.choose_spec(model, formula, changed, table, seed)
-        if not impute:
-            fitting.advise_on_gaps(spec, table)
+        fitting.warn_of_pitfalls(spec, table, impute=impute)
         spec = fitting.wrapped(spec, table, seed, tune=tune, impute=impute)
         results = {"fit": spec.fit(table)}
         if validating:

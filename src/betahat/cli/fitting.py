@@ -12,10 +12,13 @@ from betahat.data.factor import is_missing
 from betahat.data.table import Data, as_table, is_stream
 from betahat.formula.frame import Frame
 from betahat.formula.learn import learn
+from betahat.formula.parser import parse_formula
+from betahat.formula.syntax import Name, names_in
 from betahat.formula.terms import update_formula
-from betahat.runtime.errors import OptionError, collect_warnings, warn
+from betahat.runtime.errors import OptionError, collect_warnings, listing, warn
 from betahat.runtime.records import field_types
 from betahat.workflow.comparing.lineup import screened_formula
+from betahat.workflow.pipelines.encoding import thin_factors
 from betahat.workflow.resampling.plan import table_with_roles
 
 # As a share of the rows.
@@ -86,8 +89,8 @@ def wrapped(spec: Spec[Any], table: Data, seed: int, *, tune: bool, impute: bool
     return bh.Tuned(whole, grid, seed=seed)
 
 
-def advise_on_gaps(spec: Spec[Any], data: Data) -> None:
-    """Before a fit that would drop many rows for the gaps in its predictors, and may well fail."""
+def warn_of_pitfalls(spec: Spec[Any], data: Data, *, impute: bool) -> None:
+    """What `compare` would have seen to. It comes before the fit, which may well fail of it."""
     if spec.capabilities.missing or is_stream(data):
         return
     with collect_warnings():
@@ -95,8 +98,15 @@ def advise_on_gaps(spec: Spec[Any], data: Data) -> None:
     incomplete = np.zeros(frame.height, np.bool_)
     for column in frame.predictors:
         incomplete |= is_missing(column)
-    if incomplete.mean() > _MANY_INCOMPLETE:
+    if not impute and incomplete.mean() > _MANY_INCOMPLETE:
         warn(
             f"{incomplete.sum():,} of {frame.height:,} rows have a gap in a predictor, and are "
             "dropped. To keep them, add --impute."
+        )
+    written = set(names_in(parse_formula(spec.formula).predictors))
+    brought_by_dot = set(frame.blueprint.columns) - written
+    if thin := [name for name in thin_factors(frame) if name in brought_by_dot]:
+        warn(
+            f"'.' brings in factors with many thin levels: {listing(thin)}. Leave them out, pool "
+            f"their rare levels as in lump({Name(thin[0])}, n=10), or use --model boost."
         )

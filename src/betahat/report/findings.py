@@ -13,8 +13,8 @@ from betahat.data.factor import Factor, level_names
 from betahat.report.free_text import FreeText
 from betahat.report.importance import Importance
 from betahat.runtime.errors import counted, listing
+from betahat.workflow.pipelines.encoding import has_exposure
 from betahat.workflow.resampling.cross_validation import Validation, validate
-from betahat.workflow.resampling.plan import Study
 
 _DRIVERS = 3
 # Where one class has this share of the rows, always guessing it is too accurate to be a yardstick.
@@ -24,6 +24,8 @@ _IN_WORDS = {
     "lm": "linear regression",
     "glm": "logistic regression",
     "multinom": "multinomial regression",
+    "poisson": "Poisson regression",
+    "negative_binomial": "negative binomial regression",
     "ridge": "ridge regression",
     "lasso": "the lasso",
     "glmnet": "penalised regression",
@@ -48,8 +50,13 @@ def series(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def baseline_for(study: Study) -> Validation:
+def baseline_for(validation: Validation) -> Validation:
     """The mean or the class shares of the truth itself, whatever a formula made of the response."""
+    study, spec = validation.study, validation.spec
+    if has_exposure(study.frames[0]):
+        # Otherwise a model would get the credit for knowing the exposure.
+        rate = Null(spec.formula, weights=getattr(spec, "weights", None), link="log")
+        return validate(rate, study)
     truth = study.truth
     weights = {} if truth.weights is None else {".weights": truth.weights}
     table = study.table.with_columns({".truth": truth.values, **weights})

@@ -28,7 +28,10 @@ class Importance:
         table = pl.DataFrame(schema={"term": pl.String, "importance": pl.Float64})
         if fit.blueprint.columns:
             table = fit.importance(metric=metric, most_terms=_MOST_SHUFFLED)
-        return cls(table, loss_name(fit, metric))
+        # An offset's effect is given, not learned.
+        given = {column for offset in fit.blueprint.offsets for column in offset.columns}
+        given -= {column for variable in fit.blueprint.variables for column in variable.columns}
+        return cls(table.filter(~pl.col("term").is_in(list(given))), loss_name(fit, metric))
 
     @property
     def notable_terms(self) -> list[str]:

@@ -39,7 +39,7 @@ def comparison_page(result: Comparison, origin: Origin) -> Page:
         result.best,
         validation,
         result.metric,
-        baseline or baseline_for(result.study),
+        baseline or baseline_for(validation),
         result.corrected_scores,
     )
     rivals = f"It ranks first of {len(result.validations)} models on {result.metric}"
@@ -116,7 +116,7 @@ def fit_page(
 ) -> Page:
     metric = default_score(validation.study.truth, fit.spec.capabilities.probabilities)
     verdict = Verdict(
-        _model_name(fit), fit, validation, metric, baseline_for(validation.study), validation.scores
+        _model_name(fit), fit, validation, metric, baseline_for(validation), validation.scores
     )
     findings = [*verdict.quality(), verdict.drivers_sentence()]
     scores = _held_out(verdict)
