@@ -74,3 +74,8 @@ def test_a_response_that_follows_from_factors_is_not_copied():
     assert "copies" not in str(bh.cv(bh.Tree("continent ~ country"), bh.dataset("gapminder"), 3))
     sales = noise(1000, [20, 5]).with_columns(y=(pl.col("x0") + pl.col("x1")).cast(float))
     assert "copies" not in str(bh.cv(bh.Tree("y ~ ."), sales, folds=3))
+
+
+def test_rounded_and_correlated_columns_repeat_by_chance():
+    spec = bh.Tree("Species ~ Petal.Length + Petal.Width")
+    assert "copies" not in str(bh.cv(spec, bh.dataset("iris")))

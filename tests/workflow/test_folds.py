@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import betahat as bh
-from betahat.core.folds import holdout, make_folds
+from betahat.core.folds import holdout, make_folds, stable_order
 from betahat.data.table import as_table
 
 IRIS = bh.dataset("iris")
@@ -162,3 +162,9 @@ def test_a_resample_of_one_moment_still_keeps_groups_whole():
     assert len(folds.splits) == 3
     for train, test in sides(folds):
         assert not set(groups[train]) & set(groups[test])
+
+
+@pytest.mark.parametrize("most", [100, 100_000])
+def test_stable_order(most):
+    codes = np.append(np.random.default_rng(0).integers(-1, most, 200_000), -1)
+    np.testing.assert_array_equal(stable_order(codes), np.argsort(codes, kind="stable"))

@@ -4,8 +4,9 @@ Rows that are equal by chance must not be kept together: holding out all the row
 class would teach a model the opposite class.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
@@ -22,6 +23,8 @@ _COPIED_SHARE = 0.01
 _USUAL_SHARE = 0.05
 # By this factor repeats must exceed what chance explains.
 _EXCESS = 4
+# More equal counts than this come from a design, not from a table that was stacked.
+_MOST_STACKED = 10
 _PROBED_ROWS = 4096
 _PROBED_COLUMNS = 24
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -67,12 +70,9 @@ def copied_rows(table: Table, frames: Sequence[Frame]) -> Ints | None:
         return None
     if not _share_a_count(counts):
         columns = [_hashed(table.column(name)[firsts], at) for at, name in enumerate(names)]
-        # A response that follows from the predictors would hide rows that differ in one of them.
-        rows = rows - sum(columns[: len(outcome)])
-        for at, values in enumerate(columns[:_PROBED_COLUMNS]):
-            others = rows if at < len(outcome) else rows - values
-            if np.count_nonzero(counts > 1) < _EXCESS * (_chance_repeats(others, values) + 1):
-                return None
+        by_chance = _chance_repeats(rows, columns[: len(outcome)], columns[len(outcome) :])
+        if any(np.count_nonzero(counts > 1) < _EXCESS * (expected + 1) for expected in by_chance):
+            return None
     return np.where(is_usual[which], np.arange(table.height), firsts[which])
 
 
@@ -81,7 +81,10 @@ def _are_distinct(table: Table, names: list[str]) -> bool:
     rows: Ints | slice = slice(None)
     for name in names[:_PROBED_COLUMNS] if table.height > 2 * _PROBED_ROWS else ():
         column = table.column(name)
-        if not isinstance(column, Factor) and _distinct_share(_hashed(column[:256], 0)) > 0.5:
+        if (
+            not isinstance(column, Factor)
+            and _distinct_share(_hashed(column[:: table.height // 256], 0)) > 0.5
+        ):
             # A sample that is drawn by value has a row's copies along with the row.
             limit = np.uint64(2**64 * _PROBED_ROWS // table.height)
             rows = np.flatnonzero(column.view(np.uint64) * _MULTIPLIER < limit)
@@ -109,15 +112,30 @@ def _share_a_count(counts: Ints) -> bool:
     k = 2 + int(np.argmax(frequencies[2:]))
     fewer, peak, more = frequencies[k - 1 : k + 2]
     bound = (k + 1) / k * (fewer + 2) * (more + 2)
-    return bool(peak > len(counts) / 4 and peak**2 > _EXCESS * bound)
+    return bool(k <= _MOST_STACKED and peak > len(counts) / 4 and peak**2 > _EXCESS * bound)
 
 
-def _chance_repeats(others: Array, values: Array) -> float:
-    """How many of the distinct rows chance would repeat, going by one column's hashes.
+def _chance_repeats(rows: Array, response: list[Array], predictors: list[Array]) -> Iterator[float]:
+    """Estimates of how many of the distinct rows chance would repeat. Each errs on the low side."""
+    # A response that follows from the predictors would hide rows that differ in one of them.
+    inputs, predictors = rows - sum(response), predictors[:_PROBED_COLUMNS]
+    yield from (_by_odds(inputs, values) for values in response)
+    yield from (_by_odds(inputs - values, values) for values in predictors)
+    # Where columns are correlated, the odds of agreeing in one are best taken from rows that are
+    # already alike: as in capture and recapture, from those that differ in just one or two.
+    alone = [_equal_pairs(rows - values) for values in predictors]
+    for a, b in combinations(np.argsort(alone)[-3:], 2):
+        both = _equal_pairs(rows - predictors[a] - predictors[b]) - alone[a] - alone[b]
+        yield alone[a] * alone[b] / max(both, 1)
 
-    Of the pairs that agree in all other columns, those that differ in this one can be counted, and
-    the odds of agreeing in it tell how many more there should be.
-    """
+
+def _equal_pairs(hashes: Array) -> float:
+    counts = np.unique(hashes, return_counts=True)[1]
+    return float((counts * (counts - 1.0)).sum() / 2)
+
+
+def _by_odds(others: Array, values: Array) -> float:
+    """The pairs that differ in one column alone, times the odds of agreeing in it."""
     _, shared, neighbors = np.unique(others, return_inverse=True, return_counts=True)
     _, own, alike = np.unique(values, return_inverse=True, return_counts=True)
     odds = (alike - 1) / np.maximum(len(values) - alike, 1)

@@ -183,8 +183,13 @@ def require_time_order(table: Table, name: str) -> None:
 
 def stable_order(codes: Array) -> Ints:
     """A stable argsort of codes from -1 up. NumPy sorts short integers in linear time."""
-    is_short = codes.max(initial=0) < 2**15
-    return np.argsort(codes.astype(np.int16) if is_short else codes, kind="stable")
+    if codes.max(initial=0) < 2**15:
+        return np.argsort(codes.astype(np.int16), kind="stable")
+    from betahat.core.counting_sort import place_rows
+
+    sizes, order = np.bincount(codes + 1), np.empty(len(codes), dtype=np.int64)
+    place_rows(codes.astype(np.int32), sizes.cumsum() - sizes, order)
+    return order
 
 
 def _group_codes(table: Table) -> Codes | None:
