@@ -225,3 +225,14 @@ def test_after_a_fork(spec, by):
     status = child.exitcode
     child.kill()
     assert status == 0
+
+
+def test_new_levels_reach_each_groups_model():
+    data = bh.dataset("gapminder").filter(pl.col("year") > 2000)
+    fits = bh.fit_by(bh.LM("lifeExp ~ continent"), data, by="year")
+    new = {"year": [2002, 2007], "continent": ["Atlantis", "Asia"]}
+    with pytest.raises(bh.DataError, match="new_levels="):
+        fits.predict(new)
+    assert np.isnan(fits.predict(new, new_levels="missing")).tolist() == [True, False]
+    average = data.filter(year=2002)["lifeExp"].mean()
+    assert fits.predict(new, new_levels="average")[0] == pytest.approx(average)

@@ -75,7 +75,7 @@ def test_a_cutoff_learns_nothing_from_base_rates():
 
 def test_chances_for_zeros_and_ones_get_the_class_scores():
     numbers = DRIFT | {"y": DRIFT["y"] * 1}
-    for spec in (bh.Tree("y ~ x"), bh.Boost("y ~ x", family="binomial", rounds=20)):
+    for spec in (bh.Tree("y ~ x"), bh.Boost("y ~ x", rounds=20)):
         result = bh.cv(spec, numbers, folds=3)
         chances = result.predictions
         assert result.scores["brier"] == pytest.approx(np.mean((chances - numbers["y"]) ** 2))
