@@ -18,6 +18,8 @@ from betahat.trees.search.splitting import divide, midpoint, write_subset
 VALUES_PER_CALL = 20_000_000
 # In variances of what is left unexplained.
 _CLEAR_GAIN = 10
+# The code of a leaf of numbers, which means nothing. Routing measures a tenth slower with 0.
+_NUMBER_LEAF = 1 << 12
 # The trees begun, the nodes on the stack, and how much of the output is used.
 PROGRESS = np.dtype(
     [(name, "i8") for name in ("trees", "waiting", "nodes", "subset_bytes", "share_lines")]
@@ -191,7 +193,7 @@ def _write_leaf(
 ) -> None:
     code, value = 0, 0.0
     if target.classes == 0:
-        value = node.origin + node.mean
+        code, value = _NUMBER_LEAF, node.origin + node.mean
     elif target.classes == 2:
         value = 1 - node.mean if node.origin else node.mean
     elif node.mean == 0:
