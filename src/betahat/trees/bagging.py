@@ -9,9 +9,8 @@ from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.executor import run_each
 from betahat.runtime.intrinsics import index, random_share
 from betahat.runtime.kernel import kernel
-from betahat.runtime.limits import require_room
 from betahat.runtime.threads import row_ranges
-from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, grow_trees
+from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, grow_trees, require_room_for_classes
 from betahat.trees.depthwise.node import Rule, Target
 from betahat.trees.nodes import Ensemble, Joiner
 from betahat.trees.search.binning import Binned
@@ -101,8 +100,8 @@ class Bag(NamedTuple):
 
 
 def grow_bag(binned: Binned, target: Target, rule: Rule, sampler: Sampler) -> Bag:
-    # For the out-of-bag predictions.
-    require_room(sampler.height, target.classes)
+    # For the out-of-bag totals and means.
+    require_room_for_classes(2 * sampler.height, target.classes)
     trees = len(sampler)
     tasks = row_ranges(trees, min(_TASK_ROWS // sampler.height, -(-trees // _LEAST_TASKS)))
     joiner, gains, in_bag = Joiner(trees), np.zeros(len(binned.sizes)), []
@@ -112,7 +111,7 @@ def grow_bag(binned: Binned, target: Target, rule: Rule, sampler: Sampler) -> Ba
         nonlocal mixed_leaves
         lines, classes = part.ensemble.shares.shape
         mixed_leaves += lines - classes
-        require_room(classes + mixed_leaves, classes)
+        require_room_for_classes(classes + mixed_leaves, classes)
         joiner.add(part.ensemble.nodes, part.ensemble.starts)
         gains[:] += part.gains
         in_bag.append(part.in_bag)

@@ -15,17 +15,16 @@ from betahat.formula.frame import Frame
 from betahat.formula.learn import with_classes
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError, warn
-from betahat.runtime.limits import require_room
 from betahat.runtime.progress import progress
 from betahat.runtime.records import Count, NonNegative, Range, Seed
 from betahat.trees.boost_fit import BoostFit
-from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target
+from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target, require_room_for_classes
 from betahat.trees.fit import warn_if_unsplit
 from betahat.trees.leafwise.booster import Booster, Problem
 from betahat.trees.leafwise.histograms import lay_out
 from betahat.trees.leafwise.losses import LOSSES, Family, best_constant, means
 from betahat.trees.leafwise.planning import Recipe
-from betahat.trees.level_means import encode_frame, with_copies_grouped
+from betahat.trees.level_means import encode_frame, screens_levels, with_copies_grouped
 from betahat.trees.search.binning import KEYS, Guide, bin_columns
 
 Fraction = Annotated[float, Range(above=0, at_most=1)]
@@ -112,14 +111,14 @@ class Boost(Model[BoostFit]):
 
     def fit_frame(self, frame: Frame) -> BoostFit:
         # For the scores and the derivatives.
-        require_room(frame.height, 2 * len(frame.blueprint.classes or ()))
+        require_room_for_classes(2 * frame.height, len(frame.blueprint.classes or ()))
         weights = np.ones(frame.height) if frame.weights is None else np.array(frame.weights)
         stops_early = self.rounds is None or bool(self.early_stopping)
         signed = self._hold_out(frame, weights) if stops_early else [weights]
-        problem, boosters = None, []
+        problem, boosters, encodes = None, [], screens_levels(frame)
         for each in signed:
             # Level means must not know the held-out rows, so with them each set has its own.
-            if problem is None or problem.encoded.means:
+            if problem is None or encodes:
                 problem = self._problem(frame, weights, each > 0, np.min(signed, axis=0) > 0)
             boosters.append(Booster(problem, each))
         assert problem is not None
@@ -133,7 +132,7 @@ class Boost(Model[BoostFit]):
             )
         # In time order the held-out rows are the latest, which the future is most like.
         if stops_early and (np.count_nonzero(weights) < _PLENTY_OF_ROWS or frame.table.time):
-            if problem.encoded.means:
+            if encodes:
                 problem = self._problem(frame, weights, weights > 0, weights > 0)
             boosters = [Booster(problem, weights)]
             _run(boosters, rounds, None)

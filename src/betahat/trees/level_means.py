@@ -24,7 +24,7 @@ from betahat.runtime.records import Record, require
 from betahat.runtime.seeds import generator
 from betahat.trees import level_effects
 from betahat.trees.depthwise.node import Target
-from betahat.trees.features import feature_columns, level_counts
+from betahat.trees.features import feature_columns
 from betahat.trees.level_effects import Component, FoldedLevels, Levels
 from betahat.trees.new_levels import Unseen
 
@@ -38,6 +38,7 @@ _MOST_OUTCOMES = 16
 # The evidence, in standard errors, that a feature needs. About there, what a level's mean tells
 # is worth what one more noisy feature costs. Interactions are sought with many columns.
 _MEANS_Z, _FREQUENCY_Z, _INTERACTION_Z = 2.7, 3.0, 5.0
+_UNCONFIRMED = 1.5
 # A factor with few levels stays on slighter evidence, and in a table too small to give any.
 _ROWS_TO_SCREEN = 100
 _FEW_MEANS_Z, _FEW_INTERACTION_Z = 1.7, 3.0
@@ -117,11 +118,17 @@ def feature_levels(means: Sequence[LevelMeans], levels: Sequence[int]) -> Ints:
     return np.array(counts, dtype=np.int64)
 
 
+def screens_levels(frame: Frame) -> bool:
+    """Whether the frame's features can depend on its response."""
+    variables = frame.blueprint.variables
+    return any(len(each.levels or ()) > HARMLESS_LEVELS and not each.ordered for each in variables)
+
+
 def encode_frame(
     frame: Frame, target: Target, weights: Floats | None, seed: int, few_levels: int = FEW_LEVELS
 ) -> Encoded:
     columns = feature_columns(frame)
-    if level_counts(columns).max(initial=0) <= HARMLESS_LEVELS:
+    if not screens_levels(frame):
         return Encoded((), columns)
     table = with_copies_grouped(frame).used_table
     return learn_level_means(columns, target, weights, table, seed, few_levels, HARMLESS_LEVELS)
@@ -274,9 +281,13 @@ class _Learner:
         """
         for outcome, rest in zip(self.outcomes, self.residuals, strict=True):
             differs = rest @ rest < _LITTLE_EXPLAINED * (outcome @ outcome)
-            for values in (outcome, rest)[: 1 + bool(differs)]:
-                z, prior_rows = level_effects.variance_component(levels, values)
-                if z > _MEANS_Z + self.margin:
+            lines = (outcome, rest) if differs else (outcome,)
+            found = [level_effects.variance_component(levels, values) for values in lines]
+            least = _MEANS_Z + self.margin
+            # Where the residuals, which are the sharper test, show nothing, chance is likelier.
+            least *= 1 if found[-1].z > least else _UNCONFIRMED
+            for values, (z, prior_rows) in zip(lines, found, strict=True):
+                if z > least:
                     yield values, prior_rows
 
     def interacts(self, at: int) -> bool:

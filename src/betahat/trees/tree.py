@@ -22,7 +22,7 @@ from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target, grow_tre
 from betahat.trees.depthwise.node import Rule
 from betahat.trees.features import feature_columns
 from betahat.trees.fit import warn_if_unsplit
-from betahat.trees.level_means import HARMLESS_LEVELS, Encoded, encode_frame
+from betahat.trees.level_means import HARMLESS_LEVELS, Encoded, encode_frame, screens_levels
 from betahat.trees.nodes import Ensemble
 from betahat.trees.pruning import NodeFigures
 from betahat.trees.routing import leaves_of
@@ -180,7 +180,8 @@ class _Grower:
             if not weights.any():
                 raise DataError("A fold holds every row of positive weight. Ask for other folds.")
             # Level means must not know the held-out rows.
-            grower = _Grower(self.spec, frame, weights) if self.means else self
+            encodes = self.spec.level_means and screens_levels(frame)
+            grower = _Grower(self.spec, frame, weights) if encodes else self
             tree, figures, leaves = grower.grow(weights, 0.0)
             held = leaves[test], self.target.response[test], self.weights[test]
             by_node = pruning.held_out_losses(tree, figures, *held)

@@ -29,13 +29,20 @@ def as_target(response: Column, weights: Floats | None = None) -> Target:
             "Change their units."
         )
     classes = len(response.levels) if isinstance(response, Factor) else 0
-    # For `pure_shares`, and as many mixed leaves.
-    require_room(2 * classes, classes)
+    # Each thread takes several copies of `pure_shares`.
+    require_room_for_classes(8 * classes, classes)
     return Target(
         response=np.array(values, dtype=np.float64),
         weights=np.zeros(0) if weights is None else np.array(weights),
         classes=classes,
     )
+
+
+def require_room_for_classes(lines: int, classes: int) -> None:
+    try:
+        require_room(lines, classes)
+    except DataError as error:
+        raise DataError(f"The response's {classes:,} classes are too many. {error}") from None
 
 
 def grow_trees(
