@@ -89,7 +89,9 @@ class _Sweeper:
     def refit(self, at: int, iteration: int) -> None:
         column, gaps, trees = self.current[at], self.gaps[at], self.trees
         target, others = as_target(column), _predictors(self.models, self.current, at)
-        means, predictors = learn_level_means(others, target, np.where(gaps, 0.0, 1.0), None, self.seed)
+        means, predictors = learn_level_means(
+            others, target, np.where(gaps, 0.0, 1.0), None, self.seed
+        )
         seeds = task_seeds(self.seed, 2 * trees, "impute", iteration, at)
         bag, rows = _grow(predictors, target, gaps, seeds), np.flatnonzero(gaps)
         parts = [bag.ensemble.trees(*span) for span in row_ranges(trees, -(-trees // 2))]
