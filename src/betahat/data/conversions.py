@@ -79,11 +79,9 @@ def series_to_column(series: pl.Series) -> Column:
 def exact_factor(column: Column, original: Callable[[], pl.Series]) -> Factor:
     """A column as levels. Whole numbers that floats would merge are taken from the original."""
     is_exact = isinstance(column, Factor) or not (np.abs(column) >= 2.0**53).any()
-    if is_exact or not ((series := original()).dtype.is_integer() or series.dtype.is_decimal()):
-        return as_factor(column)
-    values = series.to_list()
+    values = [] if is_exact else original().to_list()
     levels = sorted(set(values) - {None})
-    if any(level % 1 for level in levels):
+    if is_exact or any(isinstance(level, float) or level % 1 for level in levels):
         return as_factor(column)
     return Factor(_positions(values, levels), tuple(map(int, levels)))
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat.runtime.addresses import addresses, codes_at, floats_at
-from betahat.runtime.arrays import Array, Bools, Codes, Floats, Ints, frozen
-from betahat.runtime.intrinsics import index, prefetch
+from betahat.runtime.arrays import Bools, Codes, Floats, Ints
 from betahat.runtime.kernel import kernel
 from betahat.runtime.threads import parallel_map, row_ranges
 
@@ -33,32 +32,6 @@ def all_finite(columns: Sequence[Floats], length: int) -> Bools:
         row_ranges(len(columns), _VALUES_PER_TASK // max(length, 1)),
     )
     return finite
-
-
-def transposed(array: Array) -> Floats:
-    """A copy as floats, with a row per column."""
-    turned = np.empty(array.shape[::-1])
-
-    def turn(part: tuple[int, int]) -> None:
-        rows = np.require(array[part[0] : part[1]], np.float64, ["C", "A"])
-        _turn(frozen(rows), part[0], turned)
-
-    parallel_map(turn, row_ranges(len(array), max(256, _VALUES_PER_TASK // 4 // len(turned))))
-    return turned
-
-
-@kernel
-def _turn(rows: Floats, start: int, turned: Floats) -> None:
-    """32 rows at a time, while the next 32 are fetched."""
-    height, width = rows.shape
-    for first in range(0, height, 32):
-        last = min(first + 32, height)
-        for column in range(width):
-            for line in range(0, 32, 8):
-                prefetch(rows, last * width + column * 32 + line)
-            target = turned[column]
-            for row in range(first, last):
-                target[index(start + row)] = rows[index(row), column]
 
 
 @kernel

@@ -13,14 +13,13 @@ from betahat.data.conversions import as_floats, column_to_series, gathered, seri
 from betahat.data.factor import Column, Factor
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
-from betahat.runtime.threads import map_columns
+from betahat.runtime.threads import map_columns, parallel_map, row_ranges
 
 Kind: TypeAlias = Literal["number", "date", "other"]
 
 _COLUMNS_WORTH_A_MATRIX = 32
 _ROWS_WORTH_VIEWS = 2_000
-# Below this, an array stays in the cache while NumPy turns it.
-_VALUES_WORTH_A_KERNEL = 100_000
+_VALUES_IN_CACHE = 100_000
 
 
 class Source:
@@ -107,9 +106,8 @@ class Source:
         values = self.values(name)
         if isinstance(values, list) and set(map(type, values)) == {float}:
             return "number"
-        if type(values) is pl.Series and (dtype := type(values.dtype)) is not pl.Object:
-            return _kind_of_type(dtype)
-        return kind_of(self.typed(name))
+        is_typed = type(values) is pl.Series and type(values.dtype) is not pl.Object
+        return kind_of(values if is_typed else self.typed(name))
 
     def numeric_names(self) -> list[str]:
         return self._numeric_names
@@ -194,10 +192,7 @@ class Source:
 
 
 def kind_of(column: Typed) -> Kind:
-    return "other" if isinstance(column, Factor) else _kind_of_type(type(column.dtype))
-
-
-def _kind_of_type(dtype: type[pl.DataType]) -> Kind:
+    dtype = pl.Enum if isinstance(column, Factor) else type(column.dtype)
     if dtype is pl.Float64 or dtype.is_numeric():
         return "number"
     return "date" if dtype is pl.Date or dtype is pl.Datetime else "other"
@@ -245,11 +240,12 @@ class ArraySource(Source):
 
 def by_column(array: Array) -> Floats:
     """A copy of the array as floats, with each column's values side by side."""
-    if array.flags.f_contiguous or array.size < _VALUES_WORTH_A_KERNEL:
+    if array.flags.f_contiguous or array.size < _VALUES_IN_CACHE:
         return np.array(array.T, dtype=np.float64, order="C")
-    from betahat.data.scans import transposed
-
-    return transposed(array)
+    turned = np.empty(array.shape[::-1])
+    blocks = row_ranges(len(array), max(64, _VALUES_IN_CACHE // len(turned)))
+    parallel_map(lambda b: np.copyto(turned[:, b[0] : b[1]], array[b[0] : b[1]].T), blocks)
+    return turned
 
 
 def array_names(count: int) -> list[str]:

@@ -249,7 +249,15 @@ def _as_source(data: Data, *, borrowed: bool = False) -> Source:
         return file_source(data)
     if isinstance(data, np.ndarray):
         return _array_source(data, borrowed)
-    return _arrow_source(data)
+    is_column = hasattr(data, "dtype") or hasattr(data, "chunks")
+    if hasattr(data, "to_arrow_table") or (hasattr(data, "__arrow_c_stream__") and not is_column):
+        from betahat.data.arrow_source import stream_source
+
+        return stream_source(data)
+    raise DataError(
+        "Data must be a polars or pandas frame, an Arrow table, a dict of columns, a "
+        f"two-dimensional array or a file's path, not {type(data).__name__}."
+    )
 
 
 def _array_source(array: Array, borrowed: bool) -> Source:
@@ -266,15 +274,3 @@ def _array_source(array: Array, borrowed: bool) -> Source:
     source: Source = DictSource(dict(zip(array_names(array.shape[1]), array.T, strict=True)))
     source.by_position = True
     return source
-
-
-def _arrow_source(data: Data) -> Source:
-    is_column = hasattr(data, "dtype") or hasattr(data, "chunks")
-    if hasattr(data, "to_arrow_table") or (hasattr(data, "__arrow_c_stream__") and not is_column):
-        from betahat.data.arrow_source import stream_source
-
-        return stream_source(data)
-    raise DataError(
-        "Data must be a polars or pandas frame, an Arrow table, a dict of columns, a "
-        f"two-dimensional array or a file's path, not {type(data).__name__}."
-    )

@@ -1,6 +1,5 @@
 """Reading a table from a file, as people really save it."""
 
-import os
 from collections.abc import Mapping, Sequence
 from glob import escape, has_magic
 from importlib import import_module
@@ -72,9 +71,8 @@ def read(
     century: the first of the hundred years that a two-digit year lies in, such as 1900 or 1950.
     sheet: a workbook's sheet or a table in an .RData file, by name or position from 0.
     """
-    arguments = dict(
-        locals(), missing=[missing] if isinstance(missing, str | float | int) else missing
-    )
+    missing = [missing] if isinstance(missing, str | float | int) else missing
+    arguments = locals()
     hints = field_types(Options)
     given = {n: checked(n, arguments[n], hints[n]) for n in hints if arguments[n] is not None}
     for name in given.keys() - usable_options(path, given).keys():
@@ -102,9 +100,8 @@ def file_source(path: PathLike, options: Options | None = None) -> Source:
         raise DataError(f"betahat does not read {file.suffix} files. Save it as CSV or Parquet.")
     require_polars_threads("read a file")
     try:
-        source: Source = import_module(f"{__name__}.{_module(file)}").read(
-            file, options or Options()
-        )
+        module = import_module(f"{__name__}.{_module(file)}")
+        source: Source = module.read(file, options or Options())
     except DataError as error:
         raise DataError(f"Cannot read '{path}': {error}") from error
     except (BetahatError, MemoryError, Warning):
@@ -130,7 +127,7 @@ def _located(path: PathLike) -> Path:
             if not any(file.rglob("*.parquet")):
                 raise DataError(f"'{path}' is a folder without Parquet files. Name a file in it.")
             return Path(escape(str(file)), "**", "*.parquet")
-        if file.exists() or has_magic(os.fspath(path)):
+        if file.exists() or has_magic(str(path)):
             return file
         nearby = suggestion(file.name, (other.name for other in file.parent.glob("*")))
     except (OSError, TypeError) as error:

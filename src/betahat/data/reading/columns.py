@@ -8,7 +8,7 @@ import polars as pl
 from betahat.data.column_types import Typed
 from betahat.data.conversions import frame_column
 from betahat.data.reading.dates import LIKE_A_DATE, as_dates, from_serials
-from betahat.data.reading.names import distinct_names, require_typed_names, spelt_as
+from betahat.data.reading.layout import distinct_names, require_typed_names, spelt_as
 from betahat.data.reading.numerals import as_numbers
 from betahat.data.reading.options import PLACEHOLDERS, Options
 from betahat.data.sources import Source

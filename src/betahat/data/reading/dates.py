@@ -8,22 +8,13 @@ import polars as pl
 from betahat.data.reading.options import Options
 from betahat.runtime.errors import DataError, warn
 
-# Each shape with its formats. Of two, the first has the day before the month.
-_DAYS = {
-    r"\d{4}-\d\d?-\d\d?": ["%Y-%m-%d"],
-    r"\d{4}/\d\d?/\d\d?": ["%Y/%m/%d"],
-    r"\d{4}\.\d\d\.\d\d": ["%Y.%m.%d"],
-    r"\d\d?\.\d\d?\.\d{4}": ["%d.%m.%Y"],
-    r"\d\d?/\d\d?/\d{4}": ["%d/%m/%Y", "%m/%d/%Y"],
-    r"\d\d?-\d\d?-\d{4}": ["%d-%m-%Y", "%m-%d-%Y"],
-    r"\d\d?/\d\d?/\d\d": ["%d/%m/%Y", "%m/%d/%Y"],
-    r"\d\d? [A-Za-z]{3,9} \d{4}": ["%d %B %Y"],
-    r"\d\d?-[A-Za-z]{3}-\d{4}": ["%d-%b-%Y"],
-    r"\d\d?-[A-Za-z]{3}-\d\d": ["%d-%b-%Y"],
-    r"\d\d[A-Za-z]{3}\d{4}": ["%d%b%Y"],
-    r"[A-Za-z]{3,9} \d\d?, \d{4}": ["%B %d, %Y"],
-    r"[A-Za-z]{3,9} \d\d? \d{4}": ["%B %d %Y"],
-}
+_SHAPES = {"%Y": r"\d{4}", "%y": r"\d\d", "%m": r"\d\d?", "%d": r"\d\d?", "%B": "[A-Za-z]{3,9}"}
+_FORMATS = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"),
+    *("%d %B %Y", "%d-%B-%Y", "%d-%B-%y", "%d%B%Y", "%B %d, %Y", "%B %d %Y"),
+)
+# Each format, by the pattern of its text.
+_DAYS = {re.sub("%.", lambda m: _SHAPES[m[0]], f.replace(".", r"\.")): f for f in _FORMATS}
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
 _ZONE = r"Z|UTC|[-+]\d\d(?::?\d\d)?"
 LIKE_A_DATE = f"^({'|'.join([*_DAYS, _CLOCK])})"
@@ -58,17 +49,15 @@ def counted_time(seconds: pl.Series, kind: str) -> pl.Series:
 
 
 def warn_of_serials(name: str, numbers: pl.Series) -> None:
-    if not numbers.dtype.is_numeric() or not numbers.count():
-        return
-    if numbers[0] is not None and not _SERIAL_OF_1970 <= numbers[0] <= _SERIAL_OF_2070:
+    first = numbers.first(ignore_nulls=True) if numbers.dtype.is_numeric() else None
+    if not isinstance(first, int | float) or not _SERIAL_OF_1970 <= first <= _SERIAL_OF_2070:
         return
     is_named = _NAME_OF_A_DATE.search(name) is not None
     low, high = (_SERIAL_OF_1970, _SERIAL_OF_2070) if is_named else _RECENT_SERIALS
     if numbers.is_between(low, high).all() and (is_named or numbers.n_unique() >= 4):
-        first = numbers.drop_nulls().head(1)
         warn(
-            f"Column '{name}' was read as numbers. If {first[0]} is a spreadsheet's way to write "
-            f"{from_serials(name, first)[0]}, pass types={{{name!r}: 'date'}}."
+            f"Column '{name}' was read as numbers. If {first} is a spreadsheet's way to write "
+            f"{from_serials(name, pl.Series([first]))[0]}, pass types={{{name!r}: 'date'}}."
         )
 
 
@@ -81,12 +70,12 @@ def as_dates(name: str, values: pl.Series, options: Options) -> pl.Series | None
     if re.fullmatch(_CLOCK, present[0]):
         times = _clock(values)
         return times if times.count() == len(present) else None
-    for probe, (shape, formats) in product((present[0], present[-1]), _DAYS.items()):
+    for probe, (shape, spelling) in product((present[0], present[-1]), _DAYS.items()):
         pattern = rf"^(?P<day>{shape})(?:[T ](?P<clock>{_CLOCK}) ?(?P<zone>{_ZONE})?)?$"
         if re.match(pattern, probe):
             distinct = present.unique(maintain_order=True)
             day, clock, zone = distinct.str.extract_groups(pattern).struct.unnest()
-            days = _days(name, day, formats, options)
+            days = _days(name, day, spelling, options)
             if days is None:
                 return values
             dates = values.replace_strict(distinct, _moments(days, clock, zone))
@@ -99,27 +88,25 @@ def as_dates(name: str, values: pl.Series, options: Options) -> pl.Series | None
     return None
 
 
-def _days(name: str, texts: pl.Series, formats: list[str], options: Options) -> pl.Series | None:
+def _days(name: str, texts: pl.Series, spelling: str, options: Options) -> pl.Series | None:
     """None if the century, or the order of day and month, is open."""
     full, doubts = texts, []
-    if not re.search(r"\d{4}", example := texts.drop_nulls()[0]):
+    if spelling.endswith("%y"):
         start = options.century or 2000
         years = (texts.str.tail(2).cast(pl.Int64) - start) % 100 + start
-        full = texts.str.head(-2) + years.cast(pl.String)
-        doubts += ["century=1900 or century=2000"] * (options.century is None)
-    if options.day_first is not None and len(formats) == 2:
-        formats = [formats[not options.day_first]]
-    readings = [full.str.to_date(spelling, strict=False) for spelling in formats]
-    days, *others = sorted(readings, key=pl.Series.null_count)
-    if others and others[0].count() == days.count() and not others[0].equals(days):
-        example = texts.filter(others[0].ne_missing(days))[0]
+        full, spelling = texts.str.head(-2) + years.cast(pl.String), spelling.replace("y", "Y")
+        doubts += [] if options.century else ["century=1900 or century=2000"]
+    orders = [spelling, re.sub(r"^%d([-/])%m", r"%m\1%d", spelling)]
+    orders = orders if options.day_first is None else [orders[not options.day_first]] * 2
+    readings = (full.str.to_date(order, strict=False) for order in orders)
+    days, other = sorted(readings, key=pl.Series.null_count)
+    if other.count() == days.count() and not other.equals(days):
+        texts = texts.filter(other.ne_missing(days))
         doubts.insert(0, "day_first=True or day_first=False")
     if not doubts or not days.count():
         return days
-    reason = (
-        f"{example} in column '{name}' could be more than one date. Pass {', and '.join(doubts)}."
-    )
-    options.keep_as_text(name, reason)
+    reason = f"{texts.drop_nulls()[0]} in column '{name}' could be more than one date."
+    options.keep_as_text(name, f"{reason} Pass {', and '.join(doubts)}.")
     return None
 
 
@@ -130,11 +117,8 @@ def _moments(days: pl.Series, clock: pl.Series, zone: pl.Series) -> pl.Series:
     moments = pl.select(pl.lit(days).dt.combine(pl.lit(times))).to_series()
     if not zone.count():
         return moments
-    digits = (
-        zone.str.replace("Z|UTC", "+00").str.replace(":", "").str.pad_end(5, "0").cast(pl.Int64)
-    )
-    minutes = digits.sign() * (digits.abs() // 100 * 60 + digits.abs() % 100)
-    return (moments - (minutes * 60_000_000).cast(pl.Duration("us"))).dt.replace_time_zone("UTC")
+    zoned = moments.cast(pl.String) + zone.str.replace("UTC", "Z")
+    return zoned.str.to_datetime("%F %T%.f%#z", time_zone="UTC", strict=False)
 
 
 def _clock(texts: pl.Series) -> pl.Series:

@@ -56,7 +56,7 @@ def read(file: Path, options: Options) -> Source:
 def _read_utf8(text: Text, options: Options) -> Source:
     head, skip = byte_array(text)[:_HEAD_BYTES].tobytes(), options.skip or 0
     if b"\0" in head:
-        raise not_text(options.encoding)
+        raise not_text(options.encoding, "it has NUL bytes, so ")
     with lines_of(text) as lines:
         first = [*islice(lines, skip, skip + _LEAST_SAMPLE_ROWS), *lines.readlines(_SAMPLE_BYTES)]
     first, quote = first[:SAMPLE_ROWS], options.quote is not False
@@ -67,11 +67,8 @@ def _read_utf8(text: Text, options: Options) -> Source:
     layout = find_layout([row for _, row in sample], options)
     _require_names(layout, head, options)
     mark, cells = options.decimal or usual_mark(separator), None
-    if (
-        layout.sample
-        and len(layout.sample[0]) == layout.width
-        and _is_regular(head[:65_536], separator)
-    ):
+    starts_whole = bool(layout.sample) and len(layout.sample[0]) == layout.width
+    if starts_whole and _is_regular(head[:65_536], separator):
         with suppress(pl.exceptions.PolarsError):
             skipped = sample[layout.first_row][0] - 1
             cells = read_cells(text, separator, skipped, layout, options, mark)
@@ -90,10 +87,9 @@ def _read_utf8(text: Text, options: Options) -> Source:
 
 def _rows(text: Text, separator: str, quote: bool) -> Iterator[NumberedRow]:
     with lines_of(text) as lines:
+        spaced = (line.replace("\t", " ").strip() + "\n" for line in lines)
         reader = csv.reader(
-            (line.replace("\t", " ").strip() + "\n" for line in lines)
-            if separator == " "
-            else lines,
+            spaced if separator == " " else lines,
             delimiter=separator,
             quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
             skipinitialspace=True,
@@ -132,10 +128,9 @@ def _require_names(layout: Layout, head: bytes, options: Options) -> None:
 
 def _is_regular(head: bytes, separator: str) -> bool:
     """polars knows neither padding around cells, nor lines that end in a carriage return alone."""
-    padding = (
-        rb"  |\t|\n | [\r\n]|\A " if separator == " " else re.escape(separator.encode()) + b' "'
-    )
-    is_padded = (separator == " " or b'"' in head) and re.search(padding, head)
+    spaces = [b"  ", b"\t", b"\n ", b" \n", b" \r"]
+    padding = spaces if separator == " " else [f'{separator} "'.encode()]
+    is_padded = any(text in b"\n" + head for text in padding)
     return not is_padded and not (b"\r" in head and re.search(rb"\r[^\n]", head))
 
 
@@ -149,10 +144,8 @@ def _whole_rows(
         with lines_of(text) as lines:
             above = "".join(islice(lines, skipped)).count(separator)
         spare = count_of(separator, text) - above - cells.height * (cells.width - 1)
-        texts = (column for column in cells if column.dtype == pl.String)
-        if not spare or spare == sum(
-            c.str.count_matches(separator, literal=True).sum() for c in texts
-        ):
+        texts = (column.str for column in cells if column.dtype == pl.String)
+        if not spare or spare == sum(t.count_matches(separator, literal=True).sum() for t in texts):
             return cells
     line = pl.first()
     unquoted = line if options.quote is False else line.str.replace_all(r'"[^"]*"', "")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import polars as pl
 
@@ -10,13 +10,12 @@ from betahat.data.reading.options import Options
 from betahat.runtime.errors import DataError, warn
 
 _MOST_NOTES = 20
-_ROWS_OF_A_REPORT = 10_000
 _TOTAL = re.compile(
     r"(?i)((grand|sub) ?)?(total[se]?|totaal|sum|summe|suma|gesamt|insgesamt|合计|合計)\b.{0,20}"
+    r"|(mean|average|avg|all|overall)\W*"
 )
 _PLAIN_TOTAL = re.compile(r"(?i)(grand )?totals?\W*")
 _SUBTOTAL = r"(?i)^(sub-? ?totals?\b.*|(grand )?totals?:?|.+ (sub)?total)$"
-_MEAN = re.compile(r"(?i)(mean|average|avg|all|overall)\W*")
 
 
 def is_note(text: str) -> bool:
@@ -49,28 +48,26 @@ def without_totals(cells: pl.DataFrame, table: list[pl.Series], notes: int) -> p
     numbers = [column for column in table if column.dtype.is_numeric()]
     last, before = _label(cells, -1), _label(cells, -2)
     if last and before:
-        _ask(
-            f"its last rows are labelled {before!r} and {last!r}",
-            notes + 2 + bool(_label(cells, -3)),
-        )
+        rows = notes + 2 + bool(_label(cells, -3))
+        _ask(f"its last rows are labelled {before!r} and {last!r}", rows)
     for row, rest, place in ((-1, slice(-1), "last"), (0, slice(1, None), "first")):
         if label := _label(cells, row):
-            of_means = _TOTAL.fullmatch(label) is None
-            agree = [_sums_up(c[row], c[rest], of_means) for c in numbers if c[row] is not None]
-            if sum(agree) >= max(1, of_means * len(agree) / 2):
+            given = [(c[row], c[rest].cast(pl.Float64)) for c in numbers if c[row]]
+            means = sum(_is_near(v, others.mean()) for v, others in given)
+            if any(_is_near(v, others.sum()) for v, others in given) or 2 * means > len(given):
                 warn(f"The {place} row ({label!r}) holds totals of the others, and was left out.")
                 return cells[rest]
     if last and _PLAIN_TOTAL.fullmatch(last):
         _ask(f"its last row is labelled {last!r}", notes + 1)
-    exact = all(c[-1] is None or _sums_up(c[-1], c[:-1], False, 1e-9) for c in numbers)
-    if exact and sum(c[-1] is not None and (c[:-1] != 0).sum() >= 4 for c in numbers) >= 2:
+    exact = all(not c[-1] or _is_near(c[-1], c[:-1].cast(pl.Float64).sum(), 1e-9) for c in numbers)
+    if exact and sum(bool(c[-1]) and (c[:-1] != 0).sum() >= 4 for c in numbers) >= 2:
         _ask("its last row equals the sum of the others", notes + 1)
     return cells
 
 
 def warn_of_subtotals(name: str, column: pl.Series) -> None:
     """Rows in mid-table are kept, since Total may as well be a level."""
-    if len(rows := column[1:-1].head(_ROWS_OF_A_REPORT).str.contains(_SUBTOTAL).arg_true()):
+    if len(rows := column[1:-1].str.contains(_SUBTOTAL).arg_true()):
         warn(
             f"Row {rows[0] + 2:,} has {column[rows[0] + 1]!r} in column '{name}'. If such "
             "rows add up the others, remove them, or they will count as data."
@@ -80,17 +77,15 @@ def warn_of_subtotals(name: str, column: pl.Series) -> None:
 def _label(cells: pl.DataFrame, row: int) -> str | None:
     """A word such as Total that is in this row alone."""
     for position, value in enumerate(cells.row(row)):
-        is_label = isinstance(value, str) and (_TOTAL.fullmatch(value) or _MEAN.fullmatch(value))
+        is_label = isinstance(value, str) and _TOTAL.fullmatch(value)
         if is_label and (cells.to_series(position) == value).sum() == 1:
             return value
     return None
 
 
-def _sums_up(value: float, others: pl.Series, of_means: bool, tolerance: float = 2e-3) -> bool:
+def _is_near(value: float, total: Any, tolerance: float = 2e-3) -> bool:
     """The tolerance allows for values that were rounded for show after they were added."""
-    total = float(others.cast(pl.Float64).sum())
-    candidates = [total, total / max(others.count(), 1)] if of_means else [total]
-    return value != 0 and any(math.isclose(value, each, rel_tol=tolerance) for each in candidates)
+    return math.isclose(value, total or 0, rel_tol=tolerance)
 
 
 def _ask(clue: str, rows: int) -> NoReturn:

@@ -8,8 +8,7 @@ import polars as pl
 from betahat.data.reading.columns import blanked, converted
 from betahat.data.reading.dates import warn_of_serials
 from betahat.data.reading.footer import footer_rows, warn_of_subtotals, without_totals
-from betahat.data.reading.layout import tidy_text
-from betahat.data.reading.names import distinct_names, require_typed_names
+from betahat.data.reading.layout import distinct_names, require_typed_names, tidy_text
 from betahat.data.reading.numerals import DecimalMarkError
 from betahat.data.reading.options import PLACEHOLDERS, Options
 from betahat.data.sources import Source
@@ -17,6 +16,7 @@ from betahat.runtime.errors import collect_warnings, warn
 from betahat.runtime.threads import map_columns
 
 _PROBE_ROWS = 1000
+_ROWS_OF_A_REPORT = 10_000
 _MOST_LEVELS = 200
 _UNTIDY = r"^\s|\s$|[\u00a0\u0300-\u036f\u1100-\u11ff\u3099\u309a]"
 # What pandas and readr call row names that they have read, and may have written again.
@@ -31,30 +31,31 @@ def grid_source(
         # An empty line within one column is a missing value, but not one after it.
         present = cells.to_series().is_not_null().arg_true()
         cells = cells.head(present[-1] + 1 if len(present) else 0)
-    tidied = map_columns(lambda column: _tidied(column, options), cells, cells.height)
-    cells = pl.DataFrame([column for column, _ in tidied])
-    texts = {column.name: text for column, text in tidied}
+    cells = pl.DataFrame(map_columns(lambda column: _tidied(column, options), cells, cells.height))
     if notes := footer_rows(cells, options):
         cells = cells.head(max(0, cells.height - notes))
     with collect_warnings() as messages:
-        source = _typed(cells, names, texts, options, separator)
+        source = _typed(cells, names, options, separator)
     columns = list(map(source.values, source.names))
     data = cells if options.skip_footer is not None else without_totals(cells, columns, notes)
     if data is not cells:
-        return _typed(data, names, texts, options, separator)
+        source, messages = _typed(data, names, options, separator), []
     for message in messages:
         warn(message)
+    for name, column in zip(source.names, map(source.values, source.names), strict=True):
+        if options.type_of(name) is None and type(column.dtype) is pl.String:
+            _warn_of_levels(name, column)
+        elif options.type_of(name) is None:
+            warn_of_serials(name, column)
     return source
 
 
-def _tidied(column: pl.Series, options: Options) -> tuple[pl.Series, str]:
-    """Text in one spelling and null where it is missing; and its values, a line each.
-
-    One long string is searched many times faster than a column.
-    """
+def _tidied(column: pl.Series, options: Options) -> pl.Series:
+    """Text in one spelling, and null where it is missing."""
     if type(column.dtype) is not pl.String:
-        return column, ""
+        return column
     repeats = len(column) > _PROBE_ROWS and 2 * column[:_PROBE_ROWS].n_unique() < _PROBE_ROWS
+    # One long string is searched many times faster than a column.
     text = "\n" + (column.unique() if repeats else column).str.join("\n").item() + "\n"
     is_padded = "\t" in text or "\r" in text or (" " in text and ("\n " in text or " \n" in text))
     if is_padded or (not text.isascii() and column.str.contains(_UNTIDY).any()):
@@ -62,16 +63,12 @@ def _tidied(column: pl.Series, options: Options) -> tuple[pl.Series, str]:
         untidy = column.filter(column.str.contains(_UNTIDY)).unique().to_list()
         column = column.replace(untidy, list(map(tidy_text, untidy))) if untidy else column
     elif not any(m[:1] in text and f"\n{m}\n" in text for m in options.missing_texts):
-        return column, text
-    return blanked(column, column.is_in(options.missing_texts)), text
+        return column
+    return blanked(column, column.is_in(options.missing_texts))
 
 
 def _typed(
-    cells: pl.DataFrame,
-    header: Sequence[str],
-    texts: dict[str, str],
-    options: Options,
-    separator: str | None,
+    cells: pl.DataFrame, header: Sequence[str], options: Options, separator: str | None
 ) -> Source:
     # Without blank margins, or row names.
     named = [pair for pair in zip(header, cells, strict=True) if pair[0] or pair[1].count()]
@@ -79,31 +76,25 @@ def _typed(
         named[:1] = [(options.row_names, named[0][1])] if options.row_names else []
     names = distinct_names([name for name, _ in named])
     require_typed_names(names, options)
-    columns, refusals = [], {}
-    for name, (_, own) in zip(names, named, strict=True):
-        try:
-            column = converted(name, own, options, separator)
-        except DecimalMarkError as error:
-            column, refusals[name] = own, str(error)
-        columns.append(column)
-        if options.type_of(name) is None and type(column.dtype) is pl.String:
-            _warn_of_levels(name, column, texts[own.name])
-        elif options.type_of(name) is None:
-            warn_of_serials(name, column)
+    columns = [column for _, column in named]
     source = Source(names, cells.height, columns)
-    source.refusals = refusals
+    for at, name in enumerate(names):
+        try:
+            columns[at] = converted(name, columns[at], options, separator)
+        except DecimalMarkError as error:
+            source.refusals[name] = str(error)
     return source
 
 
-def _warn_of_levels(name: str, column: pl.Series, text: str) -> None:
+def _warn_of_levels(name: str, column: pl.Series) -> None:
     """Male and male are two levels, as in R, but are seldom meant to be."""
-    values = text.split("\n", _PROBE_ROWS + 2)[1:-1]
-    if "total" in text[:1_000_000].lower():
-        warn_of_subtotals(name, column)
+    levels = set(column[:_ROWS_OF_A_REPORT].to_list()) - {None}
+    if "total" in "".join(levels).lower():
+        warn_of_subtotals(name, column[:_ROWS_OF_A_REPORT])
+    if len(levels) <= _MOST_LEVELS and len(column) > _ROWS_OF_A_REPORT:
+        levels = set(column.unique().to_list()) - {None}
     spellings: dict[str, str] = {}
-    for level in (
-        sorted(map(tidy_text, levels)) if len(levels := set(values)) <= _MOST_LEVELS else ()
-    ):
+    for level in sorted(levels) if len(levels) <= _MOST_LEVELS else ():
         key = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
         is_word = len(key) > 1 and key[0].isalpha() and key not in PLACEHOLDERS
         if is_word and (twin := spellings.setdefault(key, level)) != level:

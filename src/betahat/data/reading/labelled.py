@@ -1,7 +1,6 @@
 """Stata, SPSS and SAS files, in which numbers carry labels and formats."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +33,7 @@ _SAS = 3653, {
 }  # fmt: skip
 _READERS: dict[str, tuple[str, Any]] = {
     ".dta": ("read_dta", _STATA),
-    ".sav": ("read_sav", _SPSS),
-    ".zsav": ("read_sav", _SPSS),
+    **dict.fromkeys((".sav", ".zsav"), ("read_sav", _SPSS)),
     ".por": ("read_por", _SPSS),
     ".sas7bdat": ("read_sas7bdat", _SAS),
     ".xpt": ("read_xport", _SAS),
@@ -64,9 +62,7 @@ def read(file: Path, options: Options) -> Source:
     return stored_source(table.columns, columns, options)
 
 
-def _as_time(
-    numbers: pl.Series, spelling: str, start: int, formats: Mapping[str, Any]
-) -> pl.Series:
+def _as_time(numbers: pl.Series, spelling: str, start: int, formats: dict[str, Any]) -> pl.Series:
     for pattern, (kind, unit) in formats.items():
         if re.fullmatch(rf"{pattern}[\d.]*", spelling):
             origin = 0 if kind == "clock" else start * _DAY
@@ -77,9 +73,7 @@ def _as_time(
     return numbers
 
 
-def labelled(
-    name: str, column: pl.Series, labels: Mapping[Any, str], options: Options
-) -> pl.Series:
+def labelled(name: str, column: pl.Series, labels: dict[Any, str], options: Options) -> pl.Series:
     """A column whose values all have labels becomes a factor, in the order of its codes."""
     column = without_codes(column.alias(""), options)
     if column.dtype == pl.String:

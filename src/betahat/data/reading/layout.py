@@ -4,17 +4,15 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import polars as pl
 
 from betahat.data.factor import is_numeral
-from betahat.data.reading.names import spelt_as
 from betahat.data.reading.options import PLACEHOLDERS, Options
-from betahat.runtime.errors import DataError, listing, warn
+from betahat.runtime.errors import DataError, listing, suggestion, warn
 
 Row: TypeAlias = Sequence[str]
 
@@ -22,8 +20,7 @@ SAMPLE_ROWS = 60
 _SAMPLE_COLUMNS = 200
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     # Empty where the header gives none.
     names: Sequence[str]
     # The position of the first row of data, and the rows from there that were looked at.
@@ -156,3 +153,44 @@ def _is_subheader(row: Row, body: Sequence[Row]) -> bool:
     # One word beside a row's own label, as in "sample 1, ND, ND", is a stray value.
     is_stray = len(set(units)) == 1 and _count(row) > len(units)
     return len(units) == len(words) >= 2 and not is_stray
+
+
+def distinct_names(given: Sequence[str]) -> list[str]:
+    taken, repeats = set(given), Counter[str]()
+    names: dict[str, None] = {}
+    renamed = []
+    for position, own in enumerate(given, 1):
+        name = stem = own or f"V{position}"
+        while name in names or (name != own and name in taken):
+            repeats[stem] += 1
+            name = f"{stem}.{repeats[stem]}"
+        names[name] = None
+        renamed += [f"column {position} is '{name}'"] * (name != own)
+    if renamed:
+        warn(f"The header has empty or repeated names, so {listing(renamed, 5)}.")
+    return list(names)
+
+
+def require_typed_names(names: Sequence[str], options: Options) -> None:
+    if absent := [name for name in options.types or {} if name not in names]:
+        others = f" (nor {listing(absent[1:])})" if absent[1:] else ""
+        raise DataError(f"it has no column '{absent[0]}'{others}. {suggestion(absent[0], names)}")
+
+
+def spelt_as(names: Sequence[str], options: Options) -> Sequence[str]:
+    """A name in `types` that is absent replaces the only one that is like it."""
+    wanted = options.types or {}
+    if not (absent := set(wanted).difference(names)):
+        return names
+    counts = Counter(map(_letters, [*names, *absent]))
+    twins = {_letters(name): name for name in absent if counts[_letters(name)] == 2}
+    others = set(names).difference(wanted)
+    renamed = {n: twins[_letters(n)] for n in names if n in others and _letters(n) in twins}
+    if renamed:
+        warn(f"Some names are spelt otherwise: {listing(map(' for '.join, renamed.items()))}.")
+    return [renamed.get(name, name) for name in names]
+
+
+def _letters(name: str) -> str:
+    """Without case or the marks between words. Those beside digits stay, as x1_1 is not x11."""
+    return re.sub(r"(?<=[^\W\d_])[ ._-](?=[^\W\d_])", "", name).casefold()

@@ -38,10 +38,9 @@ def as_numbers(
 ) -> pl.Series | None:
     """Numbers; the text itself, if it has codes or strays; None if it is no numbers."""
     is_asked = options.type_of(name) == "number"
-    numbers, unit = values.cast(pl.Float64, strict=False), None
-    plain = values
+    numbers, plain, unit = values.cast(pl.Float64, strict=False), values, None
     is_plain = numbers.count() == values.count()
-    if not is_plain or (options.decimal or usual_mark(separator)) == ",":
+    if not is_plain or options.decimal == "," or separator in (";", None):
         bare, unit = _without_unit(values, is_asked)
         mark = options.decimal or _decimal_mark(name, bare, separator)
         fits = bare.str.contains(grammar(mark))
@@ -88,11 +87,13 @@ def _decimal_mark(name: str, values: pl.Series, separator: str | None) -> str:
     if point.sum() != comma.sum():
         return "." if point.sum() > comma.sum() else ","
     usual, numbers = usual_mark(separator), values.filter(point & comma)
-    doubtful = numbers.filter(numbers.str.contains(_OTHER_MARK[usual], literal=True))
+    marked = numbers.filter(numbers.str.contains("[.,]"))
+    doubtful = marked.filter(~marked.str.contains(usual, literal=True))
+    # Whoever writes 5.000 for five writes 3.000 too, so beside a bare 3 it suggests thousands.
+    if marked.str.ends_with("0").any() and numbers.str.contains(r"^-?\d{1,3}$").any():
+        # That settles 5,000. Text in a sheet has no separator to vouch for the point of 5.000.
+        doubtful = marked if separator is None and doubtful.is_empty() else marked.clear()
     if doubtful.is_empty() or separator == "," or 2 * len(numbers) < values.count():
-        return usual
-    # Whoever writes 5.000 for five writes 3.000 too, so beside a bare 3 it is five thousand.
-    if doubtful.str.ends_with("0").any() and numbers.str.contains(r"^-?\d{1,3}$").any():
         return usual
     raise DecimalMarkError(
         f"{doubtful[0]} in column '{name}' could have a decimal mark or a thousands mark. "

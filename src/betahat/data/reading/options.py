@@ -14,7 +14,10 @@ Rows: TypeAlias = Annotated[int, Range(at_least=0)]
 # Missing in any column, unless the caller lists others.
 MISSING_SPELLINGS = ("NA", "na", "?", "#N/A")
 # Missing among numbers and dates, in any letter case. Among words they may well be levels.
-PLACEHOLDERS = ("na", "n/a", "n.a.", "<na>", "#n/a", "nan", "nat", "null", "?", ".")
+PLACEHOLDERS = (
+    *("na", "n/a", "n.a.", "<na>", "#n/a", "nan", "nat", "null", "?", "."),
+    *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)

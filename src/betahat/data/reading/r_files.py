@@ -5,6 +5,7 @@ import gzip
 import lzma
 import struct
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,12 +60,11 @@ def read(file: Path, options: Options) -> Source:
         parsed = _Parser(padded, expand_altrep=True, altrep_constructor_dict=altreps).parse_all()
     else:
         parsed = parser.parse_rdata_binary(memoryview(body))
-    encoding = options.encoding or parsed.extra.encoding or "utf-8"
-    frames = {
-        name: item
-        for name, item in _objects(parsed.object, file.stem, encoding)
-        if "data.frame" in _attribute(item, "class", encoding)
-    }
+    # In the C locale, R calls its encoding ASCII, whatever its strings hold.
+    native = (parsed.extra.encoding or "utf-8").replace("ANSI_X3.4-1968", "utf-8")
+    encoding = options.encoding or native
+    objects = _objects(parsed.object, file.stem, encoding)
+    frames = {n: item for n, item in objects if "data.frame" in _attribute(item, "class", encoding)}
     if not frames:
         raise DataError("it holds no data frame. In R, save as.data.frame() of the object.")
     if len(frames) > 1 and options.sheet is None:
@@ -96,14 +96,9 @@ def _attribute(node: Any, name: str, encoding: str) -> list[Any]:
 def _vector(node: Any, encoding: str) -> Any:
     if node.info.type.name != "STR":
         return typed_column("", node.value)
-    latin, utf8 = int(parser.CharFlags.LATIN1), int(parser.CharFlags.UTF8)
-    marked = {latin: "cp1252", utf8: "utf-8"}
-    texts = [
-        None
-        if s.value is None
-        else s.value.decode(marked.get(s.info.gp & (latin | utf8), encoding))
-        for s in node.value
-    ]
+    # Two flags say that a string is in Latin-1, or in UTF-8.
+    marked, strings = {0: encoding, 4: "cp1252", 8: "utf-8"}, node.value
+    texts = [None if s.value is None else s.value.decode(marked[s.info.gp & 12]) for s in strings]
     return pl.Series(texts, dtype=pl.String)
 
 
@@ -122,13 +117,9 @@ def _table(frame: Any, options: Options, encoding: str) -> Source:
 
 
 def _column(name: str, node: Any, options: Options, encoding: str) -> Typed | None:
-    def attribute(key: str) -> list[Any]:
-        return _attribute(node, key, encoding)
-
-    if (
-        node.info.type.name not in ("LGL", "INT", "REAL", "STR")
-        or np.prod(attribute("dim")[1:]) > 1
-    ):
+    attribute = partial(_attribute, node, encoding=encoding)
+    is_vector = node.info.type.name in ("LGL", "INT", "REAL", "STR")
+    if not is_vector or np.prod(attribute("dim")[1:]) > 1:
         return None
     values, classes = _vector(node, encoding), set(attribute("class"))
     if "factor" in classes:

@@ -87,11 +87,10 @@ def _encoding(text: Text) -> str:
     return match.encoding
 
 
-def not_text(encoding: str | None = None) -> DataError:
+def not_text(encoding: str | None = None, clue: str = "") -> DataError:
     return DataError(
-        f"it is not text in {encoding or 'UTF-8, UTF-16 or cp1252'}. Name its encoding, as in "
-        "encoding='cp932' or encoding='utf-16-le'. If it is a workbook or the like, correct its "
-        "ending."
+        f"{clue}it is damaged, or not text in {encoding or 'UTF-8, UTF-16 or cp1252'}. Name its "
+        "encoding, as in encoding='cp932' or encoding='utf-16-le', or correct its ending."
     )
 
 

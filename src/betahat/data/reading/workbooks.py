@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ def read(file: Path, options: Options) -> Source:
     margin = (sheet.start or (0, 0))[0]
     rows = [[""] * sheet.width] * margin + sheet.to_python()
     sample = rows[: SAMPLE_ROWS + margin + (options.skip or 0)]
-    layout = find_layout([list(map(_spelt, row)) for row in sample], options)
+    layout = find_layout([[_spelt(cell, "") for cell in row] for row in sample], options)
     body = rows[layout.first_row :]
     if layout.width > 1 and not options.keep_empty_rows:
         body = [row for row in body if any(type(c) is not str or c.strip() for c in row)]
@@ -42,9 +42,8 @@ def read(file: Path, options: Options) -> Source:
 
 def _first_table(sheets: list[Any]) -> Any:
     # A sheet of one column is more likely to hold notes.
-    first, *others = (
-        sorted((s for s in sheets if s.width), key=lambda s: s.width == 1) or sheets[:1]
-    )
+    filled = sorted((sheet for sheet in sheets if sheet.width), key=lambda sheet: sheet.width == 1)
+    first, *others = filled or sheets[:1]
     if others:
         shown = listing(sheet.name for sheet in others)
         warn(f"Read the sheet '{first.name}'. Choose another with sheet=: {shown}.")
@@ -63,21 +62,16 @@ def _column(cells: Sequence[Any], options: Options) -> pl.Series:
         return whole_if_it_is(pl.Series(values, dtype=pl.Float64))
     if not texts and (len(kinds) == 1 or kinds == {date, datetime}):
         return pl.Series(values, strict=False)
-    if not texts and kinds == {time, timedelta}:
-        day = datetime.min
-        return pl.Series([datetime.combine(day, v) - day if type(v) is time else v for v in values])
-    # Among text, numbers are spelt with its decimal mark, and so that it has no other reading.
+    # Among text, numbers are spelt with its decimal mark.
     has_commas = any(re.match(grammar(","), t) and not re.match(grammar("."), t) for t in texts)
     mark = options.decimal or ("," if has_commas else ".")
     return pl.Series([_spelt(cell, mark) or None for cell in cells], dtype=pl.String)
 
 
-def _spelt(cell: Any, mark: str | None = None) -> str:
+def _spelt(cell: Any, mark: str) -> str:
+    """With a `mark`, 1.025 gains a zero, so that it cannot be taken for 1025."""
     if type(cell) is not float:
         return str(cell).upper() if type(cell) is bool else str(cell)
     text = repr(cell).removesuffix(".0")
-    return (
-        text
-        if mark is None
-        else re.sub(r"^(-?[1-9]\d{0,2}\.\d{3})$", r"\g<1>0", text).replace(".", mark)
-    )
+    is_doubtful = bool(mark and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))
+    return text.replace(".", mark or ".") + "0" * is_doubtful
