@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import betahat as bh
@@ -92,3 +93,10 @@ def test_notes_name_flags_wherever_they_are_shown(betahat):
     printed = betahat(*arguments, "--report", "r.html").out
     for text in (printed, betahat(*arguments, "--json").err, Path("r.html").read_text("utf-8")):
         assert "--groups patient_id" in text and "groups=" not in text
+
+
+def test_an_advised_formula_can_be_pasted_into_a_shell(betahat):
+    table = {"my y": [1, 2, 4, 3, 9], "x": [1, 2, 3, 4, None], "one level": list("aaaab")}
+    pl.DataFrame(table).write_csv("t.csv")
+    (formula,) = shlex.split(betahat("fit", "t.csv", "`my y` ~ .").err.partition("formula: ")[2])
+    assert betahat("fit", "t.csv", formula).status == 0

@@ -23,7 +23,8 @@ _QUOTED = r"""'.*?'(?!\w)|".*?"(?!\w)|`.*?`"""
 _LITERAL = rf"{_QUOTED}|\{{.*?\}}|\[.*?\]|True\b|False\b|None\b|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 _TOKEN = re.compile(
     rf"""(?<![\w-])(?:
-        (?P<quoted>{_QUOTED})
+        (?<=use\ the\ formula:\ )(?P<formula>.*~.*)
+      | {_QUOTED}
       | --\w+\ \w+=
       | (?P<validation>(?:bh\.)?cv\ o[fn]\ this\ spec)
       | (?P<keyword>[a-z_]+)=(?!=)(?P<value>{_LITERAL})?(?!\w)
@@ -60,6 +61,10 @@ def _line(command: str, line: str) -> str:
 def _as_typed(command: str, token: re.Match[str]) -> str | None:
     """None if the command has no way to say it."""
     flags = flags_of(command)
+    if token["formula"]:
+        return shlex.quote(token["formula"])
+    if token[0] == "'/dev/stdin'":
+        return "standard input"
     if token["validation"]:
         return " ".join(flags["cv"]) if command == "fit" else None
     if name := token["name"]:

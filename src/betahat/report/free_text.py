@@ -47,7 +47,7 @@ class FreeText:
             marks = (found.end() for found in _BEFORE_A_CELL.finditer(note))
             for start in sorted([*mentions, *marks]):
                 if _begins_with_cell(note[start:], openings):
-                    note = f"{note[:start]}…"
+                    note = note[:start].rstrip(" :,('\"") + " …"
                     break
         return note
 
