@@ -564,6 +564,11 @@ def test_the_century_is_not_guessed(read, column, spelling):
     assert column(cells, century=1900)[2] == date(1903, 7, 4)
 
 
+def test_a_short_year_may_come_first(column):
+    with pytest.warns(bh.BetahatWarning, match="day_first="):
+        assert column(["24/01/31", "24/02/15"], century=2000) == ["24/01/31", "24/02/15"]
+
+
 def test_quotes_that_swallow_rows(read):
     text = 'n\ttext\tx\n1\t"big\t3\n2\tplain\t4\n3\t12"\t5\n4\tlast\t6\n'
     with pytest.raises(bh.DataError, match=r"row 1 .*quote=False"):

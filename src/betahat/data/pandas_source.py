@@ -33,10 +33,13 @@ class PandasSource(Source):
         return self.frame[self._labels[at]] if self._by_label else self.frame.iloc[:, at]
 
     @cached_property
-    def _plain(self) -> frozenset[str]:
+    def _types(self) -> dict[str, Any]:
+        return dict(zip(self.names, self.frame.dtypes.tolist(), strict=True))
+
+    @cached_property
+    def _plain(self) -> set[str]:
         """The columns that are NumPy arrays of numbers."""
-        types = zip(self.names, self.frame.dtypes.tolist(), strict=True)
-        return frozenset(name for name, t in types if isinstance(t, np.dtype) and t.kind in "fiu")
+        return {n for n, t in self._types.items() if isinstance(t, np.dtype) and t.kind in "fiu"}
 
     @cached_property
     def _whole(self) -> Floats | None:
@@ -55,8 +58,7 @@ class PandasSource(Source):
     def kind(self, name: str) -> Kind:
         if name in self._plain:
             return "number"
-        values = self.values(name)
-        is_levels = pd.api.types.infer_dtype(values) in ("string", "categorical", "boolean")
+        is_levels = isinstance(self._types[name], pd.StringDtype | pd.CategoricalDtype)
         return "other" if is_levels else super().kind(name)
 
     def matrix(self, names: Sequence[str]) -> Floats:

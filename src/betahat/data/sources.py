@@ -17,6 +17,7 @@ from betahat.runtime.threads import map_columns, parallel_map, row_ranges
 
 Kind: TypeAlias = Literal["number", "date", "other"]
 
+_KINDS: dict[type, Kind] = {pl.Float64: "number", pl.Date: "date", pl.Datetime: "date"}
 _COLUMNS_WORTH_A_MATRIX = 32
 _ROWS_WORTH_VIEWS = 2_000
 _VALUES_IN_CACHE = 100_000
@@ -104,10 +105,10 @@ class Source:
     def kind(self, name: str) -> Kind:
         """Numbers are plain ones: not dates, durations, booleans or levels."""
         values = self.values(name)
-        if isinstance(values, list) and set(map(type, values)) == {float}:
-            return "number"
-        is_typed = type(values) is pl.Series and type(values.dtype) is not pl.Object
-        return kind_of(values if is_typed else self.typed(name))
+        if type(values) is pl.Series and (dtype := type(values.dtype)) is not pl.Object:
+            return _KINDS.get(dtype) or kind_of(values)
+        is_floats = isinstance(values, list) and set(map(type, values)) == {float}
+        return "number" if is_floats else kind_of(self.typed(name))
 
     def numeric_names(self) -> list[str]:
         return self._numeric_names
@@ -193,9 +194,7 @@ class Source:
 
 def kind_of(column: Typed) -> Kind:
     dtype = pl.Enum if isinstance(column, Factor) else type(column.dtype)
-    if dtype is pl.Float64 or dtype.is_numeric():
-        return "number"
-    return "date" if dtype is pl.Date or dtype is pl.Datetime else "other"
+    return _KINDS.get(dtype) or ("number" if dtype.is_numeric() else "other")
 
 
 class PolarsSource(Source):

@@ -100,6 +100,10 @@ def _days(name: str, texts: pl.Series, spelling: str, options: Options) -> pl.Se
     orders = orders if options.day_first is None else [orders[not options.day_first]] * 2
     readings = (full.str.to_date(order, strict=False) for order in orders)
     days, other = sorted(readings, key=pl.Series.null_count)
+    # 24/01/31 may also have its year first.
+    if options.day_first is None and spelling == "%d/%m/%Y" and full is not texts:
+        reverse = texts.str.to_date("%y/%m/%d", strict=False)
+        other = reverse if reverse.count() > other.count() else other
     if other.count() == days.count() and not other.equals(days):
         texts = texts.filter(other.ne_missing(days))
         doubts.insert(0, "day_first=True or day_first=False")

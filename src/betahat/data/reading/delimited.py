@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 import polars as pl
 
 from betahat.data.reading.cells import read_cells
@@ -25,10 +26,10 @@ from betahat.data.reading.text import (
     Text,
     as_utf8,
     byte_array,
-    count_of,
     find_separator,
     lines_of,
     not_text,
+    over_blocks,
 )
 from betahat.data.sources import Source
 from betahat.runtime.errors import DataError, counted, listing, warn
@@ -80,8 +81,6 @@ def _read_utf8(text: Text, options: Options) -> Source:
         writer.writerows(_evened(body, layout.width, options))
         content = regular.getvalue().encode()
         cells = read_cells(content, ";", 0, layout, replace(options, quote=True), mark)
-    if options.quote is None and count_of("\n", text) > layout.first_row + cells.height:
-        _refuse_swallowed_lines(cells, separator)
     return grid_source(cells, layout.names, options, separator)
 
 
@@ -143,7 +142,8 @@ def _whole_rows(
     if not all(cells.null_count().row(0)):
         with lines_of(text) as lines:
             above = "".join(islice(lines, skipped)).count(separator)
-        spare = count_of(separator, text) - above - cells.height * (cells.width - 1)
+        marks = over_blocks(lambda block: np.count_nonzero(block == ord(separator)), text).sum()
+        spare = marks - above - cells.height * (cells.width - 1)
         texts = (column.str for column in cells if column.dtype == pl.String)
         if not spare or spare == sum(t.count_matches(separator, literal=True).sum() for t in texts):
             return cells
@@ -187,18 +187,3 @@ def _evened(rows: Iterator[NumberedRow], width: int, options: Options) -> Iterat
             f"Some lines have fewer than {width:,} cells, so their last values are missing: "
             f"line {listing(short, 5)}."
         )
-
-
-def _refuse_swallowed_lines(cells: pl.DataFrame, separator: str) -> None:
-    """Two stray quotes make one cell of the rows between them, with just their separators."""
-    for column in cells:
-        if type(column.dtype) is not pl.String or cells.width == 1:
-            continue
-        if (rows := column.str.contains("\n", literal=True)).any():
-            long = column.filter(rows).str
-            marks, breaks = (long.count_matches(mark, literal=True) for mark in (separator, "\n"))
-            if 2 * (marks == breaks * (cells.width - 1)).sum() > len(marks):
-                raise DataError(
-                    f"a quote in row {rows.arg_true()[0] + 1:,} encloses lines that look like "
-                    "rows. Pass quote=False if quotes are part of the text, or else quote=True."
-                )

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from functools import partial
 
 import polars as pl
 
@@ -12,7 +13,7 @@ from betahat.data.reading.layout import distinct_names, require_typed_names, tid
 from betahat.data.reading.numerals import DecimalMarkError
 from betahat.data.reading.options import PLACEHOLDERS, Options
 from betahat.data.sources import Source
-from betahat.runtime.errors import collect_warnings, warn
+from betahat.runtime.errors import DataError, collect_warnings, warn
 from betahat.runtime.threads import map_columns
 
 _PROBE_ROWS = 1000
@@ -31,7 +32,8 @@ def grid_source(
         # An empty line within one column is a missing value, but not one after it.
         present = cells.to_series().is_not_null().arg_true()
         cells = cells.head(present[-1] + 1 if len(present) else 0)
-    cells = pl.DataFrame(map_columns(lambda column: _tidied(column, options), cells, cells.height))
+    tidy = partial(_tidied, options=options, separator=separator, width=cells.width)
+    cells = pl.DataFrame(map_columns(tidy, cells, cells.height))
     if notes := footer_rows(cells, options):
         cells = cells.head(max(0, cells.height - notes))
     with collect_warnings() as messages:
@@ -50,13 +52,16 @@ def grid_source(
     return source
 
 
-def _tidied(column: pl.Series, options: Options) -> pl.Series:
+def _tidied(column: pl.Series, options: Options, separator: str | None, width: int) -> pl.Series:
     """Text in one spelling, and null where it is missing."""
     if type(column.dtype) is not pl.String:
         return column
     repeats = len(column) > _PROBE_ROWS and 2 * column[:_PROBE_ROWS].n_unique() < _PROBE_ROWS
+    values = column.unique() if repeats else column
     # One long string is searched many times faster than a column.
-    text = "\n" + (column.unique() if repeats else column).str.join("\n").item() + "\n"
+    text = "\n" + values.str.join("\n").item() + "\n"
+    if separator and options.quote is None and width > 1 and separator in text:
+        _refuse_swallowed_lines(column, separator, width)
     is_padded = "\t" in text or "\r" in text or (" " in text and ("\n " in text or " \n" in text))
     if is_padded or (not text.isascii() and column.str.contains(_UNTIDY).any()):
         column = column.str.strip_chars()
@@ -65,6 +70,18 @@ def _tidied(column: pl.Series, options: Options) -> pl.Series:
     elif not any(m[:1] in text and f"\n{m}\n" in text for m in options.missing_texts):
         return column
     return blanked(column, column.is_in(options.missing_texts))
+
+
+def _refuse_swallowed_lines(column: pl.Series, separator: str, width: int) -> None:
+    """Two stray quotes make one cell of the rows between them, with just their separators."""
+    if (rows := column.str.contains("\n", literal=True)).any():
+        long = column.filter(rows).str
+        marks, breaks = (long.count_matches(mark, literal=True) for mark in (separator, "\n"))
+        if 2 * (marks == breaks * (width - 1)).sum() > len(marks):
+            raise DataError(
+                f"a quote in row {rows.arg_true()[0] + 1:,} encloses lines that look like rows. "
+                "Pass quote=False if quotes are part of the text, or else quote=True."
+            )
 
 
 def _typed(
@@ -88,11 +105,12 @@ def _typed(
 
 def _warn_of_levels(name: str, column: pl.Series) -> None:
     """Male and male are two levels, as in R, but are seldom meant to be."""
-    levels = set(column[:_ROWS_OF_A_REPORT].to_list()) - {None}
+    first = column[:_ROWS_OF_A_REPORT]
+    levels = set((first.unique() if len(first) > _PROBE_ROWS else first).to_list()) - {None}
     if "total" in "".join(levels).lower():
-        warn_of_subtotals(name, column[:_ROWS_OF_A_REPORT])
-    if len(levels) <= _MOST_LEVELS and len(column) > _ROWS_OF_A_REPORT:
-        levels = set(column.unique().to_list()) - {None}
+        warn_of_subtotals(name, first)
+    if len(levels) <= _MOST_LEVELS and len(column) > len(first):
+        levels |= set(column.gather_every(len(column) // _PROBE_ROWS).to_list()) - {None}
     spellings: dict[str, str] = {}
     for level in sorted(levels) if len(levels) <= _MOST_LEVELS else ():
         key = unicodedata.normalize("NFKC", level).casefold().rstrip(".")

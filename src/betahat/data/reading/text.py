@@ -21,7 +21,7 @@ Text: TypeAlias = Path | bytes
 NO_SEPARATOR = "\x1f"
 
 _BLOCK_BYTES = 1 << 19
-_BLOCKS_PER_TASK = 32
+_BLOCKS_PER_TASK = 16
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # Western words have few accents in a row, and those of other alphabets nothing else.
 _GARBLED = re.compile(r"([¡-ÿ])(?!\1)[¡-ÿ]{3,12}")
@@ -52,10 +52,6 @@ def over_blocks(scan: Callable[[Array], object], text: Text, overlap: int = 0) -
     ]
     tasks = [blocks[first:last] for first, last in row_ranges(len(blocks), _BLOCKS_PER_TASK)]
     return np.concatenate(parallel_map(lambda task: list(map(scan, task)), tasks))
-
-
-def count_of(character: str, text: Text) -> int:
-    return int(over_blocks(lambda block: np.count_nonzero(block == ord(character)), text).sum())
 
 
 def as_utf8(text: Text, encoding: str | None) -> Text:
