@@ -23,7 +23,7 @@ calls = [
     lambda: bh.lm("x0 ~ " + "-" * 100_000 + "x1", wide),
     lambda: bh.lm("x0 ~ .^3", wide),
     lambda: bh.lm("x0 ~ poly(x1, 1e9)", wide),
-    lambda: bh.lm("y ~ g", tall),
+    lambda: bh.lm("y ~ g", tall).vcov,
     lambda: bh.lm("y ~ g:h", tall),
     lambda: bh.lm("y ~ h:k", tall[:9000]),
     lambda: bh.lm("y ~ ordered(g)", tall),

@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-from betahat.core.storage import FORMAT_VERSION
+from betahat.core.migrations import FORMAT_VERSION
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from contract.frozen import FOLDER, MAKERS, answers

@@ -5,6 +5,7 @@ The public names are listed in `__init__.pyi`, and each is imported on first use
 
 import gc
 import sys
+from importlib import import_module
 from types import ModuleType
 
 import lazy_loader
@@ -30,11 +31,6 @@ def __getattr__(name: str) -> object:
     return value
 
 
-class _Package(ModuleType):
-    def __setattr__(self, name: str, value: object) -> None:
-        # Importing the folder `svm` would otherwise hide the function of that name.
-        if not (name in __all__ and isinstance(value, ModuleType)):
-            super().__setattr__(name, value)
-
-
-sys.modules[__name__].__class__ = _Package
+# The first import of the folder `svm` would hide the function of that name, so get that over with.
+import_module("betahat.svm")
+del globals()["svm"]

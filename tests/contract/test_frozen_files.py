@@ -7,7 +7,7 @@ from contract.frozen import FOLDER, MAKERS, answers
 from support import assert_close
 
 import betahat as bh
-from betahat.core.storage import FORMAT_VERSION
+from betahat.core.migrations import FORMAT_VERSION
 
 FILES = sorted(FOLDER.glob("v*/*.bh"))
 

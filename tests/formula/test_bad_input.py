@@ -59,7 +59,7 @@ def test_syntax_error_points_at_the_place(formula, column):
         ("y ~ relevel(g, 'd')", "no level 'd'"),
         ("y ~ 2 * weight", "not a term"),
         ("y ~ weight^0.5", r"I\(x\^0.5\)"),
-        ("y ~ (1 | g)", "Random effects"),
+        ("y ~ (1 | g)", "takes no random effects"),
         ("y ~ I(3)", "uses no column"),
         ("y ~ lists", "'lists' holds list values"),
         ("y ~ g:offset(weight)", "offset"),

@@ -125,7 +125,7 @@ def with_gap(column, row):
         (lambda: bh.lm("size ~ x + z", DATA), "different responses"),
         (lambda: bh.lm("y ~ x + z", DATA, weights="w"), "different weights"),
         (lambda: bh.glm("y ~ x + z", DATA), "one kind"),
-        (lambda: bh.null("y ~ x", DATA), "takes fits of lm"),
+        (lambda: bh.null("y ~ x", DATA), "takes fits with coefficients"),
     ],
 )
 def test_unfair_comparisons_are_refused(other, message):

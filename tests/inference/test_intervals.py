@@ -6,7 +6,7 @@ from scipy import optimize, special, stats
 from support import assert_close, floats
 
 import betahat as bh
-from betahat.linear.inference.studentized_range import StudentizedRange
+from betahat.numerics.studentized_range import StudentizedRange
 
 LIMITS = ["conf_low", "conf_high"]
 CUTOFF = special.chdtri(1, 0.05)

@@ -6,7 +6,7 @@ from scipy.optimize import nnls
 from support import assert_close
 
 import betahat as bh
-from betahat.linear.algebra import least_squares
+from betahat.regression import least_squares
 
 
 def sample(family, seed, rows=60):

@@ -8,8 +8,8 @@ import pytest
 from scipy import linalg, special
 from support import assert_close, fixture, floats
 
-from betahat.linear.algebra.triangular import invert_upper, solve_upper
-from betahat.linear.tails import f_tails, t_tails
+from betahat.numerics.tails import f_tails, t_tails
+from betahat.numerics.triangular import invert_upper, solve_upper
 
 
 @pytest.mark.parametrize("df", [0.3, 1, 2, 3, 7, 46, 59, 60, 61, 500, 10**4, 10**6, 10**9, np.inf])

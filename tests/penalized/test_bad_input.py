@@ -161,7 +161,9 @@ def test_one_fit_serves_every_lambda_of_a_search():
 def test_groups_and_time_reach_the_inner_folds():
     stream = np.random.default_rng(0)
     subjects = pl.DataFrame(stream.normal(size=(30, 60))).with_row_index("subject")
-    table = as_table(pl.concat([subjects] * 4))
+    # Visits differ a little, since exact copies would share a fold anyway.
+    noise = pl.Series(stream.normal(0, 0.01, 120))
+    table = as_table(pl.concat([subjects] * 4).with_columns(pl.col("column_1") + noise))
     spec = bh.CVGlmnet("column_0 ~ . - subject", folds=5, rule="min", n_lambdas=20)
     assert spec.fit(table).errors.min() < 0.1
     assert spec.fit(table.with_roles(groups="subject")).errors.min() > 0.4

@@ -8,11 +8,11 @@ from support import assert_close
 
 import betahat as bh
 from betahat.data.table import as_table
-from betahat.linear.algebra.rows import Rows
 from betahat.linear.penalized import inner_solvers as curvature
 from betahat.linear.penalized.hessian import RowHessian
 from betahat.linear.penalized.objectives import FromRows
 from betahat.linear.penalized.parameters import Parameters
+from betahat.regression.rows import Rows
 
 FAMILIES = ["gaussian", "binomial", "poisson", "multinomial"]
 
@@ -186,7 +186,7 @@ def test_path_is_optimal_with_a_low_rank_or_sparse_hessian(family, formula, shap
 @pytest.mark.parametrize("terms", ["f - 1", "f + h + column_0", "f * column_0 + h", "f:h"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_form_of_the_hessian_is_the_same_matrix(family, terms):
-    table = make_table(500, 3, family, levels=130).with_columns(column_0=np.linspace(3, 4, 500))
+    table = make_table(1500, 3, family, levels=300).with_columns(column_0=np.linspace(3, 4, 1500))
     spec = bh.Glmnet(f"y ~ {terms}", family=family, weights="w")
     frame = spec.prepare(as_table(table))
     objective = FromRows(Rows.of(frame), spec.loss_for(frame.blueprint))
@@ -198,8 +198,8 @@ def test_every_form_of_the_hessian_is_the_same_matrix(family, terms):
     dense = hessian.dense()
     below, above = (objective.measure(used, at + h * vectors, used)[1] for h in (-1e-5, 1e-5))
     assert_close(vectors @ dense, (below - above) / 2e-5, atol=1e-7)
-    assert used.columns.has_sparse_gram
-    for times in (hessian.times, hessian.sparse()):
+    assert used.has_block_gram
+    for times in (hessian.times, hessian.by_blocks()):
         assert_close(times(vectors), vectors @ dense, atol=1e-12)
     assert_close(hessian.diagonal(), dense.diagonal(), atol=1e-12)
 

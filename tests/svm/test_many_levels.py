@@ -8,7 +8,7 @@ import pytest
 from support import assert_close
 
 import betahat as bh
-from betahat.neighbors import encoding
+from betahat.core import points as encoding
 from betahat.neighbors.search import Index
 from betahat.svm import machines
 
@@ -35,11 +35,11 @@ def both_ways(monkeypatch):
     def run(work):
         keyed = work()
         monkeypatch.setattr(encoding, "_MOST_SPELLED_LEVELS", 1000)
-        encoding.space_of.cache_clear()
+        encoding.encoding_of.cache_clear()
         return keyed, work()
 
     yield run
-    encoding.space_of.cache_clear()
+    encoding.encoding_of.cache_clear()
 
 
 @pytest.mark.parametrize("terms", TERMS)

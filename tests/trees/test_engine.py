@@ -9,6 +9,7 @@ import pytest
 from support import assert_close
 
 import betahat as bh
+from betahat.core import storage
 from betahat.data.table import as_table
 from betahat.runtime.threads import thread_count
 from betahat.trees.depthwise import grower, growing
@@ -191,11 +192,15 @@ def test_importance_on_rows_that_come_sorted():
         lambda trees: {"values": np.where(trees.codes & 1, -1.0, trees.values)},
     ],
 )
-def test_trees_that_would_lead_out_of_bounds_do_not_load(model, damage, tmp_path):
+def test_trees_that_would_lead_out_of_bounds_do_not_load(model, damage, tmp_path, monkeypatch):
     table = {"x": np.arange(60) % 2, "g": list("abc") * 20, "y": np.arange(60.0) % 6}
     fit = model("y ~ .", table)
     damaged = replace(fit.ensemble, **damage(fit.ensemble))
-    replace(fit, ensemble=damaged).save(tmp_path / "damaged.bh")
+    with pytest.raises(bh.ModelFileError, match="would not open"):
+        replace(fit, ensemble=damaged).save(tmp_path / "damaged.bh")
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "_decode", lambda *_: None)
+        replace(fit, ensemble=damaged).save(tmp_path / "damaged.bh")
     with pytest.raises(bh.ModelFileError, match="inconsistent"):
         bh.load(tmp_path / "damaged.bh")
 

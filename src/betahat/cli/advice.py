@@ -17,7 +17,7 @@ import betahat as bh
 from betahat.cli.parsing import flags_of
 from betahat.core.catalog import models
 from betahat.core.fit import Fit
-from betahat.runtime.records import Record, field_types
+from betahat.runtime.records import RECORD_TYPES, field_types
 
 _QUOTED = r"""'.*?'(?!\w)|".*?"(?!\w)|`.*?`"""
 _LITERAL = rf"{_QUOTED}|\{{.*?\}}|\[.*?\]|True\b|False\b|None\b|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
@@ -113,7 +113,7 @@ def _flag_that_takes(keyword: str) -> str:
 
 def _fit_types() -> list[type[Fit]]:
     """Those that were imported, since no other can have given a message."""
-    return [kind for kind in Record.registry.values() if issubclass(kind, Fit)]
+    return [kind for kind in RECORD_TYPES.values() if issubclass(kind, Fit)]
 
 
 def _word(value: Any) -> str:

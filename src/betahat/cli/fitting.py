@@ -54,7 +54,7 @@ def choose_spec(
         # A stream is not screened, but its sample of the response has each of a few whole numbers.
         if two_numbers := is_stream(data) and _has_two_whole_numbers(frame):
             formula = update_formula(formula, "factor(.) ~ .")
-        if two_numbers or task_of(frame) == "binary" or frame.y.ndim == 2:
+        if two_numbers or task_of(frame) in ("binary", "trials"):
             options["family"] = "binomial"
         elif model is None:
             chosen = bh.LM if task_of(frame) == "regression" else bh.Multinom
@@ -64,7 +64,7 @@ def choose_spec(
 
 
 def _has_two_whole_numbers(frame: Frame) -> bool:
-    if task_of(frame) != "regression" or frame.y.ndim > 1 or frame.offset is not None:
+    if task_of(frame) != "regression" or frame.offset is not None:
         return False
     return len(np.unique(frame.y)) == 2 and not (frame.y % 1).any()
 

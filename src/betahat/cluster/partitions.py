@@ -39,7 +39,7 @@ def read_labels(name: str, labels: Any) -> Factor:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class ClusterAgreement(Result, Saveable):
+class ClusterAgreement(Result, Saveable, tag="compare_clusters"):
     """Two clusterings of the same rows. Only the cells that have any rows are held."""
 
     first_levels: tuple[Level, ...]

@@ -29,7 +29,7 @@ _PRINTED_CLUSTERS = 20
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Silhouette(Result, Saveable):
+class Silhouette(Result, Saveable, tag="silhouette"):
     """A width from -1 to 1 for each row. A row alone in its cluster has width 0."""
 
     widths: Floats

@@ -29,7 +29,7 @@ _IF_LEVELS = "make the column categorical, or name only the others in columns="
 
 
 @dataclass(frozen=True, eq=False)
-class ChosenColumns(Record):
+class ChosenColumns(Record, tag="columns"):
     """The columns that an analysis reads. A factor gives an indicator for each of its `levels`."""
 
     used: tuple[str, ...]

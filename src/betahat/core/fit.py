@@ -31,7 +31,7 @@ PredictionType: TypeAlias = Literal["response", "class", "prob", "link"]
 
 
 @dataclass(frozen=True, eq=False)
-class Training(Record):
+class Training(Record, tag="training"):
     """What a fit remembers of its data. The rows themselves are never saved."""
 
     blueprint: Blueprint
@@ -52,12 +52,10 @@ class Training(Record):
 
     @classmethod
     def of(cls, frame: Frame) -> Self:
-        """As in R, a row of weight zero is not an observation."""
-        nobs = frame.height if frame.weights is None else int(np.count_nonzero(frame.weights))
         blueprint, source = frame.blueprint, frame.table.source
         dates = source.dates_among(blueprint.columns)
         roles = frame.table.given_groups, frame.table.time
-        return cls(blueprint, nobs, frame.dropped, frame, source.array_width, dates, *roles)
+        return cls(blueprint, frame.nobs, frame.dropped, frame, source.array_width, dates, *roles)
 
     def check(self) -> None:
         require(self.nobs >= 0 and self.blueprint.response is not None, "training record")
@@ -127,7 +125,7 @@ class Fit(Result, Saveable):
         """The columns that `predict` may read from a stream; None if they are not known."""
         if not isinstance(self.spec, Model):
             return None
-        weights = getattr(self.spec, "weights", None)
+        weights = self.spec.weights
         return (*self.blueprint.columns, *([weights] if weights else []))
 
     @property
@@ -250,7 +248,11 @@ class Fit(Result, Saveable):
             columns = () if shares is None else zip(classes.names, shares.T, strict=True)
             return {"fitted": classes, **{f"prob_{name}": share for name, share in columns}}
         fitted, response = self.predict_array(table, "response"), self.blueprint.response
-        if response is None or len(response.suffixes) > 1 or not self.has_response(table):
+        if (
+            response is None
+            or self.blueprint.response_kind != "numbers"
+            or not self.has_response(table)
+        ):
             return {"fitted": fitted}
         return {"fitted": fitted, "resid": np.ravel(replay_variable(response, table)) - fitted}  # type: ignore[arg-type]
 
@@ -328,7 +330,7 @@ class Fit(Result, Saveable):
                 as_table(data),
                 keep_missing=self.spec.capabilities.missing,
                 with_response=True,
-                weights=getattr(self.spec, "weights", None),
+                weights=self.spec.weights,
                 new_levels=self.new_levels or self.usual_new_levels,
             )
         if self.training.frame is None:

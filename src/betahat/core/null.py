@@ -1,17 +1,18 @@
 """The baseline that every model must beat."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import polars as pl
 
 from betahat.core.fit import Fit, Training
-from betahat.core.spec import Candidate, Capabilities, Model, fit_function
+from betahat.core.spec import Candidate, Capabilities, Model, Task, fit_function
 from betahat.data.factor import Factor, level_names
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.formula.learn import formula_terms
+from betahat.formula.parts import PartKind
 from betahat.formula.syntax import Name
 from betahat.formula.terms import formula_text
 from betahat.runtime.arrays import Floats
@@ -19,7 +20,7 @@ from betahat.runtime.records import require
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class NullFit(Fit):
+class NullFit(Fit, tag="null.fit"):
     spec: "Null"
     # The mean, the rate per unit of exposure, or each class's share.
     estimates: Floats
@@ -46,7 +47,7 @@ class NullFit(Fit):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Null(Model[NullFit]):
+class Null(Model[NullFit], tag="null"):
     """Predicts the response's mean, or its class shares, and ignores the predictors.
 
     An offset is added to the mean. With `link="log"` it is the log of an exposure, which multiplies
@@ -56,7 +57,9 @@ class Null(Model[NullFit]):
     weights: str | None = None
     link: Literal["identity", "log"] = "identity"
 
-    capabilities = Capabilities(missing=True, offset=True, trials=True)
+    capabilities = Capabilities(
+        tasks=get_args(Task), parts=get_args(PartKind), missing=True, offset=True
+    )
 
     def prepare(self, table: Table) -> Frame:
         terms = formula_terms(self.formula, table, self.weights)
@@ -77,6 +80,9 @@ class Null(Model[NullFit]):
             rate = np.average(y, weights=weights) / np.average(exposure, weights=weights)
             estimates = np.array([rate])
             error = np.average((y - rate * exposure) ** 2, weights=weights)
+        elif frame.blueprint.response_kind == "survival":
+            # Every row has the same risk.
+            estimates, error = np.zeros(1), np.nan
         else:
             y, weights = frame.means()
             y = y - _offset(frame)

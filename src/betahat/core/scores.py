@@ -8,15 +8,16 @@ subtracting two models' contributions gives a paired one.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from betahat.core.concordance import concordance
 from betahat.core.fit import Prediction, in_original_units, most_probable
 from betahat.core.ranking import Ranking
 from betahat.data.factor import Column, Factor, Level
-from betahat.formula.blueprint import Blueprint
+from betahat.formula.blueprint import Blueprint, ResponseKind
 from betahat.formula.frame import Frame
 from betahat.formula.inverse import response_inverse
 from betahat.formula.stray_text import expect_numbers
@@ -26,6 +27,8 @@ from betahat.runtime.errors import DataError, OptionError, listing, suggestion
 
 # A probability of zero for what happened costs this much, not infinity.
 _LEAST_PROBABILITY = 1e-15
+_NUMBERS: tuple[ResponseKind, ...] = ("numbers", "trials")
+_CLASSES: tuple[ResponseKind, ...] = ("classes", "ordered")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,25 +38,27 @@ class Truth:
     name: str
     values: Column
     weights: Floats | None = None
+    kind: ResponseKind = "numbers"
 
     @classmethod
     def of(cls, frame: Frame) -> "Truth":
         """A frame's response, in its column's own units if its transform can be undone."""
         response = frame.blueprint.response
-        assert response is not None
+        kind = frame.blueprint.response_kind
+        assert response is not None and kind is not None
         if isinstance(frame.response, Factor):
             name = response.columns[0] if response.columns else ""
             is_plain = response.label == f"factor({quoted(name)})"
-            return cls(name if is_plain else response.name, frame.response, frame.weights)
+            return cls(name if is_plain else response.name, frame.response, frame.weights, kind)
         if response_inverse(response) is None:
-            return cls(response.name, *frame.means())
+            return cls(response.name, *frame.means(), kind)
         name = response.columns[0]
         original = expect_numbers(name, frame.table.column(name), frame.table)
         return cls(name, original[frame.rows], frame.weights)
 
     def take(self, rows: Ints | Bools | slice) -> "Truth":
         weights = None if self.weights is None else self.weights[rows]
-        return Truth(self.name, self.values[rows], weights)
+        return Truth(self.name, self.values[rows], weights, self.kind)
 
     @cached_property
     def shares(self) -> Floats | float:
@@ -66,9 +71,15 @@ class Truth:
         y = self.values
         if isinstance(y, Factor):
             return self
-        if not len(y) or y[0] not in (0, 1) or not np.ptp(y) or not np.isin(y, (0, 1)).all():
+        if (
+            self.kind == "survival"
+            or not len(y)
+            or y[0] not in (0, 1)
+            or not np.ptp(y)
+            or not np.isin(y, (0, 1)).all()
+        ):
             return None
-        return Truth(self.name, Factor(y.astype(np.int32), (0, 1)), self.weights)
+        return Truth(self.name, Factor(y.astype(np.int32), (0, 1)), self.weights, "classes")
 
     def mean(self, values: Array) -> float:
         return float(values.mean() if self.weights is None else (self.shares * values).sum())
@@ -125,11 +136,18 @@ class Score:
     """Predictions of classes must be under the truth's levels; see `aligned`."""
 
     function: Callable[[Truth, Prediction], Estimate]
-    needs: Literal["means", "classes", "probabilities"]
+    # The kinds of response that it scores.
+    kinds: tuple[ResponseKind, ...]
     higher_is_better: bool = False
+    needs_probabilities: bool = False
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether it looks only at the predicted class."""
+        return "classes" in self.kinds and not self.needs_probabilities
 
     def compute(self, truth: Truth, prediction: Prediction) -> Estimate:
-        if self.needs != "means":
+        if "classes" in self.kinds:
             truth, prediction = as_classified(truth, prediction)
         return self.function(truth, prediction)
 
@@ -230,6 +248,14 @@ def _auc(truth: Truth, prediction: Prediction) -> Estimate:
     )
 
 
+def _concordance(truth: Truth, prediction: Prediction) -> Estimate:
+    assert prediction.values is not None and not isinstance(truth.values, Factor)
+    weights = np.ones(len(truth.values)) if truth.weights is None else truth.weights
+    return Estimate(
+        *concordance(truth.values[:, 0], truth.values[:, 1], prediction.values, weights)
+    )
+
+
 def mean_auc(truth: Truth, ranking_of: Callable[[int], Ranking]) -> Estimate:
     """For more than two classes, the mean over classes of each against the rest."""
     assert isinstance(truth.values, Factor)
@@ -247,28 +273,31 @@ def mean_auc(truth: Truth, ranking_of: Callable[[int], Ranking]) -> Estimate:
 
 
 SCORES = {
-    "rmse": Score(_rmse, "means"),
-    "mae": Score(_mae, "means"),
-    "r_squared": Score(_r_squared, "means", higher_is_better=True),
-    "accuracy": Score(_accuracy, "classes", higher_is_better=True),
-    "error": Score(_error, "classes"),
-    "log_loss": Score(_log_loss, "probabilities"),
-    "brier": Score(_brier, "probabilities"),
-    "auc": Score(_auc, "probabilities", higher_is_better=True),
+    "rmse": Score(_rmse, _NUMBERS),
+    "mae": Score(_mae, _NUMBERS),
+    "r_squared": Score(_r_squared, _NUMBERS, higher_is_better=True),
+    "accuracy": Score(_accuracy, _CLASSES, higher_is_better=True),
+    "error": Score(_error, _CLASSES),
+    "log_loss": Score(_log_loss, _CLASSES, needs_probabilities=True),
+    "brier": Score(_brier, _CLASSES, needs_probabilities=True),
+    "auc": Score(_auc, _CLASSES, higher_is_better=True, needs_probabilities=True),
+    "concordance": Score(_concordance, ("survival",), higher_is_better=True),
 }
 
 
 def score_names(truth: Truth, probabilities: bool) -> list[str]:
     """The scores that suit this response."""
-    given = {"classes", "probabilities" if probabilities else ""}
-    given = given if isinstance(truth.values, Factor) else {"means"}
-    return [name for name, score in SCORES.items() if score.needs in given]
+    return [
+        name
+        for name, score in SCORES.items()
+        if truth.kind in score.kinds and (probabilities or not score.needs_probabilities)
+    ]
 
 
 def default_score(truth: Truth, probabilities: bool) -> str:
     """The score that ranks models unless the user names another."""
-    if not isinstance(truth.values, Factor):
-        return "rmse"
+    if truth.kind not in _CLASSES:
+        return "concordance" if truth.kind == "survival" else "rmse"
     return "log_loss" if probabilities else "error"
 
 
@@ -283,14 +312,14 @@ def chosen_score(name: str | None, truth: Truth, probabilities: bool) -> str:
     suitable = score_names(truth, probabilities)
     if name is None or name in suitable:
         return name or default_score(truth, probabilities)
-    if truth.as_classes not in (None, truth):
+    if truth.as_classes not in (None, truth) and "classes" in SCORES[name].kinds:
         return name
     if name in score_names(truth, True):
         cause = "needs probabilities, which not every model here gives"
-    elif isinstance(truth.values, Factor):
-        cause = f"is for numbers, but '{truth.name}' holds classes"
     else:
-        cause = f"is for classes, but '{truth.name}' holds numbers"
+        nouns = {"survival": "censored times", "ordered": "classes", "trials": "numbers"}
+        wanted, held = (nouns.get(kind, kind) for kind in (SCORES[name].kinds[0], truth.kind))
+        cause = f"is for {wanted}, but '{truth.name}' holds {held}"
     raise OptionError(f"The score '{name}' {cause}. Use one of: {listing(suitable)}.")
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -20,16 +20,20 @@ from typing import (
 )
 
 import numpy as np
+import polars as pl
 
-from betahat.core.folds import Folds, fold_column, require_time_order
+from betahat.core.folds import Folds, FoldsOption, fold_column, require_time_order
 from betahat.data.factor import Factor
 from betahat.data.table import Data, Table, as_table, is_stream, must_collect
+from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.formula.learn import learn
 from betahat.formula.parser import parse_formula
+from betahat.formula.parts import PartKind
 from betahat.formula.refusals import blaming_gaps
-from betahat.formula.syntax import DOT, Chain, Formula, Group, Name, substitute_dot
-from betahat.runtime.arrays import Floats
+from betahat.formula.syntax import DOT, Chain, Group, Name, substitute_dot
+from betahat.formula.terms import require_parts
+from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, FormulaError, OptionError, listing, suggestion
 from betahat.runtime.records import Record, checked, field_types
 from betahat.runtime.threads import serial_blas
@@ -39,22 +43,25 @@ if TYPE_CHECKING:
 
 FitT = TypeVar("FitT", bound="Fit", covariant=True)
 Options = ParamSpec("Options")
-Task: TypeAlias = Literal["regression", "binary", "multiclass"]
-ALL_TASKS: tuple[Task, ...] = ("regression", "binary", "multiclass")
+# A kind of response, with classes told apart by their number.
+Task: TypeAlias = Literal["regression", "binary", "multiclass", "trials", "survival"]
+COMMON_TASKS: tuple[Task, ...] = ("regression", "binary", "multiclass")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
     """What a spec can do. It is checked before fitting, and the contract suite tests it."""
 
-    tasks: tuple[Task, ...] = ALL_TASKS
+    tasks: tuple[Task, ...] = COMMON_TASKS
+    # The kinds of term that it takes beside the fixed ones.
+    parts: tuple[PartKind, ...] = ()
+    # If not, something else in the model stands for it; see `Blueprint.intercept_absorbed`.
+    intercept: bool = True
     # Takes rows whose predictors are incomplete.
     missing: bool = False
     offset: bool = False
     # Takes an offset with a column for each class.
     class_offsets: bool = False
-    # Takes `cbind(successes, failures)` as its response.
-    trials: bool = False
     # Predicts `type="prob"` when it classifies, and `type="link"`.
     probabilities: bool = True
     link: bool = False
@@ -64,6 +71,8 @@ class Capabilities:
     keeps_rows: bool = False
     # The option whose many values one fit can serve; see `Spec.predict_path`.
     path: str | None = None
+    # Has `Spec.fit_groups`.
+    batches: bool = False
 
 
 @dataclass(frozen=True)
@@ -128,6 +137,11 @@ class Spec(Configured, Generic[FitT]):
 
         @property
         def capabilities(self) -> Capabilities: ...
+
+    # The options that name columns or their coding. A spec that takes one declares it as a field.
+    weights: str | None = None
+    contrasts: Mapping[str, Contrast] | None = None
+    folds: FoldsOption | None = None
 
     def fit(self, data: Data, groups: str | None = None, time: str | None = None) -> FitT:
         """Fit to a table or, if the model can stream, to a LazyFrame or a Parquet glob.
@@ -196,10 +210,17 @@ class Spec(Configured, Generic[FitT]):
         """
         return None
 
+    def fit_groups(self, table: Table, rows: Ints | range, bounds: Ints) -> "BatchedGroups | None":
+        """The fits of many groups at once, if `capabilities.batches` and the formula allows it.
+
+        Group k has the table's rows `rows[bounds[k] : bounds[k + 1]]`. It may leave some out.
+        """
+        return None
+
 
 @dataclass(frozen=True, repr=False)
 class Model(Spec[FitT]):
-    """A spec for one kind of model. It sees to the options `weights`, `contrasts` and `folds`."""
+    """A spec for one kind of model."""
 
     formula: str
 
@@ -209,23 +230,50 @@ class Model(Spec[FitT]):
             raise FormulaError("The formula needs a response to the left of '~', as in 'y ~ x'.")
 
     def prepare(self, table: Table) -> Frame:
-        if hasattr(self, "folds"):
+        can = self.capabilities
+        require_parts(type(self).__name__, self.formula, can.parts)
+        if self.folds is not None:
             table = table.with_roles(reserved=fold_column(self.folds))
-        frame = self.read_response(
-            learn(
-                self.formula,
-                table,
-                weights=getattr(self, "weights", None),
-                keep_missing=self.capabilities.missing,
-                contrasts=getattr(self, "contrasts", None),
-            )
+        frame = learn(
+            self.formula,
+            table,
+            weights=self.weights,
+            keep_missing=can.missing,
+            contrasts=self.contrasts,
         )
+        if not can.intercept:
+            frame = replace(
+                frame, blueprint=replace(frame.blueprint, intercept=False, intercept_absorbed=True)
+            )
+        frame = self.read_response(self._require_response_kind(frame))
         with blaming_gaps(frame.dropped, frame.height):
             self._require_capabilities(frame)
         return frame
 
     def read_response(self, frame: Frame) -> Frame:
         """The place to read numbers as classes, or to refuse values that the model cannot take."""
+        return frame
+
+    def _require_response_kind(self, frame: Frame) -> Frame:
+        kind, tasks, response = (
+            frame.blueprint.response_kind,
+            self.capabilities.tasks,
+            frame.blueprint.response,
+        )
+        assert response is not None
+        if kind != "survival" and tasks == ("survival",):
+            raise FormulaError(
+                f"{type(self).__name__} needs a response such as Surv(time, status)."
+            )
+        if kind == "survival" and kind not in tasks:
+            raise FormulaError(
+                f"{type(self).__name__} cannot model {response.label}: it is censored."
+            )
+        if kind is None or (kind == "trials" and kind not in tasks):
+            raise FormulaError(
+                f"The response {response.label} has several columns. Only a binomial glm takes "
+                "two, as cbind(successes, failures)."
+            )
         return frame
 
     def _require_capabilities(self, frame: Frame) -> None:
@@ -239,11 +287,6 @@ class Model(Spec[FitT]):
             and not self.capabilities.class_offsets
         ):
             raise FormulaError(f"{model} takes an offset of one column.")
-        if len(response.suffixes) > 1 + self.capabilities.trials:
-            raise FormulaError(
-                f"The response {response.label} has several columns. Only a binomial glm takes "
-                "two, as cbind(successes, failures)."
-            )
         if isinstance(frame.response, Factor) and np.count_nonzero(frame.response.counts) < 2:
             only = frame.response.names[frame.response.codes[0]]
             raise DataError(
@@ -268,7 +311,9 @@ class Model(Spec[FitT]):
 
 def task_of(frame: Frame) -> Task:
     """The response decides: a factor is classified, and a number is regressed."""
-    classes = frame.blueprint.classes
+    kind, classes = frame.blueprint.response_kind, frame.blueprint.classes
+    if kind == "trials" or kind == "survival":
+        return kind
     return "regression" if classes is None else "binary" if len(classes) <= 2 else "multiclass"
 
 
@@ -279,7 +324,7 @@ def without_in_dot(formula: str, names: Sequence[str]) -> str:
     parsed, rest = parse_formula(formula), Chain(DOT, tuple(("-", Name(name)) for name in names))
     is_bare = parsed.predictors == DOT
     predictors = rest if is_bare else substitute_dot(parsed.predictors, Group(rest))
-    return str(Formula(parsed.response, predictors))
+    return str(replace(parsed, predictors=predictors))
 
 
 class FitFunction(Protocol[Options, FitT]):
@@ -314,3 +359,21 @@ def fit_function(
     fit.__module__, fit.__doc__ = spec.__module__, spec.__doc__
     fit.__signature__ = inspect.Signature([formula, data, *rest, *roles])  # type: ignore[attr-defined]
     return fit
+
+
+class BatchedGroups(Protocol):
+    """What `Spec.fit_groups` returns: fits of some groups, as arrays."""
+
+    @property
+    def groups(self) -> Ints: ...
+
+    def tidy(self, **options: Any) -> pl.DataFrame | None:
+        """Equally many rows for each group; None for options that need the fits themselves."""
+
+    def coef(self) -> pl.DataFrame: ...
+
+    def glance(self) -> pl.DataFrame: ...
+
+    def row_results(self) -> dict[str, Floats]: ...
+
+    def predict(self, table: Table, groups: Ints, link: bool = False) -> Floats: ...

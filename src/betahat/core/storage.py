@@ -5,6 +5,8 @@ import io
 import json
 import math
 import zipfile
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,22 +14,25 @@ from typing import Any
 import numpy as np
 
 import betahat
+from betahat.core.migrations import FORMAT_VERSION, migrated
 from betahat.data.inputs import refuse_input
 from betahat.runtime import limits
-from betahat.runtime.arrays import Array
-from betahat.runtime.errors import BetahatError, ModelFileError
+from betahat.runtime.arrays import Array, frozen
+from betahat.runtime.errors import ModelFileError
 from betahat.runtime.files import PathLike, atomic_write
-from betahat.runtime.records import Record, conform, field_types, require
+from betahat.runtime.records import RECORD_TYPES, TAGS, Record, conform, field_types, require
 
-FORMAT_VERSION = 1
 _MANIFEST = "model.json"
+_HEADER_BYTES = 128
 
 
 class Saveable(Record):
     """A record that may be the whole of a file."""
 
     def save(self, path: PathLike) -> None:
-        """Write to a file that `betahat.load` opens. A failure leaves any old file whole."""
+        """Write to a file that `betahat.load` opens, or refuse. A failure leaves any old file
+        whole.
+        """
         refuse_input(path)
         arrays: list[Array] = []
         manifest = {
@@ -36,8 +41,15 @@ class Saveable(Record):
             "written_by": betahat.__version__,
             "model": _encode(self, arrays),
         }
+        text = json.dumps(manifest, allow_nan=False)
+        try:
+            _require_size(path, len(text) + sum(array.nbytes + _HEADER_BYTES for array in arrays))
+            _decode(json.loads(text)["model"], lambda number: frozen(arrays[number]))
+        except (ValueError, TypeError) as error:
+            raise ModelFileError(
+                f"This model cannot be saved, as it would not open: {error}"
+            ) from error
         with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-            text = json.dumps(manifest, allow_nan=False)
             archive.writestr(zipfile.ZipInfo(_MANIFEST), text, zipfile.ZIP_DEFLATED)
             for number, array in enumerate(arrays):
                 with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as entry:
@@ -59,59 +71,75 @@ def _encode(value: Any, arrays: list[Array]) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         arrays.append(np.asarray(value, order="C"))
         return {"array": len(arrays) - 1}
-    kind = type(value).__name__
-    if Record.registry.get(kind) is not type(value):
-        raise BetahatError(f"This model holds a {kind}, which a model file cannot store.")
+    if type(value) not in TAGS:
+        raise ModelFileError(
+            f"This model holds a {type(value).__name__}, which a model file cannot store."
+        )
     record = value.for_saving()
     names = [
         field.name for field in dataclasses.fields(record) if field.metadata.get("saved", True)
     ]
-    return {"record": kind, "fields": {n: _encode(getattr(record, n), arrays) for n in names}}
+    return {
+        "record": TAGS[type(value)],
+        "fields": {n: _encode(getattr(record, n), arrays) for n in names},
+    }
 
 
 def load(path: PathLike) -> Any:
     """Open a model that `save` wrote. Nothing in the file is run, and all of it is checked."""
     try:
         with zipfile.ZipFile(Path(path).expanduser()) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > limits.MODEL_FILE_BYTES:
-                raise ModelFileError(
-                    f"'{path}' unpacks past the limit of {limits.MODEL_FILE_BYTES >> 30} GB."
-                )
+            _require_size(path, sum(entry.file_size for entry in archive.infolist()))
             manifest = json.loads(archive.read(_MANIFEST))
             require(manifest["format"] == "betahat", "format name")
             if manifest["version"] > FORMAT_VERSION:
-                raise ModelFileError(
-                    f"'{path}' has format version {manifest['version']}, and this betahat reads "
-                    f"up to {FORMAT_VERSION}. Upgrade betahat."
-                )
-            return conform(_decode(manifest["model"], archive), Saveable)
+                raise _NewerError(f"has format version {manifest['version']}")
+            model = migrated(manifest["model"], manifest["version"])
+            return conform(_decode(model, partial(_read_array, archive)), Saveable)
     except ModelFileError:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise ModelFileError(f"Cannot open '{path}': {error.strerror}.") from error
+    except _NewerError as error:
+        raise ModelFileError(
+            f"'{path}' {error}, so it is newer than betahat {betahat.__version__}, or damaged. "
+            f"It says that {manifest.get('written_by')} wrote it. Upgrade betahat."
+        ) from None
     except Exception as error:  # A damaged file can fail in any way.
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
         raise ModelFileError(f"'{path}' is damaged, or not a betahat model: {cause}") from error
 
 
-def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
+class _NewerError(Exception):
+    """A file holds something that a later release may have added."""
+
+
+def _require_size(path: PathLike, size: int) -> None:
+    if size > limits.MODEL_FILE_BYTES:
+        raise ModelFileError(
+            f"'{path}' unpacks past the limit of {limits.MODEL_FILE_BYTES >> 30} GB."
+        )
+
+
+def _decode(value: Any, array_at: Callable[[int], Array]) -> Any:
     match value:
         case list():
-            return tuple(_decode(item, archive) for item in value)
+            return tuple(_decode(item, array_at) for item in value)
         case {"float": str(text)}:
             return float(text)
         case {"dict": list(pairs)}:
-            return dict(_decode(pairs, archive))
+            return dict(_decode(pairs, array_at))
         case {"array": int(number)}:
-            return _decode_array(archive.read(f"{number}.npy"))
-        case {"record": str(kind), "fields": dict(fields)}:
-            return _decode_record(kind, {k: _decode(v, archive) for k, v in fields.items()})
+            return array_at(number)
+        case {"record": str(tag), "fields": dict(fields)}:
+            return _decode_record(tag, {k: _decode(v, array_at) for k, v in fields.items()})
     require(not isinstance(value, dict), "entry")
     return value
 
 
-def _decode_array(content: bytes) -> Array:
+def _read_array(archive: zipfile.ZipFile, number: int) -> Array:
     """A view of the bytes, so that a false header cannot ask for memory."""
+    content = archive.read(f"{number}.npy")
     stream = io.BytesIO(content)
     require(np.lib.format.read_magic(stream) == (1, 0), "array version")
     shape, by_column, dtype = np.lib.format.read_array_header_1_0(stream)
@@ -119,26 +147,29 @@ def _decode_array(content: bytes) -> Array:
     return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape)
 
 
-def _decode_record(kind: str, fields: dict[str, Any]) -> Record:
-    record_type = _record_type(kind)
+def _decode_record(tag: str, fields: dict[str, Any]) -> Record:
+    record_type = _record_type(tag)
     hints = field_types(record_type)
     for name, value in fields.items():
+        if name not in hints:
+            raise _NewerError(f"gives '{tag}' a field '{name}'")
         require(record_type.__dataclass_fields__[name].metadata.get("saved", True), name)
         try:
             fields[name] = conform(value, hints[name])
         except TypeError:
-            require(False, f"{kind}.{name}")
+            require(False, f"{tag}.{name}")
     record = record_type.from_fields(fields)
     record.check()
     return record
 
 
-def _record_type(kind: str) -> type[Record]:
-    """Records register on import. A spec is exported under its own name, so try that first."""
+def _record_type(tag: str) -> type[Record]:
+    """Records register on import, so import the name that the tag begins with, and else all."""
     import_module("betahat.core.fit")
-    for name in sorted(betahat.__all__, key=lambda name: name != kind):
-        if kind in Record.registry:
+    for name in sorted(betahat.__all__, key=lambda name: name != tag.partition(".")[0]):
+        if tag in RECORD_TYPES:
             break
         getattr(betahat, name)
-    require(kind in Record.registry, f"or unknown part '{kind}'")
-    return Record.registry[kind]
+    if tag not in RECORD_TYPES:
+        raise _NewerError(f"has an unknown part '{tag}'")
+    return RECORD_TYPES[tag]

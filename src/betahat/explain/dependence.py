@@ -92,7 +92,7 @@ def partial_dependence(
 
 
 def row_weights(fit: Fit, table: Table) -> Floats:
-    name = getattr(fit.spec, "weights", None)
+    name = fit.spec.weights
     weights = read_weights(name if name and name in table else None, table)
     return np.ones(table.height) if weights is None else np.nan_to_num(weights)
 

@@ -2,21 +2,26 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from betahat.data.factor import Level, level_names
 from betahat.formula.contrasts import Contrast
 from betahat.formula.layout import Layout, Shape, shared_layout
+from betahat.formula.parser import parse_expression
+from betahat.formula.parts import Part, groupings
+from betahat.formula.syntax import Call, walk
 from betahat.formula.terms import formula_text
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import counted, listing
 from betahat.runtime.records import Record, require
 
+ResponseKind: TypeAlias = Literal["numbers", "classes", "ordered", "trials", "survival"]
+
 
 @dataclass(frozen=True, eq=False)
-class Variable(Record):
+class Variable(Record, tag="variable"):
     """A column or an expression such as `poly(x, 3)`: numbers, several numbers, or a factor."""
 
     # As R writes it, backticks included. It parses back to the expression.
@@ -74,7 +79,7 @@ class Variable(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class Blueprint(Record):
+class Blueprint(Record, tag="blueprint"):
     """The only road from a table to numbers, in fitting and in predicting."""
 
     response: Variable | None
@@ -83,6 +88,10 @@ class Blueprint(Record):
     terms: tuple[tuple[int, ...], ...]
     intercept: bool
     offsets: tuple[Variable, ...] = ()
+    parts: tuple[Part, ...] = ()
+    # If so, factors are coded as beside an intercept, but something else stands for that: a
+    # baseline hazard, thresholds or an absorbed factor.
+    intercept_absorbed: bool = False
 
     @cached_property
     def term_labels(self) -> tuple[str, ...]:
@@ -92,7 +101,8 @@ class Blueprint(Record):
     def formula(self) -> str:
         """The formula written out, with no `.`."""
         labels = [*self.term_labels, *(offset.label for offset in self.offsets)]
-        return formula_text(self.response and self.response.label, labels, self.intercept)
+        intercept = self.intercept or self.intercept_absorbed
+        return formula_text(self.response and self.response.label, labels, intercept, self.parts)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -106,17 +116,46 @@ class Blueprint(Record):
         return None if self.response is None else self.response.levels
 
     @cached_property
+    def response_kind(self) -> ResponseKind | None:
+        """None if there is no response, or if it has several columns that mean nothing together."""
+        if self.response is None:
+            return None
+        if self.response.is_factor:
+            return "ordered" if self.response.ordered else "classes"
+        if len(self.response.suffixes) == 1:
+            return "numbers"
+        node = parse_expression(self.response.label)
+        if isinstance(node, Call) and node.function == "Surv":
+            return "survival"
+        calls = (part.function for part in walk(node) if isinstance(part, Call))
+        return "trials" if "cbind" in calls and len(self.response.suffixes) == 2 else None
+
+    @cached_property
     def layout(self) -> Layout:
-        """The columns of the model matrix."""
-        return shared_layout(tuple(v.shape for v in self.variables), self.terms, self.intercept)
+        """The columns of the model matrix of the fixed terms."""
+        shapes = tuple(variable.shape for variable in self.variables)
+        return shared_layout(shapes, self.terms, self.intercept, self.intercept_absorbed)
+
+    @cached_property
+    def joint_layout(self) -> Layout:
+        """Those, and then each grouped part's terms within every level of its group."""
+        shapes, terms = [variable.shape for variable in self.variables], list(self.terms)
+        for part in self.parts:
+            if part.group is not None:
+                # A copy, since the fixed terms may give the same factor contrasts.
+                terms += [(*term, len(shapes)) for term in ((),) * part.intercept + part.terms]
+                shapes.append(shapes[part.group]._replace(contrast="indicators"))
+        return Layout(shapes, terms, self.intercept, self.intercept_absorbed)
 
     def check(self) -> None:
         known = range(len(self.variables))
         require(all(term and all(i in known for i in term) for term in self.terms), "terms")
+        require(all(i in known for part in self.parts for i in part.variables), "parts")
+        require(all(self.variables[i].is_factor for i in groupings(self.parts)), "parts")
 
 
 @dataclass(frozen=True)
-class Dropped(Record):
+class Dropped(Record, tag="dropped"):
     """How many rows were left out for missing values, and how many each column accounts for."""
 
     rows: int = 0
@@ -128,3 +167,9 @@ class Dropped(Record):
     def __str__(self) -> str:
         causes = listing(f"{name} ({count:,})" for name, count in self.by_column.items())
         return f"{counted(self.rows, 'row')} dropped for missing values in: {causes}"
+
+
+def terms_of(blueprint: Blueprint, columns: Ints) -> tuple[str, ...]:
+    """The labels of the terms that these columns belong to, in the formula's order."""
+    terms = np.unique(blueprint.layout.assign[columns]).tolist()
+    return tuple(blueprint.term_labels[term - 1] for term in terms if term)

@@ -1,8 +1,11 @@
-"""The model matrix as an operator: products with it, and no dense dummy columns."""
+"""The model matrix as an operator made of blocks, as in tabmat: Xb, X'v and X'WX, with no dense
+dummy columns.
+"""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
+from operator import iadd
 
 import numpy as np
 import polars as pl
@@ -10,19 +13,24 @@ import polars as pl
 from betahat.data.factor import Column, Factor
 from betahat.data.table import Data, borrowed_table
 from betahat.formula import design_kernels as kernels
+from betahat.formula.blocks import Blocks, all_blocks
 from betahat.formula.contrasts import Contrast
 from betahat.formula.layout import CellFactor, Layout, Product
 from betahat.formula.learn import learn
+from betahat.formula.terms import require_parts
+from betahat.numerics.block_gram import BlockGram
 from betahat.runtime.addresses import addresses
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.limits import require_room
 from betahat.runtime.records import checked
-from betahat.runtime.threads import parallel_map, row_ranges, serial_blas
+from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges, serial_blas
 
 # A block of rows stays in the processor's second-level cache.
 _BLOCK_VALUES = 40_000
 _LEAST_BLOCK_ROWS = 512
 _TASK_ROWS = 16_384
+
+_DENSE_BLOCK_VALUES, _DENSE_BLOCK_ROWS = 1 << 16, 2048
 
 
 class Design:
@@ -34,7 +42,7 @@ class Design:
     def __init__(self, layout: Layout, predictors: Sequence[Column], height: int) -> None:
         self.layout, self.height, self.width = layout, height, layout.width
         self.shift: Floats = np.zeros(layout.width)
-        self.start = 0
+        self.start, self.blocks = 0, all_blocks(layout)
         require_room(height, sum(len(part) > 1 for part in layout.numeric) + len(layout.slots) // 2)
         # Slots share their cells and their numeric parts.
         cells = {key: _cells(predictors, key) for key in {s.factors for s in layout.slots}}
@@ -52,7 +60,7 @@ class Design:
             np.zeros(len(self.numeric)),
             addresses(self._cells, np.int32, height),
             values,
-            np.array([layout.first_cell + slot.start for slot in layout.slots], dtype=np.int64),
+            np.array([slot.start for slot in layout.slots], dtype=np.int64),
         )
 
     @classmethod
@@ -68,7 +76,11 @@ class Design:
                 codes = np.where(column.codes < 0, np.int32(len(shares[at])), column.codes)
                 columns[at] = Factor(codes, tuple(range(len(shares[at]) + 1)))
         return cls(
-            Layout(layout.variables, layout.terms, layout.intercept, shares), columns, height
+            Layout(
+                layout.variables, layout.terms, layout.intercept, layout.intercept_absorbed, shares
+            ),
+            columns,
+            height,
         )
 
     def __reduce__(self) -> str:
@@ -87,10 +99,17 @@ class Design:
         view.start, view.height = self.start + start, stop - start
         return view
 
+    def select(self, blocks: Blocks) -> "Design":
+        """A view of some of the layout's columns. Shift the design first."""
+        view = copy.copy(self)
+        view.blocks, view.width = blocks, blocks.count
+        return view
+
     def batches(self) -> list[tuple[int, int]]:
         """Ranges of rows that are each worth a task, even when each returns a Gram matrix."""
-        numeric, cells = self.layout.first_cell, self.layout.cell_width - self.layout.first_cell
-        size = max(_TASK_ROWS, min(numeric**2 // 4, -(-self.height // 4)), cells**2 // 16)
+        dense, split = len(self.blocks.dense_places), self.blocks.split
+        cells = (self.blocks.size - dense) * (split.rest if split else self.blocks).size
+        size = max(_TASK_ROWS, min(dense**2 // 4, -(-self.height // 4)), cells // 16)
         return row_ranges(self.height, size)
 
     def centering(self) -> Floats:
@@ -113,104 +132,123 @@ class Design:
         return view
 
     def times(self, coefficients: Floats) -> Floats:
-        """X b, for a vector or a matrix."""
-        in_cells = self.layout.to_cells(coefficients)
-        out = np.empty((self.height, *coefficients.shape[1:]))
-        multiply = Design._times_vector if coefficients.ndim == 1 else Design._times_matrix
-        parallel_map(
-            lambda part: multiply(self.rows(*part), in_cells, out[part[0] : part[1]]),
-            row_ranges(self.height, 4 * _TASK_ROWS),
-        )
-        return out
+        """X b, for a vector or a matrix. The result is stored by column."""
+        in_cells = self.blocks.to_cells(np.atleast_2d(coefficients.T))
+        out = np.empty((len(in_cells), self.height))
+        multiply = partial(kernels.times, self.storage, self.blocks.index, self.start, in_cells)
+        parallel_map(lambda part: multiply(*part, out), row_ranges(self.height, 4 * _TASK_ROWS))
+        return out[0] if coefficients.ndim == 1 else out.T
 
-    def _times_vector(self, coefficients: Floats, out: Floats) -> None:
-        for start, stop in row_ranges(self.height, _TASK_ROWS):
-            kernels.times_vector(self.storage, self.start + start, coefficients, out[start:stop])
-
-    def _times_matrix(self, coefficients: Floats, out: Floats) -> None:
-        first_cell = self.layout.first_cell
-        for rows, block, cells, values in self.blocks():
-            np.matmul(block, coefficients[:first_cell], out=out[rows])
-            kernels.gather_rows(cells, values, coefficients[first_cell:], out[rows])
-
-    def cross(self, values: Floats) -> Floats:
-        """X'v, for a vector or a matrix."""
-        values = np.require(values, np.float64, ["C", "W"])
+    def cross(self, values: Floats, *, squared: bool = False) -> Floats:
+        """X'v, for a vector or a matrix; with `squared`, for the squares of X's entries."""
         self._require_one_per_row(values)
-        first_cell = self.layout.first_cell
-        sums = np.zeros((self.layout.cell_width, *values.shape[1:]))
-        if values.ndim == 1:
-            for start, stop in row_ranges(self.height, _TASK_ROWS):
-                kernels.cross_vector(self.storage, self.start + start, values[start:stop], sums)
-        else:
-            for rows, block, cells, cell_values in self.blocks():
-                sums[:first_cell] += block.T @ values[rows]
-                kernels.scatter_rows(cells, cell_values, values[rows], sums[first_cell:])
-        return self.layout.from_cells(sums)
+        vectors = np.require(np.atleast_2d(values.T), np.float64, ["C", "W"])
+        sums = np.zeros((len(vectors), self.blocks.size))
+        multiply = kernels.cross_squares if squared else kernels.cross
+        multiply(self.storage, self.blocks.index, self.start, vectors, sums)
+        return self.blocks.from_cells(sums[0] if values.ndim == 1 else sums.T, squared=squared)
 
     def gram(self, weights: Floats | None = None, response: Floats | None = None) -> Floats:
         """X'WX, for weights that are not negative. A response joins X as its last column."""
-        layout, extra = self.layout, int(response is not None)
-        numeric, count = layout.first_cell, layout.cell_width - layout.first_cell
-        require_room(layout.cell_width, layout.cell_width)
-        by_numeric = np.zeros((numeric + extra + count, numeric + extra))
-        pairs = np.zeros((count, count))
+        blocks, extra = self.blocks, int(response is not None)
+        require_room(blocks.size, blocks.size)
         scale = None if weights is None else np.sqrt(weights)
-        for rows, block, cells, values in self.blocks(scale, extra):
-            if response is not None:
-                np.multiply(response[rows], block[:, 0], out=block[:, -1])
-            by_numeric[: numeric + extra] += block.T @ block
-            if count:
-                kernels.scatter_rows(cells, values, block, by_numeric[numeric + extra :])
-                kernels.scatter_pairs(cells, values, len(block), pairs)
-        return self._assemble_gram(by_numeric, pairs, extra)
+        if blocks.has_dense_gram:
+            return reduce(iadd, (x @ x.T for _, x in self.dense_blocks(scale, response)))
+        places = blocks.dense_places[: None if extra else -1]
+        gram, by_dense = np.zeros((blocks.size,) * 2), np.zeros((blocks.size, len(places)))
+        among_dense = np.zeros((len(places),) * 2)
+        for _, dense, cells, entries in self.row_blocks(scale, response):
+            among_dense += dense.T @ dense
+            kernels.scatter_rows(cells, entries, dense, by_dense)
+            kernels.scatter_pairs(cells, entries, cells, entries, len(dense), gram)
+        by_dense[places] = among_dense
+        kernels.complete_gram(by_dense, places, gram)
+        return blocks.from_cells(blocks.from_cells(gram, extra).T, extra).T
 
-    def _assemble_gram(self, by_numeric: Floats, pairs: Floats, extra: int) -> Floats:
-        layout = self.layout
-        size = extra + (layout.cell_width if layout.has_contrasts else self.width)
-        full = np.zeros((size, size))
-        kernels.spread_gram(by_numeric, pairs, layout.gram_places[extra], full)
-        if not layout.has_contrasts:
-            return full
-        top = np.vstack([layout.from_cells(full), full[layout.cell_width :]])
-        return np.vstack([layout.from_cells(top.T), top.T[layout.cell_width :]])
+    def block_gram(self, weights: Floats | None, response: Floats) -> BlockGram:
+        """`gram`, for a design whose blocks have a `split`."""
+        assert self.blocks.split is not None
+        positions, large, rest = self.blocks.split
+        require_room(large.size, rest.size)
+        ones = np.ones(self.height) if weights is None else weights
+        border, by_dense = (
+            np.zeros((large.size, rest.size)),
+            np.zeros((large.size, len(rest.dense_places))),
+        )
+        size, scale = self._block_rows(), np.sqrt(ones)
+        for (_, dense, others, other_entries), (_, _, cells, entries) in zip(
+            self.select(rest).row_blocks(scale, response, size),
+            self.select(large).row_blocks(scale, None, size),
+            strict=True,
+        ):
+            kernels.scatter_rows(cells, entries, dense, by_dense)
+            kernels.scatter_pairs(cells, entries, others, other_entries, len(dense), border)
+        border[:, rest.dense_places] = by_dense
+        return BlockGram(
+            positions,
+            self.select(large).cross(ones, squared=True),
+            rest.from_cells(border[: large.count].T, 1).T,
+            self.select(rest).gram(weights, response),
+        )
 
     def to_array(self) -> Floats:
         """The dense matrix, stored by column, dummies and all."""
-        layout = self.layout
-        require_room(self.height, layout.cell_width)
-        rows, (places, _) = slice(self.start, self.start + self.height), layout.gram_places
-        # A last line takes the cells that belong to no column.
-        lines = (np.zeros if layout.slots else np.empty)((places.max() + 2, self.height))
-        lines[places[0]] = 1
-        for place, column, shift in zip(places[1:], self.numeric, self.storage.shift, strict=False):
-            np.subtract(column[rows], shift, out=lines[place])
-        values = iter(self._values)
-        for slot, cells, start in zip(layout.slots, self._cells, self.storage.starts, strict=True):
-            entries = places[start + cells[rows]], np.arange(self.height)
-            lines[entries] = next(values)[rows] if slot.product else 1
-        return (layout.from_cells(lines) if layout.has_contrasts else lines[:-1]).T
+        require_room(self.height, self.blocks.size)
+        return self._transposed(0, self.height, 0).T
 
-    def blocks(
-        self, scale: Floats | None = None, spare_columns: int = 0
-    ) -> Iterator[tuple[slice, Floats, Ints, Floats]]:
-        """Blocks of rows times `scale`: their range, numeric part, cells and cell values.
+    def _transposed(self, start: int, stop: int, extra: int) -> Floats:
+        blocks = self.blocks
+        out = (np.zeros if len(blocks.index.slots) else np.empty)((blocks.size, stop - start))
+        kernels.load_columns(self.storage, blocks.index, self.start + start, out)
+        return blocks.from_cells(out, extra)
 
-        The arrays are reused from one block to the next.
+    def dense_blocks(
+        self, scale: Floats | None = None, response: Floats | None = None, spread: int = 0
+    ) -> Iterator[tuple[slice, Floats]]:
+        """Ranges of rows, each with X' and then any response, times `scale`.
+
+        The ranges suit a Gram matrix of these columns, or of the `spread` that are made from them.
         """
-        columns, slots = self.layout.first_cell + spare_columns, len(self.layout.slots)
-        size = min(max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // (columns + 2 * slots)), self.height)
-        block = np.empty((size, columns))
-        cells, values = np.empty((slots, size), dtype=np.int64), np.empty((slots, size))
+        count = max(self.blocks.size, spread)
+        size = max(min(4 * count, _DENSE_BLOCK_ROWS), _DENSE_BLOCK_VALUES // count)
+        for start, stop in row_ranges(self.height, size):
+            check_cancelled()
+            block = self._transposed(start, stop, response is not None)
+            if response is not None:
+                block[-1] = response[start:stop]
+            if scale is not None:
+                block *= scale[start:stop]
+            yield slice(start, stop), block
+
+    def row_blocks(
+        self, scale: Floats | None = None, response: Floats | None = None, size: int | None = None
+    ) -> Iterator[tuple[slice, Floats, Ints, Floats]]:
+        """Ranges of rows, each with what `load_rows` gives. The arrays are reused."""
+        index, size = self.blocks.index, size or self._block_rows()
+        dense, ones = (
+            np.empty((size, 1 + len(index.sources) + (response is not None))),
+            np.ones(size),
+        )
+        cells, entries = (
+            np.empty((len(index.slots), size), np.int64),
+            np.empty((len(index.slots), size)),
+        )
         if scale is not None:
             self._require_one_per_row(scale)
-        ones = np.ones(size)
         for start, stop in row_ranges(self.height, size):
+            block = dense[: stop - start]
             factors = ones[: stop - start] if scale is None else scale[start:stop]
-            kernels.load_numeric(self.storage, self.start + start, factors, block[: stop - start])
-            if slots:
-                kernels.load_slots(self.storage, self.start + start, factors, cells, values)
-            yield slice(start, stop), block[: stop - start], cells, values
+            kernels.load_rows(
+                self.storage, index, self.start + start, factors, block, cells, entries
+            )
+            if response is not None:
+                np.multiply(response[start:stop], factors, out=block[:, -1])
+            yield slice(start, stop), block, cells, entries
+
+    def _block_rows(self) -> int:
+        stored = len(self.blocks.dense_places) + 2 * len(self.blocks.index.slots)
+        return min(max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // stored), self.height)
 
     def _require_one_per_row(self, values: Floats) -> None:
         if len(values) != self.height:
@@ -249,6 +287,7 @@ def model_matrix(
     """R's `model.matrix`: the same columns, names and order, for the complete rows."""
     chosen = checked("contrasts", contrasts, Mapping[str, Contrast] | None)
     with serial_blas:
-        frame = learn(checked("formula", formula, str), borrowed_table(data), contrasts=chosen)
+        require_parts("model_matrix", checked("formula", formula, str), ())
+        frame = learn(formula, borrowed_table(data), contrasts=chosen)
         columns = frame.design.to_array().T
     return pl.DataFrame(dict(zip(frame.blueprint.layout.names, columns, strict=True)))

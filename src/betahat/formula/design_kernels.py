@@ -1,25 +1,45 @@
-"""The loops behind a design's products. All work in cell space (see `layout`)."""
+"""The loops behind a design's products, in the cell space of `blocks`.
+
+Where a kernel takes several vectors, each is a row of its array.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.runtime.addresses import codes_at, floats_at
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
+
+# So many rows of a few columns and vectors stay in the processor's first-level cache.
+_TILE_ROWS = 1024
+_Four = tuple[float, float, float, float]
+_Columns = tuple[Floats, Floats, Floats, Floats]
 
 
 class Storage(NamedTuple):
     """Where a design's columns are."""
 
-    # The address of each numeric column, and what is subtracted from it.
+    # The address of each dense column, and what is subtracted from it.
     numeric: Ints
     shift: Floats
-    # For each slot: the address of its cells, the address of its values (0 if they are all one),
-    # and the position in cell space of its first cell.
-    cells: Ints
+    # For each slot: the address of its codes, the address of its values (0 if they are all one),
+    # and the number of its first cell.
+    codes: Ints
     values: Ints
     starts: Ints
+
+
+class BlockIndex(NamedTuple):
+    """Which of the stored columns are in use, and their places in cell space."""
+
+    constant: int
+    # The dense columns: their positions in the storage, and their places.
+    sources: Ints
+    places: Ints
+    slots: Ints
+    # The place of every cell.
+    cells: Ints
 
 
 @kernel(reorder=True)
@@ -35,139 +55,256 @@ def sampled_means(numeric: Ints, start: int, count: int, out: Floats) -> None:
         out[column] = values[0] + total / used
 
 
-@kernel
-def times_vector(storage: Storage, start: int, coefficients: Floats, out: Floats) -> None:
-    count = len(out)
-    for row in range(count):
-        out[row] = coefficients[0]
-    for column in range(len(storage.numeric)):
-        slope, shift = coefficients[1 + column], storage.shift[column]
-        if slope != 0:
-            values = floats_at(storage.numeric[column], start, count)
-            for row in range(count):
-                out[row] += slope * (values[row] - shift)
-    for slot in range(len(storage.cells)):
-        cells = codes_at(storage.cells[slot], start, count)
-        effects = coefficients[storage.starts[slot] :]
-        if storage.values[slot]:
-            values = floats_at(storage.values[slot], start, count)
-            for row in range(count):
-                out[row] += effects[np.uint32(cells[row])] * values[row]
-        else:
-            for row in range(count):
-                out[row] += effects[np.uint32(cells[row])]
+@helper
+def _four_columns(
+    storage: Storage, sources: Ints, first: int, start: int, count: int
+) -> tuple[_Columns, _Four]:
+    """Their values and their shifts. The last column stands in for any past the end."""
+    last, at, shift = len(sources) - 1, storage.numeric, storage.shift
+    a, b = sources[first], sources[min(first + 1, last)]
+    c, d = sources[min(first + 2, last)], sources[min(first + 3, last)]
+    values = (
+        floats_at(at[a], start, count),
+        floats_at(at[b], start, count),
+        floats_at(at[c], start, count),
+        floats_at(at[d], start, count),
+    )
+    return values, (shift[a], shift[b], shift[c], shift[d])
+
+
+@helper
+def _shifted(values: _Columns, shift: _Four, row: int) -> _Four:
+    """Never reordered, since regrouping would undo the centring."""
+    a, b, c, d = values
+    return a[row] - shift[0], b[row] - shift[1], c[row] - shift[2], d[row] - shift[3]
 
 
 @helper(reorder=True)
-def dot(left: Floats, right: Floats) -> float:
+def _plus(sums: _Four, x: _Four, by: float) -> _Four:
+    return sums[0] + x[0] * by, sums[1] + x[1] * by, sums[2] + x[2] * by, sums[3] + x[3] * by
+
+
+@helper(reorder=True)
+def _dot(x: _Four, by: _Four) -> float:
+    return x[0] * by[0] + x[1] * by[1] + x[2] * by[2] + x[3] * by[3]
+
+
+@helper
+def _four_slopes(coefficients: Floats, places: Ints, first: int) -> _Four:
+    """Zeros past the end."""
+    left = len(places) - first
+    return (
+        coefficients[places[first]],
+        coefficients[places[first + 1]] if left > 1 else 0.0,
+        coefficients[places[first + 2]] if left > 2 else 0.0,
+        coefficients[places[first + 3]] if left > 3 else 0.0,
+    )
+
+
+@helper
+def _add_four(target: Floats, places: Ints, first: int, sums: _Four) -> None:
+    for at in range(min(4, len(places) - first)):
+        target[places[first + at]] += sums[at]
+
+
+@helper
+def _slot(
+    storage: Storage, index: BlockIndex, slot: int, start: int, count: int
+) -> tuple[Codes, Ints, Floats, bool]:
+    """Its codes, the place of each code, its values, and whether it has any but ones."""
+    values, places = storage.values[slot], index.cells[storage.starts[slot] :]
+    codes = codes_at(storage.codes[slot], start, count)
+    return codes, places, floats_at(values, start, count), values != 0
+
+
+@kernel(reorder=True, allocates=False)
+def times(
+    storage: Storage, index: BlockIndex, start: int, b: Floats, begin: int, end: int, out: Floats
+) -> None:
+    """X b for each b, on rows `begin` to `end`: four columns by three vectors at a time."""
+    grouped, places = len(out) - len(out) % 3, index.places
+    for tile in range(begin, end, _TILE_ROWS):
+        count = min(_TILE_ROWS, end - tile)
+        for vector in range(len(out)):
+            _times_categorical(storage, index, start + tile, b[vector], out[vector, tile:][:count])
+        for first in range(0, len(places), 4):
+            values, shift = _four_columns(storage, index.sources, first, start + tile, count)
+            for at in range(0, grouped, 3):
+                u, v, w = out[at, tile:], out[at + 1, tile:], out[at + 2, tile:]
+                by_u, by_v = (
+                    _four_slopes(b[at], places, first),
+                    _four_slopes(b[at + 1], places, first),
+                )
+                by_w = _four_slopes(b[at + 2], places, first)
+                for row in range(count):
+                    x = _shifted(values, shift, row)
+                    u[row] += _dot(x, by_u)
+                    v[row] += _dot(x, by_v)
+                    w[row] += _dot(x, by_w)
+            for at in range(grouped, len(out)):
+                u, by_u = out[at, tile:], _four_slopes(b[at], places, first)
+                for row in range(count):
+                    u[row] += _dot(_shifted(values, shift, row), by_u)
+
+
+@helper
+def _times_categorical(
+    storage: Storage, index: BlockIndex, start: int, b: Floats, out: Floats
+) -> None:
+    """Write the part of X b that the constant and the slots give."""
+    for row in range(len(out)):
+        out[row] = b[index.constant]
+    for slot in index.slots:
+        codes, places, values, scaled = _slot(storage, index, slot, start, len(out))
+        for row in range(len(out)):
+            out[row] += b[np.uint64(places[np.uint32(codes[row])])] * (
+                values[row] if scaled else 1.0
+            )
+
+
+@kernel(allocates=False)
+def cross(storage: Storage, index: BlockIndex, start: int, given: Floats, out: Floats) -> None:
+    """Add X'v for each v, four columns by three vectors at a time."""
+    grouped, places = len(given) - len(given) % 3, index.places
+    for tile in range(0, given.shape[1], _TILE_ROWS):
+        count = min(_TILE_ROWS, given.shape[1] - tile)
+        for at in range(len(given)):
+            _cross_categorical(storage, index, start + tile, given[at, tile:][:count], 1, out[at])
+        for first in range(0, len(places), 4):
+            values, shift = _four_columns(storage, index.sources, first, start + tile, count)
+            for at in range(0, grouped, 3):
+                u, v, w = given[at, tile:], given[at + 1, tile:], given[at + 2, tile:]
+                by_u = by_v = by_w = (0.0, 0.0, 0.0, 0.0)
+                for row in range(count):
+                    x = _shifted(values, shift, row)
+                    by_u = _plus(by_u, x, u[row])
+                    by_v = _plus(by_v, x, v[row])
+                    by_w = _plus(by_w, x, w[row])
+                _add_four(out[at], places, first, by_u)
+                _add_four(out[at + 1], places, first, by_v)
+                _add_four(out[at + 2], places, first, by_w)
+            for at in range(grouped, len(given)):
+                u, by_u = given[at, tile:], (0.0, 0.0, 0.0, 0.0)
+                for row in range(count):
+                    by_u = _plus(by_u, _shifted(values, shift, row), u[row])
+                _add_four(out[at], places, first, by_u)
+
+
+@helper(reorder=True)
+def _plus_product(total: float, x: float, y: float) -> float:
+    return total + x * y
+
+
+@helper
+def _cross_categorical(
+    storage: Storage, index: BlockIndex, start: int, vector: Floats, power: int, out: Floats
+) -> None:
+    """Add the constant's and the slots' part of X'v, with X's entries to the power 1 or 2."""
     total = 0.0
-    for row in range(len(left)):
-        total += left[row] * right[row]
-    return total
+    for row in range(len(vector)):
+        total = _plus_product(total, vector[row], 1.0)
+    out[index.constant] += total
+    for slot in index.slots:
+        codes, places, values, scaled = _slot(storage, index, slot, start, len(vector))
+        for row in range(len(vector)):
+            entry = values[row] if scaled else 1.0
+            entry = entry * entry if power == 2 else entry
+            out[np.uint64(places[np.uint32(codes[row])])] += vector[row] * entry
 
 
-@kernel
-def cross_vector(storage: Storage, start: int, vector: Floats, out: Floats) -> None:
-    count = len(vector)
-    # Shifted apart from the sum, where regrouping would undo the centring.
-    shifted = np.empty(count)
+@kernel(allocates=False)
+def cross_squares(
+    storage: Storage, index: BlockIndex, start: int, given: Floats, out: Floats
+) -> None:
+    """As `cross`, for the squares of X's entries."""
+    for vector in range(len(given)):
+        _cross_categorical(storage, index, start, given[vector], 2, out[vector])
+    for at in range(len(index.sources)):
+        values = floats_at(storage.numeric[index.sources[at]], start, given.shape[1])
+        shift = storage.shift[index.sources[at]]
+        for vector in range(len(given)):
+            total = 0.0
+            for row in range(len(values)):
+                entry = values[row] - shift
+                total = _plus_product(total, entry * entry, given[vector, row])
+            out[vector, index.places[at]] = total
+
+
+@kernel(allocates=False)
+def load_columns(storage: Storage, index: BlockIndex, start: int, out: Floats) -> None:
+    """Write X', dummies and all. If there are any, `out` must start as zeros."""
+    count = out.shape[1]
     for row in range(count):
-        shifted[row] = 1.0
-    out[0] += dot(shifted, vector)
-    for column in range(len(storage.numeric)):
-        values, shift = floats_at(storage.numeric[column], start, count), storage.shift[column]
+        out[index.constant, row] = 1.0
+    for at in range(len(index.sources)):
+        target, shift = out[index.places[at]], storage.shift[index.sources[at]]
+        values = floats_at(storage.numeric[index.sources[at]], start, count)
         for row in range(count):
-            shifted[row] = values[row] - shift
-        out[1 + column] += dot(shifted, vector)
-    for slot in range(len(storage.cells)):
-        cells = codes_at(storage.cells[slot], start, count)
-        sums = out[storage.starts[slot] :]
-        if storage.values[slot]:
-            values = floats_at(storage.values[slot], start, count)
-            for row in range(count):
-                sums[np.uint32(cells[row])] += vector[row] * values[row]
-        else:
-            for row in range(count):
-                sums[np.uint32(cells[row])] += vector[row]
+            target[row] = values[row] - shift
+    for slot in index.slots:
+        codes, places, values, scaled = _slot(storage, index, slot, start, count)
+        for row in range(count):
+            out[np.uint64(places[np.uint32(codes[row])]), row] = values[row] if scaled else 1.0
 
 
-@kernel
-def load_numeric(storage: Storage, start: int, scale: Floats, block: Floats) -> None:
-    """Fill the first columns of a block of rows: the constant and the numbers, times `scale`."""
+@kernel(allocates=False)
+def load_rows(
+    storage: Storage,
+    index: BlockIndex,
+    start: int,
+    scale: Floats,
+    dense: Floats,
+    cells: Ints,
+    entries: Floats,
+) -> None:
+    """Some rows times `scale`: the constant and dense columns, and each slot's place and entry."""
     tile = 64
-    for first in range(0, len(block), tile):
-        count = min(tile, len(block) - first)
-        rows, factors = block[first : first + count], scale[first : first + count]
+    for first in range(0, len(dense), tile):
+        count = min(tile, len(dense) - first)
+        rows, factors = dense[first : first + count], scale[first : first + count]
         for row in range(count):
             rows[row, 0] = factors[row]
-        for column in range(len(storage.numeric)):
-            values = floats_at(storage.numeric[column], start + first, count)
-            shift, target = storage.shift[column], np.uint64(1 + column)
+        for at in range(len(index.sources)):
+            values = floats_at(storage.numeric[index.sources[at]], start + first, count)
+            shift, target = storage.shift[index.sources[at]], np.uint64(1 + at)
             for row in range(count):
                 rows[row, target] = (values[row] - shift) * factors[row]
+    for at in range(len(index.slots)):
+        codes, places, values, scaled = _slot(storage, index, index.slots[at], start, len(dense))
+        for row in range(len(dense)):
+            cells[at, row] = places[np.uint32(codes[row])]
+            entries[at, row] = scale[row] * (values[row] if scaled else 1.0)
 
 
-@kernel
-def load_slots(storage: Storage, start: int, scale: Floats, cells: Ints, values: Floats) -> None:
-    """For each slot and row: the cell, counted across slots, and its value times `scale`."""
-    count = len(scale)
-    for slot in range(len(storage.cells)):
-        codes = codes_at(storage.cells[slot], start, count)
-        first = storage.starts[slot] - storage.starts[0]
-        for row in range(count):
-            cells[slot, row] = first + codes[row]
-            values[slot, row] = scale[row]
-        if storage.values[slot]:
-            numbers = floats_at(storage.values[slot], start, count)
-            for row in range(count):
-                values[slot, row] *= numbers[row]
-
-
-@kernel(reorder=True)
-def scatter_rows(cells: Ints, values: Floats, block: Floats, sums: Floats) -> None:
-    """Add each row of the block, times its value, to the sums of its cell."""
-    for row in range(len(block)):
+@kernel(reorder=True, allocates=False)
+def scatter_rows(cells: Ints, entries: Floats, dense: Floats, sums: Floats) -> None:
+    """The products of cells with dense columns: add each row, times its entry, to its cell."""
+    for row in range(len(dense)):
         for slot in range(len(cells)):
-            cell, value = np.uint64(cells[slot, row]), values[slot, row]
-            for column in range(block.shape[1]):
-                sums[cell, column] += value * block[row, column]
+            cell, entry = np.uint64(cells[slot, row]), entries[slot, row]
+            for column in range(dense.shape[1]):
+                sums[cell, column] += entry * dense[row, column]
 
 
-@kernel(reorder=True)
-def gather_rows(cells: Ints, values: Floats, effects: Floats, out: Floats) -> None:
-    """Add to each row the effects of its cells, times their values."""
-    for row in range(len(out)):
-        for slot in range(len(cells)):
-            cell, value = np.uint64(cells[slot, row]), values[slot, row]
-            for column in range(out.shape[1]):
-                out[row, column] += value * effects[cell, column]
-
-
-@kernel
-def scatter_pairs(cells: Ints, values: Floats, count: int, sums: Floats) -> None:
-    """The upper triangle of the cells' cross products."""
+@kernel(allocates=False)
+def scatter_pairs(
+    cells: Ints, entries: Floats, others: Ints, other_entries: Floats, count: int, sums: Floats
+) -> None:
+    """The products of cells with other cells. Of a set with itself, each pair of slots once."""
+    is_same = cells.ctypes.data == others.ctypes.data
     for first in range(len(cells)):
-        for second in range(first, len(cells)):
+        for second in range(first if is_same else 0, len(others)):
             for row in range(count):
-                left, right = np.uint64(cells[first, row]), np.uint64(cells[second, row])
-                sums[left, right] += values[first, row] * values[second, row]
+                left, right = np.uint64(cells[first, row]), np.uint64(others[second, row])
+                sums[left, right] += entries[first, row] * other_entries[second, row]
 
 
-@kernel
-def spread_gram(by_numeric: Floats, pairs: Floats, places: Ints, out: Floats) -> None:
-    """Copy the cross products to both triangles of `out`, which starts as zeros."""
-    numeric = by_numeric.shape[1]
-    for first in range(len(places)):
-        row = places[first]
-        if row < 0:
-            continue
-        for second in range(numeric):
-            column = places[second]
-            if column >= 0:
-                out[row, column] = out[column, row] = by_numeric[first, second]
-        if first < numeric:
-            continue
-        for second in range(first, len(places)):
-            value, column = pairs[first - numeric, second - numeric], places[second]
-            if value != 0 and column >= 0:
-                out[row, column] = out[column, row] = value
+@kernel(allocates=False)
+def complete_gram(by_dense: Floats, places: Ints, gram: Floats) -> None:
+    """Make the cells' products symmetric, and add every place's with the dense columns."""
+    for first in range(len(gram)):
+        for second in range(first + 1, len(gram)):
+            gram[first, second] = gram[second, first] = gram[first, second] + gram[second, first]
+    for first in range(len(gram)):
+        for at in range(by_dense.shape[1]):
+            gram[first, places[at]] = gram[places[at], first] = by_dense[first, at]

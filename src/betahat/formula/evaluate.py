@@ -22,7 +22,16 @@ from betahat.runtime.errors import DataError, FormulaError, suggestion
 
 # Used only where the table has no column of the name.
 _BUILT_IN = {"pi": np.pi, "T": True, "F": False, "True": True, "False": False}
-_MAKES_LEVELS = {"factor", "as.factor", "ordered", "as.ordered", "as.character", "lump", "C"}
+_MAKES_LEVELS = {
+    "group",
+    "factor",
+    "as.factor",
+    "ordered",
+    "as.ordered",
+    "as.character",
+    "lump",
+    "C",
+}
 _READS_TEXT = _MAKES_LEVELS | {"as.numeric", "as.double", "as.integer"}
 
 

@@ -15,6 +15,7 @@ from betahat.formula.blueprint import Blueprint, Dropped, Variable
 from betahat.formula.evaluate import Evaluation
 from betahat.formula.new_levels import NewLevels, Rule, current_rule, report_new_levels
 from betahat.formula.parser import parse_expression
+from betahat.formula.parts import groupings
 from betahat.formula.stray_text import expect_numbers
 from betahat.formula.values import Matrix
 from betahat.runtime.arrays import Bools, Floats, Ints
@@ -70,11 +71,22 @@ class Frame:
 
     def means(self) -> tuple[Floats, Floats | None]:
         """`y` and the weights, with `cbind(successes, failures)` as a share weighted by trials."""
-        if self.y.ndim == 1:
+        if self.blueprint.response_kind != "trials":
             return self.y, self.weights
         trials = self.y.sum(axis=1)
         shares = self.y[:, 0] / np.where(trials > 0, trials, 1)
         return shares, trials if self.weights is None else trials * self.weights
+
+    @property
+    def row_weights(self) -> Floats | None:
+        """The weights of `means`."""
+        return self.means()[1] if self.blueprint.response_kind == "trials" else self.weights
+
+    @property
+    def nobs(self) -> int:
+        """As in R, a row of weight zero, or of no trials, is not an observation."""
+        weights = self.row_weights
+        return self.height if weights is None else int(np.count_nonzero(weights))
 
     @cached_property
     def design(self) -> "Design":
@@ -83,6 +95,18 @@ class Frame:
 
         shares = {at: self.blueprint.variables[at].shares for at in self.unseen}
         return Design.averaging(self.blueprint.layout, self.predictors, self.height, shares)
+
+    def joint_design(self) -> "Design":
+        """Under `Blueprint.joint_layout`. A new level of a grouping has no indicator."""
+        from betahat.formula.design import Design
+
+        variables, predictors = self.blueprint.variables, list(self.predictors)
+        shares = {at: variables[at].shares for at in self.unseen}
+        for group in (part.group for part in self.blueprint.parts if part.group is not None):
+            if group in self.unseen:
+                shares[len(predictors)] = 0 * shares[group]
+            predictors.append(predictors[group])
+        return Design.averaging(self.blueprint.joint_layout, predictors, self.height, shares)
 
     def take(self, positions: Ints) -> "Frame":
         """Some of these rows, under the same blueprint."""
@@ -159,6 +183,10 @@ def replay(
             is_left_out |= gap
 
     rule, columns, unseen = _rule_for(table, new_levels), list(given), {}
+    expected = {
+        at for at, policy in groupings(blueprint.parts).items() if policy.expects_new_levels
+    }
+    expected.difference_update(*blueprint.terms if expected else ())
     if is_training and rule.action == "error":
         rule = Rule("missing", is_explicit=True)
     for at, (variable, column) in enumerate(zip(variables, given, strict=True)):
@@ -171,10 +199,11 @@ def replay(
             # Training does not keep a level that only rows of weight zero have.
             is_left_out |= is_new & (case_weights == 0)
         if (is_new := is_new & ~is_left_out).any():
-            _meet_new_levels(variable, column, is_new, table, rule if at < count else None)
             unseen[at] = is_new
-    if rule.action == "missing":
-        is_left_out = np.logical_or.reduce([is_left_out, *unseen.values()])
+            if at in expected:
+                continue
+            _meet_new_levels(variable, column, is_new, table, rule if at < count else None)
+            is_left_out = is_left_out | is_new if rule.action == "missing" else is_left_out
     response = columns[-1] if outcome else None
     offset = summed(columns[count : count + len(blueprint.offsets)])
     frame = Frame(

@@ -182,6 +182,17 @@ def _cbind(first: Value, *others: Value) -> Matrix:
     return Matrix(np.array(columns).T, ("",) * len(columns))
 
 
+def _surv(remember: Memory, time: Value, event: Value) -> Matrix:
+    """Right-censored times. As in R, the status is 0 and 1, 1 and 2, or a logical."""
+    times, status = np.broadcast_arrays(numbers(time), numbers(event))
+    status = status - remember(lambda: bool((status == 2).any()))
+    if (times < 0).any():
+        raise UnsuitableError("times cannot be negative")
+    if not (np.isin(status, (0, 1)) | np.isnan(status)).all():
+        raise UnsuitableError("the status must be 0 and 1, 1 and 2, or TRUE and FALSE")
+    return Matrix(np.column_stack([times, status]), ("time", "status"))
+
+
 def _offset(x: Value) -> Value:
     """Numbers, or a column of them for each class."""
     return x if isinstance(x, Matrix) and len(x.names) > 1 else numbers(x)
@@ -225,6 +236,8 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "offset": _offset,
     "c": _combine,
     "cbind": _cbind,
+    "Surv": _surv,
+    "group": levels.group,
     "log": _log,
     "round": _round,
     "atan2": lambda y, x: np.arctan2(numbers(y), numbers(x)),

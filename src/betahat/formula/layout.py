@@ -1,9 +1,9 @@
-"""The columns of the model matrix, and how they relate to the cells that are actually stored.
+"""The columns of the model matrix, by the rules of Wilkinson and Rogers (1973) and Chambers and
+Hastie (1992), and how they relate to what is stored.
 
-A design keeps a term with factors as one integer per row: the cell of levels that the row falls in.
-Kernels work in *cell space*: a constant, then the purely numeric columns, then an indicator for
-each cell (times the term's numeric part, if any). The model matrix is a linear map of that space:
-a selection for treatment contrasts, and a small matrix for the others.
+A design keeps a term with factors as a *slot*: one integer per row, for the cell of levels that the
+row falls in, times the term's numeric part if it has one. The term's columns are a linear map of
+its cells: a selection for treatment contrasts, and a small matrix for the others.
 """
 
 import math
@@ -16,7 +16,7 @@ import numpy as np
 
 from betahat.formula.contrasts import Contrast, contrast_matrix, contrast_suffixes
 from betahat.runtime import limits
-from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import FormulaError
 
 Coding: TypeAlias = Contrast | Literal["indicators", "numeric"]
@@ -31,7 +31,7 @@ class Shape(NamedTuple):
     # A factor's levels, or the suffixes of numeric columns.
     names: tuple[str, ...]
     # None unless it is a factor.
-    contrast: Contrast | None
+    contrast: Contrast | Literal["indicators"] | None
 
 
 class CellFactor(NamedTuple):
@@ -65,11 +65,12 @@ class Layout:
         variables: Sequence[Shape],
         terms: Sequence[tuple[int, ...]],
         intercept: bool,
+        intercept_absorbed: bool = False,
         shares: Mapping[int, Floats] | None = None,
     ) -> None:
         self.variables, self.terms, self.intercept = variables, terms, intercept
-        self._shares = shares or {}
-        self.codings = _codings(variables, terms, intercept)
+        self.intercept_absorbed, self._shares = intercept_absorbed, shares or {}
+        self.codings = _codings(variables, terms, intercept or intercept_absorbed)
         # For each term, and each of its variables, the suffixes of that variable's columns.
         self._suffixes = [
             [
@@ -90,7 +91,7 @@ class Layout:
         self.bounds: Ints = np.cumsum([int(intercept), *widths])
         self.numeric: list[Product] = []
         self.slots: list[Slot] = []
-        self._cell_count = 0
+        self.cell_count = 0
         self.mappings: list[SlotColumns] = []
         numeric_columns: list[int] = []
         for position, start in enumerate(self.bounds[:-1].tolist()):
@@ -100,10 +101,6 @@ class Layout:
             elif widths[position]:
                 self._add_slots(position)
         self.numeric_columns: Ints = np.array(numeric_columns, dtype=np.int64)
-        self.first_cell = 1 + len(self.numeric)
-        self.cell_width = self.first_cell + self._cell_count
-        self._selected = self._selection()
-        self._contrasted = [mapping for mapping in self.mappings if mapping.matrix is not None]
 
     @property
     def widest_term(self) -> str:
@@ -137,39 +134,6 @@ class Layout:
         pairs = [(column, main[p]) for column, parts in products for p in parts if p in main]
         return np.array(pairs, dtype=np.int64).reshape(-1, 2).T
 
-    @property
-    def has_contrasts(self) -> bool:
-        """Whether some columns are not simply cells."""
-        return bool(self._contrasted)
-
-    @cached_property
-    def gram_places(self) -> tuple[Ints, Ints]:
-        """Each cell's row in a Gram matrix, or -1; then the same with a response after the numbers.
-
-        With contrasts, that matrix is still in cell space.
-        """
-        chosen = np.arange(self.cell_width) if self.has_contrasts else self._selected
-        places = np.full(self.cell_width, -1)
-        places[chosen] = np.arange(len(chosen))
-        return places, np.insert(places, self.first_cell, len(chosen))
-
-    def from_cells(self, values: Array) -> Array:
-        """Turn rows indexed by cell space, as of X'v, into rows indexed by column."""
-        result = values[self._selected]
-        for columns, cells, matrix in self._contrasted:
-            assert matrix is not None
-            result[columns] = matrix.T @ values[self.first_cell + cells]
-        return result
-
-    def to_cells(self, coefficients: Floats) -> Floats:
-        """Coefficients over cell space that give the same linear predictor."""
-        result = np.zeros((self.cell_width, *coefficients.shape[1:]))
-        result[self._selected] = coefficients
-        for columns, cells, matrix in self._contrasted:
-            assert matrix is not None
-            result[self.first_cell + cells] = matrix @ coefficients[columns]
-        return result
-
     def _products(self, variables: Sequence[int]) -> list[Product]:
         parts = [[(i, k) for k in range(len(self.variables[i].names))] for i in variables]
         return [choice[::-1] for choice in product(*parts[::-1])]
@@ -192,18 +156,10 @@ class Layout:
         grid = np.arange(*self.bounds[position : position + 2]).reshape(shape, order="F")
         grid = grid.transpose(coded + numeric).reshape((-1, len(products)), order="F")
         for columns, numeric_part in zip(grid.T, products, strict=True):
-            cells = self._cell_count + spare + np.arange(count)
+            cells = self.cell_count + spare + np.arange(count)
             self.mappings.append(SlotColumns(columns, cells, matrix))
-            self.slots.append(Slot(factors, numeric_part, self._cell_count))
-            self._cell_count += spare + count
-
-    def _selection(self) -> Ints:
-        """The cell that each column copies. A contrast's columns are overwritten afterwards."""
-        selected = np.zeros(self.width, dtype=np.int64)
-        selected[self.numeric_columns] = np.arange(1, self.first_cell)
-        for columns, cells, _ in self.mappings:
-            selected[columns] = self.first_cell + cells[: len(columns)]
-        return selected
+            self.slots.append(Slot(factors, numeric_part, self.cell_count))
+            self.cell_count += spare + count
 
 
 # Folds, groups and refits nearly always have the same columns.

@@ -15,6 +15,7 @@ from betahat.formula.evaluate import Evaluation
 from betahat.formula.frame import Frame, find_gaps, read_weights, refuse_infinite, summed, take_rows
 from betahat.formula.inverse import with_signs
 from betahat.formula.parser import parse_expression
+from betahat.formula.parts import groupings
 from betahat.formula.refusals import (
     UnusableError,
     blame_for_gaps,
@@ -99,6 +100,9 @@ def _learn(
             known = columns[at] = column.with_levels(levels or ())
             if totals is not None:
                 lost_level.append((known.codes < 0) & (column.codes >= 0))
+    for at, policy in groupings(terms.parts).items():
+        if policy.takes_many_levels:
+            del tallies[at]
     refuse_useless_factors(
         variables[:count], tallies, dropped, table.height, keep_missing, table.resampled
     )
@@ -151,6 +155,7 @@ def assemble(
         terms.terms,
         terms.intercept,
         tuple(variables[count : count + len(terms.offsets)]),
+        terms.parts,
     )
 
 

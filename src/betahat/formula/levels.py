@@ -92,6 +92,22 @@ def interaction(first: Value, *others: Value) -> Factor:
     return Factor(np.where((codes < 0).any(axis=0), MISSING, joined).astype(np.int32), names)
 
 
+def group(*values: Value) -> Factor:
+    """A level for each combination that occurs, named as in 'a:b'."""
+    factors = [to_factor(value) for value in values]
+    codes = np.column_stack([item.codes for item in factors])
+    is_whole = (codes >= 0).all(axis=1)
+    combinations, which = np.unique(codes[is_whole], axis=0, return_inverse=True)
+    names = [
+        ":".join(f.names[at] for f, at in zip(factors, row, strict=True)) for row in combinations
+    ]
+    if len(set(names)) < len(names):
+        raise UnsuitableError("two combinations have the same name")
+    joined = np.full(len(codes), MISSING, dtype=np.int32)
+    joined[is_whole] = which.ravel()
+    return Factor(joined, tuple(names))
+
+
 def relevel(remember: Memory, x: Value, ref: Value) -> Factor:
     result, (reference, *others) = to_factor(x), _listed(ref)
     if result.ordered or others:
@@ -196,6 +212,8 @@ def cut(
 ) -> Value:
     values, closed_right = numbers(x), flag(right, "right")
     edges = np.array(remember(lambda: _cut_points(remember, values, numbers(breaks))))
+    if len(edges) < 2 or not np.all(edges[1:] > edges[:-1]):
+        raise UnsuitableError("its breaks must all differ")
     codes = np.searchsorted(edges, values, side="left" if closed_right else "right") - 1
     if len(numbers(breaks)) == 1:
         # These breaks were meant to cover everything, so the outer intervals take new extremes.
@@ -223,8 +241,6 @@ def _cut_points(remember: Memory, values: Floats, breaks: Floats) -> list[float]
         edges = np.linspace(low, high, whole(breaks, "breaks", 2) + 1)
         # R widens the range by a thousandth, so that the extremes fall inside.
         edges[[0, -1]] += np.array([-1, 1]) * (high - low) / 1000
-    if not np.all(edges[1:] > edges[:-1]):
-        raise UnsuitableError("its breaks must all differ")
     return edges.tolist()
 
 

@@ -25,7 +25,7 @@ _TOKEN = re.compile(
       | (?:(?:base|stats|splines)::)?(?P<name>{NAME_PATTERN})
       | (?P<backticked>`(?:[^`\\]|\\.)*`)
       | (?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
-      | (?P<symbol>%in%|%%|%/%|\*\*|[<>=!]=|[-+*/^:~(),=<>!&|])
+      | (?P<symbol>\|\||%in%|%%|%/%|\*\*|[<>=!]=|[-+*/^:~(),=<>!&|])
       | (?P<end>\Z)
       | (?P<stray>.)
     )""",
@@ -37,6 +37,7 @@ _ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
 _NOT, _SIGN, _POWER = 3, 9, 10
 _PRECEDENCE = {
     "|": 1,
+    "||": 1,
     "&": 2,
     **dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 4),
     **dict.fromkeys("+-", 5),
@@ -62,7 +63,16 @@ def parse_formula(text: str) -> Formula:
     if parser.token.kind == "end":
         parser.fail("expected '~' between the response and the predictors, as in 'y ~ x'")
     parser.expect("~")
-    return Formula(response, parser.to_end())
+    sections = [parser.expression(_PRECEDENCE["|"] + 1)]
+    while parser.token.text == "|" and len(sections) < 3:
+        parser.advance()
+        sections.append(parser.expression(_PRECEDENCE["|"] + 1))
+    instruments = None
+    if len(sections) == 3 or (len(sections) == 2 and parser.token.text == "~"):
+        parser.expect("~")
+        instruments = sections.pop(), parser.to_end()
+    parser.expect_end()
+    return Formula(response, sections[0], sections[1] if sections[1:] else None, instruments)
 
 
 @lru_cache(maxsize=4096)
@@ -114,9 +124,12 @@ class _Parser:
 
     def to_end(self) -> Node:
         node = self.expression()
+        self.expect_end()
+        return node
+
+    def expect_end(self) -> None:
         if self.token.kind != "end":
             self._unexpected("an operator")
-        return node
 
     def _unexpected(self, wanted: str) -> NoReturn:
         kind, text, _ = self.token

@@ -25,17 +25,21 @@ def naming_all_refusals(
     """`learn(formula)`. If it refuses, it is tried without those terms, which may expose others."""
     reasons: list[str] = []
     labels: list[str] = []
+    shorter = formula
     while True:
-        shorter = " - ".join([formula.strip(), *labels]) if labels else formula
         try:
             learned = learn(shorter)
         except UnusableError as error:
             terms, reasons = expand(shorter), reasons + error.reasons
-            labels += [
+            further = [
                 ":".join(str(terms.variables[at]) for at in term)
                 for term in terms.terms
                 if not set(term).isdisjoint(error.predictors)
             ]
+            if not further or any(part.kind != "random" for part in terms.parts):
+                raise DataError(" ".join(reasons)) from None
+            labels += further
+            shorter = " - ".join([formula.strip(), *labels])
             continue
         except DataError as error:
             if not reasons:

@@ -92,11 +92,17 @@ DOT = Name(".")
 
 @dataclass(frozen=True)
 class Formula:
+    """`response ~ predictors | absorbed | endogenous ~ instruments`."""
+
     response: Node | None
     predictors: Node
+    absorbed: Node | None = None
+    # The endogenous terms, and their instruments.
+    instruments: tuple[Node, Node] | None = None
 
     def __str__(self) -> str:
-        return f"{self.response or ''} ~ {self.predictors}".lstrip()
+        parts = self.predictors, self.absorbed, " ~ ".join(map(str, self.instruments or ()))
+        return f"{self.response or ''} ~ {' | '.join(str(part) for part in parts if part)}".lstrip()
 
 
 def children(node: Node) -> list[Node]:
@@ -110,12 +116,15 @@ def children(node: Node) -> list[Node]:
     return []
 
 
-def names_in(node: Node) -> Iterator[str]:
-    """Every name that an expression mentions, from left to right."""
-    if isinstance(node, Name):
-        yield node.name
+def walk(node: Node) -> Iterator[Node]:
+    """An expression and all of its parts, from left to right."""
+    yield node
     for child in children(node):
-        yield from names_in(child)
+        yield from walk(child)
+
+
+def names_in(node: Node) -> Iterator[str]:
+    return (part.name for part in walk(node) if isinstance(part, Name))
 
 
 def substitute_dot(node: Node, replacement: Node) -> Node:

@@ -1,4 +1,4 @@
-"""The term algebra: from a syntax tree to an ordered list of terms."""
+"""The term algebra of Wilkinson and Rogers (1973): from a syntax tree to a list of terms."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,11 +6,22 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from betahat.formula.parser import parse_formula
+from betahat.formula.parts import (
+    POLICIES,
+    Part,
+    PartKind,
+    WrittenPart,
+    inline_parts,
+    is_part,
+    trailing_parts,
+    with_parts,
+)
 from betahat.formula.syntax import (
     DOT,
     Call,
     Chain,
     Constant,
+    Formula,
     Group,
     Name,
     Node,
@@ -39,25 +50,44 @@ class Terms:
     offsets: tuple[Node, ...]
     # Names that were only subtracted. They need no values, but a misspelt one is an error.
     removed: tuple[str, ...] = ()
+    parts: tuple[Part, ...] = ()
 
     def __str__(self) -> str:
         labels = [":".join(str(self.variables[index]) for index in term) for term in self.terms]
-        return formula_text(self.response, [*labels, *map(str, self.offsets)], self.intercept)
+        return formula_text(
+            self.response, [*labels, *map(str, self.offsets)], self.intercept, self.parts
+        )
 
 
-def formula_text(response: object, labels: Sequence[str], intercept: bool) -> str:
-    """A formula from its response (or None) and the labels of its terms and offsets."""
-    right = " + ".join(labels) or "1"
-    return f"{response or ''} ~ {right}{'' if intercept else ' - 1'}".lstrip()
+def formula_text(
+    response: object, labels: Sequence[str], intercept: bool, parts: Sequence[Part] = ()
+) -> str:
+    """A formula from its response (or None), the labels of its terms and offsets, and its parts."""
+    return f"{response or ''} ~ {with_parts(labels, intercept, parts)}".lstrip()
 
 
 @lru_cache(maxsize=64)
 def expand_formula(text: str, columns: tuple[str, ...]) -> Terms:
-    """Expand a formula. `.` stands for the `columns` that the response does not mention."""
+    """Expand a formula. `.` stands for the `columns` that have no other role in it."""
     formula = parse_formula(text)
-    in_response = set(names_in(formula.response)) if formula.response else set()
-    dot = [Name(column) for column in columns if column not in in_response]
-    return _expand(formula.response, formula.predictors, dot)
+    terms = _expand(formula, [DOT])
+    taken = [formula.response] if formula.response else []
+    for part in terms.parts:
+        # A random slope has a fixed one too.
+        own = {part.group} if part.kind == "random" else part.variables
+        taken += [terms.variables[at] for at in own if at is not None]
+    mentioned = {name for node in taken for name in names_in(node)}
+    return _expand(formula, [Name(column) for column in columns if column not in mentioned])
+
+
+def require_parts(user: str, formula: str, kinds: Sequence[PartKind]) -> None:
+    """Refuse a formula that has parts of other kinds than these."""
+    for part in expand_formula(formula, (".",)).parts:
+        if part.kind not in kinds:
+            raise FormulaError(
+                f"{user} takes no {POLICIES[part.kind].noun}, which {part.label} asks for. "
+                "For logic in a term, use I(), as in I(a | b)."
+            )
 
 
 def update_formula(old: str, change: str) -> str:
@@ -66,33 +96,41 @@ def update_formula(old: str, change: str) -> str:
     response = before.response
     if after.response is not None:
         response = substitute_dot(after.response, before.response or DOT)
-    return str(_expand(response, substitute_dot(after.predictors, Group(before.predictors)), [DOT]))
+    predictors = substitute_dot(after.predictors, Group(before.predictors))
+    absorbed = before.absorbed
+    if after.absorbed is not None:
+        absorbed = substitute_dot(after.absorbed, before.absorbed or DOT)
+    instruments = after.instruments or before.instruments
+    return str(_expand(Formula(response, predictors, absorbed, instruments), [DOT]))
 
 
-def _expand(response: Node | None, predictors: Node, dot: list[Name]) -> Terms:
-    expansion = _Expansion(dot)
-    terms = expansion.of(predictors)
+def _expand(formula: Formula, dot: list[Name]) -> Terms:
+    expansion, response = _Expansion(dot), formula.response
+    terms = expansion.of(formula.predictors)
+    intercept, apart = expansion.intercept, {}
+    for node, index in expansion.positions.items():
+        if is_part(node) or (isinstance(node, Call) and node.function == "offset"):
+            apart[index] = node
+    for index in apart.keys() & {index for term in terms if len(term) > 1 for index in term}:
+        raise FormulaError(f"{apart[index]} cannot be part of an interaction. Add it with '+'.")
+    added = [node for index, node in apart.items() if (index,) in terms]
+    written = [part for node in filter(is_part, added) for part in inline_parts(node)]
+    parts = [expansion.part(part) for part in (*written, *trailing_parts(formula))]
     variables = list(expansion.positions)
-    offsets = {
-        index
-        for index, node in enumerate(variables)
-        if isinstance(node, Call) and node.function == "offset"
-    }
-    if any(len(term) > 1 and not offsets.isdisjoint(term) for term in terms):
-        raise FormulaError("An offset cannot be part of an interaction. Add it with '+'.")
-    kept_offsets = tuple(variables[index] for index in sorted(offsets) if (index,) in terms)
     # As in R, the response is not a predictor of itself.
-    unwanted = {(at,) for at, node in enumerate(variables) if at in offsets or node == response}
+    unwanted = {(at,) for at, node in enumerate(variables) if at in apart or node == response}
     ordered = sorted((term for term in terms if term not in unwanted), key=len)
-    used = {old: new for new, old in enumerate(sorted({i for term in ordered for i in term}))}
+    needed = {index for term in ordered for index in term}.union(*(p.variables for p in parts))
+    used = {old: new for new, old in enumerate(sorted(needed))}
     unused = (node for index, node in enumerate(variables) if index not in used)
     return Terms(
         response,
         tuple(variables[index] for index in used),
         tuple(tuple(used[index] for index in term) for term in ordered),
-        expansion.intercept,
-        kept_offsets,
+        intercept,
+        tuple(node for node in added if not is_part(node)),
         tuple(node.name for node in unused if isinstance(node, Name)),
+        tuple(part.renumbered(used) for part in parts),
     )
 
 
@@ -112,6 +150,8 @@ class _Expansion:
                 return self._main_effects(self.dot)
             case Name() | Call():
                 return self._main_effects([node])
+            case Group() if is_part(node):
+                return self._main_effects([node])
             case Constant(value) if value in (0, 1):
                 self.intercept = bool(value) != self.subtracting
                 return {}
@@ -129,6 +169,14 @@ class _Expansion:
             f"'{node}' is not a term. Put arithmetic and logic inside I(), as in I(2 * x), "
             "and a column's name in backticks, not quotes."
         )
+
+    def part(self, written: WrittenPart) -> Part:
+        self.intercept = True
+        terms = tuple(sorted(self.of(written.terms), key=len))
+        group = (
+            None if written.group is None else next(iter(self._main_effects([written.group])))[0]
+        )
+        return Part(written.kind, written.label, terms, self.intercept, group)
 
     def _main_effects(self, nodes: Sequence[Node]) -> _TermSet:
         self._spend(len(nodes), len(nodes))
@@ -158,7 +206,7 @@ class _Expansion:
             case _:
                 raise FormulaError(
                     f"'{operator}' does not combine terms. Put arithmetic, comparisons and logic "
-                    f"inside I(), as in I(a {operator} b). Random effects are not supported."
+                    f"inside I(), as in I(a {operator} b)."
                 )
         return left
 

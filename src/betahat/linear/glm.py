@@ -1,9 +1,9 @@
-"""The generalised linear model."""
+"""The generalised linear model (Nelder and Wedderburn 1972)."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Self
 
 import numpy as np
 import polars as pl
@@ -16,26 +16,29 @@ from betahat.core.spec import Candidate, Capabilities, fit_function, task_of
 from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
-from betahat.linear.algebra.rows import Batch, Rows
-from betahat.linear.generalized.families import (
+from betahat.inference.column_space import ColumnSpace
+from betahat.inference.protocol import ParametricFit
+from betahat.inference.sandwich import RobustType
+from betahat.linear.fit import LinearFit, RowParts, gram_seconds
+from betahat.regression.families import (
     Binomial,
     Family,
     FamilyName,
     NegativeBinomial,
     family_named,
 )
-from betahat.linear.generalized.irls import (
-    Scored,
-    Scoring,
+from betahat.regression.irls import (
+    IRLS,
+    IRLSFit,
     intercept_deviance,
     pearson_squares,
     working_weights,
 )
-from betahat.linear.generalized.links import LINKS_THAT_END_AT_ZERO, LinkName, Means
-from betahat.linear.generalized.response import read_family_response
-from betahat.linear.generalized.theta import estimate_theta
-from betahat.linear.linear_fit import LinearFit, RobustType, RowParts, gram_seconds
-from betahat.linear.streamed import RowsModel
+from betahat.regression.links import LINKS_THAT_END_AT_ZERO, LinkName, Means
+from betahat.regression.response import read_family_response
+from betahat.regression.rows import Batch, Rows
+from betahat.regression.streamed import RowsModel
+from betahat.regression.theta import estimate_theta
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import (
     ConvergenceWarning,
@@ -47,7 +50,7 @@ from betahat.runtime.errors import (
 from betahat.runtime.records import OpenShare, Positive, Range, require
 
 if TYPE_CHECKING:
-    from betahat.linear.shortcuts.batched_glm import BatchedGLM
+    from betahat.linear.batched.glm import BatchedGLM
 
 
 def generalized_parts(family: Family, batch: Batch, means: Means, earlier: Means) -> RowParts:
@@ -64,15 +67,13 @@ def generalized_parts(family: Family, batch: Batch, means: Means, earlier: Means
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class GLMFit(LinearFit):
+class GLMFit(LinearFit, tag="glm.fit"):
     spec: "GLM"
     # The coefficients behind the weights of `r_factor`: as in R, those of the step before the last.
     # None if the first step was the last.
     weights_at: Floats | None
     iterations: int
     converged: bool
-    # The coefficients that have no finite estimate.
-    separated: tuple[str, ...] = ()
     # Whether some fitted means are at the end of their range, under a link that can reach it.
     at_edge: bool = False
     # Whether the inverse link's pole lies among the rows, where the deviance has many minima.
@@ -109,19 +110,57 @@ class GLMFit(LinearFit):
             earlier = self.family.means(self.weights_at, batch)
             return generalized_parts(self.family, batch, means, earlier)
 
-    def df_for(self, vcov: RobustType | None) -> float:
+    @property
+    def link_name(self) -> str:
+        return self.family.link.name
+
+    @property
+    def model_kind(self) -> str:
+        theta = "" if self.spec.theta is None else f" and theta {self.spec.theta}"
+        return f"{self.spec.family} glm with the {self.link_name} link{theta}"
+
+    @property
+    def is_regular(self) -> bool:
+        """If not, its information is no guide to models near it."""
+        return self.converged and not (self.separated or self.at_edge)
+
+    def contrast_df(self, contrasts: Floats | None, vcov: RobustType | None) -> float:
         return self.test_df if vcov is None else np.inf
 
-    def _profiled(self, level: float, data: Data) -> dict[str, Floats]:
-        from betahat.linear.inference.profile import profile_limits
+    def gain_over(self, other: Self) -> float:
+        # Where each has its own theta, their deviances are on different scales.
+        return (
+            super().gain_over(other) if self.theta is None else 2 * (self.log_lik - other.log_lik)
+        )
+
+    def column_space(self, frame: Callable[[], Frame]) -> ColumnSpace:
+        return (LinearFit if self.is_regular else ParametricFit).column_space(self, frame)
+
+    def submodel_tolerance(self, share: float) -> float:
+        """How much of a submodel's deviance may be left to gain."""
+        return 1e-8 * float(np.nan_to_num(self.dispersion)) + share * self.deviance + 1e-300
+
+    def submodel_deviances(self, frame: Frame, subsets: Sequence[Ints]) -> list[float]:
+        from betahat.regression.submodels import fit_column_subsets
+
+        rows = Rows.of(frame)
+        near = None if self.problems() else rows.shifted(self.coefficients)
+        # A tenth of what R's rule for stopping allows.
+        fits = fit_column_subsets(rows, self.family, near, subsets, self.submodel_tolerance(1e-9))
+        if any(deviance == np.inf for deviance, _ in fits):
+            warn("Without one of the terms, no coefficients keep the means in the family's range.")
+        return [deviance for deviance, _ in fits]
+
+    def _profile_limits(self, level: float, data: Data) -> dict[str, Floats]:
+        from betahat.linear.profile import profile_limits
 
         low, high = profile_limits(self, self.own_frame(data), level).T.copy()
-        return {"conf_low": self._padded(low), "conf_high": self._padded(high)}
+        return {"conf_low": self._padded(low, np.nan), "conf_high": self._padded(high, np.nan)}
 
     def glance(self) -> pl.DataFrame:
         own = ["null_deviance", "df_null", "dispersion", "converged"]
         own += [] if self.theta is None else ["theta", "theta_std_error"]
-        return pl.DataFrame(self._common_glance() | {name: getattr(self, name) for name in own})
+        return pl.DataFrame(self.likelihood_columns | {name: getattr(self, name) for name in own})
 
     def _default_type(self) -> PredictionType:
         return "response"
@@ -146,9 +185,6 @@ class GLMFit(LinearFit):
             return super()._predict(frame)
         means = self.family.link.inverse(self._link(frame))
         return np.column_stack([means.complement, means.mean]).clip(0, 1)
-
-    def unscaled_noise(self, frame: Frame) -> float:
-        raise OptionError("A glm has confidence intervals only. For prediction intervals, use lm.")
 
     def problems(self) -> list[str]:
         """What is wrong with the fit, in words."""
@@ -188,7 +224,7 @@ class GLMFit(LinearFit):
         return Summary(
             self.heading(),
             self._residual_summary("Deviance Residuals:"),
-            self._coefficient_summary(),
+            self.coefficient_summary(),
             f"(Dispersion parameter for {self.spec.family} family taken to be "
             f"{format_number(self.dispersion, 7)})",
             "",
@@ -223,7 +259,7 @@ class GLMFit(LinearFit):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class GLM(RowsModel[GLMFit]):
+class GLM(RowsModel[GLMFit], tag="glm"):
     """A generalised linear model, as R's `glm`.
 
     A binomial response is two classes, 0 and 1, a share with its trials as `weights`, or
@@ -252,16 +288,13 @@ class GLM(RowsModel[GLMFit]):
     @property
     def capabilities(self) -> Capabilities:
         if isinstance(self.response_family, Binomial):
-            return Capabilities(tasks=("regression", "binary"), offset=True, link=True, trials=True)
-        return Capabilities(tasks=("regression",), offset=True, link=True)
+            return Capabilities(
+                tasks=("regression", "binary", "trials"), offset=True, link=True, batches=True
+            )
+        return Capabilities(tasks=("regression",), offset=True, link=True, batches=True)
 
     def read_response(self, frame: Frame) -> Frame:
         return read_family_response(frame, self.response_family, self.family)
-
-    def fit_frame(self, frame: Frame) -> GLMFit:
-        weights = frame.means()[1]
-        nobs = frame.height if weights is None else int(np.count_nonzero(weights))
-        return self.fit_rows(Rows.of(frame), replace(Training.of(frame), nobs=nobs))
 
     def fit_rows(self, rows: Rows, training: Training) -> GLMFit:
         family = self.response_family
@@ -278,48 +311,47 @@ class GLM(RowsModel[GLMFit]):
         return fit
 
     def _fit_family(self, rows: Rows, training: Training, family: Family, epsilon: float) -> GLMFit:
-        nobs, scoring = training.nobs, Scoring(rows, family, epsilon)
-        scored = scoring.fit(self.max_iter)
-        df_residual = nobs - len(scored.solution.kept)
+        nobs, irls = training.nobs, IRLS(rows, family, epsilon)
+        estimate = irls.fit(self.max_iter)
+        df_residual = nobs - len(estimate.solution.kept)
         total_weight, total, has_offset = rows.total(_response_sums)
-        likelihood_dispersion = family.likelihood_dispersion(scored.deviance, nobs, total_weight)
+        likelihood_dispersion = family.likelihood_dispersion(estimate.deviance, nobs, total_weight)
         mean = total / total_weight if rows.layout.intercept and not has_offset else None
         pearson, saturated, null_deviance = rows.total(
-            partial(_closing_sums, family, scored, likelihood_dispersion, mean)
+            partial(_closing_sums, family, estimate, likelihood_dispersion, mean)
         )
         if rows.layout.intercept and has_offset:
             null_deviance = intercept_deviance(rows, family, epsilon)
         dispersion = pearson / df_residual if df_residual else np.nan
-        direction = scored.first.null_direction
+        direction = estimate.first.null_direction
         return GLMFit(
             spec=self,
             training=training,
-            coefficients=rows.unshift(scored.coefficients),
-            kept=scored.solution.kept,
-            r_factor=scored.solution.unshifted_r(rows.shift),
+            coefficients=rows.unshift(estimate.coefficients),
+            kept=estimate.solution.kept,
+            factor=estimate.solution.factor,
             null_direction=None if direction is None else rows.unshift(direction),
-            deviance=max(scored.deviance, 0.0),
+            deviance=max(estimate.deviance, 0.0),
             null_deviance=null_deviance,
             dispersion=dispersion if family.estimates_dispersion else 1.0,
-            log_lik=saturated - scored.deviance / (2 * likelihood_dispersion or 1),
-            weights_at=None if scored.weights_at is None else rows.unshift(scored.weights_at),
-            iterations=scored.iterations,
-            converged=scored.converged,
-            at_edge=scored.at_edge,
-            across_pole=scored.across_pole,
-            separated=tuple(rows.layout.names[at] for at in scoring.separated_columns(scored)),
+            log_lik=saturated - estimate.deviance / (2 * likelihood_dispersion or 1),
+            weights_at=None if estimate.weights_at is None else rows.unshift(estimate.weights_at),
+            iterations=estimate.iterations,
+            converged=estimate.converged,
+            at_edge=estimate.at_edge,
+            across_pole=estimate.across_pole,
+            separated=tuple(rows.layout.names[at] for at in irls.separated_columns(estimate)),
             theta=family.theta if isinstance(family, NegativeBinomial) else None,
         )
 
     def predict_held_out(self, table: Table, folds: Folds) -> list[Prediction | None] | None:
-        from betahat.linear.shortcuts.glm_held_out import predict_held_out
+        from betahat.linear.held_out import glm_held_out
 
-        return predict_held_out(self, self.prepare(table), folds)
+        return glm_held_out(self, self.prepare(table), folds)
 
     def fit_groups(self, table: Table, rows: Ints | range, bounds: Ints) -> "BatchedGLM | None":
-        """For `fit_by`: the fits of all ordinary groups at once, where the formula allows that."""
-        from betahat.linear.shortcuts.batched import small_groups
-        from betahat.linear.shortcuts.batched_glm import BatchedGLM
+        from betahat.linear.batched.fits import small_groups
+        from betahat.linear.batched.glm import BatchedGLM
 
         family = self.response_family
         if family.has_edge or family.has_pole or isinstance(family, NegativeBinomial):
@@ -333,7 +365,7 @@ class GLM(RowsModel[GLMFit]):
 
     @classmethod
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
-        suits = task_of(frame) == "binary" or frame.y.ndim == 2
+        suits = task_of(frame) in ("binary", "trials")
         return {"glm": Candidate(cls(formula, family="binomial"))} if suits else {}
 
 
@@ -347,7 +379,7 @@ def _response_sums(batch: Batch) -> tuple[float, float, int]:
 
 
 def _closing_sums(
-    family: Family, scored: Scored, dispersion: float, mean: float | None, batch: Batch
+    family: Family, estimate: IRLSFit, dispersion: float, mean: float | None, batch: Batch
 ) -> tuple[float, float, float]:
     """Pearson's statistic, the saturated log-likelihood, and the deviance of a constant mean.
 
@@ -356,7 +388,7 @@ def _closing_sums(
     pearson = 0.0
     with np.errstate(all="ignore"):
         if family.estimates_dispersion:
-            means = (family.means(at, batch) for at in (scored.coefficients, scored.weights_at))
+            means = (family.means(at, batch) for at in (estimate.coefficients, estimate.weights_at))
             pearson = float(pearson_squares(family, batch, *means).sum())
         if mean is not None:
             null_predictor = family.link.forward(np.array([mean]))

@@ -1,4 +1,4 @@
-"""The linear model."""
+"""The linear model, with the summary of Chambers and Hastie (1992, chapter 4)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -17,16 +17,20 @@ from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame, read_weights
 from betahat.formula.inverse import response_inverse
-from betahat.linear.algebra.least_squares import least_squares
-from betahat.linear.algebra.rows import Batch, Rows
-from betahat.linear.linear_fit import Interval, LinearFit, RowParts, gram_seconds
-from betahat.linear.streamed import RowsModel
-from betahat.linear.tails import f_tails
+from betahat.inference.protocol import Interval
+from betahat.inference.terms import term_gains
+from betahat.linear.fit import LinearFit, RowParts, gram_seconds
+from betahat.numerics.tails import f_tails
+from betahat.regression.least_squares import least_squares
+from betahat.regression.rows import Batch, Rows
+from betahat.regression.streamed import RowsModel
 from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import DataError
 from betahat.runtime.records import OpenShare, checked, require
+from betahat.runtime.threads import serial_blas
 
 if TYPE_CHECKING:
-    from betahat.linear.shortcuts.batched import BatchedLM
+    from betahat.linear.batched.fits import BatchedLM
 
 
 def explained_variance(rss: Any, total: Any, df_model: Any, df_residual: Any) -> dict[str, Any]:
@@ -56,12 +60,18 @@ def least_squares_parts(batch: Batch, mean: Floats) -> RowParts:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class LMFit(LinearFit):
+class LMFit(LinearFit, tag="lm.fit"):
     """`deviance` is the residual sum of squares, and `null_deviance` the total."""
 
     spec: "LM"
     # Set when saving, if the response is transformed: what smearing needs of the residuals.
     residual_quadrature: Floats | None = None
+
+    is_least_squares = True
+
+    @property
+    def aliasing_tolerance(self) -> float:
+        return self.spec.tol
 
     @property
     def sigma(self) -> float:
@@ -93,9 +103,20 @@ class LMFit(LinearFit):
         `share` is what it adds to the terms before it; these sum to R squared. `unique` is what it
         adds to all that do not contain it, and `partial` is that over itself plus what is left.
         """
-        from betahat.linear.inference.variance import r_squared_shares
-
-        return r_squared_shares(self, data)
+        if not self.null_deviance:
+            raise DataError("The response is constant, so there is no variance to share out.")
+        with serial_blas:
+            in_order, last = term_gains(self, 1), term_gains(self, 2, data)
+        unique = np.array([term.gain for term in last])
+        return pl.DataFrame(
+            {
+                "term": pl.Series(self.blueprint.term_labels, dtype=pl.String),
+                "df": np.array([term.df for term in in_order], dtype=np.int64),
+                "share": np.array([term.gain for term in in_order]) / self.null_deviance,
+                "unique": unique / self.null_deviance,
+                "partial": unique / np.where(unique > 0, unique + self.deviance, 1),
+            }
+        )
 
     def row_parts(self, batch: Batch) -> RowParts:
         return least_squares_parts(batch, batch.predictor(self.coefficients))
@@ -119,14 +140,14 @@ class LMFit(LinearFit):
         scale = scale and checked("scale", scale, Literal["model", "original"])
         if smearing is False and scale != "original":
             return super().predict(data, type, interval=interval, level=level, **options)
-        from betahat.linear.inference.original_scale import on_original_scale
+        from betahat.linear.original_scale import on_original_scale
 
         table = self.table_or_training(data)
         predicted = super().predict(table, type, interval=interval, level=level, **options)
         return on_original_scale(self, table, predicted, interval, scale, smearing)
 
     def glance(self) -> pl.DataFrame:
-        return pl.DataFrame(self._explained | self._common_glance())
+        return pl.DataFrame(self._explained | self.likelihood_columns)
 
     def summary(self) -> Summary:
         weighted = self.spec.weights is not None
@@ -145,7 +166,7 @@ class LMFit(LinearFit):
         return Summary(
             self.heading(),
             self._residual_summary("Weighted Residuals:" if weighted else "Residuals:"),
-            self._coefficient_summary(),
+            self.coefficient_summary(),
             *lines,
         )
 
@@ -160,7 +181,7 @@ class LMFit(LinearFit):
         fit, response = super().for_saving(), self.blueprint.response
         if self.training.frame is None or response is None or response_inverse(response) is None:
             return fit
-        from betahat.linear.inference.original_scale import residual_quadrature
+        from betahat.linear.original_scale import residual_quadrature
 
         return replace(fit, residual_quadrature=residual_quadrature(self))
 
@@ -172,7 +193,7 @@ class LMFit(LinearFit):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class LM(RowsModel[LMFit]):
+class LM(RowsModel[LMFit], tag="lm"):
     """Least squares, as R's `lm`.
 
     `weights` names a column of precision weights. A column is dropped as aliased if the earlier
@@ -183,14 +204,19 @@ class LM(RowsModel[LMFit]):
     tol: OpenShare = 1e-7
     contrasts: Mapping[str, Contrast] | None = None
 
-    capabilities = Capabilities(tasks=("regression",), offset=True, link=True)
+    capabilities = Capabilities(tasks=("regression",), offset=True, link=True, batches=True)
 
     def fit_rows(self, rows: Rows, training: Training) -> LMFit:
         solution, coefficients, rss = least_squares(rows, self.tol)
         nobs, rank = training.nobs, len(solution.kept)
         rss = rss if nobs > rank else 0.0
-        # The effects after the intercept's do not depend on the shift.
-        effects = (solution.r @ solution.coefficients[solution.kept])[rows.layout.intercept :]
+        effects = solution.effects
+        if rows.layout.intercept:
+            # What the mean explains is no part of the total, and the rest does not depend on the
+            # shift.
+            constant = solution.factor.times(np.eye(1, rank)[0])
+            constant /= np.sqrt(constant @ constant)
+            effects -= constant * (constant @ effects)
         (log_weights,) = (0.0,) if self.weights is None else rows.total(_log_weights)
         direction = solution.null_direction
         return LMFit(
@@ -198,7 +224,7 @@ class LM(RowsModel[LMFit]):
             training=training,
             coefficients=coefficients,
             kept=solution.kept,
-            r_factor=solution.unshifted_r(rows.shift),
+            factor=solution.factor,
             null_direction=None if direction is None else rows.unshift(direction),
             deviance=float(rss),
             null_deviance=float(rss + effects @ effects),
@@ -207,13 +233,12 @@ class LM(RowsModel[LMFit]):
         )
 
     def predict_held_out(self, table: Table, folds: Folds) -> Floats | None:
-        from betahat.linear.shortcuts.held_out import predict_held_out
+        from betahat.linear.held_out import lm_held_out
 
-        return predict_held_out(self, self.prepare(table), folds)
+        return lm_held_out(self, self.prepare(table), folds)
 
     def fit_groups(self, table: Table, rows: Ints | range, bounds: Ints) -> "BatchedLM | None":
-        """For `fit_by`: the fits of all ordinary groups at once, where the formula allows that."""
-        from betahat.linear.shortcuts.batched import BatchedLM, small_groups
+        from betahat.linear.batched.fits import BatchedLM, small_groups
 
         small = small_groups(self, table, rows, bounds)
         return small and BatchedLM.of(self, *small)
@@ -223,7 +248,7 @@ class LM(RowsModel[LMFit]):
 
     @classmethod
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
-        suits = task_of(frame) == "regression" and frame.y.ndim == 1
+        suits = task_of(frame) == "regression"
         return {"lm": Candidate(cls(formula))} if suits else {}
 
 

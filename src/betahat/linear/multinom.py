@@ -1,9 +1,9 @@
-"""Multinomial logistic regression."""
+"""Multinomial logistic regression (Agresti 2013, chapter 8)."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -15,26 +15,26 @@ from betahat.core.numbers import SIGNIFICANCE_CODES, format_number, format_numbe
 from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
 from betahat.data.factor import Factor, level_names
 from betahat.formula.contrasts import Contrast
+from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.formula.learn import with_classes
-from betahat.linear.algebra.rows import Batch, Rows
-from betahat.linear.coefficients import (
+from betahat.inference.protocol import ParametricFit
+from betahat.inference.sandwich import RowScores
+from betahat.inference.tables import (
     coefficient_grid,
-    critical_value,
-    exponentiated,
-    interval_columns,
+    term_table,
     wald_tests,
 )
-from betahat.linear.generalized.softmax import (
-    Softmax,
+from betahat.linear.multinomial_likelihood import (
+    MultinomialLikelihood,
+    class_scores,
     deviance_and_score,
-    log_odds,
     pass_seconds,
-    probabilities,
 )
-from betahat.linear.likelihood import LikelihoodFit
+from betahat.numerics.softmax import softmax
+from betahat.regression.rows import Batch, Rows
 from betahat.runtime import limits
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import (
     ConvergenceWarning,
     FormulaError,
@@ -42,24 +42,23 @@ from betahat.runtime.errors import (
     listing,
     warn,
 )
-from betahat.runtime.limits import require_room
-from betahat.runtime.records import Count, checked, require
+from betahat.runtime.records import Count, require
 from betahat.runtime.threads import serial_blas
 
 _MOST_NUMBERED_CLASSES = 100
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class MultinomFit(LikelihoodFit):
+class MultinomFit(ParametricFit, tag="multinom.fit"):
     """`coefficients` has a column for each class after the first: its log odds against that."""
 
     total_weight: float
     iterations: int
     converged: bool
-    # The coefficients that have no finite estimate, as "class:term".
-    separated: tuple[str, ...] = ()
     # Can cost more than the fit, so it waits until asked for. Set when saving.
     saved_covariance: Floats | None = None
+
+    usual_new_levels = "error"
 
     @property
     def levels(self) -> tuple[str, ...]:
@@ -67,46 +66,56 @@ class MultinomFit(LikelihoodFit):
         return level_names(self.classes or ())
 
     @property
-    def parameters(self) -> int:
-        return len(self.kept) * self.coefficients.shape[1]
-
-    @property
     def df_residual(self) -> int:
         return self.nobs * self.coefficients.shape[1] - self.parameters
 
     @property
-    def log_lik(self) -> float:
-        return -self.deviance / 2
+    def likelihood_columns(self) -> dict[str, Any]:
+        bic = self.deviance + np.log(self.total_weight) * self.parameters
+        return super().likelihood_columns | {"bic": bic}
 
     @property
-    def aic(self) -> float:
-        return self.deviance + 2 * self.parameters
+    def link_name(self) -> str:
+        return "logit"
 
     @property
-    def bic(self) -> float:
-        return self.deviance + float(np.log(self.total_weight)) * self.parameters
+    def coefficient_names(self) -> tuple[str, ...]:
+        names = self.blueprint.layout.names
+        return tuple(f"{level}:{name}" for level in self.levels[1:] for name in names)
+
+    def _by_class(self, values: Floats) -> Floats:
+        return values.reshape(len(self.levels) - 1, -1)
 
     @property
     def coef(self) -> dict[str, dict[str, float]]:
         """For each class after the first, its estimates by R's names; NaN where aliased."""
         return {
             level: dict(zip(self.blueprint.layout.names, values, strict=True))
-            for level, values in zip(self.levels[1:], self._estimates().tolist(), strict=True)
+            for level, values in zip(
+                self.levels[1:], self._by_class(self.estimates).tolist(), strict=True
+            )
         }
 
     @cached_property
-    def vcov(self) -> Floats:
-        """The covariance of the estimates in the order of `tidy`, NaN where aliased."""
-        if self.saved_covariance is not None:
-            return self.saved_covariance
-        require_room(self.coefficients.size, self.coefficients.size)
-        with serial_blas:
-            likelihood = Softmax(Rows.of(self.training_frame()), len(self.levels), self.kept)
-            covariance = likelihood.covariance(self.coefficients)
-        aliased = np.isnan(self._estimates().ravel())
-        covariance[aliased] = covariance[:, aliased] = np.nan
-        covariance.setflags(write=False)
-        return covariance
+    def covariance(self) -> Floats:
+        full = self.saved_covariance
+        if full is None:
+            with serial_blas:
+                rows = Rows.of(self.training_frame())
+                full = MultinomialLikelihood(rows, len(self.levels), self.kept).covariance(
+                    self.coefficients
+                )
+        return full[np.ix_(self.is_estimated, self.is_estimated)]
+
+    def row_scores(self, frame: Frame) -> RowScores:
+        return RowScores(frame.design, Batch.of(frame).weighted(self._residuals(frame).T[1:]))
+
+    def link_gradient(self, frame: Frame) -> Design:
+        raise self._lacks("intervals for its predictions")
+
+    def submodel_deviances(self, frame: Frame, subsets: Sequence[Ints]) -> list[float]:
+        rows, classes = Rows.of(frame), len(self.levels)
+        return [MultinomialLikelihood(rows, classes, own).maximise().deviance for own in subsets]
 
     @property
     def fitted(self) -> Floats:
@@ -117,45 +126,35 @@ class MultinomFit(LikelihoodFit):
     @property
     def residuals(self) -> Floats:
         """One for a row's own class and zero for the others, less `fitted`."""
-        return (self.training_frame().y[:, None] == np.arange(len(self.levels))) - self.fitted
+        return self._residuals(self.training_frame())
 
-    def deviance_on(self, frame: Frame) -> float:
-        return deviance_and_score(self.coefficients, Batch.of(frame))[0]
+    def _residuals(self, frame: Frame) -> Floats:
+        return (frame.y[:, None] == np.arange(len(self.levels))) - self._predict(frame)
 
-    def _estimates(self) -> Floats:
-        estimates = np.full(self.coefficients.T.shape, np.nan)
-        estimates[:, self.kept] = self.coefficients[self.kept].T
-        return estimates
+    def was_fitted_to(self, frame: Frame) -> bool:
+        deviance = deviance_and_score(self.coefficients, Batch.of(frame))[0]
+        return super().was_fitted_to(frame) and self.has_deviance(deviance)
 
-    def tidy(
-        self, conf_int: bool = False, level: float = 0.95, *, exponentiate: bool = False
-    ) -> pl.DataFrame:
-        """A row per class and column, with Wald tests. `exponentiate` gives ratios of odds."""
-        estimates, errors = self._estimates().ravel(), np.sqrt(self.vcov.diagonal())
-        columns = wald_tests(estimates, errors, np.inf)
-        if checked("conf_int", conf_int, bool):
-            columns |= interval_columns(estimates, critical_value(level, np.inf) * errors)
-        if checked("exponentiate", exponentiate, bool):
-            columns = exponentiated(columns)
+    def _labelled(self, columns: dict[str, Floats]) -> pl.DataFrame:
         names, others = self.blueprint.layout.names, self.levels[1:]
-        labels = {"level": [c for c in others for _ in names], "term": names * len(others)}
-        return pl.DataFrame(labels | columns, schema_overrides=dict.fromkeys(labels, pl.String))
+        levels = pl.Series("level", [level for level in others for _ in names], pl.String)
+        return term_table(names * len(others), columns).insert_column(0, levels)
 
     def glance(self) -> pl.DataFrame:
-        names = ("nobs", "df_residual", "log_lik", "aic", "bic", "deviance", "null_deviance")
-        return pl.DataFrame({name: getattr(self, name) for name in (*names, "converged")})
+        own = {"null_deviance": self.null_deviance, "converged": self.converged}
+        return pl.DataFrame(self.likelihood_columns | own)
 
     def _link(self, frame: Frame) -> Floats:
-        values = self._log_odds(frame)
+        values = self._class_scores(frame)[1:].T
         return values[:, 0] if values.shape[1] == 1 else values
 
     def _predict(self, frame: Frame) -> Floats:
-        return probabilities(self._log_odds(frame))[0]
+        return np.ascontiguousarray(softmax(self._class_scores(frame)).T)
 
-    def _log_odds(self, frame: Frame) -> Floats:
+    def _class_scores(self, frame: Frame) -> Floats:
         if frame is not self.training.frame:
             self._warn_if_undetermined(frame)
-        return log_odds(self.coefficients, frame.design, frame.offset)
+        return class_scores(self.coefficients, frame.design, frame.offset)
 
     def problems(self) -> list[str]:
         """What is wrong with the fit, in words."""
@@ -169,15 +168,17 @@ class MultinomFit(LikelihoodFit):
         return [] if self.converged else [stopped]
 
     def brief(self) -> Summary:
-        columns = [self.levels[1:], *map(format_numbers, self._estimates().T)]
+        columns = [self.levels[1:], *map(format_numbers, self._by_class(self.estimates).T)]
         grid = Grid(["", *self.blueprint.layout.names], list(zip(*columns, strict=True)))
         title = f"Coefficients (against {self.levels[0]}):"
         return Summary(self.heading(), title, grid, "", self._closing_lines())
 
     def summary(self) -> Summary:
         names, tables = self.blueprint.layout.names, []
-        errors = np.sqrt(self.vcov.diagonal()).reshape(len(self.levels) - 1, -1)
-        for level, *own in zip(self.levels[1:], self._estimates(), errors, strict=True):
+        errors = self._by_class(self.standard_errors())
+        for level, *own in zip(
+            self.levels[1:], self._by_class(self.estimates), errors, strict=True
+        ):
             grid = coefficient_grid(names, wald_tests(own[0], own[1], np.inf), "z")
             tables.append(Summary(f"{level} against {self.levels[0]}:", grid, ""))
         return Summary(self.heading(), *tables, SIGNIFICANCE_CODES, "", self._closing_lines())
@@ -206,7 +207,7 @@ class MultinomFit(LikelihoodFit):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Multinom(Model[MultinomFit]):
+class Multinom(Model[MultinomFit], tag="multinom"):
     """Multinomial logistic regression, as R's `nnet::multinom`. The first class is the baseline.
 
     `weights` names a column that says how many cases each row stands for. An offset adds to the
@@ -224,7 +225,11 @@ class Multinom(Model[MultinomFit]):
 
     def read_response(self, frame: Frame) -> Frame:
         """As in R, a few whole numbers are classes."""
-        if isinstance(frame.response, Factor) or frame.y.ndim > 1 or (frame.y % 1).any():
+        if (
+            isinstance(frame.response, Factor)
+            or task_of(frame) != "regression"
+            or (frame.y % 1).any()
+        ):
             return frame
         return with_classes(frame) if len(np.unique(frame.y)) <= _MOST_NUMBERED_CLASSES else frame
 
@@ -235,13 +240,14 @@ class Multinom(Model[MultinomFit]):
                 f"The offset has {frame.offset.shape[1]} columns, but it needs one, or one for "
                 f"each of the classes: {listing(levels)}."
             )
-        likelihood = Softmax(Rows.of(frame), len(levels))
+        likelihood = MultinomialLikelihood(Rows.of(frame), len(levels))
         found = likelihood.maximise(self.max_iter)
         fit = MultinomFit(
             spec=self,
             training=Training.of(frame),
             coefficients=found.coefficients,
-            kept=likelihood.span.kept,
+            kept=likelihood.solution.kept,
+            log_lik=-float(found.deviance) / 2,
             null_direction=likelihood.null_direction(),
             deviance=float(found.deviance),
             null_deviance=_null_deviance(likelihood, frame),
@@ -270,10 +276,12 @@ class Multinom(Model[MultinomFit]):
         return {"multinom": Candidate(cls(formula))} if size <= limits.GRAM_COLUMNS else {}
 
 
-def _null_deviance(likelihood: Softmax, frame: Frame) -> float:
+def _null_deviance(likelihood: MultinomialLikelihood, frame: Frame) -> float:
     totals = likelihood.totals
     if frame.offset is not None:
-        return float(Softmax(likelihood.rows.intercept_only(), len(totals)).maximise().deviance)
+        return float(
+            MultinomialLikelihood(likelihood.rows.intercept_only(), len(totals)).maximise().deviance
+        )
     shares = totals / totals.sum() if frame.blueprint.intercept else 1 / len(totals)
     return float(-2 * special.xlogy(totals, shares).sum())
 

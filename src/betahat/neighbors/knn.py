@@ -11,12 +11,12 @@ import polars as pl
 from betahat.core.display import Summary
 from betahat.core.fit import Fit, Prediction, Training, in_original_units
 from betahat.core.folds import Folds
+from betahat.core.points import PointEncoding, encoding_of, reading_seconds, suits_points
 from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
-from betahat.linear.shortcuts.subsets import has_fixed_columns
-from betahat.neighbors.encoding import Space, reading_seconds, space_of, suits_points
+from betahat.formula.subsets import has_fixed_columns
 from betahat.neighbors.search import Index, scan_seconds
 from betahat.neighbors.votes import LeftOut, Voters, Votes, count_votes
 from betahat.numerics.duplicates import find_repeats, repeats_are_common
@@ -31,7 +31,7 @@ _LEAST_VARIANCE_LEFT = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class KNN(Model["KNNFit"]):
+class KNN(Model["KNNFit"], tag="knn"):
     """Predicts the class shares, or the mean, of the `k` nearest training rows.
 
     Every row as near as the k-th one votes. A tied vote goes to the class whose voters are nearer
@@ -48,8 +48,8 @@ class KNN(Model["KNNFit"]):
 
     def fit_frame(self, frame: Frame) -> "KNNFit":
         _require_rows(self.k, frame.height)
-        space = space_of(frame.blueprint)
-        points, responses = space.points(frame), frame.y
+        encoding = encoding_of(frame.blueprint)
+        points, responses = encoding.points(frame), frame.y
         counts, runs = np.ones(len(points)), None
         # Repeated rows merge if they are of one class; their numeric responses are averaged.
         labels = counts if task_of(frame) == "regression" else responses
@@ -57,10 +57,10 @@ class KNN(Model["KNNFit"]):
             repeats = find_repeats(points, labels)
             points, counts, runs = points.take(repeats.firsts, axis=0), repeats.counts, repeats.runs
             responses = np.bincount(runs, responses) / counts
-        scale = np.ones(space.stored)
+        scale = np.ones(encoding.stored)
         if self.scale:
-            scale = space.scale(space.moments(points, counts).sd)
-        space.report_constants(scale, frame)
+            scale = encoding.scale(encoding.moments(points, counts).sd)
+        encoding.report_constants(scale, frame)
         return KNNFit(
             spec=self,
             training=Training.of(frame),
@@ -107,7 +107,7 @@ class KNN(Model["KNNFit"]):
         return {"k": _possible(_USUAL_KS, frame)}
 
     def estimated_seconds(self, frame: Frame) -> float:
-        rows, width = frame.height, space_of(frame.blueprint).stored
+        rows, width = frame.height, encoding_of(frame.blueprint).stored
         # A tree opens about twice as many leaves for each further column.
         searched = min(rows, 50 * 2 ** min(width, 40))
         return reading_seconds(rows, width) + rows * (
@@ -129,9 +129,9 @@ def _possible(ks: Sequence[int], frame: Frame) -> list[int]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class KNNFit(Fit):
+class KNNFit(Fit, tag="knn.fit"):
     spec: KNN
-    # The training rows as `Space.points` gives them. Each stands for `counts` equal rows.
+    # The training rows as `PointEncoding.points` gives them. Each stands for `counts` equal rows.
     points: Floats
     counts: Floats
     # The code of each point's class, or the mean response of its rows.
@@ -142,12 +142,12 @@ class KNNFit(Fit):
     point_of_row: Ints | None = field(default=None, metadata=UNSAVED)
 
     @cached_property
-    def _space(self) -> Space:
-        return space_of(self.blueprint)
+    def _encoding(self) -> PointEncoding:
+        return encoding_of(self.blueprint)
 
     @cached_property
     def _index(self) -> Index:
-        return Index(self.points, self.column_scale, self._space.keys)
+        return Index(self.points, self.column_scale, self._encoding.keys)
 
     def __getstate__(self) -> dict[str, object]:
         """An index is quicker to build than to send."""
@@ -171,11 +171,11 @@ class KNNFit(Fit):
         return votes
 
     def _predict(self, frame: Frame) -> Floats:
-        values = self._votes(self._space.points(frame), [self.spec.k]).values[0]
+        values = self._votes(self._encoding.points(frame), [self.spec.k]).values[0]
         return values[:, 0] if self.classes is None else values
 
     def _classify(self, frame: Frame, **options: Any) -> Codes:
-        return self._votes(self._space.points(frame), [self.spec.k]).winners[0]
+        return self._votes(self._encoding.points(frame), [self.spec.k]).winners[0]
 
     def predict_for_scoring(self, table: Table, **options: Any) -> Prediction:
         return self.predictions_at(table, [self.spec.k])[0]
@@ -183,7 +183,7 @@ class KNNFit(Fit):
     def predictions_at(self, table: Table, ks: Sequence[int]) -> list[Prediction]:
         """What this fit would predict with each k, from one search."""
         frame = self.frame_for(table)
-        return self._predictions(frame, self._votes(self._space.points(frame), ks))
+        return self._predictions(frame, self._votes(self._encoding.points(frame), ks))
 
     def _predictions(self, frame: Frame, votes: Votes) -> list[Prediction]:
         if self.classes is None:
@@ -199,13 +199,13 @@ class KNNFit(Fit):
 
         Those are the only rows of their level, or carry nearly all of a column's variance.
         """
-        queries, rows = self._space.points(frame), frame.height
+        queries, rows = self._encoding.points(frame), frame.height
         unusual, scales = np.zeros(rows, dtype=np.bool_), None
         for column in frame.predictors:
             if isinstance(column, Factor):
                 unusual |= column.counts[column.codes] == 1
         if self.spec.scale:
-            scaled = ~self._space.coded & (self.column_scale > 0)
+            scaled = ~self._encoding.coded & (self.column_scale > 0)
             deviations = queries - queries[0]
             deviations = (deviations - deviations.mean(axis=0)) * (scaled * self.column_scale)
             variances = (rows - 1 - deviations**2 * (rows / (rows - 1))) / max(rows - 2, 1)
@@ -218,11 +218,11 @@ class KNNFit(Fit):
 
     def tidy(self) -> pl.DataFrame:
         """A row per column of the space, with what its differences are multiplied by."""
-        scale = self.column_scale[self._space.source]
-        return pl.DataFrame({"term": self._space.names, "scale": scale})
+        scale = self.column_scale[self._encoding.source]
+        return pl.DataFrame({"term": self._encoding.names, "scale": scale})
 
     def glance(self) -> pl.DataFrame:
-        return pl.DataFrame({"nobs": self.nobs, "k": self.spec.k, "columns": self._space.width})
+        return pl.DataFrame({"nobs": self.nobs, "k": self.spec.k, "columns": self._encoding.width})
 
     def summary(self) -> Summary:
         task = "regression" if self.classes is None else "classification"
@@ -230,12 +230,12 @@ class KNNFit(Fit):
         return Summary(
             self.heading(),
             f"{self.spec.k}-nearest-neighbour {task}{votes}",
-            f"{counted(self.nobs, 'row')} in {counted(self._space.width, 'column')}, "
+            f"{counted(self.nobs, 'row')} in {counted(self._encoding.width, 'column')}, "
             + ("scaled" if self.spec.scale else "not scaled"),
         )
 
     def check(self) -> None:
-        count, width = len(self.counts), self._space.stored
+        count, width = len(self.counts), self._encoding.stored
         require(count >= 1 and self.points.shape == (count, width), "points")
         require(self.counts.shape == self.responses.shape == (count,), "points")
         require(np.isfinite(self.points).all() and (self.counts >= 1).all(), "points")

@@ -11,7 +11,7 @@ from betahat.data.dict_source import as_column
 from betahat.data.factor import Column, Factor, level_names
 from betahat.data.table import Data, Table
 from betahat.explain.importance import loss_name
-from betahat.linear.linear_fit import LinearFit
+from betahat.linear.fit import LinearFit
 from betahat.linear.lm import LMFit
 from betahat.plots import marks, rows, style
 from betahat.plots.registry import plot

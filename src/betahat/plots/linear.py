@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from betahat.data.table import Data
-from betahat.linear.coefficients import critical_value
+from betahat.inference.tables import critical_value
+from betahat.linear.fit import LinearFit
 from betahat.linear.glm import GLMFit
-from betahat.linear.linear_fit import LinearFit
 from betahat.linear.multinom import MultinomFit
 from betahat.plots import marks, style
 from betahat.plots.registry import plot

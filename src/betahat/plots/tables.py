@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
 from betahat.data.factor import Factor
-from betahat.linear.descriptive.correlation import Correlation
+from betahat.descriptive.correlation import Correlation
 from betahat.plots import marks, rows, style
 from betahat.plots.registry import plot
 from betahat.plots.wording import joined, shown_note

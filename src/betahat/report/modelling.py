@@ -74,7 +74,7 @@ def comparison_page(result: Comparison, origin: Origin) -> Page:
 def _in_order(scores: Iterable[str], verdict: Verdict) -> list[str]:
     """With a rare class, the scores of probabilities come before those of classes."""
     names = [name for name in scores if name in SCORES]
-    return sorted(names, key=lambda name: verdict.is_imbalanced and SCORES[name].needs == "classes")
+    return sorted(names, key=lambda name: verdict.is_imbalanced and SCORES[name].needs_labels)
 
 
 def _ranking(result: Comparison, verdict: Verdict) -> pl.DataFrame:

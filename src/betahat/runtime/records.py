@@ -16,24 +16,25 @@ from betahat.runtime.errors import OptionError
 
 # Field metadata: kept in memory, and left out of a saved file.
 UNSAVED = {"saved": False}
+TAGS: dict[type, str] = {}
+RECORD_TYPES: dict[str, type["Record"]] = {}
 
 
 class Record:
     """The base of every frozen dataclass that a saved file may hold.
 
-    A file names a record by its class name and its fields by their names, so renaming either is a
-    change of format.
+    A file names a record by its tag, as in `class LMFit(LinearFit, tag="lm.fit")`, so the class can
+    be renamed or moved. The part before a dot is the public name that imports it, if it has one.
     """
 
-    registry: ClassVar[dict[str, type["Record"]]] = {}
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, tag: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.__module__.startswith("betahat."):
-            known = Record.registry.setdefault(cls.__name__, cls)
-            if known.__module__ != cls.__module__:
-                raise TypeError(f"two records are named {cls.__name__}")
+        if tag is not None:
+            TAGS[cls] = tag
+            if RECORD_TYPES.setdefault(tag, cls).__qualname__ != cls.__qualname__:
+                raise TypeError(f"two records have the tag {tag}")
 
     def __post_init__(self) -> None:
         for value in vars(self).values():

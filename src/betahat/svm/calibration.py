@@ -14,7 +14,7 @@ from scipy.special import expit, logit
 
 from betahat.core.folds import Folds, frame_folds
 from betahat.formula.frame import Frame
-from betahat.linear.generalized.descent import descend
+from betahat.numerics.step_halving import descend
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.progress import progress

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.core.points import PointEncoding
 from betahat.formula.frame import Frame
-from betahat.neighbors.encoding import Space
 from betahat.numerics.duplicates import Repeats, find_repeats
 from betahat.numerics.moments import ColumnMoments, point_moments
 from betahat.runtime.arrays import Floats, frozen
@@ -28,11 +28,11 @@ class DistinctRows(NamedTuple):
     moments: ColumnMoments
 
 
-def distinct_rows(space: Space, frame: Frame) -> DistinctRows:
-    points = space.points(frame)
+def distinct_rows(encoding: PointEncoding, frame: Frame) -> DistinctRows:
+    points = encoding.points(frame)
     repeats = find_repeats(points, frame.y)
     ranks, responses = np.zeros(len(points)), frame.y[:, None]
-    found, of_responses = space.moments(points), point_moments(responses)
+    found, of_responses = encoding.moments(points), point_moments(responses)
     _add_distances(frozen(points), found.means, found.sd, ranks)
     _add_distances(frozen(responses), of_responses.means, of_responses.sd, ranks)
     # In float32, the rounding that a change of units brings is lost.

@@ -30,7 +30,7 @@ class Kernel(NamedTuple):
     gamma: float
     coef0: float
     degree: int
-    # How many columns of the points are keys; see `Space`.
+    # How many columns of the points are keys; see `PointEncoding`.
     keys: int
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.neighbors.encoding import Space
+from betahat.core.points import PointEncoding
 from betahat.numerics.distances import in_panels
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.progress import progress
@@ -26,7 +26,7 @@ _MOST_NEWTON_STEPS = 2000
 
 
 class SolverSettings(NamedTuple):
-    space: Space
+    encoding: PointEncoding
     kernel: Kernel
     tolerance: float
     cache_bytes: float
@@ -37,7 +37,7 @@ class SolverSettings(NamedTuple):
         stopping = StoppingRule(self.tolerance, self.max_iter or max(10_000_000, 100 * count), tick)
         if self.kernel.kind != LINEAR:
             return solve_dual(problem, self.kernel, stopping, self.cache_bytes)
-        matrix = self.space.matrix(problem.points)
+        matrix = self.encoding.matrix(problem.points)
         if matrix.shape[1] <= min(max(0.9 * count, 200), _MOST_NEWTON_COLUMNS):
             stopping = stopping._replace(steps=self.max_iter or _MOST_NEWTON_STEPS)
             return solve_linear(problem._replace(points=matrix), stopping)
@@ -46,7 +46,7 @@ class SolverSettings(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Machines(Record):
+class Machines(Record, tag="svm.machines"):
     """Decision functions of scaled points."""
 
     # The support vectors, by class. For the linear kernel, each machine's weights instead.
@@ -60,7 +60,7 @@ class Machines(Record):
     def decide(self, settings: SolverSettings, points: Floats) -> Floats:
         """A row per point, and a column per machine."""
         if self.duals is None:
-            return settings.space.matrix(points) @ self.vectors.T + self.intercepts
+            return settings.encoding.matrix(points) @ self.vectors.T + self.intercepts
         count, kernel, vectors = len(points), settings.kernel, self.vectors
         panels = in_panels(points, np.arange(count))
         if len(self.intercepts) == 1:
@@ -76,11 +76,11 @@ class Machines(Record):
         sums = by_class[first, second - 1, :count] + by_class[second, first, :count]
         return sums.T + self.intercepts
 
-    def require_shape(self, classes: int, space: Space, linear: bool) -> None:
+    def require_shape(self, classes: int, encoding: PointEncoding, linear: bool) -> None:
         count, groups = len(self.vectors), max(classes, 2)
         machines = groups * (groups - 1) // 2
         require(
-            self.vectors.shape == (count, space.width if linear else space.stored),
+            self.vectors.shape == (count, encoding.width if linear else encoding.stored),
             "support vectors",
         )
         require(self.intercepts.shape == (machines,), "intercepts")

@@ -11,17 +11,17 @@ import polars as pl
 from betahat.core.display import Summary, frame_grid, named_values
 from betahat.core.fit import Fit, Prediction, Training
 from betahat.core.numbers import format_number
+from betahat.core.points import (
+    PointEncoding,
+    averaged_over_levels,
+    encoding_of,
+    reading_seconds,
+    suits_points,
+)
 from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
 from betahat.data.factor import MISSING, Factor, Level, level_names
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
-from betahat.neighbors.encoding import (
-    Space,
-    averaged_over_levels,
-    reading_seconds,
-    space_of,
-    suits_points,
-)
 from betahat.runtime.arrays import Array, Codes, Floats, Ints, frozen
 from betahat.runtime.errors import ConvergenceWarning, OptionError, counted, warn
 from betahat.runtime.records import Count, NonNegative, Positive, Range, Seed, require
@@ -52,7 +52,7 @@ _BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class SVM(Model["SVMFit"]):
+class SVM(Model["SVMFit"], tag="svm"):
     """A support vector machine, as e1071's `svm`: C-classification or epsilon regression.
 
     `gamma` defaults to one over the number of columns. `scale` standardises the numeric columns
@@ -77,12 +77,12 @@ class SVM(Model["SVMFit"]):
     capabilities = Capabilities(link=True, own_decision=True, keeps_rows=True)
 
     def fit_frame(self, frame: Frame) -> "SVMFit":
-        space = space_of(frame.blueprint, as_in_r=True)
-        training = self.training_points(space, frame)
-        space.report_constants(training.scaling.scale, frame)
-        varying = int(np.count_nonzero(training.scaling.scale[space.source]))
+        encoding = encoding_of(frame.blueprint, as_in_r=True)
+        training = self.training_points(encoding, frame)
+        encoding.report_constants(training.scaling.scale, frame)
+        varying = int(np.count_nonzero(training.scaling.scale[encoding.source]))
         gamma = self.gamma or 1 / max(varying, 1)
-        trained = train(training, self.settings(space, gamma))
+        trained = train(training, self.settings(encoding, gamma))
         if not trained.converged:
             warn(
                 f"The SVM stopped at its limit, after {counted(trained.iterations, 'iteration')}. "
@@ -103,12 +103,12 @@ class SVM(Model["SVMFit"]):
             converged=trained.converged,
         )
 
-    def training_points(self, space: Space, frame: Frame) -> TrainingPoints:
+    def training_points(self, encoding: PointEncoding, frame: Frame) -> TrainingPoints:
         classes = len(frame.blueprint.classes or ())
         require_few_classes(classes)
-        rows, any_origin = distinct_rows(space, frame), self.kernel in ("linear", "radial")
+        rows, any_origin = distinct_rows(encoding, frame), self.kernel in ("linear", "radial")
         scaling = learn_scaling(
-            space, rows, scale=self.scale, any_origin=any_origin, regression=not classes
+            encoding, rows, scale=self.scale, any_origin=any_origin, regression=not classes
         )
         return TrainingPoints(
             points=scaling.apply(rows.points),
@@ -120,9 +120,9 @@ class SVM(Model["SVMFit"]):
             scaling=scaling,
         )
 
-    def settings(self, space: Space, gamma: float) -> SolverSettings:
-        kernel = Kernel(KINDS.index(self.kernel), gamma, self.coef0, self.degree, space.keys)
-        return SolverSettings(space, kernel, self.tolerance, self.cache_mb * 1e6, self.max_iter)
+    def settings(self, encoding: PointEncoding, gamma: float) -> SolverSettings:
+        kernel = Kernel(KINDS.index(self.kernel), gamma, self.coef0, self.degree, encoding.keys)
+        return SolverSettings(encoding, kernel, self.tolerance, self.cache_mb * 1e6, self.max_iter)
 
     @classmethod
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
@@ -135,13 +135,13 @@ class SVM(Model["SVMFit"]):
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
         if self.kernel == "linear":
             return {"cost": [0.001, 0.01, 0.1, 1.0, 10.0, 100.0]}
-        width = space_of(frame.blueprint, as_in_r=True).width
+        width = encoding_of(frame.blueprint, as_in_r=True).width
         gammas = [multiple / width for multiple in (0.0625, 0.25, 1, 4)]
         return {"cost": [0.25, 1.0, 4.0, 16.0, 64.0], "gamma": gammas}
 
     def estimated_seconds(self, frame: Frame) -> float:
-        rows, space = frame.height, space_of(frame.blueprint, as_in_r=True)
-        width = space.width if self.kernel == "linear" else space.stored
+        rows, encoding = frame.height, encoding_of(frame.blueprint, as_in_r=True)
+        width = encoding.width if self.kernel == "linear" else encoding.stored
         classes = max(len(frame.blueprint.classes or ()), 2)
         machines, each = classes * (classes - 1) / 2, 2 * rows / classes
         seen = min(width, 2 * rows)
@@ -156,7 +156,7 @@ class SVM(Model["SVMFit"]):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class SVMFit(Fit):
+class SVMFit(Fit, tag="svm.fit"):
     """A decision value is positive for the later class of its pair."""
 
     spec: SVM
@@ -172,8 +172,8 @@ class SVMFit(Fit):
     calibration: Floats | None = None
 
     @cached_property
-    def _space(self) -> Space:
-        return space_of(self.blueprint, as_in_r=True)
+    def _encoding(self) -> PointEncoding:
+        return encoding_of(self.blueprint, as_in_r=True)
 
     @property
     def pairs(self) -> list[tuple[Level, Level]]:
@@ -182,13 +182,13 @@ class SVMFit(Fit):
 
     @property
     def _settings(self) -> SolverSettings:
-        return self.spec.settings(self._space, self.gamma)
+        return self.spec.settings(self._encoding, self.gamma)
 
     def _sigmoids(self) -> Floats:
         # Not a cached_property, whose lock in Python 3.11 would make the folds of `cv` take turns.
         if self.calibration is None:
             frame = self.training_frame()
-            training = self.spec.training_points(self._space, frame)
+            training = self.spec.training_points(self._encoding, frame)
             with serial_blas:
                 sigmoids = calibrate(training, self._settings, frame, self.spec.seed)
             object.__setattr__(self, "calibration", frozen(sigmoids))
@@ -207,7 +207,7 @@ class SVMFit(Fit):
         return self._decide_as_given(frame, finish)
 
     def _decide_as_given(self, frame: Frame, finish: Callable[[Floats], Array]) -> Array:
-        points = self.scaling.apply(self._space.points(frame))
+        points = self.scaling.apply(self._encoding.points(frame))
         decide, pairs = partial(self.machines.decide, self._settings), len(self.machines.intercepts)
         return in_blocks(lambda block: finish(decide(block)), points, pairs, _BLOCK_ROWS)
 
@@ -253,12 +253,12 @@ class SVMFit(Fit):
         return planes
 
     def _column_scaling(self) -> tuple[Floats, Floats]:
-        return self.scaling.center[self._space.source], self.scaling.scale[self._space.source]
+        return self.scaling.center[self._encoding.source], self.scaling.scale[self._encoding.source]
 
     @property
     def coef(self) -> Any:
         """The linear kernel's weights by term. With several machines, such a dict for each pair."""
-        return plane_dicts(self.classes, self._space.names, self._hyperplanes())
+        return plane_dicts(self.classes, self._encoding.names, self._hyperplanes())
 
     @property
     def margin(self) -> Any:
@@ -271,7 +271,7 @@ class SVMFit(Fit):
 
     def tidy(self) -> pl.DataFrame:
         """The linear kernel's weights; for the others, how each column was scaled."""
-        names = self._space.names
+        names = self._encoding.names
         if self.spec.kernel == "linear":
             return plane_table(self.classes, names, self._hyperplanes())
         center, scale = self._column_scaling()
@@ -321,12 +321,12 @@ class SVMFit(Fit):
         return Summary(self.brief(), *parts)
 
     def check(self) -> None:
-        width, classes = self._space.stored, len(self.classes or ())
+        width, classes = self._encoding.stored, len(self.classes or ())
         require(classes <= MOST_CLASSES and classes != 1, "classes")
         require(self.scaling.center.shape == self.scaling.scale.shape == (width,), "scaling")
         require(self.support.ndim == 1, "support vectors")
         require(self.support_counts.shape == (max(classes, 1),), "support vectors")
-        self.machines.require_shape(classes, self._space, self.spec.kernel == "linear")
+        self.machines.require_shape(classes, self._encoding, self.spec.kernel == "linear")
         shape = None if self.calibration is None else self.calibration.shape
         require(shape == ((len(self.pairs), 2) if classes else None), "calibration")
 

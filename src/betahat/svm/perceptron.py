@@ -10,10 +10,10 @@ import polars as pl
 
 from betahat.core.display import Summary, frame_grid, named_values
 from betahat.core.fit import Fit, Training
+from betahat.core.points import PointEncoding, averaged_over_levels, encoding_of
 from betahat.core.spec import Capabilities, Model, fit_function
 from betahat.data.factor import Level
 from betahat.formula.frame import Frame
-from betahat.neighbors.encoding import Space, averaged_over_levels, space_of
 from betahat.numerics.distances import in_panels
 from betahat.runtime.arrays import Array, Codes, Floats
 from betahat.runtime.errors import ConvergenceWarning, counted, warn
@@ -36,7 +36,7 @@ _BLOCK_ROWS = 16_384
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class PerceptronFit(Fit):
+class PerceptronFit(Fit, tag="perceptron.fit"):
     # For each pair of classes in turn: the intercept, then each column's weight in its own units.
     coefficients: Floats
     # The training rows that these weights get wrong.
@@ -45,8 +45,8 @@ class PerceptronFit(Fit):
     iterations: int
 
     @cached_property
-    def _space(self) -> Space:
-        return space_of(self.blueprint)
+    def _encoding(self) -> PointEncoding:
+        return encoding_of(self.blueprint)
 
     @property
     def converged(self) -> bool:
@@ -60,12 +60,12 @@ class PerceptronFit(Fit):
 
     @property
     def _planes(self) -> Floats:
-        return self.coefficients.reshape(-1, 1 + self._space.width)
+        return self.coefficients.reshape(-1, 1 + self._encoding.width)
 
     @property
     def coef(self) -> Any:
         """The weights by term. With more than two classes, such a dict for each pair."""
-        return plane_dicts(self.classes, self._space.names, self._planes)
+        return plane_dicts(self.classes, self._encoding.names, self._planes)
 
     def _decided(self, frame: Frame, finish: Callable[[Floats], Array] = np.asarray) -> Array:
         if frame.unseen:
@@ -73,7 +73,7 @@ class PerceptronFit(Fit):
         return self._as_given(frame, finish)
 
     def _as_given(self, frame: Frame, finish: Callable[[Floats], Array] = np.asarray) -> Array:
-        return _decide(self._space, self._planes, self._space.points(frame), finish)
+        return _decide(self._encoding, self._planes, self._encoding.points(frame), finish)
 
     def _link(self, frame: Frame) -> Floats:
         values = self._decided(frame)
@@ -84,7 +84,7 @@ class PerceptronFit(Fit):
         return self._decided(frame, winner)
 
     def tidy(self) -> pl.DataFrame:
-        return plane_table(self.classes, self._space.names, self._planes)
+        return plane_table(self.classes, self._encoding.names, self._planes)
 
     def glance(self) -> pl.DataFrame:
         names = ("nobs", "errors", "iterations", "converged")
@@ -110,12 +110,12 @@ class PerceptronFit(Fit):
 
     def check(self) -> None:
         require(2 <= len(self.classes or ()) <= MOST_CLASSES, "classes")
-        size = len(self.pairs) * (1 + self._space.width)
+        size = len(self.pairs) * (1 + self._encoding.width)
         require(self.coefficients.shape == (size,), "coefficients")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Perceptron(Model[PerceptronFit]):
+class Perceptron(Model[PerceptronFit], tag="perceptron"):
     """Rosenblatt's perceptron, for at most `max_iter` passes over the rows.
 
     It works on standardised columns, and visits the rows in an order set by their values. If the
@@ -128,14 +128,14 @@ class Perceptron(Model[PerceptronFit]):
     capabilities = Capabilities(tasks=("binary", "multiclass"), probabilities=False, link=True)
 
     def fit_frame(self, frame: Frame) -> PerceptronFit:
-        space, classes = space_of(frame.blueprint), len(frame.blueprint.classes or ())
+        encoding, classes = encoding_of(frame.blueprint), len(frame.blueprint.classes or ())
         require_few_classes(classes)
-        rows = distinct_rows(space, frame)
-        space.report_constants(space.scale(rows.moments.sd), frame)
-        separate = partial(_separate, space, rows, self.max_iter)
+        rows = distinct_rows(encoding, frame)
+        encoding.report_constants(encoding.scale(rows.moments.sd), frame)
+        separate = partial(_separate, encoding, rows, self.max_iter)
         each_plane, passes = zip(*parallel_map(separate, class_pairs(classes)), strict=True)
         planes = np.array(each_plane)
-        winners = _decide(space, planes, rows.points, partial(vote, classes=classes))
+        winners = _decide(encoding, planes, rows.points, partial(vote, classes=classes))
         fit = PerceptronFit(
             spec=self,
             training=Training.of(frame),
@@ -150,21 +150,23 @@ class Perceptron(Model[PerceptronFit]):
 
 
 def _separate(
-    space: Space, rows: DistinctRows, most_passes: int, pair: tuple[int, int]
+    encoding: PointEncoding, rows: DistinctRows, most_passes: int, pair: tuple[int, int]
 ) -> tuple[Floats, int]:
     """A pair's intercept and weights in the columns' own units, and the passes made."""
     members = np.flatnonzero((rows.responses == pair[0]) | (rows.responses == pair[1]))
-    plain = space.stored - space.keys
-    mean, scale = rows.moments.means[:plain], space.scale(rows.moments.sd)[:plain]
+    plain = encoding.stored - encoding.keys
+    mean, scale = rows.moments.means[:plain], encoding.scale(rows.moments.sd)[:plain]
     panels = in_panels(rows.points, members)
     panels[:, :plain] -= mean[:, None]
     panels[:, :plain] *= scale[:, None]
     # The weights are learned in the order of the points' values, so keys' indicators come last.
-    columns = np.argsort(space.source, kind="stable")
-    panels[:, plain:] += 1 + space.source[columns].searchsorted(range(plain, space.stored))[:, None]
+    columns = np.argsort(encoding.source, kind="stable")
+    panels[:, plain:] += (
+        1 + encoding.source[columns].searchsorted(range(plain, encoding.stored))[:, None]
+    )
     signs = np.where(rows.responses[members] == pair[1], 1.0, -1.0)
     weights, passes = pocket_weights(
-        panels, plain, 1 + space.width, signs, rows.repeats.counts[members], most_passes
+        panels, plain, 1 + encoding.width, signs, rows.repeats.counts[members], most_passes
     )
     weights[1 : 1 + plain] *= scale
     intercept = weights[0] - weights[1 : 1 + plain] @ mean
@@ -172,10 +174,10 @@ def _separate(
 
 
 def _decide(
-    space: Space, planes: Floats, points: Floats, finish: Callable[[Floats], Array]
+    encoding: PointEncoding, planes: Floats, points: Floats, finish: Callable[[Floats], Array]
 ) -> Array:
     def work(block: Floats) -> Array:
-        return finish(space.matrix(block) @ planes[:, 1:].T + planes[:, 0])
+        return finish(encoding.matrix(block) @ planes[:, 1:].T + planes[:, 0])
 
     return in_blocks(work, points, len(planes), _BLOCK_ROWS)
 

@@ -9,10 +9,10 @@ import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit, Training
+from betahat.core.points import PointEncoding, averaged_over_levels, encoding_of
 from betahat.core.spec import Capabilities, Model, fit_function
 from betahat.data.factor import Factor, Level, level_names
 from betahat.formula.frame import Frame
-from betahat.neighbors.encoding import Space, averaged_over_levels, space_of
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, counted, listing
 from betahat.runtime.records import require
@@ -20,7 +20,7 @@ from betahat.runtime.threads import parallel_map
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class ThresholdFit(Fit):
+class ThresholdFit(Fit, tag="threshold.fit"):
     column: int
     # Midway between two training values; infinite if a fold left nothing to cut.
     cut: float
@@ -28,13 +28,13 @@ class ThresholdFit(Fit):
     counts: Ints
 
     @cached_property
-    def _space(self) -> Space:
-        return space_of(self.blueprint)
+    def _encoding(self) -> PointEncoding:
+        return encoding_of(self.blueprint)
 
     @property
     def term(self) -> str:
         """The column that is cut."""
-        return self._space.names[self.column]
+        return self._encoding.names[self.column]
 
     @property
     def sides(self) -> tuple[Level, ...]:
@@ -51,7 +51,7 @@ class ThresholdFit(Fit):
 
     def _side_shares(self, frame: Frame) -> Floats:
         shares = self.counts / np.maximum(self.counts.sum(axis=1, keepdims=True), 1)
-        above = self._space.column(self._space.points(frame), self.column) > self.cut
+        above = self._encoding.column(self._encoding.points(frame), self.column) > self.cut
         return shares.take(above, axis=0)
 
     def tidy(self) -> pl.DataFrame:
@@ -75,11 +75,11 @@ class ThresholdFit(Fit):
 
     def check(self) -> None:
         require(self.classes and self.counts.shape == (2, len(self.classes)), "classes")
-        require(0 <= self.column < self._space.width and self.nobs > 0, "column")
+        require(0 <= self.column < self._encoding.width and self.nobs > 0, "column")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Threshold(Model[ThresholdFit]):
+class Threshold(Model[ThresholdFit], tag="threshold"):
     """Cuts one column in two, and predicts each side's commonest class, with the fewest errors.
 
     Of equally good cuts it takes the lowest, on the first such column. Probabilities are the class
@@ -89,20 +89,20 @@ class Threshold(Model[ThresholdFit]):
     capabilities = Capabilities(tasks=("binary", "multiclass"))
 
     def fit_frame(self, frame: Frame) -> ThresholdFit:
-        space, classes = space_of(frame.blueprint), frame.response
+        encoding, classes = encoding_of(frame.blueprint), frame.response
         assert isinstance(classes, Factor)
-        points = space.points(frame)
+        points = encoding.points(frame)
         members = [np.flatnonzero(classes.codes == code) for code in range(len(classes.levels))]
         cuts = parallel_map(
-            lambda at: _best_cut(space.column(points, at), members), range(space.width)
+            lambda at: _best_cut(encoding.column(points, at), members), range(encoding.width)
         )
         column = max(range(len(cuts)), key=lambda column: cuts[column].right)
         cut = cuts[column].value
         if cut == np.inf and not frame.table.resampled:
-            names = listing(f"'{name}'" for name in space.names)
+            names = listing(f"'{name}'" for name in encoding.names)
             raise DataError(f"There is nowhere to cut: every row has the same value of {names}.")
         above = np.bincount(
-            classes.codes[space.column(points, column) > cut], minlength=len(members)
+            classes.codes[encoding.column(points, column) > cut], minlength=len(members)
         )
         counts = np.array([classes.counts - above, above])
         return ThresholdFit(

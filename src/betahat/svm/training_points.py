@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from betahat.core.points import PointEncoding
 from betahat.data.factor import Factor, Level, level_name
 from betahat.formula.frame import Frame
-from betahat.neighbors.encoding import Space
 from betahat.numerics.duplicates import Repeats
 from betahat.numerics.moments import point_moments
 from betahat.runtime.arrays import Floats, Ints
@@ -22,7 +22,7 @@ ClassWeights: TypeAlias = Mapping[Level, Positive] | Literal["inverse"] | None
 
 
 @dataclass(frozen=True, eq=False)
-class SVMScaling(Record):
+class SVMScaling(Record, tag="svm.scaling"):
     """The machines see `(x - center) * scale`, and `(y - response_center) / response_sd`."""
 
     center: Floats
@@ -38,12 +38,12 @@ class SVMScaling(Record):
 
 
 def learn_scaling(
-    space: Space, rows: DistinctRows, *, scale: bool, any_origin: bool, regression: bool
+    encoding: PointEncoding, rows: DistinctRows, *, scale: bool, any_origin: bool, regression: bool
 ) -> SVMScaling:
     """A kernel that suits `any_origin` is centred regardless, which spares it rounding."""
-    center = np.where(any_origin | (scale & ~space.coded), rows.moments.means, 0.0)
-    center[space.is_key] = 0
-    factors = space.scale(rows.moments.sd) if scale else np.ones(space.stored)
+    center = np.where(any_origin | (scale & ~encoding.coded), rows.moments.means, 0.0)
+    center[encoding.is_key] = 0
+    factors = encoding.scale(rows.moments.sd) if scale else np.ones(encoding.stored)
     if not regression:
         return SVMScaling(center, factors)
     found = point_moments(rows.responses[:, None], rows.repeats.counts)

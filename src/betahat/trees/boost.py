@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.core.fit import Prediction, Training
 from betahat.core.folds import holdout, make_folds
-from betahat.core.spec import Candidate, Capabilities, Model, fit_function
+from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
 from betahat.data.factor import Factor, number_text
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
@@ -46,7 +46,7 @@ _LEAST_FALL_OF_FIRST = {"binomial": 2e-5, "multinomial": 2e-5, "poisson": 1e-12,
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Boost(Model[BoostFit]):
+class Boost(Model[BoostFit], tag="boost"):
     """Gradient-boosted trees, each grown by splitting the leaf that gains most.
 
     With `rounds` it runs that many. Without, or with `early_stopping`, it holds rows out and stops
@@ -96,7 +96,7 @@ class Boost(Model[BoostFit]):
                 )
         elif self.family == "multinomial":
             return with_classes(frame)
-        elif self.family in ("binomial", "poisson") and frame.y.ndim == 1:
+        elif self.family in ("binomial", "poisson") and task_of(frame) != "trials":
             y, is_share = frame.y, self.family == "binomial"
             if (outside := (y < 0) | ((y > 1) & is_share)).any():
                 at = int(np.argmax(outside))

@@ -19,7 +19,7 @@ from betahat.trees.nodes import Ensemble
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class BoostFit(TreesFit):
+class BoostFit(TreesFit, tag="boost.fit"):
     family: Family
     # The scores before the first tree, one for each tree of a round.
     start: Floats

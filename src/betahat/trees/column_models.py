@@ -21,7 +21,7 @@ _BATCH_VALUES = 200_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ColumnModel(Record):
+class ColumnModel(Record, tag="imputer.column"):
     """How one column is filled."""
 
     name: str

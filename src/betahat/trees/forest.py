@@ -33,7 +33,7 @@ _MANY_ROWS = 10_000
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Forest(Model[ForestFit]):
+class Forest(Model[ForestFit], tag="forest"):
     """A random forest, with R's defaults. `mtry="all"` is bagging.
 
     `mtry` is the square root of the predictors, or for a number a third of them if that is more;

@@ -32,7 +32,7 @@ _DRAWS = 100
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class ForestFit(TreesFit):
+class ForestFit(TreesFit, tag="forest.fit"):
     mtry: int
     # The mean squared error, or the share misclassified, of the rows that were ever out of bag;
     # and the same for the best constant.

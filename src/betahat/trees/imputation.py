@@ -29,7 +29,7 @@ _MOST_SPARE_FORESTS = 100
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Imputer(Result, Saveable):
+class Imputer(Result, Saveable, tag="imputer"):
     """What it takes to fill new rows. A row's result never depends on the other new rows."""
 
     method: Method

@@ -28,7 +28,7 @@ _PROBABILITIES = 1 / (1 + np.exp(-np.linspace(-11.5, 11.5, 231)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ErrorModel(Record):
+class ErrorModel(Record, tag="forest.error_model"):
     # It predicts the absolute error from the features and, after them, the forest's prediction.
     sizes: Ensemble
     # A smaller size than this is too uncertain to divide by.

@@ -51,7 +51,7 @@ _LITTLE_EXPLAINED = 0.9
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LevelMeans(Record):
+class LevelMeans(Record, tag="tree.level_means"):
     """The features that stand for one factor. There are none if its levels say nothing."""
 
     # The factor's position among the columns.

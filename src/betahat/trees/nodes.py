@@ -29,7 +29,7 @@ class Nodes(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Ensemble(Record):
+class Ensemble(Record, tag="tree.nodes"):
     """Any number of trees, end to end. A tree's root is its first node, and children follow.
 
     A numeric split sends a row right if its number is at least the node's value. A nominal split

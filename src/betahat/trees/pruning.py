@@ -23,7 +23,7 @@ _LINK = np.dtype(
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class NodeFigures(Record):
+class NodeFigures(Record, tag="tree.node_figures"):
     """What the training rows say of each node of one tree."""
 
     rows: Ints

@@ -33,7 +33,7 @@ _USUAL_MIN_LEAF, _USUAL_MIN_SPLIT = 7, 20
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Tree(Model[TreeFit]):
+class Tree(Model[TreeFit], tag="tree"):
     """A tree with exact splits, and rpart's defaults.
 
     `min_leaf` is 7, or a third of a given `min_split`; `min_split` is 20, or twice a given

@@ -22,7 +22,7 @@ _PRINTED_NODES, _PRINTED_STEPS = 127, 30
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class TreeFit(TreesFit):
+class TreeFit(TreesFit, tag="tree.fit"):
     figures: NodeFigures
     # The complexity that the tree is pruned at.
     cp: float

@@ -18,7 +18,7 @@ from betahat.data.skim import skim
 from betahat.data.table import Data, Table, as_table
 from betahat.decomposition.pca.fit import PCAFit
 from betahat.decomposition.pca.model import pca
-from betahat.linear.descriptive.correlation import Correlation, cor
+from betahat.descriptive.correlation import Correlation, cor
 from betahat.runtime.arrays import Bools, Ints
 from betahat.runtime.errors import DataError, counted, listing
 from betahat.runtime.files import PathLike

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -10,10 +10,10 @@ import polars as pl
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit, PredictionType
 from betahat.core.result import Result
-from betahat.core.spec import Spec
+from betahat.core.spec import BatchedGroups, Spec
 from betahat.core.storage import Saveable
 from betahat.data.table import Data, Table, as_table, borrowed_table
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Ints
 from betahat.runtime.errors import (
     BetahatError,
     DataError,
@@ -35,33 +35,15 @@ _MOST_TASKS = 64
 _SHOWN_GROUPS = 10
 
 
-class Batched(Protocol):
-    """What a spec's `fit_groups` returns, if it has one: fits of some groups, as arrays."""
-
-    @property
-    def groups(self) -> Ints: ...
-
-    def tidy(self, **options: Any) -> pl.DataFrame | None:
-        """Equally many rows for each group; None for options that need the fits themselves."""
-
-    def coef(self) -> pl.DataFrame: ...
-
-    def glance(self) -> pl.DataFrame: ...
-
-    def row_results(self) -> dict[str, Floats]: ...
-
-    def predict(self, table: Table, groups: Ints, link: bool) -> Floats: ...
-
-
 @dataclass(frozen=True, eq=False)
-class GroupOutcome(Record):
+class GroupOutcome(Record, tag="fit_by.outcome"):
     # The fit, or why there is none.
     fit: Fit | str
     warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupedFit(Result, Saveable):
+class GroupedFit(Result, Saveable, tag="fit_by"):
     """A fit for each group, by its key: `fits["Rwanda"]`, or a tuple for several columns."""
 
     spec: Spec[Any]
@@ -69,7 +51,7 @@ class GroupedFit(Result, Saveable):
     # Of the groups that are not batched; in a file, of all.
     outcomes: dict[int, GroupOutcome]
     table: Table | None = field(default=None, metadata=UNSAVED)
-    batched: Batched | None = field(default=None, metadata=UNSAVED)
+    batched: BatchedGroups | None = field(default=None, metadata=UNSAVED)
     # Of batched groups, each made when it is first asked for.
     _made: dict[int, Fit] = field(default_factory=dict, metadata=UNSAVED)
 
@@ -273,10 +255,9 @@ def fit_by(spec: Spec[Any], data: Data, by: str | Sequence[str]) -> GroupedFit:
     table = as_table(data).with_roles(reserved=names)
     if table.height == 0:
         raise DataError("The data have no rows.")
-    groups, batched = Groups.of(table, names), None
-    if hasattr(spec, "fit_groups"):
-        with serial_blas:
-            batched = spec.fit_groups(table, groups.order, groups.bounds)
+    groups = Groups.of(table, names)
+    with serial_blas:
+        batched = spec.fit_groups(table, groups.order, groups.bounds)
     rest = np.delete(np.arange(len(groups)), [] if batched is None else batched.groups).tolist()
     tasks = [rest[slice(*part)] for part in row_ranges(len(rest), -(-len(rest) // _MOST_TASKS))]
     done = run_tasks(_fit_groups, (spec, table, groups), tasks, "Fitting groups") if rest else []

@@ -30,7 +30,7 @@ _PLAIN_TYPES: dict[str, Any] = {
 
 
 @dataclass(frozen=True, eq=False)
-class KeyColumn(Record):
+class KeyColumn(Record, tag="fit_by.key"):
     """A group column as a file holds it. Dates and moments count days and microseconds."""
 
     name: str
@@ -66,7 +66,7 @@ def _no_rows() -> Ints:
 
 
 @dataclass(frozen=True, eq=False)
-class Groups(Record):
+class Groups(Record, tag="fit_by.groups"):
     """Group k has the values `keys[k]` and the rows `order[bounds[k] : bounds[k + 1]]`."""
 
     keys: pl.DataFrame = field(metadata=UNSAVED)

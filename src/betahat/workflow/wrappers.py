@@ -31,8 +31,8 @@ class Composition(Spec[CompositeT]):
         return self.inner.formula
 
     @property
-    def weights(self) -> str | None:
-        return getattr(self.inner, "weights", None)
+    def weights(self) -> str | None:  # type: ignore[override]
+        return self.inner.weights
 
     @property
     def capabilities(self) -> Capabilities:

@@ -31,7 +31,7 @@ _PRINTED_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Dist(Result, Saveable):
+class Dist(Result, Saveable, tag="dist"):
     """The distance between each pair of rows. `condensed` lists the pairs as R and SciPy do."""
 
     condensed: Floats

@@ -26,7 +26,7 @@ _PRINTED_MERGES = 6
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Dendrogram(Result, Saveable):
+class Dendrogram(Result, Saveable, tag="hclust"):
     """`linkage` is in SciPy's format: for each merge its two clusters, its height and its size.
 
     Clusters below n are single rows, and merge m makes cluster n + m.

@@ -29,7 +29,7 @@ _SILHOUETTE_ROWS = 5_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class KChoice(Result, Saveable):
+class KChoice(Result, Saveable, tag="choose_k"):
     """k-means for each of several k."""
 
     ks: Ints

@@ -31,7 +31,7 @@ _PRINTED_CLUSTERS = 20
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class KMeansFit(Analysis):
+class KMeansFit(Analysis, tag="kmeans"):
     """`labels` has a cluster for each of `rows`. Sums of squares are after any scaling."""
 
     scaled: bool

@@ -14,9 +14,9 @@ import numpy as np
 from betahat.cluster.kmeans import hartigan_kernels as hartigan
 from betahat.cluster.kmeans import lloyd_kernels as kernels
 from betahat.cluster.kmeans.lloyd_kernels import Bounds, Clusters
-from betahat.linear.algebra.triangular import triangle
 from betahat.numerics.columns import NumericColumns
 from betahat.numerics.distances import in_panels
+from betahat.numerics.triangular import qr_triangle
 from betahat.runtime.arrays import Codes, Floats, Ints, aligned
 from betahat.runtime.folding import folded
 from betahat.runtime.lanes import DOUBLES
@@ -98,7 +98,7 @@ def _in_row_space(points: Floats) -> Floats:
     count, width = points.shape
     if width <= 2 * count or count > 1000:
         return points
-    return np.ascontiguousarray(triangle(np.array(points.T, order="F")).T)
+    return np.ascontiguousarray(qr_triangle(np.array(points.T, order="F")).T)
 
 
 def _hartigan_wong_starts(

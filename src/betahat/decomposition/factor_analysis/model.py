@@ -33,7 +33,7 @@ _GRADIENT_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class FactorFit(Analysis):
+class FactorFit(Analysis, tag="factor_analysis"):
     """Correlations as `loadings @ factor_correlation @ loadings.T + diag(uniquenesses)`."""
 
     rotation: RotationName

@@ -22,7 +22,7 @@ _PRINTED_COMPONENTS = 10
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class PCAFit(Analysis):
+class PCAFit(Analysis, tag="pca"):
     """Principal axes. `loadings` has a row per variable and a column per kept component."""
 
     scaled: bool

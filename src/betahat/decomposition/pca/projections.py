@@ -17,7 +17,7 @@ _MEASURES = ("coord", "cor", "cos2", "contrib", "v_test")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Projection(Result, Record):
+class Projection(Result, Record, tag="pca.projection"):
     """Each array has a row per name and a column per component, or is None if it does not apply."""
 
     names: tuple[str, ...]

@@ -11,8 +11,6 @@ from betahat.core.folds import Folds, FoldsOption, Split, frame_folds
 from betahat.core.spec import Candidate, fit_function, task_of
 from betahat.data.factor import Factor
 from betahat.formula.frame import Frame
-from betahat.linear.algebra.moments import Moments
-from betahat.linear.algebra.rows import Batch, Rows, row_weights
 from betahat.linear.penalized.fit import CVGlmnetFit
 from betahat.linear.penalized.glmnet import PenalizedModel
 from betahat.linear.penalized.held_out import (
@@ -22,8 +20,10 @@ from betahat.linear.penalized.held_out import (
     pooled,
     weighted_to,
 )
-from betahat.linear.penalized.objectives import FromMoments, FromRows, Objective
+from betahat.linear.penalized.objectives import FromCrossProducts, FromRows, Objective
 from betahat.linear.penalized.problem import SolvedPath
+from betahat.regression.cross_products import CrossProducts
+from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import ConvergenceWarning, DataError, counted, warn
 from betahat.runtime.executor import run_tasks
@@ -34,7 +34,7 @@ _FOLD_SLACK, _LOOSEST_SLACK = 1e3, 1e-6
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class CVGlmnet(PenalizedModel[CVGlmnetFit]):
+class CVGlmnet(PenalizedModel[CVGlmnetFit], tag="cv_glmnet"):
     """`Glmnet` with lambda chosen by cross-validation, as R's `cv.glmnet`.
 
     `folds` is a count, "loo", or the name of a column. The fit predicts at the lambda with the
@@ -49,8 +49,12 @@ class CVGlmnet(PenalizedModel[CVGlmnetFit]):
         folds, rows = frame_folds(frame, self.folds, seed=self.seed), Rows.of(frame)
         splits, pinned = _learnable(frame, folds, self.family_for(frame.blueprint))
         problem, fields = self.fitted_path(rows, Training.of(frame))
-        moments = problem.objective.moments if isinstance(problem.objective, FromMoments) else None
-        study = _FoldInputs(self, frame, folds, pinned, fields["lambdas"], moments)
+        cross_products = (
+            problem.objective.cross_products
+            if isinstance(problem.objective, FromCrossProducts)
+            else None
+        )
+        study = _FoldInputs(self, frame, folds, pinned, fields["lambdas"], cross_products)
         light = is_light(frame, problem.objective.loss.outputs)
         outcomes = run_tasks(_score_fold, study, splits, "Cross-validating", light=light)
         results = [outcome for outcome in outcomes if outcome]
@@ -78,7 +82,7 @@ class CVGlmnet(PenalizedModel[CVGlmnetFit]):
         if task == "multiclass" and frame.offset is not None:
             return {}
         spec = cls(formula, rule="min", folds=5, n_lambdas=40)
-        if task != "regression" or frame.y.ndim > 1:
+        if task != "regression":
             # Here every lambda of every fold takes passes over the rows.
             spec = spec.with_options(folds=3, n_lambdas=12, tol=1e-3)
             if spec.estimated_seconds(frame) > 1:
@@ -95,7 +99,7 @@ class _FoldInputs(NamedTuple):
     folds: Folds
     pinned: Bools
     lambdas: Floats
-    moments: Moments | None
+    cross_products: CrossProducts | None
 
 
 def _learnable(frame: Frame, folds: Folds, family: str) -> tuple[list[Split], Bools]:
@@ -146,9 +150,9 @@ def _score_fold(study: _FoldInputs, split: Split) -> tuple[FoldScore, float | No
         tolerance = max(spec.tol, min(spec.tol * _FOLD_SLACK, _LOOSEST_SLACK))
         return replace(problem, tolerance=tolerance).path(study.lambdas)
 
-    if study.moments is not None:
-        trained, held = study.moments.split(frame, train, test)
-        path = solve(FromMoments(trained, frame.design.layout))
+    if study.cross_products is not None:
+        trained, held = study.cross_products.split(frame, train, test)
+        path = solve(FromCrossProducts(trained, frame.design.layout))
         deviances = held.squared_errors(path.parameters, path.coefficients)
     else:
         loss = spec.loss_for(frame.blueprint)

@@ -11,13 +11,13 @@ from betahat.core.fit import Fit
 from betahat.core.numbers import format_numbers
 from betahat.data.factor import level_names
 from betahat.data.table import Data
+from betahat.formula.blueprint import terms_of
 from betahat.formula.frame import Frame
-from betahat.linear.algebra.columns import terms_of
-from betahat.linear.algebra.moments import Moments
-from betahat.linear.algebra.rows import Rows
 from betahat.linear.penalized.losses import Loss, PenalizedFamily, loss_named
-from betahat.linear.penalized.objectives import FromMoments, Objective
+from betahat.linear.penalized.objectives import FromCrossProducts, Objective
 from betahat.linear.penalized.problem import PathProblem, objective_of
+from betahat.regression.cross_products import CrossProducts
+from betahat.regression.rows import Rows
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, counted
 from betahat.runtime.records import UNSAVED, NonNegative, checked, require
@@ -34,7 +34,7 @@ _MOST_PRINTED_TERMS = 50
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class GlmnetFit(Fit):
+class GlmnetFit(Fit, tag="glmnet.fit"):
     """Where no lambda is given, it answers for `chosen_lambda`."""
 
     family: PenalizedFamily
@@ -47,7 +47,7 @@ class GlmnetFit(Fit):
     explained: Floats
     converged: bool
     # What it takes to solve for another lambda without the training table, where that is small.
-    moments: Moments | None = None
+    cross_products: CrossProducts | None = None
     streamed: Any = field(default=None, metadata=UNSAVED)
 
     predict_options = ("lam",)
@@ -193,7 +193,7 @@ class GlmnetFit(Fit):
 
     def _solve(self, lam: float, data: Data) -> tuple[Ints, Floats]:
         has_rows = self.training.frame is not None or self.streamed is not None
-        if self.moments is None and data is None and not has_rows:
+        if self.cross_products is None and data is None and not has_rows:
             nearest = float(self.lambdas[np.argmin(np.abs(self.lambdas - lam))])
             raise DataError(
                 f"lambda = {lam:g} is off the path, and solving for it takes the training rows, "
@@ -202,8 +202,8 @@ class GlmnetFit(Fit):
                 f"or fit.update(data=data).predict(new, lam={lam:g})."
             )
         objective: Objective
-        if self.moments is not None and data is None:
-            objective = FromMoments(self.moments, self.blueprint.layout)
+        if self.cross_products is not None and data is None:
+            objective = FromCrossProducts(self.cross_products, self.blueprint.layout)
         else:
             held = self.streamed if data is None else None
             objective = objective_of(held or Rows.of(self.training_frame(data)), self._loss)
@@ -257,12 +257,14 @@ class GlmnetFit(Fit):
             np.array_equal(self.parameters, np.intersect1d(self.parameters, possible)), "columns"
         )
         require(self.coefficients.shape == (count, len(self.parameters)), "coefficients")
-        if self.moments is not None:
-            require(self.family == "gaussian" and len(self.moments.sums) == width + 1, "moments")
+        if self.cross_products is not None:
+            require(
+                self.family == "gaussian" and len(self.cross_products.sums) == width + 1, "moments"
+            )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class CVGlmnetFit(GlmnetFit):
+class CVGlmnetFit(GlmnetFit, tag="cv_glmnet.fit"):
     """A lambda may also be given as "min" or "1se"."""
 
     # At each lambda, the mean held-out deviance and its standard error.

@@ -8,22 +8,22 @@ from typing import Any, TypeVar
 import numpy as np
 
 from betahat.core.fit import Prediction, Training
-from betahat.core.spec import Capabilities, Model, fit_function
+from betahat.core.spec import COMMON_TASKS, Capabilities, Model, fit_function
 from betahat.data.factor import Factor
 from betahat.data.table import Table
 from betahat.formula.blueprint import Blueprint
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.formula.learn import with_classes
-from betahat.linear.algebra.rows import Rows
-from betahat.linear.generalized.families import family_named
-from betahat.linear.generalized.response import read_family_response
 from betahat.linear.penalized.fit import GlmnetFit
 from betahat.linear.penalized.losses import Loss, PenalizedFamily, loss_named
-from betahat.linear.penalized.objectives import FromMoments, Objective
+from betahat.linear.penalized.objectives import FromCrossProducts, Objective
 from betahat.linear.penalized.penalty import PenaltyFactor, Shrinkage, column_factors
 from betahat.linear.penalized.problem import DefaultLambdas, PathProblem, SolvedPath, objective_of
-from betahat.linear.streamed import RowsModel
+from betahat.regression.families import family_named
+from betahat.regression.response import read_family_response
+from betahat.regression.rows import Rows
+from betahat.regression.streamed import RowsModel
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import (
     ConvergenceWarning,
@@ -74,14 +74,13 @@ class PenalizedModel(Model[FitT]):
     @property
     def capabilities(self) -> Capabilities:
         tasks: Any = {
-            None: ("regression", "binary", "multiclass"),
-            "binomial": ("regression", "binary"),
+            None: (*COMMON_TASKS, "trials"),
+            "binomial": ("regression", "binary", "trials"),
             "multinomial": ("binary", "multiclass"),
         }.get(self.family, ("regression",))
         return Capabilities(
             tasks=tasks,
             offset=self.family != "multinomial",
-            trials=self.family in (None, "binomial"),
             link=True,
             path="lambdas" if isinstance(self, Glmnet) else None,
         )
@@ -96,17 +95,16 @@ class PenalizedModel(Model[FitT]):
         if family == "multinomial":
             values = np.unique(frame.y)
             are_classes = len(values) <= _MOST_NUMBERED_CLASSES and not (values % 1).any()
-            return with_classes(frame) if are_classes and frame.y.ndim == 1 else frame
+            return with_classes(frame) if are_classes else frame
         # Its warning is about standard errors, and there are none here.
         with collect_warnings():
             return read_family_response(frame, family_named(family), family)
 
     def family_for(self, blueprint: Blueprint) -> PenalizedFamily:
         """The option, or else what the response calls for."""
-        assert blueprint.response is not None
         if blueprint.classes is not None:
             return self.family or ("binomial" if len(blueprint.classes) <= 2 else "multinomial")
-        return self.family or ("binomial" if len(blueprint.response.suffixes) > 1 else "gaussian")
+        return self.family or ("binomial" if blueprint.response_kind == "trials" else "gaussian")
 
     def loss_for(self, blueprint: Blueprint) -> Loss:
         return loss_named(self.family_for(blueprint), len(blueprint.classes or ()))
@@ -164,8 +162,8 @@ class PenalizedModel(Model[FitT]):
             "coefficients": path.coefficients,
             "explained": 1 - path.deviances / (path.null_deviance or 1),
             "converged": path.failed_at is None,
-            "moments": objective.moments
-            if isinstance(objective, FromMoments) and is_small
+            "cross_products": objective.cross_products
+            if isinstance(objective, FromCrossProducts) and is_small
             else None,
             "streamed": rows if frame is None else None,
         }
@@ -173,7 +171,7 @@ class PenalizedModel(Model[FitT]):
     def estimated_seconds(self, frame: Frame) -> float:
         layout, classes = frame.blueprint.layout, len(frame.blueprint.classes or ())
         outputs, height = classes if classes > 2 else 1, frame.height
-        stored = layout.first_cell + 8 * len(layout.slots)
+        stored = 1 + len(layout.numeric) + 8 * len(layout.slots)
         lambdas = self.n_lambdas if self.lambdas is None else np.size(self.lambdas) + 8
         size = outputs * min(layout.width, height)
         hessian = height * (stored + size**2 / 60) + size**3 / 50
@@ -201,7 +199,7 @@ def _require_variation(objective: Objective, blueprint: Blueprint, lenient: bool
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Glmnet(PenalizedModel[GlmnetFit], RowsModel[GlmnetFit]):
+class Glmnet(PenalizedModel[GlmnetFit], RowsModel[GlmnetFit], tag="glmnet"):
     """The lasso (`alpha=1`), ridge (`alpha=0`) and the elastic net between, as R's `glmnet`.
 
     `family` follows the response unless it is given. Without `lambdas`, the path has up to

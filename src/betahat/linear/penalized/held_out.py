@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.formula.frame import Frame
-from betahat.linear.algebra.rows import Batch, Rows, row_weights
 from betahat.linear.penalized.losses import Loss
 from betahat.linear.penalized.parameters import Parameters
+from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 

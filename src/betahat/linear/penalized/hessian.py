@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.linear.algebra.columns import SparseGram
-from betahat.linear.algebra.rows import Batch, row_weights
 from betahat.linear.penalized.losses import Loss
 from betahat.linear.penalized.objectives import FromRows
 from betahat.linear.penalized.parameters import Parameters
+from betahat.numerics.block_gram import BlockGram
+from betahat.regression.rows import Batch, row_weights
 from betahat.runtime.arrays import Floats, Ints
 
 
@@ -28,18 +28,16 @@ class RowHessian:
     def dense_cost(self) -> float:
         """For one row, in multiplications by BLAS."""
         used = self._used
-        return (
-            used.columns.gram_cost(self._rows.height) if used.outputs == 1 else len(used) ** 2 / 2
-        )
+        return used.columns.gram_cost if used.outputs == 1 else len(used) ** 2 / 2
 
     def dense(self) -> Floats:
         return self._rows.total(self._point.gram if self._used.outputs == 1 else self._point.outer)[
             0
         ]
 
-    def sparse(self) -> Callable[[Floats], Floats]:
-        """`times` with no further pass, for columns that have a sparse Gram matrix."""
-        grams = self._rows.total(self._point.sparse_grams)
+    def by_blocks(self) -> Callable[[Floats], Floats]:
+        """`times` with no further pass, for columns of which one factor has most."""
+        grams = self._rows.total(self._point.block_grams)
         return grams[0].times if self._used.outputs == 1 else partial(_by_pairs, self._used, grams)
 
     def diagonal(self) -> Floats:
@@ -52,7 +50,7 @@ class RowHessian:
         ]
 
 
-def _by_pairs(used: Parameters, grams: tuple[SparseGram, ...], vectors: Floats) -> Floats:
+def _by_pairs(used: Parameters, grams: tuple[BlockGram, ...], vectors: Floats) -> Floats:
     spread = used.spread(vectors)
     out = np.zeros_like(spread)
     for (a, b), gram in zip(combinations(range(used.outputs), 2), grams, strict=True):
@@ -82,18 +80,22 @@ class _Point(NamedTuple):
         for first, second in combinations(curvature, 2):
             yield weights * first * second
 
-    def sparse_grams(self, batch: Batch) -> tuple[SparseGram, ...]:
-        gram = partial(self.used.columns.sparse_gram, batch.design)
-        return tuple(map(gram, self._gram_weights(batch)))
+    def block_grams(self, batch: Batch) -> tuple[BlockGram, ...]:
+        design, no_response = batch.design.select(self.used.columns), np.zeros(len(batch.y))
+        return tuple(
+            design.block_gram(weights, no_response) for weights in self._gram_weights(batch)
+        )
 
     def gram(self, batch: Batch) -> tuple[Floats]:
-        return (self.used.columns.gram(batch.design, next(self._gram_weights(batch))),)
+        return (batch.design.select(self.used.columns).gram(next(self._gram_weights(batch))),)
 
     def outer(self, batch: Batch) -> tuple[Floats]:
         """The multinomial's, from each row's diag(p) - pp'."""
         curvature, weights = self._curvature(batch), row_weights(batch) / self.total_weight
         total = np.zeros((len(self.used),) * 2)
-        for rows, block in self.used.columns.blocks(batch.design, spread=len(self.used)):
+        for rows, block in batch.design.select(self.used.columns).dense_blocks(
+            spread=len(self.used)
+        ):
             block, shares = (
                 _weighted(block, weights[rows]),
                 curvature[:, rows][:, weights[rows] > 0],

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from betahat.linear.penalized.conjugate_gradients import ImplicitQuadratic
 from betahat.linear.penalized.hessian import RowHessian
-from betahat.linear.penalized.objectives import FromRows, Objective
+from betahat.linear.penalized.objectives import FromRows, Objective, favours_products
 from betahat.linear.penalized.parameters import Parameters
 from betahat.linear.penalized.quadratic import DenseQuadratic
 from betahat.runtime.arrays import Floats
@@ -27,14 +27,14 @@ def inner_solver_at(
     if not isinstance(objective, FromRows):
         return DenseQuadratic(objective.hessian(used), lasso, ridge)
     hessian = RowHessian(objective, used, at)
-    if used.columns.has_sparse_gram:
-        return ImplicitQuadratic(hessian.sparse(), hessian.diagonal(), lasso, ridge)
+    if used.has_block_gram:
+        return ImplicitQuadratic(hessian.by_blocks(), hessian.diagonal(), lasso, ridge)
     if _is_worth_forming(hessian, used, objective.rows.height):
         return DenseQuadratic(hessian.dense(), lasso, ridge)
     return ImplicitQuadratic(hessian.times, hessian.diagonal(), lasso, ridge)
 
 
 def _is_worth_forming(hessian: RowHessian, used: Parameters, height: int) -> bool:
-    if len(used) > _MOST_DENSE_PARAMETERS or used.columns.favours_products(height, _MOST_PRODUCTS):
+    if len(used) > _MOST_DENSE_PARAMETERS or favours_products(used.columns, height, _MOST_PRODUCTS):
         return False
     return hessian.dense_cost <= _MOST_PRODUCTS * 2 * used.outputs * used.columns.product_cost

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.linear.generalized.descent import descend
 from betahat.linear.penalized.inner_solvers import InnerSolver
 from betahat.linear.penalized.objectives import Objective
 from betahat.linear.penalized.parameters import Parameters
+from betahat.numerics.step_halving import descend
 from betahat.runtime.arrays import Floats
 
 _MOST_RESCALING = 4.0

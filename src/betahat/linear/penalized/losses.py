@@ -9,8 +9,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from betahat.linear.generalized.families import Family, family_named
-from betahat.linear.generalized.links import Means
+from betahat.numerics.softmax import softmax, softmax_in_place
+from betahat.regression.families import Family, family_named
+from betahat.regression.links import Means
 from betahat.runtime.arrays import Floats
 
 PenalizedFamily: TypeAlias = Literal["gaussian", "binomial", "poisson", "multinomial"]
@@ -65,10 +66,11 @@ class MultinomialLoss:
         return np.log(means)
 
     def means(self, predictors: Floats) -> Floats:
-        return _to_probabilities(predictors.copy())
+        return softmax(predictors)
 
     def measure(self, y: Floats, predictors: Floats) -> tuple[Floats, Floats]:
-        shares, own = _to_probabilities(predictors), _own(y)
+        softmax_in_place(predictors)
+        shares, own = predictors, _own(y)
         given = shares[own]
         residuals = np.negative(shares, out=shares)
         residuals[own] = 1 - given
@@ -96,11 +98,3 @@ def _own(y: Floats) -> tuple[slice, np.ndarray, np.ndarray]:
 
 def _bounded(probabilities: Floats) -> Floats:
     return probabilities.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
-
-
-def _to_probabilities(predictors: Floats) -> Floats:
-    predictors -= predictors.max(axis=-2, keepdims=True)
-    # The floor keeps products of probabilities from going subnormal, which is slow.
-    np.exp(np.maximum(predictors, -150.0, out=predictors), out=predictors)
-    predictors *= 1 / predictors.sum(axis=-2, keepdims=True)
-    return predictors

@@ -9,12 +9,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from betahat.formula.blocks import Blocks, all_blocks
 from betahat.formula.layout import Layout
-from betahat.linear.algebra.columns import Columns
-from betahat.linear.algebra.moments import Moments, require_finite, variances
-from betahat.linear.algebra.rows import Batch, Rows, row_weights
 from betahat.linear.penalized.losses import Loss, loss_named
 from betahat.linear.penalized.parameters import Parameters
+from betahat.regression.cross_products import CrossProducts, require_finite, variances
+from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats
 
 # Their products then take 72 MB for each fold under way. Those of a few columns are always cheap.
@@ -24,19 +24,29 @@ _FEW_COLUMNS = 300
 _PRODUCTS_PER_PATH = 10_000
 
 
-class FromMoments:
+def favours_products(columns: Blocks, rows: int, products: int) -> bool:
+    """Whether so many products cost less than a factorisation, as with very many levels."""
+    is_sparse = 2 * columns.product_cost < columns.count
+    return is_sparse and products * rows * columns.product_cost < 20 * columns.count**3
+
+
+class FromCrossProducts:
     """Least squares, with no further pass over the rows."""
 
     is_quadratic = True
 
-    def __init__(self, moments: Moments, layout: Layout) -> None:
-        self.moments, self.layout, self.loss = moments, layout, loss_named("gaussian", 0)
-        self.shift, self.response_shift = moments.shift[:-1], moments.shift[-1]
-        self.variances = moments.variances[:-1]
-        self.response_means = moments.sums[-1:] / moments.weight
-        self.is_constant = not moments.variances[-1]
-        self._hessian = moments.products[:-1, :-1] / moments.weight
-        self._response = moments.products[-1] / moments.weight
+    def __init__(self, cross_products: CrossProducts, layout: Layout) -> None:
+        self.cross_products, self.layout, self.loss = (
+            cross_products,
+            layout,
+            loss_named("gaussian", 0),
+        )
+        self.shift, self.response_shift = cross_products.shift[:-1], cross_products.shift[-1]
+        self.variances = cross_products.variances[:-1]
+        self.response_means = cross_products.sums[-1:] / cross_products.weight
+        self.is_constant = not cross_products.variances[-1]
+        self._hessian = cross_products.products[:-1, :-1] / cross_products.weight
+        self._response = cross_products.products[-1] / cross_products.weight
 
     @staticmethod
     def suits(rows: Rows) -> bool:
@@ -44,8 +54,8 @@ class FromMoments:
         if width <= _FEW_COLUMNS:
             return True
         is_tall = width <= min(_MOST_COLUMNS_FOR_MOMENTS, 2 * rows.height)
-        return is_tall and not Columns(rows.layout).favours_products(
-            rows.height, _PRODUCTS_PER_PATH
+        return is_tall and not favours_products(
+            all_blocks(rows.layout), rows.height, _PRODUCTS_PER_PATH
         )
 
     def measure(
@@ -71,13 +81,12 @@ class FromRows:
         self.layout, self.loss = rows.layout, loss
         self.is_quadratic = loss.name == "gaussian"
         self.rows, self.shift, self.response_shift = rows, rows.shift, 0.0
-        everything = Columns(rows.layout)
-        self.weight, totals, sums = rows.total(partial(_first_sums, loss, everything))
+        self.weight, totals, sums = rows.total(partial(_first_sums, loss))
         self.response_means, means = totals / self.weight, sums / self.weight
         centre = np.zeros_like(means)
         centre[rows.layout.numeric_columns] = means[rows.layout.numeric_columns]
         squares, spread = replace(rows, shift=rows.shift + centre).total(
-            partial(_second_sums, loss, everything, self.response_means)
+            partial(_second_sums, loss, self.response_means)
         )
         require_finite(np.append(squares, spread))
         self.variances = variances(rows.shift + centre, means - centre, squares / self.weight)
@@ -93,7 +102,7 @@ class FromRows:
         return sums[0] / self.weight, np.ascontiguousarray(sums[1] / self.weight)
 
 
-Objective: TypeAlias = FromMoments | FromRows
+Objective: TypeAlias = FromCrossProducts | FromRows
 
 
 def _response(loss: Loss, batch: Batch) -> Floats:
@@ -101,19 +110,17 @@ def _response(loss: Loss, batch: Batch) -> Floats:
     return loss.targets(batch.y - batch.offset if subtract else batch.y)  # type: ignore[operator]
 
 
-def _first_sums(loss: Loss, columns: Columns, batch: Batch) -> tuple[float, Floats, Floats]:
+def _first_sums(loss: Loss, batch: Batch) -> tuple[float, Floats, Floats]:
     weights = row_weights(batch)
-    sums = columns.cross(batch.design, weights[None])[0]
+    sums = batch.design.cross(weights)
     return float(weights.sum()), _response(loss, batch) @ weights, sums
 
 
-def _second_sums(
-    loss: Loss, columns: Columns, means: Floats, batch: Batch
-) -> tuple[Floats, Floats]:
+def _second_sums(loss: Loss, means: Floats, batch: Batch) -> tuple[Floats, Floats]:
     weights = row_weights(batch)
     with np.errstate(over="ignore", invalid="ignore"):
         spread = np.square(_response(loss, batch) - means[:, None]) @ weights
-        return columns.cross(batch.design, weights[None], squared=True)[0], spread
+        return batch.design.cross(weights, squared=True), spread
 
 
 @np.errstate(all="ignore")

@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from betahat.formula.blocks import Blocks
 from betahat.formula.layout import Layout
-from betahat.linear.algebra.columns import Columns
-from betahat.linear.algebra.rows import Batch
+from betahat.regression.rows import Batch
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.folding import folded
 from betahat.runtime.threads import row_ranges
@@ -17,6 +17,8 @@ _Sums: TypeAlias = tuple[Floats, ...]
 
 _BLOCK_VALUES = 1 << 15
 _LEAST_BLOCK_ROWS = 1024
+_MANY_DUMMIES = 100
+_MOST_BORDER_VALUES = 1 << 20
 
 
 class Parameters:
@@ -29,10 +31,21 @@ class Parameters:
         return len(self.chosen)
 
     @cached_property
-    def columns(self) -> Columns:
+    def columns(self) -> Blocks:
         """Those that any output uses."""
         used = self.chosen if self.outputs == 1 else np.unique(self.chosen % self.layout.width)
-        return Columns(self.layout, used)
+        return Blocks(self.layout, used)
+
+    @property
+    def are_mostly_dummies(self) -> bool:
+        dense = len(self.columns.dense_places)
+        return self.columns.count - dense >= max(_MANY_DUMMIES, 2 * dense)
+
+    @property
+    def has_block_gram(self) -> bool:
+        """Whether a product with `Design.block_gram` costs much less than a pass over the rows."""
+        split = self.columns.split
+        return split is not None and split.large.count * split.rest.count <= _MOST_BORDER_VALUES
 
     @cached_property
     def places(self) -> tuple[Ints, Ints]:
@@ -62,7 +75,11 @@ class Parameters:
         vectors = self.spread(coefficients).reshape(
             len(coefficients) * self.outputs, self.columns.count
         )
-        return self.columns.times(batch.design, vectors).reshape(-1, self.outputs, len(batch.y))
+        return (
+            batch.design.select(self.columns)
+            .times(vectors.T)
+            .T.reshape(-1, self.outputs, len(batch.y))
+        )
 
     def predictors(self, batch: Batch, coefficients: Floats) -> Floats:
         values = self.times(batch, coefficients)
@@ -72,7 +89,11 @@ class Parameters:
         """X'Wv, which may overwrite the values."""
         if batch.weights is not None:
             values *= batch.weights
-        sums = self.columns.cross(batch.design, values.reshape(-1, len(batch.y)), squared=squared)
+        sums = (
+            batch.design.select(self.columns)
+            .cross(values.reshape(-1, len(batch.y)).T, squared=squared)
+            .T
+        )
         return self.gathered(sums.reshape(len(values), self.outputs, self.columns.count))
 
     def blocks(self, batch: Batch, fits: int) -> list[tuple[int, int]]:

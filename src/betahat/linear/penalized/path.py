@@ -14,7 +14,7 @@ import numpy as np
 
 from betahat.linear.penalized.inner_solvers import InnerSolver, inner_solver_at
 from betahat.linear.penalized.irls import PathFits, PenalizedIRLS
-from betahat.linear.penalized.objectives import FromMoments, Objective
+from betahat.linear.penalized.objectives import FromCrossProducts, Objective
 from betahat.linear.penalized.parameters import Parameters
 from betahat.linear.penalized.penalty import Penalty
 from betahat.runtime.arrays import Bools, Floats, Ints
@@ -131,12 +131,12 @@ class PathSolver:
     @property
     def _is_direct(self) -> bool:
         """Whether one call of the inner solver, on all parameters, gives the answer."""
-        return isinstance(self.objective, FromMoments)
+        return isinstance(self.objective, FromCrossProducts)
 
     @property
     def _uses_strong_rules(self) -> bool:
-        """Not with a sparse Hessian, where a pass costs the same for any number of the levels."""
-        is_cheap = len(self.lasso) <= _FEW_PARAMETERS or self._everything.columns.has_sparse_gram
+        """Not with a block Hessian, where a pass costs the same for any number of the levels."""
+        is_cheap = len(self.lasso) <= _FEW_PARAMETERS or self._everything.has_block_gram
         return not is_cheap and not self._is_direct and bool(self.lasso.any())
 
     def _segment_length(self, lambdas: Floats) -> int:
@@ -150,7 +150,7 @@ class PathSolver:
             span = min(span, self._strong_rule_span)
         reach = min(self._last.lam, lambdas[0] * np.exp(span / 2)) * np.exp(-span)
         longest = _LONGEST_SEGMENT
-        if self._everything.columns.are_mostly_dummies:
+        if self._everything.are_mostly_dummies:
             longest = _LONGEST_SPARSE_SEGMENT // min(self._everything.outputs, 2)
         return max(1, int(np.count_nonzero(lambdas[:longest] > reach)))
 

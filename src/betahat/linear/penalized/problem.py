@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.linear.algebra.moments import Moments
-from betahat.linear.algebra.rows import Rows
 from betahat.linear.penalized.losses import Loss
-from betahat.linear.penalized.objectives import FromMoments, FromRows, Objective
+from betahat.linear.penalized.objectives import FromCrossProducts, FromRows, Objective
 from betahat.linear.penalized.path import PathSolver, Segment
 from betahat.linear.penalized.penalty import Shrinkage
 from betahat.linear.penalized.row_space import RowSpace
+from betahat.regression.cross_products import CrossProducts
+from betahat.regression.rows import Rows
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.progress import progress
 
@@ -41,8 +41,8 @@ class DefaultLambdas(NamedTuple):
 
 
 def objective_of(rows: Rows, loss: Loss) -> Objective:
-    if loss.name == "gaussian" and FromMoments.suits(rows):
-        return FromMoments(Moments.of(rows), rows.layout)
+    if loss.name == "gaussian" and FromCrossProducts.suits(rows):
+        return FromCrossProducts(CrossProducts.of(rows), rows.layout)
     return FromRows(rows, loss)
 
 

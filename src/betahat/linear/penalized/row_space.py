@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from betahat.formula.blocks import Blocks
 from betahat.formula.design import Design
 from betahat.formula.layout import Layout, Shape
-from betahat.linear.algebra.columns import Columns
-from betahat.linear.algebra.rows import Batch, Rows
 from betahat.linear.penalized.objectives import FromRows, Objective
 from betahat.linear.penalized.penalty import Penalty
+from betahat.regression.rows import Batch, Rows
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.threads import row_ranges
 
@@ -59,8 +59,7 @@ class RowSpace:
         return cls(rows, rows.source, penalty, outputs) if isinstance(rows.source, Batch) else None
 
     def _dense(self, chosen: Ints) -> Floats:
-        blocks = [block for _, block in Columns(self.layout, chosen).blocks(self.design)]
-        return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+        return self.design.select(Blocks(self.layout, chosen)).to_array().T
 
     def original(self, parameters: Ints, coefficients: Floats) -> tuple[Ints, Floats]:
         """Coefficients for the new columns, as coefficients for the old ones, still shifted."""
@@ -71,9 +70,8 @@ class RowSpace:
         columns = np.union1d(self.plain, self.penalised)
         result = np.empty((len(rotated), len(columns)))
         result[:, columns.searchsorted(self.plain)] = rotated[:, :count]
-        sums = Columns(self.layout, self.penalised).cross(
-            self.design, rotated[:, count:] @ self.duals
-        )
+        design = self.design.select(Blocks(self.layout, self.penalised))
+        sums = design.cross((rotated[:, count:] @ self.duals).T).T
         result[:, columns.searchsorted(self.penalised)] = np.divide(sums, self.ridge, out=sums)
         chosen = np.add.outer(np.arange(self.outputs) * self.layout.width, columns)
         return chosen.ravel(), result.reshape(fits, -1)

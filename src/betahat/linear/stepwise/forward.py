@@ -1,4 +1,6 @@
-"""Forward selection from a large basis, with its size chosen by cross-validation."""
+"""Forward selection from a large basis, with its size chosen by cross-validation (Hastie,
+Tibshirani and Friedman 2009, section 3.3.2).
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,11 +14,9 @@ from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit, Training
 from betahat.core.folds import Folds, FoldsOption, Split, frame_folds
 from betahat.core.spec import Capabilities, Model, fit_function
+from betahat.formula.blueprint import terms_of
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
-from betahat.linear.algebra.columns import terms_of
-from betahat.linear.algebra.moments import Moments
-from betahat.linear.algebra.rows import Batch, Rows, row_weights
 from betahat.linear.penalized.held_out import (
     FoldScore,
     held_out_deviances,
@@ -25,7 +25,9 @@ from betahat.linear.penalized.held_out import (
     weighted_to,
 )
 from betahat.linear.penalized.losses import loss_named
-from betahat.linear.stepwise.greedy import Products, Selection, select
+from betahat.linear.stepwise.greedy import ForwardPath, Products, select
+from betahat.regression.cross_products import CrossProducts
+from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import OptionError, counted
 from betahat.runtime.executor import run_tasks
@@ -41,7 +43,7 @@ _MOST_PRINTED_STEPS = 30
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class ForwardFit(Fit):
+class ForwardFit(Fit, tag="forward.fit"):
     """A model's size counts its columns beside the intercept. The default is `best_size`."""
 
     # In the order of entry, after any intercept.
@@ -152,7 +154,7 @@ class ForwardFit(Fit):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Forward(Model[ForwardFit]):
+class Forward(Model[ForwardFit], tag="forward"):
     """Add, one at a time, the column that lowers the residual sum of squares most.
 
     The selection is redone inside each of the `folds`, and the fit predicts with the size that does
@@ -173,11 +175,13 @@ class Forward(Model[ForwardFit]):
         folds, layout = frame_folds(frame, self.folds, seed=self.seed), rows.layout
         most = min(self.max_steps or _DEFAULT_STEPS, max(training.nobs - 1 - layout.intercept, 0))
         require_room(min(most, layout.width), layout.width)
-        moments = Moments.of(rows) if layout.width <= _MOST_COLUMNS_FOR_MOMENTS else None
-        study = _Study(frame, folds, most, moments)
+        cross_products = (
+            CrossProducts.of(rows) if layout.width <= _MOST_COLUMNS_FOR_MOMENTS else None
+        )
+        inputs = _FoldInputs(frame, folds, most, cross_products)
         tasks = [None, *folds.splits]
-        whole, *scores = run_tasks(_run, study, tasks, "Selecting", light=is_light(frame))
-        assert isinstance(whole, Selection)
+        whole, *scores = run_tasks(_run, inputs, tasks, "Selecting", light=is_light(frame))
+        assert isinstance(whole, ForwardPath)
         errors, std_errors = pooled([s for s in scores if isinstance(s, FoldScore)], len(whole.rss))
         return ForwardFit(
             spec=self,
@@ -193,44 +197,52 @@ class Forward(Model[ForwardFit]):
     def estimated_seconds(self, frame: Frame) -> float:
         layout = frame.blueprint.layout
         steps = min(self.max_steps or _DEFAULT_STEPS, layout.width)
-        products = frame.height * (layout.first_cell + 8 * len(layout.slots)) ** 2 / 20
+        products = frame.height * (1 + len(layout.numeric) + 8 * len(layout.slots)) ** 2 / 20
         return 1e-9 * (1e6 + products + 6 * steps * (2e4 + steps * layout.width / 4))
 
 
-class _Study(NamedTuple):
+class _FoldInputs(NamedTuple):
     frame: Frame
     folds: Folds
     most: int
-    moments: Moments | None
+    cross_products: CrossProducts | None
 
 
-def _run(study: _Study, split: Split | None) -> Selection | FoldScore | None:
+def _run(inputs: _FoldInputs, split: Split | None) -> ForwardPath | FoldScore | None:
     """With no split, the selection on all the rows."""
-    frame, moments, intercept = study.frame, study.moments, study.frame.blueprint.intercept
+    frame, cross_products, intercept = (
+        inputs.frame,
+        inputs.cross_products,
+        inputs.frame.blueprint.intercept,
+    )
     if split is None:
-        whole = Products.on_demand(Rows.of(frame)) if moments is None else Products.stored(moments)
-        return select(whole, intercept, study.most)
-    train, test = study.folds.train(split), study.folds.test(split)
+        whole = (
+            Products.on_demand(Rows.of(frame))
+            if cross_products is None
+            else Products.stored(cross_products)
+        )
+        return select(whole, intercept, inputs.most)
+    train, test = inputs.folds.train(split), inputs.folds.test(split)
     weights = row_weights(Batch.of(frame))
     if not weights[train].any() or not weights[test].any():
         return None
-    products, errors = _fold(frame, moments, train, test)
-    columns, coefficients, _ = select(products, intercept, study.most)
+    products, errors = _fold(frame, cross_products, train, test)
+    columns, coefficients, _ = select(products, intercept, inputs.most)
     order = np.argsort(columns)
     return FoldScore(float(weights[test].sum()), errors(columns[order], coefficients[:, order]))
 
 
 def _fold(
-    frame: Frame, moments: Moments | None, train: Ints, test: Ints
+    frame: Frame, cross_products: CrossProducts | None, train: Ints, test: Ints
 ) -> tuple[Products, Callable[[Ints, Floats], Floats]]:
     """The training rows' products, and what gives coefficients' squared errors on the others."""
     by_rows = partial(held_out_deviances, Batch.of(frame), test, loss_named("gaussian", 0))
-    if moments is None:
+    if cross_products is None:
         return Products.on_demand(weighted_to(frame, train)), by_rows
     is_partition = len(train) + len(test) == frame.height
-    if is_partition and (products := Products.less_rows(moments, frame, test)):
+    if is_partition and (products := Products.less_rows(cross_products, frame, test)):
         return products, by_rows
-    trained, held = moments.split(frame, train, test)
+    trained, held = cross_products.split(frame, train, test)
     return Products.stored(trained), held.squared_errors
 
 

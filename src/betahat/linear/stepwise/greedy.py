@@ -6,25 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.formula.blocks import Blocks
 from betahat.formula.frame import Frame
-from betahat.linear.algebra.columns import Columns
-from betahat.linear.algebra.least_squares import plain_problem
-from betahat.linear.algebra.moments import Moments, require_finite, response_centre
-from betahat.linear.algebra.rows import Batch, Rows, row_weights
-from betahat.linear.algebra.triangular import invert_upper
+from betahat.numerics.triangular import invert_upper
+from betahat.regression.cross_products import CrossProducts, require_finite, response_centre
+from betahat.regression.least_squares import response_less_offset
+from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.kernel import kernel
 from betahat.runtime.progress import progress
-from betahat.runtime.threads import row_ranges
 
 # If less than this share of a column's sum of squares is left, that may be only rounding.
 _LEAST_LEFT = 1e-11
 _TIE = 1e-9
-# Few enough to make one block.
-_PART_ROWS = 128
 
 
-class Selection(NamedTuple):
+class ForwardPath(NamedTuple):
     # In the order of entry, after any intercept.
     columns: Ints
     # For the design itself: a row before any column is chosen, and one after each.
@@ -40,16 +37,21 @@ class Products(NamedTuple):
     row: Callable[[int], Floats]
 
     @classmethod
-    def stored(cls, moments: Moments) -> "Products":
-        return cls(moments.shift, moments.products.diagonal(), moments.products.__getitem__)
+    def stored(cls, cross_products: CrossProducts) -> "Products":
+        return cls(
+            cross_products.shift,
+            cross_products.products.diagonal(),
+            cross_products.products.__getitem__,
+        )
 
     @classmethod
-    def less_rows(cls, whole: Moments, frame: Frame, test: Ints) -> "Products | None":
+    def less_rows(cls, whole: CrossProducts, frame: Frame, test: Ints) -> "Products | None":
         """Their part is taken from a row when that is asked for. None if that would not do."""
         if 2 * len(test) >= len(whole.sums):
             return None
-        batch = Batch.of(frame)
-        roots, held = np.sqrt(row_weights(batch)[test]), _dense_rows(batch, test)
+        batch = Batch.of(frame.take(test))
+        roots = np.sqrt(row_weights(batch))
+        held = np.vstack([batch.design.to_array().T, response_less_offset(batch)[1]])
         held -= whole.shift[:, None]
         held *= roots
         lost = np.vecdot(held, held)
@@ -61,44 +63,34 @@ class Products(NamedTuple):
     @classmethod
     def on_demand(cls, rows: Rows) -> "Products":
         """For more columns than a square matrix can hold: each row takes a pass."""
-        columns, centre = Columns(rows.layout), response_centre(rows)
-        (squares,) = rows.total(partial(_squares, columns, centre))
+        centre = response_centre(rows)
+        (squares,) = rows.total(partial(_squares, centre))
         require_finite(squares)
         return cls(
             np.append(rows.shift, centre),
             squares,
-            lambda column: rows.total(partial(_row, columns, centre, column))[0],
+            lambda column: rows.total(partial(_row, centre, column))[0],
         )
 
 
-def _dense_rows(batch: Batch, chosen: Ints) -> Floats:
-    """The columns, and last the response, at these ascending rows."""
-    columns = Columns(batch.design.layout)
-    values = np.empty((columns.count + 1, len(chosen)))
-    for start, stop in row_ranges(len(batch.y), _PART_ROWS):
-        own = slice(*chosen.searchsorted([start, stop]))
-        ((_, block),) = columns.blocks(batch.design.rows(start, stop))
-        values[:-1, own] = block.take(chosen[own] - start, axis=1)
-    values[-1] = plain_problem(batch)[1][chosen]
-    return values
-
-
-def _squares(columns: Columns, centre: float, batch: Batch) -> tuple[Floats]:
-    weights, response = row_weights(batch), plain_problem(batch)[1] - centre
+def _squares(centre: float, batch: Batch) -> tuple[Floats]:
+    weights, response = row_weights(batch), response_less_offset(batch)[1] - centre
     with np.errstate(over="ignore"):
-        sums = columns.cross(batch.design, weights[None], squared=True)
+        sums = batch.design.cross(weights, squared=True)
         return (np.append(sums, weights @ response**2),)
 
 
-def _row(columns: Columns, centre: float, column: int, batch: Batch) -> tuple[Floats]:
-    values = response = plain_problem(batch)[1] - centre
-    if column < columns.count:
-        values = Columns(columns.layout, np.array([column])).times(batch.design, np.ones((1, 1)))[0]
+def _row(centre: float, column: int, batch: Batch) -> tuple[Floats]:
+    values = response = response_less_offset(batch)[1] - centre
+    if column < batch.design.width:
+        values = batch.design.select(Blocks(batch.design.layout, np.array([column]))).to_array()[
+            :, 0
+        ]
     weighted = batch.weighted(values)
-    return (np.append(columns.cross(batch.design, weighted[None]), weighted @ response),)
+    return (np.append(batch.design.cross(weighted), weighted @ response),)
 
 
-def select(products: Products, intercept: bool, most: int) -> Selection:
+def select(products: Products, intercept: bool, most: int) -> ForwardPath:
     """Add the column that lowers the residual sum of squares most, until none can."""
     width = len(products.squares) - 1
     state = _Unexplained(
@@ -106,7 +98,7 @@ def select(products: Products, intercept: bool, most: int) -> Selection:
     )
     factor = np.empty((min(most + intercept, width), width + 1))
     chosen: list[int] = []
-    rss = [] if intercept else [state.overlaps[-1]]
+    rss = [] if intercept else [state.residual_products[-1]]
     with progress("Selecting", len(factor)) as advance:
         for size, row in enumerate(factor):
             column = 0 if intercept and not size else _best(state, row)
@@ -115,14 +107,14 @@ def select(products: Products, intercept: bool, most: int) -> Selection:
             np.subtract(products.row(column), factor[:size, column] @ factor[:size], out=row)
             _take_out(state, column, row)
             chosen.append(column)
-            rss.append(max(state.overlaps[-1], 0.0))
+            rss.append(max(state.residual_products[-1], 0.0))
             advance(1)
     factor = factor[: len(chosen)]
     effects = invert_upper(np.triu(factor[:, chosen])) * factor[:, -1]
     coefficients = np.vstack([np.zeros((1 - intercept, len(chosen))), effects.cumsum(axis=1).T])
     if intercept:
         coefficients[:, 0] += products.shift[-1] - coefficients @ products.shift[chosen]
-    return Selection(np.array(chosen, dtype=np.int64), coefficients, np.array(rss))
+    return ForwardPath(np.array(chosen, dtype=np.int64), coefficients, np.array(rss))
 
 
 class _Unexplained(NamedTuple):
@@ -131,7 +123,7 @@ class _Unexplained(NamedTuple):
     squares: Floats
     floors: Floats
     # Products with the residuals.
-    overlaps: Floats
+    residual_products: Floats
 
 
 @kernel(allocates=False)
@@ -141,7 +133,7 @@ def _best(state: _Unexplained, gains: Floats) -> int:
     for column in range(len(gains) - 1):
         left = state.squares[column]
         usable = left > state.floors[column]
-        gains[column] = state.overlaps[column] ** 2 / left if usable else 0.0
+        gains[column] = state.residual_products[column] ** 2 / left if usable else 0.0
     for column in range(len(gains) - 1):
         most = max(most, gains[column])
     if most > 1e-3 * state.floors[-1]:
@@ -159,5 +151,5 @@ def _take_out(state: _Unexplained, column: int, row: Floats) -> None:
     for other in range(len(row)):
         row[other] *= scale
         state.squares[other] -= row[other] * row[other]
-        state.overlaps[other] -= effect * row[other]
+        state.residual_products[other] -= effect * row[other]
     state.squares[column] = 0

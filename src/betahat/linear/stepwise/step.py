@@ -1,4 +1,4 @@
-"""Stepwise selection of whole terms by AIC or BIC."""
+"""Stepwise selection of whole terms by AIC (Akaike 1974) or BIC (Schwarz 1978)."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,20 +15,20 @@ from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.formula.terms import expand_formula, update_formula
-from betahat.linear.generalized.families import family_named
-from betahat.linear.generalized.links import LinkName
+from betahat.linear.fit import LinearFit
 from betahat.linear.glm import GLM
-from betahat.linear.linear_fit import LinearFit
 from betahat.linear.lm import LM
-from betahat.linear.stepwise.judges import (
+from betahat.linear.stepwise.neighbours import (
     Criterion,
-    Judge,
-    LeastSquaresJudge,
-    LikelihoodJudge,
-    RefittingJudge,
-    Verdict,
+    GLMScorer,
+    LMScorer,
+    RefittingScorer,
+    Scorer,
+    SubsetFit,
 )
 from betahat.linear.stepwise.scope import Scope, Subset
+from betahat.regression.families import family_named
+from betahat.regression.links import LinkName
 from betahat.runtime import limits
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, counted, suggestion
@@ -45,7 +45,7 @@ OPTIMISM = (
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class StepFit(Fit):
+class StepFit(Fit, tag="step.fit"):
     """It predicts and tabulates as `best`, the lm or glm fit of the terms that were kept."""
 
     best: LinearFit
@@ -117,19 +117,19 @@ class StepFit(Fit):
         require(self.classes == self.best.classes, "classes")
 
 
-class _Visit(NamedTuple):
+class _Move(NamedTuple):
     move: str
     subset: Subset
-    verdict: Verdict
+    fitted: SubsetFit
     criterion: float
 
     @property
     def rank(self) -> int:
-        return len(self.verdict.kept)
+        return len(self.fitted.kept)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Step(Model[StepFit]):
+class Step(Model[StepFit], tag="step"):
     """Add or drop one term at a time while that lowers AIC or BIC, as R's `step`.
 
     The formula is the largest model. A forward search starts from `keep`, the terms that always
@@ -162,7 +162,7 @@ class Step(Model[StepFit]):
     @property
     def capabilities(self) -> Capabilities:
         can = self._largest.capabilities
-        return Capabilities(tasks=can.tasks, offset=True, trials=can.trials, link=True)
+        return Capabilities(tasks=can.tasks, offset=True, link=True)
 
     def read_response(self, frame: Frame) -> Frame:
         return self._largest.read_response(frame)
@@ -174,8 +174,8 @@ class Step(Model[StepFit]):
                 f"The formula has {scope.layout.width:,} columns, past the limit of "
                 f"{limits.GRAM_COLUMNS:,} for step. Use forward or glmnet."
             )
-        visits = self._search(scope)
-        chosen = scope.frame_of(visits[-1].subset)
+        path = self._search(scope)
+        chosen = scope.frame_of(path[-1].subset)
         names = {variable.name for variable in chosen.blueprint.variables}
         contrasts = {name: kind for name, kind in (self.contrasts or {}).items() if name in names}
         best = self._model(chosen.blueprint.formula, contrasts).fit_frame(chosen)
@@ -184,55 +184,51 @@ class Step(Model[StepFit]):
             training=best.training,
             best=best,
             scope=frame.blueprint.formula,
-            selected_terms=tuple(frame.blueprint.term_labels[t] for t in sorted(visits[-1].subset)),
-            moves=tuple(visit.move for visit in visits),
-            ranks=np.array([visit.rank for visit in visits]),
-            deviances=np.array([visit.verdict.deviance for visit in visits]),
-            criteria=np.array([visit.criterion for visit in visits]),
+            selected_terms=tuple(frame.blueprint.term_labels[t] for t in sorted(path[-1].subset)),
+            moves=tuple(candidate.move for candidate in path),
+            ranks=np.array([candidate.rank for candidate in path]),
+            deviances=np.array([candidate.fitted.deviance for candidate in path]),
+            criteria=np.array([candidate.criterion for candidate in path]),
         )
 
-    def _search(self, scope: Scope) -> list[_Visit]:
-        judge, criterion = self._judge(scope)
+    def _search(self, scope: Scope) -> list[_Move]:
+        scorer, criterion = self._scorer(scope)
         fixed = _named(scope, "keep", self.keep)
         subset = scope.with_margins(fixed | _named(scope, "start", self.start or ()))
         if self.start is None and self.direction != "forward":
             subset = scope.everything
-        verdict = judge.first(subset)
-        visits = [_Visit("", subset, verdict, criterion(verdict.deviance, len(verdict.kept)))]
-        if visits[0].criterion == np.inf:
+        fitted = scorer.first(subset)
+        path = [_Move("", subset, fitted, criterion(fitted.deviance, len(fitted.kept)))]
+        if path[0].criterion == np.inf:
             raise DataError(
                 f"The starting model fits its {counted(criterion.nobs, 'row')} exactly, so it has "
                 f"no {self.criterion.upper()}. Use direction='forward', or fewer terms."
             )
         with progress("Searching", len(scope.everything)) as advance:
-            while moves := self._moves(scope, visits[-1].subset, fixed):
-                verdicts = judge.around(visits[-1].subset, visits[-1].verdict, list(moves.values()))
+            while moves := self._moves(scope, path[-1].subset, fixed):
+                fits = scorer.around(path[-1].subset, path[-1].fitted, list(moves.values()))
                 neighbours = [
-                    _Visit(move, subset, verdict, criterion(verdict.deviance, len(verdict.kept)))
-                    for (move, subset), verdict in zip(moves.items(), verdicts, strict=True)
+                    _Move(move, subset, fitted, criterion(fitted.deviance, len(fitted.kept)))
+                    for (move, subset), fitted in zip(moves.items(), fits, strict=True)
                 ]
-                following = _next(visits[-1], neighbours)
+                following = _next(path[-1], neighbours)
                 if following is None:
                     break
-                visits.append(following)
+                path.append(following)
                 advance(1)
-        return visits
+        return path
 
-    def _judge(self, scope: Scope) -> tuple[Judge, Criterion]:
+    def _scorer(self, scope: Scope) -> tuple[Scorer, Criterion]:
         model, frame = self._largest, scope.frame
-        family, weights = (
-            model.response_family if isinstance(model, GLM) else None,
-            frame.means()[1],
-        )
-        nobs = frame.height if weights is None else int(np.count_nonzero(weights))
+        family, nobs = model.response_family if isinstance(model, GLM) else None, frame.nobs
         criterion = Criterion(frame, family, nobs, 2.0 if self.criterion == "aic" else np.log(nobs))
 
-        def judge(of: Scope) -> Judge:
-            return (
-                LeastSquaresJudge(of) if family is None else LikelihoodJudge(of, family, criterion)
-            )
+        def scorer(of: Scope) -> Scorer:
+            return LMScorer(of) if family is None else GLMScorer(of, family)
 
-        return judge(scope) if scope.has_fixed_columns else RefittingJudge(scope, judge), criterion
+        return scorer(scope) if scope.has_fixed_columns else RefittingScorer(
+            scope, scorer
+        ), criterion
 
     def _moves(self, scope: Scope, subset: Subset, fixed: set[int]) -> dict[str, Subset]:
         labels, moves = scope.blueprint.term_labels, {}
@@ -250,17 +246,19 @@ class Step(Model[StepFit]):
         return 1e-9 * (1e6 + frame.height * width**2 / 5 + terms**2 / 2 * each)
 
 
-def _next(current: _Visit, neighbours: list[_Visit]) -> _Visit | None:
+def _next(current: _Move, neighbours: list[_Move]) -> _Move | None:
     """As in R, a term that adds no column never enters, and leaves before any other."""
-    for visit in reversed(neighbours):
-        is_idle = visit.rank == current.rank and len(visit.subset) < len(current.subset)
-        if is_idle and visit.criterion < current.criterion + 1e3 * _LEAST_GAIN:
-            return visit
-    neighbours = [visit for visit in neighbours if visit.rank != current.rank]
-    least = min((visit.criterion for visit in neighbours), default=np.inf)
+    for candidate in reversed(neighbours):
+        adds_no_column = candidate.rank == current.rank and len(candidate.subset) < len(
+            current.subset
+        )
+        if adds_no_column and candidate.criterion < current.criterion + 1e3 * _LEAST_GAIN:
+            return candidate
+    neighbours = [candidate for candidate in neighbours if candidate.rank != current.rank]
+    least = min((candidate.criterion for candidate in neighbours), default=np.inf)
     if not least < current.criterion - 2 * _LEAST_GAIN:
         return None
-    return next(visit for visit in neighbours if visit.criterion <= least + _LEAST_GAIN)
+    return next(candidate for candidate in neighbours if candidate.criterion <= least + _LEAST_GAIN)
 
 
 def _named(scope: Scope, option: str, names: str | Sequence[str]) -> set[int]:

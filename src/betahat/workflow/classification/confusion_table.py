@@ -11,7 +11,7 @@ import polars as pl
 from betahat.core.display import Summary, frame_grid
 from betahat.core.result import Result
 from betahat.data.factor import Factor, Level
-from betahat.linear.descriptive.crosstab import cross_tally
+from betahat.descriptive.crosstab import cross_tally
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, listing
 from betahat.workflow.classification.truth_and_scores import (

@@ -14,7 +14,7 @@ from betahat.core.numbers import format_number
 from betahat.core.ranking import Ranking
 from betahat.core.result import Result
 from betahat.data.factor import Level
-from betahat.linear.tails import t_tails
+from betahat.numerics.tails import t_tails
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, OptionError
 from betahat.runtime.records import OpenShare, checked

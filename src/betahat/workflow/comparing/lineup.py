@@ -16,7 +16,7 @@ from betahat.formula.frame import Frame
 from betahat.formula.learn import formula_terms, learn
 from betahat.formula.parser import parse_formula
 from betahat.formula.stray_text import refuse_stray_text
-from betahat.formula.syntax import Call, Formula, names_in
+from betahat.formula.syntax import Call, names_in
 from betahat.linear.glm import GLM
 from betahat.runtime.errors import BetahatError, DataError, listing, warn
 from betahat.workflow.comparing.screening import CONSTANT, EMPTY, Suspect, screen
@@ -193,7 +193,7 @@ def given_lineup(given: Mapping[str, Spec[Any]], table: Table) -> Lineup:
 def _classified(formula: str) -> str:
     parsed = parse_formula(formula)
     assert parsed.response is not None
-    return str(Formula(Call("factor", ((None, parsed.response),)), parsed.predictors))
+    return str(replace(parsed, response=Call("factor", ((None, parsed.response),))))
 
 
 def _without_suspects(formula: str, baseline: Frame, lineup: Lineup) -> str:

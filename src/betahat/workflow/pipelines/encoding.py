@@ -38,7 +38,7 @@ def thin_factors(frame: Frame) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class EncodedFactor(Record):
+class EncodedFactor(Record, tag="EncodeLevels.factor"):
     variable: Variable
     # Of the new columns. There are none if the levels say nothing about the response.
     names: tuple[str, ...]
@@ -61,7 +61,7 @@ class EncodedFactor(Record):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LevelEncoding(Transform):
+class LevelEncoding(Transform, tag="EncodeLevels.learned"):
     factors: tuple[EncodedFactor, ...]
 
     is_cross_fitted = True
@@ -77,7 +77,7 @@ class LevelEncoding(Transform):
 
 
 @dataclass(frozen=True, repr=False)
-class EncodeLevels(PipelineStep):
+class EncodeLevels(PipelineStep, tag="EncodeLevels"):
     """Replaces factors of many levels by the response's shrunken mean at each (Micci-Barreca 2001).
 
     A training row's value comes from the rows of other folds. A missing value is a level, and a

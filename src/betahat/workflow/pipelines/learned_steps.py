@@ -34,7 +34,7 @@ class Transform(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class Computed(Record):
+class Computed(Record, tag="Pipeline.computed"):
     """A variable of a formula, made into a plain column for each of its suffixes."""
 
     variable: Variable
@@ -51,7 +51,7 @@ class Computed(Record):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Imputation(Transform):
+class Imputation(Transform, tag="Impute.learned"):
     imputer: Imputer
     # Columns of numbers that the formula reads as levels, and that no mean may therefore fill.
     coded: tuple[str, ...]
@@ -74,7 +74,7 @@ class Imputation(Transform):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Scaling(Transform):
+class Scaling(Transform, tag="Scale.learned"):
     computed: tuple[Computed, ...]
     # One for each of the computed columns.
     centers: Floats
@@ -104,7 +104,7 @@ class Scaling(Transform):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Rotation(Transform):
+class Rotation(Transform, tag="PCA.learned"):
     # Of the numeric terms.
     blueprint: Blueprint
     pca: PCAFit
@@ -132,7 +132,7 @@ class Rotation(Transform):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Selection(Transform):
+class Selection(Transform, tag="Select.learned"):
     """It changes only the formula."""
 
     kept: tuple[str, ...]

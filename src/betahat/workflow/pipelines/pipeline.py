@@ -21,7 +21,7 @@ from betahat.workflow.wrappers import CompositeFit, Composition, option_names, r
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class PipelineFit(CompositeFit):
+class PipelineFit(CompositeFit, tag="Pipeline.fit"):
     # What each step learned.
     steps: tuple[Transform, ...]
 
@@ -51,7 +51,7 @@ class _FilledFrame(Frame):
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Pipeline(Composition[PipelineFit]):
+class Pipeline(Composition[PipelineFit], tag="Pipeline"):
     """`Pipeline(Impute(), PCA(components=5), LM("y ~ ."))`: any steps, and then a spec.
 
     The steps act on the predictors of that spec's formula. To tune a step's option, name it alone,

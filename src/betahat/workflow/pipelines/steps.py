@@ -83,7 +83,7 @@ class PipelineStep(Configured):
 
 
 @dataclass(frozen=True, repr=False)
-class Impute(PipelineStep):
+class Impute(PipelineStep, tag="Impute"):
     """Fills the predictors' gaps: with the mean or the mode, or by forests (missForest).
 
     It never sees the response. `indicators` adds a term for each pattern of gaps.
@@ -123,7 +123,7 @@ class Impute(PipelineStep):
 
 
 @dataclass(frozen=True, repr=False)
-class Scale(PipelineStep):
+class Scale(PipelineStep, tag="Scale"):
     """Gives each numeric variable of the formula mean 0 and standard deviation 1."""
 
     def learn(self, stage: Stage) -> tuple[Transform, Stage]:
@@ -157,7 +157,7 @@ def _centers_and_spreads(columns: list[Floats], height: int) -> tuple[Floats, Fl
 
 
 @dataclass(frozen=True, repr=False)
-class PCA(PipelineStep):
+class PCA(PipelineStep, tag="PCA"):
     """Replaces the numeric terms by their principal components. Terms with factors stay.
 
     `components` is a count, or the share of variance to reach; by default, all.
@@ -197,7 +197,7 @@ class PCA(PipelineStep):
 
 
 @dataclass(frozen=True, repr=False)
-class Select(PipelineStep):
+class Select(PipelineStep, tag="Select"):
     """Keeps the terms that a lasso or stepwise fit keeps.
 
     In the formula of `spec`, `.` stands for the terms that reach this step.
@@ -267,4 +267,6 @@ def _term_labels(terms: Terms, labels: Mapping[int, str], gone: Iterable[int] = 
 
 def _formula(terms: Terms, labels: Sequence[str]) -> str:
     """The same response, offsets and intercept, with other terms."""
-    return formula_text(terms.response, [*labels, *map(str, terms.offsets)], terms.intercept)
+    return formula_text(
+        terms.response, [*labels, *map(str, terms.offsets)], terms.intercept, terms.parts
+    )

@@ -122,7 +122,7 @@ def bootstrap(
     if units.max() == 0:
         raise DataError(f"The bootstrap needs at least two {'groups' if groups else 'rows'}.")
     names = score_names(cases.truth, spec.capabilities.probabilities)
-    together = _ROWS_PER_BATCH // table.height if hasattr(spec, "fit_groups") else 1
+    together = _ROWS_PER_BATCH // table.height if spec.capabilities.batches else 1
     with serial_blas:
         fit = spec.fit_frame(frame)
         terms, blueprint = list(_coefficients(fit)), innermost(fit).blueprint
@@ -181,13 +181,13 @@ def _fitted_together(work: _Work, draws: list[_Draw]) -> dict[int, Attempt]:
     """The resamples that the model can fit at once, as it does the groups of `fit_by`."""
     bounds = np.cumsum([0, *(len(draw.bag) for draw in draws)])
     bags = np.concatenate([draw.bag for draw in draws])
-    fits = work.spec.fit_groups(work.table, bags, bounds)  # type: ignore[attr-defined]
+    fits = work.spec.fit_groups(work.table, bags, bounds)
     if fits is None:
         return {}
     left_out = [draws[at].left_out for at in fits.groups]
     sizes = list(map(len, left_out))
-    means = fits.predict(work.table.take(np.concatenate(left_out)), fits.groups.repeat(sizes))
-    means = np.split(means, np.cumsum(sizes)[:-1])
+    every = fits.predict(work.table.take(np.concatenate(left_out)), fits.groups.repeat(sizes))
+    means = np.split(every, np.cumsum(sizes)[:-1])
     each = zip(fits.groups.tolist(), means, fits.coef().iter_rows(named=True), strict=True)
     return {
         at: Attempt([prediction_of(work.blueprint, own)], findings=coef) for at, own, coef in each

@@ -1,7 +1,7 @@
 """The rows, truth and folds that one or more specs are validated on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -206,7 +206,7 @@ def _shared_truth(frames: Sequence[Frame], rows: Ints) -> Truth:
             )
     # Weights count in the scores only if they are the same for every model.
     if any(not np.array_equal(first.weights, other.weights) for other in others):  # type: ignore[arg-type]
-        return Truth(first.name, first.values)
+        return replace(first, weights=None)
     return first
 
 

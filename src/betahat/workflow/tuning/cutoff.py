@@ -23,7 +23,7 @@ from betahat.workflow.wrappers import CompositeFit, Composition
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class CutoffFit(CompositeFit):
+class CutoffFit(CompositeFit, tag="Cutoff.fit"):
     threshold: float
 
     def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
@@ -72,7 +72,7 @@ class CutoffFit(CompositeFit):
 
 
 @dataclass(frozen=True, repr=False)
-class Cutoff(Composition[CutoffFit]):
+class Cutoff(Composition[CutoffFit], tag="Cutoff"):
     """Says the positive class where the probability of `spec` is at least `threshold`.
 
     Without a threshold, it takes the one that is cheapest on predictions held out by `folds`.

@@ -25,7 +25,7 @@ _creating_study = threading.Lock()
 
 
 @dataclass(frozen=True, repr=False)
-class Between(Configured):
+class Between(Configured, tag="Between"):
     """A range to search, ends included. It holds whole numbers only, if both its ends are ints.
 
     A grid search takes five points of it.

@@ -78,7 +78,7 @@ class Search:
         width = 1 if study.classes is None else len(study.classes.levels)
         each = study.folds.assignment.size * width * max(len(trials) // max(len(entries), 1), 1)
         size = max(_BATCH_VALUES // each, 1)
-        classes_only = study.classes is not None and SCORES[self.metric].needs == "classes"
+        classes_only = study.classes is not None and SCORES[self.metric].needs_labels
         for batch in (entries[at : at + size] for at in range(0, len(entries), size)):
             asked = [entry._replace(classes_only=classes_only) for entry, _ in batch]
             outcomes = predict_held_out(asked, study, "Tuning")

@@ -42,7 +42,7 @@ _SETTINGS_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class TunedFit(CompositeFit):
+class TunedFit(CompositeFit, tag="Tuned.fit"):
     """Its scores chose the setting, which flatters them. `cv(Tuned(...))` gives honest ones."""
 
     metric: str
@@ -104,7 +104,7 @@ class TunedFit(CompositeFit):
 
 
 @dataclass(frozen=True, repr=False)
-class Tuned(Composition[TunedFit]):
+class Tuned(Composition[TunedFit], tag="Tuned"):
     """A spec with the options in `grid`, or the formula, chosen by cross-validation.
 
     `grid` maps each option to a list or a `Between`; without one, the model's usual values are

@@ -1,0 +1,1 @@
+"""Covariances, tests and tables, for any fit with coefficients."""

@@ -1,0 +1,158 @@
+"""Analysis of variance and of deviance: a fit's terms, or nested fits against each other."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from betahat.data.table import Data
+from betahat.inference.nesting import require_nested
+from betahat.inference.protocol import ParametricFit
+from betahat.inference.terms import AnovaType, term_gains, with_sum_contrasts
+from betahat.numerics.tails import f_tails
+from betahat.runtime.errors import DataError, OptionError, listing, warn
+from betahat.runtime.records import checked
+from betahat.runtime.threads import serial_blas
+
+TestName: TypeAlias = Literal["F", "chisq"]
+Row: TypeAlias = dict[str, Any]
+
+_LM_TERMS = ("term", "df", "sum_sq", "mean_sq", "statistic", "p_value")
+_LM_MODELS = ("term", "df_residual", "rss", "df", "sum_sq", "statistic", "p_value")
+_GLM_TERMS = ("term", "df", "deviance", "statistic", "p_value")
+_GLM_STEPS = ("term", "df", "deviance", "df_residual", "residual_deviance", "statistic", "p_value")
+
+
+def anova(
+    *fits: ParametricFit, type: AnovaType = 1, test: TestName | None = None, data: Data = None
+) -> pl.DataFrame:
+    """Test each term of one fit, or each of several nested fits against the one before it.
+
+    `type` 1 adds the terms in the formula's order, 2 tests each after all that do not contain it,
+    and 3 after all others, whatever the contrasts. The test is F where the dispersion is estimated,
+    and otherwise chi-squared. A loaded fit may need its rows as `data`.
+    """
+    kind, test = checked("type", type, AnovaType), checked("test", test, TestName | None)
+    if not fits:
+        raise OptionError("anova needs a fit, or several to compare.")
+    for fit in fits:
+        require_testable(fit, "anova")
+    if len(fits) > 1 and kind != 1:
+        raise OptionError("type= is for the terms of one fit. Leave it out to compare fits.")
+    with serial_blas:
+        return _by_term(fits[0], kind, test, data) if len(fits) == 1 else _between(fits, test, data)
+
+
+def require_testable(fit: object, function: str) -> None:
+    if not isinstance(fit, ParametricFit):
+        hint = " Its chosen model is its .best." if "best" in dir(fit) else ""
+        raise OptionError(
+            f"{function} takes fits with coefficients and their errors, as of lm, glm or multinom, "
+            f"not a {fit.__class__.__name__}.{hint}"
+        )
+
+
+def require_one_predictor(fit: ParametricFit, function: str) -> None:
+    require_testable(fit, function)
+    if fit.coefficients.ndim > 1:
+        raise OptionError(f"{function} takes a fit with one linear predictor, as of lm or glm.")
+
+
+@dataclass(frozen=True)
+class _Test:
+    """The scale that gains are judged against, which is that of the largest model."""
+
+    dispersion: float
+    # None for the chi-squared test.
+    df_residual: int | None
+
+    @classmethod
+    def of(cls, fit: ParametricFit, name: TestName | None) -> "_Test":
+        if fit.test_df == np.inf:
+            if name == "F":
+                raise OptionError(
+                    "The F test needs an estimated dispersion, as in the quasi families. "
+                    "This model's is fixed, so use test='chisq'."
+                )
+            return cls(1.0, None)
+        if (flaw := fit.untestable()) is not None:
+            warn(f"{flaw} Its tests are left missing.")
+            return cls(np.nan, None)
+        return cls(fit.dispersion, None if name == "chisq" else fit.df_residual)
+
+    def __call__(self, df: int, gain: float) -> Row:
+        """Both are negative where a model follows a larger one."""
+        if df == 0 or np.isnan(self.dispersion):
+            return {}
+        scaled = max(gain * np.sign(df), 0) / self.dispersion
+        if self.df_residual is None:
+            return {"statistic": scaled, "p_value": special.chdtrc(abs(df), scaled)}
+        ratio = scaled / abs(df)
+        return {"statistic": ratio, "p_value": float(f_tails(ratio, abs(df), self.df_residual))}
+
+
+def _by_term(
+    fit: ParametricFit, kind: AnovaType, name: TestName | None, data: Data
+) -> pl.DataFrame:
+    test = _Test.of(fit, name)
+    if kind == 3:
+        fit, data = with_sum_contrasts(fit, data)
+    gains = term_gains(fit, kind, data)
+    if empty := [term for term, df, _ in gains if df == 0]:
+        others = "the earlier terms" if kind == 1 else "the other terms"
+        warn(f"No test exists for {listing(empty)}: {others} already span the same columns.")
+    elif kind == 3 and fit.aliased:
+        warn(
+            "Some columns are aliased, as with an empty cell, so each type 3 test covers only what "
+            "the other terms leave of its term. Type 2 tests are easier to interpret here."
+        )
+    rows: list[Row] = [
+        {"term": term, "df": df, "sum_sq": gain, "deviance": gain, **test(df, gain)}
+        for term, df, gain in gains
+    ]
+    if fit.is_least_squares:
+        # As in R, the sequential table has no row for a term that is wholly aliased.
+        rows = [row for row in rows if row["df"] or kind != 1]
+        rows.append({"term": "Residuals", "df": fit.df_residual, "sum_sq": fit.deviance})
+        rows = [row | {"mean_sq": row["sum_sq"] / row["df"]} if row["df"] else row for row in rows]
+        return _table(rows, _LM_TERMS)
+    if kind != 1:
+        return _table(rows, _GLM_TERMS)
+    df_left, left = fit.df_residual, fit.deviance
+    rows.insert(0, {"term": "NULL"})
+    for row in reversed(rows):
+        row |= {"df_residual": df_left, "residual_deviance": left}
+        df_left, left = df_left + row.get("df", 0), left + row.get("deviance", 0)
+    return _table(rows, _GLM_STEPS)
+
+
+def _between(fits: tuple[ParametricFit, ...], name: TestName | None, data: Data) -> pl.DataFrame:
+    if len(kinds := dict.fromkeys(fit.model_kind for fit in fits)) > 1:
+        raise DataError(f"Only models of one kind can be compared, not: {'; '.join(kinds)}.")
+    require_nested(fits, data)
+    test = _Test.of(min(fits, key=lambda fit: fit.df_residual), name)
+    rows: list[Row] = [
+        {"term": fit.blueprint.formula, "df_residual": fit.df_residual}
+        | dict.fromkeys(("rss", "residual_deviance"), fit.deviance)
+        for fit in fits
+    ]
+    for row, (before, after) in zip(rows[1:], pairwise(fits), strict=True):
+        df, gain = before.df_residual - after.df_residual, after.gain_over(before)
+        if df == 0:
+            warn(f"'{row['term']}' spans the same columns as the model before it, so has no test.")
+        row |= {"df": df, "sum_sq": gain, "deviance": gain, **test(df, gain)}
+    return _table(rows, _LM_MODELS if fits[0].is_least_squares else _GLM_STEPS)
+
+
+def _table(rows: list[Row], names: tuple[str, ...]) -> pl.DataFrame:
+    """Cells that R leaves blank are null."""
+    types = {"term": pl.String, "df": pl.Int64, "df_residual": pl.Int64}
+    return pl.DataFrame(
+        [
+            pl.Series(name, [row.get(name) for row in rows], types.get(name, pl.Float64))
+            for name in names
+        ]
+    )

@@ -1,0 +1,89 @@
+"""How much each term explains beside a chosen set of the others: tests of types 1, 2 and 3 (Fox and
+Weisberg 2019, section 5.3)."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat.data.table import Data
+from betahat.formula.frame import Frame
+from betahat.inference.column_space import Addition
+from betahat.inference.protocol import ParametricFit
+from betahat.runtime.errors import collect_warnings
+from betahat.runtime.threads import check_cancelled
+
+AnovaType: TypeAlias = Literal[1, 2, 3]
+
+
+class TermGain(NamedTuple):
+    term: str
+    df: int
+    # The fall in the residual sum of squares, or in the deviance.
+    gain: float
+
+
+def term_gains(fit: ParametricFit, kind: AnovaType, data: Data = None) -> list[TermGain]:
+    """Each term after the earlier ones (1), after all that do not contain it (2), or last (3)."""
+    terms = [set(term) for term in fit.blueprint.terms]
+    assign, labels = fit.blueprint.layout.assign, ("(Intercept)", *fit.blueprint.term_labels)
+    frame = cache(partial(fit.own_frame, data))
+    space = cache(partial(fit.column_space, frame))
+    effects = fit.effects if fit.is_least_squares else np.zeros(len(fit.kept))
+    # Terms are numbered from 1. As in car, only lm tests its intercept.
+    numbers = range(
+        1 - (kind == 3 and fit.is_least_squares and fit.blueprint.intercept), len(labels)
+    )
+
+    def addition(number: int) -> Addition:
+        check_cancelled()
+        if kind == 1:
+            # The fit has already settled which columns add to all the earlier ones.
+            base, new = assign[fit.kept] < number, assign[fit.kept] == number
+            return Addition(fit.kept[base], fit.kept[new], float(np.square(effects[new]).sum()))
+        left_out = [number]
+        if kind == 2:
+            left_out = [at + 1 for at, term in enumerate(terms) if term >= terms[number - 1]]
+        return space().add(~np.isin(assign, left_out), assign == number, effects)
+
+    additions = [addition(number) for number in numbers]
+    gains = (
+        [a.explained for a in additions] if fit.is_least_squares else _gains(fit, frame, additions)
+    )
+    per_column = fit.coefficients[:1].size
+    return [
+        TermGain(labels[number], per_column * len(added.added), gain)
+        for number, added, gain in zip(numbers, additions, gains, strict=True)
+    ]
+
+
+def _gains(
+    fit: ParametricFit, frame: Callable[[], Frame], additions: list[Addition]
+) -> list[float]:
+    """In deviance, from each submodel that is needed, fitted once."""
+    pairs = [(tuple(a.base), tuple(np.union1d(a.base, a.added))) for a in additions]
+    known = {(0,) * fit.blueprint.intercept: fit.null_deviance}
+    needed = {columns: None for pair in pairs if pair[0] != pair[1] for columns in pair}
+    known |= {columns: fit.deviance for columns in needed if len(columns) == len(fit.kept)}
+    if missing := [columns for columns in needed if columns not in known]:
+        subsets = [np.array(columns, dtype=np.int64) for columns in missing]
+        known |= dict(zip(missing, fit.submodel_deviances(frame(), subsets), strict=True))
+    return [
+        max(known[base] - known[larger], 0.0) if base != larger else 0.0 for base, larger in pairs
+    ]
+
+
+def with_sum_contrasts(fit: ParametricFit, data: Data) -> tuple[ParametricFit, Data]:
+    """The same model, coded so that each term is an effect averaged over the factors' levels."""
+    blueprint = fit.blueprint
+    # Without interactions, the coding shows only in the intercept.
+    terms = [term for term in blueprint.terms if len(term) > 1 or fit.is_least_squares]
+    involved = (blueprint.variables[index] for term in terms for index in term)
+    if not any(v.is_factor and v.contrast == "treatment" for v in involved):
+        return fit, data
+    variables = tuple(replace(v, contrast="sum") if v.is_factor else v for v in blueprint.variables)
+    frame = replace(fit.own_frame(data), blueprint=replace(blueprint, variables=variables))
+    with collect_warnings():
+        return fit.spec.fit_frame(frame), None

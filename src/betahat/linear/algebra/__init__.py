@@ -1,1 +1,0 @@
-"""Sums over rows, and the factorisations that solve least squares from them."""

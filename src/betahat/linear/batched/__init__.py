@@ -1,0 +1,1 @@
+"""lm and glm for many small groups at once."""

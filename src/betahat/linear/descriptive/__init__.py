@@ -1,1 +1,0 @@
-"""Tables that describe data before any model: counts and correlations."""

@@ -1,1 +1,0 @@
-"""Families and links, and the solvers that maximise their likelihoods."""

@@ -1,1 +1,0 @@
-"""What follows a linear fit: tests, intervals and diagnostics. Fitting imports none of it."""

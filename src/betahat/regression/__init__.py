@@ -1,0 +1,1 @@
+"""The engine of every regression: least squares, families and links, and IRLS."""

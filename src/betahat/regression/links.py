@@ -1,0 +1,96 @@
+"""Link functions (McCullagh and Nelder 1989, section 2.2)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import special
+
+from betahat.runtime.arrays import Floats
+
+LinkName: TypeAlias = Literal[
+    "identity", "log", "logit", "probit", "cloglog", "cauchit", "inverse", "1/mu^2", "sqrt"
+]
+
+
+LINKS_THAT_END_AT_ZERO = ("inverse", "1/mu^2", "sqrt")
+
+
+class Means(NamedTuple):
+    mean: Floats
+    # One minus the mean, computed apart so that it keeps its digits in the upper tail.
+    complement: Floats
+    # The derivative of the mean by the linear predictor.
+    slope: Floats
+
+
+@dataclass(frozen=True)
+class Link:
+    name: LinkName
+    forward: Callable[[Floats], Floats]
+    # Gives NaN outside the link's domain.
+    inverse: Callable[[Floats], Means]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return link_named, (self.name,)
+
+
+def _means(mean: Floats, slope: Floats) -> Means:
+    return Means(mean, 1 - mean, slope)
+
+
+# The clips keep every mean and its square away from underflow and overflow.
+def _inverse_log(predictor: Floats) -> Means:
+    mean = np.exp(predictor.clip(-300, 300))
+    return _means(mean, mean)
+
+
+def _inverse_logit(predictor: Floats) -> Means:
+    odds = np.exp(predictor.clip(-300, 300))
+    complement = 1 / (1 + odds)
+    mean = odds * complement
+    return Means(mean, complement, mean * complement)
+
+
+def _inverse_probit(predictor: Floats) -> Means:
+    z = predictor.clip(-24, 24)
+    tail = special.ndtr(-np.abs(z))
+    upper = z > 0
+    density = np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+    return Means(np.where(upper, 1 - tail, tail), np.where(upper, tail, 1 - tail), density)
+
+
+def _inverse_cloglog(predictor: Floats) -> Means:
+    hazard = np.exp(predictor.clip(-300, 5.7))
+    complement = np.exp(-hazard)
+    return Means(-np.expm1(-hazard), complement, hazard * complement)
+
+
+def _inverse_cauchit(predictor: Floats) -> Means:
+    mean, complement = np.arctan2(1, -predictor) / np.pi, np.arctan2(1, predictor) / np.pi
+    return Means(mean, complement, 1 / (np.pi * (1 + predictor**2)))
+
+
+def _inverse_sqrt(predictor: Floats) -> Means:
+    return _means(np.where(predictor > 0, predictor**2, np.nan), 2 * predictor)
+
+
+_LINKS = {
+    link.name: link
+    for link in (
+        Link("identity", np.positive, lambda eta: _means(eta, np.ones_like(eta))),
+        Link("log", np.log, _inverse_log),
+        Link("logit", special.logit, _inverse_logit),
+        Link("probit", special.ndtri, _inverse_probit),
+        Link("cloglog", lambda mu: np.log(-np.log1p(-mu)), _inverse_cloglog),
+        Link("cauchit", lambda mu: np.tan(np.pi * (mu - 0.5)), _inverse_cauchit),
+        Link("inverse", np.reciprocal, lambda eta: _means(1 / eta, -1 / eta**2)),
+        Link("1/mu^2", lambda mu: 1 / mu**2, lambda eta: _means(eta**-0.5, -0.5 * eta**-1.5)),
+        Link("sqrt", np.sqrt, _inverse_sqrt),
+    )
+}
+
+
+def link_named(name: LinkName) -> Link:
+    return _LINKS[name]

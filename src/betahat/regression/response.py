@@ -1,0 +1,58 @@
+"""Reading a response as a family needs it."""
+
+import numpy as np
+
+from betahat.data.factor import Factor, number_text
+from betahat.formula.frame import Frame
+from betahat.formula.learn import with_classes
+from betahat.regression.families import Binomial, Family, Poisson
+from betahat.runtime.arrays import Bools, Floats
+from betahat.runtime.errors import DataError, warn
+
+# Weights and variances take up to the sixth power of a mean.
+_EXTREME = 1e50
+
+
+def read_family_response(frame: Frame, family: Family, name: str) -> Frame:
+    """Refuse values outside the family's range. A binomial 0 or 1 becomes a class."""
+    assert frame.blueprint.response is not None
+    if isinstance(frame.response, Factor):
+        return frame
+    label, y = frame.blueprint.response.name, frame.y
+    if frame.blueprint.response_kind == "trials":
+        lowest = y.min(axis=1)
+        _require(lowest >= 0, lowest, frame, f"The counts in {label} cannot be negative")
+        if not frame.means()[1].any():  # type: ignore[union-attr]
+            raise DataError(f"{label} has no trials in any row.")
+        return frame
+    _require(
+        family.allows(y), y, frame, f"In the {name} family, '{label}' must be {family.support}"
+    )
+    if (name, family.link.name) != ("gaussian", "identity"):
+        _require_moderate(y, label)
+    if isinstance(family, Binomial):
+        if np.all((y == 0) | (y == 1)):
+            return with_classes(frame, (0, 1))
+        y = y if frame.weights is None else y * frame.weights
+    counts = isinstance(family, Binomial | Poisson) and not family.estimates_dispersion
+    if counts and np.abs(y - np.round(y)).max() > 1e-3:
+        quasi = "quasibinomial" if isinstance(family, Binomial) else "quasipoisson"
+        warn(
+            f"The {name} family is for whole counts, which '{label}' does not give, so its errors "
+            f"and AIC may mislead. The {quasi} family does not assume them."
+        )
+    return frame
+
+
+def _require_moderate(y: Floats, label: str) -> None:
+    largest = max(y.max(), -y.min())
+    if largest > _EXTREME or 0 < largest < 1 / _EXTREME:
+        size = "large" if largest > 1 else "small"
+        raise DataError(f"The values of '{label}' are too {size} for this family. Rescale them.")
+
+
+def _require(allowed: Bools, values: Floats, frame: Frame, rule: str) -> None:
+    if not allowed.all():
+        position = int(np.argmin(allowed))
+        row = frame.table.row_number(frame.rows[position])
+        raise DataError(f"{rule}, but row {row:,} has {number_text(values[position], 7)}.")

@@ -1,0 +1,82 @@
+"""Linear models on a stream: the same solvers, with batches that come from blocks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from betahat.core.fit import Training
+from betahat.core.spec import FitT, Model
+from betahat.data.table import Data
+from betahat.formula.frame import Frame
+from betahat.formula.refusals import blaming_gaps
+from betahat.formula.terms import require_parts
+from betahat.regression.rows import Batch, Measure, Rows
+from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import DataError
+
+if TYPE_CHECKING:
+    from betahat.streaming.survey import Survey
+
+
+class RowsModel(Model[FitT]):
+    """A model that sees its data only through `Rows`, and can therefore stream."""
+
+    keeps_weightless_rows = True
+
+    def fit_rows(self, rows: Rows, training: Training) -> FitT:
+        raise NotImplementedError
+
+    def fit_frame(self, frame: Frame) -> FitT:
+        return self.fit_rows(Rows.of(frame), Training.of(frame))
+
+    def fit_stream(self, data: Data) -> FitT:
+        from betahat.streaming.blocks import as_stream
+        from betahat.streaming.survey import survey
+
+        require_parts(f"On a stream, {type(self).__name__}", self.formula, ())
+        found = survey(
+            self.formula, as_stream(data), weights=self.weights, contrasts=self.contrasts
+        )
+        assert found.response is not None
+        try:
+            judged = self.read_response(self._require_response_kind(found.response))
+        except DataError as error:
+            if len(found.stream.paths) > 1:
+                raise DataError(f"{error} Rows are counted through the files in order.") from None
+            raise
+        with blaming_gaps(found.dropped, found.height, warns=True):
+            self._require_capabilities(judged)
+        blueprint, classes = judged.blueprint, judged.blueprint.classes
+        are_numbers = classes not in (None, (0, 1)) and found.blueprint.classes is None
+        source = _Blocks(found, np.array(classes, dtype=np.float64) if are_numbers else None)
+        first = found.first_frame()
+        rows = Rows(source, blueprint.layout, found.height, Rows.of(first).shift)
+        dates = first.table.source.dates_among(blueprint.columns)
+        return self.fit_rows(rows, Training(blueprint, found.nobs, found.dropped, dates=dates))
+
+
+@dataclass(frozen=True, eq=False)
+class _Blocks:
+    survey: "Survey"
+    # Where the response's numbers stand for classes, those numbers in order.
+    classes: Floats | None
+
+    def reduce(
+        self, measure: Callable[[Batch], Measure], combine: Callable[[Measure, Measure], Measure]
+    ) -> Measure:
+        return self.survey.reduce(partial(_reduce_frame, self.classes, measure, combine), combine)
+
+
+def _reduce_frame(
+    classes: Floats | None,
+    measure: Callable[[Batch], Measure],
+    combine: Callable[[Measure, Measure], Measure],
+    frame: Frame,
+) -> Measure:
+    batch = Batch.of(frame)
+    if classes is not None:
+        batch = replace(batch, y=np.searchsorted(classes, batch.y).astype(np.float64))
+    return batch.reduce(measure, combine)
