@@ -196,6 +196,14 @@ def test_a_row_of_totals_does_not_make_number_cells_ambiguous(tmp_path):
             assert bh.read(path, **options)["x"].to_list() == [1.025, 1.031, 2.125]
 
 
+@pytest.mark.parametrize("cells", [["5.000", "1.250", 3], ["1,234", "5,678", 3]])
+def test_text_in_a_sheet_whose_mark_is_open(tmp_path, cells):
+    path = workbook(tmp_path / "t.xlsx", {"n": cells, "y": [1, 2, 4]})
+    with pytest.raises(bh.DataError, match="decimal="):
+        bh.read(path)
+    assert bh.read(path, decimal="," if "." in cells[0] else ".")["n"][0] in (5000, 1234)
+
+
 CODED = pl.DataFrame(
     {"zip": [10001, 94110, 9], "day": ["01/02/24", "03/04/24", "x"], "n": ["1,5"] * 3}
 )
