@@ -38,3 +38,8 @@ def test_wheel_holds_the_whole_package_and_runs_elsewhere(tmp_path):
 
 def test_every_public_name_imports_and_is_documented():
     assert [name for name in bh.__all__ if not getattr(bh, name).__doc__] == []
+
+
+def test_the_folder_svm_does_not_hide_the_function():
+    code = "import betahat.svm.perceptron, betahat as bh, cloudpickle; cloudpickle.dumps(bh); "
+    subprocess.run([sys.executable, "-c", code + "assert callable(bh.svm)"], check=True)

@@ -32,5 +32,7 @@ def __getattr__(name: str) -> object:
 
 
 # The first import of the folder `svm` would hide the function of that name, so get that over with.
+# lazy_loader's own guard is a subclass of module, which Dask cannot pickle.
+sys.modules[__name__].__class__ = ModuleType
 import_module("betahat.svm")
 del globals()["svm"]
