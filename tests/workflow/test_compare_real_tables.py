@@ -166,3 +166,13 @@ def test_date_order_is_noted_where_it_matters():
 def test_an_identifier_is_no_response():
     with pytest.raises(bh.DataError, match="93 classes in 93 rows"):
         bh.compare("Make ~ Price", bh.dataset("Cars93"))
+
+
+@pytest.mark.filterwarnings("ignore:Check these predictors")
+def test_the_tree_that_is_compared_gives_no_class_a_probability_of_zero():
+    rows = {"x": np.arange(60.0), "y": ["a"] * 20 + ["b"] * 40}
+    spec = bh.compare("y ~ x", rows, folds=2).validations["tree"].spec
+    # Two rows, a third of them of the first class, join each pure leaf.
+    expected = [(20 + 2 / 3) / 22, (2 / 3) / 42]
+    np.testing.assert_allclose(spec.fit(rows).predict({"x": [0, 59]}, "prob")["a"], expected)
+    assert bh.tree("y ~ x", rows).predict({"x": [0, 59]}, "prob")["a"].to_list() == [1, 0]

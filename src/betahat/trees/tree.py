@@ -1,7 +1,7 @@
 """A single classification or regression tree (CART)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -41,6 +41,8 @@ class Tree(Model[TreeFit], tag="tree"):
     by cross-validation over `folds`: the best, or with `rule="1se"` the simplest that is near it.
 
     With `level_means`, a factor with many levels is treated as in a forest, and cannot fit noise.
+    `smoothing` adds that many rows, divided as the root's are, to each node's class shares, so that
+    no probability is zero (the m-estimate; Cestnik 1990).
     """
 
     min_leaf: Count | None = None
@@ -51,6 +53,7 @@ class Tree(Model[TreeFit], tag="tree"):
     folds: FoldsOption = 10
     rule: Literal["min", "1se"] = "min"
     level_means: bool = False
+    smoothing: NonNegative = 0.0
     weights: str | None = None
     seed: Seed = 0
 
@@ -112,7 +115,7 @@ class Tree(Model[TreeFit], tag="tree"):
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
         if frame.offset is not None:
             return {}
-        return {"tree": Candidate(cls(formula, cp="cv", folds=5, level_means=True))}
+        return {"tree": Candidate(cls(formula, cp="cv", folds=5, level_means=True, smoothing=2))}
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
         return {"cp": [0.1, 0.03, 0.01, 0.003, 1e-3, 3e-4, 1e-4, 1e-5], "min_leaf": [20, 7, 2]}
@@ -163,7 +166,12 @@ class _Grower:
         sample, seeds = (weights > 0).astype(np.int32)[None], np.zeros(1, dtype=np.uint64)
         tree, gains = grow_trees(self.binned, self.target, rule, sample, seeds)
         leaves = leaves_of(tree, self.columns, self.frame.height)
-        return tree, pruning.measure(tree, gains, leaves, self.target, weights), leaves
+        figures = pruning.measure(tree, gains, leaves, self.target, weights)
+        if self.target.classes:
+            pull = self.spec.smoothing / (figures.rows[:, None] + self.spec.smoothing)
+            shares = figures.means
+            figures = replace(figures, means=shares + pull * (shares[0] - shares))
+        return tree, figures, leaves
 
     def cross_validate(self, steps: Floats) -> Floats:
         """The held-out risk of the tree at each step of `cp`, and its standard error."""
