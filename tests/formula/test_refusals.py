@@ -51,6 +51,17 @@ def test_a_sparse_column_takes_the_blame(streamed):
     assert terms == ("done",)
 
 
+@pytest.mark.filterwarnings("ignore:Only 80 of 200")
+def test_incomplete_rows_are_counted_once():
+    late = pl.Series([None] * 150 + ["yes"] * 50)
+    early = pl.Series(["yes"] * 50 + [None] * 150)
+    most = pl.Series(["a", "b", None] * 66 + ["a", "b"])
+    rows = ROWS.select("y", "x", late=late, early=early, most=most, one=pl.lit("a"))
+    rows = rows.with_columns(half=pl.Series([1.0, 2.0, 3.0, None, None] * 40))
+    message, terms = refusal("y ~ .", rows)
+    assert message.count("missing") == 1 and "x" in terms
+
+
 def test_a_sparse_column_is_named_in_other_errors_and_in_a_warning():
     rows = ROWS.with_columns(COMMENT)
     for spec in (bh.KNN("y ~ comment", k=20), bh.GLM("done ~ comment", family="binomial")):

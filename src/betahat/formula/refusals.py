@@ -9,6 +9,7 @@ from betahat.formula.terms import Terms
 from betahat.runtime.errors import DataError, counted, listing, warn
 
 Learned = TypeVar("Learned")
+_ABOUT_GAPS = ("No rows are left", "Only ", "In those rows")
 
 
 class UnusableError(DataError):
@@ -30,7 +31,10 @@ def naming_all_refusals(
         try:
             learned = learn(shorter)
         except UnusableError as error:
-            terms, reasons = expand(shorter), reasons + error.reasons
+            # The first count of incomplete rows is the user's. Later ones are of this search.
+            told = _ABOUT_GAPS if any(why.startswith(_ABOUT_GAPS) for why in reasons) else ()
+            reasons += [why for why in error.reasons if not why.startswith(told)]
+            terms = expand(shorter)
             further = [
                 ":".join(str(terms.variables[at]) for at in term)
                 for term in terms.terms
