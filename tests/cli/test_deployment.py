@@ -151,8 +151,43 @@ def test_a_last_row_of_gaps_is_no_footer_and_a_date_may_be_renamed(betahat):
     assert predicted == [pytest.approx(21), pytest.approx(22), None, None]
 
 
-def test_thin_levels_that_the_dot_brings_in_are_named(betahat):
-    ticket = [f"t{at // 2}" for at in range(200)]
-    pl.DataFrame({"ticket": ticket, "y": np.sin(range(200))}).write_csv("t.csv")
-    assert "lump(ticket, n=10)" in betahat("fit", "t.csv", "y ~ .").err
-    assert betahat("fit", "t.csv", "y ~ ticket").err == ""
+def test_thin_levels_are_encoded_only_if_the_dot_brings_them_in(betahat):
+    ticket = np.arange(200) // 4
+    y = ticket % 5 + np.sin(range(200))
+    pl.DataFrame({"ticket": [f"t{at}" for at in ticket], "y": y}).write_csv("t.csv")
+    assert "thin levels of 'ticket'" in betahat("fit", "t.csv", "y ~ .", "--save", "m.bh").out
+    assert len(bh.load("m.bh").coef) < 5
+    assert betahat("fit", "t.csv", "y ~ . + ticket", "--save", "m.bh").err == ""
+    assert len(bh.load("m.bh").coef) == 50
+
+
+@pytest.mark.parametrize(("every", "nobs"), [(2, 100), (10, 90)])
+def test_the_dot_fills_gaps_only_if_they_cost_many_rows(betahat, every, nobs):
+    x = [None if at % every == 0 else np.cos(at) for at in range(100)]
+    pl.DataFrame({"x": x, "y": np.sin(np.arange(100) ** 2)}).write_csv("t.csv")
+    done = betahat("fit", "t.csv", "y ~ .", "--save", "m.bh")
+    assert bh.load("m.bh").nobs == nobs and ("Gaps were filled" in done.out) == (nobs == 100)
+
+
+def test_predictions_of_a_transformed_response_say_so(betahat):
+    betahat("fit", "Boston", "log(medv) ~ rm", "--save", "m.bh")
+    assert "of log(medv). For medv itself, add --set scale=original" in (
+        betahat("predict", "m.bh", "Boston").err
+    )
+    assert betahat("predict", "m.bh", "Boston", "--set", "scale=original").err == ""
+
+
+def test_a_file_without_a_header_may_lack_the_response(betahat):
+    rows = pl.DataFrame({"a": [1, 2, 4, 7, 3], "g": list("ppqqp"), "b": [5, 3, 8, 1, 1]})
+    y = (rows["a"] + 10 * rows["b"] + (rows["g"] == "q")).alias("y")
+    files = {"all": rows.clone().insert_column(1, y), "new": rows, "short": rows[:, :2]}
+    for name, table in files.items():
+        table.write_csv(f"{name}.csv", include_header=False)
+    betahat("fit", "all.csv", "V2 ~ V1 + V3 + V4", "--read", "header=false", "--save", "m.bh")
+    for name in ("all.csv", "new.csv"):
+        table = betahat("predict", "m.bh", name, "--keep", "V3").table
+        np.testing.assert_allclose(table["prediction"], y)
+        assert table["V3"].to_list() == list("ppqqp")
+    assert "2 columns and no header, but training had 4" in (
+        betahat("predict", "m.bh", "short.csv").err
+    )

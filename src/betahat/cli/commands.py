@@ -42,7 +42,7 @@ def compare(
         result = bh.compare(formula, source.data, metric=metric, budget=budget, **options)
         outputs.show("compare", {"comparison": result}, json, result.notes)
         if save is not None:
-            outputs.save(result.best, save, reading)
+            outputs.save(result.best, save, reading, source.data)
         if report is not None:
             from betahat.report import write_report
 
@@ -81,14 +81,14 @@ def fit(
         table = fitting.with_roles(source.data, options, validating or tune or bool(groups or time))
         changed = inputs.settings("--set", settings)
         spec, notes = fitting.choose_spec(model, formula, changed, table, seed)
-        fitting.warn_of_pitfalls(spec, table, impute=impute)
-        spec = fitting.wrapped(spec, table, seed, tune=tune, impute=impute)
+        spec, steps = fitting.with_steps(spec, table, impute=impute)
+        spec, notes = fitting.tuned(spec, table, seed) if tune else spec, notes + steps
         results = {"fit": spec.fit(table)}
         if validating:
             results["cv"] = bh.cv(spec, table, **options)
     outputs.show("fit", results, json, [*notes, *(results["cv"].notes if validating else ())])
     if save is not None:
-        outputs.save(results["fit"], save, reading)
+        outputs.save(results["fit"], save, reading, source.data)
     if report is not None:
         from betahat.report import write_fit_report
 

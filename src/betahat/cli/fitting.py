@@ -13,7 +13,7 @@ from betahat.data.table import Data, as_table, is_stream
 from betahat.formula.frame import Frame
 from betahat.formula.learn import learn
 from betahat.formula.parser import parse_formula
-from betahat.formula.syntax import Name, names_in
+from betahat.formula.syntax import names_in
 from betahat.formula.terms import update_formula
 from betahat.runtime.errors import OptionError, collect_warnings, listing, warn
 from betahat.runtime.records import field_types
@@ -77,36 +77,44 @@ def _response_frame(formula: str, data: Data) -> Frame:
     return response_frame(formula, data)
 
 
-def wrapped(spec: Spec[Any], table: Data, seed: int, *, tune: bool, impute: bool) -> Spec[Any]:
-    """Tuning is over the model's usual values for the options that were not set."""
-    whole = bh.Pipeline(bh.Impute(), spec) if impute else spec
-    if not tune:
-        return whole
-    space = whole.search_space(whole.prepare(table))
-    grid = {name: values for name, values in space.items() if name not in spec.changed_options()}
-    if not grid:
-        raise OptionError(f"{spec!r} has no option left to tune.")
-    return bh.Tuned(whole, grid, seed=seed)
+def with_steps(spec: Spec[Any], data: Data, *, impute: bool) -> tuple[Spec[Any], list[str]]:
+    """For what `.` brings in, the steps that `compare` takes; and notes on them.
 
-
-def warn_of_pitfalls(spec: Spec[Any], data: Data, *, impute: bool) -> None:
-    """What `compare` would have seen to. It comes before the fit, which may well fail of it."""
+    A formula that names its predictors is fitted as it stands, unless `impute` is asked for.
+    """
     if spec.capabilities.missing or is_stream(data):
-        return
+        return bh.Pipeline(bh.Impute(), spec) if impute else spec, []
     with collect_warnings():
         frame = learn(spec.formula, data, keep_missing=True)
-    incomplete = np.zeros(frame.height, np.bool_)
-    for column in frame.predictors:
-        incomplete |= is_missing(column)
-    if not impute and incomplete.mean() > _MANY_INCOMPLETE:
-        warn(
-            f"{incomplete.sum():,} of {frame.height:,} rows have a gap in a predictor, and are "
-            "dropped. To keep them, add --impute."
+    in_dot = set(frame.blueprint.columns) - set(names_in(parse_formula(spec.formula).predictors))
+    incomplete = np.count_nonzero(np.any([is_missing(one) for one in frame.predictors], axis=0))
+    gaps = f"{incomplete:,} of {frame.height:,} rows have a gap in a predictor"
+    costly = incomplete > _MANY_INCOMPLETE * frame.height
+    thin = [name for name in thin_factors(frame) if name in in_dot]
+    if not (impute or thin or (costly and in_dot)):
+        if costly:
+            warn(f"{gaps}, and are dropped. To keep them, add --impute.")
+        return spec, []
+    notes = []
+    if incomplete and not impute:
+        notes.append(
+            f"{gaps}. Gaps were filled by the mean or the mode, which standard errors do not allow "
+            "for. To drop those rows, name the predictors in place of '.'."
         )
-    written = set(names_in(parse_formula(spec.formula).predictors))
-    brought_by_dot = set(frame.blueprint.columns) - written
-    if thin := [name for name in thin_factors(frame) if name in brought_by_dot]:
-        warn(
-            f"'.' brings in factors with many thin levels: {listing(thin)}. Leave them out, pool "
-            f"their rare levels as in lump({Name(thin[0])}, n=10), or use --model boost."
-        )
+    if not thin:
+        return bh.Pipeline(bh.Impute(), spec), notes
+    notes.append(
+        f"The many thin levels of {listing(map(repr, thin))} were replaced by their shrunken "
+        "means. For a coefficient per level, name the column in the formula."
+    )
+    return bh.Pipeline(bh.EncodeLevels(thin), bh.Impute(), spec), notes
+
+
+def tuned(spec: Spec[Any], table: Data, seed: int) -> Spec[Any]:
+    """Tuning is over the model's usual values for the options that were not set."""
+    model = spec.inner if isinstance(spec, bh.Pipeline) else spec
+    space = spec.search_space(spec.prepare(table))
+    grid = {name: values for name, values in space.items() if name not in model.changed_options()}
+    if not grid:
+        raise OptionError(f"{model!r} has no option left to tune.")
+    return bh.Tuned(spec, grid, seed=seed)

@@ -9,12 +9,13 @@ import polars as pl
 
 from betahat.cli.inputs import open_data
 from betahat.core.fit import Fit
+from betahat.data.reading import usable_options
 from betahat.data.reading.dates import warn_of_serials
 from betahat.data.reading.layout import tidy_text
 from betahat.data.reading.options import MISSING_SPELLINGS
-from betahat.data.table import Data
+from betahat.data.table import Data, is_stream
 from betahat.formula.blueprint import Blueprint
-from betahat.runtime.errors import DataError
+from betahat.runtime.errors import DataError, collect_warnings, listing
 
 
 def read_new_rows(fit: Fit, name: str, given: Mapping[str, Any], keep: Sequence[str]) -> Data:
@@ -35,7 +36,7 @@ def read_new_rows(fit: Fit, name: str, given: Mapping[str, Any], keep: Sequence[
     # The file need not have the columns that the model does not use.
     declared = options.get("types", {})
     options["types"] = {column: declared.get(column, kind) for column, kind in types.items()}
-    data = _open(name, given, options)
+    data = _open_aligned(fit, name, given, options)
     if not isinstance(data, pl.DataFrame):
         return data
     for column in (data.get_column(name) for name in numbers if name in data):
@@ -45,6 +46,37 @@ def read_new_rows(fit: Fit, name: str, given: Mapping[str, Any], keep: Sequence[
         for column, names in levels.items()
         if data.schema.get(column) == pl.String
     )
+
+
+def _open_aligned(fit: Fit, name: str, given: Mapping[str, Any], options: dict[str, Any]) -> Data:
+    """Without a header, the columns must be training's, with or without the response."""
+    width, response = fit.training.array_width, fit.blueprint.response
+    if not (width and response) or is_stream(name):
+        return _open(name, given, options)
+    if usable_options(name, {**options, **given}).get("header") is not False:
+        return _open(name, given, options)
+    names = [f"V{at + 1}" for at in range(width)]
+    rest = [column for column in names if column not in response.columns]
+
+    def names_of(data: Data) -> list[str]:
+        if data.width not in (width, len(rest)):
+            raise DataError(
+                f"The new rows have {data.width} columns and no header, but training had {width}. "
+                f"Give the same columns in order, with or without {listing(response.columns)}."
+            )
+        return names if data.width == width else rest
+
+    # Types go by position, so the columns are counted first. A pipe can be read only once, and is
+    # taken to be as new rows usually are.
+    with collect_warnings():
+        is_file = Path(name).is_file()
+        expected = names_of(_open(name, given, options | {"types": {}})) if is_file else rest
+    position = dict(zip(expected, names, strict=False))
+    types = {position[one]: kind for one, kind in options["types"].items() if one in position}
+    data = _open(name, given, options | {"types": types})
+    if (found := names_of(data))[: len(expected)] != expected:
+        raise DataError(f"Piped rows without a header must lack {listing(response.columns)}.")
+    return data.rename(dict(zip(data.columns, found, strict=True)))
 
 
 def _open(name: str, given: Mapping[str, Any], options: dict[str, Any]) -> Data:

@@ -18,6 +18,7 @@ from betahat.cli.advice import in_flags
 from betahat.core.display import Summary, printable
 from betahat.core.fit import Fit
 from betahat.core.result import Result
+from betahat.data.table import Data
 from betahat.runtime.errors import BetahatError, OptionError
 from betahat.runtime.files import atomic_write
 
@@ -99,9 +100,11 @@ def _text(command: str, summary: Summary) -> str:
     return str(Summary(*parts))
 
 
-def save(fit: Fit, path: Path, read_options: Mapping[str, Any]) -> None:
+def save(fit: Fit, path: Path, read_options: Mapping[str, Any], data: Data) -> None:
     """With the options that its data were read with, for `predict` to read new files with."""
-    replace(fit, training=replace(fit.training, read_options=dict(read_options))).save(path)
+    width = len(data.columns) if read_options.get("header") is False else None
+    training = replace(fit.training, read_options=dict(read_options), array_width=width)
+    replace(fit, training=training).save(path)
 
 
 @contextmanager

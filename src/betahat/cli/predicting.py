@@ -14,7 +14,7 @@ from betahat.data.dict_source import as_series
 from betahat.data.factor import Factor
 from betahat.data.table import Table, as_table, is_stream
 from betahat.formula.inverse import response_inverse
-from betahat.runtime.errors import OptionError
+from betahat.runtime.errors import OptionError, warn
 
 
 def predict_file(
@@ -33,6 +33,12 @@ def predict_file(
     if "new_levels" in options:
         # As a default, unlike as an option of `predict`, the rule still names the new levels.
         fit = fit.with_new_levels(options.pop("new_levels"))
+    response = fit.blueprint.response
+    if response and not fit.classes and "scale" not in options and response_inverse(response):
+        warn(
+            f"The predictions are of {response.label}. For {response.columns[0]} itself, add "
+            "--set scale=original."
+        )
     data = read_new_rows(fit, name, read_options, keep)
     output = _Output(fit, tuple(dict.fromkeys(keep)), options)
     if is_stream(data):
