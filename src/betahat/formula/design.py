@@ -15,7 +15,7 @@ from betahat.data.table import Data, borrowed_table
 from betahat.formula import design_kernels as kernels
 from betahat.formula.blocks import Blocks, all_blocks
 from betahat.formula.contrasts import Contrast
-from betahat.formula.layout import CellFactor, Layout, Product
+from betahat.formula.layout import CellFactor, Layout, Product, Shape
 from betahat.formula.learn import learn
 from betahat.formula.terms import require_parts
 from betahat.numerics.block_gram import BlockGram
@@ -61,6 +61,16 @@ class Design:
             addresses(self._cells, np.int32, height),
             values,
             np.array([slot.start for slot in layout.slots], dtype=np.int64),
+        )
+
+    @classmethod
+    def of_columns(
+        cls, columns: Sequence[Floats], height: int, intercept: bool = False
+    ) -> "Design":
+        """Of plain numbers."""
+        shapes = [Shape(f"x{at}", ("",), None) for at in range(len(columns))]
+        return cls(
+            Layout(shapes, [(at,) for at in range(len(columns))], intercept), columns, height
         )
 
     @classmethod

@@ -21,7 +21,13 @@ def addresses(columns: Sequence[Array], dtype: type[np.generic], length: int) ->
     for column in columns:
         if (column.dtype, column.shape, column.flags.c_contiguous) != wanted:
             raise TypeError(f"expected a contiguous {dtype.__name__} column of {length} values")
-    return np.array([column.ctypes.data for column in columns], dtype=np.int64)
+    return np.array([_address(column) for column in columns], dtype=np.int64)
+
+
+@kernel(allocates=False)
+def _address(column: Array) -> int:
+    """Several times quicker than NumPy's `ctypes`, which makes an object for each array."""
+    return column.ctypes.data
 
 
 @intrinsic

@@ -11,7 +11,6 @@ import numpy as np
 
 from betahat.formula.blocks import Blocks
 from betahat.formula.design import Design
-from betahat.formula.layout import Layout, Shape
 from betahat.linear.penalized.objectives import FromRows, Objective
 from betahat.linear.penalized.penalty import Penalty
 from betahat.regression.rows import Batch, Rows
@@ -41,9 +40,10 @@ class RowSpace:
         lengths = np.sqrt(spectrum[kept])[:, None]
         self.duals = vectors.T[kept] / lengths
         columns = [*self._dense(self.plain), *vectors.T[kept] * lengths][rows.layout.intercept :]
-        shapes = [Shape(f"x{at}", ("",), None) for at in range(len(columns))]
-        layout = Layout(shapes, [(at,) for at in range(len(columns))], rows.layout.intercept)
-        rotated = replace(batch, design=Design(layout, columns, rows.height))
+        rotated = replace(
+            batch, design=Design.of_columns(columns, rows.height, rows.layout.intercept)
+        )
+        layout = rotated.design.layout
         self.rows = Rows(rotated, layout, rows.height, np.zeros(layout.width))
         sizes = np.tile(np.arange(layout.width) >= len(self.plain), outputs).astype(np.float64)
         self.penalty = Penalty(0.0, sizes, sizes, np.ones(len(sizes), dtype=np.bool_))

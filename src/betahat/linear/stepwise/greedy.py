@@ -49,9 +49,10 @@ class Products(NamedTuple):
         """Their part is taken from a row when that is asked for. None if that would not do."""
         if 2 * len(test) >= len(whole.sums):
             return None
-        batch = Batch.of(frame.take(test))
-        roots = np.sqrt(row_weights(batch))
-        held = np.vstack([batch.design.to_array().T, response_less_offset(batch)[1]])
+        batch = Batch.of(frame)
+        roots, is_held = np.sqrt(row_weights(batch)[test]), np.isin(np.arange(frame.height), test)
+        blocks = batch.design.dense_blocks(None, response_less_offset(batch)[1])
+        held = np.hstack([block.compress(is_held[rows], axis=1) for rows, block in blocks])
         held -= whole.shift[:, None]
         held *= roots
         lost = np.vecdot(held, held)
