@@ -38,6 +38,8 @@ from .linear.stepwise.forward import Forward as Forward
 from .linear.stepwise.forward import forward as forward
 from .linear.stepwise.step import Step as Step
 from .linear.stepwise.step import step as step
+from .mixed.lmer import Lmer as Lmer
+from .mixed.lmer import lmer as lmer
 from .neighbors.knn import KNN as KNN
 from .neighbors.knn import knn as knn
 from .runtime.errors import BetahatError as BetahatError
@@ -49,6 +51,8 @@ from .runtime.errors import ModelFileError as ModelFileError
 from .runtime.errors import OptionError as OptionError
 from .runtime.errors import SeparationWarning as SeparationWarning
 from .runtime.threads import set_threads as set_threads
+from .survival.cox import Cox as Cox
+from .survival.cox import cox as cox
 from .svm.model import SVM as SVM
 from .svm.model import svm as svm
 from .svm.perceptron import Perceptron as Perceptron

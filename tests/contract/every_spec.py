@@ -7,13 +7,15 @@ import numpy as np
 import polars as pl
 
 RESPONSES = {"regression": "y", "binary": "two", "multiclass": "three"}
+RESPONSES["survival"] = "Surv(exp(-y / 4), y > -1)"
 
 
 def _specs():
     for file in sorted((Path(__file__).parent / "cases").glob("*.py")):
         for name, make in runpy.run_path(str(file))["CASES"].items():
             for task, response in RESPONSES.items():
-                spec = make(response)
+                is_other = (task == "survival") != (file.stem == "survival")
+                spec = None if is_other else make(response)
                 if spec is not None and task in spec.capabilities.tasks:
                     yield f"{name}-{task}", spec
 
