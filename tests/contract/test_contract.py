@@ -147,8 +147,10 @@ def test_saved_fit_holds_no_training_rows(fit, tmp_path):
     fit.save(tmp_path / "model.bh")
     with zipfile.ZipFile(tmp_path / "model.bh") as archive:
         content = b"".join(map(archive.read, archive.namelist()))
-    found = any(TRAIN[name].to_numpy()[:4].tobytes() in content for name in ("x1", "x2", "y"))
-    assert fit.spec.capabilities.keeps_rows or not found
+    # Value by value, since a model may store its rows in any order or layout.
+    found = np.mean([value.tobytes() in content for value in TRAIN["x1", "x2"].to_numpy().ravel()])
+    assert fit.spec.capabilities.keeps_rows or found < 0.05
+    assert found == 1 or not isinstance(fit.spec, bh.KNN)
 
 
 def test_pickles(spec, fit):

@@ -147,7 +147,8 @@ def coded(table, origin):
 @pytest.mark.parametrize("spec", SPECS.values(), ids=SPECS)
 def test_long_codes_stay_distinct_as_levels_and_classes(spec):
     response = spec.formula.partition("~")[0].strip().replace("three", "factor(three)")
-    spec = spec.with_options(formula=f"{response} ~ x1 + x2 + factor(g)")
+    random = " + (1 | g)" * ("|" in spec.formula)
+    spec = spec.with_options(formula=f"{response} ~ x1 + x2 + factor(g){random}")
     long, short = (outputs(spec.fit(coded(make_table(), o)), coded(NEW, o)) for o in (LONG, 0))
     assert_same(long, short)
 

@@ -1,24 +1,30 @@
-"""From a table to the numbers that an analysis uses, in fitting and on new rows."""
+"""The columns that an analysis without a response uses, and their values as numbers.
+
+Factors are learned and replayed through a one-sided blueprint, as a model's are. Columns that are
+all plain numbers need none, and are read where they lie.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
-from betahat.data.factor import Column, Factor, Level, as_factor, level_names
+from betahat.data.factor import Factor, as_factor
 from betahat.data.sources import ArraySource
 from betahat.data.table import Data, Table, borrowed_table
-from betahat.formula.blueprint import Dropped, Variable
-from betahat.formula.frame import refuse_infinite, replay_variable
+from betahat.formula.blueprint import Blueprint, Dropped, Variable
+from betahat.formula.frame import refuse_infinite, replay
+from betahat.formula.learn import bare_variable, bind_levels
 from betahat.formula.levels import spelled_numbers
 from betahat.formula.stray_text import refuse_stray_text
+from betahat.formula.training_rows import Tally
 from betahat.numerics.columns import NumericColumns
 from betahat.runtime.arrays import Bools, Floats, Ints
-from betahat.runtime.errors import DataError, OptionError, listing
+from betahat.runtime.errors import DataError, OptionError
 from betahat.runtime.limits import require_room
 from betahat.runtime.records import Record, checked, require
 
@@ -29,49 +35,58 @@ _IF_LEVELS = "make the column categorical, or name only the others in columns="
 
 
 @dataclass(frozen=True, eq=False)
-class ChosenColumns(Record, tag="columns"):
-    """The columns that an analysis reads. A factor gives an indicator for each of its `levels`."""
+class AnalysedColumns(Record, tag="columns"):
+    """The columns that an analysis reads. A factor gives an indicator for each of its levels."""
 
     used: tuple[str, ...]
-    levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)
+    factors: tuple[Variable, ...] = ()
     # Those passed over, when no one named any, for not being numbers.
     left_out: tuple[str, ...] = ()
     # If the data were an array, how many columns it had.
     array_width: int | None = None
 
     @cached_property
+    def blueprint(self) -> Blueprint:
+        known = {factor.name: factor for factor in self.factors}
+        variables = tuple(known.get(name) or bare_variable(name) for name in self.used)
+        return Blueprint(None, variables, tuple((at,) for at in range(len(variables))), False)
+
+    @cached_property
     def names(self) -> tuple[str, ...]:
         """A name for each column of numbers."""
-        return tuple(name + suffix for name, suffix in self._coded()) if self.levels else self.used
+        if not self.factors:
+            return self.used
+        return tuple(v.name + suffix for v in self.blueprint.variables for suffix in v.shape.names)
 
     @cached_property
     def sources(self) -> tuple[str, ...]:
         """For each column of numbers, the column of the table that it comes from."""
-        return tuple(name for name, _ in self._coded()) if self.levels else self.used
-
-    def _coded(self) -> list[tuple[str, str]]:
-        return [
-            (name, suffix)
-            for name in self.used
-            for suffix in level_names(self.levels.get(name, ("",)))
-        ]
-
-    def column(self, table: Table, name: str) -> Column:
-        """One column as it was in training: numbers, or a factor under the same levels."""
-        return replay_variable(Variable(name, (name,), levels=self.levels.get(name)), table)
+        if not self.factors:
+            return self.used
+        return tuple(v.name for v in self.blueprint.variables for _ in v.shape.names)
 
     def read(self, table: Table) -> NumericColumns:
-        """Every row, with NaN where a value is missing."""
+        """Every row, with NaN where a value is missing. A new level is the others' average."""
         table.source.require_width(self.array_width)
-        if not self.levels and set(table.numeric_names()).issuperset(self.used):
+        if not self.factors and set(table.numeric_names()).issuperset(self.used):
             return NumericColumns(table.numbers(self.used), table.height)
-        absent = [name for name in self.used if name not in table]
-        if len(absent) > 1:
-            raise DataError(f"The data lack columns that the analysis needs: {listing(absent)}.")
         require_room(table.height, len(self.names))
-        columns = (self.column(table, name) for name in self.used)
-        return NumericColumns(
-            [part for column in columns for part in _numbers(column)], table.height
+        frame, parts = replay(self.blueprint, table, keep_missing=True, new_levels="average"), []
+        for at, column in enumerate(frame.predictors):
+            if not isinstance(column, Factor):
+                parts.append(column)
+                continue
+            shares = self.blueprint.variables[at].shares
+            is_new = frame.unseen.get(at, False)
+            parts += [
+                np.where(column.codes < 0, np.where(is_new, share, np.nan), column.codes == code)
+                for code, share in enumerate(shares)
+            ]
+        return NumericColumns(parts, table.height)
+
+    def check(self) -> None:
+        require(
+            self.used and all(f.levels and f.name in self.used for f in self.factors), "columns"
         )
 
     def borrow(self, data: Data) -> tuple[NumericColumns, Table]:
@@ -117,35 +132,21 @@ class ChosenColumns(Record, tag="columns"):
             Dropped(table.height - len(kept), dict(counts.most_common())),
         )
 
-    def without_unused_levels(self, table: Table) -> "ChosenColumns":
-        return replace(self, levels=_levels(self.levels, partial(_levels_in_use, table)))
 
-    def check(self) -> None:
-        require(self.used and all(self.levels.values()), "columns")
-        require(set(self.levels) <= set(self.used), "columns")
-
-
-def _numbers(column: Column) -> list[Floats]:
-    if not isinstance(column, Factor):
-        return [column]
-    unknown = np.where(column.codes < 0, np.nan, 0.0)
-    return [unknown + (column.codes == code) for code in range(len(column.levels))]
+def learn_factors(names: Iterable[str], tally_of: Callable[[str], Tally]) -> tuple[Variable, ...]:
+    factors = tuple(
+        bind_levels(bare_variable(name), tally_of(name).without_unused(), None) for name in names
+    )
+    for factor in factors:
+        if not factor.levels:
+            raise DataError(f"'{factor.name}' has no observed values. Leave it out of columns=.")
+    return factors
 
 
-def _levels_in_use(table: Table, name: str) -> tuple[Level, ...]:
+def table_tally(table: Table, name: str) -> Tally:
     column = as_factor(table.column(name))
     refuse_stray_text(name, column, table, _IF_LEVELS)
-    return column.without_unused().levels
-
-
-def _levels(
-    factors: Iterable[str], levels_of: Callable[[str], tuple[Level, ...]]
-) -> dict[str, tuple[Level, ...]]:
-    levels = {name: levels_of(name) for name in factors}
-    for name in levels:
-        if not levels[name]:
-            raise DataError(f"'{name}' has no observed values. Leave it out of columns=.")
-    return levels
+    return Tally.of(column)
 
 
 def listed_names(option: str, names: Names, table: Table) -> tuple[str, ...]:
@@ -166,11 +167,11 @@ def choose_columns(
     table: Table,
     columns: Names,
     set_aside: Sequence[str] = (),
-    levels_of: Callable[[str], tuple[Level, ...]] | None = None,
-) -> ChosenColumns:
+    tally_of: Callable[[str], Tally] | None = None,
+) -> AnalysedColumns:
     """The columns named, or else every numeric one that is not set aside for another role.
 
-    `levels_of` gives a factor's levels, where `table` does not hold all of the rows.
+    `tally_of` counts a factor's levels, where `table` does not hold all of the rows.
     """
     numeric, named = table.numeric_names(), listed_names("columns", columns, table)
     is_numeric, aside = set(numeric), {*set_aside}
@@ -180,8 +181,8 @@ def choose_columns(
             raise OptionError("columns must name at least one column to analyse.")
         others = (name for name in used if name not in is_numeric)
         factors = [name for name in others if isinstance(table.column(name), Factor)]
-        levels = _levels(factors, levels_of or partial(_levels_in_use, table))
-        return ChosenColumns(used, levels, (), table.source.array_width)
+        learned = learn_factors(factors, tally_of or partial(table_tally, table))
+        return AnalysedColumns(used, learned, (), table.source.array_width)
     aside |= table.reserved
     used = tuple(name for name in numeric if name not in aside)
     left_out = tuple(name for name in table.names if name not in is_numeric and name not in aside)
@@ -191,7 +192,7 @@ def choose_columns(
         raise DataError(
             "The data have no numeric column to analyse. To use factors, name them in columns=."
         )
-    return ChosenColumns(used, {}, left_out, table.source.array_width)
+    return AnalysedColumns(used, (), left_out, table.source.array_width)
 
 
 def _refuse_spoilt_numbers(name: str, table: Table) -> None:

@@ -1,13 +1,13 @@
 """What the results that are fitted to some columns of a table have in common."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
 
-from betahat.core.analysed_columns import ChosenColumns, require_rows
+from betahat.core.analysed_columns import AnalysedColumns, learn_factors, require_rows, table_tally
 from betahat.core.display import Grid, Summary, frame_grid
 from betahat.core.result import Result
 from betahat.core.storage import Saveable
@@ -44,7 +44,7 @@ class Sample:
         """Values for these rows, placed among all of the table's rows."""
         return spread_rows(values, self.kept, self.table.height, fill)
 
-    def labels(self, columns: ChosenColumns) -> tuple[str, ...] | None:
+    def labels(self, columns: AnalysedColumns) -> tuple[str, ...] | None:
         """From the column named, a pandas index, or a left-out text column with no repeats."""
         if self.label_column is not None and self.label_column in self.table:
             labels: pl.Series | None = self.table.series(self.label_column)
@@ -63,14 +63,15 @@ def identifies_rows(series: pl.Series) -> bool:
 
 
 def complete_rows(
-    table: Table, columns: ChosenColumns, analysis: str
-) -> tuple[ChosenColumns, NumericColumns, Ints | None, Dropped]:
+    table: Table, columns: AnalysedColumns, analysis: str
+) -> tuple[AnalysedColumns, NumericColumns, Ints | None, Dropped]:
     """Drop the incomplete rows, and any level that only they have."""
     values, kept, dropped = columns.complete(table)
     require_rows(values.height, dropped, analysis)
-    if kept is not None and columns.levels:
+    if kept is not None and columns.factors:
         remaining = table.take(kept, resampled=False)
-        columns = columns.without_unused_levels(remaining)
+        names = [factor.name for factor in columns.factors]
+        columns = replace(columns, factors=learn_factors(names, partial(table_tally, remaining)))
         values = columns.read(remaining)
     return columns, values, kept, dropped
 
@@ -79,7 +80,7 @@ def complete_rows(
 class Analysis(Result, Saveable):
     """The rows themselves are never saved."""
 
-    columns: ChosenColumns
+    columns: AnalysedColumns
     nobs: int
     dropped: Dropped
     # Each column is analysed as (x - center) / scale.

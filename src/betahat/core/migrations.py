@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from betahat.formula.syntax import quoted
 from betahat.runtime.records import require
 
 FORMAT_VERSION = 2
@@ -62,6 +63,11 @@ def _from_version_1(name: str, fields: Fields) -> Any:
         fields["log_lik"] = -fields["deviance"] / 2
     if tag in ("glmnet.fit", "cv_glmnet.fit"):
         fields["cross_products"] = fields.pop("moments")
+    if tag == "columns":
+        fields["factors"] = [
+            _record("variable", label=quoted(column), columns=[column], levels=levels)
+            for column, levels in fields.pop("levels")["dict"]
+        ]
     return {"record": tag, "fields": fields}
 
 

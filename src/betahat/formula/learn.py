@@ -180,7 +180,7 @@ def learn_variable(
         column = table.column(node.name)
         if isinstance(column, Factor):
             begin(table).refuse_stray_text(node.name, column)
-        return _bare_variable(node.name), column
+        return bare_variable(node.name), column
     # Evaluate the label, since that is what every prediction will do.
     label, evaluation = str(node), begin(table)
     value = evaluation.variable(parse_expression(label))
@@ -193,7 +193,7 @@ def learn_variable(
 
 
 @lru_cache(maxsize=50_000)
-def _bare_variable(name: str) -> Variable:
+def bare_variable(name: str) -> Variable:
     """Shared between fits, since on a wide table making these is much of the work."""
     return Variable(quoted(name), (name,))
 

@@ -67,11 +67,11 @@ class StreamEvaluation(Evaluation):
         return self._stream.select([*names_in(node), *([] if weights is None else [weights])])
 
 
-def levels_in_use(stream: Stream, name: str) -> tuple[Level, ...]:
-    """The levels that a factor column uses anywhere in the stream."""
+def column_tally(stream: Stream, name: str) -> Tally:
+    """Of a factor column, over the whole stream."""
     evaluation = StreamEvaluation(stream, stream.empty)
     evaluation.refuse_stray_text(name, as_factor(stream.empty.column(name)))
-    return evaluation.column_tally(name).without_unused().levels
+    return evaluation.column_tally(name)
 
 
 @dataclass

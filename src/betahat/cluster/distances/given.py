@@ -17,7 +17,7 @@ from betahat.cluster.distances.dist import (
 )
 from betahat.cluster.distances.metrics import Metric, MetricSpace, measure_space
 from betahat.cluster.distances.pair_kernels import compare_triangles
-from betahat.core.analysed_columns import ChosenColumns, Names, listed_names
+from betahat.core.analysed_columns import AnalysedColumns, Names, listed_names
 from betahat.core.analysis import Sample
 from betahat.data.table import Table, as_table
 from betahat.runtime.arrays import Floats, frozen
@@ -193,7 +193,7 @@ def _labels(table: Table, row_labels: str | None) -> tuple[str, ...]:
     numeric = set(table.numeric_names())
     names = tuple(name for name in table.numeric_names() if name != row_labels)[-table.height :]
     others = tuple(name for name in table.names if name not in numeric)
-    return Sample(table, None, row_labels).labels(ChosenColumns(names, {}, others)) or names
+    return Sample(table, None, row_labels).labels(AnalysedColumns(names, (), others)) or names
 
 
 def _from_condensed(vector: Floats) -> Dist:

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.cluster.distances import pair_kernels as kernels
 from betahat.core.analysed_columns import (
-    ChosenColumns,
+    AnalysedColumns,
     Names,
     choose_columns,
     listed_names,
@@ -125,7 +125,7 @@ def measure_space(
 
 
 def _coordinates(
-    table: Table, columns: ChosenColumns, scaled: bool
+    table: Table, columns: AnalysedColumns, scaled: bool
 ) -> tuple[Floats, tuple[str, ...]]:
     """The rows, and the columns that have missing values."""
     values = columns.read(table.borrowed())
@@ -147,7 +147,7 @@ def _coordinates(
     return points, incomplete
 
 
-def _unit(points: Floats, columns: ChosenColumns, metric: Metric) -> float:
+def _unit(points: Floats, columns: AnalysedColumns, metric: Metric) -> float:
     largest = max(np.fmax.reduce(points, axis=None), -np.fmin.reduce(points, axis=None))
     is_squared = metric == "squared_euclidean"
     is_small = is_squared and 0 < largest < 1 / _SQUARABLE
@@ -177,7 +177,7 @@ def _to_correlation_space(points: Floats, incomplete: tuple[str, ...], table: Ta
     points /= np.sqrt(2 * np.einsum("ij,ij->i", points, points))[:, None]
 
 
-def _gower_columns(table: Table, columns: Names, label: tuple[str, ...]) -> ChosenColumns:
+def _gower_columns(table: Table, columns: Names, label: tuple[str, ...]) -> AnalysedColumns:
     """By default, every column but those of text that name the rows."""
     if columns is not None:
         return choose_columns(table, columns, label)

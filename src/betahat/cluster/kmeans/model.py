@@ -15,7 +15,7 @@ from betahat.cluster.kmeans.search import (
 )
 from betahat.cluster.partitions import first_appearances
 from betahat.cluster.silhouette import Silhouette, silhouette_of
-from betahat.core.analysed_columns import ChosenColumns, Names, choose_columns
+from betahat.core.analysed_columns import AnalysedColumns, Names, choose_columns
 from betahat.core.analysis import Analysis, Sample, complete_rows, matrix_summary, rest_note
 from betahat.core.display import Summary, frame_grid
 from betahat.data.factor import MISSING, Factor
@@ -233,7 +233,7 @@ def require_distinct(points: Floats, k: int) -> None:
         )
 
 
-def _given_centers(centers: Any, columns: ChosenColumns, k: int | None) -> Floats:
+def _given_centers(centers: Any, columns: AnalysedColumns, k: int | None) -> Floats:
     """An array is read by position, and a table by name."""
     width = len(columns.names)
     if isinstance(centers, np.ndarray | list | tuple):
@@ -242,7 +242,7 @@ def _given_centers(centers: Any, columns: ChosenColumns, k: int | None) -> Float
     elif isinstance(centers, int | np.integer):
         raise OptionError(f"centers holds starting points. For a count, write k={centers}.")
     else:
-        given = ChosenColumns(columns.names).read(as_table(centers)).points()
+        given = AnalysedColumns(columns.names).read(as_table(centers)).points()
     if given.shape != (k or max(len(np.atleast_1d(given)), 1), width):
         raise OptionError(
             f"centers needs a row for each of {k or 'the'} clusters and a column for each of "

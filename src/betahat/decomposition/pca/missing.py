@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.core.analysed_columns import ChosenColumns
+from betahat.core.analysed_columns import AnalysedColumns
 from betahat.data.table import Table
 from betahat.formula.blueprint import Dropped
 from betahat.numerics.columns import NumericColumns
@@ -26,24 +26,24 @@ class ObservedSums(NamedTuple):
             self.height + other.height, self.counts + other.counts, self.sums + other.sums
         )
 
-    def means(self, columns: ChosenColumns, lenient: bool = False) -> Floats:
+    def means(self, columns: AnalysedColumns, lenient: bool = False) -> Floats:
         if not (lenient or self.counts.all()):
             name = columns.names[int(np.argmin(self.counts))]
             raise DataError(f"'{name}' has no observed values, so it has no mean. Leave it out.")
         return self.sums / np.maximum(self.counts, 1)
 
-    def gaps(self, columns: ChosenColumns) -> dict[str, int]:
+    def gaps(self, columns: AnalysedColumns) -> dict[str, int]:
         """How many values each column lacks, the most first."""
         lacking = zip(columns.sources, (self.height - self.counts).tolist(), strict=True)
         return dict(Counter({name: count for name, count in lacking if count}).most_common())
 
 
-def observe(columns: ChosenColumns, table: Table) -> ObservedSums:
+def observe(columns: AnalysedColumns, table: Table) -> ObservedSums:
     return ObservedSums(table.height, *columns.observed(columns.read(table), table))
 
 
 def measure_block(
-    columns: ChosenColumns,
+    columns: AnalysedColumns,
     means: Floats | None,
     measure: Callable[[NumericColumns, int, int], Any],
     combine: Callable[[Any, Any], Any],

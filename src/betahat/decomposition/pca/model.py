@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.core.analysed_columns import (
-    ChosenColumns,
+    AnalysedColumns,
     Names,
     choose_columns,
     listed_names,
@@ -96,7 +96,7 @@ def pca(
 
 
 def _of_sample(
-    sample: Sample, columns: ChosenColumns, request: PCARequest, missing: Missing
+    sample: Sample, columns: AnalysedColumns, request: PCARequest, missing: Missing
 ) -> PCAFit:
     # Nothing reads the numbers afterwards, so they need no private copy.
     table, filled, sums, dropped = sample.taken.borrowed(), None, None, Dropped()
@@ -126,10 +126,10 @@ def _of_stream(data: Data, columns: Names, options: _Options) -> PCAFit:
     Filling with means takes one more pass, as do columns that are nearly dependent.
     """
     from betahat.streaming.blocks import as_stream
-    from betahat.streaming.evaluation import levels_in_use
+    from betahat.streaming.evaluation import column_tally
 
     stream = as_stream(data)
-    chosen = choose_columns(stream.empty, columns, (), partial(levels_in_use, stream))
+    chosen = choose_columns(stream.empty, columns, (), partial(column_tally, stream))
     request = _request(chosen, options)
     width = len(chosen.names)
     # Fewer rows than columns take less room than their cross products would.
@@ -157,7 +157,7 @@ def _of_stream(data: Data, columns: Names, options: _Options) -> PCAFit:
     return _fit(axes, request, chosen, dropped, filled)
 
 
-def _request(columns: ChosenColumns, options: _Options) -> PCARequest:
+def _request(columns: AnalysedColumns, options: _Options) -> PCARequest:
     checked("missing", options["missing"], Missing)
     components = options["components"]
     # 1 is one component, and 1.0 is all of the variance.
@@ -172,10 +172,10 @@ def _request(columns: ChosenColumns, options: _Options) -> PCARequest:
 
 
 def _scatter_if_complete(
-    columns: ChosenColumns, table: Table
+    columns: AnalysedColumns, table: Table
 ) -> tuple[NumericColumns, Scatter] | None:
     """On a few columns, looking for gaps first would cost half as much again as the sums do."""
-    if columns.levels or not len(columns.used) < min(table.height, FEW_COLUMNS):
+    if columns.factors or not len(columns.used) < min(table.height, FEW_COLUMNS):
         return None
     values = columns.read(table)
     if np.isnan(next(values.blocks(None, None, 0, min(table.height, _PEEKED_ROWS)))[1]).any():
@@ -187,7 +187,7 @@ def _scatter_if_complete(
 def _fit(
     axes: Axes,
     request: PCARequest,
-    columns: ChosenColumns,
+    columns: AnalysedColumns,
     dropped: Dropped,
     filled: dict[str, int] | None,
 ) -> PCAFit:
@@ -211,7 +211,7 @@ def _fit(
     )
 
 
-def _positions(rows: Sequence[int | str] | None, whole: Sample, columns: ChosenColumns) -> Ints:
+def _positions(rows: Sequence[int | str] | None, whole: Sample, columns: AnalysedColumns) -> Ints:
     """Where the supplementary rows stand."""
     position = Annotated[int, Range(at_least=0, below=whole.table.height)]
     listed = checked("supplementary_rows", rows, Sequence[position | str] | None) or ()
