@@ -82,16 +82,16 @@ def test_missing_predictor_keeps_its_place(fit):
 
 
 def test_incomplete_training_rows_are_kept_or_reported(spec, fit):
-    response = fit.blueprint.response.name
+    response = fit.blueprint.response.columns[0]
     refit = spec.fit(with_gap(with_gap(TRAIN, "x1", 3), response, 5))
     assert refit.nobs == TRAIN.height - (1 if spec.capabilities.missing else 2)
-    assert f"{response} (1)" in str(refit)
+    assert f"{fit.blueprint.response.name} (1)" in str(refit)
     assert len(refit.predict()) == len(refit.augment()) == TRAIN.height
 
 
 def test_a_level_seen_only_in_dropped_rows_does_not_stop_prediction(spec, fit):
     rare = TRAIN.with_columns(TRAIN["g"].clone().scatter(3, "yew"))
-    refit = spec.fit(with_gap(rare, fit.blueprint.response.name, 3))
+    refit = spec.fit(with_gap(rare, fit.blueprint.response.columns[0], 3))
     assert len(refit.predict()) == len(refit.augment()) == TRAIN.height
     incomplete = with_gap(rare, "x1", 3)
     assert len(spec.fit(incomplete).predict(incomplete)) == TRAIN.height
@@ -102,6 +102,9 @@ def test_a_new_level_follows_the_rule(fit):
         assert len(fit.predict(NEW.drop("g"))) == NEW.height
         return
     new = NEW.with_columns(g=pl.lit("yew"))
+    if "random" in fit.spec.capabilities.parts:
+        np.testing.assert_allclose(fit.predict(new), fit.predict(NEW, random=False))
+        return
     with pytest.raises(bh.DataError, match=r"'g'.*'yew'.*new_levels="):
         fit.predict(new, new_levels=None if fit.usual_new_levels == "error" else "error")
     with pytest.warns(bh.BetahatWarning, match=rf"'g' in {NEW.height} rows \('yew'\)") as caught:

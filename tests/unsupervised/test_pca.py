@@ -104,8 +104,10 @@ def test_factors_become_indicators():
     assert fit.names == ("Sepal.Width", "Speciessetosa", "Speciesversicolor", "Speciesvirginica")
     assert_close(np.sqrt(fit.variances), R["indicators"], atol=1e-14)
     assert_close(fit.transform(iris[-1:]), fit.scores[-1:], atol=1e-14)
-    with pytest.raises(bh.DataError, match="'Species' has the level 'rose'"):
-        fit.transform({"Sepal.Width": [1], "Species": ["rose"]})
+    with pytest.warns(bh.BetahatWarning, match="rose"):
+        new = fit.transform({"Sepal.Width": [1], "Species": ["rose"]})
+    known = fit.transform({"Sepal.Width": [1] * 3, "Species": iris["Species"].unique()})
+    assert_close(new[0], known.mean(axis=0), atol=1e-14)
 
 
 def test_a_level_of_dropped_rows_alone_is_dropped_too():

@@ -49,6 +49,8 @@ class ClusterAgreement(Result, Saveable, tag="compare_clusters"):
     # Rows that lack a label in either.
     unlabelled: int
 
+    _documented = "table rand adjusted_rand"
+
     @property
     def nobs(self) -> int:
         return int(self.cells[:, 2].sum())

@@ -39,6 +39,8 @@ class Silhouette(Result, Saveable, tag="silhouette"):
     levels: tuple[Level, ...]
     row_labels: tuple[str, ...] | None
 
+    _documented = "widths labels neighbors mean"
+
     @property
     def labels(self) -> Array:
         return Factor(self.codes.astype(np.int32), self.levels).labels()

@@ -88,6 +88,8 @@ class Analysis(Result, Saveable):
     scale: Floats
     sample: Sample | None = field(default=None, metadata=UNSAVED)
 
+    _documented = "names rows center scale dropped left_out row_labels"
+
     @property
     def names(self) -> tuple[str, ...]:
         """The variables, with an indicator for each level of a factor."""

@@ -107,6 +107,11 @@ class Fit(Result, Saveable):
     # The keywords that `predict` passes on to `_predict`, `_classify` and `_link`.
     predict_options: ClassVar[tuple[str, ...]] = ()
 
+    _documented = (
+        "predict update importance partial_dependence with_new_levels with_threshold spec classes "
+        "dropped"
+    )
+
     def __init_subclass__(cls, **options: Any) -> None:
         """Every `predict` takes a stream and `new_levels`, with no word of them in any model."""
         super().__init_subclass__(**options)

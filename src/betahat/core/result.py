@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 class Result:
     """Subclasses that are dataclasses pass `repr=False`, to keep this printout."""
 
+    # The public names that a class adds. The manual lists them, and completion offers no others.
+    _documented = "summary plot tables tidy glance augment save nobs"
+
     def summary(self) -> Summary:
         """The full printout."""
         raise NotImplementedError
@@ -37,3 +40,11 @@ class Result:
 
     def _repr_html_(self) -> str:
         return self.brief()._repr_html_()
+
+    def __dir__(self) -> list[str]:
+        kinds, every = type(self).__mro__, super().__dir__()
+        shown = {name for kind in kinds for name in vars(kind).get("_documented", "").split()}
+        for kind in kinds:
+            if not kind.__module__.startswith("betahat."):  # A user's own subclass.
+                shown.update(vars(kind), vars(kind).get("__annotations__", ()))
+        return [name for name in every if name in shown or name.startswith("__")]

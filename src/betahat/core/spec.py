@@ -111,6 +111,10 @@ class Configured(Record):
         """A copy with some options changed."""
         return dataclasses.replace(self, **options)
 
+    def __dir__(self) -> list[str]:
+        shown = {*field_types(type(self)), "fit", "with_options", "capabilities"}
+        return [name for name in super().__dir__() if name in shown or name.startswith("__")]
+
     def __repr__(self) -> str:
         positional = {option.name for option in dataclasses.fields(self) if not option.kw_only}
         parts = (

@@ -47,6 +47,8 @@ class Correlation(Result):
     # Which pairs have tied ranks; None unless Spearman's own distribution applies to the rest.
     ties: Bools | None
 
+    _documented = "columns matrix counts adjusted table"
+
     @property
     def table(self) -> pl.DataFrame:
         """The matrix, after a column `term` of names."""

@@ -41,6 +41,10 @@ class Crosstab(Result):
     corrected: bool
     dropped: Dropped
 
+    _documented = (
+        "counts table with_margins proportions expected residuals df statistic p_value cramers_v"
+    )
+
     @property
     def table(self) -> pl.DataFrame:
         return self._labelled(self.counts)

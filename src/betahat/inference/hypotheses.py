@@ -72,6 +72,8 @@ class HypothesisTest(Result):
     df_residual: int | None
     p_value: float
 
+    _documented = "table statistic df df_residual p_value"
+
     def tidy(self) -> pl.DataFrame:
         return self.table
 

@@ -61,6 +61,8 @@ class ParametricFit(Fit):
     # If so, `effects` give its tests of terms as sums of squares.
     is_least_squares: ClassVar[bool] = False
 
+    _documented = "coef vcov robust_vcov aliased separated deviance df_residual log_lik aic bic"
+
     # The protocol.
 
     @property

@@ -61,6 +61,7 @@ class LinearFit(ParametricFit):
     # The residuals that `augment` gives beside the usual ones.
     further_residuals: ClassVar[tuple[str, ...]] = ()
     usual_new_levels = "error"
+    _documented = "fitted residuals resid diagnostics qr"
 
     @property
     def rank(self) -> int:

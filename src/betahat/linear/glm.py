@@ -83,6 +83,9 @@ class GLMFit(LinearFit, tag="glm.fit"):
     theta_std_error: float | None = None
 
     further_residuals = ("pearson_resid",)
+    _documented = (
+        "null_deviance dispersion iterations converged at_edge across_pole theta theta_std_error"
+    )
 
     @property
     def family(self) -> Family:

@@ -68,6 +68,7 @@ class LMFit(LinearFit, tag="lm.fit"):
     residual_quadrature: Floats | None = None
 
     is_least_squares = True
+    _documented = "sigma r_squared adj_r_squared r_squared_shares"
 
     @property
     def aliasing_tolerance(self) -> float:

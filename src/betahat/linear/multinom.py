@@ -59,6 +59,7 @@ class MultinomFit(ParametricFit, tag="multinom.fit"):
     saved_covariance: Floats | None = None
 
     usual_new_levels = "error"
+    _documented = "iterations converged fitted residuals"
 
     @property
     def levels(self) -> tuple[str, ...]:

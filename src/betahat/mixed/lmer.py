@@ -42,6 +42,7 @@ class LmerFit(ParametricFit, tag="lmer.fit"):
     modes: Floats
 
     predict_options = ("random",)
+    _documented = "variances"
 
     @property
     def covariance(self) -> Floats:

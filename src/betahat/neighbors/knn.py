@@ -22,7 +22,7 @@ from betahat.neighbors.votes import LeftOut, Voters, Votes, count_votes
 from betahat.numerics.duplicates import find_repeats, repeats_are_common
 from betahat.runtime.arrays import Bools, Codes, Floats, Ints, frozen
 from betahat.runtime.errors import DataError, counted
-from betahat.runtime.records import UNSAVED, Count, checked, require
+from betahat.runtime.records import UNSAVED, Count, NonNegative, checked, require
 
 # From the smoothest fit to the roughest.
 _USUAL_KS = (100, 75, 50, 30, 20, 15, 10, 7, 5, 3, 2, 1)
@@ -37,12 +37,14 @@ class KNN(Model["KNNFit"], tag="knn"):
     Every row as near as the k-th one votes. A tied vote goes to the class whose voters are nearer
     on average, and then to the first level. `scale` divides numeric columns by their standard
     deviations. With `weighting="distance"` a vote counts by one over its distance, and rows that
-    match the query exactly take all of it.
+    match the query exactly take all of it. `smoothing` adds that many votes, divided as the
+    training rows are among the classes, so that no probability is zero.
     """
 
     k: Count = 5
     scale: bool = True
     weighting: Literal["uniform", "distance"] = "uniform"
+    smoothing: NonNegative = 0.0
 
     capabilities = Capabilities(own_decision=True, keeps_rows=True, path="k")
 
@@ -98,10 +100,11 @@ class KNN(Model["KNNFit"], tag="knn"):
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
         if not suits_points(frame):
             return {}
-        # A share of few votes is often exactly zero, which log loss punishes hard.
+        # A probability takes more votes to estimate than a mean.
         ks = (40, 20, 10, 5, 3) if task_of(frame) == "regression" else (80, 40, 20, 10, 5)
         possible = _possible(ks, frame)
-        return {"knn": Candidate(cls(formula, k=possible[len(possible) // 2]), {"k": possible})}
+        spec = cls(formula, k=possible[len(possible) // 2], smoothing=1)
+        return {"knn": Candidate(spec, {"k": possible})}
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
         return {"k": _possible(_USUAL_KS, frame)}
@@ -168,6 +171,9 @@ class KNNFit(Fit, tag="knn.fit"):
         values = np.empty((len(ks), count, len(self.classes or [0])))
         votes = Votes(np.array(ks), values, np.empty((len(ks), count), dtype=np.int32))
         self._index.search(queries, wanted, partial(count_votes, voters, left_out, votes), scales)
+        if classifies and (added := self.spec.smoothing):
+            rows = np.bincount(self.responses.astype(np.intp), self.counts, values.shape[2])
+            values += added / (np.array(ks)[:, None, None] + added) * (rows / rows.sum() - values)
         return votes
 
     def _predict(self, frame: Frame) -> Floats:

@@ -171,6 +171,8 @@ class SVMFit(Fit, tag="svm.fit"):
     # Each machine's sigmoid. It takes further fits, so it waits until it is used or saved.
     calibration: Floats | None = None
 
+    _documented = "gamma support support_counts iterations converged pairs coef margin"
+
     @cached_property
     def _encoding(self) -> PointEncoding:
         return encoding_of(self.blueprint, as_in_r=True)

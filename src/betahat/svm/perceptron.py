@@ -44,6 +44,8 @@ class PerceptronFit(Fit, tag="perceptron.fit"):
     # Passes over the rows, for the pair that took most.
     iterations: int
 
+    _documented = "errors iterations converged pairs coef"
+
     @cached_property
     def _encoding(self) -> PointEncoding:
         return encoding_of(self.blueprint)

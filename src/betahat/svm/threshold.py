@@ -27,6 +27,8 @@ class ThresholdFit(Fit, tag="threshold.fit"):
     # The training rows of each class: those up to the cut, and those above it.
     counts: Ints
 
+    _documented = "term cut sides errors"
+
     @cached_property
     def _encoding(self) -> PointEncoding:
         return encoding_of(self.blueprint)

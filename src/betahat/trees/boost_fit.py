@@ -27,6 +27,7 @@ class BoostFit(TreesFit, tag="boost.fit"):
     losses: Floats
 
     predict_options = ("rounds",)
+    _documented = "family rounds history"
 
     @property
     def rounds(self) -> int:

@@ -49,6 +49,8 @@ class TreesFit(Fit):
     level_means: tuple[LevelMeans, ...] = ()
     cross_fitted: list[Column] | None = field(default=None, metadata=UNSAVED)
 
+    _documented = "n_trees nodes"
+
     @cached_property
     def features(self) -> list[Feature]:
         features = describe_features(self.blueprint)

@@ -14,7 +14,7 @@ from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.errors import OptionError, counted
-from betahat.runtime.records import Count, Range, Seed
+from betahat.runtime.records import Count, NonNegative, Range, Seed
 from betahat.runtime.seeds import task_seeds
 from betahat.trees import out_of_bag
 from betahat.trees.bagging import Bag, Sampler, Strata, forest_rule, grow_bag
@@ -42,7 +42,8 @@ class Forest(Model[ForestFit], tag="forest"):
 
     Each tree draws `sample_size` rows with replacement, in proportion to `weights`. With a size for
     each class, or each level of `strata`, it draws within them. `samples` gives each tree's row
-    positions instead, and with that the number of trees.
+    positions instead, and with that the number of trees. `smoothing` adds that many votes, divided
+    as the training rows are among the classes, so that no probability is zero.
     """
 
     trees: Annotated[int, Range(at_least=1, at_most=1_000_000)] = _USUAL_TREES
@@ -52,6 +53,7 @@ class Forest(Model[ForestFit], tag="forest"):
     sample_size: SampleSize | None = None
     strata: str | None = None
     samples: Sequence[Ints] | None = None
+    smoothing: NonNegative = 0.0
     weights: str | None = None
     seed: Seed = 0
 
@@ -163,7 +165,7 @@ class Forest(Model[ForestFit], tag="forest"):
         if frame.offset is not None:
             return {}
         trees = 300 if frame.height < _MANY_ROWS else 100
-        return {"forest": Candidate(cls(formula, trees=trees, mtry="oob"))}
+        return {"forest": Candidate(cls(formula, trees=trees, mtry="oob", smoothing=1))}
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
         count = max(_feature_count(frame), 1)

@@ -49,6 +49,18 @@ class ForestFit(TreesFit, tag="forest.fit"):
     in_bag: Array | None = field(default=None, metadata=UNSAVED)
     sampler: Sampler | None = field(default=None, metadata=UNSAVED)
 
+    _documented = (
+        "mtry oob_error predict_quantiles oob_predictions oob_probabilities oob_confusion samples "
+        "history"
+    )
+
+    def from_totals(self, totals: Floats, offset: Floats | None) -> Floats:
+        means, votes = super().from_totals(totals, offset), getattr(self.spec, "smoothing", 0)
+        if self.classes is None or not votes:
+            return means
+        rows = self.oob_counts.sum(axis=1) + 1
+        return means + votes / (self.n_trees + votes) * (rows / rows.sum() - means)
+
     def predict(
         self,
         data: Data = None,

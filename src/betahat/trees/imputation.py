@@ -39,6 +39,8 @@ class Imputer(Result, Saveable, tag="imputer"):
     # For each indicator to add: its name, and the column whose gaps it marks.
     indicators: dict[str, str]
 
+    _documented = "method iterations oob_errors transform"
+
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(model.name for model in self.models)

@@ -31,6 +31,8 @@ class TreeFit(TreesFit, tag="tree.fit"):
     # Whether each feature had missing values in training.
     incomplete: Bools
 
+    _documented = "cp n_nodes n_leaves depth cp_table prune rules"
+
     @property
     def n_nodes(self) -> int:
         return len(self.ensemble.values)

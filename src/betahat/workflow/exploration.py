@@ -50,6 +50,8 @@ class Exploration(Result):
     seed: int
     _failures: dict[str, str] = field(default_factory=dict)
 
+    _documented = "skim missing_patterns correlation pca k_choice clusters findings report"
+
     @cached_property
     def skim(self) -> pl.DataFrame:
         return skim(self.table)

@@ -55,6 +55,8 @@ class GroupedFit(Result, Saveable, tag="fit_by"):
     # Of batched groups, each made when it is first asked for.
     _made: dict[int, Fit] = field(default_factory=dict, metadata=UNSAVED)
 
+    _documented = "failures warnings coef predict"
+
     def for_saving(self) -> Self:
         everyone = range(len(self.groups))
         outcomes = {at: self.outcomes.get(at) or GroupOutcome(self._fit(at)) for at in everyone}

@@ -81,6 +81,8 @@ class CompositeFit(Fit):
 
     inner: Fit
 
+    _documented = "model coef transform"
+
     @property
     def model(self) -> Fit:
         return innermost(self.inner)

@@ -43,6 +43,8 @@ class Dist(Result, Saveable, tag="dist"):
     # The columns with missing values, which each pair was measured without where it had to be.
     incomplete: tuple[str, ...] = ()
 
+    _documented = "condensed metric matrix row_labels"
+
     @property
     def size(self) -> int:
         """The number of rows."""

@@ -1,7 +1,6 @@
 """Telling a distance matrix from data, and checking one that the user gives."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,10 +9,9 @@ from betahat.cluster.distances.dist import (
     CACHED_VALUES,
     LARGEST,
     Dist,
-    cached_rows,
+    allocate,
     condensed_from,
     name_pair,
-    pairs_before,
 )
 from betahat.cluster.distances.metrics import Metric, MetricSpace, measure_space
 from betahat.cluster.distances.pair_kernels import compare_triangles
@@ -30,35 +28,8 @@ _IF_DATA = "If these are data and not distances, name the variables in columns=.
 _TASK_ROWS = 128
 
 
-@dataclass(frozen=True, eq=False)
-class SquareMatrix:
-    """The caller's matrix, read where it lies. Its rounding may stray below zero."""
-
-    matrix: Floats
-    row_labels: tuple[str, ...] | None
-    metric = None
-    scaled = False
-    left_out = incomplete = ()
-
-    @property
-    def size(self) -> int:
-        return len(self.matrix)
-
-    def fill_rows(self, first: int, out: Floats) -> None:
-        np.maximum(self.matrix[first : first + len(out)], 0, out=out)
-        np.fill_diagonal(out[:, first:], 0)
-
-    def fill_condensed(self, out: Floats) -> None:
-        def fill(part: tuple[int, int]) -> None:
-            target = out[pairs_before(part[0], self.size) : pairs_before(part[1], self.size)]
-            np.concatenate([self.matrix[row, row + 1 :] for row in range(*part)], out=target)
-            np.maximum(target, 0, out=target)
-
-        parallel_map(fill, cached_rows(self.size))
-
-
 # Each has a `size`, fills rows or a condensed matrix, and says where its distances came from.
-DistanceSource: TypeAlias = Dist | SquareMatrix | MetricSpace
+DistanceSource: TypeAlias = Dist | MetricSpace
 
 
 def as_dist(distances: Any) -> Dist:
@@ -71,7 +42,7 @@ def as_dist(distances: Any) -> Dist:
     square = _square(source)
     if square is None:
         raise DataError("A distance matrix must be square, with at least two rows of numbers.")
-    return condensed_from(_from_square(square, source, ""))
+    return _from_square(square, source, "")
 
 
 def distances_or_space(
@@ -79,7 +50,7 @@ def distances_or_space(
 ) -> DistanceSource:
     """Distances are a `Dist`, a vector, or a square of numbers with zeros down its diagonal.
 
-    Anything else is data, as is any table whose `columns` are named. Given distances are not
+    Anything else is data, as is any table whose `columns` are named. A given vector is not
     copied, so the result must not be kept.
     """
     source = source if isinstance(source, Dist) else _array_or_table(source)
@@ -165,7 +136,7 @@ def _is_pairwise(square: Floats) -> bool:
 
 def _from_square(
     square: Floats, source: Floats | Table, way_out: str, row_labels: str | None = None
-) -> SquareMatrix:
+) -> Dist:
     found = _check_symmetry(square)
     if found.asymmetry > found.tolerance:
         i, j = found.row, found.column
@@ -183,8 +154,16 @@ def _from_square(
     if found.least < -found.tolerance or found.most > LARGEST:
         i, j = np.argwhere((square < -found.tolerance) | (square > LARGEST))[0]
         raise _out_of_range(f"rows {i + 1:,} and {j + 1:,}", square[i, j])
-    by_rows = square.T if square.flags.f_contiguous and not found.asymmetry else square
-    return SquareMatrix(by_rows, _labels(source, row_labels) if isinstance(source, Table) else None)
+    by_rows, size = (
+        square.T if square.flags.f_contiguous and not found.asymmetry else square,
+        len(square),
+    )
+    condensed = np.concatenate(
+        [by_rows[row, row + 1 :] for row in range(size)], out=allocate(size, math.comb(size, 2))
+    )
+    labels = _labels(source, row_labels) if isinstance(source, Table) else None
+    # Rounding may have strayed below zero.
+    return Dist(condensed=np.maximum(condensed, 0, out=condensed), row_labels=labels)
 
 
 def _labels(table: Table, row_labels: str | None) -> tuple[str, ...]:

@@ -41,6 +41,8 @@ class Dendrogram(Result, Saveable, tag="hclust"):
     incomplete: tuple[str, ...]
     table: Table | None = field(default=None, metadata=UNSAVED)
 
+    _documented = "linkage method metric heights order cut cophenetic row_labels"
+
     @property
     def nobs(self) -> int:
         return len(self.linkage) + 1

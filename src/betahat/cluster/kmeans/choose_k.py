@@ -42,6 +42,8 @@ class KChoice(Result, Saveable, tag="choose_k"):
     left_out: tuple[str, ...]
     dropped: Dropped
 
+    _documented = "table best_k"
+
     @property
     def table(self) -> pl.DataFrame:
         explained = np.maximum(1 - self.total_within_ss / (self.total_ss or np.nan), 0)

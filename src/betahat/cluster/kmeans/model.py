@@ -42,6 +42,11 @@ class KMeansFit(Analysis, tag="kmeans"):
     total_ss: float
     converged: bool
 
+    _documented = (
+        "k labels centers sizes within_ss total_within_ss between_ss total_ss converged points "
+        "predict silhouette"
+    )
+
     @property
     def k(self) -> int:
         return len(self.within_ss)

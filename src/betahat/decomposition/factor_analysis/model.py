@@ -46,6 +46,11 @@ class FactorFit(Analysis, tag="factor_analysis"):
     discrepancy: float
     converged: bool
 
+    _documented = (
+        "loadings uniquenesses communalities factor_correlation correlation converged df "
+        "statistic p_value scores transform"
+    )
+
     @property
     def factors(self) -> int:
         return self.loadings.shape[1]

@@ -43,6 +43,12 @@ class PCAFit(Analysis, tag="pca"):
     # Each analysed row's squared distance from the centre.
     row_squares: Floats | None = field(default=None, metadata=UNSAVED)
 
+    _documented = (
+        "loadings components total_variance eigenvalues scores variables individuals "
+        "supplementary supplementary_levels supplementary_individuals transform project "
+        "reconstruct covariance"
+    )
+
     @property
     def components(self) -> int:
         """How many were kept."""

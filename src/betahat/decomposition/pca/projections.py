@@ -31,6 +31,8 @@ class Projection(Result, Record, tag="pca.projection"):
     # How many standard errors a level's mean score lies from zero.
     v_test: Floats | None = None
 
+    _documented = "names coord cos2 contrib cor v_test"
+
     def _measures(self) -> dict[str, Floats]:
         return {name: array for name in _MEASURES if (array := getattr(self, name)) is not None}
 

@@ -51,6 +51,7 @@ class GlmnetFit(Fit, tag="glmnet.fit"):
     streamed: Any = field(default=None, metadata=UNSAVED)
 
     predict_options = ("lam",)
+    _documented = "family lambdas converged coef coef_at selected_terms path coef_path"
 
     @property
     def chosen_lambda(self) -> float:
@@ -270,6 +271,8 @@ class CVGlmnetFit(GlmnetFit, tag="cv_glmnet.fit"):
     # At each lambda, the mean held-out deviance and its standard error.
     errors: Floats
     std_errors: Floats
+
+    _documented = "errors std_errors lambda_min lambda_1se"
 
     @property
     def lambda_min(self) -> float:

@@ -56,6 +56,7 @@ class ForwardFit(Fit, tag="forward.fit"):
     total_weight: float
 
     predict_options = ("size",)
+    _documented = "best_size steps coef coef_at selected_terms"
 
     @property
     def best_size(self) -> int:

@@ -58,6 +58,8 @@ class StepFit(Fit, tag="step.fit"):
     deviances: Floats
     criteria: Floats
 
+    _documented = "best selected_terms steps coef"
+
     @property
     def steps(self) -> pl.DataFrame:
         """A row for the starting model, then one for each move. `df` is the change in columns."""

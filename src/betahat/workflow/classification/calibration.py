@@ -30,6 +30,8 @@ class Calibration(Result):
     brier: float
     log_loss: float
 
+    _documented = "table brier log_loss"
+
     @classmethod
     def of(cls, scored: Scored, bins: int) -> "Calibration":
         bins, ranking = checked("bins", bins, Count), scored.ranking

@@ -62,6 +62,8 @@ class Confusion(Result):
     positive: str | None
     weighted: bool = False
 
+    _documented = "counts table by_class accuracy precision recall specificity f1 kappa"
+
     @classmethod
     def of(
         cls, truth: Factor, predicted: Factor, weights: Floats | None, positive: Level | None = None

@@ -32,6 +32,11 @@ class Roc(Result):
     # If the scores were made comparable between folds, the curve of the probabilities themselves.
     pooled: "Roc | None" = None
 
+    _documented = (
+        "auc auc_interval test table detection_error precision_recall average_precision costs "
+        "best_threshold calibration"
+    )
+
     @property
     def classes(self) -> tuple[str, str]:
         """The names of the negative class and the positive one."""

@@ -55,6 +55,10 @@ class Comparison(Result):
     # What `compare` was called with, beside the data. The first argument is "models".
     arguments: dict[str, Any]
 
+    _documented = (
+        "table best tied corrected_scores validations metric skipped suspects notes report"
+    )
+
     @property
     def automatic(self) -> bool:
         """Whether the models are the default ones."""

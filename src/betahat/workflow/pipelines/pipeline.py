@@ -25,6 +25,8 @@ class PipelineFit(CompositeFit, tag="Pipeline.fit"):
     # What each step learned.
     steps: tuple[Transform, ...]
 
+    _documented = "steps"
+
     def for_inner(self, table: Table) -> Table:
         own, inner = self.training.frame, self.inner.training.frame
         is_same = own and inner and table is own.table and inner.table.height == table.height

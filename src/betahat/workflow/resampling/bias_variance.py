@@ -46,6 +46,8 @@ class BiasVariance(Result):
     n_train: int
     notes: tuple[str, ...]
 
+    _documented = "x curves notes noise bias_squared variance mse table"
+
     @property
     def noise(self) -> float:
         """The error that even the truth would make."""

@@ -49,6 +49,8 @@ class Bootstrap(Result):
     out_of_bag: pl.DataFrame
     notes: tuple[str, ...]
 
+    _documented = "fit replicates out_of_bag notes scores std_errors"
+
     @property
     def scores(self) -> dict[str, float]:
         """Each score's mean over the resamples."""

@@ -49,6 +49,8 @@ class Validation(Result):
     outcome: Outcome
     _measured: dict[str, Measure] = field(default_factory=dict)
 
+    _documented = "scores std_errors predictions folds chosen notes confusion roc calibration"
+
     @property
     def held_out(self) -> tuple[Prediction, ...]:
         """For each repeat, the predictions of `truth`."""

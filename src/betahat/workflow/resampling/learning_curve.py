@@ -43,6 +43,8 @@ class LearningCurve(Result):
     table: pl.DataFrame
     notes: tuple[str, ...]
 
+    _documented = "metric table notes"
+
     def tidy(self) -> pl.DataFrame:
         return self.table
 

@@ -26,6 +26,8 @@ from betahat.workflow.wrappers import CompositeFit, Composition
 class CutoffFit(CompositeFit, tag="Cutoff.fit"):
     threshold: float
 
+    _documented = "threshold best_params"
+
     def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
         if type not in (None, "class"):
             return super().predict(data, type, **options)

@@ -53,6 +53,8 @@ class TunedFit(CompositeFit, tag="Tuned.fit"):
     failures: tuple[str | None, ...]
     choice: int
 
+    _documented = "metric best best_params results"
+
     @property
     def best(self) -> Any:
         """The fit with the chosen setting, to all the rows."""
