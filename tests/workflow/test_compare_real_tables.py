@@ -176,3 +176,11 @@ def test_the_tree_that_is_compared_gives_no_class_a_probability_of_zero():
     expected = [(20 + 2 / 3) / 22, (2 / 3) / 42]
     np.testing.assert_allclose(spec.fit(rows).predict({"x": [0, 59]}, "prob")["a"], expected)
     assert bh.tree("y ~ x", rows).predict({"x": [0, 59]}, "prob")["a"].to_list() == [1, 0]
+
+
+def test_censored_times_are_compared():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    rows = {"x": x, "time": rng.exponential(np.exp(-x)), "status": rng.random(200) < 0.7}
+    specs = {"cox": bh.Cox("Surv(time, status) ~ x"), "null": bh.Null("Surv(time, status) ~ 1")}
+    assert bh.compare(specs, rows, folds=3).winner[0] == "cox"

@@ -44,14 +44,16 @@ def screen(names: Iterable[str], baseline: Frame) -> dict[str, Suspect]:
     chosen: Array | slice = slice(None)
     if baseline.height > _SAMPLED_ROWS:
         chosen = np.sort(generator(0, "screen").choice(baseline.height, _SAMPLED_ROWS, False))
-    outcome = response[chosen] if isinstance(response, Factor) else baseline.means()[0][chosen]
+    outcome = None
+    if baseline.blueprint.response_kind != "survival":
+        outcome = (response if isinstance(response, Factor) else baseline.means()[0])[chosen]
     found = {}
     for name in names:
         column = table.column(name)
         column = column if baseline.kept is None else column[baseline.kept]
-        sample = column[chosen]
-        suspect = _by_itself(name, column, table) or _against(sample, outcome)
-        suspect = suspect or _by_gaps(sample, outcome)
+        sample, suspect = column[chosen], _by_itself(name, column, table)
+        if suspect is None and outcome is not None:
+            suspect = _against(sample, outcome) or _by_gaps(sample, outcome)
         if suspect is not None:
             found[name] = suspect
     return found
