@@ -208,8 +208,23 @@ def test_fewer_groups_than_the_inner_folds_want():
 
 def test_a_stray_word_does_not_pass_for_an_identifier():
     data = SMALL.with_columns(SMALL["rm"].cast(pl.String).scatter(4, "six"))
+    result = bh.compare("medv ~ .", data, folds=2)
+    assert "'rm' is taken as numbers, and as missing where it has 'six'" in result.notes[0]
+    gap = bh.compare("medv ~ .", SMALL.with_columns(SMALL["rm"].clone().scatter(4, None)), folds=2)
+    lm, expected = (one.validations["lm"].measure("rmse").value for one in (result, gap))
+    assert lm == pytest.approx(expected) and not result.skipped
+    assert np.isfinite(result.best.predict(data.with_columns(rm=pl.lit("seven")))).all()
     with pytest.raises(bh.DataError, match="'rm' should hold numbers"):
-        bh.compare("medv ~ .", data)
+        bh.compare("medv ~ rm", data)
+    # Numbers in another spelling must not be lost with the word.
+    with pytest.raises(bh.DataError, match="'rm' should hold numbers"):
+        bh.compare("medv ~ .", data.with_columns(data["rm"].clone().scatter(5, "6,5")))
+
+
+def test_ambiguous_dates_are_left_out_of_the_dot():
+    data = SMALL.with_columns(sold=pl.Series([f"6/{13 + at % 9}/14" for at in range(102)]))
+    result = bh.compare("medv ~ .", data, folds=2)
+    assert "century=" in result.suspects["sold"] and "sold" not in result.best.blueprint.columns
 
 
 def test_a_model_below_a_beaten_null_model_is_not_tied():

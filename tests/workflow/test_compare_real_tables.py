@@ -169,13 +169,16 @@ def test_an_identifier_is_no_response():
 
 
 @pytest.mark.filterwarnings("ignore:Check these predictors")
-def test_the_tree_that_is_compared_gives_no_class_a_probability_of_zero():
-    rows = {"x": np.arange(60.0), "y": ["a"] * 20 + ["b"] * 40}
-    spec = bh.compare("y ~ x", rows, folds=2).validations["tree"].spec
-    # Two rows, a third of them of the first class, join each pure leaf.
-    expected = [(20 + 2 / 3) / 22, (2 / 3) / 42]
-    np.testing.assert_allclose(spec.fit(rows).predict({"x": [0, 59]}, "prob")["a"], expected)
-    assert bh.tree("y ~ x", rows).predict({"x": [0, 59]}, "prob")["a"].to_list() == [1, 0]
+def test_no_model_that_counts_votes_gives_a_probability_of_zero():
+    rows = {"x": np.r_[0:40, 100:180] * 1.0, "y": ["a"] * 40 + ["b"] * 80}
+    runs, new = bh.compare("y ~ x", rows, folds=2).validations, {"x": [179.0]}
+    specs = {name: runs[name].spec for name in ("tree", "forest")}
+    specs["knn"] = runs["knn"].spec.inner.with_options(k=5)
+    # All say "b". Of the rows or votes that are added, a third say "a".
+    expected = {"tree": 2 / 3 / 82, "forest": 41 / 122 / 301, "knn": 1 / 3 / 6}
+    for name, spec in specs.items():
+        assert spec.fit(rows).predict(new, "prob")[0, "a"] == pytest.approx(expected[name])
+        assert type(spec)("y ~ x").fit(rows).predict(new, "prob")[0, "a"] == 0
 
 
 def test_censored_times_are_compared():

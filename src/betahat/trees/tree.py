@@ -115,7 +115,9 @@ class Tree(Model[TreeFit], tag="tree"):
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
         if frame.offset is not None:
             return {}
-        return {"tree": Candidate(cls(formula, cp="cv", folds=5, level_means=True, smoothing=2))}
+        spec = cls(formula, cp="cv", folds=5, level_means=True, smoothing=2)
+        # The share misclassified is so noisy that its minimum is often at a tree that fits noise.
+        return {"tree": Candidate(replace(spec, rule="1se") if frame.blueprint.classes else spec)}
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
         return {"cp": [0.1, 0.03, 0.01, 0.003, 1e-3, 3e-4, 1e-4, 1e-5], "min_leaf": [20, 7, 2]}

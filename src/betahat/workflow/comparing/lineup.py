@@ -10,13 +10,15 @@ from betahat.core.catalog import models
 from betahat.core.null import Null
 from betahat.core.scores import Truth, chosen_score
 from betahat.core.spec import Candidate, Spec, task_of, without_in_dot
-from betahat.data.factor import Factor, is_missing
+from betahat.data.factor import Factor, ambiguous_date, date_options, is_missing
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.frame import Frame
 from betahat.formula.learn import formula_terms, learn
+from betahat.formula.levels import spelled_numbers
 from betahat.formula.parser import parse_formula
-from betahat.formula.stray_text import refuse_stray_text
-from betahat.formula.syntax import Call, names_in
+from betahat.formula.stray_text import refuse_stray_text, stray_levels
+from betahat.formula.syntax import Call, Name, names_in
+from betahat.formula.training_rows import Tally
 from betahat.linear.glm import GLM
 from betahat.runtime.errors import BetahatError, DataError, listing, warn
 from betahat.workflow.comparing.screening import CONSTANT, EMPTY, Suspect, screen
@@ -197,21 +199,41 @@ def _classified(formula: str) -> str:
 
 
 def _without_suspects(formula: str, baseline: Frame, lineup: Lineup) -> str:
-    """Columns that `.` brought in are taken out if there is no doubt. The rest are only named."""
+    """Columns that `.` brought in are taken out if there is no doubt. The rest are only named.
+
+    Numbers with a few words among them, which a model would refuse, are taken as numbers.
+    """
     table, parsed = baseline.table, parse_formula(formula)
     variables = formula_terms(formula, table).variables
     columns = {name: None for node in variables for name in names_in(node) if name in table}
     suspects, written = screen(columns, baseline), set(names_in(parsed.predictors))
-    left_out = [name for name, found in suspects.items() if found.certain and name not in written]
-    for name in left_out:
-        # Numbers with a stray word among them have a level for nearly every row, too.
-        if isinstance(column := table.column(name), Factor):
+    numbers = []
+    for name in columns:
+        if name in written or not isinstance(column := table.column(name), Factor):
+            continue
+        if not (words := stray_levels(Tally.of(column))):
+            continue
+        if date := ambiguous_date(column.names):
+            how = f"has dates such as {date}, which need {date_options(date)}"
+            suspects[name] = Suspect(how, True)
+            continue
+        if np.isnan(spelled_numbers(column)).sum() > len(words):
+            # Some numbers, such as 1,200, would be lost with the words.
             refuse_stray_text(name, column, table)
+        suspects.pop(name, None)
+        numbers.append(name)
+        lineup.notes.append(
+            f"'{name}' is taken as numbers, and as missing where it has "
+            f"{listing(map(repr, sorted(words)), 3)}. For levels, add "
+            f"- {Name(name)} + factor({Name(name)}) to the formula."
+        )
+    left_out = [name for name, found in suspects.items() if found.certain and name not in written]
     if left_out and len(left_out) == len(columns):
         reasons = listing(f"'{name}' {suspects[name].reason}" for name in left_out)
         raise DataError(f"No predictor is left: {reasons}. To use one, name it in the formula.")
     lineup.name_suspects(suspects, left_out)
-    return without_in_dot(formula, left_out)
+    formula = without_in_dot(formula, left_out + numbers)
+    return " + ".join([formula, *(f"as.numeric({Name(name)})" for name in numbers)])
 
 
 def _candidates(formula: str, frame: Frame, lineup: Lineup) -> dict[str, Candidate]:

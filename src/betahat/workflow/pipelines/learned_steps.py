@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from betahat.data.factor import Column
+from betahat.data.factor import Column, Factor
 from betahat.data.sources import by_column
 from betahat.data.table import Table
 from betahat.decomposition.pca.fit import PCAFit
 from betahat.formula.blueprint import Blueprint, Variable
 from betahat.formula.frame import Frame, evaluate_variable, replay
+from betahat.formula.levels import spelled_numbers
 from betahat.formula.stray_text import expect_numbers
 from betahat.numerics.columns import NumericColumns
 from betahat.runtime.arrays import Floats
@@ -57,9 +58,11 @@ class Imputation(Transform, tag="Impute.learned"):
     coded: tuple[str, ...]
     # Evaluated before the gaps are filled.
     computed: tuple[Computed, ...]
+    # Columns of text that the formula reads as numbers, so that a word in them is a gap.
+    spelled: tuple[str, ...] = ()
 
     def apply(self, table: Table) -> Table:
-        filled = self.imputer.fill(with_factors(table, self.coded))
+        filled = self.imputer.fill(with_factors(with_numbers(table, self.spelled), self.coded))
         numbers = {name: expect_numbers(name, filled.column(name), table) for name in self.coded}
         # Longer codes stay levels, since floats would merge them.
         numbers = {name: x for name, x in numbers.items() if not (np.abs(x) >= 2**53).any()}
@@ -146,6 +149,13 @@ class Selection(Transform, tag="Select.learned"):
 def _columns(computed: tuple[Computed, ...], table: Table) -> dict[str, Column]:
     table.columns([name for part in computed for name in part.variable.columns])
     return {name: values for part in computed for name, values in part.columns(table).items()}
+
+
+def with_numbers(table: Table, names: tuple[str, ...]) -> Table:
+    texts = {name: x for name in names if isinstance(x := table.column(name), Factor)}
+    return table.with_columns(
+        {name: np.append(spelled_numbers(x), np.nan)[x.codes] for name, x in texts.items()}
+    )
 
 
 def with_factors(table: Table, names: tuple[str, ...]) -> Table:

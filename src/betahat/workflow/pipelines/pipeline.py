@@ -16,7 +16,7 @@ from betahat.runtime.errors import OptionError, collect_warnings
 from betahat.runtime.records import require
 from betahat.workflow.pipelines.encoding import EncodeLevels
 from betahat.workflow.pipelines.learned_steps import Transform
-from betahat.workflow.pipelines.steps import Impute, PipelineStep, Stage
+from betahat.workflow.pipelines.steps import Impute, PipelineStep, Stage, spelled_columns
 from betahat.workflow.wrappers import CompositeFit, Composition, option_names, require_options
 
 
@@ -198,7 +198,7 @@ def _filling_of(frame: Frame, stage: Stage) -> tuple[Transform, Stage] | None:
 def _has_gaps(stage: Stage) -> bool:
     table = stage.table
     used = [name for node in stage.terms.variables for name in names_in(node) if name in table]
-    return bool(find_gaps(table.columns(used), table.height))
+    return bool(spelled_columns(stage) or find_gaps(table.columns(used), table.height))
 
 
 def _full_name(step: PipelineStep, option: str) -> str:

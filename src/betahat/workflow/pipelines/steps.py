@@ -29,6 +29,7 @@ from betahat.workflow.pipelines.learned_steps import (
     Transform,
     design_table,
     with_factors,
+    with_numbers,
 )
 from betahat.workflow.wrappers import innermost, option_names
 
@@ -105,20 +106,25 @@ class Impute(PipelineStep, tag="Impute"):
         read = [[name for name in names_in(node) if name in table] for node in terms.variables]
         kept = response.union(stage.complete)
         columns = [name for name in dict.fromkeys(chain(*read)) if name not in kept]
-        as_levels = {name for node in terms.variables for name in _read_as_levels(node)}
+        as_levels = {name for node in terms.variables for name in _read_by(_FACTOR_FUNCTIONS, node)}
+        spelled = tuple(name for name in spelled_columns(stage) if name in columns)
         coded = tuple(
             name
             for name in columns
             if name in as_levels and not isinstance(table.column(name), Factor)
         )
-        imputer = fit_imputer(with_factors(table, coded), columns, **vars(self))
+        imputer = fit_imputer(
+            with_factors(with_numbers(table, spelled), coded), columns, **vars(self)
+        )
         empty = {model.name for model in imputer.models if model.usual is None}
         gone = {at for at, names in enumerate(read) if not empty.isdisjoint(names)} - set(computed)
         added = [quoted(name) for name in imputer.indicator_names]
         formula = stage.formula
         if labels or gone or added:
             formula = _formula(terms, [*_term_labels(terms, labels, gone), *added])
-        filling = Imputation(imputer=imputer, coded=coded, computed=tuple(computed.values()))
+        filling = Imputation(
+            imputer=imputer, coded=coded, spelled=spelled, computed=tuple(computed.values())
+        )
         return stage.after(filling, formula)
 
 
@@ -236,13 +242,26 @@ def _asks_about_gaps(node: Node) -> bool:
     return is_test or any(map(_asks_about_gaps, children(node)))
 
 
-def _read_as_levels(node: Node) -> Iterator[str]:
-    """The columns that an expression such as factor(x) takes as they are, as its levels."""
+def spelled_columns(stage: Stage) -> list[str]:
+    """The columns of text that the formula reads as numbers, and not as levels too."""
+    table, nodes = stage.table, stage.terms.variables
+    names = {name for node in nodes for name in _read_by({"as.numeric"}, node) if name in table}
+    names -= {name for node in nodes for name in _read_by(_FACTOR_FUNCTIONS, node)}
+    return [
+        name
+        for name, column in ((name, table.column(name)) for name in sorted(names))
+        if isinstance(column, Factor) and not (column.declared or Name(name) in nodes)
+        if not column.is_logical
+    ]
+
+
+def _read_by(functions: set[str], node: Node) -> Iterator[str]:
+    """The columns that these functions take as they are, as in factor(x)."""
     match node:
-        case Call(function, ((_, Name(name)), *_)) if function in _FACTOR_FUNCTIONS:
+        case Call(function, ((_, Name(name)), *_)) if function in functions:
             yield name
     for child in children(node):
-        yield from _read_as_levels(child)
+        yield from _read_by(functions, child)
 
 
 def _computed(stage: Stage, node: Node) -> Computed:
