@@ -206,6 +206,7 @@ def test_fewer_groups_than_the_inner_folds_want():
     assert not bh.compare("medv ~ .", data, folds=3, groups="site").skipped
 
 
+@pytest.mark.filterwarnings("ignore:Check these predictors")
 def test_a_stray_word_does_not_pass_for_an_identifier():
     data = SMALL.with_columns(SMALL["rm"].cast(pl.String).scatter(4, "six"))
     result = bh.compare("medv ~ .", data, folds=2)

@@ -44,7 +44,7 @@ def determining_columns(winner: Validation) -> list[str]:
 
 
 def _is_near_perfect(winner: Validation) -> bool:
-    if len(winner.truth.values) < _LEAST_ROWS:
+    if len(winner.truth.values) < _LEAST_ROWS or winner.truth.kind == "survival":
         return False
     if winner.study.classes is None:
         return 1 - winner.measure("r_squared").value < _NEAR_SQUARES
@@ -75,7 +75,7 @@ def time_order_note(winner: Validation) -> str | None:
     forecast, shuffled = (SCORES[score].compute(truth, one) for one in (ahead, amid))
     std_error = np.linalg.norm(forecast.contributions - shuffled.contributions)
     margin = max(_WORSE_SHARE * shuffled.value, _WORSE_ERRORS * float(std_error))
-    if forecast.value - shuffled.value <= margin or _is_near_perfect(winner):
+    if SCORES[score].sign * (forecast.value - shuffled.value) <= margin or _is_near_perfect(winner):
         return None
     return (
         f"The rows are in the order of '{date}', and that matters: on the latest {len(late):,} the "
