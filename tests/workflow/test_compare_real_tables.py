@@ -187,3 +187,11 @@ def test_censored_times_are_compared():
     rows = {"x": x, "time": rng.exponential(np.exp(-x)), "status": rng.random(200) < 0.7}
     specs = {"cox": bh.Cox("Surv(time, status) ~ x"), "null": bh.Null("Surv(time, status) ~ 1")}
     assert bh.compare(specs, rows, folds=3).winner[0] == "cox"
+
+
+def test_a_random_walk_in_date_order_is_noted_though_its_score_is_near_perfect():
+    days = np.datetime64("2020-01-01") + np.arange(1500)
+    rows = {"day": days, "y": np.cumsum(np.random.default_rng(1).normal(size=1500))}
+    result = bh.compare({"knn": bh.KNN("y ~ day")}, rows, folds=3)
+    assert result.table[0, "r_squared"] > 0.99
+    assert any("in the order of 'day'" in note for note in result.notes)

@@ -8,7 +8,8 @@ from betahat.core.fit import Prediction
 from betahat.core.folds import holdout, role_codes
 from betahat.core.null import Null
 from betahat.core.numbers import format_number
-from betahat.core.scores import SCORES, aligned, default_score
+from betahat.core.scores import SCORES, Truth, aligned, default_score
+from betahat.data.factor import Factor
 from betahat.data.table import Table
 from betahat.explain.importance import importance
 from betahat.runtime.errors import BetahatError, DataError, collect_warnings
@@ -26,9 +27,9 @@ _WORSE_SHARE, _WORSE_ERRORS = 0.05, 3.0
 
 def determining_columns(winner: Validation) -> list[str]:
     """If the score is near perfect, the columns without which it would not be."""
-    if isinstance(winner.spec, Null) or not _is_near_perfect(winner):
-        return []
     study, prediction = winner.study, winner.held_out[0]
+    if isinstance(winner.spec, Null) or not _is_near_perfect(winner.truth, prediction):
+        return []
     metric = "rmse" if study.classes is None else "error" if prediction.values is None else "brier"
     try:
         with collect_warnings():
@@ -43,14 +44,13 @@ def determining_columns(winner: Validation) -> list[str]:
     return [name for name, rise in rises.head(_MOST_NAMED).iter_rows() if rise > least]
 
 
-def _is_near_perfect(winner: Validation) -> bool:
-    if len(winner.truth.values) < _LEAST_ROWS or winner.truth.kind == "survival":
+def _is_near_perfect(truth: Truth, prediction: Prediction) -> bool:
+    if len(truth.values) < _LEAST_ROWS or truth.kind == "survival":
         return False
-    if winner.study.classes is None:
-        return 1 - winner.measure("r_squared").value < _NEAR_SQUARES
-    return bool(
-        winner.measure("error").value < _NEAR_ERRORS * (1 - np.max(winner.truth.baseline()))
-    )
+    if not isinstance(truth.values, Factor):
+        return 1 - SCORES["r_squared"].compute(truth, prediction).value < _NEAR_SQUARES
+    errors = SCORES["error"].compute(truth, prediction).value
+    return bool(errors < _NEAR_ERRORS * (1 - np.max(truth.baseline())))
 
 
 def time_order_note(winner: Validation) -> str | None:
@@ -75,7 +75,8 @@ def time_order_note(winner: Validation) -> str | None:
     forecast, shuffled = (SCORES[score].compute(truth, one) for one in (ahead, amid))
     std_error = np.linalg.norm(forecast.contributions - shuffled.contributions)
     margin = max(_WORSE_SHARE * shuffled.value, _WORSE_ERRORS * float(std_error))
-    if SCORES[score].sign * (forecast.value - shuffled.value) <= margin or _is_near_perfect(winner):
+    worse = SCORES[score].sign * (forecast.value - shuffled.value)
+    if worse <= margin or _is_near_perfect(truth, ahead):
         return None
     return (
         f"The rows are in the order of '{date}', and that matters: on the latest {len(late):,} the "
