@@ -62,3 +62,15 @@ def test_standard_input_under_an_ascii_locale():
         check=True,
     )
     assert b"4.000" in done.stdout
+
+
+def test_piped_rows_without_a_header_are_never_shifted(tmp_path):
+    def run(*arguments, rows):
+        options = {"cwd": tmp_path, "capture_output": True, "text": True}
+        return subprocess.run([*COMMAND, *arguments], input=rows, check=False, **options)
+
+    whole = "1,51,5\n2,32,3\n4,84,8\n7,17,1\n"
+    run("fit", "-", "V2 ~ V1 + V3", "--read", "header=false", "--save", "m", rows=whole)
+    predicted = run("predict", "m", "-", rows="3,2\n5,6\n").stdout.split()[1:]
+    assert list(map(float, predicted)) == pytest.approx([23, 65])
+    assert "must lack V2" in run("predict", "m", "-", rows=whole).stderr

@@ -51,9 +51,9 @@ def read_new_rows(fit: Fit, name: str, given: Mapping[str, Any], keep: Sequence[
 def _open_aligned(fit: Fit, name: str, given: Mapping[str, Any], options: dict[str, Any]) -> Data:
     """Without a header, the columns must be training's, with or without the response."""
     width, response = fit.training.array_width, fit.blueprint.response
-    if not (width and response) or is_stream(name):
-        return _open(name, given, options)
-    if usable_options(name, {**options, **given}).get("header") is not False:
+    chosen, is_file = {**options, **given}, Path(name).is_file()
+    header = (usable_options(name, chosen) if is_file else chosen).get("header")
+    if not (width and response and header is False) or is_stream(name):
         return _open(name, given, options)
     names = [f"V{at + 1}" for at in range(width)]
     rest = [column for column in names if column not in response.columns]
@@ -69,7 +69,6 @@ def _open_aligned(fit: Fit, name: str, given: Mapping[str, Any], options: dict[s
     # Types go by position, so the columns are counted first. A pipe can be read only once, and is
     # taken to be as new rows usually are.
     with collect_warnings():
-        is_file = Path(name).is_file()
         expected = names_of(_open(name, given, options | {"types": {}})) if is_file else rest
     position = dict(zip(expected, names, strict=False))
     types = {position[one]: kind for one, kind in options["types"].items() if one in position}
