@@ -1,6 +1,6 @@
 """The speed-up from one Dask worker to two, and the bytes moved: `python -m benchmarks.cluster`.
 
-Each worker is a process with one thread, for polars too. Bytes are those of the parcels that the
+Each worker is a process with one thread, for polars too. Bytes are those of the payloads that the
 caller sends, each of which reaches every worker, and of the answers that come back. With
 `--no-trim`, workers keep freed memory, which by default Dask makes them return at once.
 """

@@ -72,7 +72,7 @@ def _has_two_whole_numbers(frame: Frame) -> bool:
 def _response_frame(formula: str, data: Data) -> Frame:
     if not is_stream(data):
         return bh.Null(formula).prepare(data)
-    from betahat.streaming.survey import response_frame
+    from betahat.streaming.learning import response_frame
 
     return response_frame(formula, data)
 

@@ -50,7 +50,7 @@ _ARGUMENTS = {
 }
 
 
-class _Parser(argparse.ArgumentParser):
+class _ArgumentParser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         layout = partial(argparse.HelpFormatter, max_help_position=26)
         super().__init__(allow_abbrev=False, formatter_class=layout, **options)
@@ -69,7 +69,7 @@ def parse(words: Sequence[str]) -> Callable[[], None]:
     names = list(inspect.signature(command).parameters)
     positional = " ".join(_ARGUMENTS[n][1]["metavar"] for n in names if not _ARGUMENTS[n][0])
     usage = f"%(prog)s {positional} [options]"
-    parser = _Parser(prog=f"betahat {words[0]}", usage=usage, description=command.__doc__)
+    parser = _ArgumentParser(prog=f"betahat {words[0]}", usage=usage, description=command.__doc__)
     for name in names:
         flags, details = _ARGUMENTS[name]
         parser.add_argument(*flags, dest=name, **details)
@@ -90,7 +90,7 @@ def flags_of(command: str) -> dict[str, tuple[str, str]]:
 
 
 def _parse_without_command(words: Sequence[str]) -> NoReturn:
-    parser = _Parser(prog="betahat", description=_ABOUT, epilog=_EXAMPLE)
+    parser = _ArgumentParser(prog="betahat", description=_ABOUT, epilog=_EXAMPLE)
     if words[0] == "--version":
         print(f"betahat {bh.__version__}")
         parser.exit()

@@ -112,6 +112,11 @@ class Fit(Result, Saveable):
         "dropped"
     )
 
+    @property
+    def bands(self) -> tuple[str, ...]:
+        """The values of `predict`'s `interval` that a plot of the fitted curve shows."""
+        return ()
+
     def __init_subclass__(cls, **options: Any) -> None:
         """Every `predict` takes a stream and `new_levels`, with no word of them in any model."""
         super().__init_subclass__(**options)

@@ -1,4 +1,4 @@
-"""Dealing rows into folds. Every loop that holds rows out gets them here, however deeply nested.
+"""Assigning rows to folds. Every loop that holds rows out gets them here, however deeply nested.
 
 That is what carries a table's groups and time order into inner loops.
 """
@@ -41,7 +41,7 @@ class GroupsInTime(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    # Each row's fold, from 0; one line per repeat.
+    # Each row's fold, from 0; one array row per repeat.
     assignment: Codes
     count: int
     # If so, a fold is predicted from the folds before it alone, and fold 0 is never predicted.

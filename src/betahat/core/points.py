@@ -24,7 +24,8 @@ from betahat.runtime.threads import parallel_map, row_ranges
 
 _BLOCK_VALUES = 1 << 16
 _LEAST_BLOCK_ROWS = 512
-# A factor with more levels is stored as a key. Saved points depend on this, so it cannot change.
+# A factor with more levels is stored as its code, or key. Saved points depend on this, so it cannot
+# change.
 _MOST_SPELLED_LEVELS = 32
 
 

@@ -102,12 +102,12 @@ class Measure(NamedTuple):
     """A cross-validated score, or the difference between two on the same folds."""
 
     value: float
-    # The sum of the contributions in each fold, with a line per repeat.
+    # The sum of the contributions in each fold, with an array row per repeat.
     by_fold: Floats
 
     @classmethod
     def of(cls, estimates: Sequence[Estimate], folds: Codes) -> "Measure":
-        """From an estimate and a line of folds for each repeat."""
+        """From an estimate and a vector of folds for each repeat."""
         first, last, rows = folds.min(), folds.max(), [one.contributions for one in estimates]
         # With one held-out set, only the spread between its rows is left to go by.
         by_fold: Array = np.array(

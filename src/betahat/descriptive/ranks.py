@@ -41,7 +41,7 @@ def pairwise_ranks(
 
 
 def _ranked(columns: Sequence[Floats] | Floats, has_gaps: bool) -> tuple[Floats, Bools]:
-    """A line of ranks for each column, and whether it has ties."""
+    """A vector of ranks for each column, and whether it has ties."""
     ranks = np.empty((len(columns), len(columns[0])))
     has_ties = np.zeros(len(columns), dtype=np.bool_)
 

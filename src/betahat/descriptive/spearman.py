@@ -16,7 +16,7 @@ from betahat.runtime.arrays import Array, Floats, Ints
 # With more rows, R uses the t approximation.
 MOST_ROWS = 1290
 _MOST_COUNTED = 9
-# A line for each power of x², and a column for each power of 1 / n.
+# An array row for each power of x², and a column for each power of 1 / n.
 _SERIES = np.array(
     [
         [0.2274, 0.2531, 0.1745],

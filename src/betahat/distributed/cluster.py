@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import distributed
 
 from betahat.data.sources import Source
-from betahat.distributed.parcels import Parcel, digest, pack, unpack
+from betahat.distributed.payloads import Payload, digest, pack, unpack
 from betahat.distributed.worker import Answer, installed_version, run_batch
 from betahat.runtime.errors import BetahatError, warn
 from betahat.runtime.threads import check_cancelled, row_ranges
@@ -150,9 +150,9 @@ class ClusterExecutor:
 
     def _sent(self, content: bytes) -> Any:
         if len(content) < _LEAST_SCATTERED_BYTES:
-            return Parcel(content)
+            return Payload(content)
         try:
-            return self._client.scatter(Parcel(content), broadcast=True, hash=False)
+            return self._client.scatter(Payload(content), broadcast=True, hash=False)
         except (OSError, KeyError, CancelledError) as error:
             raise _LostError from error
 

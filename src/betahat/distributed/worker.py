@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import distributed
 
 import betahat
-from betahat.distributed.parcels import Parcel, pack, unpack
+from betahat.distributed.payloads import Payload, pack, unpack
 from betahat.runtime.errors import BetahatError, collect_warnings
 from betahat.runtime.threads import serial_blas, set_threads, thread_count
 
@@ -22,7 +22,7 @@ def installed_version() -> str:
     return betahat.__version__
 
 
-def run_batch(job: Parcel, tasks: bytes, digests: str, *tables: Parcel) -> bytes:
+def run_batch(job: Payload, tasks: bytes, digests: str, *tables: Payload) -> bytes:
     _keep_to_workers_threads()
     sources = {key: table.open({}) for key, table in zip(digests.split(), tables, strict=True)}
     work, shared = job.open(sources)

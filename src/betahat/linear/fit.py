@@ -68,6 +68,10 @@ class LinearFit(ParametricFit):
         return len(self.kept)
 
     @property
+    def bands(self) -> tuple[str, ...]:
+        return ("confidence",) if self.df_residual else ()
+
+    @property
     def parameters(self) -> int:
         return self.rank + 1
 

@@ -71,6 +71,11 @@ class LMFit(LinearFit, tag="lm.fit"):
     _documented = "sigma r_squared adj_r_squared r_squared_shares"
 
     @property
+    def bands(self) -> tuple[str, ...]:
+        has_noise = self.df_residual and self.spec.weights is None
+        return ("confidence", "prediction") if has_noise else super().bands
+
+    @property
     def aliasing_tolerance(self) -> float:
         return self.spec.tol
 

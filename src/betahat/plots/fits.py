@@ -11,8 +11,6 @@ from betahat.data.dict_source import as_column
 from betahat.data.factor import Column, Factor, level_names
 from betahat.data.table import Data, Table
 from betahat.explain.importance import loss_name
-from betahat.linear.fit import LinearFit
-from betahat.linear.lm import LMFit
 from betahat.plots import marks, rows, style
 from betahat.plots.registry import plot
 from betahat.plots.wording import joined, short, shown_note
@@ -138,11 +136,10 @@ class Lines:
             self.add_classes(fit.predict_array(table, "prob").T, level_names(fit.classes))
             return
         color = self.add(fit.predict(table, "response"), name)
-        if not isinstance(fit, LinearFit) or not fit.df_residual:
-            return
-        plain = isinstance(fit, LMFit) and name is None and fit.spec.weights is None
-        for interval, alpha in [("confidence", 0.3), ("prediction", 0.12)][: 1 + plain]:
-            bands = fit.predict(table, "response", interval=interval, level=level)  # type: ignore[arg-type]
+        # Bands of both kinds for several lines would hide each other.
+        for interval in fit.bands[: None if name is None else 1]:
+            alpha = 0.3 if interval == "confidence" else 0.12
+            bands = fit.predict(table, "response", interval=interval, level=level)
             ends = (self.x, bands["lower"].to_numpy(), bands["upper"].to_numpy())
             band: object = (
                 self.ax.vlines(*ends, color=color, alpha=1.5 * alpha, linewidth=7)

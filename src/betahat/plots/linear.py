@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from betahat.data.table import Data
+from betahat.inference.protocol import ParametricFit
 from betahat.inference.tables import critical_value
 from betahat.linear.fit import LinearFit
 from betahat.linear.glm import GLMFit
-from betahat.linear.multinom import MultinomFit
 from betahat.plots import marks, style
 from betahat.plots.registry import plot
 from betahat.plots.wording import joined, shown_note
@@ -162,13 +162,10 @@ for _kind in _PANELS:
     _offer_panel(_kind)
 
 
-@plot("coefficients", LinearFit, MultinomFit)
-def coefficients(
-    fit: LinearFit | MultinomFit, ax: Axes, level: float = 0.95, top: int = 30
-) -> None:
+@plot("coefficients", ParametricFit)
+def coefficients(fit: ParametricFit, ax: Axes, level: float = 0.95, top: int = 30) -> None:
     """Estimates with Wald intervals. The intercept is left out, unless it is all there is."""
-    df = fit.test_df if isinstance(fit, LinearFit) else np.inf
-    width = critical_value(checked("level", level, OpenShare), df)
+    width = critical_value(checked("level", level, OpenShare), fit.test_df)
     table = with_class_names(fit.tidy())
     ends = tuple(table["estimate"] + side * width * table["std_error"] for side in (-1, 1))
     note = estimates(ax, table, ends, table["statistic"], top, "clearest")

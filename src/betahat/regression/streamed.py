@@ -18,7 +18,7 @@ from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError
 
 if TYPE_CHECKING:
-    from betahat.streaming.survey import Survey
+    from betahat.streaming.learning import StreamFrame
 
 
 class RowsModel(Model[FitT]):
@@ -34,10 +34,10 @@ class RowsModel(Model[FitT]):
 
     def fit_stream(self, data: Data) -> FitT:
         from betahat.streaming.blocks import as_stream
-        from betahat.streaming.survey import survey
+        from betahat.streaming.learning import learn_stream
 
         require_parts(f"On a stream, {type(self).__name__}", self.formula, ())
-        found = survey(
+        found = learn_stream(
             self.formula, as_stream(data), weights=self.weights, contrasts=self.contrasts
         )
         assert found.response is not None
@@ -60,14 +60,16 @@ class RowsModel(Model[FitT]):
 
 @dataclass(frozen=True, eq=False)
 class _Blocks:
-    survey: "Survey"
+    learn_stream: "StreamFrame"
     # Where the response's numbers stand for classes, those numbers in order.
     classes: Floats | None
 
     def reduce(
         self, measure: Callable[[Batch], Measure], combine: Callable[[Measure, Measure], Measure]
     ) -> Measure:
-        return self.survey.reduce(partial(_reduce_frame, self.classes, measure, combine), combine)
+        return self.learn_stream.reduce(
+            partial(_reduce_frame, self.classes, measure, combine), combine
+        )
 
 
 def _reduce_frame(

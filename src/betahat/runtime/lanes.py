@@ -122,42 +122,52 @@ _define(greater, lambda builder, a, b: _pick(builder, ">", a, b))
 _define(lesser, lambda builder, a, b: _pick(builder, "<", a, b))
 
 
-def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+def address(context: Any, builder: Any, kinds: Any, values: Any, lanes: Lanes) -> Any:
     """Where `array[index]` is, as a pointer to lanes. Bounds checks cover the last lane too."""
-    (kind, index_kind), lanes = kinds[:2], _lanes_of(kinds[0].dtype)
-    array = context.make_array(kind)(context, builder, values[0])
+    kind, index_kind = kinds[:2]
+    array, vector = (
+        context.make_array(kind)(context, builder, values[0]),
+        context.get_value_type(lanes),
+    )
     parts = [(values[1], index_kind)]
     if isinstance(index_kind, types.BaseTuple):
         parts = list(zip(cgutils.unpack_tuple(builder, values[1]), index_kind, strict=True))
     index = [context.cast(builder, *part, types.intp) for part in parts]
     checked = bool(context.enable_boundscheck)
     if checked:
-        last = [*index[:-1], builder.add(index[-1], cgutils.intp_t(lanes.count - 1))]
+        items = context.get_abi_sizeof(vector) // context.get_abi_sizeof(array.data.type.pointee)
+        last = [*index[:-1], builder.add(index[-1], cgutils.intp_t(items - 1))]
         cgutils.get_item_pointer(context, builder, kind, array, last, boundscheck=True)
     pointer = cgutils.get_item_pointer(context, builder, kind, array, index, boundscheck=checked)
-    return builder.bitcast(pointer, context.get_value_type(lanes).as_pointer())
+    return builder.bitcast(pointer, vector.as_pointer())
 
 
-@intrinsic
-def load(context: Any, array: Any, index: Any) -> Any:
-    """The values of a C-ordered array from `array[index]` on, along its last axis."""
+def load_and_store(lanes_of: Callable[[Any], Lanes]) -> tuple[Any, Any]:
+    """Access to a C-ordered array from `array[index]` on, along its last axis."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature.args, values), align=1)
+    @intrinsic
+    def load(context: Any, array: Any, index: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            lanes = signature.return_type
+            return builder.load(address(context, builder, signature.args, values, lanes), align=1)
 
-    return (_lanes_of(array.dtype)(array, index), generate) if array.layout == "C" else None
+        return (lanes_of(array.dtype)(array, index), generate) if array.layout == "C" else None
+
+    @intrinsic
+    def store(context: Any, array: Any, index: Any, value: Any) -> Any:
+        lanes = lanes_of(array.dtype)
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            pointer = address(context, builder, signature.args, values, lanes)
+            builder.store(spread(context, builder, values[2], value, lanes), pointer, align=1)
+
+        fits = array.layout == "C" and array.mutable and _among(value) in (lanes, None)
+        return (types.none(array, index, value), generate) if fits else None
+
+    return load, store
 
 
-@intrinsic
-def store(context: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """The reverse of `load`."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _address(context, builder, signature.args, values), align=1)
-        return context.get_dummy_value()
-
-    fits = array.layout == "C" and array.mutable and lanes == _lanes_of(array.dtype)
-    return (types.none(array, index, lanes), generate) if fits else None
+load, store = load_and_store(_lanes_of)
 
 
 @intrinsic
@@ -219,13 +229,14 @@ def largest(context: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def shifted_bits(context: Any, lanes: Any, places: Any) -> Any:
-    """The float64 lanes whose bits are those of `lanes`, moved up by some places."""
+def shifted_bits(context: Any, floats: Any, places: Any) -> Any:
+    """The float64, or lanes of them, whose bits are those of `floats` moved up by some places."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        whole = Lanes(types.int64, lanes.count)
-        bits = builder.bitcast(values[0], context.get_value_type(whole))
-        moved = builder.shl(bits, spread(context, builder, values[1], places, whole))
+        shift = context.cast(builder, values[1], places, types.int64)
+        if isinstance(floats, Lanes):
+            shift = spread(context, builder, shift, types.int64, Lanes(types.int64, floats.count))
+        moved = builder.shl(builder.bitcast(values[0], shift.type), shift)
         return builder.bitcast(moved, values[0].type)
 
-    return lanes(lanes, places), generate
+    return floats(floats, places), generate

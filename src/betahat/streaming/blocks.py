@@ -42,7 +42,7 @@ _PART_ROWS = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class StreamPart:
     """What one thread or worker reads from end to end: rows of a file, or a whole LazyFrame."""
 
     source: str | pl.LazyFrame
@@ -61,7 +61,7 @@ class Reader:
     # The declared levels of the files' factors.
     factors: dict[str, Factor]
 
-    def tables(self, part: Part) -> Iterator[Table]:
+    def tables(self, part: StreamPart) -> Iterator[Table]:
         """The part's blocks, none of them empty. Their rows are numbered within the file."""
         done = 0
         for frame in self._frames(part):
@@ -89,7 +89,7 @@ class Reader:
         is_fine = dtype == wanted or dtype.is_numeric() or dtype.is_temporal()
         return column if is_fine else column.cast(wanted)
 
-    def _frames(self, part: Part) -> Iterator[pl.DataFrame]:
+    def _frames(self, part: StreamPart) -> Iterator[pl.DataFrame]:
         keys = {key.name: key for key in part.file.keys} if part.file else {}
         # One column is always read, to count the rows.
         stored = [name for name in self.schema if name not in keys]
@@ -100,7 +100,7 @@ class Reader:
                 for name in self.schema
             )
 
-    def _stored_frames(self, part: Part, wanted: list[str]) -> Iterator[pl.DataFrame]:
+    def _stored_frames(self, part: StreamPart, wanted: list[str]) -> Iterator[pl.DataFrame]:
         with reading(_named(part)):
             if part.file and not part.file.suits_polars:
                 left = part.height or 0
@@ -125,7 +125,7 @@ class Reader:
                 rows = query.slice(part.first_row + start, min(size, part.height - start))
                 yield from rows.collect().iter_slices(self.block_rows)
 
-    def measures(self, part: Part, measure: Callable[[Table], Measure]) -> Iterator[Measure]:
+    def measures(self, part: StreamPart, measure: Callable[[Table], Measure]) -> Iterator[Measure]:
         for table in self.tables(part):
             try:
                 result = measure(table)
@@ -136,7 +136,7 @@ class Reader:
             yield result
 
 
-def _named(part: Part) -> str:
+def _named(part: StreamPart) -> str:
     return f"'{part.source}'" if isinstance(part.source, str) else "the LazyFrame"
 
 
@@ -148,7 +148,7 @@ class Stream:
     the data alone and are combined in their order, so no sum depends on who does the work.
     """
 
-    parts: tuple[Part, ...]
+    parts: tuple[StreamPart, ...]
     schema: dict[str, pl.DataType]
     factors: dict[str, Factor] = field(default_factory=dict)
 
@@ -173,7 +173,9 @@ class Stream:
 
     def with_height(self, height: int) -> "Stream":
         """Once a LazyFrame's rows are counted, later passes show progress and check the count."""
-        return self if self.paths else replace(self, parts=(Part(self.parts[0].source, height),))
+        return (
+            self if self.paths else replace(self, parts=(StreamPart(self.parts[0].source, height),))
+        )
 
     def tables(self) -> Iterator[Table]:
         """The blocks, read by the caller."""
@@ -225,7 +227,7 @@ def _deliver_all(deliver: Callable[[Any], object], results: Iterable[Any]) -> No
         deliver(result)
 
 
-def _measure_part(shared: tuple[Reader, Any, Any], part: Part) -> list[Any]:
+def _measure_part(shared: tuple[Reader, Any, Any], part: StreamPart) -> list[Any]:
     reader, measure, combine = shared
     if combine is None:
         return list(reader.measures(part, measure))
@@ -239,11 +241,11 @@ def as_stream(data: Data) -> Stream:
     require_polars_threads("stream")
     if isinstance(data, pl.LazyFrame):
         with reading("the LazyFrame"):
-            stream = Stream((Part(data),), dict(data.collect_schema()))
+            stream = Stream((StreamPart(data),), dict(data.collect_schema()))
     else:
         files = described_files(os.fspath(data))
         parts = (
-            Part(file.path, min(_PART_ROWS, file.height - start), start, file)
+            StreamPart(file.path, min(_PART_ROWS, file.height - start), start, file)
             for file in files
             for start in range(0, max(file.height, 1), _PART_ROWS)
         )

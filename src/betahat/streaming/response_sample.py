@@ -28,7 +28,7 @@ class ResponseSample(NamedTuple):
     # Counted from the first row of the blocks so far.
     rows: Array
 
-    def telling(self) -> "ResponseSample":
+    def of_response(self) -> "ResponseSample":
         y = self.values[:, 0]
         counts = y * self.weights
         roughness = np.abs(y - np.rint(y))
@@ -48,7 +48,7 @@ class ResponseSample(NamedTuple):
 
     def joined(self, later: "ResponseSample") -> "ResponseSample":
         values, weights, rows = (np.concatenate(pair) for pair in zip(self, later, strict=True))
-        return ResponseSample(values, weights, rows).telling()
+        return ResponseSample(values, weights, rows).of_response()
 
 
 def sample_frame(blueprint: Blueprint, response: ResponseSample | Tally, weighted: bool) -> Frame:

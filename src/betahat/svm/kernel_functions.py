@@ -1,24 +1,19 @@
 """The SVM's kernel functions, evaluated a tile of the kernel matrix at a time."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.numerics.distances import TILE_ROWS, tile_distances, tile_products, tile_rows
+from betahat.numerics.exponential import LOG2_E, exp2
 from betahat.runtime.arrays import Floats, aligned, frozen
 from betahat.runtime.kernel import helper, kernel
-from betahat.runtime.lanes import DOUBLES, filled, load, shifted_bits, store, where
+from betahat.runtime.lanes import DOUBLES, filled, greater, load, store, where
 from betahat.runtime.threads import parallel_map, row_ranges
 
 KINDS = ("linear", "polynomial", "radial", "sigmoid")
 LINEAR, POLYNOMIAL, RADIAL, SIGMOID = range(4)
 
-_LOG2_E = 1 / math.log(2)
-# The series of 2 ** x, highest power first. From -1/2 to 1/2 it is good to 1e-14.
-_SERIES = np.array([math.log(2) ** power / math.factorial(power) for power in range(11, -1, -1)])
-# Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
-_ROUNDER = 2.0**52 + 1023
 # Far enough from the end of float64's range that no product becomes slow and subnormal.
 _LARGEST_EXPONENT = 500.0
 # Multiplications in a task: enough to be worth a thread, and few enough for Ctrl-C.
@@ -36,25 +31,19 @@ class Kernel(NamedTuple):
 
 @helper
 def _exp2(power: Any) -> Any:
-    power = where(power > -_LARGEST_EXPONENT, power, -_LARGEST_EXPONENT)
-    rounded = power + _ROUNDER
-    fraction = power - (rounded - _ROUNDER)
-    value = filled(_SERIES[0])
-    for term in range(1, len(_SERIES)):
-        value = value * fraction + _SERIES[term]
-    return value * shifted_bits(rounded, 52)
+    return exp2(greater(power, -_LARGEST_EXPONENT))
 
 
 @helper
 def _kernel_values(kernel: Kernel, sums: Any) -> Any:
     """From dot products or, for the radial kernel, from squared distances."""
     if kernel.kind == RADIAL:
-        return _exp2(sums * (-kernel.gamma * _LOG2_E))
+        return _exp2(sums * (-kernel.gamma * LOG2_E))
     if kernel.kind == LINEAR:
         return sums
     base = sums * kernel.gamma + kernel.coef0
     if kernel.kind == SIGMOID:
-        decay = _exp2(where(base > 0.0, base, 0.0 - base) * (-2 * _LOG2_E))
+        decay = _exp2(where(base > 0.0, base, 0.0 - base) * (-2 * LOG2_E))
         return where(base > 0.0, 1.0 - decay, decay - 1.0) / (1.0 + decay)
     value = base
     for _ in range(1, kernel.degree):

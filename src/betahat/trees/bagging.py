@@ -11,8 +11,8 @@ from betahat.runtime.intrinsics import index, random_share
 from betahat.runtime.kernel import kernel
 from betahat.runtime.threads import row_ranges
 from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, grow_trees, require_room_for_classes
-from betahat.trees.depthwise.node import Rule, Target
-from betahat.trees.nodes import Ensemble, Joiner
+from betahat.trees.depthwise.node import GrowthRule, TreeResponse
+from betahat.trees.nodes import Ensemble, EnsembleBuilder
 from betahat.trees.search.binning import Binned
 
 # A task grows trees on about this many rows in all.
@@ -37,7 +37,7 @@ class Sampler:
     height: int
     # Two for each tree: for its rows, and for its features.
     seeds: Array
-    # A line of counts per tree, if they are not drawn at random.
+    # A vector of counts per tree, if they are not drawn at random.
     plan: Strata | Codes
 
     def __len__(self) -> int:
@@ -84,27 +84,27 @@ def _draw(strata: Strata, seeds: Array, counts: Codes) -> None:
 
 def forest_rule(
     mtry: int, classes: int, min_leaf: int | None = None, max_depth: int | None = None
-) -> Rule:
+) -> GrowthRule:
     """R's default: a node of numbers is split if it has over five rows."""
     least = min(min_leaf or 1, UNLIMITED_DEPTH)
     min_split = 2 * least if min_leaf or classes else 6
-    return Rule(mtry, least, min_split, min(max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH))
+    return GrowthRule(mtry, least, min_split, min(max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH))
 
 
 class Bag(NamedTuple):
     ensemble: Ensemble
     # Each feature's gain, averaged over the trees.
     gains: Floats
-    # A line of bits per tree, set for the rows that it drew.
+    # A bitset per tree, set for the rows that it drew.
     in_bag: Array
 
 
-def grow_bag(binned: Binned, target: Target, rule: Rule, sampler: Sampler) -> Bag:
+def grow_bag(binned: Binned, target: TreeResponse, rule: GrowthRule, sampler: Sampler) -> Bag:
     # For the out-of-bag totals and means.
     require_room_for_classes(2 * sampler.height, target.classes)
     trees = len(sampler)
     tasks = row_ranges(trees, min(_TASK_ROWS // sampler.height, -(-trees // _LEAST_TASKS)))
-    joiner, gains, in_bag = Joiner(trees), np.zeros(len(binned.sizes)), []
+    joiner, gains, in_bag = EnsembleBuilder(trees), np.zeros(len(binned.sizes)), []
     mixed_leaves = 0
 
     def add(part: Bag) -> None:
@@ -120,7 +120,9 @@ def grow_bag(binned: Binned, target: Target, rule: Rule, sampler: Sampler) -> Ba
     return Bag(joiner.ensemble(), gains / trees, np.concatenate(in_bag))
 
 
-def _grow_part(shared: tuple[Binned, Target, Rule, Sampler], trees: tuple[int, int]) -> Bag:
+def _grow_part(
+    shared: tuple[Binned, TreeResponse, GrowthRule, Sampler], trees: tuple[int, int]
+) -> Bag:
     (binned, target, rule, sampler), (first, stop) = shared, trees
     counts, seeds = sampler.counts(first, stop), sampler.seeds[2 * first + 1 : 2 * stop : 2].copy()
     ensemble, gains = grow_trees(binned, target, rule, counts, seeds)

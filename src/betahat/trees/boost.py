@@ -1,4 +1,6 @@
-"""Gradient boosting."""
+"""Gradient boosting (Friedman 2001, "Greedy function approximation"), with Newton steps in the
+leaves (Chen and Guestrin 2016) and sampled rows (Friedman 2002).
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,12 +22,12 @@ from betahat.runtime.records import Count, NonNegative, Range, Seed
 from betahat.trees.boost_fit import BoostFit
 from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target, require_room_for_classes
 from betahat.trees.fit import warn_if_unsplit
-from betahat.trees.leafwise.booster import Booster, Problem
+from betahat.trees.leafwise.booster import Booster, BoostingProblem
 from betahat.trees.leafwise.histograms import lay_out
 from betahat.trees.leafwise.losses import LOSSES, Family, best_constant, means
-from betahat.trees.leafwise.planning import Recipe
+from betahat.trees.leafwise.planning import TreeOptions
 from betahat.trees.level_means import encode_frame, screens_levels, with_copies_grouped
-from betahat.trees.search.binning import KEYS, Guide, bin_columns
+from betahat.trees.search.binning import KEYS, ChangePointData, bin_columns
 
 Fraction = Annotated[float, Range(above=0, at_most=1)]
 
@@ -122,7 +124,7 @@ class Boost(Model[BoostFit], tag="boost"):
                 problem = self._problem(frame, weights, each > 0, np.min(signed, axis=0) > 0)
             boosters.append(Booster(problem, each))
         assert problem is not None
-        patience = self._patience(problem.recipe.learning_rate) if stops_early else None
+        patience = self._patience(problem.options.learning_rate) if stops_early else None
         history = _run(boosters, self.rounds or _MOST_ROUNDS, patience)
         rounds = 1 + int(np.argmin(history[:, 1])) if stops_early else len(history)
         if len(history) == _MOST_ROUNDS and self.rounds is None:
@@ -178,7 +180,7 @@ class Boost(Model[BoostFit], tag="boost"):
 
     def _problem(
         self, frame: Frame, weights: Floats, trained_on: Bools, never_held_out: Bools
-    ) -> Problem:
+    ) -> BoostingProblem:
         assert frame.response is not None
         target, family = as_target(frame.response), self._family(frame, weights)
         y, _, classes = target
@@ -194,7 +196,7 @@ class Boost(Model[BoostFit], tag="boost"):
         # Few rows gain from small steps and from sampling, if the rounds can grow to suit.
         slow = self.rounds is None and rows < _PLENTY_OF_ROWS
         random = slow and rows >= _ROWS_TO_SAMPLE
-        recipe = Recipe(
+        options = TreeOptions(
             leaves=min(self.leaves, rows + 1),
             max_depth=min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH),
             min_leaf=min(self.min_leaf or usual_leaf, rows),
@@ -203,11 +205,11 @@ class Boost(Model[BoostFit], tag="boost"):
             subsample=self.subsample or (0.6 if random else 1.0),
             colsample=self.colsample or (0.8 if random else 1.0),
         )
-        guide = Guide(y, np.flatnonzero(never_held_out))
+        guide = ChangePointData(y, np.flatnonzero(never_held_out))
         # Every bin costs time at every split, so few rows get fewer.
         columns, most = encoded.columns, min(KEYS, frame.height // _LEAST_ROWS_PER_BIN)
         binned = bin_columns(columns, frame.height, ranked=False, most=most, guide=guide)
-        return Problem(
+        return BoostingProblem(
             encoded=encoded,
             binned=binned,
             layout=lay_out(binned),
@@ -215,7 +217,7 @@ class Boost(Model[BoostFit], tag="boost"):
             y=y,
             offset=frame.offset,
             outputs=classes if classes > 2 else 1,
-            recipe=recipe,
+            options=options,
             l1=self.l1,
             l2=_or(self.l2, mean_weight),
             min_gain=self.min_gain,

@@ -1,4 +1,4 @@
-"""Partial dependence of trees, at many values in one pass over each tree."""
+"""Partial dependence (Friedman 2001) of trees, at many values in one pass over each tree."""
 
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError
 from betahat.runtime.threads import parallel_map, row_ranges
 from betahat.trees.features import stack
-from betahat.trees.varying import MOST_VALUES, totals_at_values
+from betahat.trees.grid_predictions import MOST_VALUES, totals_at_values
 
 if TYPE_CHECKING:
     from betahat.trees.fit import TreesFit

@@ -66,7 +66,7 @@ def level_counts(columns: Sequence[Column]) -> Ints:
 
 
 def stack(columns: Sequence[Column], rows: slice | Ints, height: int) -> Floats:
-    """Some rows, a line per feature. A level is its code plus one, so that 0 is missing."""
+    """Some rows, an array row per feature. A level is its code plus one, so that 0 is missing."""
     block = np.empty((len(columns), height))
     for position, column in enumerate(columns):
         block[position] = column.codes[rows] + 1 if isinstance(column, Factor) else column[rows]

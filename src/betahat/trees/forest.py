@@ -1,4 +1,4 @@
-"""Random forests and bagging."""
+"""Random forests (Breiman 2001) and bagging (Breiman 1996)."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from betahat.runtime.seeds import task_seeds
 from betahat.trees import out_of_bag
 from betahat.trees.bagging import Bag, Sampler, Strata, forest_rule, grow_bag
 from betahat.trees.depthwise.growing import as_target
-from betahat.trees.depthwise.node import Rule, Target
+from betahat.trees.depthwise.node import GrowthRule, TreeResponse
 from betahat.trees.features import describe_features
 from betahat.trees.fit import warn_if_unsplit
 from betahat.trees.forest_fit import ForestFit
@@ -150,7 +150,7 @@ class Forest(Model[ForestFit], tag="forest"):
         trees = len(self.samples or ()) or self.trees
         return Sampler(frame.height, task_seeds(self.seed, 2 * trees, "forest"), plan)
 
-    def _rule(self, features: int, classes: int) -> Rule:
+    def _rule(self, features: int, classes: int) -> GrowthRule:
         if isinstance(self.mtry, int):
             mtry = self.mtry
         elif self.mtry == "all":
@@ -182,21 +182,25 @@ def _feature_count(frame: Frame) -> int:
     return len(describe_features(frame.blueprint))
 
 
-def _oob_predictions(bag: Bag, target: Target, columns: Sequence[Column]) -> Floats:
+def _oob_predictions(bag: Bag, target: TreeResponse, columns: Sequence[Column]) -> Floats:
     height = len(target.response)
     return out_of_bag.predictions(bag.ensemble, bag.in_bag, columns, height, target.classes)
 
 
 def _with_best_mtry(
-    binned: Binned, target: Target, rule: Rule, sampler: Sampler, columns: Sequence[Column]
-) -> Rule:
+    binned: Binned,
+    target: TreeResponse,
+    rule: GrowthRule,
+    sampler: Sampler,
+    columns: Sequence[Column],
+) -> GrowthRule:
     """Try small forests on the same samples, and judge them by squared error or Brier's score."""
     trees = _TREES_TO_CHOOSE_MTRY // (1 if sampler.height < _MANY_ROWS else 3)
     trial = replace(sampler, seeds=sampler.seeds[: 2 * trees])
     y = target.response
     truth = y[:, None] == np.arange(target.classes) if target.classes else y
 
-    def error(candidate: Rule) -> float:
+    def error(candidate: GrowthRule) -> float:
         held_out = _oob_predictions(grow_bag(binned, target, candidate, trial), target, columns)
         return float(np.nansum(np.square(held_out - truth)))
 

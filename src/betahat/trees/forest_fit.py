@@ -159,7 +159,7 @@ class ForestFit(TreesFit, tag="forest.fit"):
 
     @property
     def samples(self) -> Ints:
-        """A line per tree, with the positions in the table of the rows that it drew.
+        """An array row per tree, with the positions in the table of the rows that it drew.
 
         Pass it as `samples=` to grow another forest on the same rows.
         """
@@ -174,12 +174,12 @@ class ForestFit(TreesFit, tag="forest.fit"):
         in_bag, frame = self._unsaved(self.in_bag), self.training_frame()
         columns, height = self.training_columns(), frame.height
         sizes = np.unique(np.linspace(1, self.n_trees, _HISTORY_POINTS).round().astype(np.int64))
-        totals, judges, errors = np.zeros((height, 1)), np.zeros(height), []
+        totals, out_of_bag_counts, errors = np.zeros((height, 1)), np.zeros(height), []
         for first, stop in pairwise([0, *sizes]):
             some, drawn = self.ensemble.trees(first, stop), in_bag[first:stop]
             totals = totals + sum_trees(some, columns, height, skipped=drawn)
-            judges += out_of_bag.judges(drawn, height)
-            means = out_of_bag.as_means(totals, judges, len(self.classes or ()))
+            out_of_bag_counts += out_of_bag.out_of_bag_counts(drawn, height)
+            means = out_of_bag.as_means(totals, out_of_bag_counts, len(self.classes or ()))
             errors.append(out_of_bag.scores(means, frame.y, frame.weights).error)
         return pl.DataFrame({"trees": sizes, "oob_error": errors})
 

@@ -117,7 +117,7 @@ def _add_rises(
     last_followed: Ints,
     rises: Floats,
 ) -> None:
-    """A line per tree: the weighted sum of each variable's rises, and then of the weights.
+    """An array row per tree: the weighted sum of each variable's rises, and then of the weights.
 
     Each row takes the shuffled values from its *donor*. Its leaf changes only with a variable that
     sends the two apart somewhere on its own path, so only those are followed.

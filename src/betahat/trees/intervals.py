@@ -33,14 +33,15 @@ class ErrorModel(Record, tag="forest.error_model"):
     sizes: Ensemble
     # A smaller size than this is too uncertain to divide by.
     least_size: float
-    # The sizes between strata; and a line per stratum, of error / size at the `_PROBABILITIES`.
+    # The sizes between strata; and an array row per stratum, of error / size at the
+    # `_PROBABILITIES`.
     bounds: Floats
     ratios: Floats
     # 0 if no response was negative, and otherwise minus infinity.
     floor: float
 
     def quantiles(self, columns: Sequence[Column], means: Floats, probabilities: Floats) -> Floats:
-        """A line for each row."""
+        """An array row for each row."""
         sizes = sum_trees(self.sizes, [*columns, means], len(means))[:, 0] / len(self.sizes)
         ratios = np.array([np.interp(probabilities, _PROBABILITIES, line) for line in self.ratios])
         errors = ratios[self.bounds.searchsorted(sizes)] * np.fmax(sizes, self.least_size)[:, None]

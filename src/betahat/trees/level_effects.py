@@ -50,7 +50,7 @@ class FoldedLevels(Levels):
         return Levels(keys, self.folds.count * self.size, self.weights)
 
     def by_fold(self, values: Floats | float) -> Floats:
-        """A line of `sums` for each fold."""
+        """A vector of `sums` for each fold."""
         return self._cells.sums(values).reshape(-1, self.size)
 
     def other_folds(self, values: Floats | float) -> Floats:

@@ -23,7 +23,7 @@ from betahat.runtime.errors import DataError
 from betahat.runtime.records import Record, require
 from betahat.runtime.seeds import generator
 from betahat.trees import level_effects
-from betahat.trees.depthwise.node import Target
+from betahat.trees.depthwise.node import TreeResponse
 from betahat.trees.features import feature_columns
 from betahat.trees.level_effects import Component, FoldedLevels, Levels
 from betahat.trees.new_levels import Unseen
@@ -56,7 +56,8 @@ class LevelMeans(Record, tag="tree.level_means"):
 
     # The factor's position among the columns.
     position: int
-    # A line per feature, with its value for a missing level, for each level, and for a new one.
+    # An array row per feature, with its value for a missing level, for each level, and for a new
+    # one.
     values: Floats
     # Whether the factor itself comes before them, since it interacts with another column.
     keeps_factor: bool
@@ -125,7 +126,11 @@ def screens_levels(frame: Frame) -> bool:
 
 
 def encode_frame(
-    frame: Frame, target: Target, weights: Floats | None, seed: int, few_levels: int = FEW_LEVELS
+    frame: Frame,
+    target: TreeResponse,
+    weights: Floats | None,
+    seed: int,
+    few_levels: int = FEW_LEVELS,
 ) -> Encoded:
     columns = feature_columns(frame)
     if not screens_levels(frame):
@@ -149,7 +154,7 @@ def with_copies_grouped(frame: Frame) -> Frame:
 
 def learn_level_means(
     columns: Sequence[Column],
-    target: Target,
+    target: TreeResponse,
     weights: Floats | None,
     table: Table | None,
     seed: int,
@@ -202,7 +207,7 @@ def _folds(table: Table | None, rows: Ints, seed: int) -> Folds:
     return Folds((order % _FOLDS).astype(np.int32)[None], _FOLDS)
 
 
-def _outcomes(target: Target, rows: Ints) -> Floats:
+def _outcomes(target: TreeResponse, rows: Ints) -> Floats:
     """Lines of numbers whose means tell the levels apart."""
     response = target.response[rows]
     if target.classes <= 2:
@@ -217,7 +222,7 @@ class _Learner:
     """Finds which summaries of a factor's levels are more than noise."""
 
     def __init__(
-        self, columns: Sequence[Column], target: Target, weights: Floats, folds: Folds
+        self, columns: Sequence[Column], target: TreeResponse, weights: Floats, folds: Folds
     ) -> None:
         self.columns, self.folds, self.rows = columns, folds, np.flatnonzero(weights)
         self.weights = weights[self.rows] / weights[self.rows].mean()
@@ -262,7 +267,7 @@ class _Learner:
         )
 
     def features(self, levels: FoldedLevels) -> tuple[Floats, Floats]:
-        """A line per feature: its value by level, and for each row from other folds."""
+        """An array row per feature: its value by level, and for each row from other folds."""
         by_level, by_row, other_rows = [], [], levels.other_folds(1.0)
         for values, prior_rows in self._informative(levels):
             by_level.append(levels.sums(values) / (levels.totals + prior_rows))

@@ -19,7 +19,7 @@ from betahat.trees import out_of_bag
 from betahat.trees.bagging import Bag, Sampler, bootstrap_of, forest_rule, grow_bag
 from betahat.trees.column_models import ColumnModel, batches, with_values
 from betahat.trees.depthwise.growing import as_target
-from betahat.trees.depthwise.node import Target
+from betahat.trees.depthwise.node import TreeResponse
 from betahat.trees.features import level_positions
 from betahat.trees.level_means import encode, feature_levels, learn_level_means, unseen_features
 from betahat.trees.new_levels import Unseen, averaged
@@ -44,7 +44,7 @@ def learn(
     and returns what it had then. It stops sooner if both change less than the two halves of each
     forest disagree: another sweep would mostly draw the forests' own noise again.
     """
-    sweeper = _Sweeper(models, columns, trees, seed, keep != "none")
+    sweeper = _Iteration(models, columns, trees, seed, keep != "none")
     order = _sweep_order(models)
     incomplete = [at for at in order if models[at].missing]
     iterations, last_change = 1, np.full(2, np.inf)
@@ -70,7 +70,7 @@ def learn(
     return sweeper.models, sweeper.current, iterations
 
 
-class _Sweeper:
+class _Iteration:
     """The columns as they are filled so far, and their models."""
 
     def __init__(
@@ -195,7 +195,7 @@ def _with_means(column: Column, gaps: Bools, means: Floats) -> Column:
     return with_values(column, gaps, as_prediction(means, len(column.levels)).argmax(axis=1))
 
 
-def _grow(predictors: list[Column], target: Target, gaps: Bools, seeds: Array) -> Bag:
+def _grow(predictors: list[Column], target: TreeResponse, gaps: Bools, seeds: Array) -> Bag:
     observed = np.flatnonzero(~gaps)
     sampler = Sampler(len(gaps), seeds, bootstrap_of(observed))
     min_leaf = 1 if len(observed) < _FEW_ROWS else None
@@ -203,7 +203,7 @@ def _grow(predictors: list[Column], target: Target, gaps: Bools, seeds: Array) -
     return grow_bag(bin_columns(predictors, len(gaps), ranked=True), target, rule, sampler)
 
 
-def _oob_error(bag: Bag, predictors: list[Column], target: Target, gaps: Bools) -> float:
+def _oob_error(bag: Bag, predictors: list[Column], target: TreeResponse, gaps: Bools) -> float:
     means = out_of_bag.predictions(bag.ensemble, bag.in_bag, predictors, len(gaps), target.classes)
     return out_of_bag.scores(means[~gaps], target.response[~gaps], None).error
 

@@ -12,7 +12,7 @@ from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import row_ranges
 
-# From columns and their height, a line for each row.
+# From columns and their height, an array row for each row.
 Predictor: TypeAlias = Callable[[Sequence[Column], int], Floats]
 
 # A row is predicted at no more combinations of levels than this, or than make so many tree visits.
@@ -84,7 +84,7 @@ def _patterns(unseen: Mapping[int, Unseen]) -> Iterator[tuple[list[int], Ints]]:
 
 
 def _combinations(shares: Sequence[Floats], most: int) -> tuple[Ints, Floats]:
-    """A line of codes per factor, and their weights: all, or else a Latin hypercube sample."""
+    """A vector of codes per factor, and their weights: all, or else a Latin hypercube sample."""
     sizes = [len(each) for each in shares]
     if math.prod(sizes) <= most:
         codes = np.indices(sizes).reshape(len(sizes), -1)

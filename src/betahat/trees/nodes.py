@@ -144,7 +144,7 @@ def pure_shares(classes: int) -> Floats:
     return np.eye(classes if classes > 2 else 0)
 
 
-class Joiner:
+class EnsembleBuilder:
     """Puts so many trees end to end as they come, so that a forest is never in memory twice."""
 
     def __init__(self, trees: int) -> None:

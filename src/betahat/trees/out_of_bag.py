@@ -1,6 +1,6 @@
-"""Judging each of a forest's trees by the rows that it did not draw.
+"""Out-of-bag estimates (Breiman 1996): each tree is judged by the rows that it did not draw.
 
-`in_bag` has a line of bits per tree, set for the rows that it drew.
+`in_bag` has a bitset per tree, set for the rows that it drew.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from betahat.trees.nodes import Ensemble, as_prediction
 from betahat.trees.routing import sum_trees
 
 
-def judges(in_bag: Array, height: int) -> Floats:
+def out_of_bag_counts(in_bag: Array, height: int) -> Floats:
     """For each row, the number of trees that did not draw it."""
     counts = np.zeros(height)
     # A byte holds the sum of so many bits.
@@ -34,7 +34,7 @@ def predictions(
     ensemble: Ensemble, in_bag: Array, columns: Sequence[Column], height: int, classes: int
 ) -> Floats:
     totals = sum_trees(ensemble, columns, height, skipped=in_bag)
-    return as_means(totals, judges(in_bag, height), classes)
+    return as_means(totals, out_of_bag_counts(in_bag, height), classes)
 
 
 def errors(predicted: Floats, y: Floats) -> Floats:

@@ -9,7 +9,7 @@ from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.limits import require_room
 from betahat.runtime.records import Record, require
-from betahat.trees.depthwise.node import Target
+from betahat.trees.depthwise.node import TreeResponse
 from betahat.trees.nodes import Ensemble
 from betahat.trees.rules import sum_upwards
 
@@ -46,7 +46,7 @@ class NodeFigures(Record, tag="tree.node_figures"):
 
 
 def measure(
-    tree: Ensemble, gains: Floats, leaves: Codes, target: Target, weights: Floats
+    tree: Ensemble, gains: Floats, leaves: Codes, target: TreeResponse, weights: Floats
 ) -> NodeFigures:
     """From each row's leaf. Rows of weight zero do not count."""
     count = len(tree.values)
@@ -68,7 +68,7 @@ def measure(
 
 
 def _measure_classes(
-    tree: Ensemble, leaves: Codes, target: Target, weights: Floats, totals: Floats
+    tree: Ensemble, leaves: Codes, target: TreeResponse, weights: Floats, totals: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Each node's shares and risk, and each split's fall in risk."""
     cells = leaves * np.int64(target.classes) + target.response.astype(np.int64)
@@ -81,7 +81,7 @@ def _measure_classes(
 
 
 def _measure_numbers(
-    tree: Ensemble, leaves: Codes, target: Target, weights: Floats, totals: Floats
+    tree: Ensemble, leaves: Codes, target: TreeResponse, weights: Floats, totals: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """The same, from differences of means, so that a large mean costs no digits."""
     origin, left = tree.values[leaves[0]], tree.children

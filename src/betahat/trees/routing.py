@@ -101,14 +101,14 @@ def add_trees(
 ) -> None:
     """Add what the trees say to `totals`. Trees without shares take its columns in turn.
 
-    `skipped` has a line of bits per tree, set for the rows of the table that it must not judge.
+    `skipped` has a bitset per tree, set for the rows of the table that it must not judge.
     """
     scratch = _scratch(ensemble, block)
     _add_trees(ensemble.starts, ensemble.nodes, block, skipped, first_row, scratch, totals)
 
 
 def find_leaves(ensemble: Ensemble, block: Block) -> Codes:
-    """A line per tree, with each row's leaf counted from that tree's root."""
+    """An array row per tree, with each row's leaf counted from that tree's root."""
     leaves = np.empty((len(ensemble), block.lines.shape[1]), dtype=np.int32)
     _find_leaves(ensemble.starts, ensemble.nodes, block, _scratch(ensemble, block), leaves)
     return leaves

@@ -1,4 +1,4 @@
-"""A single classification or regression tree (CART)."""
+"""A single classification or regression tree (CART; Breiman, Friedman, Olshen and Stone 1984)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from betahat.runtime.records import Count, NonNegative, Range, Seed
 from betahat.runtime.threads import parallel_map
 from betahat.trees import pruning
 from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target, grow_trees
-from betahat.trees.depthwise.node import Rule
+from betahat.trees.depthwise.node import GrowthRule
 from betahat.trees.features import feature_columns
 from betahat.trees.fit import warn_if_unsplit
 from betahat.trees.level_means import HARMLESS_LEVELS, Encoded, encode_frame, screens_levels
@@ -140,11 +140,11 @@ class _Grower:
             if spec.level_means
             else Encoded((), feature_columns(frame))
         )
-        # An exact search reads ranks, so a blurred column's bins may as well be few.
+        # An exact search reads ranks, so a quantized column's bins may as well be few.
         self.binned = bin_columns(self.columns, frame.height, ranked=True, most=16)
         by_split = max(1, round(spec.min_split / 3)) if spec.min_split else _USUAL_MIN_LEAF
         min_split = spec.min_split or (2 * spec.min_leaf if spec.min_leaf else _USUAL_MIN_SPLIT)
-        self.rule = Rule(
+        self.rule = GrowthRule(
             mtry=len(self.columns),
             min_leaf=min(spec.min_leaf or by_split, UNLIMITED_DEPTH),
             min_split=min(min_split, UNLIMITED_DEPTH),

@@ -26,7 +26,7 @@ class TreeFit(TreesFit, tag="tree.fit"):
     figures: NodeFigures
     # The complexity that the tree is pruned at.
     cp: float
-    # A line per tree of the nested sequence, with the columns of `cp_table`.
+    # An array row per tree of the nested sequence, with the columns of `cp_table`.
     sequence: Floats
     # Whether each feature had missing values in training.
     incomplete: Bools

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from betahat.data.reading.layout import Layout
+from betahat.data.reading.layout import TextLayout
 from betahat.data.reading.numerals import whole_if_it_is
 from betahat.data.reading.options import Options
 from betahat.data.reading.text import Text, over_blocks
@@ -31,7 +31,7 @@ _SCHEMA_ROWS = 20
 
 
 def read_cells(
-    text: Text, separator: str, skipped: int, layout: Layout, options: Options, mark: str
+    text: Text, separator: str, skipped: int, layout: TextLayout, options: Options, mark: str
 ) -> pl.DataFrame:
     """Columns of decimals are typed here only if they have this `mark`."""
     rows = [row for row in layout.sample[:_SCHEMA_ROWS] if len(row) == layout.width]

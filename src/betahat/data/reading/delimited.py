@@ -19,7 +19,7 @@ import polars as pl
 from betahat.data.reading.cells import read_cells
 from betahat.data.reading.footer import is_note
 from betahat.data.reading.grid import grid_source
-from betahat.data.reading.layout import SAMPLE_ROWS, Layout, find_layout
+from betahat.data.reading.layout import SAMPLE_ROWS, TextLayout, find_layout
 from betahat.data.reading.numerals import usual_mark
 from betahat.data.reading.options import Options
 from betahat.data.reading.text import (
@@ -113,7 +113,7 @@ def _with_quotes_doubled(content: bytes, separator: str) -> bytes:
     return re.sub(cell, lambda found: found[0].replace(b'\\"', b'""'), content)
 
 
-def _require_names(layout: Layout, head: bytes, options: Options) -> None:
+def _require_names(layout: TextLayout, head: bytes, options: Options) -> None:
     """One name stands over two cells only where R wrote row names, and R would have quoted them."""
     names = [name for name in layout.names if name]
     if layout.width == 1 or len(names) != 1 or options.separator:

@@ -20,7 +20,7 @@ SAMPLE_ROWS = 60
 _SAMPLE_COLUMNS = 200
 
 
-class Layout(NamedTuple):
+class TextLayout(NamedTuple):
     # Empty where the header gives none.
     names: Sequence[str]
     # The position of the first row of data, and the rows from there that were looked at.
@@ -37,7 +37,7 @@ def tidy_text(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
 
 
-def find_layout(rows: Sequence[Row], options: Options) -> Layout:
+def find_layout(rows: Sequence[Row], options: Options) -> TextLayout:
     rows = [list(map(str.strip, row)) for row in rows]
     filled = [at for at, row in enumerate(rows) if any(row) and at >= (options.skip or 0)]
     if not filled:
@@ -49,7 +49,7 @@ def find_layout(rows: Sequence[Row], options: Options) -> Layout:
     start = filled[0] if options.skip is not None else _below_titles(rows, filled, table)
     below = [at for at in filled if at > start]
     if options.header is False:
-        return Layout([f"V{at + 1}" for at in range(width)], start, rows[start:])
+        return TextLayout([f"V{at + 1}" for at in range(width)], start, rows[start:])
     header, body = list(rows[start]), [rows[at] for at in below]
     if options.header is None and _is_data(header, body):
         raise DataError(
@@ -66,7 +66,7 @@ def find_layout(rows: Sequence[Row], options: Options) -> Layout:
     if subheader is not None:
         shown = listing(filter(None, subheader), 4)
         warn(f"The row below the header ({shown}) holds no data, and was left out.")
-    return Layout(spelt_as(list(map(tidy_text, header)), options), first, rows[first:])
+    return TextLayout(spelt_as(list(map(tidy_text, header)), options), first, rows[first:])
 
 
 class _Sample:

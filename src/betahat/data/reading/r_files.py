@@ -30,7 +30,7 @@ _SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": 86_400, "weeks": 604_8
 _PLAIN = {"AsIs", "labelled", "numeric", "double", "integer", "character", "logical", "ts", "glue"}
 
 
-class _Parser(import_extra("rdata.parser._xdr", "files").ParserXDR):  # type: ignore[misc]
+class _RDataParser(import_extra("rdata.parser._xdr", "files").ParserXDR):  # type: ignore[misc]
     """rdata takes ten times as long over strings, since it parses each as it would any object."""
 
     def _parse_vector_value(self, *references: Any) -> list[Any]:
@@ -57,7 +57,9 @@ def read(file: Path, options: Options) -> Source:
         altreps = parser.DEFAULT_ALTREP_MAP
         # A last item of four bytes is looked at as one of eight.
         padded = memoryview(body[2:] + bytes(4))
-        parsed = _Parser(padded, expand_altrep=True, altrep_constructor_dict=altreps).parse_all()
+        parsed = _RDataParser(
+            padded, expand_altrep=True, altrep_constructor_dict=altreps
+        ).parse_all()
     else:
         parsed = parser.parse_rdata_binary(memoryview(body))
     # In the C locale, R calls its encoding ASCII, whatever its strings hold.

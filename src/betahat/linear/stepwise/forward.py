@@ -179,7 +179,7 @@ class Forward(Model[ForwardFit], tag="forward"):
         cross_products = (
             CrossProducts.of(rows) if layout.width <= _MOST_COLUMNS_FOR_MOMENTS else None
         )
-        inputs = _FoldInputs(frame, folds, most, cross_products)
+        inputs = _ForwardFolds(frame, folds, most, cross_products)
         tasks = [None, *folds.splits]
         whole, *scores = run_tasks(_run, inputs, tasks, "Selecting", light=is_light(frame))
         assert isinstance(whole, ForwardPath)
@@ -202,14 +202,14 @@ class Forward(Model[ForwardFit], tag="forward"):
         return 1e-9 * (1e6 + products + 6 * steps * (2e4 + steps * layout.width / 4))
 
 
-class _FoldInputs(NamedTuple):
+class _ForwardFolds(NamedTuple):
     frame: Frame
     folds: Folds
     most: int
     cross_products: CrossProducts | None
 
 
-def _run(inputs: _FoldInputs, split: Split | None) -> ForwardPath | FoldScore | None:
+def _run(inputs: _ForwardFolds, split: Split | None) -> ForwardPath | FoldScore | None:
     """With no split, the selection on all the rows."""
     frame, cross_products, intercept = (
         inputs.frame,

@@ -15,9 +15,9 @@ from betahat.trees.depthwise.node import Cut, Node
 from betahat.trees.search import eights
 from betahat.trees.search.binning import KEYS
 from betahat.trees.search.eights import LANES
-from betahat.trees.search.pairs import (
+from betahat.trees.search.packed_sums import (
     UNITS,
-    Terms,
+    GainParameters,
     best_cut_in,
     gain_of,
     hessian_of,
@@ -77,7 +77,9 @@ def search_bins(
         cuts, missing = len(rows), _sum_by_row(column, rows, bins.pairs, keys, running)
     else:
         cuts, missing = size, _sum_by_bin(column, size, rows, bins.pairs, bins.sums, running)
-    return best_cut_in(running, cuts, missing, int(node.draws), Terms(min_leaf, 0.0, 0.0, True))
+    return best_cut_in(
+        running, cuts, missing, int(node.draws), GainParameters(min_leaf, 0.0, 0.0, True)
+    )
 
 
 @helper
@@ -147,5 +149,5 @@ def describe_cut(
         listed=0,
         missing_right=missing_right if missing else heavier_right,
         heavier_right=heavier_right,
-        doubtful=local_gain > _ABRUPT * max(node.impurity - gain, 0.0) / node.rows,
+        refinable=local_gain > _ABRUPT * max(node.impurity - gain, 0.0) / node.rows,
     )

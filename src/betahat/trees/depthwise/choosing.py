@@ -6,10 +6,10 @@ from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper
 from betahat.trees.depthwise.binned_cuts import Bins, describe_cut, pack_rows, search_bins
-from betahat.trees.depthwise.node import NO_CUT, Cut, Node, Rule, Search, rounded
-from betahat.trees.depthwise.tallied_cuts import best_cut
+from betahat.trees.depthwise.general_cuts import best_cut
+from betahat.trees.depthwise.node import NO_CUT, Cut, GrowthRule, Node, SplitScratch, rounded
 from betahat.trees.search.binning import KEYS, Binned
-from betahat.trees.search.pairs import beats
+from betahat.trees.search.packed_sums import beats
 from betahat.trees.search.splitting import discounted
 
 # In place of a base: the keys are bins.
@@ -47,12 +47,12 @@ class _Keys(NamedTuple):
 def choose(
     binned: Binned,
     node: Node,
-    rule: Rule,
+    rule: GrowthRule,
     rows: Array,
     features: Ints,
     candidates: Candidates,
     bins: Bins,
-    search: Search,
+    search: SplitScratch,
 ) -> Choice:
     """The best split on these features. Its gain is negative if there is none."""
     deferred = candidates.deferred
@@ -60,12 +60,12 @@ def choose(
         binned, node, rule, rows, features, deferred, bins, search.amounts
     )
     best_merit = rounded(best.cut.gain)
-    # A last turn looks again, among exact values, at a doubtful cut between blurred bins. It shares
-    # the loop so that the search is compiled only once.
+    # A last turn looks again, among exact values, at a refinable cut between quantized bins. It
+    # shares the loop so that the search is compiled only once.
     for turn in range(count + 1):
         if turn < count:
             keys = _usual_keys(binned, deferred[turn], rows, rule.exact)
-        elif best.cut.doubtful and _can_sharpen(binned.rank_lines, best):
+        elif best.cut.refinable and _can_refine(binned.rank_lines, best):
             keys = _keys_around(binned, best)
         else:
             break
@@ -86,7 +86,7 @@ def choose(
 def _choose_by_bins(
     binned: Binned,
     node: Node,
-    rule: Rule,
+    rule: GrowthRule,
     rows: Array,
     features: Ints,
     deferred: Ints,
@@ -94,14 +94,14 @@ def _choose_by_bins(
     amounts: Array,
 ) -> tuple[Choice, int]:
     """The best split among the features that can be searched so, and how many others it defers."""
-    packable = not rule.exact and not node.tallied_classes and not node.weighted
+    packable = not rule.exact and not node.histogram_classes and not node.weighted
     if packable:
         pack_rows(node, amounts, bins.pairs)
     count = free_line = best_score = best_feature = integer(0)
     best_missing_right = False
     for turn in range(len(features)):
         feature = index(features[turn])
-        if not packable or binned.nominal[feature] or _is_crowded(binned, feature, rows):
+        if not packable or binned.nominal[feature] or _share_a_bin(binned, feature, rows):
             deferred[index(count)] = feature
             count += 1
             continue
@@ -118,8 +118,8 @@ def _choose_by_bins(
 
 
 @helper
-def _is_crowded(binned: Binned, feature: int, rows: Array) -> bool:
-    """Whether, to judge by three of them, the rows share one blurred bin."""
+def _share_a_bin(binned: Binned, feature: int, rows: Array) -> bool:
+    """Whether, to judge by three of them, the rows share one quantized bin."""
     column = binned.bins[feature]
     key, middle, last = column[rows[0]], rows[index(len(rows) >> 1)], rows[index(len(rows) - 1)]
     shared = (key == column[middle]) & (key == column[last])
@@ -132,15 +132,15 @@ def _usual_keys(binned: Binned, feature: int, rows: Array, exact: bool) -> _Keys
     line, size, base = binned.rank_lines[index(feature)], binned.sizes[index(feature)], BINS
     if size > KEYS:
         base = 0
-    elif line >= 0 and (exact or _is_crowded(binned, index(feature), rows)):
+    elif line >= 0 and (exact or _share_a_bin(binned, index(feature), rows)):
         base, size = 0, binned.first_ranks[line, size]
     return _Keys(feature, base, size, 0, KEYS)
 
 
 @helper
-def _can_sharpen(rank_lines: Ints, choice: Choice) -> bool:
-    is_blurred = choice.base == BINS and rank_lines[index(choice.feature)] >= 0
-    return is_blurred and choice.cut.last_left > 0
+def _can_refine(rank_lines: Ints, choice: Choice) -> bool:
+    is_quantized = choice.base == BINS and rank_lines[index(choice.feature)] >= 0
+    return is_quantized and choice.cut.last_left > 0
 
 
 @helper

@@ -9,7 +9,14 @@ from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper, kernel
 from betahat.trees.depthwise.binned_cuts import Bins
 from betahat.trees.depthwise.choosing import BINS, Candidates, Choice, choose
-from betahat.trees.depthwise.node import NO_CUT, Node, Rule, Search, Target, summarize
+from betahat.trees.depthwise.node import (
+    NO_CUT,
+    GrowthRule,
+    Node,
+    SplitScratch,
+    TreeResponse,
+    summarize,
+)
 from betahat.trees.nodes import Nodes, split_code
 from betahat.trees.search.binning import Binned
 from betahat.trees.search.sorting import shuffle
@@ -43,17 +50,17 @@ class Work(NamedTuple):
 @kernel(allocates=False)
 def grow(
     binned: Binned,
-    target: Target,
-    rule: Rule,
+    target: TreeResponse,
+    rule: GrowthRule,
     samples: Codes,
     seeds: Array,
     work: Work,
     candidates: Candidates,
     bins: Bins,
-    search: Search,
+    search: SplitScratch,
     out: Nodes,
 ) -> bool:
-    """Grow a tree per line of `samples`, which says how often each row was drawn.
+    """Grow a tree per row of `samples`, which says how often each row was drawn.
 
     Returns False if it paused, for an interrupt or for room in `out.subsets` or `out.shares`.
     """
@@ -80,7 +87,7 @@ def grow(
         budget -= len(rows) * (tried + 1)
         if _is_worthwhile(choice.cut.gain, node, rule, tried):
             # Gini's impurity on two classes is twice the squared error of one of them.
-            twice = target.classes > 0 and not node.tallied_classes
+            twice = target.classes > 0 and not node.histogram_classes
             work.gains[entry.number] = choice.cut.gain * (1 + twice)
             _split(binned, choice, candidates.best_order, entry, work, out)
         else:
@@ -90,12 +97,12 @@ def grow(
 
 
 @helper
-def _may_split(node: Node, rule: Rule, depth: int) -> bool:
+def _may_split(node: Node, rule: GrowthRule, depth: int) -> bool:
     return node.risk > rule.least_risk and node.draws >= rule.min_split and depth < rule.max_depth
 
 
 @helper
-def _is_worthwhile(gain: float, node: Node, rule: Rule, tried: int) -> bool:
+def _is_worthwhile(gain: float, node: Node, rule: GrowthRule, tried: int) -> bool:
     """Where none of the first `mtry` features can split a node, R's forests make it a leaf.
 
     That smooths noise, but among factors it also drops strong effects. So others are drawn, and
@@ -189,7 +196,7 @@ def _divide(binned: Binned, choice: Choice, subset: Array, rows: Array, spare: A
 
 @helper
 def _write_leaf(
-    target: Target, node: Node, slots: Array, number: int, progress: Any, out: Nodes
+    target: TreeResponse, node: Node, slots: Array, number: int, progress: Any, out: Nodes
 ) -> None:
     code, value = 0, 0.0
     if target.classes == 0:
@@ -202,6 +209,6 @@ def _write_leaf(
     else:
         code = progress.share_lines
         progress.share_lines += 1
-        for slot in range(max(node.tallied_classes, 2)):
+        for slot in range(max(node.histogram_classes, 2)):
             out.shares[code, slots[slot].code] = slots[slot].weight / node.weight
     out.children[number], out.codes[number], out.values[number] = 0, code, value

@@ -11,16 +11,22 @@ from betahat.trees.depthwise import grower
 from betahat.trees.depthwise.binned_cuts import ROOM_FOR_FEW, Bins
 from betahat.trees.depthwise.choosing import Candidates
 from betahat.trees.depthwise.grower import Work
-from betahat.trees.depthwise.node import AMOUNTS, FIRST_CLASS, SLOT, Rule, Search, Target
+from betahat.trees.depthwise.node import (
+    AMOUNTS,
+    FIRST_CLASS,
+    SLOT,
+    GrowthRule,
+    SplitScratch,
+    TreeResponse,
+)
 from betahat.trees.nodes import Ensemble, Nodes, pure_shares
 from betahat.trees.search.binning import KEYS, Binned
-from betahat.trees.search.sorting import SORTING_ROOM
 
 UNLIMITED_DEPTH = 2**31
 _WIDEST_SPAN = 1e100
 
 
-def as_target(response: Column, weights: Floats | None = None) -> Target:
+def as_target(response: Column, weights: Floats | None = None) -> TreeResponse:
     values = response.codes if isinstance(response, Factor) else response.ravel()
     span = float(values.max()) - float(values.min())
     if span and not 1 / _WIDEST_SPAN < span < _WIDEST_SPAN:
@@ -31,7 +37,7 @@ def as_target(response: Column, weights: Floats | None = None) -> Target:
     classes = len(response.levels) if isinstance(response, Factor) else 0
     # Each thread takes several copies of `pure_shares`.
     require_room_for_classes(8 * classes, classes)
-    return Target(
+    return TreeResponse(
         response=np.array(values, dtype=np.float64),
         weights=np.zeros(0) if weights is None else np.array(weights),
         classes=classes,
@@ -46,13 +52,13 @@ def require_room_for_classes(lines: int, classes: int) -> None:
 
 
 def grow_trees(
-    binned: Binned, target: Target, rule: Rule, samples: Codes, seeds: Array
+    binned: Binned, target: TreeResponse, rule: GrowthRule, samples: Codes, seeds: Array
 ) -> tuple[Ensemble, Floats]:
-    """A tree per line of `samples`, and each node's gain. Every line draws some row."""
+    """A tree per row of `samples`, and each node's gain. Every line draws some row."""
     trees, height = samples.shape
     rule = rule._replace(mtry=min(rule.mtry, len(binned.varied)))
     capacity = 2 * int(np.count_nonzero(samples))
-    # Sharpening a cut adds a key at either end.
+    # Refining a cut among exact values adds a key at either end.
     keys = 3 + int(max(binned.sizes.max(initial=0), binned.first_ranks.max(initial=0)))
     scratch = _scratch(binned, height, keys, max(target.classes, 1), rule.entropy)
     work = Work(
@@ -91,10 +97,10 @@ def grow_trees(
 
 def _scratch(
     binned: Binned, height: int, keys: int, classes: int, entropy: bool
-) -> tuple[Candidates, Bins, Search]:
+) -> tuple[Candidates, Bins, SplitScratch]:
     stride = FIRST_CLASS + (classes + 3 if classes > 2 or entropy else 0)
     require_room(keys, stride)
-    to_sort = SORTING_ROOM * int(binned.sizes.max(initial=0))
+    to_sort = int(binned.sizes.max(initial=0))
     candidates = Candidates(
         features=np.empty_like(binned.varied),
         deferred=np.empty_like(binned.varied),
@@ -106,13 +112,13 @@ def _scratch(
         running=aligned(2, KEYS, dtype=np.int64),
         keys=aligned(2, ROOM_FOR_FEW, dtype=np.int64),
     )
-    search = Search(
+    search = SplitScratch(
         amounts=aligned(4 * height).view(AMOUNTS),
         keys=np.empty(height, dtype=np.uint32),
         row_slots=np.empty(height, dtype=np.uint32),
         slots=np.zeros(classes, dtype=SLOT),
         slot_of_class=np.full(classes, -1, dtype=np.int64),
-        tallies=aligned(keys * stride),
+        histogram=aligned(keys * stride),
         marks=np.zeros((2, keys // 64 + 1), dtype=np.int64),
         order=np.zeros(max(keys, to_sort), dtype=np.uint32),
         scores=np.empty(to_sort),

@@ -8,9 +8,9 @@ from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.intrinsics import float_bits, index
 from betahat.runtime.kernel import helper
 
-# What one row adds to a tally, as one vector.
+# What one row adds to a histogram's bin, as one vector.
 AMOUNTS = np.dtype([("draws", "f8"), ("weight", "f8"), ("sum", "f8"), ("padding", "f8")])
-# Where those are in a tally. A weight for each of the node's tallied classes follows them.
+# Where those are in a bin. A weight for each of the node's `histogram_classes` follows them.
 DRAWS, WEIGHT, SUM, FIRST_CLASS = 0, 1, 2, 4
 # A class that occurs in the node: its code, its weight there and left of the cut being tried, and
 # its part in the direction along which levels are ordered.
@@ -21,7 +21,7 @@ SLOT = np.dtype(
 TIE_BITS = 16
 
 
-class Target(NamedTuple):
+class TreeResponse(NamedTuple):
     # Numbers, or class codes.
     response: Floats
     # Empty if all are one.
@@ -30,7 +30,7 @@ class Target(NamedTuple):
     classes: int
 
 
-class Rule(NamedTuple):
+class GrowthRule(NamedTuple):
     mtry: int
     min_leaf: int
     min_split: int
@@ -60,12 +60,12 @@ class Node(NamedTuple):
     # The squared error, or the weight misclassified.
     risk: float
     # 0 if the values' sum tells all, as it does for a number, and for Gini on two classes.
-    tallied_classes: int
-    # The length of a tally, a multiple of four.
+    histogram_classes: int
+    # The length of a histogram's bin, a multiple of four.
     stride: int
 
 
-class Search(NamedTuple):
+class SplitScratch(NamedTuple):
     """Scratch space."""
 
     # For each of the node's rows: its `AMOUNTS`, its key, and its class's slot.
@@ -75,8 +75,8 @@ class Search(NamedTuple):
     # A `SLOT` for each class in the node, in order of appearance; and by code, each one's slot.
     slots: Array
     slot_of_class: Ints
-    # A tally for each key, and two lines of bits that mark keys. All are zero between searches.
-    tallies: Floats
+    # A bin for each key, and a two-level bitmap of the keys. All are zero between searches.
+    histogram: Floats
     marks: Ints
     # The keys that occur, and what they are sorted by.
     order: Array
@@ -89,13 +89,13 @@ class Cut(NamedTuple):
     # For a number: the keys on either side.
     last_left: int
     first_right: int
-    # For a factor: the first `position` of the `listed` keys in `Search.order` go left.
+    # For a factor: the first `position` of the `listed` keys in `SplitScratch.order` go left.
     position: int
     listed: int
     missing_right: bool
     heavier_right: bool
     # Whether a cut inside the two keys beside this one might be clearly better.
-    doubtful: bool
+    refinable: bool
 
 
 NO_CUT = Cut(-1.0, 0, 0, 0, 0, False, False, False)
@@ -108,7 +108,9 @@ def rounded(gain: float) -> int:
 
 
 @helper
-def summarize(target: Target, entropy: bool, draws: Codes, rows: Array, search: Search) -> Node:
+def summarize(
+    target: TreeResponse, entropy: bool, draws: Codes, rows: Array, search: SplitScratch
+) -> Node:
     """Fill in the rows' amounts and the classes' slots."""
     slots, slot_of_class, origin = search.slots, search.slot_of_class, target.response[rows[0]]
     count = weight = total = squares = 0.0
@@ -130,7 +132,7 @@ def summarize(target: Target, entropy: bool, draws: Codes, rows: Array, search: 
         total, squares = total + mass * value, squares + mass * value * value
     heaviest, sum_of_squares = _release_slots(slots, present, slot_of_class)
     squared_error = squares - total * total / weight
-    tallied = present if present > 2 or entropy else 0
+    separate = present if present > 2 or entropy else 0
     return Node(
         rows=len(rows),
         draws=count,
@@ -138,10 +140,10 @@ def summarize(target: Target, entropy: bool, draws: Codes, rows: Array, search: 
         weighted=len(target.weights) > 0,
         origin=origin,
         mean=total / weight,
-        impurity=weight - sum_of_squares / weight if tallied > 1 else squared_error,
+        impurity=weight - sum_of_squares / weight if separate > 1 else squared_error,
         risk=weight - heaviest if present > 1 else squared_error,
-        tallied_classes=tallied,
-        stride=FIRST_CLASS + (tallied + 3) // 4 * 4,
+        histogram_classes=separate,
+        stride=FIRST_CLASS + (separate + 3) // 4 * 4,
     )
 
 

@@ -11,15 +11,15 @@ from betahat.runtime.errors import DataError
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import parallel_map, row_ranges, thread_count
 from betahat.trees.leafwise import grower, losses
-from betahat.trees.leafwise.grower import Sample
-from betahat.trees.leafwise.histograms import Layout, Objective
+from betahat.trees.leafwise.grower import TreeData
+from betahat.trees.leafwise.histograms import HistogramLayout, ScaledPenalties
 from betahat.trees.leafwise.losses import LOSSES, Family
-from betahat.trees.leafwise.planning import Recipe
-from betahat.trees.leafwise.team import Shards, Team, new_team
+from betahat.trees.leafwise.planning import TreeOptions
+from betahat.trees.leafwise.shared_state import Shards, SharedState, new_shared_state
 from betahat.trees.level_means import Encoded
-from betahat.trees.nodes import Ensemble, Joiner, Nodes
+from betahat.trees.nodes import Ensemble, EnsembleBuilder, Nodes
 from betahat.trees.search.binning import Binned
-from betahat.trees.search.pairs import UNITS
+from betahat.trees.search.packed_sums import UNITS
 
 _BLOCK_ROWS = 65_536
 # Rows times features: what is worth a thread of its own.
@@ -29,17 +29,17 @@ _TINY, _HUGE = 1e-150, 1e150
 
 
 @dataclass(frozen=True)
-class Problem:
+class BoostingProblem:
     """The features, the response and the options."""
 
     encoded: Encoded
     binned: Binned
-    layout: Layout
+    layout: HistogramLayout
     family: Family
     y: Floats
     offset: Floats | None
     outputs: int
-    recipe: Recipe
+    options: TreeOptions
     l1: float
     l2: float
     min_gain: float
@@ -55,7 +55,7 @@ class _Grown(NamedTuple):
 class Booster:
     """A fit in progress. Rows with a negative weight are held out."""
 
-    def __init__(self, problem: Problem, weights: Floats) -> None:
+    def __init__(self, problem: BoostingProblem, weights: Floats) -> None:
         self.problem, self.weights = problem, weights
         counted, height, outputs = np.maximum(weights, 0), len(weights), problem.outputs
         self.start = losses.best_constant(
@@ -76,7 +76,7 @@ class Booster:
         shards = 1 if outputs >= 2 * thread_count() else values // _SHARD_VALUES
         self._shards = min(max(shards, 1), thread_count())
         self._outputs_in_parallel = self._shards == 1 and values * outputs > _SHARD_VALUES
-        self._idle_teams: list[tuple[Team, Shards, Nodes]] = []
+        self._idle_teams: list[tuple[SharedState, Shards, Nodes]] = []
         self._trees: list[_Grown] = []
         self._differentiate()
 
@@ -95,19 +95,19 @@ class Booster:
     def result(self, rounds: int) -> tuple[Ensemble, Floats]:
         """The trees of the first rounds, and each feature's gain in them."""
         nodes, gains = zip(*self._trees[: rounds * self.problem.outputs], strict=True)
-        joiner = Joiner(len(nodes))
+        joiner = EnsembleBuilder(len(nodes))
         for tree in nodes:
             joiner.add(tree, (0, len(tree.values)))
         ensemble = joiner.ensemble()
         return ensemble, ensemble.gain_by_feature(np.concatenate(gains), len(self._all_features))
 
-    def _draw(self, line: int) -> Sample:
-        features, recipe = self._all_features, self.problem.recipe
-        if recipe.colsample < 1:
-            count = max(1, round(recipe.colsample * len(features)))
+    def _draw(self, line: int) -> TreeData:
+        features, options = self._all_features, self.problem.options
+        if options.colsample < 1:
+            count = max(1, round(options.colsample * len(features)))
             features = np.sort(self._stream.permutation(features)[:count])
-        seed = int(self._stream.integers(2**63)) if recipe.subsample < 1 else 0
-        return Sample(self._pairs[line], self._scores[line], features, seed)
+        seed = int(self._stream.integers(2**63)) if options.subsample < 1 else 0
+        return TreeData(self._pairs[line], self._scores[line], features, seed)
 
     def _differentiate(self) -> None:
         """The last round's units nearly always still suit. If not, pack again in better ones."""
@@ -143,14 +143,14 @@ class Booster:
         )
         return True
 
-    def _objective(self, line: int) -> tuple[Objective, float]:
+    def _objective(self, line: int) -> tuple[ScaledPenalties, float]:
         """The penalties and limits in an output's units, and the units in a gain of one."""
         problem, sums = self.problem, self._sums[line]
         per_gradient, per_hessian = self._scales[line].tolist()
         per_gain = per_gradient / per_hessian * per_gradient
         curvature = max(sums[losses.CURVATURE], _TINY)
         by_rounding = self._rows / (curvature * per_hessian)
-        objective = Objective(
+        objective = ScaledPenalties(
             l1=problem.l1 * per_gradient,
             l2=min(problem.l2 * per_hessian, _HUGE),
             min_child_weight=problem.min_child_weight * per_hessian,
@@ -160,22 +160,22 @@ class Booster:
         )
         return objective, per_gain
 
-    def _grow(self, task: tuple[int, Sample]) -> _Grown:
+    def _grow(self, task: tuple[int, TreeData]) -> _Grown:
         (line, sample), problem = task, self.problem
         objective, per_gain = self._objective(line)
         try:
             memory = self._idle_teams.pop()
         except IndexError:
-            memory = new_team(problem.layout, problem.recipe.leaves, self._shards)
-        team, _, out = memory
-        team.signals[:], team.progress[:] = 0, 0
-        arguments = (problem.binned, problem.layout, objective, problem.recipe, sample, *memory)
+            memory = new_shared_state(problem.layout, problem.options.leaves, self._shards)
+        shared, _, out = memory
+        shared.signals[:], shared.progress[:] = 0, 0
+        arguments = (problem.binned, problem.layout, objective, problem.options, sample, *memory)
         parallel_map(lambda member: grower.grow(member, *arguments), range(self._shards))
-        used = team.progress[0]
+        used = shared.progress[0]
         count = 2 * used["leaves"] - 1
         children, codes, values = out.children[:count], out.codes[:count], out.values[:count]
         subsets = out.subsets[: used["subset_bytes"]].copy()
         nodes = Nodes(children.copy(), codes.copy(), values.copy(), subsets, out.shares)
-        grown = _Grown(nodes, team.gains[:count] / per_gain)
+        grown = _Grown(nodes, shared.gains[:count] / per_gain)
         self._idle_teams.append(memory)
         return grown

@@ -1,4 +1,4 @@
-"""The kernel that grows a boosting tree, always splitting the leaf that gains most.
+"""The kernel that grows a boosting tree, best-first (Shi 2007): the leaf that gains most is split.
 
 A tree is a hundred short steps, too short to hand each to the thread pool. So every step is cut
 into shards, and any number of threads call `grow` at once and claim them. Whoever finishes a step's
@@ -10,26 +10,32 @@ from typing import NamedTuple
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.intrinsics import atomic_add, atomic_load, atomic_max, index, random_share
 from betahat.runtime.kernel import helper, kernel
-from betahat.trees.leafwise.histograms import Layout, Objective, best_leaf_cut, collect, count_rows
+from betahat.trees.leafwise.histograms import (
+    HistogramLayout,
+    ScaledPenalties,
+    best_leaf_cut,
+    collect,
+    count_rows,
+)
 from betahat.trees.leafwise.planning import (
     BEGIN,
     COUNT,
     DIVIDE,
     SEARCH,
     UPDATE,
-    Recipe,
+    TreeOptions,
     can_split,
     least_hessian,
     plan,
 )
-from betahat.trees.leafwise.team import (
-    COUNTED,
+from betahat.trees.leafwise.shared_state import (
     FIRST_CLAIM,
-    RIDING,
+    IN_BAG,
+    OUT_OF_BAG,
     SHARDS_DONE,
     STEPS_DONE,
     Shards,
-    Team,
+    SharedState,
 )
 from betahat.trees.nodes import Nodes
 from betahat.trees.search.binning import KEYS, Binned
@@ -38,8 +44,8 @@ from betahat.trees.search.splitting import divide
 _MOST_IDLE_TURNS = 2_000_000
 
 
-class Sample(NamedTuple):
-    """One tree's data. Rows whose pair is 0, or that are not drawn, ride along to get scores."""
+class TreeData(NamedTuple):
+    """One tree's data. Held-out and out-of-bag rows get scores, but enter no histogram."""
 
     pairs: Ints
     scores: Floats
@@ -51,16 +57,16 @@ class Sample(NamedTuple):
 def grow(
     member: int,
     binned: Binned,
-    layout: Layout,
-    objective: Objective,
-    recipe: Recipe,
-    sample: Sample,
-    team: Team,
+    layout: HistogramLayout,
+    objective: ScaledPenalties,
+    options: TreeOptions,
+    sample: TreeData,
+    shared: SharedState,
     shards: Shards,
     out: Nodes,
 ) -> None:
     """Help to grow one tree and to add it to the scores. It is done once every call returns."""
-    signals, progress, count = team.signals, team.progress[0], len(shards.totals)
+    signals, progress, count = shared.signals, shared.progress[0], len(shards.totals)
     idle = joined = 0
     while idle < _MOST_IDLE_TURNS:
         number = atomic_load(signals, STEPS_DONE) + 1
@@ -76,67 +82,73 @@ def grow(
                 continue
             step = progress.step
             if step == BEGIN:
-                _begin(recipe, sample, team, shards, shard)
+                _begin(options, sample, shared, shards, shard)
             elif step == COUNT:
-                counted = team.ranges[progress.smaller, shard, COUNTED]
-                rows = team.rows[counted.start : counted.stop]
+                counted = shared.ranges[progress.smaller, shard, IN_BAG]
+                rows = shared.rows[counted.start : counted.stop]
                 count_rows(binned, layout, rows, sample.pairs, shards.sums[shard])
             elif step == SEARCH:
-                _search(binned.nominal, layout, objective, recipe, sample, team, shards, shard)
+                _search(binned.nominal, layout, objective, options, sample, shared, shards, shard)
             elif step == DIVIDE:
-                _divide(binned, team, out.subsets, shard)
+                _divide(binned, shared, out.subsets, shard)
             else:
-                _update(sample.scores, team, out.values, shard)
+                _update(sample.scores, shared, out.values, shard)
             if atomic_add(signals, SHARDS_DONE, 1) + 1 == number * count:
                 if step == UPDATE:
                     atomic_add(signals, STEPS_DONE, -number)
                     return
-                progress.step = plan(binned, layout.bounds, objective, recipe, team, shards, out)
+                progress.step = plan(binned, layout.bounds, objective, options, shared, shards, out)
                 atomic_add(signals, STEPS_DONE, 1)
 
 
 @helper
-def _begin(recipe: Recipe, sample: Sample, team: Team, shards: Shards, shard: int) -> None:
-    """List a shard's counted rows, and then its riders."""
-    height, count, sums = len(team.rows), len(shards.totals), shards.sums[shard]
+def _begin(
+    options: TreeOptions, sample: TreeData, shared: SharedState, shards: Shards, shard: int
+) -> None:
+    """List a shard's in-bag rows, and then its out-of-bag rows."""
+    height, count, sums = len(shared.rows), len(shards.totals), shards.sums[shard]
     start, stop = height * shard // count, height * (shard + 1) // count
-    pairs, rows, riders = sample.pairs[start:stop], team.rows[start:stop], team.spare[start:stop]
+    pairs, rows, out_of_bag = (
+        sample.pairs[start:stop],
+        shared.rows[start:stop],
+        shared.spare[start:stop],
+    )
     total = counted = 0
     for at in range(len(pairs)):
         pair = pairs[at]
-        if recipe.subsample < 1:
-            pair *= random_share(sample.seed, start + at) < recipe.subsample
-        rows[index(counted)] = riders[index(at - counted)] = start + at
+        if options.subsample < 1:
+            pair *= random_share(sample.seed, start + at) < options.subsample
+        rows[index(counted)] = out_of_bag[index(at - counted)] = start + at
         total, counted = total + pair, counted + (pair != 0)
     for at in range(len(rows) - counted):
-        rows[index(counted + at)] = riders[at]
+        rows[index(counted + at)] = out_of_bag[at]
     # A search clears the sums that it collects, but not those of features that were not drawn.
-    if recipe.colsample < 1:
+    if options.colsample < 1:
         for at in range(len(sums)):
             sums[at] = 0
-    ranges, shards.totals[shard] = team.ranges[0, shard], total
-    ranges[COUNTED].start, ranges[COUNTED].stop = start, start + counted
-    ranges[RIDING].start, ranges[RIDING].stop = start + counted, stop
+    ranges, shards.totals[shard] = shared.ranges[0, shard], total
+    ranges[IN_BAG].start, ranges[IN_BAG].stop = start, start + counted
+    ranges[OUT_OF_BAG].start, ranges[OUT_OF_BAG].stop = start + counted, stop
 
 
 @helper
 def _search(
     nominal: Array,
-    layout: Layout,
-    objective: Objective,
-    recipe: Recipe,
-    sample: Sample,
-    team: Team,
+    layout: HistogramLayout,
+    objective: ScaledPenalties,
+    options: TreeOptions,
+    sample: TreeData,
+    shared: SharedState,
     shards: Shards,
     shard: int,
 ) -> None:
     """Finish the new leaves' histograms on a shard of the features, and find their best cuts."""
-    progress, count, drawn = team.progress[0], len(shards.totals), len(sample.features)
+    progress, count, drawn = shared.progress[0], len(shards.totals), len(sample.features)
     is_root, best = progress.leaves == 1, shards.cuts[shard]
     room = shards.order[shard], shards.scores[shard], shards.running[shard]
-    smaller, larger = leaves = team.leaves[progress.smaller], team.leaves[progress.larger]
-    histograms = team.histograms[smaller.histogram], team.histograms[larger.histogram]
-    least = least_hessian(objective, recipe, smaller), least_hessian(objective, recipe, larger)
+    smaller, larger = leaves = shared.leaves[progress.smaller], shared.leaves[progress.larger]
+    histograms = shared.histograms[smaller.histogram], shared.histograms[larger.histogram]
+    least = least_hessian(objective, options, smaller), least_hessian(objective, options, larger)
     best[0].merit = best[1].merit = 0.0
     for at in range(drawn * shard // count, drawn * (shard + 1) // count):
         feature = index(sample.features[at])
@@ -145,7 +157,7 @@ def _search(
         collect(shards.sums, layout.offsets[feature], running[0], running[1], is_root)
         for side in range(1 if is_root else 2):
             leaf, kept = leaves[side], best[side]
-            if not can_split(recipe, leaf):
+            if not can_split(options, leaf):
                 continue
             cut = best_leaf_cut(objective, leaf, least[side], running[side], nominal[feature], room)
             if cut.merit > kept.merit:
@@ -154,14 +166,14 @@ def _search(
 
 
 @helper
-def _divide(binned: Binned, team: Team, subsets: Array, shard: int) -> None:
+def _divide(binned: Binned, shared: SharedState, subsets: Array, shard: int) -> None:
     """Share a shard's rows between the two new leaves."""
-    progress = team.progress[0]
-    cut, subset = team.cuts[progress.parent], subsets[progress.first_byte : progress.subset_bytes]
+    progress = shared.progress[0]
+    cut, subset = shared.cuts[progress.parent], subsets[progress.first_byte : progress.subset_bytes]
     for kind in range(2):
-        left = team.ranges[progress.parent, shard, kind]
-        right = team.ranges[progress.leaves - 1, shard, kind]
-        rows, spare = team.rows[left.start : left.stop], team.spare[left.start : left.stop]
+        left = shared.ranges[progress.parent, shard, kind]
+        right = shared.ranges[progress.leaves - 1, shard, kind]
+        rows, spare = shared.rows[left.start : left.stop], shared.spare[left.start : left.stop]
         if binned.sizes[cut.feature] > KEYS:
             ranks = binned.ranks[binned.rank_lines[cut.feature]]
             stay = divide(rows, spare, ranks, cut.last_left, cut.missing_right, subset)
@@ -173,11 +185,11 @@ def _divide(binned: Binned, team: Team, subsets: Array, shard: int) -> None:
 
 
 @helper
-def _update(scores: Floats, team: Team, values: Floats, shard: int) -> None:
-    for leaf in range(team.progress[0].leaves):
-        value = values[team.leaves[leaf].node]
+def _update(scores: Floats, shared: SharedState, values: Floats, shard: int) -> None:
+    for leaf in range(shared.progress[0].leaves):
+        value = values[shared.leaves[leaf].node]
         for kind in range(2):
-            own = team.ranges[leaf, shard, kind]
-            rows = team.rows[own.start : own.stop]
+            own = shared.ranges[leaf, shard, kind]
+            rows = shared.rows[own.start : own.stop]
             for at in range(len(rows)):
                 scores[rows[at]] += value

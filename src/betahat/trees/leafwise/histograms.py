@@ -1,4 +1,9 @@
-"""Boosting's histograms of packed pairs, and the best cut in one."""
+"""Boosting's histograms of gradients and hessians, and the best cut in one.
+
+Only the smaller child of a split is counted. The larger one's histogram is its parent's less its
+sibling's: histogram subtraction, as in LightGBM (Ke et al. 2017). A factor's levels are ordered by
+their mean gradient, so that the best subset is a cut of that order (Fisher 1958).
+"""
 
 from typing import Any, NamedTuple
 
@@ -11,8 +16,8 @@ from betahat.runtime.threads import parallel_map, row_ranges
 from betahat.trees.search import eights
 from betahat.trees.search.binning import KEYS, Binned
 from betahat.trees.search.eights import LANES, padded
-from betahat.trees.search.pairs import (
-    Terms,
+from betahat.trees.search.packed_sums import (
+    GainParameters,
     best_cut_in,
     gain_of,
     gradient_of,
@@ -30,7 +35,7 @@ _TRANSPOSED_ROWS = 8_192
 _SMOOTHING_ROWS = 10
 
 
-class Layout(NamedTuple):
+class HistogramLayout(NamedTuple):
     # The bins by row, eight features to a word.
     words: Ints
     # Where each feature starts among the sums that rows are counted into: a byte's worth of keys
@@ -42,7 +47,7 @@ class Layout(NamedTuple):
     bounds: Ints
 
 
-class Objective(NamedTuple):
+class ScaledPenalties(NamedTuple):
     """In units of the packed pairs."""
 
     l1: float
@@ -65,7 +70,7 @@ class LeafCut(NamedTuple):
     left: int
 
 
-def lay_out(binned: Binned) -> Layout:
+def lay_out(binned: Binned) -> HistogramLayout:
     features, height = binned.bins.shape
     words = aligned(height, padded(features) // 8, dtype=np.int64)
     by_row = words.view(np.uint8)
@@ -78,11 +83,13 @@ def lay_out(binned: Binned) -> Layout:
     ends, offsets = np.cumsum([KEYS * by_row.shape[1], *sizes[wide]]), KEYS * np.arange(features)
     offsets[wide] = ends[:-1]
     words = words.view("<i8").astype(np.int64, copy=False)
-    return Layout(words, offsets, wide, int(ends[-1]), np.append(0, np.cumsum(sizes)))
+    return HistogramLayout(words, offsets, wide, int(ends[-1]), np.append(0, np.cumsum(sizes)))
 
 
 @helper
-def count_rows(binned: Binned, layout: Layout, rows: Array, pairs: Ints, sums: Ints) -> None:
+def count_rows(
+    binned: Binned, layout: HistogramLayout, rows: Array, pairs: Ints, sums: Ints
+) -> None:
     """Add each row's pair to the sums at its keys.
 
     With rows fetched ahead, this runs at the processor's limit of one scattered store a cycle.
@@ -153,7 +160,7 @@ def order_levels(leaf: Any, running: Ints, order: Array, scores: Floats) -> int:
 
 @helper
 def best_leaf_cut(
-    objective: Objective,
+    objective: ScaledPenalties,
     leaf: Any,
     least: int,
     running: Ints,
@@ -167,7 +174,7 @@ def best_leaf_cut(
         count, missing = order_levels(leaf, running, order, scores), 0
         _sum_in_order(running, order, count, reordered)
         running = reordered
-    terms = Terms(least, objective.l1, objective.l2, False)
+    terms = GainParameters(least, objective.l1, objective.l2, False)
     score, missing_right = best_cut_in(running, count, missing, total, terms)
     if not score:
         return LeafCut(0.0, 0, False, 0)

@@ -1,14 +1,15 @@
-"""The losses that boosting minimises, and their derivatives."""
+"""Boosting's losses and their derivatives (Friedman, Hastie and Tibshirani 2000)."""
 
-import math
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from betahat.numerics.exponential import LOG2_E, exp2
+from betahat.numerics.softmax import softmax
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.intrinsics import bits_float, float_bits
 from betahat.runtime.kernel import helper, kernel
-from betahat.trees.search.pairs import pack
+from betahat.trees.search.packed_sums import pack
 
 Family: TypeAlias = Literal["gaussian", "binomial", "multinomial", "poisson"]
 GAUSSIAN, BINOMIAL, MULTINOMIAL, POISSON = range(4)
@@ -17,7 +18,6 @@ ABSOLUTE, SQUARES, CURVATURE, TRAINING_LOSS, HELD_OUT_LOSS = range(5)
 
 _LOG_TWO = float(np.log(2))
 _ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(11))
 _LEAST_MEAN = 1e-12
 
 
@@ -57,27 +57,20 @@ def best_constant(
 def means(family: Family, scores: Floats) -> Floats:
     """From a row of scores to the response's mean, or each class's probability."""
     if family == "multinomial":
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+        return softmax(scores.T).T
     if family == "binomial":
         return 1 / (1 + np.exp(np.minimum(-scores[:, 0], 700)))
     return np.exp(scores[:, 0]) if family == "poisson" else scores[:, 0]
 
 
-@helper(reorder=True)
+@helper
 def _exp(x: float) -> float:
-    """Good to 12 digits. Unlike the C library's, it vectorises."""
-    x = min(max(x, -700.0), 700.0)
-    twos = np.floor(x * (1 / _LOG_TWO) + 0.5)
-    rest, series = x - twos * _LOG_TWO, 0.0
-    for power in range(10, -1, -1):
-        series = _EXP_SERIES[power] + series * rest
-    return series * bits_float((int(twos) + 1023) << 52)
+    return exp2(min(max(x, -700.0), 700.0) * LOG2_E)
 
 
 @helper(reorder=True)
 def _log(x: float) -> float:
-    """The same for the logarithm of a positive number."""
+    """Of a positive number, to 12 digits. Unlike the C library's, it vectorises."""
     twos = (float_bits(x) - _ROOT_HALF_BITS) >> 52
     near_one = bits_float(float_bits(x) - (twos << 52))
     ratio, series = (near_one - 1) / (near_one + 1), 0.0
@@ -132,7 +125,7 @@ def differentiate(
     pairs: Ints,
     sums: Floats,
 ) -> None:
-    """Pack some rows' weighted derivatives, a line per output. Held-out weights are negative.
+    """Pack some rows' weighted derivatives, an array row per output. Held-out weights are negative.
 
     `scales` turns them into units. Whether the units were large enough shows in `sums`.
     """

@@ -7,18 +7,18 @@ import numpy as np
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.intrinsics import integer
 from betahat.runtime.kernel import helper
-from betahat.trees.leafwise.histograms import Objective, order_levels
-from betahat.trees.leafwise.team import COUNTED, Shards, Team
+from betahat.trees.leafwise.histograms import ScaledPenalties, order_levels
+from betahat.trees.leafwise.shared_state import IN_BAG, Shards, SharedState
 from betahat.trees.nodes import Nodes, split_code
 from betahat.trees.search.binning import Binned
-from betahat.trees.search.pairs import hessian_of, newton_step
+from betahat.trees.search.packed_sums import hessian_of, newton_step
 from betahat.trees.search.splitting import midpoint, write_subset
 
 # The steps: list the rows; then count, search and divide for each split; then update the scores.
 BEGIN, COUNT, SEARCH, DIVIDE, UPDATE = range(5)
 
 
-class Recipe(NamedTuple):
+class TreeOptions(NamedTuple):
     leaves: int
     max_depth: int
     min_leaf: int
@@ -29,15 +29,15 @@ class Recipe(NamedTuple):
 
 
 @helper
-def can_split(recipe: Recipe, leaf: Any) -> bool:
-    return leaf.depth < recipe.max_depth and leaf.rows >= 2 * recipe.min_leaf
+def can_split(options: TreeOptions, leaf: Any) -> bool:
+    return leaf.depth < options.max_depth and leaf.rows >= 2 * options.min_leaf
 
 
 @helper
-def least_hessian(objective: Objective, recipe: Recipe, leaf: Any) -> int:
+def least_hessian(objective: ScaledPenalties, options: TreeOptions, leaf: Any) -> int:
     """For a child. Rows are not counted by key: each stands for its leaf's mean hessian."""
-    by_rows = (recipe.min_leaf - 0.5) * hessian_of(leaf.total) / max(leaf.rows, 1)
-    least = max(by_rows * (recipe.min_leaf > 1), objective.min_child_weight, 1.0)
+    by_rows = (options.min_leaf - 0.5) * hessian_of(leaf.total) / max(leaf.rows, 1)
+    least = max(by_rows * (options.min_leaf > 1), objective.min_child_weight, 1.0)
     return int(np.ceil(min(least, 2.0**32)))
 
 
@@ -45,39 +45,39 @@ def least_hessian(objective: Objective, recipe: Recipe, leaf: Any) -> int:
 def plan(
     binned: Binned,
     bounds: Ints,
-    objective: Objective,
-    recipe: Recipe,
-    team: Team,
+    objective: ScaledPenalties,
+    options: TreeOptions,
+    shared: SharedState,
     shards: Shards,
     out: Nodes,
 ) -> int:
     """What follows the step that is just done. `bounds` are the layout's."""
-    progress = team.progress[0]
+    progress = shared.progress[0]
     if progress.step == COUNT:
         return SEARCH
     if progress.step == SEARCH:
-        _keep_best_cuts(progress, shards.cuts, team.cuts)
+        _keep_best_cuts(progress, shards.cuts, shared.cuts)
     else:
         if progress.step == BEGIN:
-            _plant_root(progress, team.leaves[0], shards.totals)
-        _meet_new_leaves(progress, team.leaves, team.cuts, team.ranges)
-        if progress.leaves < recipe.leaves and can_split(recipe, team.leaves[progress.larger]):
+            _start_root(progress, shared.leaves[0], shards.totals)
+        _size_new_leaves(progress, shared.leaves, shared.cuts, shared.ranges)
+        if progress.leaves < options.leaves and can_split(options, shared.leaves[progress.larger]):
             return COUNT
     best = integer(0)
     for leaf in range(progress.leaves):
-        best = leaf if team.cuts[leaf].merit > team.cuts[best].merit else best
-    if progress.leaves < recipe.leaves and team.cuts[best].merit > objective.min_gain:
-        _write_split(binned, bounds, best, team, shards, out)
-        _add_children(progress, team.leaves, best, team.cuts[best].left)
+        best = leaf if shared.cuts[leaf].merit > shared.cuts[best].merit else best
+    if progress.leaves < options.leaves and shared.cuts[best].merit > objective.min_gain:
+        _write_split(binned, bounds, best, shared, shards, out)
+        _add_children(progress, shared.leaves, best, shared.cuts[best].left)
         return DIVIDE
     for leaf in range(progress.leaves):
-        _write_leaf(objective, recipe, team.leaves[leaf], out)
-        team.gains[team.leaves[leaf].node] = 0
+        _write_leaf(objective, options, shared.leaves[leaf], out)
+        shared.gains[shared.leaves[leaf].node] = 0
     return UPDATE
 
 
 @helper
-def _plant_root(progress: Any, root: Any, totals: Ints) -> None:
+def _start_root(progress: Any, root: Any, totals: Ints) -> None:
     progress.leaves = 1
     root.node = root.depth = root.histogram = root.total = 0
     for shard in range(len(totals)):
@@ -85,13 +85,13 @@ def _plant_root(progress: Any, root: Any, totals: Ints) -> None:
 
 
 @helper
-def _meet_new_leaves(progress: Any, leaves: Array, cuts: Array, ranges: Array) -> None:
+def _size_new_leaves(progress: Any, leaves: Array, cuts: Array, ranges: Array) -> None:
     """Count the rows of the two children, or of the root as both, and give them histograms."""
     left, right = progress.parent, progress.leaves - 1
     for leaf in (left, right):
         leaves[leaf].rows, cuts[leaf].merit = 0, 0.0
         for shard in range(ranges.shape[1]):
-            counted = ranges[leaf, shard, COUNTED]
+            counted = ranges[leaf, shard, IN_BAG]
             leaves[leaf].rows += counted.stop - counted.start
     progress.smaller = left if leaves[left].rows < leaves[right].rows else right
     progress.larger = left + right - progress.smaller
@@ -111,12 +111,12 @@ def _keep_best_cuts(progress: Any, by_shard: Array, cuts: Array) -> None:
 
 @helper
 def _write_split(
-    binned: Binned, bounds: Ints, parent: int, team: Team, shards: Shards, out: Nodes
+    binned: Binned, bounds: Ints, parent: int, shared: SharedState, shards: Shards, out: Nodes
 ) -> None:
-    progress, leaf, cut = team.progress[0], team.leaves[parent], team.cuts[parent]
+    progress, leaf, cut = shared.progress[0], shared.leaves[parent], shared.cuts[parent]
     feature, missing_right, order = cut.feature, cut.missing_right > 0, shards.order[0]
     size, nominal = binned.sizes[feature], binned.nominal[feature]
-    running = team.histograms[leaf.histogram][bounds[feature] : bounds[feature + 1]]
+    running = shared.histograms[leaf.histogram][bounds[feature] : bounds[feature + 1]]
     progress.first_byte = first_byte = progress.subset_bytes
     if nominal:
         value, listed = 8.0 * first_byte, order_levels(leaf, running, order, shards.scores[0])
@@ -131,12 +131,12 @@ def _write_split(
         value = midpoint(binned.highs[feature, key], binned.lows[feature, key + 1])
     out.children[leaf.node], out.values[leaf.node] = 2 * progress.leaves - 1, value
     out.codes[leaf.node] = split_code(feature, nominal, missing_right)
-    team.gains[leaf.node] = cut.merit
+    shared.gains[leaf.node] = cut.merit
 
 
 @helper
 def _middle_of_gap(running: Ints, last_left: int, size: int) -> int:
-    """Riders may lie in the empty bins after a cut, so it moves only to another bin's edge."""
+    """Out-of-bag rows may lie in the empty bins after a cut, so it moves only to a bin's edge."""
     first_right = last_left + 1
     while first_right < size and running[first_right] == running[last_left]:
         first_right += 1
@@ -154,8 +154,8 @@ def _add_children(progress: Any, leaves: Array, parent: int, left_total: int) ->
 
 
 @helper
-def _write_leaf(objective: Objective, recipe: Recipe, leaf: Any, out: Nodes) -> None:
+def _write_leaf(objective: ScaledPenalties, options: TreeOptions, leaf: Any, out: Nodes) -> None:
     step = objective.step_unit * newton_step(leaf.total, objective.l1, objective.l2)
-    step = min(max(step, -recipe.longest_step), recipe.longest_step)
+    step = min(max(step, -options.longest_step), options.longest_step)
     out.children[leaf.node] = out.codes[leaf.node] = 0
-    out.values[leaf.node] = recipe.learning_rate * step
+    out.values[leaf.node] = options.learning_rate * step

@@ -1,7 +1,7 @@
-"""Columns as small integer keys, which is all that a split search looks at.
+"""Quantile binning: columns as small integer keys, which is all that a split search looks at.
 
 Key 0 is a missing value. A column with at most 255 distinct values, or levels, loses nothing in its
-byte. Any other is *blurred*, and may also keep each row's exact rank.
+byte. Any other is *quantized*, and may also keep each row's exact rank.
 """
 
 from collections.abc import Sequence
@@ -16,21 +16,21 @@ from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.threads import parallel_map, row_ranges
 from betahat.trees.features import level_counts, stack
 from betahat.trees.search import eights
-from betahat.trees.search.jumps import MOST_JUMPS, find_jumps
+from betahat.trees.search.change_points import MOST_CHANGE_POINTS, find_change_points
 
 KEYS = 256
-# The share of a blurred column's bins that shrink geometrically towards its extremes, where
+# The share of a quantized column's bins that shrink geometrically towards its extremes, where
 # equal counts would lump the most unlike values of a heavy tail together.
 _TAIL_SHARE = 0.2
 _BATCH_VALUES = 100_000
-_LEAST_ROWS_FOR_JUMPS = 2_000
+_LEAST_ROWS_FOR_CHANGE_POINTS = 2_000
 _BISECTIONS = 7
 # A value's bin is found among so many groups of so many bins.
 _GROUP = 16
 
 
 class Binned(NamedTuple):
-    # A line of bytes per feature; all 0 for a factor with too many levels.
+    # A vector of bytes per feature; all 0 for a factor with too many levels.
     bins: Array
     # One more than each feature's greatest key.
     sizes: Ints
@@ -49,7 +49,7 @@ class Binned(NamedTuple):
     varied: Ints
 
 
-class Guide(NamedTuple):
+class ChangePointData(NamedTuple):
     """A response whose jumps should fall between bins, and the rows that may be consulted."""
 
     response: Floats
@@ -62,9 +62,9 @@ def bin_columns(
     *,
     ranked: bool,
     most: int = KEYS,
-    guide: Guide | None = None,
+    guide: ChangePointData | None = None,
 ) -> Binned:
-    """A blurred number takes at `most` so many keys. With `ranked`, it keeps its ranks too, as a
+    """A quantized number takes at `most` so many keys. With `ranked`, it keeps its ranks too, as a
     factor with many levels always does.
     """
     count, levels = len(columns), level_counts(columns)
@@ -87,7 +87,7 @@ def bin_columns(
             line = binned.rank_lines[feature]
             (binned.bins[feature] if line < 0 else binned.ranks[line])[:] = column.codes + 1
     numeric = np.flatnonzero(levels == 0)
-    guide = guide if height >= _LEAST_ROWS_FOR_JUMPS else None
+    guide = guide if height >= _LEAST_ROWS_FOR_CHANGE_POINTS else None
 
     def bin_batch(batch: tuple[int, int]) -> None:
         features = numeric[slice(*batch)]
@@ -100,24 +100,31 @@ def bin_columns(
 
 
 def _bin_numbers(
-    binned: Binned, features: Ints, block: Floats, ranked: bool, most: int, guide: Guide | None
+    binned: Binned,
+    features: Ints,
+    block: Floats,
+    ranked: bool,
+    most: int,
+    guide: ChangePointData | None,
 ) -> None:
     # Real values are finite, and NumPy sorts far faster with infinity for the missing than NaN.
     np.fmin(block, np.inf, out=block)
     ascending, height = np.sort(block), block.shape[1]
-    most -= 0 if guide is None else MOST_JUMPS
-    blurred = np.zeros(len(features), dtype=np.bool_)
-    _choose_bins(binned, features, ascending, most, np.empty(height, dtype=np.int64), blurred)
+    most -= 0 if guide is None else MOST_CHANGE_POINTS
+    quantized = np.zeros(len(features), dtype=np.bool_)
+    _choose_bins(binned, features, ascending, most, np.empty(height, dtype=np.int64), quantized)
     _assign_bins(binned, features, block, np.empty(_GROUP))
     if guide is not None:
-        for at in np.flatnonzero(blurred):
+        for at in np.flatnonzero(quantized):
             feature, one = features[at], slice(at, at + 1)
-            if jumps := find_jumps(block[at], binned.bins[feature], *guide):
+            if jumps := find_change_points(block[at], binned.bins[feature], *guide):
                 _insert_edges(binned, feature, ascending[at], jumps)
                 _assign_bins(binned, features[one], block[one], np.empty(_GROUP))
     if ranked:
-        binned.rank_lines[features[~blurred]] = -1
-        _assign_ranks(binned, features[blurred], ascending[blurred], np.argsort(block[blurred]))
+        binned.rank_lines[features[~quantized]] = -1
+        _assign_ranks(
+            binned, features[quantized], ascending[quantized], np.argsort(block[quantized])
+        )
 
 
 def _insert_edges(binned: Binned, feature: int, ascending: Floats, edges: list[float]) -> None:
@@ -130,17 +137,17 @@ def _insert_edges(binned: Binned, feature: int, ascending: Floats, edges: list[f
 
 @kernel(allocates=False)
 def _choose_bins(
-    binned: Binned, features: Ints, ascending: Floats, most: int, run_starts: Ints, blurred: Bools
+    binned: Binned, features: Ints, ascending: Floats, most: int, run_starts: Ints, quantized: Bools
 ) -> None:
     """Set the bounds of the bins, at the finest resolution that takes at `most` keys."""
     for at in range(len(features)):
         values, feature = ascending[at], features[at]
         lows, highs = binned.lows[feature], binned.highs[feature]
         observed, distinct = _find_runs(values, run_starts)
-        blurred[at] = distinct >= KEYS
-        fits, too_fine = (most / 2, 128.0 * most) if blurred[at] else (np.inf, np.inf)
+        quantized[at] = distinct >= KEYS
+        fits, too_fine = (most / 2, 128.0 * most) if quantized[at] else (np.inf, np.inf)
         # The last turn lays the bins for good. Without a limit, each value gets its own.
-        for turns_left in range(_BISECTIONS * blurred[at], -1, -1):
+        for turns_left in range(_BISECTIONS * quantized[at], -1, -1):
             resolution = np.sqrt(fits * too_fine) if turns_left else fits
             binned.sizes[feature] = _lay_bins(values, run_starts, observed, resolution, lows, highs)
             if binned.sizes[feature] <= most:

@@ -1,7 +1,6 @@
-"""Vectors of a fixed width on every processor, in which the split searches sum and scan.
+"""Vectors of eight lanes on every processor, in which histograms are summed and scanned.
 
-Loads and stores take a position in a flat array, which must be padded to hold all the lanes. With
-Numba's bounds checks on, both ends are checked.
+An array must be padded to hold all the lanes of its last load or store.
 """
 
 from collections.abc import Callable
@@ -9,47 +8,16 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from betahat.runtime.lanes import Lanes, spread
+from betahat.runtime.lanes import Lanes, address, load_and_store
 
 LANES = 8
+load, store = load_and_store(lambda dtype: Lanes(dtype, LANES))
+_FOUR_FLOATS = Lanes(types.float64, 4)
 
 _INTS, _FLOATS, _TRUTHS = (Lanes(t, LANES) for t in (types.int64, types.float64, types.boolean))
 _INT_VECTOR, _FLOAT_VECTOR = (ir.VectorType(t, LANES) for t in (ir.IntType(64), ir.DoubleType()))
-_FOUR_FLOATS = ir.VectorType(ir.DoubleType(), 4)
-
-
-def _address(context: Any, builder: Any, kind: Any, place: Any, vector: Any) -> Any:
-    """A pointer to a vector, from a place: an array of this kind, and a position in it."""
-    assert kind.ndim == 1 and kind.layout == "C"
-    array, at = context.make_array(kind)(context, builder, place[0]), place[1]
-    if context.enable_boundscheck:
-        spanned = context.get_abi_sizeof(vector) // context.get_abi_sizeof(array.data.type.pointee)
-        for end in (at, builder.add(at, at.type(spanned - 1))):
-            cgutils.get_item_pointer(context, builder, kind, array, [end], boundscheck=True)
-    return builder.bitcast(builder.gep(array.data, [at]), vector.as_pointer())
-
-
-@intrinsic
-def load(typing: Any, array: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)
-        return builder.load(_address(context, builder, array, arguments, vector), align=8)
-
-    return Lanes(array.dtype, LANES)(array, types.intp), generate
-
-
-@intrinsic
-def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
-    """Write lanes, or one number eight times."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        lanes = spread(context, builder, arguments[2], value, Lanes(array.dtype, LANES))
-        builder.store(lanes, _address(context, builder, array, arguments[:2], lanes.type), align=8)
-
-    return types.void(array, types.intp, value), generate
 
 
 @intrinsic
@@ -57,8 +25,8 @@ def add_four(typing: Any, target: Any, at: Any, records: Any, record: Any) -> An
     """Add a record of four floats to `target[at : at + 4]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        sums = _address(context, builder, target, arguments[:2], _FOUR_FLOATS)
-        terms = _address(context, builder, records, arguments[2:], _FOUR_FLOATS)
+        sums = address(context, builder, signature.args, arguments, _FOUR_FLOATS)
+        terms = address(context, builder, signature.args[2:], arguments[2:], _FOUR_FLOATS)
         total = builder.fadd(builder.load(sums, align=8), builder.load(terms, align=8))
         builder.store(total, sums, align=8)
 
@@ -70,8 +38,8 @@ def clear_four(typing: Any, target: Any, at: Any) -> Any:
     """Zero `target[at : at + 4]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        sums = _address(context, builder, target, arguments, _FOUR_FLOATS)
-        builder.store(_FOUR_FLOATS(None), sums, align=8)
+        sums = address(context, builder, signature.args, arguments, _FOUR_FLOATS)
+        builder.store(sums.type.pointee(None), sums, align=8)
 
     return types.void(target, types.intp), generate
 

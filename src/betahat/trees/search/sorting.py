@@ -1,13 +1,8 @@
 """Sorting and shuffling inside kernels, where Numba's own allocate and are slow to compile."""
 
-import numpy as np
-
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.intrinsics import index, random_share
 from betahat.runtime.kernel import helper
-
-SORTING_ROOM = 3
-_FEW_TO_SORT = 24
 
 
 @helper
@@ -20,13 +15,9 @@ def shuffle(items: Ints, first: int, stop: int, seed: int, stream: int) -> None:
 
 @helper(inline=False)
 def sort_by(scores: Floats, keys: Array, count: int) -> None:
-    """Sort the first entries of both by score. Each has room for `SORTING_ROOM` times as many.
-
-    Shell's method is small, and quick on few entries or on many that are nearly in order.
-    """
-    farthest = _deal_into_buckets(scores, keys, count) if count > _FEW_TO_SORT else count
+    """Sort the first entries of both by score, by Shell's method."""
     gap = 1
-    while gap < farthest // 8:
+    while gap < count // 8:
         gap = gap * 9 // 4 + 2
     while gap:
         for start in range(gap, count):
@@ -36,32 +27,3 @@ def sort_by(scores: Floats, keys: Array, count: int) -> None:
                 at -= gap
             scores[index(at)], keys[index(at)] = score, key
         gap = 0 if gap == 1 else max(1, gap * 4 // 9)
-
-
-@helper
-def _deal_into_buckets(scores: Floats, keys: Array, count: int) -> int:
-    """Sort roughly, into a bucket of equal width per entry. Returns the fullest one's size."""
-    lowest = highest = scores[0]
-    copied, copied_keys, starts = scores[count:], keys[count:], keys[2 * count :]
-    for at in range(count):
-        lowest, highest = min(lowest, scores[at]), max(highest, scores[at])
-        copied[at], copied_keys[at], starts[at] = scores[at], keys[at], 0
-    scale = (count - 2) / (highest - lowest)
-    if not 0 < scale < np.inf:
-        return count
-    for at in range(count):
-        starts[index(1 + _bucket(copied[at] - lowest, scale))] += 1
-    fullest = 0
-    for at in range(1, count):
-        fullest = max(fullest, starts[index(at)])
-        starts[index(at)] += starts[index(at - 1)]
-    for at in range(count):
-        bucket = index(_bucket(copied[at] - lowest, scale))
-        scores[starts[bucket]], keys[starts[bucket]] = copied[at], copied_keys[at]
-        starts[bucket] += 1
-    return fullest
-
-
-@helper
-def _bucket(distance: float, scale: float) -> int:
-    return int(distance * scale) if distance > 0 else 0

@@ -1,4 +1,6 @@
-"""Whether predicted probabilities come true as often as they say."""
+"""Whether predicted probabilities come true as often as they say: the reliability diagram (Murphy
+and Winkler 1977), with Wilson's (1927) intervals.
+"""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,5 @@
-"""A two-class score at every threshold: the ROC curve, its area, and the cheapest threshold."""
+"""A two-class score at every threshold: the ROC curve, its area with the variance of DeLong, DeLong
+and Clarke-Pearson (1988), and the cheapest threshold."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -25,14 +25,19 @@ from betahat.runtime.files import PathLike
 from betahat.runtime.records import Positive, checked
 from betahat.runtime.threads import thread_count
 from betahat.workflow.comparing.diagnostics import determining_columns, time_order_note
-from betahat.workflow.comparing.lineup import BASELINE, Lineup, default_lineup, given_lineup
+from betahat.workflow.comparing.lineup import (
+    BASELINE,
+    Candidates,
+    default_candidates,
+    given_candidates,
+)
 from betahat.workflow.comparing.optimism import corrected_scores
 from betahat.workflow.pipelines.pipeline import Pipeline
 from betahat.workflow.pipelines.steps import Impute
-from betahat.workflow.resampling.attempts import Entry, describe_failure
 from betahat.workflow.resampling.cross_validation import Validation
 from betahat.workflow.resampling.fold_predictions import predict_held_out
-from betahat.workflow.resampling.plan import Study, plan_study, table_with_roles
+from betahat.workflow.resampling.plan import ValidationPlan, plan_validation, table_with_roles
+from betahat.workflow.resampling.split_fits import Entry, describe_failure
 
 # Without a budget, a default model may take this long on one core, or this long for each row. So
 # the models whose cost grows only as the rows do are never skipped for the table's height.
@@ -42,7 +47,7 @@ _MOST_SECONDS_PER_ROW = 2.5e-3
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Result):
-    study: Study
+    study: ValidationPlan
     # Best first.
     validations: dict[str, Validation]
     metric: str
@@ -206,13 +211,13 @@ def compare(
         raise OptionError("compare takes a formula, or a dict from names to specs.")
     table = table_with_roles(data, folds, groups, time)
     lineup = (
-        default_lineup(given, table, metric)
+        default_candidates(given, table, metric)
         if isinstance(given, str)
-        else given_lineup(given, table)
+        else given_candidates(given, table)
     )
     if not lineup.specs:
         raise next(iter(lineup.failures.values()))
-    study = plan_study(list(lineup.frames.values()), folds, repeats, seed)
+    study = plan_validation(list(lineup.frames.values()), folds, repeats, seed)
     probabilities = all(spec.capabilities.probabilities for spec in lineup.specs.values())
     metric = chosen_score(metric, study.truth, probabilities)
 
@@ -237,7 +242,7 @@ def compare(
 
 
 def _validated(
-    specs: dict[str, Spec[Any]], study: Study, deadline: float
+    specs: dict[str, Spec[Any]], study: ValidationPlan, deadline: float
 ) -> tuple[dict[str, Validation], dict[str, Exception]]:
     results = predict_held_out(list(map(Entry, specs.values())), study, "Comparing", deadline)
     validations, failures = {}, {}
@@ -250,7 +255,7 @@ def _validated(
 
 
 def _affordable(
-    lineup: Lineup, study: Study, budget: float | None, automatic: bool
+    lineup: Candidates, study: ValidationPlan, budget: float | None, automatic: bool
 ) -> tuple[dict[str, Spec[Any]], dict[str, str]]:
     """The specs to run, and why the others are not."""
     if budget is None and not automatic:

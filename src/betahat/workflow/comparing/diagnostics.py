@@ -13,8 +13,8 @@ from betahat.data.factor import Factor
 from betahat.data.table import Table
 from betahat.explain.importance import importance
 from betahat.runtime.errors import BetahatError, DataError, collect_warnings
-from betahat.workflow.resampling.attempts import Entry, attempt, completed
 from betahat.workflow.resampling.cross_validation import Validation
+from betahat.workflow.resampling.split_fits import Entry, attempt, completed
 
 _LEAST_ROWS = 40
 _HELD_OUT_SHARE = 0.2

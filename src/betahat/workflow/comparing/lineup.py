@@ -36,7 +36,7 @@ _FEW_CLASSES = 20
 
 
 @dataclass
-class Lineup:
+class Candidates:
     specs: dict[str, Spec[Any]] = field(default_factory=dict)
     frames: dict[str, Frame] = field(default_factory=dict)
     # For a tuned spec that may prove too slow, the same untuned.
@@ -93,12 +93,12 @@ def screened_formula(formula: str, data: Data, *, classify: bool = True) -> tupl
     Identifiers, constants and copies of the response leave `.`, and with `classify` a response of
     two numbers becomes two classes.
     """
-    lineup = Lineup()
+    lineup = Candidates()
     return _screened(formula, as_table(data), lineup, classify)[0], lineup.notes
 
 
 def _screened(
-    formula: str, table: Table, lineup: Lineup, classify: bool = True
+    formula: str, table: Table, lineup: Candidates, classify: bool = True
 ) -> tuple[str, Frame]:
     baseline = Null(formula).prepare(table)
     if classify and lineup.classify(baseline):
@@ -116,9 +116,9 @@ def _screened(
     return _without_suspects(formula, baseline, lineup), baseline
 
 
-def default_lineup(formula: str, table: Table, metric: str | None = None) -> Lineup:
+def default_candidates(formula: str, table: Table, metric: str | None = None) -> Candidates:
     """Every model that suits the response, tuned and with gaps filled as it needs."""
-    lineup = Lineup()
+    lineup = Candidates()
     formula, baseline = _screened(formula, table, lineup)
     frame = learn(formula, table, keep_missing=True)
     has_gaps = any(is_missing(column).any() for column in frame.predictors)
@@ -172,9 +172,9 @@ def _why_left_out(frame: Frame) -> str:
     return "it cannot take a response of successes and failures."
 
 
-def given_lineup(given: Mapping[str, Spec[Any]], table: Table) -> Lineup:
+def given_candidates(given: Mapping[str, Spec[Any]], table: Table) -> Candidates:
     """The caller's specs, changed only to classify a response of two values if all of them can."""
-    lineup, specs = Lineup(), {str(name): require_spec(spec) for name, spec in given.items()}
+    lineup, specs = Candidates(), {str(name): require_spec(spec) for name, spec in given.items()}
     for name, spec in specs.items():
         lineup.enter(name, spec, table)
     can_classify = all("binary" in spec.capabilities.tasks for spec in specs.values())
@@ -198,7 +198,7 @@ def _classified(formula: str) -> str:
     return str(replace(parsed, response=Call("factor", ((None, parsed.response),))))
 
 
-def _without_suspects(formula: str, baseline: Frame, lineup: Lineup) -> str:
+def _without_suspects(formula: str, baseline: Frame, lineup: Candidates) -> str:
     """Columns that `.` brought in are taken out if there is no doubt. The rest are only named.
 
     Numbers with a few words among them, which a model would refuse, are taken as numbers.
@@ -236,7 +236,7 @@ def _without_suspects(formula: str, baseline: Frame, lineup: Lineup) -> str:
     return " + ".join([formula, *(f"as.numeric({Name(name)})" for name in numbers)])
 
 
-def _candidates(formula: str, frame: Frame, lineup: Lineup) -> dict[str, Candidate]:
+def _candidates(formula: str, frame: Frame, lineup: Candidates) -> dict[str, Candidate]:
     counts = has_exposure(frame)
     offered = Null.candidates(formula, frame)
     for model in models():

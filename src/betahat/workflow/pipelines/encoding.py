@@ -42,7 +42,8 @@ class EncodedFactor(Record, tag="EncodeLevels.factor"):
     variable: Variable
     # Of the new columns. There are none if the levels say nothing about the response.
     names: tuple[str, ...]
-    # A line per column, with its value for a missing level, for each level, and for a new one.
+    # An array row per column, with its value for a missing level, for each level, and for a new
+    # one.
     values: Floats
 
     def columns(self, table: Table) -> dict[str, Column]:

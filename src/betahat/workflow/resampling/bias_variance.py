@@ -1,4 +1,6 @@
-"""The error of a model split into noise, bias and variance, by simulation from a known truth."""
+"""The error of a model split into noise, bias and variance (Geman, Bienenstock and Doursat 1992),
+by simulation from a known truth.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,14 +22,14 @@ from betahat.runtime.limits import require_room
 from betahat.runtime.records import NonNegative, Range, Seed, checked
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import serial_blas
-from betahat.workflow.resampling.attempts import (
-    Attempt,
-    Entry,
-    attempt,
-    attempt_notes,
-    is_complete,
-)
 from betahat.workflow.resampling.plan import require_spec
+from betahat.workflow.resampling.split_fits import (
+    Entry,
+    SplitFit,
+    attempt,
+    is_complete,
+    split_fit_notes,
+)
 
 _Several = Annotated[int, Range(at_least=2)]
 
@@ -94,7 +96,7 @@ class BiasVariance(Result):
         )
 
 
-class _Work(NamedTuple):
+class _Simulation(NamedTuple):
     spec: Spec[Any]
     # The points, with the truth as y.
     table: Table
@@ -123,7 +125,9 @@ def bias_variance(
         raise DataError("x must be finite numbers, such as np.linspace(0, 5, 100).")
     require_room(simulations, len(points))
     means = _evaluated(truth, points)
-    work = _Work(require_spec(spec), as_table({"x": points, "y": means}), sigma, n_train, seed)
+    work = _Simulation(
+        require_spec(spec), as_table({"x": points, "y": means}), sigma, n_train, seed
+    )
     if spec.prepare(_sample(work, 0)).blueprint.classes is not None:
         raise OptionError("bias_variance needs a spec that predicts the number y from x.")
     with serial_blas:
@@ -135,7 +139,7 @@ def bias_variance(
         if not is_complete(prediction):
             raise DataError("The model has no finite prediction at some points of x.")
         curve[:] = prediction.values
-    notes = tuple(attempt_notes(attempts, 0, "simulations"))
+    notes = tuple(split_fit_notes(attempts, 0, "simulations"))
     return BiasVariance(spec, points, means, curves, sigma, n_train, notes)
 
 
@@ -153,13 +157,13 @@ def _evaluated(truth: Callable[[Any], Any], points: Floats) -> Floats:
     return means + np.zeros(len(points))
 
 
-def _sample(work: _Work, number: int) -> Table:
+def _sample(work: _Simulation, number: int) -> Table:
     stream = generator(work.seed, "simulation", number)
     drawn = work.table.take(stream.integers(work.table.height, size=work.n_train))
     noise = stream.normal(0, work.sigma, work.n_train)
     return drawn.with_columns({"y": np.asarray(drawn.column("y")) + noise})
 
 
-def _simulate(work: _Work, number: int) -> Attempt:
+def _simulate(work: _Simulation, number: int) -> SplitFit:
     everywhere = work.table.without(["y"]).take(np.arange(work.table.height))
     return attempt(Entry(work.spec), _sample(work, number), everywhere)

@@ -1,4 +1,6 @@
-"""The bootstrap: refits to resampled rows, for coefficient intervals and out-of-bag scores."""
+"""The bootstrap (Efron 1979): refits to resampled rows, for coefficient intervals and out-of-bag
+scores.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -23,15 +25,15 @@ from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import OpenShare, Range, Seed, checked
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import row_ranges, serial_blas
-from betahat.workflow.resampling.attempts import (
-    Attempt,
+from betahat.workflow.resampling.plan import require_spec, shared_observations
+from betahat.workflow.resampling.split_fits import (
     Entry,
+    SplitFit,
     attempt,
-    attempt_notes,
     describe_failure,
     scores_of,
+    split_fit_notes,
 )
-from betahat.workflow.resampling.plan import require_spec, shared_cases
 from betahat.workflow.wrappers import innermost
 
 _TERMS_SHOWN = 50
@@ -95,7 +97,7 @@ class Bootstrap(Result):
         )
 
 
-class _Work(NamedTuple):
+class _ResamplingTask(NamedTuple):
     spec: Spec[Any]
     table: Table
     truth: Truth
@@ -115,7 +117,7 @@ def bootstrap(
     times = checked("times", times, Annotated[int, Range(at_least=2)])
     seed = checked("seed", seed, Seed)
     whole = as_table(data).with_roles(groups=checked("groups", groups, str | None))
-    cases = shared_cases([frame := require_spec(spec).prepare(whole)])
+    cases = shared_observations([frame := require_spec(spec).prepare(whole)])
     table = cases.table
     if table.groups is None:
         # The copies of a row are a group, so that no inner loop tests on a row that it trained on.
@@ -128,7 +130,7 @@ def bootstrap(
     with serial_blas:
         fit = spec.fit_frame(frame)
         terms, blueprint = list(_coefficients(fit)), innermost(fit).blueprint
-        work = _Work(spec, table, cases.truth, units, names, terms, blueprint, seed)
+        work = _ResamplingTask(spec, table, cases.truth, units, names, terms, blueprint, seed)
         batches = run_tasks(_resample, work, row_ranges(times, together), "Bootstrapping")
     attempts, scores = zip(*chain.from_iterable(batches), strict=True)
     notes = cases.left_out
@@ -145,7 +147,7 @@ def bootstrap(
         fit,
         pl.DataFrame(replicates, nan_to_null=True),
         pl.DataFrame(dict(zip(names, np.transpose(scores), strict=True)), nan_to_null=True),
-        (*notes, *attempt_notes(attempts, 0, "resamples")),
+        (*notes, *split_fit_notes(attempts, 0, "resamples")),
     )
 
 
@@ -154,14 +156,14 @@ class _Draw(NamedTuple):
     left_out: Ints
 
     @classmethod
-    def of(cls, work: _Work, number: int) -> "_Draw":
+    def of(cls, work: _ResamplingTask, number: int) -> "_Draw":
         count = int(work.units.max()) + 1
         drawn = generator(work.seed, "bootstrap", number).integers(count, size=count)
         copies = np.bincount(drawn, minlength=count)[work.units]
         return cls(np.arange(len(copies)).repeat(copies), np.flatnonzero(copies == 0))
 
 
-def _resample(work: _Work, numbers: tuple[int, int]) -> list[tuple[Attempt, Floats]]:
+def _resample(work: _ResamplingTask, numbers: tuple[int, int]) -> list[tuple[SplitFit, Floats]]:
     """For each resample its attempt, less any prediction, and its out-of-bag scores."""
     draws = [_Draw.of(work, number) for number in range(*numbers)]
     known, results = _fitted_together(work, draws) if draws[1:] else {}, []
@@ -179,7 +181,7 @@ def _resample(work: _Work, numbers: tuple[int, int]) -> list[tuple[Attempt, Floa
     return results
 
 
-def _fitted_together(work: _Work, draws: list[_Draw]) -> dict[int, Attempt]:
+def _fitted_together(work: _ResamplingTask, draws: list[_Draw]) -> dict[int, SplitFit]:
     """The resamples that the model can fit at once, as it does the groups of `fit_by`."""
     bounds = np.cumsum([0, *(len(draw.bag) for draw in draws)])
     bags = np.concatenate([draw.bag for draw in draws])
@@ -192,7 +194,7 @@ def _fitted_together(work: _Work, draws: list[_Draw]) -> dict[int, Attempt]:
     means = np.split(every, np.cumsum(sizes)[:-1])
     each = zip(fits.groups.tolist(), means, fits.coef().iter_rows(named=True), strict=True)
     return {
-        at: Attempt([prediction_of(work.blueprint, own)], findings=coef) for at, own, coef in each
+        at: SplitFit([prediction_of(work.blueprint, own)], findings=coef) for at, own, coef in each
     }
 
 
@@ -215,7 +217,7 @@ def _baselines(blueprint: Blueprint) -> dict[str, tuple[str, ...]]:
     }
 
 
-def _comparable(work: _Work, fit: Fit) -> dict[str, float]:
+def _comparable(work: _ResamplingTask, fit: Fit) -> dict[str, float]:
     """A resample's estimates of the whole fit's coefficients, if they mean the same."""
     whole, own = _baselines(work.blueprint), _baselines(innermost(fit).blueprint)
     if any(whole.get(label, kept) != kept for label, kept in own.items()):

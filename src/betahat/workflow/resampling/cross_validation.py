@@ -1,4 +1,4 @@
-"""Cross-validation."""
+"""Cross-validation (Stone 1974), with everything that is learned learned anew in each fold."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,9 +31,14 @@ from betahat.workflow.classification.calibration import Calibration
 from betahat.workflow.classification.confusion_table import Confusion
 from betahat.workflow.classification.roc_curve import Roc
 from betahat.workflow.classification.truth_and_scores import Scored, positive_code
-from betahat.workflow.resampling.attempts import Entry
 from betahat.workflow.resampling.fold_predictions import Outcome, predict_held_out
-from betahat.workflow.resampling.plan import Study, plan_study, require_spec, table_with_roles
+from betahat.workflow.resampling.plan import (
+    ValidationPlan,
+    plan_validation,
+    require_spec,
+    table_with_roles,
+)
+from betahat.workflow.resampling.split_fits import Entry
 from betahat.workflow.wrappers import settings_table
 
 _FOLDS_SHOWN = 20
@@ -45,7 +50,7 @@ class Validation(Result):
     """Held-out predictions and their scores. With repeats, arrays have a column per repeat."""
 
     spec: Spec[Any]
-    study: Study
+    study: ValidationPlan
     outcome: Outcome
     _measured: dict[str, Measure] = field(default_factory=dict)
 
@@ -220,10 +225,10 @@ def cv(
     stays in one fold. With `time`, each fold is predicted from earlier rows alone.
     """
     frame = require_spec(spec).prepare(table_with_roles(data, folds, groups, time))
-    return validate(spec, plan_study([frame], folds, repeats, seed))
+    return validate(spec, plan_validation([frame], folds, repeats, seed))
 
 
-def validate(spec: Spec[Any], study: Study) -> Validation:
+def validate(spec: Spec[Any], study: ValidationPlan) -> Validation:
     ((outcome,),) = predict_held_out([Entry(spec)], study, "Cross-validating")
     if outcome.failure is not None:
         raise outcome.failure

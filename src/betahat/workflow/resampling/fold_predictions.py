@@ -18,15 +18,15 @@ from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import BetahatError, DataError, collect_warnings
 from betahat.runtime.executor import run_tasks
 from betahat.runtime.threads import serial_blas
-from betahat.workflow.resampling.attempts import (
-    Attempt,
+from betahat.workflow.resampling.plan import ValidationPlan
+from betahat.workflow.resampling.split_fits import (
     Entry,
+    SplitFit,
     attempt,
-    attempt_notes,
     completed,
     is_complete,
+    split_fit_notes,
 )
-from betahat.workflow.resampling.plan import Study
 
 
 class OutOfTimeError(BetahatError):
@@ -47,7 +47,7 @@ class Outcome:
     failure: Exception | None = None
 
 
-class _Work(NamedTuple):
+class _FoldTask(NamedTuple):
     entries: Sequence[Entry]
     table: Table
     folds: Folds
@@ -55,17 +55,17 @@ class _Work(NamedTuple):
 
 
 def predict_held_out(
-    entries: Sequence[Entry], study: Study, label: str, deadline: float = np.inf
+    entries: Sequence[Entry], study: ValidationPlan, label: str, deadline: float = np.inf
 ) -> list[list[Outcome]]:
     """For each entry, an outcome per value. A failure is recorded, and stops no other.
 
     After `deadline`, which is by `time.time`, only the first entry's folds begin. So list the quick
     entries first.
     """
-    work = _Work(entries, study.table, study.folds, deadline)
+    work = _FoldTask(entries, study.table, study.folds, deadline)
     count = len(study.folds.assignment) * study.folds.tested
     with serial_blas:
-        found: list[Outcome | dict[int, Attempt]] = [{} for _ in entries]
+        found: list[Outcome | dict[int, SplitFit]] = [{} for _ in entries]
         if able := [at for at, entry in enumerate(entries) if _has_shortcut(entry)]:
             # In turn, since each has parallel loops of its own.
             shortcuts = run_tasks(_by_shortcut, work, able, label, light=True)
@@ -95,7 +95,7 @@ def _has_shortcut(entry: Entry) -> bool:
     return entry.path is None and type(entry.spec).predict_held_out is not Spec.predict_held_out
 
 
-def _by_shortcut(work: _Work, at: int) -> _Shortcut:
+def _by_shortcut(work: _FoldTask, at: int) -> _Shortcut:
     """What is wrong, a refit will tell."""
     started, predictions = time.perf_counter(), None
     with collect_warnings() as messages, suppress(BetahatError), serial_blas:
@@ -104,7 +104,7 @@ def _by_shortcut(work: _Work, at: int) -> _Shortcut:
     return _Shortcut(predictions, messages, time.perf_counter() - started)
 
 
-def _known(shortcut: _Shortcut, study: Study) -> Outcome | dict[int, Attempt]:
+def _known(shortcut: _Shortcut, study: ValidationPlan) -> Outcome | dict[int, SplitFit]:
     """The whole outcome, or the splits that need no refit."""
     predictions, messages, seconds = shortcut
     if isinstance(predictions, np.ndarray):
@@ -113,10 +113,10 @@ def _known(shortcut: _Shortcut, study: Study) -> Outcome | dict[int, Attempt]:
             return Outcome(tuple(map(Prediction, means)), tuple(messages), seconds=seconds)
         predictions = _by_split(means, study)
     known = {at: one for at, one in enumerate(predictions or ()) if one is not None}
-    return {at: Attempt([one], messages, {}, seconds / len(known)) for at, one in known.items()}
+    return {at: SplitFit([one], messages, {}, seconds / len(known)) for at, one in known.items()}
 
 
-def _by_split(means: Floats, study: Study) -> list[Prediction | None]:
+def _by_split(means: Floats, study: ValidationPlan) -> list[Prediction | None]:
     parts = []
     for line, assignment in zip(means, study.folds.assignment[:, study.scored], strict=True):
         ends = np.cumsum(np.bincount(assignment)[int(study.folds.in_time_order) : -1])
@@ -124,15 +124,15 @@ def _by_split(means: Floats, study: Study) -> list[Prediction | None]:
     return [Prediction(part) if np.isfinite(part).all() else None for part in parts]
 
 
-def _by_refitting(work: _Work, task: tuple[int, int]) -> Attempt:
+def _by_refitting(work: _FoldTask, task: tuple[int, int]) -> SplitFit:
     entry, split = work.entries[task[0]], work.folds.splits[task[1]]
     if task[0] and time.time() > work.deadline:
-        return Attempt([OutOfTimeError("the time budget ran out")] * len(entry.path or [None]))
+        return SplitFit([OutOfTimeError("the time budget ran out")] * len(entry.path or [None]))
     train, test = (work.table.take(rows(split)) for rows in (work.folds.train, work.folds.test))
     return attempt(entry, train, test)
 
 
-def gather(attempts: Sequence[Attempt], study: Study) -> list[Outcome]:
+def gather(attempts: Sequence[SplitFit], study: ValidationPlan) -> list[Outcome]:
     """From an attempt on each of the study's splits, an outcome for each value."""
     seconds, outcomes = sum(one.seconds for one in attempts), []
     choices = tuple(one.findings for one in attempts)
@@ -144,14 +144,16 @@ def gather(attempts: Sequence[Attempt], study: Study) -> list[Outcome]:
             except DataError as error:
                 failure = error
             else:
-                notes = tuple(attempt_notes(attempts, unpredicted))
+                notes = tuple(split_fit_notes(attempts, unpredicted))
                 outcomes.append(Outcome(held_out, notes, choices, seconds))
                 continue
         outcomes.append(Outcome(seconds=seconds, failure=failure))
     return outcomes
 
 
-def _by_repeat(by_split: Sequence[Prediction], study: Study) -> tuple[tuple[Prediction, ...], int]:
+def _by_repeat(
+    by_split: Sequence[Prediction], study: ValidationPlan
+) -> tuple[tuple[Prediction, ...], int]:
     """For each repeat, the predictions back in the rows' order; and how many were missing."""
     parts = [aligned(prediction, study.truth) for prediction in by_split]
     each, pooled, unpredicted = len(parts) // len(study.places), [], 0
@@ -169,7 +171,9 @@ def _by_repeat(by_split: Sequence[Prediction], study: Study) -> tuple[tuple[Pred
     return tuple(pooled), unpredicted
 
 
-def _completed_fold(part: Prediction, split: Split, study: Study) -> tuple[Prediction, int]:
+def _completed_fold(
+    part: Prediction, split: Split, study: ValidationPlan
+) -> tuple[Prediction, int]:
     if is_complete(part):
         return part, 0
     return completed(part, study.truth.take(study.folds.train(split)))

@@ -20,16 +20,16 @@ from betahat.runtime.errors import DataError, OptionError
 from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import Count, Range, checked
 from betahat.runtime.threads import parallel_map, serial_blas
-from betahat.workflow.resampling.attempts import (
-    Attempt,
+from betahat.workflow.resampling.cross_validation import Validation
+from betahat.workflow.resampling.fold_predictions import gather
+from betahat.workflow.resampling.plan import plan_validation, require_spec, table_with_roles
+from betahat.workflow.resampling.split_fits import (
     Entry,
+    SplitFit,
     attempt,
     describe_failure,
     scores_of,
 )
-from betahat.workflow.resampling.cross_validation import Validation
-from betahat.workflow.resampling.fold_predictions import gather
-from betahat.workflow.resampling.plan import plan_study, require_spec, table_with_roles
 
 _Size = Annotated[float, Range(above=0, at_most=1)] | Count
 
@@ -53,7 +53,7 @@ class LearningCurve(Result):
         return Summary(title, repr(self.spec), "", frame_grid(self.table), "", *self.notes)
 
 
-class _Work(NamedTuple):
+class _CurveTask(NamedTuple):
     spec: Spec[Any]
     table: Table
     truth: Truth
@@ -81,7 +81,7 @@ def learning_curve(
     """
     sizes = list(dict.fromkeys(checked("sizes", sizes, Sequence[_Size])))
     frame = require_spec(spec).prepare(table_with_roles(data, folds, groups, time))
-    study = plan_study([frame], folds, repeats, seed)
+    study = plan_validation([frame], folds, repeats, seed)
     metric = chosen_score(metric, study.truth, spec.capabilities.probabilities)
     splits = study.folds.splits
     most = max(len(study.folds.train(split)) for split in (splits[0], splits[-1]))
@@ -89,7 +89,7 @@ def learning_curve(
         raise OptionError(
             f"sizes must list shares, or counts up to a fold's {most:,} training rows."
         )
-    work = _Work(spec, study.table, study.truth, study.folds, sizes, metric, seed)
+    work = _CurveTask(spec, study.table, study.truth, study.folds, sizes, metric, seed)
     with serial_blas:
         by_split = run_tasks(_on_parts, work, splits, "Learning")
     rows, notes, failures = [], [*study.notes], []
@@ -109,15 +109,15 @@ def learning_curve(
     return LearningCurve(spec, metric, table, tuple(notes))
 
 
-def _on_parts(work: _Work, split: Split) -> list[Attempt]:
+def _on_parts(work: _CurveTask, split: Split) -> list[SplitFit]:
     """For each size, an attempt whose findings are its training rows' count and their score."""
     train, test = work.folds.train(split), work.table.take(work.folds.test(split))
 
-    def on_part(size: float) -> Attempt:
+    def on_part(size: float) -> SplitFit:
         try:
             rows = _part(work, train, size)
         except DataError as error:
-            return Attempt([error])
+            return SplitFit([error])
         table, truth = work.table.take(rows), work.truth.take(rows)
 
         def in_sample(fit: Fit) -> dict[str, float]:
@@ -129,7 +129,7 @@ def _on_parts(work: _Work, split: Split) -> list[Attempt]:
     return parallel_map(on_part, work.sizes)
 
 
-def _part(work: _Work, train: Ints, size: float) -> Ints:
+def _part(work: _CurveTask, train: Ints, size: float) -> Ints:
     share = size if size <= 1 else size / len(train)
     if share >= 1:
         return train

@@ -21,7 +21,7 @@ from betahat.workflow.resampling.repeats import repeat_notes
 
 
 @dataclass(frozen=True, eq=False)
-class Cases:
+class SharedRows:
     """The rows that every one of some specs can use."""
 
     frames: tuple[Frame, ...]
@@ -49,7 +49,7 @@ class Cases:
 
 
 @dataclass(frozen=True, eq=False)
-class Study(Cases):
+class ValidationPlan(SharedRows):
     """Cases and their folds."""
 
     folds: Folds
@@ -151,28 +151,34 @@ def shared_rows(frames: Sequence[Frame]) -> Ints:
     return rows
 
 
-def shared_cases(frames: Sequence[Frame]) -> Cases:
+def shared_observations(frames: Sequence[Frame]) -> SharedRows:
     """As in R, a row of weight zero is not an observation."""
     whole, rows = frames[0].table, shared_rows(frames)
     truth, count = _shared_truth(frames, rows), len(rows)
     if truth.weights is not None and not truth.weights.all():
         rows, truth = rows[truth.weights > 0], truth.take(truth.weights > 0)
     table = whole if len(rows) == whole.height else whole.take(rows, resampled=False)
-    return Cases(tuple(frames), rows, table, truth, count - len(rows))
+    return SharedRows(tuple(frames), rows, table, truth, count - len(rows))
 
 
-def with_folds(cases: Cases, deal: Callable[[Table, Factor | None], Folds]) -> Study:
-    folds = deal(cases.table, cases.classes)
+def with_folds(
+    cases: SharedRows, draw_folds: Callable[[Table, Factor | None], Folds]
+) -> ValidationPlan:
+    folds = draw_folds(cases.table, cases.classes)
     if cases.classes is not None:
         _require_learnable(cases.truth.name, cases.classes, folds)
-    return Study(cases.frames, cases.rows, cases.table, cases.truth, cases.weightless, folds)
+    return ValidationPlan(
+        cases.frames, cases.rows, cases.table, cases.truth, cases.weightless, folds
+    )
 
 
-def plan_study(frames: Sequence[Frame], folds: FoldsOption, repeats: int, seed: int) -> Study:
+def plan_validation(
+    frames: Sequence[Frame], folds: FoldsOption, repeats: int, seed: int
+) -> ValidationPlan:
     """Folds over the rows that all the frames share."""
     repeats, seed = checked("repeats", repeats, Count), checked("seed", seed, Seed)
     study = with_folds(
-        shared_cases(frames if fold_column(folds) else grouping_copies(frames)),
+        shared_observations(frames if fold_column(folds) else grouping_copies(frames)),
         lambda table, classes: make_folds(table, folds, strata=classes, repeats=repeats, seed=seed),
     )
     classes, count = study.classes, study.folds.count

@@ -18,7 +18,7 @@ from betahat.runtime.errors import DataError, OptionError, warn
 from betahat.runtime.records import Seed, require
 from betahat.workflow.classification.roc_curve import require_stakes
 from betahat.workflow.resampling.cross_validation import validate
-from betahat.workflow.resampling.plan import plan_study
+from betahat.workflow.resampling.plan import plan_validation
 from betahat.workflow.wrappers import CompositeFit, Composition
 
 
@@ -128,7 +128,7 @@ class Cutoff(Composition[CutoffFit], tag="Cutoff"):
 
     def _cheapest(self, frame: Frame) -> float:
         try:
-            study = plan_study([frame], self.folds, 1, self.seed)
+            study = plan_validation([frame], self.folds, 1, self.seed)
         except DataError as error:
             if not frame.table.resampled:
                 raise

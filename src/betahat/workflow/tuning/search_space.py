@@ -1,4 +1,5 @@
-"""Which settings a search tries: every one of a grid, random ones, or Optuna's."""
+"""Which settings a search tries: a whole grid, random ones (Bergstra and Bengio 2012), or those of
+Optuna's tree-structured Parzen estimator (Bergstra, Bardenet, Bengio and Kégl 2011)."""
 
 import itertools
 import logging

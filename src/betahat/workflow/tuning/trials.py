@@ -9,12 +9,12 @@ import numpy as np
 from betahat.core.scores import SCORES
 from betahat.core.spec import Spec
 from betahat.runtime.errors import BetahatError, warn
-from betahat.workflow.resampling.attempts import Entry, describe_failure
 from betahat.workflow.resampling.cross_validation import Validation
 from betahat.workflow.resampling.fold_predictions import predict_held_out
 from betahat.workflow.resampling.plan import (
-    Study,
+    ValidationPlan,
 )
+from betahat.workflow.resampling.split_fits import Entry, describe_failure
 from betahat.workflow.tuning.search_space import (
     Between,
     Setting,
@@ -63,7 +63,7 @@ def shared_fits(spec: Spec[Any], trials: Sequence[Trial]) -> list[tuple[Entry, l
 
 
 @dataclass
-class Search:
+class SettingSearch:
     spec: Spec[Any]
     metric: str
     trials: list[Trial] = field(default_factory=list)
@@ -71,7 +71,7 @@ class Search:
     def loss(self, trial: Trial) -> float:
         return SCORES[self.metric].loss(trial.score)
 
-    def judge(self, settings: list[Setting], study: Study) -> list[float]:
+    def judge(self, settings: list[Setting], study: ValidationPlan) -> list[float]:
         trials = [Trial(setting) for setting in settings]
         self.trials += trials
         entries = shared_fits(self.spec, trials)

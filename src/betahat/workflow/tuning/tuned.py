@@ -18,14 +18,14 @@ from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import BetahatError, DataError, OptionError, counted, import_extra, warn
 from betahat.runtime.progress import progress
 from betahat.runtime.records import Count, OpenShare, Seed, require
-from betahat.workflow.resampling.attempts import describe_failure
 from betahat.workflow.resampling.plan import (
-    Study,
-    plan_study,
-    shared_cases,
+    ValidationPlan,
+    plan_validation,
+    shared_observations,
     shared_rows,
     with_folds,
 )
+from betahat.workflow.resampling.split_fits import describe_failure
 from betahat.workflow.tuning.search_space import (
     Between,
     Setting,
@@ -35,7 +35,7 @@ from betahat.workflow.tuning.search_space import (
     plain,
     random_settings,
 )
-from betahat.workflow.tuning.trials import Search, Trial, described, shared_fits
+from betahat.workflow.tuning.trials import SettingSearch, Trial, described, shared_fits
 from betahat.workflow.wrappers import CompositeFit, Composition, require_options, settings_table
 
 _SETTINGS_SHOWN = 10
@@ -198,21 +198,21 @@ class Tuned(Composition[TunedFit], tag="Tuned"):
             return grid_settings(space)
         return random_settings(space, self.trials, self.seed)
 
-    def _study(self, frame: Frame) -> Study:
+    def _study(self, frame: Frame) -> ValidationPlan:
         frames = self._frames(frame.table) if "formula" in (self.grid or {}) else [frame]
         if (share := self.holdout) is None:
-            return plan_study(frames, self.folds, self.repeats, self.seed)
+            return plan_validation(frames, self.folds, self.repeats, self.seed)
 
-        def deal(table: Table, classes: Factor | None) -> Folds:
+        def draw_folds(table: Table, classes: Factor | None) -> Folds:
             held = holdout(table, share, strata=classes, seed=self.seed)
             return Folds(held.astype(np.int32)[None], 2, in_time_order=True)
 
-        return with_folds(shared_cases(grouping_copies(frames)), deal)
+        return with_folds(shared_observations(grouping_copies(frames)), draw_folds)
 
     def fit_frame(self, frame: Frame) -> TunedFit:
         space = self._space(frame)
         metric = self._metric(frame)
-        search = Search(self.spec, metric)
+        search = SettingSearch(self.spec, metric)
         try:
             self._run(search, space, self._study(frame))
         except DataError as error:
@@ -249,7 +249,7 @@ class Tuned(Composition[TunedFit], tag="Tuned"):
             return False
         return True
 
-    def _run(self, search: Search, space: Space, study: Study) -> None:
+    def _run(self, search: SettingSearch, space: Space, study: ValidationPlan) -> None:
         if self.search != "bayes":
             search.judge(self._settings(space), study)
         else:

@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Attempt:
+class SplitFit:
     """One entry on one split: for each of its values, a prediction or the reason for none."""
 
     results: list[Prediction | Exception]
@@ -48,9 +48,9 @@ class Attempt:
 
 def attempt(
     entry: Entry, train: Table, test: Table, inspect: Callable[[Fit], dict[str, Any]] = choices_of
-) -> Attempt:
+) -> SplitFit:
     """Fit to some rows and predict others. Of the fit, only what `inspect` finds is kept."""
-    (spec, path, classes_only), started, made = entry, time.perf_counter(), Attempt([])
+    (spec, path, classes_only), started, made = entry, time.perf_counter(), SplitFit([])
     try:
         with collect_warnings() as made.warnings:
             if path is None:
@@ -106,7 +106,9 @@ def is_complete(prediction: Prediction) -> bool:
     return has_values and (classes is None or classes.codes.min(initial=0) >= 0)
 
 
-def attempt_notes(attempts: Sequence[Attempt], unpredicted: int, noun: str = "folds") -> list[str]:
+def split_fit_notes(
+    attempts: Sequence[SplitFit], unpredicted: int, noun: str = "folds"
+) -> list[str]:
     """The commonest warnings, and the rows that a model had no answer for."""
     # Those that begin alike differ only in the columns or numbers that they name.
     kinds = [

@@ -1,6 +1,7 @@
 """The general search for a node's best cut on one feature: any keys, weights and criterion.
 
-Rows are tallied by key, the keys that occur are listed in order, and the list is scanned.
+Rows are summed into a histogram by key, the keys that occur are listed in order, and the list is
+scanned.
 """
 
 import numpy as np
@@ -15,9 +16,9 @@ from betahat.trees.depthwise.node import (
     TIE_BITS,
     WEIGHT,
     Cut,
+    GrowthRule,
     Node,
-    Rule,
-    Search,
+    SplitScratch,
     rounded,
 )
 from betahat.trees.search.eights import add_four, clear_four
@@ -29,29 +30,29 @@ _POWER_ITERATIONS = 4
 
 
 @helper
-def best_cut(node: Node, rule: Rule, search: Search, size: int, nominal: bool) -> Cut:
+def best_cut(node: Node, rule: GrowthRule, search: SplitScratch, size: int, nominal: bool) -> Cut:
     """The best cut by `search.keys`, which are below `size`."""
-    order, tallies = search.order, search.tallies
-    _tally(node, search.keys, search.amounts, search.row_slots, tallies)
+    order, histogram = search.order, search.histogram
+    _fill_histogram(node, search.keys, search.amounts, search.row_slots, histogram)
     if node.rows >= size:
-        listed = _list_by_tallies(tallies, node.stride, size, order)
+        listed = _list_by_scanning(histogram, node.stride, size, order)
     else:
-        listed = _list_by_marks(search.keys, node.rows, size, search.marks, order)
+        listed = _list_by_bitmap(search.keys, node.rows, size, search.marks, order)
     has_missing = order[0] == 0 and not nominal
     if nominal and listed > 2:
-        _order_levels(node, rule, tallies, search.slots, order, search.scores, listed)
+        _order_levels(node, rule, histogram, search.slots, order, search.scores, listed)
     gain, first, position = -1.0, 0, 0
     # The missing key goes left with the lowest keys, or else is passed over and so goes right.
     for skipped in range(1 + has_missing):
-        found, at = _scan(node, rule, tallies, search.slots, order, skipped, listed)
+        found, at = _scan(node, rule, histogram, search.slots, order, skipped, listed)
         if rounded(found) > rounded(gain):
             gain, first, position = found, skipped, at
     last_left, first_right = integer(order[max(position - 1, 0)]), integer(order[position])
     draws_beside = (
-        tallies[index(last_left * node.stride + DRAWS)]
-        + tallies[index(first_right * node.stride + DRAWS)]
+        histogram[index(last_left * node.stride + DRAWS)]
+        + histogram[index(first_right * node.stride + DRAWS)]
     )
-    heavier_right = 2 * _clear(node, tallies, order, listed, first, position) < node.weight
+    heavier_right = 2 * _clear(node, histogram, order, listed, first, position) < node.weight
     return Cut(
         gain=gain,
         last_left=last_left,
@@ -61,45 +62,49 @@ def best_cut(node: Node, rule: Rule, search: Search, size: int, nominal: bool) -
         # If no row here is missing, new rows that are go with the larger child.
         missing_right=first == 1 if has_missing else heavier_right,
         heavier_right=heavier_right,
-        doubtful=draws_beside >= _DRAWS_WORTH_REFINING,
+        refinable=draws_beside >= _DRAWS_WORTH_REFINING,
     )
 
 
 @helper
-def _tally(node: Node, keys: Array, amounts: Array, row_slots: Array, tallies: Floats) -> None:
+def _fill_histogram(
+    node: Node, keys: Array, amounts: Array, row_slots: Array, histogram: Floats
+) -> None:
     for at in range(node.rows):
         start = keys[at] * node.stride
-        add_four(tallies, start, amounts, at)
-        if node.tallied_classes:
-            tallies[index(start + FIRST_CLASS + row_slots[at])] += amounts[at].weight
+        add_four(histogram, start, amounts, at)
+        if node.histogram_classes:
+            histogram[index(start + FIRST_CLASS + row_slots[at])] += amounts[at].weight
 
 
 @helper
-def _clear(node: Node, tallies: Floats, order: Array, listed: int, first: int, stop: int) -> float:
-    """Zero the listed keys' tallies. Returns the weight that `order[first:stop]` had."""
+def _clear(
+    node: Node, histogram: Floats, order: Array, listed: int, first: int, stop: int
+) -> float:
+    """Zero the listed keys' bins. Returns the weight that `order[first:stop]` had."""
     weight = 0.0
     for at in range(listed):
         start = order[at] * node.stride
-        weight += tallies[index(start + WEIGHT)] * ((at >= first) & (at < stop))
-        # Most tallies are only this long, and as a whole loop it would become a slower call.
-        clear_four(tallies, start)
+        weight += histogram[index(start + WEIGHT)] * ((at >= first) & (at < stop))
+        # Most bins are only four floats long, and as a whole loop it would become a slower call.
+        clear_four(histogram, start)
         for quarter in range(1, node.stride >> 2):
-            clear_four(tallies, start + 4 * quarter)
+            clear_four(histogram, start + 4 * quarter)
     return weight
 
 
 @helper
-def _list_by_tallies(tallies: Floats, stride: int, size: int, order: Array) -> int:
+def _list_by_scanning(histogram: Floats, stride: int, size: int, order: Array) -> int:
     """List the keys that occur, in ascending order. Returns how many do."""
     listed = 0
     for key in range(size):
         order[index(listed)] = key
-        listed += tallies[index(key * stride + DRAWS)] > 0
+        listed += histogram[index(key * stride + DRAWS)] > 0
     return listed
 
 
 @helper
-def _list_by_marks(keys: Array, rows: int, size: int, marks: Ints, order: Array) -> int:
+def _list_by_bitmap(keys: Array, rows: int, size: int, marks: Ints, order: Array) -> int:
     """The same for few rows, by a bit for each key, and a bit for each word of those."""
     by_key, by_word = marks[0], marks[1]
     for at in range(rows):
@@ -120,23 +125,29 @@ def _list_by_marks(keys: Array, rows: int, size: int, marks: Ints, order: Array)
 
 @helper
 def _scan(
-    node: Node, rule: Rule, tallies: Floats, slots: Array, order: Array, first: int, listed: int
+    node: Node,
+    rule: GrowthRule,
+    histogram: Floats,
+    slots: Array,
+    order: Array,
+    first: int,
+    listed: int,
 ) -> tuple[float, int]:
     """The best gain of sending `order[first:position]` left, and that position."""
-    for slot in range(node.tallied_classes):
+    for slot in range(node.histogram_classes):
         slots[slot].left = 0
     draws = weight = total = 0.0
     best, position = -1, 0
     for at in range(first, listed - 1):
         start = order[index(at)] * node.stride
-        draws += tallies[index(start + DRAWS)]
-        weight += tallies[index(start + WEIGHT)]
-        if node.tallied_classes:
-            for slot in range(node.tallied_classes):
-                slots[slot].left += tallies[index(start + FIRST_CLASS + slot)]
+        draws += histogram[index(start + DRAWS)]
+        weight += histogram[index(start + WEIGHT)]
+        if node.histogram_classes:
+            for slot in range(node.histogram_classes):
+                slots[slot].left += histogram[index(start + FIRST_CLASS + slot)]
             gain = _class_gain(node, rule.entropy, slots, weight)
         else:
-            total += tallies[index(start + SUM)]
+            total += histogram[index(start + SUM)]
             excess = total - weight * node.mean
             gain = excess * excess * node.weight / (weight * (node.weight - weight))
         allowed = (min(draws, node.draws - draws) >= rule.min_leaf) & (gain < np.inf)
@@ -152,12 +163,12 @@ def _class_gain(node: Node, entropy: bool, slots: Array, weight: float) -> float
     """The fall in impurity from sending the slots' `left` weights, which sum to `weight`, left."""
     rest, gain = node.weight - weight, 0.0
     if entropy:
-        for slot in range(node.tallied_classes):
+        for slot in range(node.histogram_classes):
             left, whole = slots[slot].left, slots[slot].weight
             for part, side in ((left, weight), (whole - left, rest)):
                 gain += part * np.log(part * node.weight / (side * whole)) if part > 0 else 0.0
         return max(gain, 0.0)
-    for slot in range(node.tallied_classes):
+    for slot in range(node.histogram_classes):
         excess = slots[slot].left * node.weight - weight * slots[slot].weight
         gain += excess * excess
     return gain / (weight * rest * node.weight)
@@ -165,28 +176,34 @@ def _class_gain(node: Node, entropy: bool, slots: Array, weight: float) -> float
 
 @helper
 def _order_levels(
-    node: Node, rule: Rule, tallies: Floats, slots: Array, order: Array, scores: Floats, listed: int
+    node: Node,
+    rule: GrowthRule,
+    histogram: Floats,
+    slots: Array,
+    order: Array,
+    scores: Floats,
+    listed: int,
 ) -> None:
-    """Put the levels in an order of which some cut is the best subset, or close to it."""
-    if node.tallied_classes <= 2:
+    """Order the levels so that some cut is the best subset (Fisher 1958), or close to it."""
+    if node.histogram_classes <= 2:
         for at in range(listed):
             start = order[at] * node.stride
-            scores[at] = tallies[index(start + SUM)] / tallies[index(start + WEIGHT)]
+            scores[at] = histogram[index(start + SUM)] / histogram[index(start + WEIGHT)]
     elif rule.exact and listed <= _MOST_LEVELS_TO_ENUMERATE:
-        subset = _best_subset(node, rule, tallies, slots, order, listed)
+        subset = _best_subset(node, rule, histogram, slots, order, listed)
         for at in range(listed):
             scores[at] = -(subset >> at & 1)
     else:
-        _score_by_main_axis(node, tallies, slots, order, scores, listed)
+        _score_by_main_axis(node, histogram, slots, order, scores, listed)
     sort_by(scores, order, listed)
 
 
 @helper
 def _best_subset(
-    node: Node, rule: Rule, tallies: Floats, slots: Array, order: Array, listed: int
+    node: Node, rule: GrowthRule, histogram: Floats, slots: Array, order: Array, listed: int
 ) -> int:
     """A bit for each level that goes left. Gray's order tries them all, one move at a time."""
-    for slot in range(node.tallied_classes):
+    for slot in range(node.histogram_classes):
         slots[slot].left = 0
     draws = weight = 0.0
     best, subset, best_subset = -1, 0, 0
@@ -194,10 +211,10 @@ def _best_subset(
         moved = lowest_bit(step)
         subset ^= 1 << moved
         sign, start = 2 * (subset >> moved & 1) - 1, order[index(moved)] * node.stride
-        draws += sign * tallies[index(start + DRAWS)]
-        weight += sign * tallies[index(start + WEIGHT)]
-        for slot in range(node.tallied_classes):
-            slots[slot].left += sign * tallies[index(start + FIRST_CLASS + slot)]
+        draws += sign * histogram[index(start + DRAWS)]
+        weight += sign * histogram[index(start + WEIGHT)]
+        for slot in range(node.histogram_classes):
+            slots[slot].left += sign * histogram[index(start + FIRST_CLASS + slot)]
         merit = rounded(_class_gain(node, rule.entropy, slots, weight))
         if merit > best and min(draws, node.draws - draws) >= rule.min_leaf:
             best, best_subset = merit, subset
@@ -206,10 +223,10 @@ def _best_subset(
 
 @helper
 def _score_by_main_axis(
-    node: Node, tallies: Floats, slots: Array, order: Array, scores: Floats, listed: int
+    node: Node, histogram: Floats, slots: Array, order: Array, scores: Floats, listed: int
 ) -> None:
     """The first principal component of class shares (Coppersmith, Hong and Hosking 1999)."""
-    classes = node.tallied_classes
+    classes = node.histogram_classes
     for slot in range(classes):
         slots[slot].next_axis = 1 / (1 + slot)
     for _ in range(_POWER_ITERATIONS):
@@ -220,7 +237,7 @@ def _score_by_main_axis(
         for at in range(listed):
             start, score = order[at] * node.stride, 0.0
             for slot in range(classes):
-                score += slots[slot].axis * tallies[index(start + FIRST_CLASS + slot)]
-            scores[at] = score = score / tallies[index(start + WEIGHT)] - centre
+                score += slots[slot].axis * histogram[index(start + FIRST_CLASS + slot)]
+            scores[at] = score = score / histogram[index(start + WEIGHT)] - centre
             for slot in range(classes):
-                slots[slot].next_axis += score * tallies[index(start + FIRST_CLASS + slot)]
+                slots[slot].next_axis += score * histogram[index(start + FIRST_CLASS + slot)]

@@ -1,6 +1,6 @@
 """Pickles in which a table's frame is only a reference, so that the frame travels once.
 
-Every fold, group and fit refers to the caller's frame. The frame goes to the workers as a parcel
+Every fold, group and fit refers to the caller's frame. The frame goes to the workers as a payload
 of its own, and what goes out or comes back names it by a digest of its bytes.
 """
 
@@ -20,7 +20,7 @@ from betahat.data.table import Table
 _PROTOCOL = 5
 
 
-class Parcel:
+class Payload:
     """Bytes that a worker opens once, however many tasks use them."""
 
     def __init__(self, content: bytes) -> None:
@@ -35,7 +35,7 @@ class Parcel:
             return self._opened[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (self.content,)
+        return Payload, (self.content,)
 
     def __sizeof__(self) -> int:
         """Dask weighs this in placing tasks."""

@@ -9,16 +9,15 @@ import numpy as np
 
 from betahat.runtime.arrays import Array, Floats, Ints, aligned
 from betahat.runtime.limits import require_room
-from betahat.trees.leafwise.histograms import Layout
+from betahat.trees.leafwise.histograms import HistogramLayout
 from betahat.trees.nodes import Nodes, pure_shares
 from betahat.trees.search.eights import LANES
-from betahat.trees.search.sorting import SORTING_ROOM
 
-# The entries of `Team.signals`, a cache line apart: the steps done, or -1 once the tree is; the
-# shards done in all steps; and for each shard, the last step in which it was claimed.
+# The entries of `SharedState.signals`, a cache line apart: the steps done, or -1 once the tree is;
+# the shards done in all steps; and for each shard, the last step in which it was claimed.
 STEPS_DONE, SHARDS_DONE, FIRST_CLAIM = 0, 8, 16
-# Rows are counted into the histograms, or else only ride along to get their scores.
-COUNTED, RIDING = 0, 1
+# In-bag rows are counted into the histograms. The others only get their scores.
+IN_BAG, OUT_OF_BAG = 0, 1
 
 _PROGRESS = np.dtype(
     [
@@ -49,7 +48,7 @@ _CUT = np.dtype(
 _RANGE = np.dtype([("start", "i8"), ("stop", "i8")])
 
 
-class Team(NamedTuple):
+class SharedState(NamedTuple):
     """The first two are all zero when a tree begins."""
 
     signals: Ints
@@ -67,7 +66,7 @@ class Team(NamedTuple):
 
 
 class Shards(NamedTuple):
-    """A line for each shard."""
+    """An array row for each shard."""
 
     # The packed sum of its rows, and the sums by key of those that it counted last.
     totals: Ints
@@ -80,11 +79,13 @@ class Shards(NamedTuple):
     running: Ints
 
 
-def new_team(layout: Layout, leaves: int, shards: int) -> tuple[Team, Shards, Nodes]:
+def new_shared_state(
+    layout: HistogramLayout, leaves: int, shards: int
+) -> tuple[SharedState, Shards, Nodes]:
     """Memory for one tree at a time."""
     require_room(leaves + shards, layout.length)
     height, keys = len(layout.words), int(np.diff(layout.bounds).max(initial=0)) + LANES
-    team = Team(
+    shared = SharedState(
         signals=aligned(FIRST_CLAIM + shards, dtype=np.int64),
         progress=np.zeros(1, dtype=_PROGRESS),
         leaves=np.zeros(leaves, dtype=_LEAF),
@@ -99,8 +100,8 @@ def new_team(layout: Layout, leaves: int, shards: int) -> tuple[Team, Shards, No
         totals=np.zeros(shards, dtype=np.int64),
         sums=aligned(shards, layout.length, dtype=np.int64),
         cuts=np.zeros((shards, 2), dtype=_CUT),
-        order=np.empty((shards, SORTING_ROOM * keys), dtype=np.uint32),
-        scores=np.empty((shards, SORTING_ROOM * keys)),
+        order=np.empty((shards, keys), dtype=np.uint32),
+        scores=np.empty((shards, keys)),
         running=aligned(shards, keys, dtype=np.int64),
     )
     out = Nodes(
@@ -110,4 +111,4 @@ def new_team(layout: Layout, leaves: int, shards: int) -> tuple[Team, Shards, No
         subsets=np.empty(leaves * (keys // 8), dtype=np.uint8),
         shares=pure_shares(0),
     )
-    return team, by_shard, out
+    return shared, by_shard, out

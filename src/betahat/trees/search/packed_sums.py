@@ -2,7 +2,7 @@
 
 A row's gradient and hessian (for a forest, its residual and its draws) are rounded and packed in
 one word. One addition then serves both, and sums are exact in any order: on any number of threads,
-and after a subtraction.
+and after histogram subtraction. This is quantized training (Shi et al. 2022).
 """
 
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ UNITS = 2.0**30
 _POSITION_MASK = (1 << 20) - 1
 
 
-class Terms(NamedTuple):
+class GainParameters(NamedTuple):
     """What a cut is judged by, in units."""
 
     # The hessian that each side must have.
@@ -52,7 +52,7 @@ def hessian_of(total: Any) -> Any:
 
 @helper
 def best_cut_in(
-    running: Ints, count: int, missing: int, total: int, terms: Terms
+    running: Ints, count: int, missing: int, total: int, terms: GainParameters
 ) -> tuple[int, bool]:
     """The best cut's score, and whether the missing rows go right of it.
 
@@ -79,7 +79,9 @@ def beats(score: int, other: int) -> bool:
 
 
 @helper
-def _best_score(running: Ints, count: int, moved_right: int, total: int, terms: Terms) -> int:
+def _best_score(
+    running: Ints, count: int, moved_right: int, total: int, terms: GainParameters
+) -> int:
     """The gain rises with the sum of both sides' gradient² / hessian."""
     least, l1, l2, centered = terms
     best, whole = eights.zeros(), eights.zeros() + total

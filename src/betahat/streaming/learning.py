@@ -40,7 +40,7 @@ from betahat.streaming.response_sample import ResponseSample, sample_frame
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class StreamFrame:
     """What is known of a stream before a model is fitted to it."""
 
     stream: Stream
@@ -51,7 +51,8 @@ class Survey:
     height: int
     nobs: int
     dropped: Dropped
-    # A few telling rows of the response, without predictors. None if the formula has no response.
+    # A few rows that show the response's kind, without predictors. None if the formula has no
+    # response.
     response: Frame | None
 
     def reduce(
@@ -82,26 +83,26 @@ def _measure_frame(
     return measure(frame) if frame.height else None
 
 
-def survey(
+def learn_stream(
     formula: str,
     stream: Stream,
     *,
     weights: str | None = None,
     keep_missing: bool = False,
     contrasts: Mapping[str, Contrast] | None = None,
-) -> Survey:
+) -> StreamFrame:
     """Transforms learn from their own columns first. Then one pass counts rows and levels."""
-    attempt, empty = partial(_survey, stream, weights, keep_missing, contrasts), stream.empty
+    attempt, empty = partial(_learn_stream, stream, weights, keep_missing, contrasts), stream.empty
     return naming_all_refusals(attempt, formula, lambda text: formula_terms(text, empty, weights))
 
 
-def _survey(
+def _learn_stream(
     stream: Stream,
     weights: str | None,
     keep_missing: bool,
     contrasts: Mapping[str, Contrast] | None,
     formula: str,
-) -> Survey:
+) -> StreamFrame:
     empty = stream.empty
     terms = formula_terms(formula, empty, weights)
     nodes, count = terms_nodes(terms), len(terms.variables)
@@ -113,8 +114,10 @@ def _survey(
         variables[-1] = with_signs(variables[-1], StreamEvaluation(stream, empty, weights))
     used = [name for variable in variables for name in variable.columns]
     stream = stream.select(used if weights is None else [*used, weights])
-    plan = _Plan(nodes, variables, weights, count if keep_missing else 0, bool(terms.response))
-    found = stream.reduce(plan.census, _Census.joined, "Counting")
+    plan = _CountingPass(
+        nodes, variables, weights, count if keep_missing else 0, bool(terms.response)
+    )
+    found = stream.reduce(plan.row_counts, _RowCounts.joined, "Counting")
 
     names, reasons = required_names(variables, weights), {}
     for name, counts in found.texts.items():
@@ -137,7 +140,7 @@ def _survey(
     refuse_useless_factors(variables[:count], tallies, dropped, found.height, keep_missing)
     blueprint = assemble(terms, variables, contrasts)
     sample = (found.sample or tallies[len(nodes) - 1]) if terms.response else None
-    return Survey(
+    return StreamFrame(
         stream.with_height(found.height),
         blueprint,
         weights,
@@ -150,7 +153,7 @@ def _survey(
 
 
 def _begin(node: Node, stream: Stream, weights: str | None) -> Callable[[Table], Evaluation]:
-    """A bare column needs no pass of its own: the census looks at its text."""
+    """A bare column needs no pass of its own: the pass that counts the rows looks at its text."""
     is_bare = isinstance(node, Name)
     return (
         partial(BlockEvaluation, None)
@@ -163,14 +166,14 @@ def response_frame(formula: str, data: Data) -> Frame:
     """A few rows of the response, which show what kind it is."""
     stream = as_stream(data)
     response = formula_terms(formula, stream.empty).response
-    frame = survey(formula_text(response, [], True), stream).response
+    frame = learn_stream(formula_text(response, [], True), stream).response
     if frame is None:
         raise DataError("The formula needs a response to the left of '~', as in 'y ~ x'.")
     return frame
 
 
 @dataclass
-class _Census:
+class _RowCounts:
     """The counts of some consecutive rows."""
 
     height: int
@@ -186,12 +189,12 @@ class _Census:
     # Each factor's total weight by level; empty if the rows have no weights.
     level_weights: dict[int, Counter[str]]
 
-    def joined(self, other: "_Census") -> "_Census":
+    def joined(self, other: "_RowCounts") -> "_RowCounts":
         sample = self.sample
         if other.sample is not None:
             later = other.sample._replace(rows=other.sample.rows + self.height)
             sample = later if sample is None else sample.joined(later)
-        return _Census(
+        return _RowCounts(
             self.height + other.height,
             self.kept + other.kept,
             self.weighted + other.weighted,
@@ -204,14 +207,14 @@ class _Census:
         )
 
 
-class _Plan(NamedTuple):
+class _CountingPass(NamedTuple):
     nodes: list[Node]
     variables: list[Variable]
     weights: str | None
     first_required: int
     has_response: bool
 
-    def census(self, table: Table) -> _Census:
+    def row_counts(self, table: Table) -> _RowCounts:
         columns = [
             learn_variable(node, table, partial(BlockEvaluation, variable.state))[1]
             for node, variable in zip(self.nodes, self.variables, strict=True)
@@ -226,7 +229,7 @@ class _Plan(NamedTuple):
         response = columns[-1][rows] if self.has_response else None
         sample = _sample(response, weights, np.arange(table.height)[rows])
         has_trials = isinstance(response, np.ndarray) and response.shape[1:] == (2,)
-        return _Census(
+        return _RowCounts(
             table.height,
             len(weights),
             int(np.count_nonzero(weights)),
@@ -250,4 +253,4 @@ class _Plan(NamedTuple):
 def _sample(response: Column | None, weights: Floats, rows: Ints) -> ResponseSample | None:
     if not isinstance(response, np.ndarray) or not len(rows):
         return None
-    return ResponseSample(response.reshape(len(rows), -1), weights, rows).telling()
+    return ResponseSample(response.reshape(len(rows), -1), weights, rows).of_response()

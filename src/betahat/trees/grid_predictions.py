@@ -25,7 +25,7 @@ _VISIT = np.dtype([(name, "i8") for name in ("node", "start", "stop", "values")]
 def totals_at_values(
     ensemble: Ensemble, stacked: Floats, varied: Bools, values: Floats, outputs: int
 ) -> Floats:
-    """By row, value and output. `values` has a line for each of the varied features."""
+    """By row, value and output. `values` has an array row for each of the varied features."""
     height, count = stacked.shape[1], values.shape[1]
     # The values follow the rows, as further rows of which only the varied features are read.
     lines = np.hstack([stacked, np.zeros((len(stacked), count))])

@@ -1,17 +1,17 @@
-"""Finding where a response jumps inside a column's bins, so that an edge can be put there."""
+"""Change points of the response inside a column's bins, so that a bin's edge can be put there."""
 
 import numpy as np
 
 from betahat.runtime.arrays import Array, Floats, Ints
 
-MOST_JUMPS = 6
+MOST_CHANGE_POINTS = 6
 _STANDARD_ERRORS = 5
 # A jump is this many times the change over as many bins on either side.
 _ABRUPTNESS = 2
 _SCREENED_ROWS = 100_000
 
 
-def find_jumps(values: Floats, bins: Array, response: Floats, rows: Ints) -> list[float]:
+def find_change_points(values: Floats, bins: Array, response: Floats, rows: Ints) -> list[float]:
     """The greatest value below each of the clearest jumps, judged on these rows."""
     screened = rows[:: 1 + len(rows) // _SCREENED_ROWS]
     keys, outcomes = bins[screened].astype(np.intp), response[screened]
@@ -28,7 +28,7 @@ def find_jumps(values: Floats, bins: Array, response: Floats, rows: Ints) -> lis
     peaks = (steps >= padded[2:-4]) & (steps > padded[4:-2])
     found = np.flatnonzero(abrupt & peaks & (steps > _STANDARD_ERRORS * errors))
     edges = []
-    for at in found[np.argsort(-steps[found])[:MOST_JUMPS]]:
+    for at in found[np.argsort(-steps[found])[:MOST_CHANGE_POINTS]]:
         near = rows[((bins >= used[at]) & (bins <= used[at + 2]))[rows]]
         edges.append(_best_edge(values[near], response[near]))
     return edges
