@@ -18,7 +18,7 @@ from betahat.formula.syntax import Call, Chain, Constant, Group, Name, Node, Una
 from betahat.formula.training_rows import Observed, Tally
 from betahat.formula.values import Matrix, State, UnsuitableError, Value, not_empty
 from betahat.runtime.arrays import Bools, Floats
-from betahat.runtime.errors import DataError, FormulaError, suggestion
+from betahat.runtime.errors import DataError, FormulaError, ModelFileError, suggestion
 
 # Used only where the table has no column of the name.
 _BUILT_IN = {"pi": np.pi, "T": True, "F": False, "True": True, "False": False}
@@ -238,7 +238,11 @@ class _Memory(NamedTuple):
 
     def __call__(self, learn: Callable[[], State]) -> State:
         state = self.evaluation.state
-        if self.evaluation.training and self.key not in state:
+        if self.key not in state:
+            if not self.evaluation.training:
+                raise ModelFileError(
+                    f"The model is damaged: it lacks what '{self.subject}' learned."
+                )
             state[self.key] = learn()
         return state[self.key]
 

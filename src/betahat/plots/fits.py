@@ -24,12 +24,12 @@ _MOST_SHUFFLED = 60
 
 
 def is_regression(fit: Fit) -> bool:
-    return fit.classes is None
+    return fit.blueprint.response_kind in ("numbers", "trials") and fit.classes is None
 
 
 def has_curve(fit: Fit) -> bool:
     return bool(fit.blueprint.columns) and (
-        is_regression(fit) or fit.spec.capabilities.probabilities
+        is_regression(fit) or (fit.classes is not None and fit.spec.capabilities.probabilities)
     )
 
 
