@@ -1,6 +1,6 @@
 """Analysis of variance and of deviance: a fit's terms, or nested fits against each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Literal, TypeAlias
 
@@ -11,7 +11,7 @@ from scipy import special
 from betahat.data.table import Data
 from betahat.inference.nesting import require_nested
 from betahat.inference.protocol import ParametricFit
-from betahat.inference.terms import AnovaType, term_gains, with_sum_contrasts
+from betahat.inference.terms import AnovaType, term_gains, wald_gains, with_sum_contrasts
 from betahat.numerics.tails import f_tails
 from betahat.runtime.errors import DataError, OptionError, listing, warn
 from betahat.runtime.records import checked
@@ -23,6 +23,7 @@ Row: TypeAlias = dict[str, Any]
 _LM_TERMS = ("term", "df", "sum_sq", "mean_sq", "statistic", "p_value")
 _LM_MODELS = ("term", "df_residual", "rss", "df", "sum_sq", "statistic", "p_value")
 _GLM_TERMS = ("term", "df", "deviance", "statistic", "p_value")
+_WALD = ("term", "df", "statistic", "p_value")
 _GLM_STEPS = ("term", "df", "deviance", "df_residual", "residual_deviance", "statistic", "p_value")
 
 
@@ -33,7 +34,8 @@ def anova(
 
     `type` 1 adds the terms in the formula's order, 2 tests each after all that do not contain it,
     and 3 after all others, whatever the contrasts. The test is F where the dispersion is estimated,
-    and otherwise chi-squared. A loaded fit may need its rows as `data`.
+    and otherwise chi-squared. After `with_vcov` the tests are Wald's, under that covariance. A
+    loaded fit may need its rows as `data`.
     """
     kind, test = checked("type", type, AnovaType), checked("test", test, TestName | None)
     if not fits:
@@ -67,7 +69,7 @@ class _Test:
 
     dispersion: float
     # None for the chi-squared test.
-    df_residual: int | None
+    df_residual: float | None
 
     @classmethod
     def of(cls, fit: ParametricFit, name: TestName | None) -> "_Test":
@@ -97,9 +99,11 @@ class _Test:
 def _by_term(
     fit: ParametricFit, kind: AnovaType, name: TestName | None, data: Data
 ) -> pl.DataFrame:
-    test = _Test.of(fit, name)
     if kind == 3:
         fit, data = with_sum_contrasts(fit, data)
+    if fit.tests_by_wald:
+        return _wald_table([(fit, *term) for term in wald_gains(fit, kind)], name)
+    test = _Test.of(fit, name)
     gains = term_gains(fit, kind, data)
     if empty := [term for term, df, _ in gains if df == 0]:
         others = "the earlier terms" if kind == 1 else "the other terms"
@@ -133,6 +137,9 @@ def _between(fits: tuple[ParametricFit, ...], name: TestName | None, data: Data)
     if len(kinds := dict.fromkeys(fit.model_kind for fit in fits)) > 1:
         raise DataError(f"Only models of one kind can be compared, not: {'; '.join(kinds)}.")
     require_nested(fits, data)
+    if any(fit.tests_by_wald for fit in fits):
+        first = (fits[0], fits[0].blueprint.formula, 0, 0.0)
+        return _wald_table([first, *(_wald_step(*pair) for pair in pairwise(fits))], name)
     test = _Test.of(min(fits, key=lambda fit: fit.df_residual), name)
     rows: list[Row] = [
         {"term": fit.blueprint.formula, "df_residual": fit.df_residual}
@@ -145,6 +152,37 @@ def _between(fits: tuple[ParametricFit, ...], name: TestName | None, data: Data)
             warn(f"'{row['term']}' spans the same columns as the model before it, so has no test.")
         row |= {"df": df, "sum_sq": gain, "deviance": gain, **test(df, gain)}
     return _table(rows, _LM_MODELS if fits[0].is_least_squares else _GLM_STEPS)
+
+
+def _wald_step(before: ParametricFit, after: ParametricFit) -> tuple[ParametricFit, str, int, float]:
+    """The coefficients that only the larger fit has, under its covariance, as `lmtest::waldtest`."""
+    small, large = sorted((before, after), key=lambda fit: fit.mean_parameters)
+    shared = np.isin(large.coefficient_names, np.array(small.coefficient_names)[small.is_estimated])
+    added = np.flatnonzero(large.is_estimated & ~shared)
+    if len(added) != large.mean_parameters - small.mean_parameters:
+        raise DataError(
+            "A Wald test compares fits only if the smaller has some of the larger's coefficients "
+            "and nothing else. Use linear_hypothesis."
+        )
+    if small.vcov_label is not None and large.vcov_label is None:
+        raise OptionError("The test uses the larger fit's covariance, so call with_vcov on that.")
+    return large, after.blueprint.formula, len(added), large.wald_statistic(added)
+
+
+def _wald_table(
+    tests: list[tuple[ParametricFit, str, int, float]], name: TestName | None
+) -> pl.DataFrame:
+    """From each test's fit, label, degrees of freedom and chi-squared."""
+    rows: list[Row] = []
+    for fit, term, df, statistic in tests:
+        test = replace(_Test.of(fit, name), dispersion=1.0)
+        if test.df_residual is not None:
+            df_residual = fit.df_for(None)
+            test = _Test(1.0, None if df_residual == np.inf else df_residual)
+        rows.append({"term": term, "df": df, **({} if np.isnan(statistic) else test(df, statistic))})
+    if untested := [term for _, term, _, statistic in tests if np.isnan(statistic)]:
+        warn(f"The covariance is singular, as with few clusters: no test of {listing(untested)}.")
+    return _table(rows, _WALD)
 
 
 def _table(rows: list[Row], names: tuple[str, ...]) -> pl.DataFrame:

@@ -14,9 +14,9 @@ from betahat.core.numbers import format_number, format_p_values
 from betahat.core.result import Result
 from betahat.data.table import Data
 from betahat.inference.anova import require_testable
+from betahat.inference.covariances import Vcov
 from betahat.inference.protocol import ParametricFit
-from betahat.inference.sandwich import RobustType
-from betahat.inference.tables import wald_tests
+from betahat.inference.tables import chi_squared, wald_tests
 from betahat.numerics.tails import f_tails
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError, OptionError, listing, suggestion, warn
@@ -29,16 +29,16 @@ _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 class Estimates:
     """A fit's coefficients as one vector, with their covariance; both are zero where aliased."""
 
-    def __init__(self, fit: ParametricFit, vcov: RobustType | None, data: Data) -> None:
+    def __init__(self, fit: ParametricFit, vcov: Vcov | None, data: Data) -> None:
         if (flaw := fit.untestable()) is not None:
             raise DataError(f"{flaw} Nothing can be tested against them.")
-        self.fit, self.names, self.vcov = fit, fit.coefficient_names, vcov
+        self.fit, self.names = fit.with_vcov(vcov, data), fit.coefficient_names
         self.values = fit.coefficients.T.ravel()
-        self.covariance = np.nan_to_num(fit.vcov if vcov is None else fit.robust_vcov(vcov, data))
+        self.covariance = np.nan_to_num(self.fit.vcov)
         self.null_direction = fit.null_direction if fit.coefficients.ndim == 1 else None
 
     def df(self, contrasts: Floats) -> float:
-        return self.fit.contrast_df(contrasts, self.vcov)
+        return self.fit.df_for(contrasts)
 
     def determined(self, weights: Floats) -> Bools:
         """Whether the data settle each combination, whatever the aliased coefficients are."""
@@ -94,7 +94,7 @@ def linear_hypothesis(
     hypotheses: str | Sequence[str] | Any,
     rhs: float | Sequence[float] | None = None,
     *,
-    vcov: RobustType | None = None,
+    vcov: Vcov | None = None,
     level: float = 0.95,
     data: Data = None,
 ) -> HypothesisTest:
@@ -129,17 +129,18 @@ def _wald_test(
     errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
     if not errors.all():
         raise OptionError(f"'{labels[np.argmin(errors)]}' says nothing about the coefficients.")
-    spreads, axes = np.linalg.eigh(covariance / np.outer(errors, errors))
-    if spreads[0] < 1e-13 * spreads[-1]:
+    statistic, count = chi_squared(gaps, covariance), len(labels)
+    if np.isnan(statistic) and estimates.fit.clusters and np.linalg.matrix_rank(weights) == count:
+        raise DataError(f"There are too few clusters to test these {count} hypotheses together.")
+    if np.isnan(statistic):
         raise OptionError("Some of the hypotheses repeat or contradict the others. Leave them out.")
-    chi_squared, count = float(np.sum((gaps / errors @ axes) ** 2 / spreads)), len(labels)
     df = estimates.df(weights)
     table = pl.DataFrame({"hypothesis": labels, **wald_tests(gaps, errors, df, level)})
     if df == np.inf:
-        p_value = float(special.chdtrc(count, chi_squared))
-        return HypothesisTest(table, chi_squared, count, None, p_value)
-    p_value = float(f_tails(chi_squared / count, count, df))
-    return HypothesisTest(table, chi_squared / count, count, int(df), p_value)
+        p_value = float(special.chdtrc(count, statistic))
+        return HypothesisTest(table, statistic, count, None, p_value)
+    p_value = float(f_tails(statistic / count, count, df))
+    return HypothesisTest(table, statistic / count, count, int(df), p_value)
 
 
 def _read(estimates: Estimates, hypotheses: Any, rhs: Any) -> tuple[list[str], Floats, Floats]:

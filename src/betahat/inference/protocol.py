@@ -4,7 +4,7 @@ Every covariance, test and table in this folder is written against `ParametricFi
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
@@ -14,13 +14,17 @@ import polars as pl
 from betahat.core.display import Summary, named_values
 from betahat.core.fit import Fit, PredictionType
 from betahat.core.numbers import SIGNIFICANCE_CODES
+from betahat.core.spec import Spec
+from betahat.data.factor import Factor
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame, spread_rows
 from betahat.formula.quadratic_forms import quadratic_forms
 from betahat.inference.column_space import ColumnSpace, plain_column_space
-from betahat.inference.sandwich import RobustType, RowScores, robust_covariance
+from betahat.inference.covariances import Covariance, Vcov, estimate_covariance
+from betahat.inference.sandwich import RobustType, RowScores
 from betahat.inference.tables import (
+    chi_squared,
     coefficient_grid,
     critical_value,
     exponentiated,
@@ -57,11 +61,16 @@ class ParametricFit(Fit):
     dispersion: float = 1.0
     # The coefficients that have no finite estimate.
     separated: tuple[str, ...] = ()
+    # From `with_vcov`. It stands in for `covariance` in every test and interval.
+    chosen_covariance: Covariance | None = None
 
     # If so, `effects` give its tests of terms as sums of squares.
     is_least_squares: ClassVar[bool] = False
 
-    _documented = "coef vcov robust_vcov aliased separated deviance df_residual log_lik aic bic"
+    _documented = (
+        "coef vcov with_vcov robust_vcov clusters aliased separated deviance df_residual log_lik "
+        "aic bic"
+    )
 
     # The protocol.
 
@@ -102,6 +111,26 @@ class ParametricFit(Fit):
     def contrast_df(self, contrasts: Floats | None, vcov: RobustType | None) -> Any:
         """For a test of these combinations together or, with None, of each coefficient."""
         return self.test_df
+
+    @property
+    def robust_df(self) -> float:
+        """`test_df` under another covariance than its own, as in `lmtest::coeftest`."""
+        return self.test_df if self.is_least_squares else np.inf
+
+    @property
+    def mean_parameters(self) -> int:
+        """How many were estimated for the means."""
+        return int(self.is_estimated.sum())
+
+    def cluster_scales(self, frame: Frame, clusters: Sequence[Factor], counts: Ints) -> Floats:
+        """The small-sample factor of each sum over so many clusters, as in `sandwich::vcovCL`."""
+        spent = self.mean_parameters if self.is_least_squares else 1
+        return counts / (counts - 1) * (self.nobs - 1) / (self.nobs - spent)
+
+    @property
+    def absorbed_levels(self) -> dict[str, int]:
+        """The number of levels of each absorbed factor."""
+        return {}
 
     def link_gradient(self, frame: Frame) -> Design:
         """The gradient of each row's linear predictor by the coefficients."""
@@ -184,23 +213,75 @@ class ParametricFit(Fit):
     @property
     def vcov(self) -> Floats:
         """The covariance of the estimates in the order of `tidy`, NaN where aliased."""
-        return self._square(lambda: self.covariance)
-
-    def robust_vcov(self, type: RobustType = "HC3", data: Data = None) -> Floats:
-        """A covariance that holds whatever each row's variance, as `sandwich::vcovHC`."""
-        kind = checked("vcov", type, RobustType)
-        return self._square(lambda: robust_covariance(self, self.own_frame(data), kind))
-
-    def _square(self, compute: Callable[[], Floats]) -> Floats:
         require_room(self.coefficients.size, self.coefficients.size)
-        result = np.full((self.coefficients.size,) * 2, np.nan)
+        result, chosen = np.full((self.coefficients.size,) * 2, np.nan), self.chosen_covariance
         with serial_blas:
-            result[np.ix_(self.is_estimated, self.is_estimated)] = compute()
+            matrix = self.covariance if chosen is None else chosen.matrix
+        result[np.ix_(self.is_estimated, self.is_estimated)] = matrix
         return result
 
-    def standard_errors(self, vcov: RobustType | None = None, data: Data = None) -> Floats:
-        matrix = self.vcov if vcov is None else self.robust_vcov(vcov, data)
-        return np.sqrt(np.maximum(matrix.diagonal(), 0))
+    def with_vcov(self, vcov: Vcov | None, data: Data = None) -> Self:
+        """The same fit, with another covariance for all its errors, tests, intervals and plots.
+
+        `vcov` is "HC0" to "HC3", clusters as "~ firm" or "~ firm + year", `NeweyWest()`, a matrix,
+        or "iid" for the model's own. `save` and `update` keep it. A loaded fit needs `data`.
+
+        >>> bh.lm("lifeExp ~ year", bh.dataset("gapminder")).with_vcov("~ country").summary()
+        """
+        if vcov is None:
+            return self
+        require_room(self.coefficients.size, self.coefficients.size)
+        with serial_blas:
+            return replace(self, chosen_covariance=estimate_covariance(self, vcov, data))
+
+    def robust_vcov(self, type: Vcov = "HC3", data: Data = None) -> Floats:
+        """The matrix that `with_vcov` would use; by default that of `sandwich::vcovHC`."""
+        return self.with_vcov(type, data).vcov
+
+    def with_valid_variances(self, matrix: Floats) -> Floats:
+        """Clusters in two ways can give a negative variance (Cameron, Gelbach and Miller 2011)."""
+        if (matrix.diagonal() >= 0).all():
+            return matrix
+        warn("The clustered covariance has a negative variance, so its negative eigenvalues are 0.")
+        values, vectors = np.linalg.eigh(matrix)
+        return (vectors * np.maximum(values, 0)) @ vectors.T
+
+    def refit(self, spec: Spec[Self], data: Data) -> Self:
+        fit, chosen = super().refit(spec, data), self.chosen_covariance
+        if chosen is not None and chosen.request is None:
+            warn("The matrix given as vcov does not carry over, so the new fit has its own errors.")
+        return fit.with_vcov(chosen and chosen.request)
+
+    @property
+    def vcov_label(self) -> str | None:
+        return None if self.chosen_covariance is None else self.chosen_covariance.label
+
+    @property
+    def clusters(self) -> dict[str, int]:
+        """The number of clusters in each grouping that its errors are clustered by."""
+        return {} if self.chosen_covariance is None else dict(self.chosen_covariance.clusters)
+
+    def covariance_notes(self) -> list[str]:
+        counts = " and ".join(f"{count:,}" for count in self.clusters.values())
+        ending = f" ({counts} clusters)" if counts else ""
+        return [f"Standard errors: {self.vcov_label}{ending}"] if self.vcov_label else []
+
+    @property
+    def tests_by_wald(self) -> bool:
+        """Whether `anova` must use the covariance, since deviances are no guide."""
+        return self.chosen_covariance is not None
+
+    def df_for(self, contrasts: Floats | None) -> Any:
+        """`contrast_df`, under the covariance in use."""
+        chosen = self.chosen_covariance
+        return self.contrast_df(contrasts, None) if chosen is None else chosen.df
+
+    def standard_errors(self) -> Floats:
+        return np.sqrt(np.maximum(self.vcov.diagonal(), 0))
+
+    def wald_statistic(self, columns: Ints) -> float:
+        """Chi-squared, for the hypothesis that these coefficients are all zero."""
+        return chi_squared(self.estimates[columns], self.vcov[np.ix_(columns, columns)])
 
     @property
     def likelihood_columns(self) -> dict[str, Any]:
@@ -219,22 +300,24 @@ class ParametricFit(Fit):
         self,
         conf_int: bool | Literal["wald"] = False,
         level: float = 0.95,
-        vcov: RobustType | None = None,
+        vcov: Vcov | None = None,
         *,
         exponentiate: bool = False,
         data: Data = None,
     ) -> pl.DataFrame:
         """A row per coefficient; NaN where it is aliased.
 
-        A glm's intervals are by profile likelihood, unless `conf_int` is "wald" or `vcov` asks for
-        robust errors. `exponentiate` gives odds or rate ratios. A loaded fit may need `data`.
+        A glm's intervals are by profile likelihood, unless `conf_int` is "wald" or there is a
+        `vcov`, as in `with_vcov`. `exponentiate` gives odds or rate ratios. A loaded fit may need
+        `data`.
         """
         if (flaw := self.untestable()) is not None:
             warn(f"{flaw} Its standard errors and tests mean nothing.")
         wanted = conf_int is not False and checked("conf_int", conf_int, bool | Literal["wald"])
-        errors, df = self.standard_errors(vcov, data), self.contrast_df(None, vcov)
+        fit = self.with_vcov(vcov, data)
+        errors, df = fit.standard_errors(), fit.df_for(None)
         columns = wald_tests(self.estimates, errors, df, level if wanted else None)
-        if wanted is True and vcov is None and flaw is None:
+        if wanted is True and fit.chosen_covariance is None and flaw is None:
             columns |= self._profile_limits(level, data)
         if exponentiate is not False and checked("exponentiate", exponentiate, bool):
             columns = exponentiated(columns, self.link_name, self.blueprint)
@@ -260,7 +343,8 @@ class ParametricFit(Fit):
             notes.append(f"Aliased with earlier columns: {listing(self.aliased)}")
         if (flaw := self.untestable()) is not None:
             notes.append(f"{flaw} Its tests mean nothing.")
-        df = self.contrast_df(None, None)
+        notes += self.covariance_notes()
+        df = self.df_for(None)
         tests = wald_tests(self.estimates, self.standard_errors(), df)
         grid = coefficient_grid(self.coefficient_names, tests, "z" if np.isinf(df).all() else "t")
         return Summary(title, grid, "---", SIGNIFICANCE_CODES, *notes, "")
@@ -282,14 +366,24 @@ class ParametricFit(Fit):
         if (flaw := self.untestable()) is not None:
             warn(f"{flaw} Its intervals mean nothing.")
         frame = self.frame_for(self.table_or_training(data))
-        variance = self.unscaled_variance(self.link_gradient(frame))
+        variance = self._link_variance(self.link_gradient(frame))
         if interval == "prediction":
-            variance += self.unscaled_noise(frame)
+            variance += self.dispersion * self.unscaled_noise(frame)
+        df = self.test_df if self.chosen_covariance is None else self.chosen_covariance.df
         middle = self._link(frame)
-        margin = critical_value(level, self.test_df) * np.sqrt(self.dispersion * variance)
+        margin = critical_value(level, df) * np.sqrt(variance)
         bands = np.column_stack([middle, middle - margin, middle + margin])
         bands = frame.spread(bands if type == "link" else self._mean_bands(bands))
         return pl.DataFrame(bands, ["fit", "lower", "upper"], orient="row", nan_to_null=True)
+
+    def _link_variance(self, design: Design) -> Floats:
+        if self.chosen_covariance is None:
+            return self.dispersion * self.unscaled_variance(design)
+        matrix, variances = np.nan_to_num(self.vcov), np.empty(design.height)
+        with serial_blas:
+            for rows, columns in design.dense_blocks():
+                variances[rows] = np.einsum("ij,ij->j", columns, matrix @ columns)
+        return np.where(variances < 0, np.nan, variances)
 
     def unscaled_variance(self, design: Design) -> Floats:
         """The variance of each row's product with the coefficients, over the dispersion."""
@@ -370,3 +464,5 @@ class ParametricFit(Fit):
         require(self.coefficients.shape[:1] == columns.shape, "coefficients")
         require(np.array_equal(self.kept, np.intersect1d(self.kept, columns)), "columns")
         require(direction is None or direction.shape == columns.shape, "null direction")
+        if (chosen := self.chosen_covariance) is not None:
+            require(chosen.matrix.shape == (self.is_estimated.sum(),) * 2, "covariance")

@@ -1,17 +1,24 @@
-"""Sandwich covariances (White 1980; MacKinnon and White 1985), with the names of Zeileis (2006)."""
+"""Sandwich covariances, with the names of Zeileis (2006): for unequal variances (MacKinnon and White
+1985), for clusters (Cameron, Gelbach and Miller 2011), and over time (Newey and West 1987, 1994).
+"""
 
+from collections.abc import Sequence
 from functools import reduce
+from itertools import combinations
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from betahat.data.factor import Factor
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
+from betahat.inference.score_kernels import add_scores
 from betahat.regression.rows import Rows
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.errors import DataError, listing
 from betahat.runtime.folding import folded
-from betahat.runtime.threads import parallel_map, row_ranges, serial_blas
+from betahat.runtime.limits import require_room
+from betahat.runtime.threads import parallel_map, row_ranges
 
 if TYPE_CHECKING:
     from betahat.inference.protocol import ParametricFit
@@ -30,16 +37,81 @@ class RowScores(NamedTuple):
     multipliers: Floats
 
 
-def robust_covariance(fit: "ParametricFit", frame: Frame, kind: RobustType) -> Floats:
-    """Over the coefficients that are not aliased."""
-    design, multipliers = fit.row_scores(frame)
-    root, count = fit.inverse_factor, int(fit.is_estimated.sum())
-    if fit.nobs <= count:
-        raise DataError(
-            "Robust errors need residuals, but this fit has no degrees of freedom left."
-        )
+class Sandwich:
+    """A fit's scores and bread. Its covariances are over the coefficients that are not aliased."""
+
+    def __init__(self, fit: "ParametricFit", frame: Frame) -> None:
+        self.fit, self.frame = fit, frame
+        design, multipliers = fit.row_scores(frame)
+        if fit.nobs <= fit.mean_parameters:
+            raise DataError(
+                "Robust errors need residuals, but this fit has no degrees of freedom left."
+            )
+        # Over their size, so that the units of the response and a column cannot overflow together.
+        self.unit = float(np.abs(multipliers).mean()) or 1.0
+        self.multipliers = multipliers / self.unit
+        root = fit.inverse_factor
+        shifted_root = root.reshape(len(multipliers), design.width, -1).copy()
+        if design.layout.intercept:
+            # Centred, so that no digits go to large means.
+            design = design.shifted(Rows.of(frame).shift)
+            shifted_root[:, 0] += design.shift @ shifted_root
+        self.design = design
+        self.bread = _product(shifted_root.reshape(root.shape), root[fit.is_estimated].T)
+
+    def around(self, meat: Floats) -> Floats:
+        return self.unit**2 * _product(self.bread.T, _product(meat, self.bread))
+
+    def clustered(self, clusters: Sequence[Factor]) -> Floats:
+        """Several groupings combine by inclusion and exclusion of their intersections."""
+        meats, counts = [], []
+        for size in range(1, len(clusters) + 1):
+            for chosen in combinations(clusters, size):
+                groups = reduce(_intersection, (factor.codes for factor in chosen))
+                counts.append(np.count_nonzero(np.bincount(groups, self.frame.row_weights)))
+                if counts[-1] == self.fit.nobs:
+                    meat = _meat(self.design, self.multipliers)
+                else:
+                    sums = self._sums_within(groups)
+                    meat = sums.T @ sums
+                meats.append(meat if size % 2 else -meat)
+        scales = self.fit.cluster_scales(self.frame, clusters, np.array(counts))
+        return self.around(np.tensordot(scales, meats, 1))
+
+    def newey_west(self, periods: Codes, lag: int | None) -> tuple[Floats, int]:
+        """With Bartlett's weights. It also returns the lag, which it chooses if none is given."""
+        sums = self._sums_within(periods)
+        if lag is None:
+            lag = _automatic_lag(self._total_of_slopes(sums))
+        meat = sums.T @ sums
+        for distance in range(1, min(lag + 1, len(sums))):
+            products = sums[distance:].T @ sums[:-distance]
+            meat += (1 - distance / (lag + 1)) * (products + products.T)
+        return self.around(meat), lag
+
+    def _sums_within(self, groups: Codes) -> Floats:
+        count, sets, width = int(groups.max()) + 1, len(self.multipliers), self.design.width
+        require_room(count, sets * width)
+        sums, groups = np.zeros((count, sets, width)), np.require(groups, np.int32, ["C", "W"])
+        for rows, columns in self.design.dense_blocks():
+            multipliers = np.ascontiguousarray(self.multipliers[:, rows])
+            add_scores(groups[rows], multipliers, np.ascontiguousarray(columns), sums)
+        return sums.reshape(count, -1)
+
+    def _total_of_slopes(self, sums: Floats) -> Floats:
+        """The sum of the uncentred scores, without the intercept's unless it is alone."""
+        weights = self.fit.is_estimated.reshape(len(self.multipliers), -1).astype(np.float64)
+        if self.design.layout.intercept and weights[:, 1:].any():
+            weights[:, 0] = weights @ self.design.shift
+        return sums @ weights.ravel()
+
+
+def robust_covariance(fit: "ParametricFit", frame: Frame, kind: str) -> Floats:
+    """For a `RobustType`."""
+    sandwich = Sandwich(fit, frame)
+    multipliers = sandwich.multipliers
     if kind == "HC1":
-        multipliers = multipliers * np.sqrt(fit.nobs / (fit.nobs - count))
+        multipliers = multipliers * np.sqrt(fit.nobs / (fit.nobs - fit.mean_parameters))
     elif kind != "HC0":
         slack = 1 - fit.leverages(frame)
         if len(alone := np.flatnonzero(slack <= LEAST_SLACK)):
@@ -47,17 +119,22 @@ def robust_covariance(fit: "ParametricFit", frame: Frame, kind: RobustType) -> F
                 f"{leverage_one(frame, alone)} {kind} is then undefined. Use HC0 or HC1."
             )
         multipliers = multipliers / (np.sqrt(slack) if kind == "HC2" else slack)
-    # Over their size, so that the units of the response and of a column cannot overflow together.
-    unit = float(np.abs(multipliers).mean()) or 1.0
-    # Centred, so that no digits go to large means.
-    shift = Rows.of(frame).shift if design.layout.intercept else design.shift
-    shifted_root = root.reshape(len(multipliers), design.width, -1).copy()
-    if design.layout.intercept:
-        shifted_root[:, 0] += shift @ shifted_root
-    with serial_blas:
-        meat = _meat(design.shifted(shift), multipliers / unit)
-        bread = _product(shifted_root.reshape(root.shape), root[fit.is_estimated].T)
-        return unit**2 * _product(bread.T, _product(meat, bread))
+    return sandwich.around(_meat(sandwich.design, multipliers))
+
+
+def _intersection(first: Codes, second: Codes) -> Codes:
+    cells = first.astype(np.int64) * (int(second.max()) + 1) + second
+    return np.unique(cells, return_inverse=True)[1].astype(np.int32)
+
+
+def _automatic_lag(series: Floats) -> int:
+    """Newey and West (1994), for Bartlett's weights."""
+    length = len(series)
+    lags = np.arange(1, min(int(4 * (length / 100) ** (2 / 9)) + 1, length))
+    products = np.array([series[lag:] @ series[:-lag] for lag in lags])
+    variance = series @ series + 2 * products.sum()
+    ratio = 2 * (lags @ products) / variance if variance else 0.0
+    return min(int(1.1447 * (ratio**2 * length) ** (1 / 3)), length - 1)
 
 
 def _meat(design: Design, multipliers: Floats) -> Floats:

@@ -37,6 +37,17 @@ def wald_tests(
     return columns | interval_columns(estimates, critical_value(level, distinct)[which] * errors)
 
 
+def chi_squared(gaps: Floats, covariance: Floats) -> float:
+    """Wald's joint statistic; NaN unless the covariance is positive definite."""
+    errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    if not (errors > 0).all():
+        return np.nan
+    spreads, axes = np.linalg.eigh(covariance / np.outer(errors, errors))
+    if len(spreads) and spreads[0] < 1e-13 * spreads[-1]:
+        return np.nan
+    return float(np.sum((gaps / errors @ axes) ** 2 / spreads))
+
+
 def likelihood_columns(
     nobs: Any, df_residual: Any, parameters: int, log_lik: Any, deviance: Any
 ) -> dict[str, Any]:

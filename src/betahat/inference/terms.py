@@ -12,7 +12,7 @@ from betahat.data.table import Data
 from betahat.formula.frame import Frame
 from betahat.inference.column_space import Addition
 from betahat.inference.protocol import ParametricFit
-from betahat.runtime.errors import collect_warnings
+from betahat.runtime.errors import DataError, OptionError, collect_warnings, listing
 from betahat.runtime.threads import check_cancelled
 
 AnovaType: TypeAlias = Literal[1, 2, 3]
@@ -59,6 +59,31 @@ def term_gains(fit: ParametricFit, kind: AnovaType, data: Data = None) -> list[T
     ]
 
 
+def wald_gains(fit: ParametricFit, kind: AnovaType) -> list[TermGain]:
+    """What each term adds to Wald's statistic for the terms that its test leaves out.
+
+    Under a linear model's own covariance these are its sums of squares, over the dispersion.
+    """
+    if fit.aliased and kind != 1:
+        raise DataError(
+            f"Wald tests of type {kind} need every coefficient, but some are aliased: "
+            f"{listing(fit.aliased)}. Leave such terms out, or use linear_hypothesis."
+        )
+    terms = [set(term) for term in fit.blueprint.terms]
+    assign = np.resize(fit.blueprint.layout.assign, fit.coefficients.size) * fit.is_estimated
+    gains = []
+    for number, label in enumerate(fit.blueprint.term_labels, 1):
+        left_out = {
+            1: range(number + 1, len(terms) + 1),
+            2: [at for at, term in enumerate(terms, 1) if term > terms[number - 1]],
+            3: [],
+        }[kind]
+        own, others = np.flatnonzero(assign == number), np.flatnonzero(np.isin(assign, left_out))
+        gain = fit.wald_statistic(np.append(own, others)) - fit.wald_statistic(others)
+        gains.append(TermGain(label, len(own), gain))
+    return gains
+
+
 def _gains(
     fit: ParametricFit, frame: Callable[[], Frame], additions: list[Addition]
 ) -> list[float]:
@@ -85,5 +110,7 @@ def with_sum_contrasts(fit: ParametricFit, data: Data) -> tuple[ParametricFit, D
         return fit, data
     variables = tuple(replace(v, contrast="sum") if v.is_factor else v for v in blueprint.variables)
     frame = replace(fit.own_frame(data), blueprint=replace(blueprint, variables=variables))
+    if (chosen := fit.chosen_covariance) is not None and chosen.request is None:
+        raise OptionError("For type 3 tests under a given matrix, fit with sum contrasts.")
     with collect_warnings():
-        return fit.spec.fit_frame(frame), None
+        return fit.spec.fit_frame(frame).with_vcov(chosen and chosen.request), None

@@ -18,7 +18,7 @@ from betahat.formula.frame import Frame, replay
 from betahat.formula.quadratic_forms import quadratic_forms
 from betahat.inference.column_space import ColumnSpace
 from betahat.inference.protocol import ParametricFit
-from betahat.inference.sandwich import RobustType, RowScores
+from betahat.inference.sandwich import RowScores
 from betahat.numerics.block_gram import GramFactor
 from betahat.numerics.triangular import combined_length
 from betahat.regression.rows import Batch
@@ -93,9 +93,9 @@ class LinearFit(ParametricFit):
         root, diagonal = self.factor.inverse()
         return self.dispersion * (root @ root.T + np.diag(diagonal))
 
-    def standard_errors(self, vcov: RobustType | None = None, data: Data = None) -> Floats:
-        if vcov is not None:
-            return super().standard_errors(vcov, data)
+    def standard_errors(self) -> Floats:
+        if self.chosen_covariance is not None:
+            return super().standard_errors()
         with serial_blas:
             root, diagonal = self.factor.inverse()
         variances = np.einsum("ij,ij->i", root, root) + diagonal

@@ -18,7 +18,6 @@ from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.inference.column_space import ColumnSpace
 from betahat.inference.protocol import ParametricFit
-from betahat.inference.sandwich import RobustType
 from betahat.linear.fit import LinearFit, RowParts, gram_seconds
 from betahat.regression.families import (
     Binomial,
@@ -126,9 +125,6 @@ class GLMFit(LinearFit, tag="glm.fit"):
     def is_regular(self) -> bool:
         """If not, its information is no guide to models near it."""
         return self.converged and not (self.separated or self.at_edge)
-
-    def contrast_df(self, contrasts: Floats | None, vcov: RobustType | None) -> float:
-        return self.test_df if vcov is None else np.inf
 
     def gain_over(self, other: Self) -> float:
         # Where each has its own theta, their deviances are on different scales.

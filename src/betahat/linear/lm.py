@@ -101,6 +101,9 @@ class LMFit(LinearFit, tag="lm.fit"):
         found = explained_variance(
             self.deviance, self.null_deviance, self.df_model, self.df_residual
         )
+        if self.chosen_covariance is not None and self.df_model:
+            ratio = self.wald_statistic(self.kept[self.blueprint.intercept :]) / self.df_model
+            found |= {"statistic": ratio, "p_value": f_tails(ratio, self.df_model, self.df_for(None))}
         return {name: float(value) for name, value in found.items()}
 
     def r_squared_shares(self, data: Data = None) -> pl.DataFrame:
@@ -166,7 +169,7 @@ class LMFit(LinearFit, tag="lm.fit"):
             lines += [
                 f"Multiple R-squared:  {self.r_squared:.4g},  "
                 f"Adjusted R-squared:  {self.adj_r_squared:.4g}",
-                f"F-statistic: {statistic:.4g} on {self.df_model} and {self.df_residual} DF,  "
+                f"F-statistic: {statistic:.4g} on {self.df_model} and {self.df_for(None):.0f} DF,  "
                 f"p-value: {format_p_values([p_value], 4)[0]}",
             ]
         return Summary(
