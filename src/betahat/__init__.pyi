@@ -21,6 +21,7 @@ from .descriptive.crosstab import crosstab as crosstab
 from .distributed import use as use
 from .formula.design import model_matrix as model_matrix
 from .inference.anova import anova as anova
+from .inference.covariances import NeweyWest as NeweyWest
 from .inference.hypotheses import linear_hypothesis as linear_hypothesis
 from .inference.pairwise import tukey as tukey
 from .inference.vif import vif as vif

@@ -41,8 +41,13 @@ def test_everything_uses_the_chosen_covariance():
     assert "on 4 and 19 DF" in str(fit.summary())
     assert_close(bh.linear_hypothesis(fit, "x = 0").p_value, R["p_values"][1])
     assert_close(bh.anova(bh.lm("y ~ x", DATA), fit)["statistic"][1], R["nested"])
-    band, row = fit.predict({"x": [1], "z": [55], "g": ["b"]}, interval="confidence"), [1, 1, 55, 1, 0]
-    assert_close(band["upper"] - band["fit"], [stats.t.ppf(0.975, 19) * (row @ matrix @ row) ** 0.5])
+    band, row = (
+        fit.predict({"x": [1], "z": [55], "g": ["b"]}, interval="confidence"),
+        [1, 1, 55, 1, 0],
+    )
+    assert_close(
+        band["upper"] - band["fit"], [stats.t.ppf(0.975, 19) * (row @ matrix @ row) ** 0.5]
+    )
     assert fit.with_vcov("iid").tidy().equals(plain.tidy())
     assert fit.diagnostics().equals(plain.diagnostics())
 

@@ -154,8 +154,10 @@ def _between(fits: tuple[ParametricFit, ...], name: TestName | None, data: Data)
     return _table(rows, _LM_MODELS if fits[0].is_least_squares else _GLM_STEPS)
 
 
-def _wald_step(before: ParametricFit, after: ParametricFit) -> tuple[ParametricFit, str, int, float]:
-    """The coefficients that only the larger fit has, under its covariance, as `lmtest::waldtest`."""
+def _wald_step(
+    before: ParametricFit, after: ParametricFit
+) -> tuple[ParametricFit, str, int, float]:
+    """Of the coefficients that only the larger fit has, as `lmtest::waldtest`."""
     small, large = sorted((before, after), key=lambda fit: fit.mean_parameters)
     shared = np.isin(large.coefficient_names, np.array(small.coefficient_names)[small.is_estimated])
     added = np.flatnonzero(large.is_estimated & ~shared)
@@ -179,7 +181,9 @@ def _wald_table(
         if test.df_residual is not None:
             df_residual = fit.df_for(None)
             test = _Test(1.0, None if df_residual == np.inf else df_residual)
-        rows.append({"term": term, "df": df, **({} if np.isnan(statistic) else test(df, statistic))})
+        rows.append(
+            {"term": term, "df": df, **({} if np.isnan(statistic) else test(df, statistic))}
+        )
     if untested := [term for _, term, _, statistic in tests if np.isnan(statistic)]:
         warn(f"The covariance is singular, as with few clusters: no test of {listing(untested)}.")
     return _table(rows, _WALD)

@@ -66,6 +66,7 @@ class ParametricFit(Fit):
 
     # If so, `effects` give its tests of terms as sums of squares.
     is_least_squares: ClassVar[bool] = False
+    has_linear_predictor = True
 
     _documented = (
         "coef vcov with_vcov robust_vcov clusters aliased separated deviance df_residual log_lik "
@@ -250,7 +251,7 @@ class ParametricFit(Fit):
         fit, chosen = super().refit(spec, data), self.chosen_covariance
         if chosen is not None and chosen.request is None:
             warn("The matrix given as vcov does not carry over, so the new fit has its own errors.")
-        return fit.with_vcov(chosen and chosen.request)
+        return fit.with_vcov(None if chosen is None else chosen.request)
 
     @property
     def vcov_label(self) -> str | None:

@@ -1,5 +1,5 @@
-"""Sandwich covariances, with the names of Zeileis (2006): for unequal variances (MacKinnon and White
-1985), for clusters (Cameron, Gelbach and Miller 2011), and over time (Newey and West 1987, 1994).
+"""Sandwich covariances, with the names of Zeileis (2006): for unequal variances (MacKinnon and
+White 1985), clusters (Cameron, Gelbach and Miller 2011) and time (Newey and West 1987, 1994).
 """
 
 from collections.abc import Sequence

@@ -103,7 +103,10 @@ class LMFit(LinearFit, tag="lm.fit"):
         )
         if self.chosen_covariance is not None and self.df_model:
             ratio = self.wald_statistic(self.kept[self.blueprint.intercept :]) / self.df_model
-            found |= {"statistic": ratio, "p_value": f_tails(ratio, self.df_model, self.df_for(None))}
+            found |= {
+                "statistic": ratio,
+                "p_value": f_tails(ratio, self.df_model, self.df_for(None)),
+            }
         return {name: float(value) for name, value in found.items()}
 
     def r_squared_shares(self, data: Data = None) -> pl.DataFrame:

@@ -182,7 +182,14 @@ class MultinomFit(ParametricFit, tag="multinom.fit"):
         ):
             grid = coefficient_grid(names, wald_tests(own[0], own[1], np.inf), "z")
             tables.append(Summary(f"{level} against {self.levels[0]}:", grid, ""))
-        return Summary(self.heading(), *tables, SIGNIFICANCE_CODES, *self.covariance_notes(), "", self._closing_lines())
+        return Summary(
+            self.heading(),
+            *tables,
+            SIGNIFICANCE_CODES,
+            *self.covariance_notes(),
+            "",
+            self._closing_lines(),
+        )
 
     def _closing_lines(self) -> Summary:
         return Summary(
