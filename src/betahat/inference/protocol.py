@@ -6,7 +6,7 @@ Every covariance, test and table in this folder is written against `ParametricFi
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -40,6 +40,7 @@ from betahat.runtime.records import checked, require
 from betahat.runtime.threads import serial_blas
 
 Interval: TypeAlias = Literal["confidence", "prediction"]
+Scale: TypeAlias = Literal["link", "response"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -136,6 +137,23 @@ class ParametricFit(Fit):
     def link_gradient(self, frame: Frame) -> Design:
         """The gradient of each row's linear predictor by the coefficients."""
         return frame.design
+
+    def summed_predictions(
+        self, frame: Frame, weights: Floats, scale: Scale
+    ) -> tuple[Floats, Floats]:
+        """Weighted sums of the rows' predictions, a sum for each column of `weights`, and their
+        gradients by `estimates`: sums by outputs, and sums by outputs by coefficients.
+
+        There is one output, unless each class has a probability or a linear predictor of its own.
+        """
+        values, slopes = self._link(frame), weights
+        if scale == "response":
+            from betahat.regression.links import link_named  # lm runs without SciPy.
+
+            link = link_named(cast(Any, self.link_name))
+            values, _, slope = link.inverse(values)
+            slopes = weights * slope[:, None]
+        return (values @ weights)[:, None], self.link_gradient(frame).cross(slopes).T[:, None]
 
     def submodel_deviances(self, frame: Frame, subsets: Sequence[Ints]) -> Sequence[float]:
         """The least deviance over each of these sets of columns."""

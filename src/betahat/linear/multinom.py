@@ -18,7 +18,7 @@ from betahat.formula.contrasts import Contrast
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.formula.learn import with_classes
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.protocol import ParametricFit, Scale
 from betahat.inference.sandwich import RowScores
 from betahat.inference.tables import (
     coefficient_grid,
@@ -113,6 +113,22 @@ class MultinomFit(ParametricFit, tag="multinom.fit"):
 
     def link_gradient(self, frame: Frame) -> Design:
         raise self._lacks("intervals for its predictions")
+
+    def summed_predictions(
+        self, frame: Frame, weights: Floats, scale: Scale
+    ) -> tuple[Floats, Floats]:
+        own = np.eye(len(self.levels))[:, 1:]
+        if scale == "link":
+            values = self._class_scores(frame)[1:].T
+            gradients = [np.kron(unit, frame.design.cross(weights).T) for unit in own[1:]]
+        else:
+            values, gradients = self._predict(frame), []
+            for share, unit in zip(values.T, own, strict=True):
+                # The derivative of this class's probability by each class's log odds.
+                slopes = share * (unit - values[:, 1:]).T
+                parts = [frame.design.cross(weights * slope[:, None]).T for slope in slopes]
+                gradients.append(np.hstack(parts))
+        return weights.T @ values, np.stack(gradients, axis=1)
 
     def submodel_deviances(self, frame: Frame, subsets: Sequence[Ints]) -> list[float]:
         rows, classes = Rows.of(frame), len(self.levels)
