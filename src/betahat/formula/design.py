@@ -127,8 +127,12 @@ class Design:
 
         Sums of squares of centred columns lose no digits to a large mean.
         """
+        return self.column_centres() if self.layout.intercept else np.zeros(self.width)
+
+    def column_centres(self) -> Floats:
+        """Roughly the means of the purely numeric columns, and zero for the others."""
         shift = np.zeros(self.width)
-        if self.layout.intercept and self.height:
+        if self.height:
             means = np.empty(len(self.numeric))
             kernels.sampled_means(self.storage.numeric, self.start, self.height, means)
             shift[self.layout.numeric_columns] = means

@@ -33,6 +33,7 @@ from betahat.runtime.errors import DataError, OptionError, listing, suggestion
 # A factor is an identifier if it has this many levels, and nine for every ten rows.
 _IDENTIFIER_LEVELS = 20
 _IDENTIFIER_LEVELS_IF_ASKED_FOR = 100
+_MOST_NUMBERED_CLASSES = 100
 
 
 def formula_terms(formula: str, table: Table, weights: str | None = None) -> Terms:
@@ -170,6 +171,13 @@ def with_classes(frame: Frame, levels: tuple[int, ...] | None = None) -> Frame:
     classes = classes if levels is None else classes.with_levels(levels)
     response = replace(variable, levels=classes.levels)
     return replace(frame, blueprint=replace(frame.blueprint, response=response), response=classes)
+
+
+def with_numbered_classes(frame: Frame) -> Frame:
+    """For a model that only classifies: as in R, a few whole numbers are classes."""
+    if frame.blueprint.response_kind != "numbers" or (frame.y % 1).any():
+        return frame
+    return with_classes(frame) if len(np.unique(frame.y)) <= _MOST_NUMBERED_CLASSES else frame
 
 
 def learn_variable(
