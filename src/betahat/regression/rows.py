@@ -33,10 +33,11 @@ class Batch:
     trials: Floats | None = None
 
     @classmethod
-    def of(cls, frame: Frame) -> "Batch":
+    def of(cls, frame: Frame, design: Design | None = None) -> "Batch":
+        """With the frame's own design, unless another is given."""
         y, weights = frame.means()
         trials = frame.y.sum(axis=1) if frame.blueprint.response_kind == "trials" else None
-        return cls(frame.design, y, weights, frame.offset, trials)
+        return cls(design or frame.design, y, weights, frame.offset, trials)
 
     def rows(self, start: int, stop: int) -> "Batch":
         optional = (self.weights, self.offset, self.trials)
@@ -108,7 +109,7 @@ class Rows:
 
     def total(self, measure: Callable[[Batch], Sums]) -> Sums:
         """The sum over batches of each item of a tuple."""
-        return self.reduce(measure, _add)
+        return self.reduce(measure, add_sums)
 
     def changed(self, change: Callable[[Batch], Batch]) -> "Rows":
         """The same rows with, say, another offset."""
@@ -148,7 +149,7 @@ def _measure(
     return measure(Batch(design, batch.y, batch.weights, batch.offset, batch.trials))
 
 
-def _add(left: Sums, right: Sums) -> Sums:
+def add_sums(left: Sums, right: Sums) -> Sums:
     return tuple(a + b for a, b in zip(left, right, strict=True))  # type: ignore[return-value]
 
 

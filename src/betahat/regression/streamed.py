@@ -33,10 +33,15 @@ class RowsModel(Model[FitT]):
         return self.fit_rows(Rows.of(frame), Training.of(frame))
 
     def fit_stream(self, data: Data) -> FitT:
+        require_parts(f"On a stream, {type(self).__name__}", self.formula, ())
+        _, rows, training = self.read_stream(data)
+        return self.fit_rows(rows, training)
+
+    def read_stream(self, data: Data) -> tuple["StreamedFrames", Rows, Training]:
+        """Learn the blueprint and judge the response, as `prepare` does for a table."""
         from betahat.streaming.blocks import as_stream
         from betahat.streaming.learning import learn_stream
 
-        require_parts(f"On a stream, {type(self).__name__}", self.formula, ())
         found = learn_stream(
             self.formula, as_stream(data), weights=self.weights, contrasts=self.contrasts
         )
@@ -51,34 +56,48 @@ class RowsModel(Model[FitT]):
             self._require_capabilities(judged)
         blueprint, classes = judged.blueprint, judged.blueprint.classes
         are_numbers = classes not in (None, (0, 1)) and found.blueprint.classes is None
-        source = _Blocks(found, np.array(classes, dtype=np.float64) if are_numbers else None)
+        frames = StreamedFrames(found, np.array(classes, dtype=np.float64) if are_numbers else None)
         first = found.first_frame()
-        rows = Rows(source, blueprint.layout, found.height, Rows.of(first).shift)
+        rows = Rows(_Blocks(frames), blueprint.layout, found.height, Rows.of(first).shift)
         dates = first.table.source.dates_among(blueprint.columns)
-        return self.fit_rows(rows, Training(blueprint, found.nobs, found.dropped, dates=dates))
+        return frames, rows, Training(blueprint, found.nobs, found.dropped, dates=dates)
 
 
 @dataclass(frozen=True, eq=False)
-class _Blocks:
-    learn_stream: "StreamFrame"
+class StreamedFrames:
+    """The usable rows of a stream, a block at a time."""
+
+    found: "StreamFrame"
     # Where the response's numbers stand for classes, those numbers in order.
     classes: Floats | None
 
     def reduce(
+        self, measure: Callable[[Frame], Measure], combine: Callable[[Measure, Measure], Measure]
+    ) -> Measure:
+        return self.found.reduce(partial(_measure_coded, self.classes, measure), combine)
+
+
+def _measure_coded(
+    classes: Floats | None, measure: Callable[[Frame], Measure], frame: Frame
+) -> Measure:
+    if classes is not None:
+        frame = replace(frame, response=np.searchsorted(classes, frame.y).astype(np.float64))
+    return measure(frame)
+
+
+@dataclass(frozen=True, eq=False)
+class _Blocks:
+    frames: StreamedFrames
+
+    def reduce(
         self, measure: Callable[[Batch], Measure], combine: Callable[[Measure, Measure], Measure]
     ) -> Measure:
-        return self.learn_stream.reduce(
-            partial(_reduce_frame, self.classes, measure, combine), combine
-        )
+        return self.frames.reduce(partial(_reduce_frame, measure, combine), combine)
 
 
 def _reduce_frame(
-    classes: Floats | None,
     measure: Callable[[Batch], Measure],
     combine: Callable[[Measure, Measure], Measure],
     frame: Frame,
 ) -> Measure:
-    batch = Batch.of(frame)
-    if classes is not None:
-        batch = replace(batch, y=np.searchsorted(classes, batch.y).astype(np.float64))
-    return batch.reduce(measure, combine)
+    return Batch.of(frame).reduce(measure, combine)
