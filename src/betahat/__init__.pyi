@@ -19,6 +19,7 @@ from .descriptive.correlation import cor as cor
 from .descriptive.correlation import cov as cov
 from .descriptive.crosstab import crosstab as crosstab
 from .distributed import use as use
+from .explain.shapley import shap as shap
 from .formula.design import model_matrix as model_matrix
 from .inference.anova import anova as anova
 from .inference.covariances import NeweyWest as NeweyWest

@@ -1,7 +1,7 @@
 """A fit: a spec, what training learned about the columns, and plain arrays."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
@@ -9,7 +9,9 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 import polars as pl
 
+from betahat.core.conformal import ConformalScores, conformalized
 from betahat.core.display import Summary, frame_grid
+from betahat.core.marginals import Marginals
 from betahat.core.result import Result
 from betahat.core.spec import Model, Spec
 from betahat.core.storage import Saveable
@@ -49,6 +51,8 @@ class Training(Record, tag="training"):
     read_options: dict[str, Any] = field(default_factory=dict)
     # Whether `predict` gives classes by default even from a glm, as the winner of `compare` does.
     predicts_classes: bool = False
+    # What `shap` measures against once the rows are gone. Set when saving, since version 2.
+    marginals: Marginals | None = None
 
     @classmethod
     def of(cls, frame: Frame) -> Self:
@@ -56,6 +60,9 @@ class Training(Record, tag="training"):
         dates = source.dates_among(blueprint.columns)
         roles = frame.table.given_groups, frame.table.time
         return cls(blueprint, frame.nobs, frame.dropped, frame, source.array_width, dates, *roles)
+
+    def for_saving(self) -> Self:
+        return self if self.frame is None else replace(self, marginals=Marginals.of(self.frame))
 
     def check(self) -> None:
         require(self.nobs >= 0 and self.blueprint.response is not None, "training record")
@@ -73,6 +80,15 @@ class Prediction(NamedTuple):
     # None for a classifier without probabilities.
     values: Floats | None
     classes: Factor | None = None
+
+
+class Delegate(NamedTuple):
+    """The fit that makes another's predictions, and how rows reach it."""
+
+    fit: "Fit"
+    convert: Callable[[Table], Table] = as_table
+    # For each column that `convert` makes, those that it stands for; None if it blends them all.
+    sources: Mapping[str, Sequence[str]] | None = {}
 
 
 def takes_new_levels(method: Method) -> Method:
@@ -102,10 +118,14 @@ class Fit(Result, Saveable):
     training: Training
     # The default for `predict`'s option of this name, in place of `usual_new_levels`.
     new_levels: NewLevels | None = None
+    # What gives `predict` prediction intervals, or sets of classes.
+    conformal: ConformalScores | None = None
 
     usual_new_levels: ClassVar[NewLevels] = "average"
     # The keywords that `predict` passes on to `_predict`, `_classify` and `_link`.
     predict_options: ClassVar[tuple[str, ...]] = ()
+    # Whether its link is coefficients times the formula's terms and parts, plus any offset.
+    has_linear_predictor: ClassVar[bool] = False
 
     _documented = (
         "predict update importance partial_dependence with_new_levels with_threshold spec classes "
@@ -128,7 +148,7 @@ class Fit(Result, Saveable):
         }:
             setattr(cls, name, takes_new_levels(getattr(cls, name)))
         if "predict" in vars(cls):
-            cls.predict = by_blocks(cls.predict)  # type: ignore[method-assign]
+            cls.predict = by_blocks(conformalized(cls.predict))  # type: ignore[method-assign]
 
     @property
     def input_columns(self) -> tuple[str, ...] | None:
@@ -157,6 +177,7 @@ class Fit(Result, Saveable):
         return self.blueprint.classes
 
     @by_blocks
+    @conformalized
     @takes_new_levels
     def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
         """One prediction per row of `data`, or of the training table; missing where it must be.
@@ -296,6 +317,17 @@ class Fit(Result, Saveable):
         """The mean prediction when every row is given each value of one column, or of two."""
         module = importlib.import_module("betahat.explain.dependence")
         return module.partial_dependence(self, column, data, **options)
+
+    def delegate(self) -> Delegate | None:
+        """The fit whose means or probabilities it passes on unchanged, if there is one."""
+        return None
+
+    def shapley_values(self, table: Table, background: Any) -> tuple[Floats, Floats] | None:
+        """A faster way than sampling, if it has one; see `explain.background.Attribution`."""
+        if not self.has_linear_predictor:
+            return None
+        module = importlib.import_module("betahat.explain.additive")
+        return module.linear_shapley(self, table, background)
 
     def with_threshold(self, threshold: float) -> "Fit":
         """A classifier that says the positive class where its probability is at least this."""

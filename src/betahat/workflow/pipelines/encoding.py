@@ -67,6 +67,10 @@ class LevelEncoding(Transform, tag="EncodeLevels.learned"):
 
     is_cross_fitted = True
 
+    @property
+    def sources(self) -> dict[str, tuple[str, ...]]:
+        return {name: part.variable.columns for part in self.factors for name in part.names}
+
     def apply(self, table: Table) -> Table:
         for factor in self.factors:
             table = table.with_columns(factor.columns(table))

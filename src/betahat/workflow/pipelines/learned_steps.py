@@ -30,6 +30,11 @@ class Transform(Record):
     # Whether the model was trained on other values than `apply` gives for the same rows.
     is_cross_fitted: ClassVar[bool] = False
 
+    @property
+    def sources(self) -> dict[str, tuple[str, ...]] | None:
+        """For each column that it makes, those that it stands for; None if it blends them all."""
+        return {}
+
     def apply(self, table: Table) -> Table:
         return table
 
@@ -61,6 +66,10 @@ class Imputation(Transform, tag="Impute.learned"):
     # Columns of text that the formula reads as numbers, so that a word in them is a gap.
     spelled: tuple[str, ...] = ()
 
+    @property
+    def sources(self) -> dict[str, tuple[str, ...]]:
+        return {name: part.variable.columns for part in self.computed for name in part.names}
+
     def apply(self, table: Table) -> Table:
         filled = self.imputer.fill(with_factors(with_numbers(table, self.spelled), self.coded))
         numbers = {name: expect_numbers(name, filled.column(name), table) for name in self.coded}
@@ -82,6 +91,10 @@ class Scaling(Transform, tag="Scale.learned"):
     # One for each of the computed columns.
     centers: Floats
     spreads: Floats
+
+    @property
+    def sources(self) -> dict[str, tuple[str, ...]]:
+        return {name: part.variable.columns for part in self.computed for name in part.names}
 
     def apply(self, table: Table) -> Table:
         columns: dict[str, Any] = _columns(self.computed, table)
@@ -113,6 +126,10 @@ class Rotation(Transform, tag="PCA.learned"):
     pca: PCAFit
     # Of the components' columns.
     names: tuple[str, ...]
+
+    @property
+    def sources(self) -> None:
+        return None
 
     def apply(self, table: Table) -> Table:
         design = design_table(replay(self.blueprint, table, keep_missing=True))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from betahat.core.display import Summary
-from betahat.core.fit import Prediction, Training
+from betahat.core.fit import Delegate, Prediction, Training
 from betahat.core.null import Null
 from betahat.core.spec import Capabilities, Spec
 from betahat.data.table import Table
@@ -33,6 +33,17 @@ class PipelineFit(CompositeFit, tag="Pipeline.fit"):
         if inner and is_same and not any(step.is_cross_fitted for step in self.steps):
             return inner.table
         return _applied(self.steps, table)
+
+    def delegate(self) -> Delegate:
+        sources: dict[str, Sequence[str]] = {}
+        for step in self.steps:
+            if (made := step.sources) is None:
+                return Delegate(self.inner, self.for_inner, None)
+            sources |= {
+                name: [first for column in columns for first in sources.get(column, [column])]
+                for name, columns in made.items()
+            }
+        return Delegate(self.inner, self.for_inner, sources)
 
     def predict_for_scoring(self, table: Table, **options: Any) -> Prediction:
         return _as_promised(super().predict_for_scoring(table, **options), self.spec)

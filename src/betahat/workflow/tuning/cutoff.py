@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from betahat.core.display import Summary
-from betahat.core.fit import Fit, Prediction, PredictionType
+from betahat.core.fit import Delegate, Fit, Prediction, PredictionType
 from betahat.core.folds import FoldsOption, fold_column
 from betahat.core.numbers import format_number
 from betahat.core.spec import Capabilities, Spec
@@ -50,6 +50,9 @@ class CutoffFit(CompositeFit, tag="Cutoff.fit"):
         if shares is None:
             return Prediction(None, Factor(self.predict_array(table, "class"), self.classes))
         return Prediction(shares, Factor(self._decided(shares[:, 1]), self.classes))
+
+    def delegate(self) -> Delegate:
+        return Delegate(self.inner)
 
     def _decided(self, scores: Floats) -> Codes:
         return np.where(np.isnan(scores), MISSING, scores >= self.threshold).astype(np.int32)

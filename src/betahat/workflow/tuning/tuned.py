@@ -8,6 +8,7 @@ import polars as pl
 
 from betahat.core.copies import grouping_copies
 from betahat.core.display import Summary, frame_grid
+from betahat.core.fit import Delegate
 from betahat.core.folds import Folds, FoldsOption, fold_column, holdout
 from betahat.core.scores import SCORES, Truth, chosen_score, require_score
 from betahat.core.spec import Capabilities, Spec
@@ -59,6 +60,9 @@ class TunedFit(CompositeFit, tag="Tuned.fit"):
     def best(self) -> Any:
         """The fit with the chosen setting, to all the rows."""
         return self.inner
+
+    def delegate(self) -> Delegate:
+        return Delegate(self.inner)
 
     @property
     def best_params(self) -> dict[str, Any]:
