@@ -66,10 +66,15 @@ class Factor:
     def has_missing(self) -> bool:
         return bool(self._tally[0])
 
+    def has_levels(self, levels: Sequence[Level]) -> bool:
+        """Without spelling them out, which is slow for many. To Python, True equals 1."""
+        return tuple(levels) == self.levels and [*map(type, levels[:2])] == [
+            *map(type, self.levels[:2])
+        ]
+
     def with_levels(self, levels: Sequence[Level]) -> "Factor":
         """The same values under other levels, matched by name. Values left out become missing."""
-        wanted = level_names(levels)
-        if wanted == self.names:
+        if self.has_levels(levels) or (wanted := level_names(levels)) == self.names:
             return replace(self, levels=tuple(levels))
         position = {name: code for code, name in enumerate(wanted)}
         recoding = [position.get(name, MISSING) for name in self.names]
@@ -135,8 +140,9 @@ def as_factor(column: Column) -> Factor:
     if isinstance(column, Factor):
         return column
     values, codes = distinct_numbers(column)
-    whole = bool(np.all((values == np.round(values)) & (np.abs(values) < 2**63)))
-    numbers = [int(value) if whole else float(f"{value:.15g}") for value in values.tolist()]
+    if np.all((values == np.round(values)) & (np.abs(values) < 2**63)):
+        return Factor(codes, tuple(values.astype(np.int64).tolist()))
+    numbers = [float(f"{value:.15g}") for value in values.tolist()]
     position = {number: code for code, number in enumerate(dict.fromkeys(numbers))}
     if len(position) < len(numbers):
         codes = recode(codes, [position[number] for number in numbers])
@@ -177,7 +183,7 @@ def collation_keys(texts: Sequence[str]) -> list[str]:
 
 
 def level_names(levels: Sequence[Level]) -> tuple[str, ...]:
-    return tuple(level if type(level) is str else level_name(level) for level in levels)
+    return tuple(map(str if set(map(type, levels)) <= {str, int} else level_name, levels))
 
 
 def level_name(level: Level) -> str:

@@ -100,7 +100,11 @@ class Blueprint(Record, tag="blueprint"):
     @property
     def formula(self) -> str:
         """The formula written out, with no `.`."""
-        labels = [*self.term_labels, *(offset.label for offset in self.offsets)]
+        # A fit with instruments has its endogenous terms among the fixed ones too.
+        written = {term for part in self.parts if part.kind == "endogenous" for term in part.terms}
+        fixed = zip(self.terms, self.term_labels, strict=True)
+        labels = [label for term, label in fixed if term not in written]
+        labels += [offset.label for offset in self.offsets]
         intercept = self.intercept or self.intercept_absorbed
         return formula_text(self.response and self.response.label, labels, intercept, self.parts)
 

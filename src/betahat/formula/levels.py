@@ -3,17 +3,28 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from betahat.data.factor import MISSING, Factor, Level, as_factor, level_name, recode, text_factor
+from betahat.data.factor import (
+    MISSING,
+    Factor,
+    Level,
+    as_factor,
+    distinct_numbers,
+    level_name,
+    level_names,
+    recode,
+    text_factor,
+)
 from betahat.formula.training_rows import Tally
 from betahat.formula.values import Memory, UnsuitableError, Value, flag, numbers, scalar, whole
 from betahat.runtime import limits
-from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.arrays import Bools, Codes, Floats, Ints
 from betahat.runtime.errors import suggestion
 
 
@@ -63,8 +74,11 @@ def with_training_levels(remember: Memory, x: Factor, *, keep_unused: bool = Tru
 
 def _led_by(levels: Sequence[Level], x: Factor) -> Factor:
     """These levels in this order. Any that training did not see follow them."""
-    known = {level_name(level) for level in levels}
-    new = [level for level in Tally.of(x).without_unused().levels if level_name(level) not in known]
+    if x.has_levels(levels):
+        return x
+    known = set(level_names(levels))
+    seen = Tally.of(x).without_unused()
+    new = [level for level, name in zip(seen.levels, seen.names, strict=True) if name not in known]
     return x.with_levels([*levels, *new])
 
 
@@ -95,17 +109,22 @@ def interaction(first: Value, *others: Value) -> Factor:
 def group(*values: Value) -> Factor:
     """A level for each combination that occurs, named as in 'a:b'."""
     factors = [to_factor(value) for value in values]
-    codes = np.column_stack([item.codes for item in factors])
-    is_whole = (codes >= 0).all(axis=1)
-    combinations, which = np.unique(codes[is_whole], axis=0, return_inverse=True)
-    names = [
-        ":".join(f.names[at] for f, at in zip(factors, row, strict=True)) for row in combinations
-    ]
+    own = np.array([item.codes for item in factors])
+    codes = reduce(crossed_codes, own, np.zeros(1, np.int32))
+    examples = np.empty(codes.max(initial=-1) + 2, np.int64)
+    examples[codes] = np.arange(len(codes))
+    chosen = zip(factors, own[:, examples[:-1]], strict=True)
+    parts = (np.array(item.names, object)[at] for item, at in chosen)
+    names = tuple(map(":".join, zip(*parts, strict=True)))
     if len(set(names)) < len(names):
         raise UnsuitableError("two combinations have the same name")
-    joined = np.full(len(codes), MISSING, dtype=np.int32)
-    joined[is_whole] = which.ravel()
-    return Factor(joined, tuple(names))
+    return Factor(codes, names)
+
+
+def crossed_codes(first: Codes, second: Codes) -> Codes:
+    """A code for each pair that occurs, in order. Missing stays missing."""
+    cells = first * (second.max(initial=0) + 1.0) + second
+    return distinct_numbers(np.where((first < 0) | (second < 0), np.nan, cells))[1]
 
 
 def relevel(remember: Memory, x: Value, ref: Value) -> Factor:

@@ -45,6 +45,9 @@ def anova(
     if len(fits) > 1 and kind != 1:
         raise OptionError("type= is for the terms of one fit. Leave it out to compare fits.")
     with serial_blas:
+        for fit in fits:
+            if (table := fit.own_anova(fits, kind, test, data)) is not None:
+                return table
         return _by_term(fits[0], kind, test, data) if len(fits) == 1 else _between(fits, test, data)
 
 

@@ -69,7 +69,7 @@ class HypothesisTest(Result):
     table: pl.DataFrame
     statistic: float
     df: int
-    df_residual: int | None
+    df_residual: float | None
     p_value: float
 
     _documented = "table statistic df df_residual p_value"
@@ -84,7 +84,8 @@ class HypothesisTest(Result):
     def summary(self) -> Summary:
         test = f"Chi-squared: {format_number(self.statistic)} on {self.df} DF"
         if self.df_residual is not None:
-            test = f"F: {format_number(self.statistic)} on {self.df} and {self.df_residual} DF"
+            below = round(self.df_residual, 2)
+            test = f"F: {format_number(self.statistic)} on {self.df} and {below} DF"
         joint = f"{test},  p-value: {format_p_values([self.p_value], 4)[0]}"
         return Summary("Linear hypothesis test", "", frame_grid(self.table), "", joint)
 
@@ -135,12 +136,13 @@ def _wald_test(
     if np.isnan(statistic):
         raise OptionError("Some of the hypotheses repeat or contradict the others. Leave them out.")
     df = estimates.df(weights)
-    table = pl.DataFrame({"hypothesis": labels, **wald_tests(gaps, errors, df, level)})
+    own_df = df if df == np.inf else np.array([estimates.df(row[None]) for row in weights])
+    table = pl.DataFrame({"hypothesis": labels, **wald_tests(gaps, errors, own_df, level)})
     if df == np.inf:
         p_value = float(special.chdtrc(count, statistic))
         return HypothesisTest(table, statistic, count, None, p_value)
     p_value = float(f_tails(statistic / count, count, df))
-    return HypothesisTest(table, statistic / count, count, int(df), p_value)
+    return HypothesisTest(table, statistic / count, count, int(df) if df % 1 == 0 else df, p_value)
 
 
 def _read(estimates: Estimates, hypotheses: Any, rhs: Any) -> tuple[list[str], Floats, Floats]:
@@ -168,8 +170,9 @@ def _spelt_out(estimates: Estimates, text: str) -> list[str]:
     blueprint = estimates.fit.blueprint
     if text in estimates.names or text not in blueprint.term_labels:
         return [text if "=" in text and text not in estimates.names else f"{text} = 0"]
-    assign = np.resize(blueprint.layout.assign, len(estimates.names))
-    columns = np.flatnonzero(assign == 1 + blueprint.term_labels.index(text))
+    columns = np.flatnonzero(
+        estimates.fit.coefficient_terms == 1 + blueprint.term_labels.index(text)
+    )
     return [f"{estimates.names[column]} = 0" for column in columns]
 
 

@@ -67,6 +67,8 @@ class ParametricFit(Fit):
 
     # If so, `effects` give its tests of terms as sums of squares.
     is_least_squares: ClassVar[bool] = False
+    # If not, its deviance is no likelihood ratio.
+    has_deviance_tests: ClassVar[bool] = True
     has_linear_predictor = True
 
     _documented = (
@@ -159,6 +161,12 @@ class ParametricFit(Fit):
         """The least deviance over each of these sets of columns."""
         raise self._lacks("tests of terms, so use linear_hypothesis")
 
+    def own_anova(
+        self, fits: Sequence["ParametricFit"], kind: int, test: str | None, data: Data
+    ) -> pl.DataFrame | None:
+        """`anova`'s table for fits that include this one, if it has tests of its own."""
+        return None
+
     def column_space(self, frame: Callable[[], Frame]) -> ColumnSpace:
         """It calls `frame` only if it needs the rows, which a loaded fit lacks."""
         space = plain_column_space(frame(), self.kept)
@@ -186,6 +194,11 @@ class ParametricFit(Fit):
     @property
     def coefficient_names(self) -> tuple[str, ...]:
         return self.blueprint.layout.names
+
+    @property
+    def coefficient_terms(self) -> Ints:
+        """The term of each coefficient, counting from 1; 0 for an intercept."""
+        return np.resize(self.blueprint.layout.assign, self.coefficients.size)
 
     @property
     def parameters(self) -> int:
@@ -288,7 +301,7 @@ class ParametricFit(Fit):
     @property
     def tests_by_wald(self) -> bool:
         """Whether `anova` must use the covariance, since deviances are no guide."""
-        return self.chosen_covariance is not None
+        return self.chosen_covariance is not None or not self.has_deviance_tests
 
     def df_for(self, contrasts: Floats | None) -> Any:
         """`contrast_df`, under the covariance in use."""

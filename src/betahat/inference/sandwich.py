@@ -12,6 +12,7 @@ import numpy as np
 from betahat.data.factor import Factor
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
+from betahat.formula.levels import crossed_codes
 from betahat.inference.score_kernels import add_scores
 from betahat.regression.rows import Rows
 from betahat.runtime.arrays import Codes, Floats, Ints
@@ -54,7 +55,8 @@ class Sandwich:
         shifted_root = root.reshape(len(multipliers), design.width, -1).copy()
         if design.layout.intercept:
             # Centred, so that no digits go to large means.
-            design = design.shifted(Rows.of(frame).shift)
+            shift = Rows.of(frame).shift if design is frame.design else design.centering()
+            design = design.shifted(shift)
             shifted_root[:, 0] += design.shift @ shifted_root
         self.design = design
         self.bread = _product(shifted_root.reshape(root.shape), root[fit.is_estimated].T)
@@ -67,7 +69,7 @@ class Sandwich:
         meats, counts = [], []
         for size in range(1, len(clusters) + 1):
             for chosen in combinations(clusters, size):
-                groups = reduce(_intersection, (factor.codes for factor in chosen))
+                groups = reduce(crossed_codes, (factor.codes for factor in chosen))
                 counts.append(np.count_nonzero(np.bincount(groups, self.frame.row_weights)))
                 if counts[-1] == self.fit.nobs:
                     meat = _meat(self.design, self.multipliers)
@@ -120,11 +122,6 @@ def robust_covariance(fit: "ParametricFit", frame: Frame, kind: str) -> Floats:
             )
         multipliers = multipliers / (np.sqrt(slack) if kind == "HC2" else slack)
     return sandwich.around(_meat(sandwich.design, multipliers))
-
-
-def _intersection(first: Codes, second: Codes) -> Codes:
-    cells = first.astype(np.int64) * (int(second.max()) + 1) + second
-    return np.unique(cells, return_inverse=True)[1].astype(np.int32)
 
 
 def _automatic_lag(series: Floats) -> int:

@@ -70,7 +70,7 @@ def wald_gains(fit: ParametricFit, kind: AnovaType) -> list[TermGain]:
             f"{listing(fit.aliased)}. Leave such terms out, or use linear_hypothesis."
         )
     terms = [set(term) for term in fit.blueprint.terms]
-    assign = np.resize(fit.blueprint.layout.assign, fit.coefficients.size) * fit.is_estimated
+    assign = fit.coefficient_terms * fit.is_estimated
     gains = []
     for number, label in enumerate(fit.blueprint.term_labels, 1):
         left_out = {

@@ -13,11 +13,11 @@ from betahat.core.display import Grid, Summary
 from betahat.core.fit import Training
 from betahat.core.numbers import SIGNIFICANCE_CODES, format_number, format_numbers
 from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
-from betahat.data.factor import Factor, level_names
+from betahat.data.factor import level_names
 from betahat.formula.contrasts import Contrast
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
-from betahat.formula.learn import with_classes
+from betahat.formula.learn import with_numbered_classes
 from betahat.inference.protocol import ParametricFit, Scale
 from betahat.inference.sandwich import RowScores
 from betahat.inference.tables import (
@@ -44,8 +44,6 @@ from betahat.runtime.errors import (
 )
 from betahat.runtime.records import Count, require
 from betahat.runtime.threads import serial_blas
-
-_MOST_NUMBERED_CLASSES = 100
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -248,14 +246,7 @@ class Multinom(Model[MultinomFit], tag="multinom"):
     )
 
     def read_response(self, frame: Frame) -> Frame:
-        """As in R, a few whole numbers are classes."""
-        if (
-            isinstance(frame.response, Factor)
-            or task_of(frame) != "regression"
-            or (frame.y % 1).any()
-        ):
-            return frame
-        return with_classes(frame) if len(np.unique(frame.y)) <= _MOST_NUMBERED_CLASSES else frame
+        return with_numbered_classes(frame)
 
     def fit_frame(self, frame: Frame) -> MultinomFit:
         levels, layout = level_names(frame.blueprint.classes or ()), frame.blueprint.layout
