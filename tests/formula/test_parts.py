@@ -118,7 +118,7 @@ def test_risks_and_their_concordance_are_coxphs():
     known, fit = R["cox"][0], bh.cox("Surv(time, status) ~ x + f", TIMES)
     assert_close(fit.predict(), known["risk"], rtol=1e-8)
     time, status = TIMES["time", "status"].to_numpy().T.astype(float)
-    value, influence = concordance(time, status - 1, fit.predict(), np.ones(150))
+    value, influence = concordance(np.column_stack([time, status - 1]), fit.predict())
     assert_close([value, np.linalg.norm(influence)], known["concordance"])
 
 

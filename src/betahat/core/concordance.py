@@ -6,26 +6,42 @@ row has the higher risk, and a tie in risk counts half.
 
 import numpy as np
 
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 
 
 def concordance(
-    times: Floats, events: Floats, risks: Floats, weights: Floats
+    y: Floats, risks: Floats, weights: Floats | None = None, strata: Codes | None = None
 ) -> tuple[float, Floats]:
-    """The share of comparable pairs that are concordant, and each row's influence on it."""
-    ranks = np.unique(risks, return_inverse=True)[1]
+    """The share of comparable pairs that are concordant, and each row's influence on it.
+
+    `y` has the columns of `Surv`. Only rows of one stratum are compared.
+    """
+    height, rows = len(y), np.arange(len(y))
+    weights = np.ones(height) if weights is None else weights
+    times, events, ranks = y[:, 0], y[:, 1], np.unique(risks, return_inverse=True)[1]
+    if y.shape[1] > 2 or strata is not None:
+        # A censored copy of negative weight takes each row out of the pairs before its entry.
+        times = np.append(times, y[:, 2] if y.shape[1] > 2 else np.full(height, -1.0))
+        rows, events, weights = (
+            np.tile(rows, 2),
+            np.pad(events, (0, height)),
+            np.r_[weights, -weights],
+        )
     # At one time, the events come before the censored rows.
     steps = np.unique(times, return_inverse=True)[1] * 2 + (events == 0)
-    order, dying = np.argsort(steps, kind="stable"), weights * events
-    agreeing, comparable = np.zeros((2, len(times)))
+    if strata is not None:
+        steps += strata[rows] * np.int64(2 * len(steps))
+    order, dying, ranks = np.argsort(steps), weights * events, ranks[rows]
+    agreeing, comparable = np.zeros((2, len(rows)))
     # Each row as the earlier of its pairs, and then as the later.
     _count_pairs(order[::-1].copy(), steps, ranks, dying, weights.copy(), agreeing, comparable)
     _count_pairs(order, steps, ranks.max() - ranks, weights.copy(), dying, agreeing, comparable)
     if not (pairs := comparable.sum()):
-        return np.nan, np.full(len(times), np.nan)
+        return np.nan, np.full(height, np.nan)
     value = float(agreeing.sum() / pairs)
-    return value, 2 * (agreeing - value * comparable) / pairs
+    influence = 2 * (agreeing - value * comparable) / pairs
+    return value, influence.reshape(-1, height).sum(axis=0)
 
 
 @kernel

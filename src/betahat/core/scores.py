@@ -250,10 +250,7 @@ def _auc(truth: Truth, prediction: Prediction) -> Estimate:
 
 def _concordance(truth: Truth, prediction: Prediction) -> Estimate:
     assert prediction.values is not None and not isinstance(truth.values, Factor)
-    weights = np.ones(len(truth.values)) if truth.weights is None else truth.weights
-    return Estimate(
-        *concordance(truth.values[:, 0], truth.values[:, 1], prediction.values, weights)
-    )
+    return Estimate(*concordance(truth.values, prediction.values, truth.weights))
 
 
 def mean_auc(truth: Truth, ranking_of: Callable[[int], Ranking]) -> Estimate:

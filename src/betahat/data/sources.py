@@ -157,9 +157,15 @@ class Source:
 
     def matrix(self, names: Sequence[str]) -> Floats:
         """The same, in memory that the caller cannot change."""
-        columns = map(self.series, names)
-        floats = [c if type(c.dtype) is pl.Float64 else c.cast(pl.Float64) for c in columns]
+        floats = list(map(self._float_series, names))
         return as_floats(pl.concat(floats)).reshape(len(names), self.height)
+
+    def _float_series(self, name: str) -> pl.Series:
+        values = self._columns and self.values(name)
+        is_ready = type(values) is pl.Series and type(values.dtype) is pl.Float64
+        if is_ready and name not in self.converted:
+            return values
+        return self.series(name).cast(pl.Float64)
 
     def row_labels(self) -> pl.Series | None:
         return None

@@ -182,15 +182,25 @@ def _cbind(first: Value, *others: Value) -> Matrix:
     return Matrix(np.array(columns).T, ("",) * len(columns))
 
 
-def _surv(remember: Memory, time: Value, event: Value) -> Matrix:
-    """Right-censored times. As in R, the status is 0 and 1, 1 and 2, or a logical."""
-    times, status = np.broadcast_arrays(numbers(time), numbers(event))
+def _surv(
+    remember: Memory, time: Value, time2: Value | None = None, event: Value | None = None
+) -> Matrix:
+    """Censored times, with any times of entry last. As in R, a status is 0/1, 1/2 or a logical."""
+    given = [value for value in (time, time2, event) if value is not None]
+    if len(given) > 1 and isinstance(given[-1], Factor) and given[-1].levels != (False, True):
+        raise UnsuitableError(
+            "the status is text, so say which is the event, as in status == 'dead'"
+        )
+    *times, status = np.broadcast_arrays(*map(numbers, given), *[np.ones(1)] * (len(given) == 1))
     status = status - remember(lambda: bool((status == 2).any()))
-    if (times < 0).any():
+    if (times[0] < 0).any():
         raise UnsuitableError("times cannot be negative")
-    if not (np.isin(status, (0, 1)) | np.isnan(status)).all():
+    if len(times) > 1 and (times[1] <= times[0]).any():
+        raise UnsuitableError("each row must stop later than it starts")
+    if not ((status == 0) | (status == 1) | np.isnan(status)).all():
         raise UnsuitableError("the status must be 0 and 1, 1 and 2, or TRUE and FALSE")
-    return Matrix(np.column_stack([times, status]), ("time", "status"))
+    columns = [times[-1], status, *times[:-1]]
+    return Matrix(np.array(columns).T, ("time", "status", "start")[: len(columns)])
 
 
 def _offset(x: Value) -> Value:
