@@ -21,6 +21,7 @@ FamilyName: TypeAlias = Literal[
     "quasipoisson",
     "negative_binomial",
 ]
+ResidualType: TypeAlias = Literal["deviance", "pearson", "working", "response"]
 
 _TINY = 1e-300
 # Its cube is still a number.
@@ -106,6 +107,17 @@ class Family:
     def scores(self, batch: Batch, means: Means) -> Floats:
         """Each row's score: minus half the derivative of its deviance by its linear predictor."""
         return batch.weighted(means.slope / self.variance(means) * self.difference(batch.y, means))
+
+    def residuals(self, batch: Batch, means: Means) -> dict[ResidualType, Floats]:
+        gaps = self.difference(batch.y, means)
+        squares = batch.weighted(self.unit_deviance(batch.y, means))
+        usual = np.copysign(np.sqrt(np.maximum(squares, 0)), gaps)
+        pearson = gaps * np.sqrt(batch.weighted(1 / self.variance(means)))
+        if batch.weights is not None:
+            # The mean of a row of no weight may be out of range.
+            usual[batch.weights == 0] = pearson[batch.weights == 0] = 0
+        working = gaps / means.slope
+        return {"deviance": usual, "pearson": pearson, "working": working, "response": gaps}
 
     def deviance(self, batch: Batch, means: Means) -> Any:
         """Infinite where the means are not allowed. For rows of means, a deviance for each."""

@@ -35,6 +35,19 @@ class Link:
     def __reduce__(self) -> tuple[object, ...]:
         return link_named, (self.name,)
 
+    def mean_bands(self, bands: Floats) -> Floats:
+        """The means and their limits, from columns of the linear predictor and its two limits."""
+        if self.name in LINKS_THAT_END_AT_ZERO:
+            # A limit past zero stops there, where the mean is at the end of its range.
+            signs = np.sign(bands[:, :1])
+            bands = np.where(bands * signs < 0, 0.0 * signs, bands)
+        with np.errstate(all="ignore"):
+            means = self.inverse(bands).mean
+        if self.name == "sqrt":
+            means[bands == 0] = 0
+        means[:, 1:].sort(axis=1)
+        return means
+
 
 def _means(mean: Floats, slope: Floats) -> Means:
     return Means(mean, 1 - mean, slope)
