@@ -106,9 +106,9 @@ def interaction(first: Value, *others: Value) -> Factor:
     return Factor(np.where((codes < 0).any(axis=0), MISSING, joined).astype(np.int32), names)
 
 
-def group(*values: Value) -> Factor:
+def group(first: Value, *others: Value) -> Factor:
     """A level for each combination that occurs, named as in 'a:b'."""
-    factors = [to_factor(value) for value in values]
+    factors = [to_factor(value) for value in (first, *others)]
     own = np.array([item.codes for item in factors])
     codes = reduce(crossed_codes, own, np.zeros(1, np.int32))
     examples = np.empty(codes.max(initial=-1) + 2, np.int64)
