@@ -55,6 +55,8 @@ from .runtime.errors import SeparationWarning as SeparationWarning
 from .runtime.threads import set_threads as set_threads
 from .survival.cox import Cox as Cox
 from .survival.cox import cox as cox
+from .survival.kaplan_meier import KaplanMeier as KaplanMeier
+from .survival.kaplan_meier import kaplan_meier as kaplan_meier
 from .svm.model import SVM as SVM
 from .svm.model import svm as svm
 from .svm.perceptron import Perceptron as Perceptron

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 RESPONSES = {"regression": "y", "binary": "two", "multiclass": "three"}
-RESPONSES["survival"] = "Surv(exp(-y / 4), y > -1)"
+RESPONSES["survival"] = "Surv(plogis(-y / 4), y > -1)"
 
 
 def _specs():

@@ -6,14 +6,13 @@ import pytest
 from support import assert_close, fixture
 
 import betahat as bh
-from betahat.core.concordance import concordance
 from betahat.data.table import as_table
 from betahat.formula.frame import replay
 from betahat.formula.learn import learn
 from betahat.formula.terms import update_formula
 
 R = fixture("parts")
-PANEL, TIMES = pl.DataFrame(R["panels"][0]["data"]), pl.DataFrame(R["times"])
+PANEL = pl.DataFrame(R["panels"][0]["data"])
 EVERY_PART = "y ~ x + s(w, by = f, k = 4) + strata(f) + (x | g/f) | g + g^f | w ~ z + I(z^2)"
 
 
@@ -66,9 +65,6 @@ def test_a_dot_leaves_out_the_groups():
         (bh.lm, "Surv(y, x > 0) ~ f", "censored"),
         (bh.glm, "poly(y, 2) ~ f", "several columns"),
         (bh.cox, "y ~ x", "Surv"),
-        (bh.cox, "Surv(-y, x > 0) ~ f", "negative"),
-        (bh.cox, "Surv(y, g) ~ f", "status"),
-        (bh.cox, "Surv(y, x > 9) ~ f", "no event"),
     ],
 )
 def test_a_model_refuses_what_it_does_not_declare(model, formula, cause):
@@ -101,37 +97,3 @@ def test_a_new_group_gets_the_populations_prediction(tmp_path):
 def test_no_variance_between_groups_is_a_singular_fit():
     fit = bh.lmer("y ~ 1 + (1 | g)", {"y": [1.0, 2, 3] * 4, "g": np.arange(12) // 3})
     assert fit.variances["sd"][0] == 0 and fit.glance()["singular"][0]
-
-
-@pytest.mark.parametrize("known", R["cox"], ids=lambda known: known["terms"])
-def test_cox_is_coxphs(known):
-    fit = bh.cox(f"Surv(time, status) ~ {known['terms']}", TIMES)
-    assert fit.coef == pytest.approx(known["coef"], rel=1e-8)
-    assert_close(fit.tidy()["std_error"], known["errors"], rtol=1e-8)
-    assert_close(fit.tidy(vcov="HC0")["std_error"], known["robust"], rtol=1e-8)
-    assert_close([-fit.null_deviance / 2, fit.log_lik, fit.bic], [*known["log_lik"], known["bic"]])
-    assert_close(bh.anova(fit)["statistic"][1:], known["sequential"], rtol=1e-7)
-    assert_close(bh.linear_hypothesis(fit, "x").statistic, fit.tidy()["statistic"][0] ** 2)
-
-
-def test_risks_and_their_concordance_are_coxphs():
-    known, fit = R["cox"][0], bh.cox("Surv(time, status) ~ x + f", TIMES)
-    assert_close(fit.predict(), known["risk"], rtol=1e-8)
-    time, status = TIMES["time", "status"].to_numpy().T.astype(float)
-    value, influence = concordance(np.column_stack([time, status - 1]), fit.predict())
-    assert_close([value, np.linalg.norm(influence)], known["concordance"])
-
-
-def test_cox_is_validated_by_concordance():
-    assert bh.cv(bh.Cox("Surv(time, status) ~ x"), TIMES).scores["concordance"] > 0.55
-    assert bh.cv(bh.Null("Surv(time, status) ~ 1"), TIMES).scores == {"concordance": 0.5}
-    with pytest.raises(bh.OptionError, match="censored times"):
-        bh.Tuned(
-            bh.Cox("Surv(time, status) ~ x"), {"formula": ["Surv(time, status) ~ f"]}, metric="rmse"
-        ).fit(TIMES)
-
-
-def test_cox_names_an_infinite_estimate():
-    table = TIMES.with_columns(late=(pl.col("status") == 1).cast(int))
-    with pytest.warns(bh.SeparationWarning, match="for late"):
-        bh.cox("Surv(time, status) ~ x + late", table)

@@ -162,8 +162,8 @@ class Source:
 
     def _float_series(self, name: str) -> pl.Series:
         values = self._columns and self.values(name)
-        is_ready = type(values) is pl.Series and type(values.dtype) is pl.Float64
-        if is_ready and name not in self.converted:
+        is_fresh = name not in self.converted
+        if is_fresh and isinstance(values, pl.Series) and type(values.dtype) is pl.Float64:
             return values
         return self.series(name).cast(pl.Float64)
 

@@ -1,78 +1,177 @@
-"""Cox's (1972) partial likelihood, with Efron's (1977) treatment of tied times."""
+"""Cox's (1972) partial likelihood, with Efron's (1977) or Breslow's (1974) treatment of ties.
 
-from typing import NamedTuple
+The information is one weighted Gram matrix of the rows, less a sum over the times of events.
+"""
+
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.runtime.arrays import Codes, Floats, Ints
+from betahat.formula.frame import Frame
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.folding import folded
+from betahat.runtime.intrinsics import index
+from betahat.runtime.kernel import kernel
+from betahat.runtime.limits import require_room
+from betahat.runtime.threads import row_ranges
+from betahat.survival.risk_sets import RiskSets, combinations_of, strata_codes
+
+Ties: TypeAlias = Literal["efron", "breslow"]
+_TASK_ROWS = 32_768
+# Beyond this total risk, or its reciprocal, the derivatives could overflow.
+_LARGEST = 1e280
 
 
-class RiskSums(NamedTuple):
-    """The likelihood at some coefficients. It is a point for `descend`."""
+class TieSums(NamedTuple):
+    """By risk set, sums over its d events. By Efron, the k-th sees g = k / d of their risk gone.
+
+    With r the share of the set's risk that is then left, each is a weighted sum of what it names.
+    """
+
+    log_r: Floats
+    one_over_r: Floats
+    g_over_r: Floats
+    one_over_r2: Floats
+    g_over_r2: Floats
+    g2_over_r2: Floats
+
+
+class Point(NamedTuple):
+    """The likelihood at some coefficients."""
 
     coefficients: Floats
     # Minus twice the log of the partial likelihood.
     objective: float
     risks: Floats
-    # For each event: the risk of the rows at risk, and their mean row weighted by risk.
-    denominators: Floats
-    means: Floats
+    # Of each set, or 1 if it has no event.
+    total_risks: Floats
+    ties: TieSums
+
+    @property
+    def hazards(self) -> Floats:
+        """The step of the cumulative baseline hazard at each set."""
+        return self.ties.one_over_r / self.total_risks
+
+
+class SetMeans(NamedTuple):
+    """A column for each set: the rows' sum weighted by risk, over the set's total risk."""
+
+    at_risk: Floats
+    # The part of that which is from its events.
+    events: Floats
+
+    def mixed(self, at_risk: Floats, events: Floats) -> Floats:
+        return self.at_risk * at_risk - self.events * events
 
 
 class PartialLikelihood:
-    def __init__(self, x: Floats, y: Floats, offset: Floats | float, strata: Codes) -> None:
-        """`y` has the times and the statuses."""
-        self.x, self.offset, self.is_event = x, offset, y[:, 1] > 0
-        # A risk set for each stratum and time, numbered from the latest time of each stratum.
-        times = np.unique(-y[:, 0], return_inverse=True)[1]
-        keys, self.sets = np.unique(strata * np.int64(len(y)) + times, return_inverse=True)
-        self.strata = np.split(np.arange(len(keys)), np.flatnonzero(np.diff(keys // len(y))) + 1)
-        self.event_sets = np.sort(self.sets[self.is_event])
-        # Efron: the k-th of d tied events sees k / d of those rows' risk already gone.
-        earlier = np.arange(len(self.event_sets)) - np.searchsorted(
-            self.event_sets, self.event_sets
-        )
-        self.gone = (earlier / np.bincount(self.event_sets)[self.event_sets])[:, None]
-
-    def _by_set(self, sets: Ints, values: Floats) -> Floats:
-        sums = np.zeros((self.strata[-1][-1] + 1, values.shape[1]))
-        np.add.at(sums, sets, values)
-        return sums
-
-    def _cumulated(self, sums: Floats, direction: int) -> Floats:
-        return np.vstack(
-            [sums[own][::direction].cumsum(axis=0)[::direction] for own in self.strata]
-        )
+    def __init__(self, frame: Frame, centre: Floats, ties: Ties) -> None:
+        self.design, self.is_efron = frame.design.shifted(centre), ties == "efron"
+        self.offset = 0.0 if frame.offset is None else frame.offset
+        self.weights = np.ones(frame.height) if frame.weights is None else frame.weights
+        self.status = np.ascontiguousarray(frame.y[:, 1])
+        self.strata, codes = combinations_of(strata_codes(frame))
+        self.sets = sets = RiskSets.of(frame.y, codes if frame.blueprint.parts else None)
+        require_room(2 * len(sets), self.design.width)
+        self.events = self.status * self.weights
+        self.event_counts, self.event_weights = map(sets.exiting, (self.status, self.events))
 
     @np.errstate(all="ignore")
-    def at(self, coefficients: Floats) -> RiskSums:
-        predictor = self.x @ coefficients + self.offset
+    def at(self, coefficients: Floats) -> Point:
+        predictor = self.design.times(coefficients) + self.offset
         risks = np.exp(predictor)
-        weighted = np.column_stack([risks, risks[:, None] * self.x])
-        at_risk = self._cumulated(self._by_set(self.sets, weighted), 1)
-        tied = self._by_set(self.sets[self.is_event], weighted[self.is_event])
-        sums = at_risk[self.event_sets] - self.gone * tied[self.event_sets]
-        objective = -2 * (predictor[self.is_event].sum() - np.log(sums[:, 0]).sum())
-        objective = objective if np.isfinite(objective) else np.inf
-        return RiskSums(coefficients, objective, risks, sums[:, 0], sums[:, 1:] / sums[:, :1])
+        total = np.where(self.event_counts, self.sets.at_risk(risks * self.weights), 1.0)
+        shares, sums = self.sets.exiting(risks * self.events) / total, np.zeros((6, len(total)))
+        _tie_sums(self.event_counts, self.event_weights, shares, self.is_efron, sums)
+        log_lik = self.events @ predictor - self.event_weights @ np.log(total) - sums[0].sum()
+        is_in_range = np.isfinite(log_lik) and total.min() > 1 / _LARGEST and total.max() < _LARGEST
+        objective = -2 * float(log_lik) if is_in_range else np.inf
+        return Point(coefficients, objective, risks, total, TieSums(*sums))
 
-    def _expected(self, point: RiskSums, values: Floats) -> Floats:
-        """For each row, the sum of these over the events, times the row's chance of being each."""
-        shares = values / point.denominators[:, None]
-        sums = self._cumulated(self._by_set(self.event_sets, shares), -1)[self.sets]
-        sums -= (
-            self._by_set(self.event_sets, shares * self.gone)[self.sets] * self.is_event[:, None]
+    def _while_at_risk(self, point: Point, usual: Floats, gone: Floats) -> Floats:
+        """Each row's risk, times a sum over its sets. An event is partly gone from its own set."""
+        own = (gone / point.total_risks).take(self.sets.exits, axis=-1) * self.status
+        return point.risks * (self.sets.while_at_risk(usual / point.total_risks) - own)
+
+    def expected(self, point: Point, factors: Floats | float = 1.0) -> Floats:
+        """Each row's expected number of events, with those of each set times its factor."""
+        ties = point.ties
+        return self._while_at_risk(point, factors * ties.one_over_r, factors * ties.g_over_r)
+
+    def set_means(self, point: Point) -> SetMeans:
+        sets, risks = self.sets, point.risks * self.weights
+        places = sets.exits + len(sets) * self.status.astype(np.int64)
+
+        def of_range(part: tuple[int, int]) -> Floats:
+            sums, rows = np.zeros((self.design.width, 2 * len(sets))), slice(*part)
+            for at, block in self.design.rows(*part).dense_blocks(risks[rows]):
+                _scatter(block, places[rows][at], 1.0, sums)
+                if sets.entries is not None:
+                    _scatter(block, sets.entries[rows][at], -1.0, sums)
+            return sums
+
+        parts = row_ranges(len(risks), max(_TASK_ROWS, 2 * len(sets)))
+        others, events = np.hsplit(folded(of_range, parts, np.add), 2)
+        at_risk = sets.from_the_end(others + events)
+        return SetMeans(at_risk / point.total_risks, events / point.total_risks)
+
+    def score_and_information(
+        self, point: Point, means: SetMeans | None = None, factors: Floats | float = 1.0
+    ) -> tuple[Floats, Floats]:
+        """With each set's part times its factor, which must not be negative."""
+        means, ties = means or self.set_means(point), point.ties
+        expected = np.maximum(self.expected(point, factors) * self.weights, 0)
+        own = factors if isinstance(factors, float) else factors[self.sets.exits]
+        residuals, design = self.events * own - expected, self.design
+
+        def of_range(part: tuple[int, int]) -> Floats:
+            rows, at = design.rows(*part), slice(*part)
+            return np.vstack([rows.cross(residuals[at]), rows.gram(expected[at])])
+
+        sums = folded(of_range, design.batches(), np.add)
+        between = (
+            means.mixed(factors * ties.one_over_r2, factors * ties.g_over_r2) @ means.at_risk.T
         )
-        return sums * point.risks[:, None]
+        if ties.g_over_r.any():
+            between -= (
+                means.mixed(factors * ties.g_over_r2, factors * ties.g2_over_r2) @ means.events.T
+            )
+        return sums[0], sums[1:] - between
 
-    def score_and_information(self, point: RiskSums) -> tuple[Floats, Floats]:
-        expected = self._expected(point, np.ones((len(point.means), 1)))[:, 0]
-        information = (self.x.T * expected) @ self.x - point.means.T @ point.means
-        return (self.is_event - expected) @ self.x, information
+    def schoenfeld_residuals(self, point: Point, means: SetMeans) -> Floats:
+        """A column for each row: an event less the mean of its risk set (Schoenfeld 1982)."""
+        sums = means.mixed(point.ties.one_over_r, point.ties.g_over_r)
+        centres = sums / np.where(self.event_counts, self.event_weights, 1)
+        return (self.design.to_array().T - centres[:, self.sets.exits]) * self.status
 
-    def score_residuals(self, point: RiskSums) -> Floats:
-        expected = self._expected(point, np.column_stack([np.ones(len(point.means)), point.means]))
-        events = np.maximum(np.bincount(self.event_sets, minlength=self.strata[-1][-1] + 1), 1)
-        means = self._by_set(self.event_sets, point.means) / events[:, None]
-        observed = self.is_event[:, None] * (self.x - means[self.sets])
-        return observed - expected[:, :1] * self.x + expected[:, 1:]
+    def score_residuals(self, point: Point) -> Floats:
+        """A column for each row: its part in the score, for a weight of one (Lin and Wei 1989)."""
+        means, ties = self.set_means(point), point.ties
+        usual = means.mixed(ties.one_over_r2, ties.g_over_r2)
+        gone = means.mixed(ties.g_over_r2, ties.g2_over_r2)
+        expected = self.design.to_array().T * self.expected(point)
+        expected -= self._while_at_risk(point, usual, gone)
+        return self.schoenfeld_residuals(point, means) - expected
+
+
+@kernel(allocates=False)
+def _tie_sums(counts: Floats, weights: Floats, shares: Floats, efron: bool, sums: Floats) -> None:
+    """`shares` is the events' share of each set's risk. See `TieSums`."""
+    for at in range(len(counts)):
+        steps = int(counts[at]) if efron else int(counts[at] > 0)
+        for k in range(steps):
+            gone = k / steps
+            left, weight = 1 - gone * shares[at], weights[at] / steps
+            sums[0, at] += weight * np.log(left) if k else 0.0
+            sums[1, at] += weight / left
+            sums[2, at] += weight * gone / left
+            sums[3, at] += weight / left**2
+            sums[4, at] += weight * gone / left**2
+            sums[5, at] += weight * gone**2 / left**2
+
+
+@kernel(allocates=False)
+def _scatter(block: Floats, places: Ints, sign: float, sums: Floats) -> None:
+    for column in range(len(block)):
+        for row in range(len(places)):
+            sums[column, index(places[row])] += sign * block[column, row]
