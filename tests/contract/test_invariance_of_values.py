@@ -148,7 +148,8 @@ def coded(table, origin):
 def test_long_codes_stay_distinct_as_levels_and_classes(spec):
     response = spec.formula.partition("~")[0].strip().replace("three", "factor(three)")
     random = " + (1 | g)" * ("|" in spec.formula)
-    spec = spec.with_options(formula=f"{response} ~ x1 + x2 + factor(g){random}")
+    numbers = "" if isinstance(spec, bh.KaplanMeier) else "x1 + x2 + "
+    spec = spec.with_options(formula=f"{response} ~ {numbers}factor(g){random}")
     long, short = (outputs(spec.fit(coded(make_table(), o)), coded(NEW, o)) for o in (LONG, 0))
     assert_same(long, short)
 
