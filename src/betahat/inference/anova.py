@@ -67,7 +67,7 @@ def require_one_predictor(fit: ParametricFit, function: str) -> None:
 
 
 @dataclass(frozen=True)
-class _Test:
+class GainTest:
     """The scale that gains are judged against, which is that of the largest model."""
 
     dispersion: float
@@ -75,7 +75,7 @@ class _Test:
     df_residual: float | None
 
     @classmethod
-    def of(cls, fit: ParametricFit, name: TestName | None) -> "_Test":
+    def of(cls, fit: ParametricFit, name: TestName | None) -> "GainTest":
         if fit.test_df == np.inf:
             if name == "F":
                 raise OptionError(
@@ -88,7 +88,7 @@ class _Test:
             return cls(np.nan, None)
         return cls(fit.dispersion, None if name == "chisq" else fit.df_residual)
 
-    def __call__(self, df: int, gain: float) -> Row:
+    def __call__(self, df: float, gain: float) -> Row:
         """Both are negative where a model follows a larger one."""
         if df == 0 or np.isnan(self.dispersion):
             return {}
@@ -105,8 +105,8 @@ def _by_term(
     if kind == 3:
         fit, data = with_sum_contrasts(fit, data)
     if fit.tests_by_wald:
-        return _wald_table([(fit, *term) for term in wald_gains(fit, kind)], name)
-    test = _Test.of(fit, name)
+        return wald_table([(fit, *term) for term in wald_gains(fit, kind)], name)
+    test = GainTest.of(fit, name)
     gains = term_gains(fit, kind, data)
     if empty := [term for term, df, _ in gains if df == 0]:
         others = "the earlier terms" if kind == 1 else "the other terms"
@@ -142,8 +142,8 @@ def _between(fits: tuple[ParametricFit, ...], name: TestName | None, data: Data)
     require_nested(fits, data)
     if any(fit.tests_by_wald for fit in fits):
         first = (fits[0], fits[0].blueprint.formula, 0, 0.0)
-        return _wald_table([first, *(_wald_step(*pair) for pair in pairwise(fits))], name)
-    test = _Test.of(min(fits, key=lambda fit: fit.df_residual), name)
+        return wald_table([first, *(_wald_step(*pair) for pair in pairwise(fits))], name)
+    test = GainTest.of(min(fits, key=lambda fit: fit.df_residual), name)
     rows: list[Row] = [
         {"term": fit.blueprint.formula, "df_residual": fit.df_residual}
         | dict.fromkeys(("rss", "residual_deviance"), fit.deviance)
@@ -174,16 +174,16 @@ def _wald_step(
     return large, after.blueprint.formula, len(added), large.wald_statistic(added)
 
 
-def _wald_table(
+def wald_table(
     tests: list[tuple[ParametricFit, str, int, float]], name: TestName | None
 ) -> pl.DataFrame:
     """From each test's fit, label, degrees of freedom and chi-squared."""
     rows: list[Row] = []
     for fit, term, df, statistic in tests:
-        test = replace(_Test.of(fit, name), dispersion=1.0)
+        test = replace(GainTest.of(fit, name), dispersion=1.0)
         if test.df_residual is not None:
             df_residual = fit.df_for(None)
-            test = _Test(1.0, None if df_residual == np.inf else df_residual)
+            test = GainTest(1.0, None if df_residual == np.inf else df_residual)
         rows.append(
             {"term": term, "df": df, **({} if np.isnan(statistic) else test(df, statistic))}
         )

@@ -17,8 +17,8 @@ from betahat.runtime.seeds import generator
 _TOLERANCE = 1e-7
 
 
-def require_nested(fits: Sequence[ParametricFit], data: Data) -> None:
-    """Refuse unless each fit is a special case of the next, or the next of it."""
+def require_same_rows(fits: Sequence[ParametricFit], data: Data) -> list[Frame]:
+    """Each fit's rows. Refuses unless their responses and weights are all the same."""
     if len(counts := dict.fromkeys(f"{fit.nobs:,}" for fit in fits)) > 1:
         dropped = dict.fromkeys(f" {fit.dropped}." for fit in fits if fit.dropped)
         raise DataError(
@@ -26,9 +26,16 @@ def require_nested(fits: Sequence[ParametricFit], data: Data) -> None:
             f"{''.join(dropped)} Fit them all to the rows that are complete for every one."
         )
     table = None if data is None else as_table(data)
-    for pair in pairwise([(fit, fit.own_frame(table).counted()) for fit in fits]):
+    frames = [fit.own_frame(table).counted() for fit in fits]
+    for first, second in pairwise(frames):
+        _require_same_rows(first, second)
+    return frames
+
+
+def require_nested(fits: Sequence[ParametricFit], data: Data) -> None:
+    """Refuse unless each fit is a special case of the next, or the next of it."""
+    for pair in pairwise(zip(fits, require_same_rows(fits, data), strict=True)):
         (small, inner), (large, outer) = sorted(pair, key=lambda entry: len(entry[0].kept))
-        _require_same_rows(inner, outer)
         if not _contains(outer, inner):
             raise DataError(
                 f"The models are not nested: '{small.blueprint.formula}' is not a special case of "

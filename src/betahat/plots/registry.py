@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import matplotlib as mpl
@@ -17,6 +17,7 @@ from betahat.plots.style import SIZE, STYLE, dress, keep_text_literal
 from betahat.runtime.errors import OptionError, listing, suggestion
 from betahat.workflow.wrappers import CompositeFit
 
+Panels = tuple[int, int]
 Painter = TypeVar("Painter", bound=Callable[..., None])
 
 
@@ -28,8 +29,10 @@ class Plot:
     result_type: type
     applies: Callable[[Any], object]
     # Rows and columns of axes. With several, `paint` is given a list of them.
-    panels: tuple[int, int]
+    panels: Panels
     usual: bool
+    # Gives `panels` from the result and the options, where it depends on them.
+    arrange: Callable[[Any, dict[str, Any]], Panels] | None
 
 
 _PLOTS: list[Plot] = []
@@ -39,13 +42,16 @@ def plot(
     kind: str,
     *result_types: type,
     when: Callable[[Any], object] = lambda _: True,
-    panels: tuple[int, int] = (1, 1),
+    panels: Panels = (1, 1),
     usual: bool = False,
+    arrange: Callable[[Any, dict[str, Any]], Panels] | None = None,
 ) -> Callable[[Painter], Painter]:
     """Offer a plot for these results. The `usual` one of the nearest class is the default."""
 
     def register(paint: Painter) -> Painter:
-        _PLOTS.extend(Plot(kind, paint, each, when, panels, usual) for each in result_types)
+        _PLOTS.extend(
+            Plot(kind, paint, each, when, panels, usual, arrange) for each in result_types
+        )
         return paint
 
     return register
@@ -118,6 +124,8 @@ def _choose(result: object, kind: str | None, options: dict[str, Any]) -> tuple[
         if isinstance(result, CompositeFit):
             options["data"] = result.for_inner(as_table(options["data"]))
         result = inner_fit(result)
+    if chosen.arrange is not None:
+        chosen = replace(chosen, panels=chosen.arrange(source, options))
     return chosen, source
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from betahat.data.factor import Factor, number_text
-from betahat.formula.frame import Frame
+from betahat.formula.frame import Frame, read_weights
 from betahat.formula.learn import with_classes
 from betahat.regression.families import Binomial, Family, Poisson
 from betahat.runtime.arrays import Bools, Floats
@@ -42,6 +42,13 @@ def read_family_response(frame: Frame, family: Family, name: str) -> Frame:
             f"and AIC may mislead. The {quasi} family does not assume them."
         )
     return frame
+
+
+def noise_variances(name: str | None, frame: Frame) -> Floats | float:
+    """Of new rows, over the dispersion. Their weights are one if they lack the column `name`."""
+    weights = read_weights(name, frame.table) if name and name in frame.table else None
+    with np.errstate(divide="ignore"):
+        return 1.0 if weights is None else 1 / weights[frame.rows]
 
 
 def _require_moderate(y: Floats, label: str) -> None:
