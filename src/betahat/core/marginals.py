@@ -17,7 +17,7 @@ from betahat.runtime.seeds import generator
 REFERENCE_ROWS = 100_000
 # How many values stand for a column. The numbers of a wide table share `_ALL_POINTS`.
 _MOST_LEVELS, _MOST_POINTS, _LEAST_POINTS, _ALL_POINTS = 256, 32, 4, 20_000
-# So that a small table's own values stay out of a saved file.
+# So that single rows' values stay out of a saved file.
 _ROWS_PER_POINT = 5
 
 
@@ -36,7 +36,11 @@ class Marginals(Record, tag="marginals"):
     def of(cls, frame: Frame) -> Self:
         frame, names = reference_rows(frame), frame.blueprint.columns
         table, weights = frame.used_table, frame.row_weights
-        coded = {name for v in frame.blueprint.variables if v.is_factor for name in v.columns}
+        most_levels = dict.fromkeys(names, 0)
+        for variable in frame.blueprint.variables:
+            most_levels |= {
+                n: max(most_levels[n], len(variable.level_names)) for n in variable.columns
+            }
         points = min(max(_ALL_POINTS // max(len(names), 1), _LEAST_POINTS), _MOST_POINTS)
         points = min(points, 1 + frame.height // _ROWS_PER_POINT)
         levels, found = {}, []
@@ -45,10 +49,13 @@ class Marginals(Record, tag="marginals"):
                 codes, shares = _thinned(*_distribution(column.codes, weights))
                 levels[name] = tuple(column.levels[code] for code in codes if code >= 0)
                 found.append((np.arange(len(codes)) - (codes[0] < 0), shares))
-            elif name in coded:
-                found.append(_thinned(*_distribution(column, weights)))
+                continue
+            values, shares = _distribution(column, weights)
+            # Under `factor(x)`, but not under `cut(x)`, the values are levels that the model holds.
+            if np.count_nonzero(~np.isnan(values)) <= most_levels[name]:
+                found.append(_thinned(values, shares))
             else:
-                found.append(_binned(*_distribution(column, weights), points))
+                found.append(_binned(values, shares, points, frame.height))
         values, shares = (np.concatenate([[], *(pair[at] for pair in found)]) for at in (0, 1))
         starts = np.cumsum([0, *(len(pair[0]) for pair in found)])
         return cls(names=names, starts=starts, values=values, shares=shares, levels=levels)
@@ -121,9 +128,9 @@ def _thinned(values: np.ndarray, shares: Floats) -> tuple[np.ndarray, Floats]:
     return values[kept], counts / _MOST_LEVELS
 
 
-def _binned(values: Floats, shares: Floats, points: int) -> tuple[Floats, Floats]:
+def _binned(values: Floats, shares: Floats, points: int, rows: int) -> tuple[Floats, Floats]:
     """The means of bins of about equal weight, which keep the column's own mean."""
-    if len(values) <= points:
+    if len(values) <= points and shares.min() * rows >= _ROWS_PER_POINT:
         return values, shares
     bins = np.where(np.isnan(values), points, ((shares.cumsum() - shares / 2) * points).astype(int))
     mass = np.bincount(bins, shares).astype(np.float64)
