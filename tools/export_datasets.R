@@ -10,6 +10,8 @@ fetch <- function(name, package) {
 nci60 <- fetch("NCI60", "ISLR")
 genes <- setNames(as.data.frame(nci60$data), paste0("g", seq_len(ncol(nci60$data))))
 sets <- list(
+  sleepstudy = fetch("sleepstudy", "lme4"),
+  cbpp = fetch("cbpp", "lme4"),
   Boston = fetch("Boston", "MASS"),
   Cars93 = fetch("Cars93", "MASS"),
   biopsy = fetch("biopsy", "MASS"),

@@ -1,4 +1,4 @@
-"""Remake the built-in Parquet files. Needs R with MASS, ggplot2, mlbench, ISLR and gapminder."""
+"""Remake the built-in Parquet files. Needs R with MASS, ggplot2, mlbench, ISLR, gapminder, lme4."""
 
 import json
 import subprocess

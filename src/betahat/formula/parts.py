@@ -65,6 +65,8 @@ class WrittenPart(NamedTuple):
     label: str
     terms: Node
     group: Node | None = None
+    # The grouping as written, if a double bar makes each term a part of its own.
+    apart_within: str | None = None
 
 
 def groupings(parts: Sequence[Part]) -> dict[int, PartPolicy]:
@@ -96,15 +98,21 @@ def inline_parts(node: Node) -> list[WrittenPart]:
         raise FormulaError(f"The random term {node} has more than one bar.")
     # `a/b` is `a` and `a:b`.
     nested = [_operands(factors, ":") for factors in _operands(groups, "/")]
-    return [
-        WrittenPart(
-            "random",
-            f"({node.inner.first} {bar} {':'.join(map(str, factors))})",
-            node.inner.first,
-            _grouping(factors),
-        )
-        for factors in accumulate(nested)
-    ]
+    parts, terms = [], node.inner.first
+    for factors in accumulate(nested):
+        within = ":".join(map(str, factors))
+        label, apart_within = f"({terms} {bar} {within})", within if bar == "||" else None
+        parts.append(WrittenPart("random", label, terms, _grouping(factors), apart_within))
+    return parts
+
+
+def uncorrelated(part: Part, within: str, variables: Sequence[Node]) -> list[Part]:
+    """`(x || g)` is `(1 | g) + (0 + x | g)`."""
+    parts = [replace(part, label=f"(1 | {within})", terms=())] * part.intercept
+    for term in part.terms:
+        label = f"(0 + {':'.join(str(variables[at]) for at in term)} | {within})"
+        parts.append(replace(part, label=label, terms=(term,), intercept=False))
+    return parts
 
 
 def trailing_parts(formula: Formula) -> list[WrittenPart]:

@@ -14,6 +14,7 @@ from betahat.formula.parts import (
     inline_parts,
     is_part,
     trailing_parts,
+    uncorrelated,
     with_parts,
 )
 from betahat.formula.syntax import (
@@ -115,7 +116,9 @@ def _expand(formula: Formula, dot: list[Name]) -> Terms:
         raise FormulaError(f"{apart[index]} cannot be part of an interaction. Add it with '+'.")
     added = [node for index, node in apart.items() if (index,) in terms]
     written = [part for node in filter(is_part, added) for part in inline_parts(node)]
-    parts = [expansion.part(part) for part in (*written, *trailing_parts(formula))]
+    parts = [
+        part for each in (*written, *trailing_parts(formula)) for part in expansion.parts(each)
+    ]
     variables = list(expansion.positions)
     # As in R, the response is not a predictor of itself.
     unwanted = {(at,) for at, node in enumerate(variables) if at in apart or node == response}
@@ -170,13 +173,16 @@ class _Expansion:
             "and a column's name in backticks, not quotes."
         )
 
-    def part(self, written: WrittenPart) -> Part:
+    def parts(self, written: WrittenPart) -> list[Part]:
         self.intercept = True
         terms = tuple(sorted(self.of(written.terms), key=len))
         group = (
             None if written.group is None else next(iter(self._main_effects([written.group])))[0]
         )
-        return Part(written.kind, written.label, terms, self.intercept, group)
+        part = Part(written.kind, written.label, terms, self.intercept, group)
+        if written.apart_within is None:
+            return [part]
+        return uncorrelated(part, written.apart_within, list(self.positions))
 
     def _main_effects(self, nodes: Sequence[Node]) -> _TermSet:
         self._spend(len(nodes), len(nodes))

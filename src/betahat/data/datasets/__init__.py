@@ -16,7 +16,7 @@ def dataset(name: str) -> pl.DataFrame:
     """A built-in data set, with R's factors as Enum columns in R's level order.
 
     The names, in any letter case: Boston, Cars93, biopsy, USArrests, iris, diamonds, gapminder,
-    Smarket, Wage, NCI60, LetterRecognition.
+    Smarket, Wage, NCI60, LetterRecognition, sleepstudy, cbpp.
     """
     files = dataset_files()
     for known, file in files.items():
