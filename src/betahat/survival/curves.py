@@ -1,5 +1,6 @@
 """What survival curves share: steps in time, confidence bands and the names of their groups."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
@@ -52,10 +53,7 @@ def survival_columns(
 
 def combination_names(variables: Sequence[Variable], codes: Array) -> list[str]:
     """As R writes them: "sex=1, arm=b"."""
-    names = [
-        v.columns[0] if v.label.startswith("factor(") and len(v.columns) == 1 else v.name
-        for v in variables
-    ]
+    names = [re.sub(r"^factor\(`?(.*?)`?\)$", r"\1", variable.name) for variable in variables]
     return [
         ", ".join(
             f"{n}={v.level_names[at]}" for n, v, at in zip(names, variables, row, strict=True)

@@ -29,6 +29,7 @@ from betahat.survival.curves import (
 from betahat.survival.log_rank import log_rank
 from betahat.survival.risk_sets import (
     RiskSets,
+    all_times,
     combinations_of,
     factor_codes,
     positions_among,
@@ -197,13 +198,14 @@ class KaplanMeier(Model[KaplanMeierFit], tag="kaplan_meier"):
         groups, codes = combinations_of(_group_codes(frame))
         weights = np.ones(frame.height) if frame.weights is None else frame.weights
         is_sampled = frame.weights is not None and bool((weights % 1).any())
-        sets, status = RiskSets.of(frame.y, codes if len(groups) > 1 else None), frame.y[:, 1]
+        order, status = np.argsort(all_times(frame.y)), frame.y[:, 1]
+        sets = RiskSets.of(frame.y, codes if len(groups) > 1 else None, order)
         at_risk = sets.at_risk(weights)
         events, censored = sets.exiting(weights * status), sets.exiting(weights * (1 - status))
         estimates, variances = _product_limit(sets, at_risk, events)
         if is_sampled:
             variances = _jackknife_variances(sets, variances, at_risk - events, weights, status)
-        test = log_rank(frame, codes, weights)
+        test = log_rank(frame, codes, weights, order)
         return KaplanMeierFit(
             spec=self,
             training=Training.of(frame),

@@ -17,14 +17,14 @@ class LogRank(NamedTuple):
     df: int
 
 
-def log_rank(frame: Frame, groups: Codes, weights: Floats) -> LogRank:
-    """Within the frame's strata."""
+def log_rank(frame: Frame, groups: Codes, weights: Floats, order: Ints) -> LogRank:
+    """Within the frame's strata. `order` is as in `RiskSets.of`."""
     count, row_events = int(groups.max()) + 1, weights * frame.y[:, 1]
     observed = np.asarray(np.bincount(groups, row_events), np.float64)
     if count == 1:
         return LogRank(observed, np.nan, 0)
     strata = combinations_of(strata_codes(frame))[1] if frame.blueprint.parts else None
-    sets = RiskSets.of(frame.y, strata)
+    sets = RiskSets.of(frame.y, strata, order)
     require_room(count, len(sets))
 
     def by_group(places: Ints) -> Floats:

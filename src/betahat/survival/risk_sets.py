@@ -31,12 +31,11 @@ class RiskSets:
     entries: Ints | None
 
     @classmethod
-    def of(cls, y: Floats, strata: Codes | None = None) -> "RiskSets":
-        """`y` has the columns of `Surv`."""
-        height, has_entries = len(y), y.shape[1] > 2
-        times = np.concatenate([y[:, 0], y[:, 2]]) if has_entries else np.ascontiguousarray(y[:, 0])
+    def of(cls, y: Floats, strata: Codes | None = None, order: Ints | None = None) -> "RiskSets":
+        """`y` has the columns of `Surv`. `order` saves sorting its `all_times` again."""
+        height, has_entries, times = len(y), y.shape[1] > 2, all_times(y)
         codes = np.zeros(len(times), np.int32) if strata is None else np.resize(strata, len(times))
-        order = np.argsort(times)
+        order = np.argsort(times) if order is None else order
         if strata is not None:
             order = order[stable_order(codes[order])]
         sets, distinct = np.empty(len(times), np.int64), np.empty(len(times))
@@ -78,6 +77,11 @@ class RiskSets:
         sums = self.cumulative(values)
         until_exit = sums.take(self.exits, axis=-1)
         return until_exit if self.entries is None else until_exit - sums.take(self.entries, axis=-1)
+
+
+def all_times(y: Floats) -> Floats:
+    """The times of exit, and then any of entry."""
+    return np.concatenate([y[:, 0], y[:, 2]]) if y.shape[1] > 2 else np.ascontiguousarray(y[:, 0])
 
 
 def strata_codes(frame: Frame) -> Array:
