@@ -183,7 +183,10 @@ class KaplanMeier(Model[KaplanMeierFit], tag="kaplan_meier"):
         if all(variable.is_factor for variable in variables):
             return frame
         for at, variable in zip(_group_positions(blueprint), variables, strict=True):
-            if not variable.is_factor and len(np.unique(frame.predictors[at])) > _MOST_VALUES:
+            if (
+                not variable.is_factor
+                and len(np.unique(np.asarray(frame.predictors[at]))) > _MOST_VALUES
+            ):
                 raise DataError(
                     f"Each value of '{variable.name}' would get a curve, and it has over "
                     f"{_MOST_VALUES}. Group them, as in cut({variable.label}, 3), or use cox."
