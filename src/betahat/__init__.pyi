@@ -53,6 +53,10 @@ from .runtime.errors import ModelFileError as ModelFileError
 from .runtime.errors import OptionError as OptionError
 from .runtime.errors import SeparationWarning as SeparationWarning
 from .runtime.threads import set_threads as set_threads
+from .smooth.gam import GAM as GAM
+from .smooth.gam import gam as gam
+from .smooth.loess import Loess as Loess
+from .smooth.loess import loess as loess
 from .survival.cox import Cox as Cox
 from .survival.cox import cox as cox
 from .survival.kaplan_meier import KaplanMeier as KaplanMeier

@@ -10,6 +10,7 @@ from betahat.plots import (  # noqa: F401
     linear,
     paths,
     selection,
+    smooths,
     survival,
     tables,
     trees,

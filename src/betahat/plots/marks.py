@@ -15,6 +15,7 @@ from betahat.plots import style
 from betahat.plots.wording import short, short_names, shown_note
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.seeds import generator
+from betahat.smooth.local_regression import LocalRegression
 
 MOST_POINTS = 5_000
 MOST_BARS = 20
@@ -128,7 +129,7 @@ def diagonal(ax: Axes, through: float = 0) -> None:
 
 
 def trend(ax: Axes, x: Floats, y: Floats) -> None:
-    """A local linear smoother over two thirds of the rows, run on the means of narrow bins."""
+    """Loess of degree one over two thirds of the rows, run on the means of narrow bins."""
     x, y = _finite(x, y)
     if len(x) < 8 or np.ptp(x) <= 1e-9 * np.abs(x).max():
         return
@@ -136,14 +137,8 @@ def trend(ax: Axes, x: Floats, y: Floats) -> None:
     rows, bins = rows[np.argsort(x[rows])], min(len(rows), _SMOOTHING_BINS)
     bounds = np.arange(bins + 1) * len(rows) // bins
     at, means = (np.add.reduceat(v[rows], bounds[:-1]) / np.diff(bounds) for v in (x, y))
-    gaps = (at - at[:, None]) / (np.ptp(at) or 1)
-    reach = np.quantile(np.abs(gaps), 2 / 3, axis=1, keepdims=True) + 1e-9
-    weights = np.clip(1 - (np.abs(gaps) / reach) ** 3, 0, None) ** 3
-    weights /= weights.sum(axis=1, keepdims=True)
-    middle = (weights * gaps).sum(axis=1, keepdims=True)
-    spread = (weights * (gaps - middle) ** 2).sum(axis=1) + 1e-12
-    slopes = (weights * (gaps - middle)) @ means / spread
-    ax.plot(at, weights @ means - slopes * middle[:, 0], color=style.RED, linewidth=1.5)
+    smoother = LocalRegression(at[None], np.diff(bounds).astype(np.float64), span=2 / 3, degree=1)
+    ax.plot(at, smoother.fit(means, at[None]).values, color=style.RED, linewidth=1.5)
 
 
 def name_rows(ax: Axes, names: Sequence[object]) -> Ints:

@@ -1,0 +1,445 @@
+"""A fitted generalised additive model. Its covariance is the Bayesian one (Wahba 1983; Marra and
+Wood 2012), as mgcv's is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, named_values
+from betahat.core.fit import PredictionType
+from betahat.core.numbers import SIGNIFICANCE_CODES, format_number
+from betahat.data.table import Data
+from betahat.formula.design import Design
+from betahat.formula.frame import Frame
+from betahat.formula.quadratic_forms import quadratic_forms
+from betahat.inference.protocol import Interval, ParametricFit
+from betahat.inference.sandwich import RowScores
+from betahat.inference.tables import (
+    coefficient_grid,
+    critical_value,
+    term_table,
+    wald_tests,
+)
+from betahat.regression.families import Family, NegativeBinomial, ResidualType
+from betahat.regression.irls import working_weights
+from betahat.regression.response import noise_variances
+from betahat.regression.rows import Batch
+from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.errors import DataError, OptionError, listing, warn
+from betahat.runtime.records import checked, require
+from betahat.runtime.threads import parallel_map, serial_blas
+from betahat.smooth import checks, tables
+from betahat.smooth.criteria import inverse_root
+from betahat.smooth.passes import parts_of
+from betahat.smooth.terms import AdditiveTerms, Smooth
+
+if TYPE_CHECKING:
+    from betahat.smooth.gam import GAM
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class GAMFit(ParametricFit, tag="gam.fit"):
+    """The coefficients are those of the parametric terms, and then those of each smooth."""
+
+    smooth_terms: tuple[Smooth, ...]
+    # Over the kept columns: X'WX with `shift` subtracted from X, and the diagonal of the penalty.
+    information: Floats
+    shift: Floats
+    penalty: Floats
+    # The degrees of freedom that estimating the smoothing parameters adds; zero under GCV.
+    smoothing_df: float
+    adj_r_squared: float
+    iterations: int
+    converged: bool
+    # Whether the linear predictor of some rows is on its way to infinity.
+    is_separated: bool = False
+    theta: float | None = None
+
+    _documented = (
+        "smooths edf deviance_explained adj_r_squared null_deviance dispersion theta converged "
+        "fitted residuals resid k_check concurvity"
+    )
+
+    @property
+    def _gam(self) -> "GAM":
+        return cast("GAM", self.spec)
+
+    @cached_property
+    def terms(self) -> AdditiveTerms:
+        return AdditiveTerms(self.blueprint, self.smooth_terms)
+
+    @property
+    def family(self) -> Family:
+        family = self._gam.response_family
+        return family if self.theta is None else NegativeBinomial(family.link, self.theta)
+
+    # Degrees of freedom.
+
+    @cached_property
+    def _shifted_root(self) -> Floats:
+        with serial_blas:
+            return inverse_root(self.information, self.penalty)
+
+    @cached_property
+    def shifted_inverse(self) -> Floats:
+        with serial_blas:
+            return self._shifted_root @ self._shifted_root.T
+
+    @cached_property
+    def influence(self) -> Floats:
+        """The map from the unpenalised estimates to the penalised ones."""
+        return np.eye(len(self.kept)) - self.shifted_inverse * self.penalty
+
+    @property
+    def column_edf(self) -> Floats:
+        return self._padded(self.influence.diagonal(), 0)
+
+    @property
+    def column_reference_df(self) -> Floats:
+        """Those of the fit that is corrected for its own smoothing bias, which tests use."""
+        squared = np.einsum("ij,ji->i", self.influence, self.influence)
+        return 2 * self.column_edf - self._padded(squared, 0)
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom of the whole model."""
+        return float(self.influence.trace())
+
+    @property
+    def _corrected_edf(self) -> float:
+        return min(self.edf + self.smoothing_df, float(self.column_reference_df.sum()))
+
+    @property
+    def parameters(self) -> Any:
+        estimates_theta = self.theta is not None and self._gam.theta is None
+        return self._corrected_edf + self.family.extra_parameters + estimates_theta
+
+    @property
+    def mean_parameters(self) -> Any:
+        return self.edf
+
+    @property
+    def df_residual(self) -> Any:
+        return self.nobs - self.edf
+
+    @property
+    def test_df(self) -> float:
+        return self.df_residual if self.family.estimates_dispersion else np.inf
+
+    @property
+    def comparison_df(self) -> float:
+        """The residual degrees of freedom by which `anova` compares models."""
+        return self.nobs - float(self.column_reference_df.sum()) - (self._corrected_edf - self.edf)
+
+    # The protocol.
+
+    @cached_property
+    def inverse_factor(self) -> Floats:
+        root = self._shifted_root.copy()
+        root[:1] -= self.shift @ root
+        return self._padded(root, 0)
+
+    @property
+    def covariance(self) -> Floats:
+        root = self.inverse_factor[self.kept]
+        return self.dispersion * (root @ root.T)
+
+    def link_gradient(self, frame: Frame) -> Design:
+        return self.terms.design(frame)
+
+    def row_scores(self, frame: Frame) -> RowScores:
+        batch, means = Batch.of(frame), self.family.link.inverse(self._linear_predictor(frame))
+        return RowScores(self.link_gradient(frame), self.family.scores(batch, means)[None])
+
+    def leverages(self, frame: Frame) -> Floats:
+        batch, means = Batch.of(frame), self.family.link.inverse(self._linear_predictor(frame))
+        weights = working_weights(self.family, batch, means)
+        return weights * self.unscaled_variance(self.link_gradient(frame))
+
+    def unscaled_noise(self, frame: Frame) -> Floats | float:
+        if self._gam.family != "gaussian" or self.link_name != "identity":
+            raise self._lacks("prediction intervals, but confidence intervals only")
+        return noise_variances(self._gam.weights, frame)
+
+    def gain_over(self, other: Self) -> float:
+        # Where each has its own theta, their deviances are on different scales.
+        by_likelihood = 2 * (self.log_lik - other.log_lik)
+        return super().gain_over(other) if self.theta is None else by_likelihood
+
+    def was_fitted_to(self, frame: Frame) -> bool:
+        residuals = self._residuals(frame, "deviance")
+        return super().was_fitted_to(frame) and bool(
+            np.isclose(residuals @ residuals, self.deviance, 1e-6, 1e-12 * self._total_deviance)
+        )
+
+    def untestable(self) -> str | None:
+        if self.test_df < np.inf and self.deviance <= 1e-20 * self._total_deviance:
+            return "The fit is essentially perfect: its residuals are only rounding."
+        return None
+
+    @property
+    def link_name(self) -> str:
+        return self.family.link.name
+
+    @property
+    def model_kind(self) -> str:
+        return f"{self._gam.family} gam with the {self.link_name} link"
+
+    @property
+    def coefficient_names(self) -> tuple[str, ...]:
+        return self.terms.names
+
+    @property
+    def coefficient_terms(self) -> Ints:
+        return self.terms.layout.assign
+
+    @property
+    def aliased(self) -> list[str]:
+        return np.delete(self.terms.names, self.kept).tolist()
+
+    @property
+    def bands(self) -> tuple[str, ...]:
+        return ("confidence",)
+
+    # Predictions.
+
+    @cached_property
+    def _summed(self) -> tuple[AdditiveTerms, Floats]:
+        return self.terms.summed(self.coefficients)
+
+    def _linear_predictor(self, frame: Frame) -> Floats:
+        terms, coefficients = self._summed
+        parts = parallel_map(lambda part: terms.design(part).times(coefficients), parts_of(frame))
+        return np.concatenate(parts) + (0 if frame.offset is None else frame.offset)
+
+    def _warn_if_undetermined(self, frame: Frame) -> None:
+        if self.null_direction is None:
+            return
+        terms, direction = self.terms.summed(self.null_direction)
+        sizes = np.sqrt(self.information.diagonal()) * self.null_direction[self.kept]
+        if (np.abs(terms.design(frame).times(direction)) > 1e-4 * (np.abs(sizes).max() + 1)).any():
+            warn(
+                "The training data do not determine some of these predictions, which take the "
+                f"aliased coefficients as zero: {listing(self.aliased, 4)}."
+            )
+
+    def _default_type(self) -> PredictionType:
+        return "response"
+
+    def _mean(self, predictor: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return self.family.link.inverse(predictor).mean
+
+    def _mean_bands(self, bands: Floats) -> Floats:
+        return self.family.link.mean_bands(bands)
+
+    def _predict(self, frame: Frame) -> Floats:
+        if self.classes is None:
+            return super()._predict(frame)
+        means = self.family.link.inverse(self._link(frame))
+        return np.column_stack([means.complement, means.mean]).clip(0, 1)
+
+    def predict(
+        self,
+        data: Data = None,
+        type: PredictionType | Literal["terms"] | None = None,
+        *,
+        interval: Interval | None = None,
+        level: float = 0.95,
+        **options: Any,
+    ) -> Any:
+        """One prediction per row. With `interval`, a table of `fit`, `lower` and `upper`.
+
+        `type="terms"` gives a table with each term's share of the linear predictor, which the
+        intercept and any offset complete. An `interval` adds `<term>_lower` and `<term>_upper`.
+        """
+        if type != "terms":
+            return super().predict(data, type, interval=interval, level=level, **options)
+        checked("interval", interval, Literal["confidence"] | None)
+        for name in options:
+            raise OptionError(f"This model's predict has no option '{name}'.")
+        frame = self.frame_for(self.table_or_training(data))
+        with serial_blas:
+            columns = self._term_values(frame, level if interval else None)
+        spread = {name: frame.spread(values) for name, values in columns.items()}
+        return pl.DataFrame(spread, nan_to_null=True)
+
+    def _term_values(self, frame: Frame, level: float | None) -> dict[str, Floats]:
+        names = [*self.blueprint.term_labels, *(smooth.name for smooth in self.smooth_terms)]
+        design, columns = self.link_gradient(frame), {}
+        for number, name in enumerate(names, 1):
+            is_own = self.coefficient_terms == number
+            columns[name] = values = design.times(self.coefficients * is_own)
+            if level is not None:
+                errors = np.sqrt(quadratic_forms(design, self.covariance_root(is_own)))
+                margins = critical_value(level, self.df_for(None)) * errors
+                columns |= {f"{name}_lower": values - margins, f"{name}_upper": values + margins}
+        return columns
+
+    def covariance_root(self, columns: Bools | slice) -> Floats:
+        """Times its transpose, the covariance in use among these columns, and zero elsewhere."""
+        own = np.nan_to_num(self.vcov[columns][:, columns])
+        spreads = np.sqrt(np.where(own.diagonal() > 0, own.diagonal(), 1))
+        values, vectors = np.linalg.eigh(own / np.outer(spreads, spreads))
+        root = np.zeros((len(self.coefficients), len(own)))
+        root[columns] = spreads[:, None] * vectors * np.sqrt(values.clip(0))
+        return root
+
+    @property
+    def fitted(self) -> Floats:
+        """The mean of each training row that the fit used."""
+        return self._mean(self._linear_predictor(self.training_frame()))
+
+    @property
+    def residuals(self) -> Floats:
+        """The deviance residuals, as R's `residuals`."""
+        return self.resid("deviance")
+
+    def resid(self, type: ResidualType, data: Data = None) -> Floats:
+        """Residuals of a given type, for the complete rows of `data` or those of training."""
+        return self._residuals(self.training_frame(data), checked("type", type, ResidualType))
+
+    def _residuals(self, frame: Frame, kind: ResidualType) -> Floats:
+        with np.errstate(all="ignore"):
+            means = self.family.link.inverse(self._linear_predictor(frame))
+            return self.family.residuals(Batch.of(frame), means)[kind]
+
+    # Tables.
+
+    @cached_property
+    def smooths(self) -> pl.DataFrame:
+        """A row per smooth: `term, edf, ref_df, statistic, p_value`, as in mgcv's summary."""
+        with serial_blas:
+            return tables.smooth_table(self)
+
+    @property
+    def deviance_explained(self) -> float:
+        return 1 - self.deviance / (self.null_deviance or np.nan)
+
+    def _labelled(self, columns: dict[str, Floats]) -> pl.DataFrame:
+        names = self.blueprint.layout.names
+        return term_table(names, {name: each[: len(names)] for name, each in columns.items()})
+
+    def glance(self) -> pl.DataFrame:
+        own = ["edf", "deviance_explained", "adj_r_squared", "null_deviance", "dispersion"]
+        own += ["converged"] if self.theta is None else ["converged", "theta"]
+        return pl.DataFrame(self.likelihood_columns | {name: getattr(self, name) for name in own})
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return super().tables() | {"smooths": self.smooths}
+
+    def own_anova(
+        self, fits: Sequence[ParametricFit], kind: int, test: Any, data: Data
+    ) -> pl.DataFrame:
+        """One fit's terms are each tested given all the others, whatever the `kind`."""
+        if len(fits) == 1:
+            return tables.term_tests(self, test)
+        if len(kinds := dict.fromkeys(fit.model_kind for fit in fits)) > 1:
+            raise DataError(
+                f"Only models of one kind can be compared, not: {'; '.join(kinds)}. "
+                "gam also takes a formula without smooths."
+            )
+        if any(fit.chosen_covariance is not None for fit in fits):
+            raise OptionError("Smooths are compared by deviance, which takes no other vcov.")
+        return tables.deviance_table(cast("Sequence[GAMFit]", fits), test, data)
+
+    def k_check(self, data: Data = None) -> pl.DataFrame:
+        """Whether each basis is large enough, as `k.check`: `term, k, edf, k_index, p_value`.
+
+        A `k_index` well below 1 means that neighbouring residuals are alike. If `edf` is near `k`
+        too, fit again with twice the `k`. A loaded fit needs its rows as `data`.
+        """
+        frame = self.own_frame(data)
+        residuals = self._residuals(frame, "deviance")
+        found = [checks.residual_pattern(smooth, frame, residuals) for smooth in self.smooth_terms]
+        indices, p_values = np.reshape(found, (-1, 2)).T
+        sizes = pl.Series("k", [smooth.size for smooth in self.smooth_terms], pl.Int64)
+        columns = {"edf": self.smooths["edf"].to_numpy(), "k_index": indices, "p_value": p_values}
+        return term_table(self.smooths["term"], columns).insert_column(1, sizes)
+
+    def concurvity(self, data: Data = None) -> pl.DataFrame:
+        """The share of each smooth that the rest of the model could stand in for, from 0 to 1.
+
+        `worst` is over all its possible shapes, and `observed` is for the fitted one. A loaded fit
+        needs its rows as `data`.
+        """
+        with serial_blas:
+            return checks.concurvity(self.terms, self.own_frame(data), self.coefficients)
+
+    def problems(self) -> list[str]:
+        """What is wrong with the fit, in words."""
+        if self.is_separated:
+            return [
+                "Separation: some responses are predicted perfectly, so not all estimates are "
+                "finite, and their errors and p-values mean nothing. Merge or drop such terms."
+            ]
+        if not self.converged:
+            return [
+                f"The fit did not converge in {self.iterations} iterations. Try the family's "
+                "default link, method='REML', or a lower k."
+            ]
+        return []
+
+    def _family_line(self) -> str:
+        theta = "" if self.theta is None else f" (theta = {format_number(self.theta)})"
+        return f"Family: {self._gam.family}{theta}   Link function: {self.link_name}"
+
+    def brief(self) -> Summary:
+        edf = [self.column_edf[span].sum() for span in self.terms.spans]
+        names = [smooth.name for smooth in self.smooth_terms]
+        return Summary(
+            self.heading(),
+            self._family_line(),
+            "",
+            "Estimated degrees of freedom:",
+            *named_values([*names, "total"], [*edf, self.edf], 3),
+            *self.problems(),
+        )
+
+    def coefficient_summary(self) -> Summary:
+        names, df = self.blueprint.layout.names, self.df_for(None)
+        tests = wald_tests(self.estimates[: len(names)], self.standard_errors()[: len(names)], df)
+        grid = coefficient_grid(names, tests, "z" if df == np.inf else "t")
+        return Summary("Parametric coefficients:", grid, "") if names else Summary()
+
+    def summary(self) -> Summary:
+        grid = tables.smooth_grid(self.smooths, self.test_df == np.inf)
+        return Summary(
+            self.heading(),
+            self._family_line(),
+            "",
+            self.coefficient_summary(),
+            Summary("Approximate significance of smooth terms:", grid)
+            if self.smooth_terms
+            else None,
+            "---",
+            SIGNIFICANCE_CODES,
+            *self.covariance_notes(),
+            f"Aliased with earlier columns: {listing(self.aliased)}" if self.aliased else None,
+            "",
+            f"R-sq.(adj) = {format_number(self.adj_r_squared, 3)}   "
+            f"Deviance explained = {format_number(100 * self.deviance_explained, 3)}%",
+            f"Scale est. = {format_number(self.dispersion, 5)}   n = {self.nobs:,}   "
+            f"Smoothness by {self._gam.method}",
+            self.untestable(),
+            *self.problems(),
+        )
+
+    def check(self) -> None:
+        self.terms.check()
+        columns, count = np.arange(self.terms.layout.width), len(self.kept)
+        require(self.coefficients.shape == columns.shape, "coefficients")
+        require(np.array_equal(self.kept, np.intersect1d(self.kept, columns)), "columns")
+        direction, chosen = self.null_direction, self.chosen_covariance
+        require(direction is None or direction.shape == columns.shape, "null direction")
+        require(self.information.shape == (count, count), "information")
+        require(chosen is None or chosen.matrix.shape == (count, count), "covariance")
+        require(self.shift.shape == self.penalty.shape == (count,), "penalty")
+        require(np.isfinite(self._shifted_root).all(), "information")
+        require(self.classes is None or len(self.classes) == 2, "classes")
+        has_theta = isinstance(self._gam.response_family, NegativeBinomial)
+        require(has_theta == (self.theta is not None) and (self.theta or 1) > 0, "theta")

@@ -1,0 +1,191 @@
+"""The generalised additive model (Hastie and Tibshirani 1986), by penalised regression splines
+(Wood 2017, "Generalized additive models: an introduction with R")."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from betahat.core.fit import Training
+from betahat.core.spec import Candidate, Capabilities, fit_function, task_of
+from betahat.data.table import Data
+from betahat.formula.contrasts import Contrast
+from betahat.formula.frame import Frame
+from betahat.formula.parser import parse_formula
+from betahat.formula.syntax import Call, walk
+from betahat.formula.terms import expand_formula, formula_text, require_parts
+from betahat.regression.families import (
+    Binomial,
+    Family,
+    FamilyName,
+    NegativeBinomial,
+    family_named,
+)
+from betahat.regression.links import LinkName
+from betahat.regression.response import read_family_response
+from betahat.regression.rows import Rows
+from betahat.regression.streamed import RowsModel
+from betahat.runtime.errors import (
+    ConvergenceWarning,
+    FormulaError,
+    OptionError,
+    SeparationWarning,
+    warn,
+)
+from betahat.runtime.records import Positive
+from betahat.smooth.construction import build_smooths, require_smoothable
+from betahat.smooth.criteria import uncertainty_edf
+from betahat.smooth.fit import GAMFit
+from betahat.smooth.fitting import Method, PenalizedIRLS
+from betahat.smooth.goodness import goodness_of_fit
+from betahat.smooth.options import smooth_options
+from betahat.smooth.passes import Counted, Frames, Held, additive_rows
+from betahat.smooth.terms import AdditiveTerms
+
+# For `compare`: the distinct values that earn a column a smooth, the bounds on its `k`, and the
+# least rows for each coefficient.
+_ENOUGH_VALUES, _LEAST_K, _MOST_K, _ROWS_PER_COEFFICIENT = 20, 4, 10, 4
+_SAMPLED_ROWS = 5000
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class GAM(RowsModel[GAMFit], tag="gam"):
+    """A generalised additive model, as mgcv's `gam(method = "REML")`.
+
+    Beside any terms of a glm, the formula takes `s(x)`, `s(x, z)`, `te(x, z)` and `ti(x, z)`. Their
+    options are `k`, the size of the basis; `bs`, one of "tp", "cr", "cc", "ps" and "re"; `by`, a
+    factor or a number; and `fx=TRUE` for no penalty. `family`, `link`, `weights` and `theta` are as
+    in `glm`. `method` chooses the smoothness, and with `select` a term can shrink to nothing.
+
+    The fit has `smooths`, a table of degrees of freedom and tests, and `plot()` draws each smooth.
+
+    >>> fit = bh.gam("wage ~ s(age) + year + education", bh.dataset("Wage"))
+    >>> fit.summary()
+    """
+
+    family: FamilyName = "gaussian"
+    link: LinkName | None = None
+    method: Method = "REML"
+    select: bool = False
+    weights: str | None = None
+    theta: Positive | None = None
+    contrasts: Mapping[str, Contrast] | None = None
+
+    keeps_weightless_rows = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        has_theta = isinstance(family_named(self.family, self.link), NegativeBinomial)
+        if self.theta is not None and not has_theta:
+            raise OptionError("theta is an option of family='negative_binomial' alone.")
+        if has_theta and self.theta is None and self.method == "GCV":
+            raise OptionError("GCV cannot estimate theta. Give theta, or use method='REML'.")
+        for node in walk(parse_formula(self.formula).predictors):
+            if isinstance(node, Call) and node.function in ("s", "te", "ti"):
+                smooth_options(str(node))
+
+    @property
+    def response_family(self) -> Family:
+        family = family_named(self.family, self.link)
+        return family if self.theta is None else NegativeBinomial(family.link, self.theta)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        is_binomial = isinstance(self.response_family, Binomial)
+        return Capabilities(
+            tasks=("regression", "binary", "trials") if is_binomial else ("regression",),
+            parts=("smooth",),
+            offset=True,
+            link=True,
+            # The knots of a thin plate spline are values of its covariates.
+            keeps_rows=True,
+        )
+
+    def read_response(self, frame: Frame) -> Frame:
+        return read_family_response(frame, self.response_family, self.family)
+
+    def fit_frame(self, frame: Frame) -> GAMFit:
+        return self._fit(Held([frame]), Rows.of(frame), Training.of(frame))
+
+    def fit_stream(self, data: Data) -> GAMFit:
+        require_parts(type(self).__name__, self.formula, self.capabilities.parts)
+        frames, parametric, training = self.read_stream(data)
+        return self._fit(Counted(frames), parametric, training)
+
+    def _fit(self, frames: Frames, parametric: Rows, training: Training) -> GAMFit:
+        blueprint, nobs = training.blueprint, training.nobs
+        require_smoothable(blueprint)
+        smooths = build_smooths(blueprint, frames, nobs, self.select)
+        terms = AdditiveTerms(blueprint, smooths)
+        if not terms.layout.width:
+            raise FormulaError("The formula has neither terms nor an intercept.")
+        rows = additive_rows(frames, terms, parametric)
+        irls = PenalizedIRLS(rows, nobs, self.response_family, terms.penalties, self.method)
+        estimate = irls.fit()
+        solution, family, direction = estimate.fit, estimate.family, estimate.null_direction
+        coefficients = rows.unshift(irls.padded(solution.coefficients))
+        step = rows.unshift(irls.padded(solution.step))
+        is_reml = self.method == "REML"
+        fit = GAMFit(
+            spec=self,
+            training=training,
+            smooth_terms=tuple(smooths),
+            coefficients=coefficients,
+            kept=estimate.kept,
+            null_direction=None if direction is None else rows.unshift(direction),
+            information=solution.model.information,
+            shift=rows.shift[estimate.kept],
+            penalty=solution.penalty,
+            smoothing_df=uncertainty_edf(solution) if is_reml else 0.0,
+            iterations=estimate.iterations,
+            converged=estimate.converged,
+            theta=family.theta if isinstance(family, NegativeBinomial) else None,
+            **goodness_of_fit(
+                frames, parametric, terms, family, coefficients, step, nobs, solution, is_reml
+            )._asdict(),
+        )
+        for problem in fit.problems():
+            warn(problem, SeparationWarning if fit.is_separated else ConvergenceWarning)
+        return fit
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        parts = expand_formula(self.formula, frame.table.names).parts
+        sizes = [prod(m.size for m in smooth_options(part.label).margins) for part in parts]
+        width, steps = (
+            frame.blueprint.layout.width + sum(sizes),
+            1 if self.family == "gaussian" else 10,
+        )
+        by_rows = frame.height * width * (4 + width / 30)
+        return 2e-3 * len(parts) + 1e-9 * (steps + 1) * (by_rows + width**2 * (200 + width))
+
+    @classmethod
+    def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
+        """Each numeric column with enough values gets a smooth that may shrink to nothing."""
+        blueprint, task = frame.blueprint, task_of(frame)
+        if task in ("multiclass", "survival") or blueprint.parts or blueprint.response is None:
+            return {}
+        smoothed = [term for term in blueprint.terms if _deserves_smooth(frame, term)]
+        spare = frame.nobs // _ROWS_PER_COEFFICIENT - blueprint.layout.width
+        if not smoothed or (k := min(_MOST_K, 2 + spare // len(smoothed))) < _LEAST_K:
+            return {}
+        options = "bs='cr'" if k == _MOST_K else f"bs='cr', k={k}"
+        labels = [
+            f"s({label}, {options})" if term in smoothed else label
+            for term, label in zip(blueprint.terms, blueprint.term_labels, strict=True)
+        ]
+        labels += [offset.label for offset in blueprint.offsets]
+        additive = formula_text(blueprint.response.label, labels, blueprint.intercept)
+        family: FamilyName = "gaussian" if task == "regression" else "binomial"
+        return {"gam": Candidate(cls(additive, family=family, select=True))}
+
+
+def _deserves_smooth(frame: Frame, term: tuple[int, ...]) -> bool:
+    column = frame.predictors[term[0]]
+    if len(term) > 1 or not isinstance(column, np.ndarray) or column.ndim > 1:
+        return False
+    sample = column[:: len(column) // _SAMPLED_ROWS + 1]
+    return len(np.unique(sample[~np.isnan(sample)])) >= _ENOUGH_VALUES
+
+
+gam = fit_function(GAM, "gam")
