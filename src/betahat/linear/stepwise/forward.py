@@ -5,16 +5,15 @@ Tibshirani and Friedman 2009, section 3.3.2).
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Fit, Training
+from betahat.core.fit import Training
 from betahat.core.folds import Folds, FoldsOption, Split, frame_folds
 from betahat.core.spec import Capabilities, Model, fit_function
-from betahat.formula.blueprint import terms_of
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.linear.penalized.held_out import (
@@ -25,38 +24,33 @@ from betahat.linear.penalized.held_out import (
     weighted_to,
 )
 from betahat.linear.penalized.losses import loss_named
-from betahat.linear.stepwise.greedy import ForwardPath, Products, select
+from betahat.linear.stepwise.by_size import FitBySize
+from betahat.linear.stepwise.greedy import ForwardPath, Products, residual_variance, select
 from betahat.regression.cross_products import CrossProducts
 from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.errors import OptionError, counted
+from betahat.runtime.errors import counted
 from betahat.runtime.executor import run_tasks
 from betahat.runtime.limits import require_room
-from betahat.runtime.records import Count, Range, Seed, checked, require
-
-Size: TypeAlias = Annotated[int, Range(at_least=0)] | None
+from betahat.runtime.records import Count, Seed, require
 
 _DEFAULT_STEPS = 200
 # Their products then take 128 MB.
 _MOST_COLUMNS_FOR_MOMENTS = 4_000
+# Mallows' Cp needs the model with all of them, which past this costs more than the selection.
+_MOST_COLUMNS_FOR_CP = 500
 _MOST_PRINTED_STEPS = 30
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class ForwardFit(Fit, tag="forward.fit"):
-    """A model's size counts its columns beside the intercept. The default is `best_size`."""
-
+class ForwardFit(FitBySize, tag="forward.fit"):
     # In the order of entry, after any intercept.
     columns: Ints
     # Each has an entry for every size, from zero. The errors are mean squares.
     coefficients: Floats
-    rss: Floats
     cv_errors: Floats
     std_errors: Floats
     total_weight: float
-
-    predict_options = ("size",)
-    _documented = "best_size steps coef coef_at selected_terms"
 
     @property
     def best_size(self) -> int:
@@ -65,7 +59,7 @@ class ForwardFit(Fit, tag="forward.fit"):
 
     @property
     def steps(self) -> pl.DataFrame:
-        """A row per column added, with the in-sample and cross-validated error once it is in."""
+        """A row per column added, with the errors and the criteria of the model once it is in."""
         return pl.DataFrame(
             {
                 "size": np.arange(1, len(self.rss)),
@@ -75,33 +69,13 @@ class ForwardFit(Fit, tag="forward.fit"):
                 "cv_error": self.cv_errors[1:],
                 "std_error": self.std_errors[1:],
             }
+            | {name: values[1:] for name, values in self.criteria().items()}
         )
-
-    @property
-    def coef(self) -> dict[str, float]:
-        return self.coef_at(None)
-
-    def coef_at(self, size: Size) -> dict[str, float]:
-        """The least-squares coefficients of the columns that are in, in the order of entry."""
-        columns, values = self._model(size)
-        return dict(zip(self._names(columns), values.tolist(), strict=True))
-
-    @property
-    def selected_terms(self) -> tuple[str, ...]:
-        """The labels of the formula's terms that have a column in the best model."""
-        return terms_of(self.blueprint, self._model(None)[0])
-
-    def tidy(self, size: Size = None) -> pl.DataFrame:
-        columns, values = self._model(size)
-        return pl.DataFrame({"term": self._names(columns), "estimate": values})
 
     def glance(self) -> pl.DataFrame:
         best = self.best_size
         errors = {"cv_error": self.cv_errors[best], "std_error": self.std_errors[best]}
         return pl.DataFrame({"nobs": self.nobs, "best_size": best, "rss": self.rss[best], **errors})
-
-    def tables(self) -> dict[str, pl.DataFrame]:
-        return super().tables() | {"steps": self.steps}
 
     def brief(self) -> Summary:
         steps, best = self.steps, self.best_size
@@ -119,27 +93,9 @@ class ForwardFit(Fit, tag="forward.fit"):
             else None,
         )
 
-    def summary(self) -> Summary:
-        return Summary(self.brief(), "", "Coefficients:", frame_grid(self.tidy()))
-
-    def _names(self, columns: Ints) -> pl.Series:
-        names = self.blueprint.layout.names
-        return pl.Series([names[column] for column in columns.tolist()], dtype=pl.String)
-
-    def _model(self, size: Size) -> tuple[Ints, Floats]:
-        size = self.best_size if size is None else int(checked("size", size, Size))
-        if size >= len(self.rss):
-            raise OptionError(
-                f"size must be at most {len(self.rss) - 1:,}, the steps that were taken."
-            )
+    def _of_size(self, size: int) -> tuple[Ints, Floats]:
         count = size + self.blueprint.intercept
         return self.columns[:count], self.coefficients[size, :count]
-
-    def _predict(self, frame: Frame, size: Size = None) -> Floats:
-        coefficients, (columns, values) = np.zeros(frame.design.width), self._model(size)
-        coefficients[columns] = values
-        predictor = frame.design.times(coefficients)
-        return predictor if frame.offset is None else predictor + frame.offset
 
     def check(self) -> None:
         count, layout = self.columns.size, self.blueprint.layout
@@ -184,12 +140,18 @@ class Forward(Model[ForwardFit], tag="forward"):
         whole, *scores = run_tasks(_run, inputs, tasks, "Selecting", light=is_light(frame))
         assert isinstance(whole, ForwardPath)
         errors, std_errors = pooled([s for s in scores if isinstance(s, FoldScore)], len(whole.rss))
+        has_cp = layout.width < min(training.nobs, _MOST_COLUMNS_FOR_CP)
         return ForwardFit(
             spec=self,
             training=training,
             columns=whole.columns,
             coefficients=whole.coefficients,
             rss=whole.rss,
+            full_variance=(
+                residual_variance(cross_products, training.nobs)
+                if has_cp and cross_products
+                else np.nan
+            ),
             cv_errors=errors,
             std_errors=std_errors,
             total_weight=float(frame.height if frame.weights is None else frame.weights.sum()),

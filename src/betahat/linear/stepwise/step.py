@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Fit, PredictionType
+from betahat.core.fit import Delegate, Fit, PredictionType
 from betahat.core.spec import Capabilities, Model, fit_function
 from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
@@ -88,6 +88,9 @@ class StepFit(Fit, tag="step.fit"):
 
     def tidy(self, *arguments: Any, **options: Any) -> pl.DataFrame:
         return self.best.tidy(*arguments, **options)
+
+    def delegate(self) -> Delegate:
+        return Delegate(self.best)
 
     def glance(self) -> pl.DataFrame:
         return self.best.glance()

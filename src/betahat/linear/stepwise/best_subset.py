@@ -1,0 +1,215 @@
+"""Best subset selection for least squares (Furnival and Wilson 1974; Miller 2002, chapter 3)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid
+from betahat.core.fit import Prediction, Training
+from betahat.core.spec import Capabilities, Model, fit_function
+from betahat.data.table import Table
+from betahat.formula.contrasts import Contrast
+from betahat.formula.frame import Frame
+from betahat.formula.syntax import quoted
+from betahat.linear.lm import LM, LMFit
+from betahat.linear.stepwise.branch_and_bound import best_subsets
+from betahat.linear.stepwise.by_size import FitBySize
+from betahat.linear.stepwise.greedy import LEAST_LEFT, ROUNDING, residual_variance
+from betahat.linear.stepwise.scope import Scope
+from betahat.numerics.triangular import ordered_cholesky, solve_upper
+from betahat.regression.cross_products import CrossProducts
+from betahat.regression.rows import Rows
+from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.errors import DataError, FormulaError, OptionError, counted
+from betahat.runtime.records import Count, require
+from betahat.runtime.threads import serial_blas
+
+# The search can take time that grows exponentially with the columns.
+_MOST_COLUMNS = 50
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class BestSubsetFit(FitBySize, tag="best_subset.fit"):
+    spec: "BestSubset"
+    # A line for every size from zero, over all the columns.
+    is_chosen: Bools
+    coefficients: Floats
+    # Set when saving.
+    saved_best: LMFit | None = None
+
+    _documented = "best"
+
+    @cached_property
+    def best_size(self) -> int:
+        """The `size` asked for, or else the one that the criterion prefers."""
+        if self.spec.size is not None:
+            return len(self.rss) - 1
+        sign = -1 if self.spec.criterion == "adj_r_squared" else 1
+        losses = sign * self.criteria()[self.spec.criterion]
+        return int(np.argmin(np.where(np.isnan(losses), np.inf, losses)))
+
+    @property
+    def steps(self) -> pl.DataFrame:
+        """A row per size, with the columns of its best model as a list, and its criteria."""
+        sizes, first = np.arange(1, len(self.rss)), int(self.blueprint.intercept)
+        names = np.array(self.blueprint.layout.names[first:], object)
+        terms = [names[marks].tolist() for marks in self.is_chosen[1:, first:]]
+        columns = {"rss": self.rss, **self.criteria()}
+        return pl.DataFrame(
+            {"size": sizes, "terms": pl.Series(terms, dtype=pl.List(pl.String))}
+            | {name: values[1:] for name, values in columns.items()}
+        )
+
+    @cached_property
+    def best(self) -> LMFit:
+        """The chosen model as an `lm`, on the same rows. Its tests know nothing of the search.
+
+        If it has only some of a term's columns, its predictors are those of `model_matrix`.
+        """
+        with serial_blas:
+            return self.saved_best or self._as_lm(self.training_frame())
+
+    def _as_lm(self, frame: Frame) -> LMFit:
+        layout, columns = self.blueprint.layout, self._model(None)[0]
+        names = self._names(columns).to_list()
+        whole = Scope(frame).frame_of(tuple(sorted(set(layout.assign[columns] - 1) - {-1})))
+        if list(whole.blueprint.layout.names) == names:
+            factors = {v.name for v in whole.blueprint.variables}
+            contrasts = {k: v for k, v in (self.spec.contrasts or {}).items() if k in factors}
+            spec = LM(
+                whole.blueprint.formula, weights=self.spec.weights, contrasts=contrasts or None
+            )
+            return spec.fit_frame(whole)
+        assert self.blueprint.response is not None
+        response, first = self.blueprint.response.name, int(self.blueprint.intercept)
+        data = dict(zip(names, frame.design.to_array().T[columns], strict=True))
+        extras = {response: frame.y, "(weights)": frame.weights, "(offset)": frame.offset}
+        data |= {name: values for name, values in extras.items() if values is not None}
+        terms = [str(first), *map(quoted, names[first:])]
+        terms += [] if frame.offset is None else ["offset(`(offset)`)"]
+        weights = None if frame.weights is None else "(weights)"
+        return LM(f"{quoted(response)} ~ {' + '.join(terms)}", weights=weights).fit(data)
+
+    def _of_size(self, size: int) -> tuple[Ints, Floats]:
+        columns = np.flatnonzero(self.is_chosen[size])
+        return columns, self.coefficients[size, columns]
+
+    def glance(self) -> pl.DataFrame:
+        size, columns = self.best_size, {"rss": self.rss, **self.criteria()}
+        chosen = {name: values[size] for name, values in columns.items()}
+        return pl.DataFrame({"nobs": self.nobs, "best_size": size, **chosen})
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """The terms are joined, and put last, so that any file can hold them."""
+        joined = [" + ".join(terms) for terms in self.steps["terms"]]
+        steps = self.steps.drop("terms").hstack([pl.Series("terms", joined, pl.String)])
+        return super().tables() | {"steps": steps}
+
+    def brief(self) -> Summary:
+        how = "Size" if self.spec.size else f"Best size by {self.spec.criterion}"
+        available = counted(self.blueprint.layout.width - self.blueprint.intercept, "column")
+        table = frame_grid(self.tables()["steps"])
+        return Summary(self.heading(), table, "", f"{how}: {self.best_size} of {available}")
+
+    def for_saving(self) -> Self:
+        return replace(super().for_saving(), saved_best=self.best)
+
+    def check(self) -> None:
+        shape = *self.rss.shape, self.blueprint.layout.width
+        require(len(shape) == 2 and shape[0] > 0 and self.classes is None, "sizes")
+        require(self.is_chosen.shape == self.coefficients.shape == shape, "coefficients")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class BestSubset(Model[BestSubsetFit], tag="best_subset"):
+    """The least-squares model of each size that fits best, as R's `leaps::regsubsets`.
+
+    The search is exact, over at most 50 columns; each of a factor's counts as one. Sizes go up to
+    `max_size`, and the fit predicts with the one that is best by `criterion`: "bic", "cp" or
+    "adj_r_squared". `size` fixes it instead, and `Tuned` chooses that by cross-validation.
+
+    >>> fit = bh.best_subset("medv ~ .", bh.dataset("Boston"))
+    >>> fit.steps, fit.coef_at(3), fit.best.summary()
+    """
+
+    max_size: Count | None = None
+    criterion: Literal["bic", "cp", "adj_r_squared"] = "bic"
+    size: Count | None = None
+    weights: str | None = None
+    contrasts: Mapping[str, Contrast] | None = None
+
+    capabilities = Capabilities(tasks=("regression",), offset=True, path="size")
+
+    def fit_frame(self, frame: Frame) -> BestSubsetFit:
+        layout, first = frame.blueprint.layout, int(frame.blueprint.intercept)
+        if not 0 < layout.width - first <= _MOST_COLUMNS:
+            raise FormulaError(
+                f"best_subset searches from 1 to {_MOST_COLUMNS} columns, but the formula has "
+                f"{layout.width - first:,}. With more, use forward or glmnet."
+            )
+        found = CrossProducts.of(Rows.of(frame))
+        scatter = found.products
+        if first:
+            scatter = scatter[1:, 1:] - np.outer(found.sums[1:], found.sums[1:]) / found.weight
+            scatter = scatter * np.outer(found.variances[1:] > 0, found.variances[1:] > 0)
+        subsets = best_subsets(scatter, self._largest_size(frame))
+        is_chosen, coefficients, rss = _fit_subsets(found, first, subsets)
+        if len(rss) <= (self.size or 0) and not frame.table.resampled:
+            raise OptionError(f"size must be at most {len(rss) - 1:,} with these data.")
+        variance = residual_variance(found, frame.nobs)
+        if self.criterion == "cp" and self.size is None and np.isnan(variance):
+            raise DataError(
+                "Cp needs more rows than columns, for the variance. Use another criterion."
+            )
+        return BestSubsetFit(
+            spec=self,
+            training=Training.of(frame),
+            rss=rss,
+            full_variance=variance,
+            is_chosen=is_chosen,
+            coefficients=coefficients,
+        )
+
+    def _largest_size(self, frame: Frame) -> int:
+        """Each model leaves a degree of freedom."""
+        most = min(frame.blueprint.layout.width, frame.nobs - 1) - frame.blueprint.intercept
+        return max(min(self.size or self.max_size or most, most), 0)
+
+    def predict_path(self, train: Table, test: Table, values: Sequence[Any]) -> list[Prediction]:
+        if None in values:
+            return [self.with_options(size=v).fit(train).predict_for_scoring(test) for v in values]
+        fit = self.with_options(size=max(values)).fit(train)
+        return [fit.predict_for_scoring(test, size=min(size, fit.best_size)) for size in values]
+
+    def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
+        return {"size": list(range(1, self._largest_size(frame) + 1))}
+
+
+def _fit_subsets(
+    found: CrossProducts, first: int, subsets: list[Ints]
+) -> tuple[Bools, Floats, Floats]:
+    """Up to the last size whose columns are not aliased. `first` is 1 if there is an intercept."""
+    width, rss = len(found.sums) - 1, []
+    is_chosen, coefficients = (
+        np.zeros((len(subsets), width), np.bool_),
+        np.zeros((len(subsets), width)),
+    )
+    for size, subset in enumerate(subsets):
+        used = np.concatenate([np.arange(first), subset + first, [width]])
+        products = found.products[used][:, used]
+        factor, kept = ordered_cholesky(products, LEAST_LEFT * products.diagonal()[:-1])
+        if len(kept) < len(used) - 1:
+            break
+        is_chosen[size, used[:-1]] = True
+        coefficients[size, used[:-1]] = solve_upper(factor[:, :-1], factor[:, -1])
+        total = products[-1, -1]
+        rss.append(max(total - factor[:, -1] @ factor[:, -1], ROUNDING * total))
+    coefficients[:, 0] += found.shift[-1] - coefficients @ found.shift[:-1]
+    return is_chosen[: len(rss)], coefficients[: len(rss)], np.array(rss)
+
+
+best_subset = fit_function(BestSubset, "best_subset")
