@@ -37,7 +37,7 @@ seen = set()
 def assert_draws(result, kind, **options):
     ax = Figure().add_subplot()
     assert result.plot(kind, ax=ax, **options) is ax.figure
-    assert ax.has_data() and ax.get_title("left")
+    assert any(each.has_data() for each in (ax, *ax.child_axes)) and ax.get_title("left")
 
 
 @pytest.mark.filterwarnings("ignore:The perceptron did not converge")

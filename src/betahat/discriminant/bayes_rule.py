@@ -15,7 +15,7 @@ from betahat.formula.frame import Frame
 from betahat.formula.learn import with_numbered_classes
 from betahat.numerics.softmax import softmax_in_place
 from betahat.runtime.arrays import Floats
-from betahat.runtime.errors import DataError, OptionError, listing
+from betahat.runtime.errors import OptionError, listing
 from betahat.runtime.records import OpenShare, require
 
 Prior: TypeAlias = Mapping[Level, OpenShare] | Sequence[OpenShare] | None
@@ -94,6 +94,4 @@ class BayesModel(Model[BayesFitT]):
 
 def classes_of(frame: Frame) -> Factor:
     assert isinstance(frame.response, Factor)
-    if not frame.response.counts.all():
-        raise DataError("Every class needs some rows.")
     return frame.response

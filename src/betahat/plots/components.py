@@ -11,8 +11,11 @@ from matplotlib.patches import Circle
 
 from betahat.data.dict_source import as_column
 from betahat.data.factor import as_factor
+from betahat.data.table import Data
 from betahat.decomposition.factor_analysis.model import FactorFit
 from betahat.decomposition.pca.fit import PCAFit
+from betahat.discriminant.bayes_rule import classes_of
+from betahat.discriminant.lda import LDAFit
 from betahat.plots import marks, style
 from betahat.plots.registry import plot
 from betahat.plots.wording import joined, shown_note
@@ -250,6 +253,24 @@ def _finish_map(
     style.resize(ax, height=6.2 if len(names) > 25 else 4.8)
     marks.settle(ax)
     marks.place_labels(ax, points[:, 0], points[:, 1], names, colors, arrows)
+
+
+@plot("discriminants", LDAFit, usual=True)
+def discriminants(fit: LDAFit, ax: Axes, data: Data = None) -> None:
+    """The rows on the first two discriminants; with just one, each class's histogram along it."""
+    frame = fit.training_frame(data)
+    frame = frame.take(marks.sample_rows(frame.height))
+    scores, classes = fit.transform(frame.used_table).to_numpy(), classes_of(frame)
+    if scores.shape[1] > 1:
+        handles, names = marks.grouped_points(ax, scores[:, 0], scores[:, 1], classes)
+    else:
+        edges, handles, names = np.histogram_bin_edges(scores, 30), [], []
+        for code in marks.commonest(classes, marks.MOST_GROUPS).tolist():
+            counts = np.histogram(scores[classes.codes == code], edges)[0]
+            handles.append(ax.stairs(counts, edges, fill=True, color=style.color(code), alpha=0.5))
+            names.append(classes.names[code])
+    style.legend(ax, handles, names)
+    style.caption(ax, "Linear discriminants", "LD1", "LD2" if scores.shape[1] > 1 else "Rows")
 
 
 @plot("loadings", PCAFit, FactorFit)

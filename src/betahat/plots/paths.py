@@ -1,4 +1,4 @@
-"""Penalised and stepwise models: what changes as the model grows."""
+"""Models that come as a path: what changes with the penalty, the size or the quantile."""
 
 import numpy as np
 import polars as pl
@@ -6,14 +6,18 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from betahat.linear.penalized.fit import CVGlmnetFit, GlmnetFit
+from betahat.linear.pls import PLSFit
+from betahat.linear.quantile.model import QuantileFit
+from betahat.linear.stepwise.best_subset import BestSubsetFit
+from betahat.linear.stepwise.by_size import Criterion, FitBySize
 from betahat.linear.stepwise.forward import ForwardFit
 from betahat.linear.stepwise.step import StepFit
 from betahat.plots import marks, style
 from betahat.plots.linear import estimates, with_class_names
 from betahat.plots.registry import plot
-from betahat.plots.wording import joined, shown_note
+from betahat.plots.wording import joined, short, shown_note
 from betahat.runtime.arrays import Array, Floats
-from betahat.runtime.errors import counted
+from betahat.runtime.errors import OptionError, counted, suggestion
 from betahat.runtime.records import Count, checked
 
 _MOST_FAINT_PATHS = 1_000
@@ -74,6 +78,31 @@ def complexity(fit: ForwardFit, ax: Axes) -> None:
     style.caption(ax, "Error against complexity", "Columns in the model", "Mean squared error")
 
 
+@plot("criterion", BestSubsetFit, ForwardFit)
+def criterion_by_size(
+    fit: BestSubsetFit | ForwardFit, ax: Axes, criterion: str | None = None
+) -> None:
+    """By default the criterion that chose the size, or else BIC."""
+    name = checked("criterion", criterion or getattr(fit.spec, "criterion", "bic"), Criterion)
+    ax.plot(np.arange(len(fit.rss)), fit.criteria()[name], color=style.BLUE, marker="o")
+    marks.guide(ax, x=fit.best_size)
+    style.count_axis(ax)
+    label = {"bic": "BIC", "cp": "Mallows' Cp", "adj_r_squared": "Adjusted R²"}[name]
+    style.caption(ax, f"{label} by size", "Columns in the model", label, "Dashed: the chosen size")
+
+
+@plot("explained", PLSFit, usual=True)
+def explained_variance(fit: PLSFit, ax: Axes) -> None:
+    counts, *shares = fit.explained
+    lines = [
+        ax.plot(counts, 100 * y, color=style.color(at), marker=style.marker(at))[0]
+        for at, y in enumerate(shares)
+    ]
+    style.count_axis(ax)
+    style.legend(ax, lines, ["Predictors", "Response"])
+    style.caption(ax, "Variance explained", "Components", "Percent", "On the training rows")
+
+
 @plot("path", ForwardFit)
 def forward_paths(fit: ForwardFit, ax: Axes, top: int = 8) -> None:
     names, sizes = fit.steps["term"].to_list(), np.arange(len(fit.rss))
@@ -101,11 +130,27 @@ def _paths(ax: Axes, x: Array, values: Floats, names: list[str], top: int) -> st
     return shown_note(len(named), len(names), "terms", "Named: the first")
 
 
-@plot("coefficients", GlmnetFit, ForwardFit)
-def kept_coefficients(fit: GlmnetFit | ForwardFit, ax: Axes, top: int = 30) -> None:
+@plot("coefficients", GlmnetFit, FitBySize, PLSFit)
+def kept_coefficients(fit: GlmnetFit | FitBySize | PLSFit, ax: Axes, top: int = 30) -> None:
     table: pl.DataFrame = with_class_names(fit.tidy())
     note = estimates(ax, table, (), table["estimate"], top, "largest")
     style.caption(ax, "Coefficients in use", "Estimate, per unit of the term", note=note)
+
+
+@plot("coefficients", QuantileFit, when=lambda fit: len(fit.quantiles) > 1)
+def by_quantile(fit: QuantileFit, ax: Axes, term: str | None = None, level: float = 0.95) -> None:
+    """One coefficient across the quantiles; by default the first after the intercept."""
+    names = fit.blueprint.layout.names
+    term = names[min(fit.blueprint.intercept, len(names) - 1)] if term is None else term
+    if term not in names:
+        raise OptionError(f"The model has no coefficient '{term}'. {suggestion(term, names)}")
+    table = fit.tidy(conf_int=True, level=level).filter(term=term).sort("quantile")
+    x, y, low, high = table["quantile", "estimate", "conf_low", "conf_high"].to_numpy().T
+    ax.fill_between(x, low, high, color=style.BLUE, alpha=0.2, linewidth=0)
+    ax.plot(x, y, color=style.BLUE, marker="o")
+    marks.guide(ax)
+    note = f"With {100 * level:g}% intervals"
+    style.caption(ax, f"{short(term)} by quantile", "Quantile", "Estimate", note)
 
 
 @plot("steps", StepFit)

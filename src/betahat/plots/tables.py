@@ -1,20 +1,28 @@
 """A table before any model: its gaps, its distributions and its correlations."""
 
+from collections.abc import Sequence
+from itertools import product
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
+from matplotlib.ticker import MaxNLocator
 
 from betahat.data.factor import Factor
+from betahat.data.table import Table
 from betahat.descriptive.correlation import Correlation
+from betahat.formula.stray_text import expect_numbers
 from betahat.plots import marks, rows, style
 from betahat.plots.registry import plot
-from betahat.plots.wording import joined, shown_note
+from betahat.plots.wording import joined, short, shown_note
 from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import OptionError
 from betahat.runtime.records import Count, checked
 from betahat.workflow.exploration import Exploration
 
 _MOST_GAPPY_COLUMNS = 40
 _MOST_SPIKES = 250
+_USUAL_PAIRS, _MOST_PAIRS, _MOST_PAIRED_ROWS = 8, 15, 2_000
 
 
 @plot("missing", Exploration)
@@ -80,6 +88,61 @@ def _edges(distinct: Floats, height: int) -> Floats:
         return edges
     step = np.ceil(edges[1] - edges[0])
     return np.arange(distinct[0] - 0.5, distinct[-1] + step, step)
+
+
+@plot("pairs", Exploration, when=lambda result: len(result.measures) > 1)
+def pairs(
+    result: Exploration, ax: Axes, columns: Sequence[str] | None = None, by: str | None = None
+) -> None:
+    """Each column against each other, with histograms between. `by` colours the rows by level."""
+    given = checked("columns", columns, Sequence[str] | None)
+    names = given or [name for name in result.measures if name != by][:_USUAL_PAIRS]
+    if not 2 <= len(names) <= _MOST_PAIRS:
+        raise OptionError(f"A pairs plot shows from 2 to {_MOST_PAIRS} columns.")
+    table, shown = result.table, marks.sample_rows(result.table.height, _MOST_PAIRED_ROWS)
+    values = [expect_numbers(name, table.column(name), table)[shown] for name in names]
+    groups = None if by is None else table.factor(checked("by", by, str))[shown]
+    looks = marks.point_style(len(shown) * len(names))
+    style.resize(ax, *2 * [min(2.5 + 1.1 * len(names), 12)])
+    for (row, y), (column, x) in product(enumerate(values), repeat=2):
+        panel = _pairs_panel(ax, table, names, row, column)
+        if row == column:
+            _histogram_within(panel, x[np.isfinite(x)])
+        elif groups is None:
+            panel.scatter(x, y, color=style.BLUE, **looks)
+        else:
+            key = marks.grouped_points(panel, x, y, groups, **looks)
+    if groups is not None:
+        style.legend(ax, *key, by or "", place="beside")
+    ax.set_axis_off()
+    note = joined(
+        "" if given else shown_note(len(names), len(result.measures), "columns", "The first"),
+        shown_note(len(shown), table.height, "rows"),
+    )
+    style.caption(ax, "Pairs of columns", note=note)
+
+
+def _pairs_panel(ax: Axes, table: Table, names: Sequence[str], row: int, column: int) -> Axes:
+    """Only the outer panels name their axes."""
+    side, last = 1 / len(names), len(names) - 1
+    panel = ax.inset_axes((column * side, (last - row) * side, 0.92 * side, 0.92 * side))
+    style.dress(panel)
+    for axis, at, is_outer in ((panel.xaxis, column, row == last), (panel.yaxis, row, column == 0)):
+        axis.set_major_locator(MaxNLocator(3))
+        rows.mark_dates(axis, table, names[at])
+        axis.set_tick_params(label1On=is_outer, labelsize=7)
+        axis.set_label_text(short(names[at]) if is_outer else "", fontsize=8, parse_math=False)
+    return panel
+
+
+def _histogram_within(panel: Axes, values: Floats) -> None:
+    """Its bars span the column's own range, which is the vertical axis of their row."""
+    if len(values):
+        counts, edges = np.histogram(values, _edges(np.unique(values), min(len(values), 400)))
+        heights = values.min() + counts / counts.max() * np.ptp(values)
+        panel.stairs(heights, edges, baseline=values.min(), fill=True, color=style.MUTED)
+        ends = values.min() + (np.ptp(values) or 1) * np.array([-0.05, 1.05])
+        panel.set(xlim=ends, ylim=ends)
 
 
 @plot("correlation", Correlation)

@@ -93,8 +93,8 @@ class Machines(Record, tag="svm.machines"):
 
 class TrainedMachines(NamedTuple):
     machines: Machines
-    # For each point, its largest dual in any machine, without its sign.
-    largest_duals: Floats
+    # For each point, its dual against each other class in turn.
+    duals: Floats
     iterations: int
     converged: bool
 
@@ -117,7 +117,7 @@ def train(training: TrainingPoints, settings: SolverSettings) -> TrainedMachines
     support = [members[largest_duals[members] > 0] for members in training.members]
     machines = assemble(solutions, training.points, duals, support)
     iterations = sum(solution.iterations for solution in solutions)
-    return TrainedMachines(machines, largest_duals, iterations, all(s.converged for s in solutions))
+    return TrainedMachines(machines, duals, iterations, all(s.converged for s in solutions))
 
 
 def assemble(

@@ -23,7 +23,7 @@ from betahat.data.factor import MISSING, Factor, Level, level_names
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Array, Codes, Floats, Ints, frozen
-from betahat.runtime.errors import ConvergenceWarning, OptionError, counted, warn
+from betahat.runtime.errors import ConvergenceWarning, DataError, OptionError, counted, warn
 from betahat.runtime.records import Count, NonNegative, Positive, Range, Seed, require
 from betahat.runtime.threads import serial_blas
 from betahat.svm.calibration import calibrate, probabilities
@@ -89,7 +89,7 @@ class SVM(Model["SVMFit"], tag="svm"):
                 "Raise max_iter, lower the cost, or scale the columns.",
                 ConvergenceWarning,
             )
-        support = training.support(trained.largest_duals)
+        support, duals = training.support(trained.duals)
         codes = frame.y[support].astype(np.int64) if training.classes else np.zeros_like(support)
         return SVMFit(
             spec=self,
@@ -98,6 +98,8 @@ class SVM(Model["SVMFit"], tag="svm"):
             gamma=float(gamma),
             machines=trained.machines,
             support=frame.rows[support],
+            support_duals=duals,
+            support_classes=codes,
             support_counts=np.bincount(codes, minlength=max(training.classes, 1)),
             iterations=trained.iterations,
             converged=trained.converged,
@@ -170,8 +172,11 @@ class SVMFit(Fit, tag="svm.fit"):
     converged: bool
     # Each machine's sigmoid. It takes further fits, so it waits until it is used or saved.
     calibration: Floats | None = None
+    # For each of `support`: its dual against each other class in turn, and its own class.
+    support_duals: Floats | None = None
+    support_classes: Ints | None = None
 
-    _documented = "gamma support support_counts iterations converged pairs coef margin"
+    _documented = "gamma support support_counts dual_coef iterations converged pairs coef margin"
 
     @cached_property
     def _encoding(self) -> PointEncoding:
@@ -181,6 +186,24 @@ class SVMFit(Fit, tag="svm.fit"):
     def pairs(self) -> list[tuple[Level, Level]]:
         """The negative and positive class of each machine: the columns of `type="link"`."""
         return level_pairs(self.classes)
+
+    @property
+    def dual_coef(self) -> pl.DataFrame:
+        """Each support vector's `row`, from 0, and its `dual` coefficient, in each machine.
+
+        A decision value is a constant plus the sum of the duals times the kernel at their rows, on
+        the scaled columns. So a dual is positive for the later class, and at most the cost in size.
+        """
+        if self.support_duals is None or self.support_classes is None:
+            raise DataError("This fit was saved without its dual coefficients. Fit it again.")
+        vectors, places = np.nonzero(self.support_duals)
+        columns = {"row": self.support[vectors], "dual": self.support_duals[vectors, places]}
+        if len(self.pairs) < 2:
+            return pl.DataFrame(columns)
+        own, names = self.support_classes[vectors], np.array(level_names(self.classes or ()))
+        negative, positive = np.sort([own, places + (places >= own)], axis=0)
+        table = pl.DataFrame({"negative": names[negative], "positive": names[positive], **columns})
+        return table[np.lexsort((positive, negative))]
 
     @property
     def _settings(self) -> SolverSettings:
@@ -328,6 +351,10 @@ class SVMFit(Fit, tag="svm.fit"):
         require(self.scaling.center.shape == self.scaling.scale.shape == (width,), "scaling")
         require(self.support.ndim == 1, "support vectors")
         require(self.support_counts.shape == (max(classes, 1),), "support vectors")
+        if self.support_duals is not None and (codes := self.support_classes) is not None:
+            require(self.support_duals.shape == (len(self.support), max(classes, 2) - 1), "duals")
+            is_class = np.isin(codes, range(max(classes, 1)))
+            require(codes.shape == self.support.shape and is_class.all(), "duals")
         self.machines.require_shape(classes, self._encoding, self.spec.kernel == "linear")
         shape = None if self.calibration is None else self.calibration.shape
         require(shape == ((len(self.pairs), 2) if classes else None), "calibration")

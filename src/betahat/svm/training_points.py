@@ -105,9 +105,12 @@ class TrainingPoints:
         bounds *= signs
         return DualProblem(points, signs, np.minimum(bounds, 0), np.maximum(bounds, 0), 0.0)
 
-    def support(self, largest_duals: Floats) -> Ints:
-        """The support vectors' rows. A repeated row's copies take up its dual in turn."""
+    def support(self, duals: Floats) -> tuple[Ints, Floats]:
+        """The support vectors' rows and duals. A repeated row's copies take them up in turn."""
         order, bounds = self.repeats
-        counts, needed = np.diff(bounds), largest_duals / self.costs * (1 - 1e-12)
-        place = np.arange(len(order)) - np.repeat(bounds[:-1], counts)
-        return np.sort(order[place < np.repeat(needed, counts)])
+        points = np.repeat(np.arange(len(duals)), np.diff(bounds))
+        taken = (np.arange(len(order)) - bounds[points]) * self.costs[points]
+        needed = np.flatnonzero(taken < np.abs(duals).max(axis=1)[points] * (1 - 1e-12))
+        needed = needed[np.argsort(order[needed])]
+        own, costs = duals[points[needed]], self.costs[points[needed], None]
+        return order[needed], np.sign(own) * np.clip(np.abs(own) - taken[needed, None], 0, costs)

@@ -47,8 +47,8 @@ class FactorFit(Analysis, tag="factor_analysis"):
     converged: bool
 
     _documented = (
-        "loadings uniquenesses communalities factor_correlation correlation converged df "
-        "statistic p_value scores transform"
+        "loadings loading_table uniquenesses communalities factor_correlation correlation "
+        "converged df statistic p_value scores transform"
     )
 
     @property
@@ -98,10 +98,15 @@ class FactorFit(Analysis, tag="factor_analysis"):
     def _factor_names(self) -> list[str]:
         return [f"Factor{number}" for number in range(1, self.factors + 1)]
 
-    def tidy(self) -> pl.DataFrame:
-        """A row per variable, with a column of loadings per factor."""
+    @property
+    def loading_table(self) -> pl.DataFrame:
+        """`loadings` with their names: `term`, `Factor1`, `Factor2` and so on."""
         loadings = dict(zip(self._factor_names(), self.loadings.T, strict=True))
-        return pl.DataFrame({"term": self.names, "uniqueness": self.uniquenesses, **loadings})
+        return pl.DataFrame({"term": self.names, **loadings})
+
+    def tidy(self) -> pl.DataFrame:
+        """A row per variable, with its uniqueness and a column of loadings per factor."""
+        return self.loading_table.insert_column(1, pl.Series("uniqueness", self.uniquenesses))
 
     def glance(self) -> pl.DataFrame:
         names = ("nobs", "factors", "statistic", "df", "p_value", "converged")

@@ -9,8 +9,10 @@ import polars as pl
 
 from betahat.core.analysis import Analysis, Sample, matrix_summary, rest_note
 from betahat.core.display import Summary, frame_grid
-from betahat.data.table import Data, as_table, borrowed_table
+from betahat.data.table import Data, Table, as_table, borrowed_table
+from betahat.decomposition.pca.completion import expected_values, numbers_with_gaps, with_filled
 from betahat.decomposition.pca.projections import Projection, component_names, ratio
+from betahat.numerics.columns import NumericColumns
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import counted, listing
 from betahat.runtime.limits import require_room
@@ -35,6 +37,8 @@ class PCAFit(Analysis, tag="pca"):
     loadings: Floats
     # How many of each column's values were filled with its mean; None if such rows are dropped.
     filled: dict[str, int] | None = None
+    # Whether they are filled from the components instead.
+    completes: bool = False
     supplementary: Projection | None = None
     supplementary_levels: Projection | None = None
     supplementary_individuals: Projection | None = field(default=None, metadata=UNSAVED)
@@ -44,15 +48,21 @@ class PCAFit(Analysis, tag="pca"):
     row_squares: Floats | None = field(default=None, metadata=UNSAVED)
 
     _documented = (
-        "loadings components total_variance eigenvalues scores variables individuals "
+        "loadings loading_table components total_variance eigenvalues scores variables individuals "
         "supplementary supplementary_levels supplementary_individuals transform project "
-        "reconstruct covariance"
+        "reconstruct covariance complete"
     )
 
     @property
     def components(self) -> int:
         """How many were kept."""
         return self.loadings.shape[1]
+
+    @property
+    def loading_table(self) -> pl.DataFrame:
+        """`loadings` with their names: `term`, `PC1`, `PC2` and so on."""
+        loadings = dict(zip(component_names(self.components), self.loadings.T, strict=True))
+        return pl.DataFrame({"term": self.names, **loadings})
 
     @property
     def total_variance(self) -> float:
@@ -97,7 +107,7 @@ class PCAFit(Analysis, tag="pca"):
 
     @by_blocks
     def transform(self, data: Data) -> Floats:
-        """The scores of every row of `data`; NaN for an incomplete one, unless means fill it."""
+        """The scores of every row of `data`; NaN for an incomplete one that is not filled."""
         if data is None:
             return self._sample().spread(self.scores.copy())
         return self._times(data, self.loadings)[0]
@@ -127,6 +137,31 @@ class PCAFit(Analysis, tag="pca"):
             rebuilt = scores[:, :k] @ (self.loadings[:, :k].T * self.scale)
         rebuilt += self.center
         return rebuilt
+
+    def complete(self, data: Data = None) -> Any:
+        """`data`, or the analysed table, with its missing numbers estimated from the components."""
+        return self._completed(self.table if data is None else as_table(data)).export()
+
+    def _completed(self, table: Table) -> Table:
+        values = numbers_with_gaps(self.columns, table)
+        with serial_blas:
+            return with_filled(table, self.names, values, self.filled_in(values))
+
+    def filled_in(self, values: Floats) -> Floats:
+        """A copy of some rows of the variables, without gaps."""
+        kept, others = self.variances[: self.components], len(self.names) - self.components
+        noise = (self.total_variance - kept.sum()) / others if others else self.variances[-1]
+        standard = expected_values((values - self.center) / self.scale, self.loadings, kept, noise)
+        return np.where(np.isnan(values), standard * self.scale + self.center, values)
+
+    def analysed(self) -> NumericColumns:
+        if not self.completes:
+            return super().analysed()
+        return self.columns.read(self._completed(self._sample().taken))
+
+    def _times(self, data: Data, matrix: Floats) -> tuple[Floats, Floats]:
+        table = self._completed(borrowed_table(data)) if self.completes else data
+        return super()._times(table, matrix)
 
     def covariance(self, k: int | None = None, *, scaled: bool = False) -> Floats:
         """The covariance matrix from the first k components: in the data's units, or `scaled`
@@ -178,11 +213,12 @@ class PCAFit(Analysis, tag="pca"):
     def brief(self) -> Summary:
         variables = counted(len(self.names), "scaled variable" if self.scaled else "variable")
         filled = listing(f"{name} ({count:,})" for name, count in (self.filled or {}).items())
+        how = "from the components" if self.completes else "with the mean"
         table = self.eigenvalues.head(_PRINTED_COMPONENTS)
         return Summary(
             f"Principal components of {variables} on {counted(self.nobs, 'row')}",
             self._notes(),
-            f"Missing values filled with the mean in: {filled}" if filled else None,
+            f"Missing values filled {how} in: {filled}" if filled else None,
             "",
             frame_grid(table.insert_column(1, table["eigenvalue"].sqrt().alias("std_dev"))),
             rest_note(len(self.variances), _PRINTED_COMPONENTS, "component"),

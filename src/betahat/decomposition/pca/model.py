@@ -25,6 +25,7 @@ from betahat.decomposition.pca.axes import (
     require_gram_room,
     tall_axes,
 )
+from betahat.decomposition.pca.completion import numbers_with_gaps, require_numbers, with_filled
 from betahat.decomposition.pca.fit import PCAFit
 from betahat.decomposition.pca.missing import ObservedSums, combine_blocks, measure_block, observe
 from betahat.decomposition.pca.projections import project_levels, project_variables
@@ -34,11 +35,14 @@ from betahat.numerics.columns import NumericColumns
 from betahat.numerics.moments import divisors
 from betahat.numerics.scatter import FEW_COLUMNS, Scatter, scatter
 from betahat.runtime.arrays import Ints
-from betahat.runtime.errors import OptionError, suggestion
+from betahat.runtime.errors import ConvergenceWarning, OptionError, suggestion, warn
 from betahat.runtime.records import Count, Range, checked
 from betahat.runtime.threads import serial_blas
 
-Missing: TypeAlias = Literal["drop", "mean"]
+Missing: TypeAlias = Literal["drop", "mean", "complete"]
+_MOST_COMPLETIONS = 500
+# In standard deviations.
+_COMPLETION_TOLERANCE = 1e-6
 _Share: TypeAlias = Annotated[float, Range(above=0, at_most=1)]
 # Past this many columns, it pays to ask whether a LazyFrame has fewer rows.
 _WIDE_STREAM = 500
@@ -70,7 +74,9 @@ def pca(
     `components` is how many to keep, or the share of variance that they must reach. `ddof=1` gives
     `prcomp`'s scores and `ddof=0` FactoMineR's. `supplementary` columns and `supplementary_rows`
     (labels, or positions from 0) are placed on the axes without shaping them. Incomplete rows are
-    dropped, or with `missing="mean"` filled. `row_labels` names a column that names the rows.
+    dropped, or with `missing="mean"` filled. `missing="complete"` estimates the missing cells and
+    so many `components` together, and the fit's `complete()` gives the table without gaps.
+    `row_labels` names a column that names the rows.
 
     A LazyFrame or a Parquet glob is read in blocks; `transform` then gives its scores.
     """
@@ -78,6 +84,8 @@ def pca(
     if is_stream(data):
         if any(option is not None for option in (supplementary, supplementary_rows, row_labels)):
             raise must_collect("PCA with supplementary points or row labels", data)
+        if missing == "complete":
+            raise must_collect("PCA that completes missing cells", data)
         return _of_stream(data, columns, options)
     table = as_table(data)
     extra = listed_names("supplementary", supplementary, table)
@@ -89,6 +97,9 @@ def pca(
     active = replace(whole, kept=np.delete(whole.rows, passive)) if len(passive) else whole
     with serial_blas:
         fit = _of_sample(active, chosen, replace(request, lenient=table.resampled), missing)
+        if missing == "complete" and fit.filled:
+            fit = _completing(fit, active, request)
+        fit = replace(fit, completes=True) if missing == "complete" else fit
         if len(passive):
             others = fit.project(table.take(passive, resampled=False))
             fit = replace(fit, supplementary_individuals=others)
@@ -100,7 +111,7 @@ def _of_sample(
 ) -> PCAFit:
     # Nothing reads the numbers afterwards, so they need no private copy.
     table, filled, sums, dropped = sample.taken.borrowed(), None, None, Dropped()
-    if missing == "mean":
+    if missing != "drop":
         require_rows(table.height, dropped, "PCA")
         values = columns.read(table)
         observed = ObservedSums(table.height, *columns.observed(values, table))
@@ -118,6 +129,22 @@ def _of_sample(
     scores, squares = values.times(fit.center, fit.scale, wanted)
     scores = scores if axes.scores is None else axes.scores
     return replace(fit, sample=sample, training_scores=scores, row_squares=squares)
+
+
+def _completing(start: PCAFit, sample: Sample, request: PCARequest) -> PCAFit:
+    """From the fit with means, fill the gaps from the components and refit, until they settle."""
+    fit, table = start, sample.taken
+    values, filled = numbers_with_gaps(start.columns, table), start.center
+    for _ in range(_MOST_COMPLETIONS):
+        before, filled = filled, fit.filled_in(values)
+        completed = Sample(with_filled(table, start.names, values, filled))
+        fit = _of_sample(completed, start.columns, request, "drop")
+        changes = np.where(np.isnan(values), np.abs(filled - before), 0)
+        if (changes <= _COMPLETION_TOLERANCE * fit.deviations).all():
+            break
+    else:
+        warn("The missing cells did not settle. Ask for fewer components.", ConvergenceWarning)
+    return replace(fit, sample=sample, filled=start.filled)
 
 
 def _of_stream(data: Data, columns: Names, options: _Options) -> PCAFit:
@@ -160,6 +187,14 @@ def _of_stream(data: Data, columns: Names, options: _Options) -> PCAFit:
 def _request(columns: AnalysedColumns, options: _Options) -> PCARequest:
     checked("missing", options["missing"], Missing)
     components = options["components"]
+    is_few = isinstance(components, int | np.integer) and components < len(columns.names)
+    if options["missing"] == "complete" and not is_few:
+        raise OptionError(
+            "missing='complete' needs a number of components that is below the number of columns, "
+            "as in components=2."
+        )
+    if options["missing"] == "complete":
+        require_numbers(columns)
     # 1 is one component, and 1.0 is all of the variance.
     is_share = isinstance(components, float | np.floating) and components <= 1
     hint: Any = _Share if is_share else Count | _Share | None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from betahat.formula.frame import Frame
 from betahat.formula.syntax import quoted
 from betahat.linear.lm import LM, LMFit
 from betahat.linear.stepwise.branch_and_bound import best_subsets
-from betahat.linear.stepwise.by_size import FitBySize
+from betahat.linear.stepwise.by_size import Criterion, FitBySize
 from betahat.linear.stepwise.greedy import LEAST_LEFT, ROUNDING, residual_variance
 from betahat.linear.stepwise.scope import Scope
 from betahat.numerics.triangular import ordered_cholesky, solve_upper
@@ -137,7 +137,7 @@ class BestSubset(Model[BestSubsetFit], tag="best_subset"):
     """
 
     max_size: Count | None = None
-    criterion: Literal["bic", "cp", "adj_r_squared"] = "bic"
+    criterion: Criterion = "bic"
     size: Count | None = None
     weights: str | None = None
     contrasts: Mapping[str, Contrast] | None = None

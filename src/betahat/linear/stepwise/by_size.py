@@ -2,7 +2,7 @@
 criteria that compare sizes (Miller 2002, "Subset selection in regression")."""
 
 from dataclasses import dataclass
-from typing import Annotated, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,7 @@ from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import OptionError
 from betahat.runtime.records import Range, checked
 
+Criterion: TypeAlias = Literal["bic", "cp", "adj_r_squared"]
 Size: TypeAlias = Annotated[int, Range(at_least=0)] | None
 
 
