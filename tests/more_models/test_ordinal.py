@@ -39,6 +39,7 @@ def test_two_classes_are_logistic_regression():
     fit = bh.ordinal("Direction ~ Lag1 + Volume", data)
     glm = bh.glm("Direction ~ Lag1 + Volume", data, family="binomial")
     assert_close(fit.predict(type="response"), glm.predict(), 1e-7)
+    assert_close(bh.vif(fit)["vif"], bh.vif(glm)["vif"], 1e-6)
     with pytest.raises(bh.DataError, match="one threshold"):
         fit.proportionality()
 

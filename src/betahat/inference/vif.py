@@ -28,10 +28,14 @@ def vif(fit: ParametricFit) -> pl.DataFrame:
         warn("Without an intercept, these factors count a large mean as collinearity.")
     first, df = int(layout.intercept), np.diff(layout.bounds)
     with serial_blas:
-        r = fit.r_factor
+        r = fit.r_factor[first:]
+        if len(fit.r_factor) > layout.width:
+            # Coefficients beyond the columns, such as thresholds, are adjusted for.
+            own = fit.inverse_factor[first : layout.width]
+            r = np.pad(np.linalg.inv(np.linalg.cholesky(own @ own.T)), ((0, 0), (first, 0)))
         logs = np.array(
             [
-                _log_volume(r[first:, start:stop]) + _log_volume(fit.inverse_factor[start:stop].T)
+                _log_volume(r[:, start:stop]) + _log_volume(fit.inverse_factor[start:stop].T)
                 for start, stop in zip(layout.bounds[:-1], layout.bounds[1:], strict=True)
             ]
         )
