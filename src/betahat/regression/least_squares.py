@@ -16,6 +16,7 @@ from betahat.formula.blocks import all_blocks
 from betahat.formula.design import Design
 from betahat.formula.layout import Layout
 from betahat.numerics.block_gram import BlockGram, GramFactor, eliminate, unshifted_factor
+from betahat.numerics.double_double import DoubleDouble, residuals_of, weighted_cross
 from betahat.numerics.triangular import (
     inflation,
     ordered_cholesky,
@@ -305,9 +306,9 @@ def least_squares(rows: Rows, tol: float) -> tuple[LeastSquares, Floats, float]:
         return solution, rows.unshift(solution.coefficients), max(float(rss - step @ gradient), 0.0)
     coefficients, r = rows.unshift(solution.coefficients), GramFactor(solution.factor.unshifted())
     for _ in range(_EXTENDED_REFINEMENTS):
-        sums = partial(_extended_residual_sums, coefficients, solution.kept)
-        gradient, rss = rows.unshifted().total(sums)
-        gradient = gradient.astype(np.float64)
+        sums = partial(_extended_residual_sums, coefficients)
+        exact, rss = rows.unshifted().total(sums)
+        gradient = exact.rounded()
         step = solution.step(gradient, r)
         coefficients = coefficients + step
     return solution, coefficients, max(float(rss - step @ gradient), 0.0)
@@ -328,13 +329,14 @@ def _residual_sums(coefficients: Floats, batch: Batch) -> tuple[Array, float]:
     return batch.design.cross(weighted), float(weighted @ residuals)
 
 
-def _extended_residual_sums(coefficients: Floats, kept: Ints, batch: Batch) -> tuple[Array, float]:
+def _extended_residual_sums(coefficients: Floats, batch: Batch) -> tuple[DoubleDouble, float]:
     design, (weights, response) = batch.design, response_less_offset(batch)
-    gradient, rss = np.zeros(design.width, dtype=np.longdouble), 0.0
-    for start, stop in _dense_blocks(design):
-        block = design.rows(start, stop).to_array()[:, kept].astype(np.longdouble)
-        residuals = response[start:stop] - block.dot(coefficients[kept])
-        weighted = residuals if weights is None else residuals * weights[start:stop]
-        gradient[kept] += weighted.dot(block)
-        rss += float(weighted.dot(residuals))
+    gradient, rss = DoubleDouble(*np.zeros((2, design.width))), 0.0
+    for rows, block in design.dense_blocks():
+        residuals = residuals_of(
+            columns := np.ascontiguousarray(block), coefficients, response[rows]
+        )
+        own = np.ones(block.shape[1]) if weights is None else np.array(weights[rows])
+        gradient += weighted_cross(columns, own, residuals)
+        rss += float(own @ residuals.rounded() ** 2)
     return gradient, rss
