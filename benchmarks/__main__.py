@@ -8,9 +8,9 @@ from benchmarks.harness import all_jobs, run_entrant
 
 
 def race(name, job, only):
-    """Print a line per entrant, and return whether every answer agreed."""
+    """Print a line per entrant, and return whether all ran, agreed and met their targets."""
     print(f"{name}: {job.description}", flush=True)
-    ours, agreed = None, True
+    ours, passed = None, True
     for position, entrant in enumerate(job.entrants):
         if position and only and entrant not in only:
             continue
@@ -19,6 +19,8 @@ def race(name, job, only):
             print(f"  {entrant:<22} did not run: {timing}")
             if not position:
                 return False
+            # A rival that is not installed is no failure.
+            passed &= timing.startswith("ModuleNotFoundError")
             continue
         line = f"  {entrant:<22} {timing.seconds:9.4g} s {timing.peak_megabytes:7.0f} MB"
         if position:
@@ -29,11 +31,11 @@ def race(name, job, only):
             line += f" {ratio:7.2f}x  {figures}{'' if same else '  ANSWERS DISAGREE'}"
             if target := job.targets.get(entrant):
                 line += f"  target {target:g}x {'met' if ratio >= target else 'MISSED'}"
-            agreed &= bool(same)
+            passed &= bool(same) and ratio >= (target or 0)
         else:
             ours = timing
         print(line, flush=True)
-    return agreed
+    return passed
 
 
 parser = argparse.ArgumentParser(description=__doc__)
