@@ -10,12 +10,17 @@ from types import ModuleType
 
 import lazy_loader
 
+from betahat.runtime import r_habits as _habits
+
 __version__ = "0.1.0"
 _MANY_MODULES = 100
+_R_SPELLINGS = _habits.METHODS | _habits.RENAMED
 _import_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> object:
+    if name not in __all__ and (spelling := _R_SPELLINGS.get(name)):
+        raise AttributeError(f"In betahat, write {spelling} for {name}.")
     # Importing makes many objects and no garbage, so collecting meanwhile only costs time.
     collecting, loaded = gc.isenabled(), len(sys.modules)
     gc.disable()

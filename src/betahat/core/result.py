@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from betahat.core.display import Summary
+from betahat.runtime.r_habits import RENAMED, Misspelt
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,3 +49,7 @@ class Result:
             if not kind.__module__.startswith("betahat."):  # A user's own subclass.
                 shown.update(vars(kind), vars(kind).get("__annotations__", ()))
         return [name for name in every if name in shown or name.startswith("__")]
+
+
+for _name, _spelling in (RENAMED | {"anova": "bh.anova(fit)"}).items():
+    setattr(Result, _name, Misspelt(_name, _spelling))

@@ -228,6 +228,18 @@ class Model(Spec[FitT]):
 
     formula: str
 
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        if (
+            len(arguments) > sum(not o.kw_only for o in dataclasses.fields(cls))
+            or "data" in options
+        ):
+            name = cls.__name__
+            raise OptionError(
+                f"{name} describes a model, and takes no data. To fit it, write "
+                f"{name}(formula).fit(data). Options go by name."
+            )
+        return super().__new__(cls, *arguments, **options)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if parse_formula(self.formula).response is None:

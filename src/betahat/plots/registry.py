@@ -85,6 +85,17 @@ def offered(result: object) -> dict[str, tuple[Plot, Any]]:
     return kinds
 
 
+class _ShownOnce(Figure):
+    """A notebook shows a cell's value, and then again each figure that pyplot still has open."""
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        if "inline" in mpl.get_backend():
+            import matplotlib.pyplot as plt
+
+            plt.close(self)
+        return {}
+
+
 def draw(result: object, kind: str | None = None, ax: Any = None, **options: Any) -> Figure:
     """Draw on `ax`, or on a new pyplot figure, and return the figure. It is never shown."""
     chosen, source = _choose(result, kind, options)
@@ -92,7 +103,7 @@ def draw(result: object, kind: str | None = None, ax: Any = None, **options: Any
         return _paint(chosen, source, _panels(ax, chosen), options)
     import matplotlib.pyplot as plt
 
-    figure = plt.figure(figsize=SIZE, layout="constrained")
+    figure = plt.figure(figsize=SIZE, layout="constrained", FigureClass=_ShownOnce)
     try:
         return _paint_whole(figure, chosen, source, options)
     except BaseException:
@@ -133,7 +144,7 @@ def _paint_whole(figure: Figure, chosen: Plot, source: object, options: dict[str
     """On a figure of our own, which a plot may resize."""
     if chosen.panels != (1, 1):
         figure.set_size_inches(4.4 * chosen.panels[1], 3.4 * chosen.panels[0])
-    figure.set_gid("betahat")
+    figure.set(gid="betahat", facecolor="white")
     with mpl.rc_context(STYLE):
         axes = figure.subplots(*chosen.panels, squeeze=False)
     return _paint(chosen, source, list(axes.flat), options)

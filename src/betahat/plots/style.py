@@ -33,7 +33,11 @@ SMALL = 8.5
 _INCHES_PER_CHARACTER = 0.068
 STYLE: dict[Any, Any] = {
     "font.size": 10,
-    "text.color": INK,
+    # The colours are chosen for a white page, whatever the caller's theme.
+    **dict.fromkeys(("figure.facecolor", "axes.facecolor", "legend.facecolor"), "white"),
+    **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "patch.edgecolor"), INK),
+    **dict.fromkeys(("xtick.color", "ytick.color", "lines.color"), INK),
+    "axes.formatter.use_mathtext": False,
     "text.parse_math": False,
     "text.usetex": False,
     "axes.titlesize": 11,
@@ -68,6 +72,9 @@ class _PlainNumbers(ScalarFormatter):
 def dress(ax: Axes) -> None:
     ax.xaxis.set_major_formatter(_PlainNumbers())
     ax.yaxis.set_major_formatter(_PlainNumbers())
+    ax.set_facecolor("white")
+    ax.xaxis.label.set_color(INK)
+    ax.yaxis.label.set_color(INK)
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(color=GREY, labelcolor=INK, labelsize=9)
