@@ -17,6 +17,7 @@ import numpy as np
 import polars as pl
 
 import betahat as bh
+from benchmarks.jobs.panels import workers_and_firms
 
 
 class FastPath(NamedTuple):
@@ -95,6 +96,13 @@ PATHS = {
         "regression.least_squares._by_elimination",
         {"formula.blocks.Blocks.split": None},
         *(coefficients(bh.lm), shape(5, levels=1500), 100_000, 6_000),
+    ),
+    "formed-schur-complement": FastPath(
+        "linear.panel.kernels.sparse_product",
+        {"linear.panel.projection._System._formed": never},
+        coefficients(bh.lm, "y ~ x1 + x2 | worker + firm + year"),
+        lambda rows: workers_and_firms(True, rows // 10, rows // 250),
+        *(250_000, 25_000),
     ),
     "ridge-in-row-space": FastPath(
         "linear.penalized.row_space.RowSpace._dense",

@@ -40,6 +40,8 @@ from .linear.multinom import Multinom as Multinom
 from .linear.multinom import multinom as multinom
 from .linear.ordinal.model import Ordinal as Ordinal
 from .linear.ordinal.model import ordinal as ordinal
+from .linear.panel.glm import PanelGLMFit as PanelGLMFit
+from .linear.panel.lm import PanelLMFit as PanelLMFit
 from .linear.penalized.cv_glmnet import CVGlmnet as CVGlmnet
 from .linear.penalized.cv_glmnet import cv_glmnet as cv_glmnet
 from .linear.penalized.glmnet import Glmnet as Glmnet

@@ -105,9 +105,9 @@ def test_a_new_level_follows_the_rule(fit):
     if "random" in fit.spec.capabilities.parts:
         np.testing.assert_allclose(fit.predict(new), fit.predict(NEW, random=False))
         return
-    with pytest.raises(bh.DataError, match=r"'g'.*'yew'.*new_levels="):
+    with pytest.raises(bh.DataError, match=r"'(g|factor\(g\))'.*'yew'.*new_levels="):
         fit.predict(new, new_levels=None if fit.usual_new_levels == "error" else "error")
-    with pytest.warns(bh.BetahatWarning, match=rf"'g' in {NEW.height} rows \('yew'\)") as caught:
+    with pytest.warns(bh.BetahatWarning, match=rf"g\)?' in {NEW.height} rows \('yew'\)") as caught:
         rows = fit.with_new_levels("average").augment(new)
     assert len(caught) == 1
     assert not rows["fitted"].is_null().any()
@@ -173,7 +173,7 @@ def test_rare_level_does_not_stop_validation(spec):
 
 
 def test_undeclared_offset_is_refused(spec):
-    with_offset = spec.with_options(formula=spec.formula + " + offset(x2)")
+    with_offset = spec.with_options(formula=spec.formula.replace("~", "~ offset(x2) +", 1))
     if spec.capabilities.offset:
         assert with_offset.fit(TRAIN).nobs == TRAIN.height
     else:

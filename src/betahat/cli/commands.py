@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import betahat as bh
 
@@ -56,6 +56,7 @@ def fit(
     settings: list[str],
     tune: bool,
     impute: bool,
+    vcov: str | None,
     cv: str | None,
     report: Path | None,
     save: Path | None,
@@ -71,7 +72,7 @@ def fit(
     from betahat.cli import fitting, inputs, outputs
 
     outputs.check_targets([save], [data], report)
-    reading = inputs.read_options(read)
+    reading, covariance = inputs.read_options(read), fitting.read_vcov(vcov)
     source = inputs.open_data(data, reading)
     validating = cv is not None or report is not None
     options = inputs.fold_options(cv or "10", repeats, groups, time, seed)
@@ -83,7 +84,7 @@ def fit(
         spec, notes = fitting.choose_spec(model, formula, changed, table, seed)
         spec, steps = fitting.with_steps(spec, table, impute=impute)
         spec, notes = fitting.tuned(spec, table, seed) if tune else spec, notes + steps
-        results = {"fit": spec.fit(table)}
+        results: dict[str, Any] = {"fit": fitting.with_vcov(spec.fit(table), covariance)}
         if validating:
             results["cv"] = bh.cv(spec, table, **options)
     outputs.show("fit", results, json, [*notes, *(results["cv"].notes if validating else ())])

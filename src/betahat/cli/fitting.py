@@ -1,12 +1,14 @@
 """The spec that `betahat fit` fits."""
 
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import betahat as bh
 from betahat.core.catalog import model_named
+from betahat.core.fit import Fit
 from betahat.core.spec import Spec, task_of
 from betahat.data.factor import is_missing
 from betahat.data.table import Data, as_table, is_stream
@@ -20,6 +22,9 @@ from betahat.runtime.records import field_types
 from betahat.workflow.comparing.lineup import screened_formula
 from betahat.workflow.pipelines.encoding import thin_factors
 from betahat.workflow.resampling.plan import table_with_roles
+
+if TYPE_CHECKING:
+    from betahat.inference.covariances import Vcov
 
 # As a share of the rows.
 _MANY_INCOMPLETE = 0.2
@@ -57,7 +62,8 @@ def choose_spec(
         if two_numbers or task_of(frame) in ("binary", "trials"):
             options["family"] = "binomial"
         elif model is None:
-            chosen = bh.LM if task_of(frame) == "regression" else bh.Multinom
+            usual = {"regression": "LM", "survival": "Cox"}
+            chosen = getattr(bh, usual.get(task_of(frame), "Multinom"))
     if "seed" in field_types(chosen):
         options.setdefault("seed", seed)
     return chosen(formula, **options), notes
@@ -108,6 +114,24 @@ def with_steps(spec: Spec[Any], data: Data, *, impute: bool) -> tuple[Spec[Any],
         "means. For a coefficient per level, name the column in the formula."
     )
     return bh.Pipeline(bh.EncodeLevels(thin), bh.Impute(), spec), notes
+
+
+def read_vcov(text: str | None) -> "Vcov | None":
+    """As `vcov=` takes it. Newey-West errors get their order from --time."""
+    found = re.fullmatch(r"newey-?west(?:\((?:lag=)?(\d*)\))?", (text or "").replace(" ", ""), re.I)
+    return text if found is None else bh.NeweyWest(int(found[1]) if found[1] else None)
+
+
+def with_vcov(fit: Fit, vcov: "Vcov | None") -> Fit:
+    if vcov is None:
+        return fit
+    if not hasattr(fit, "with_vcov"):
+        raise OptionError(
+            f"--vcov needs a model whose coefficients have errors, not {fit.spec!r}. Name the "
+            "predictors in place of '.', and leave out --impute and --tune."
+        )
+    chosen: Fit = fit.with_vcov(vcov)
+    return chosen
 
 
 def tuned(spec: Spec[Any], table: Data, seed: int) -> Spec[Any]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Literal, NamedTuple, TypeAlias, cast
 
-from betahat.formula.syntax import Call, Chain, Constant, Formula, Group, Node, children
+from betahat.formula.syntax import Call, Chain, Constant, Formula, Group, Name, Node, children
 from betahat.runtime.errors import FormulaError
 from betahat.runtime.records import Record
 
@@ -117,14 +117,24 @@ def uncorrelated(part: Part, within: str, variables: Sequence[Node]) -> list[Par
 
 def trailing_parts(formula: Formula) -> list[WrittenPart]:
     """Those after the bars of `y ~ x | firm + a^b | price ~ z`."""
-    parts = [
-        WrittenPart("absorbed", str(node), Constant(1.0), _grouping(_operands(node, "^")))
-        for node in ([] if formula.absorbed is None else _operands(formula.absorbed, "+"))
-    ]
+    absorbed = [] if formula.absorbed is None else _operands(formula.absorbed, "+")
+    parts = [_absorbed_part(node) for node in absorbed if node != Constant(0.0)]
     for kind, node in zip(("endogenous", "instruments"), formula.instruments or (), strict=False):
         terms = Chain(Constant(0.0), (("+", Group(node)),))
         parts.append(WrittenPart(cast(PartKind, kind), str(node), terms))
     return parts
+
+
+def _absorbed_part(node: Node) -> WrittenPart:
+    factors = [each for crossed in _operands(node, ":") for each in _operands(crossed, "^")]
+    for factor in factors:
+        if isinstance(factor, Call) and factor.function == "offset":
+            raise FormulaError(f"{factor} is no factor to absorb. Write it before the bar.")
+        if not isinstance(factor, Name | Call):
+            raise FormulaError(
+                f"'{node}' does not group the rows. Write factors as a + b, and their pairs as a^b."
+            )
+    return WrittenPart("absorbed", str(node), Constant(1.0), _grouping(factors))
 
 
 def with_parts(labels: Sequence[str], intercept: bool, parts: Sequence[Part]) -> str:

@@ -96,11 +96,12 @@ def _given_matrix(fit: "ParametricFit", given: Any) -> Floats:
 
 def _clustered(fit: "ParametricFit", frame: Frame, formula: str) -> Covariance:
     parsed = parse_formula(formula)
-    if parsed.absorbed is not None or parsed.instruments is not None:
+    parts = trailing_parts(replace(parsed, absorbed=parsed.predictors))
+    if not parts or parsed.absorbed is not None or parsed.instruments is not None:
         raise OptionError(f"Write the clusters as in '~ firm + year', not '{formula}'.")
     clusters, counts = {}, {}
     known = dict(zip((v.label for v in frame.blueprint.variables), frame.predictors, strict=True))
-    for part in trailing_parts(replace(parsed, absorbed=parsed.predictors)):
+    for part in parts:
         assert part.group is not None
         column = known.get(str(part.group))
         if column is None:
@@ -109,9 +110,24 @@ def _clustered(fit: "ParametricFit", frame: Frame, formula: str) -> Covariance:
         clusters[name] = _complete(column, frame, f"The cluster '{name}'")
         counts[name] = _count_clusters(name, clusters[name], frame)
     matrix = Sandwich(fit, frame).clustered(list(clusters.values()))
-    df = fit.robust_df if fit.robust_df == np.inf else min(counts.values()) - 1.0
+    df = _df_of_groups(fit, min(counts.values()))
     label = f"clustered by {' and '.join(clusters)}"
-    return Covariance(fit.with_valid_variances(matrix), df, label, formula, counts)
+    return Covariance(_with_valid_variances(matrix), df, label, formula, counts)
+
+
+def _df_of_groups(fit: "ParametricFit", count: int) -> float:
+    return np.inf if fit.robust_df == np.inf else float(count - 1)
+
+
+def _with_valid_variances(matrix: Floats) -> Floats:
+    """Clusters in two ways can give a negative variance (Cameron, Gelbach and Miller 2011)."""
+    if (matrix.diagonal() >= 0).all():
+        return matrix
+    warn(
+        "The clustered covariance has a negative variance, so its negative eigenvalues are zeroed."
+    )
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.maximum(values, 0)) @ vectors.T
 
 
 def _count_clusters(name: str, clusters: Factor, frame: Frame) -> int:
@@ -151,4 +167,5 @@ def _newey_west(fit: "ParametricFit", frame: Frame, request: NeweyWest) -> Covar
         raise DataError(f"Newey-West errors need several times, but '{time}' has one.")
     periods = np.maximum(np.cumsum(observed) - 1, 0)[periods]
     matrix, lag = Sandwich(fit, frame).newey_west(periods.astype(np.int32), request.lag)
-    return Covariance(matrix, fit.robust_df, f"Newey-West, {counted(lag, 'lag')}", request)
+    df = fit.robust_df if observed.sum() == fit.nobs else _df_of_groups(fit, observed.sum())
+    return Covariance(matrix, df, f"Newey-West, {counted(lag, 'lag')}", request)

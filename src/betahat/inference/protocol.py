@@ -116,6 +116,10 @@ class ParametricFit(Fit):
         """For a test of these combinations together or, with None, of each coefficient."""
         return self.test_df
 
+    def prediction_df(self, design: Design) -> Any:
+        """The degrees of freedom of each row's interval, or of all."""
+        return self.test_df
+
     @property
     def robust_df(self) -> float:
         """`test_df` under another covariance than its own, as in `lmtest::coeftest`."""
@@ -270,14 +274,6 @@ class ParametricFit(Fit):
         """The matrix that `with_vcov` would use; by default that of `sandwich::vcovHC`."""
         return self.with_vcov(type, data).vcov
 
-    def with_valid_variances(self, matrix: Floats) -> Floats:
-        """Clusters in two ways can give a negative variance (Cameron, Gelbach and Miller 2011)."""
-        if (matrix.diagonal() >= 0).all():
-            return matrix
-        warn("The clustered covariance has a negative variance, so its negative eigenvalues are 0.")
-        values, vectors = np.linalg.eigh(matrix)
-        return (vectors * np.maximum(values, 0)) @ vectors.T
-
     def refit(self, spec: Spec[Self], data: Data) -> Self:
         fit, chosen = super().refit(spec, data), self.chosen_covariance
         if chosen is not None and chosen.request is None:
@@ -366,13 +362,15 @@ class ParametricFit(Fit):
         values = named_values(list(self.coefficient_names), self.estimates)
         return Summary(self.heading(), "Coefficients:" if values else "No coefficients", *values)
 
+    def aliasing_notes(self) -> list[str]:
+        return [f"Aliased with earlier columns: {listing(self.aliased)}"] if self.aliased else []
+
     def coefficient_summary(self) -> Summary:
         if not len(self.coefficients):
             return Summary("No coefficients", "")
-        title, notes = "Coefficients:", []
+        title, notes = "Coefficients:", self.aliasing_notes()
         if self.aliased:
             title += f" ({len(self.aliased):,} not defined because of singularities)"
-            notes.append(f"Aliased with earlier columns: {listing(self.aliased)}")
         if (flaw := self.untestable()) is not None:
             notes.append(f"{flaw} Its tests mean nothing.")
         notes += self.covariance_notes()
@@ -398,10 +396,11 @@ class ParametricFit(Fit):
         if (flaw := self.untestable()) is not None:
             warn(f"{flaw} Its intervals mean nothing.")
         frame = self.frame_for(self.table_or_training(data))
-        variance = self._link_variance(self.link_gradient(frame))
+        design, chosen = self.link_gradient(frame), self.chosen_covariance
+        variance = self._link_variance(design)
         if interval == "prediction":
             variance += self.dispersion * self.unscaled_noise(frame)
-        df = self.test_df if self.chosen_covariance is None else self.chosen_covariance.df
+        df = self.prediction_df(design) if chosen is None else chosen.df
         middle = self._link(frame)
         margin = critical_value(level, df) * np.sqrt(variance)
         bands = np.column_stack([middle, middle - margin, middle + margin])

@@ -52,7 +52,7 @@ class Sandwich:
         self.unit = float(np.abs(multipliers).mean()) or 1.0
         self.multipliers = multipliers / self.unit
         root = fit.inverse_factor
-        shifted_root = root.reshape(len(multipliers), design.width, -1).copy()
+        shifted_root = root.reshape(len(multipliers), design.width, root.shape[1]).copy()
         if design.layout.intercept:
             # Centred, so that no digits go to large means.
             shift = Rows.of(frame).shift if design is frame.design else design.centering()
@@ -98,7 +98,7 @@ class Sandwich:
         for rows, columns in self.design.dense_blocks():
             multipliers = np.ascontiguousarray(self.multipliers[:, rows])
             add_scores(groups[rows], multipliers, np.ascontiguousarray(columns), sums)
-        return sums.reshape(count, -1)
+        return sums.reshape(count, sets * width)
 
     def _total_of_slopes(self, sums: Floats) -> Floats:
         """The sum of the uncentred scores, without the intercept's unless it is alone."""

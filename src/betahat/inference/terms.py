@@ -100,6 +100,12 @@ def _gains(
     ]
 
 
+def sum_coded(frame: Frame) -> Frame:
+    given = frame.blueprint.variables
+    variables = tuple(replace(v, contrast="sum") if v.is_factor else v for v in given)
+    return replace(frame, blueprint=replace(frame.blueprint, variables=variables))
+
+
 def with_sum_contrasts(fit: ParametricFit, data: Data) -> tuple[ParametricFit, Data]:
     """The same model, coded so that each term is an effect averaged over the factors' levels."""
     blueprint = fit.blueprint
@@ -108,8 +114,7 @@ def with_sum_contrasts(fit: ParametricFit, data: Data) -> tuple[ParametricFit, D
     involved = (blueprint.variables[index] for term in terms for index in term)
     if not any(v.is_factor and v.contrast == "treatment" for v in involved):
         return fit, data
-    variables = tuple(replace(v, contrast="sum") if v.is_factor else v for v in blueprint.variables)
-    frame = replace(fit.own_frame(data), blueprint=replace(blueprint, variables=variables))
+    frame = sum_coded(fit.own_frame(data))
     if (chosen := fit.chosen_covariance) is not None and chosen.request is None:
         raise OptionError("For type 3 tests under a given matrix, fit with sum contrasts.")
     with collect_warnings():

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self, cast
 
 import numpy as np
 import polars as pl
@@ -33,7 +33,7 @@ from betahat.regression.irls import (
     pearson_squares,
     working_weights,
 )
-from betahat.regression.links import LINKS_THAT_END_AT_ZERO, LinkName, Means
+from betahat.regression.links import LinkName, Means
 from betahat.regression.response import read_family_response
 from betahat.regression.rows import Batch, Rows
 from betahat.regression.streamed import RowsModel
@@ -54,23 +54,16 @@ if TYPE_CHECKING:
 
 def generalized_parts(family: Family, batch: Batch, means: Means, earlier: Means) -> RowParts:
     """`earlier` are the means of the step before the last, which give the weights."""
-    gaps = family.difference(batch.y, means)
-    squares = batch.weighted(family.unit_deviance(batch.y, means))
-    usual = np.copysign(np.sqrt(np.maximum(squares, 0)), gaps)
-    pearson = gaps * np.sqrt(batch.weighted(1 / family.variance(means)))
-    if batch.weights is not None:
-        # The mean of a row of no weight may be out of range.
-        usual[batch.weights == 0] = pearson[batch.weights == 0] = 0
-    weights = working_weights(family, batch, earlier)
-    return RowParts(means.mean, weights, usual, pearson, gaps / means.slope, gaps, usual)
+    kinds, weights = family.residuals(batch, means), working_weights(family, batch, earlier)
+    own = kinds["deviance"], kinds["pearson"], kinds["working"], kinds["response"]
+    return RowParts(means.mean, weights, *own, usual=kinds["deviance"])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class GLMFit(LinearFit, tag="glm.fit"):
+class GeneralizedFit(ParametricFit):
+    """What follows from a family, with absorbed factors or without."""
+
     spec: "GLM"
-    # The coefficients behind the weights of `r_factor`: as in R, those of the step before the last.
-    # None if the first step was the last.
-    weights_at: Floats | None
     iterations: int
     converged: bool
     # Whether some fitted means are at the end of their range, under a link that can reach it.
@@ -81,7 +74,6 @@ class GLMFit(LinearFit, tag="glm.fit"):
     theta: float | None = None
     theta_std_error: float | None = None
 
-    further_residuals = ("pearson_resid",)
     _documented = (
         "null_deviance dispersion iterations converged at_edge across_pole theta theta_std_error"
     )
@@ -92,11 +84,9 @@ class GLMFit(LinearFit, tag="glm.fit"):
 
     @property
     def parameters(self) -> int:
-        return self.rank + self.family.extra_parameters + (self.theta_std_error is not None)
-
-    @property
-    def studentises(self) -> bool:
-        return self.family.estimates_dispersion or self.theta is not None
+        return (
+            self.mean_parameters + self.family.extra_parameters + (self.theta_std_error is not None)
+        )
 
     @property
     def test_df(self) -> float:
@@ -104,13 +94,7 @@ class GLMFit(LinearFit, tag="glm.fit"):
 
     @property
     def df_null(self) -> int:
-        return self.nobs - self.blueprint.intercept
-
-    def row_parts(self, batch: Batch) -> RowParts:
-        with np.errstate(all="ignore"):
-            means = self.family.link.inverse(batch.predictor(self.coefficients))
-            earlier = self.family.means(self.weights_at, batch)
-            return generalized_parts(self.family, batch, means, earlier)
+        return self.nobs - (self.blueprint.intercept or self.blueprint.intercept_absorbed)
 
     @property
     def link_name(self) -> str:
@@ -121,40 +105,11 @@ class GLMFit(LinearFit, tag="glm.fit"):
         theta = "" if self.spec.theta is None else f" and theta {self.spec.theta}"
         return f"{self.spec.family} glm with the {self.link_name} link{theta}"
 
-    @property
-    def is_regular(self) -> bool:
-        """If not, its information is no guide to models near it."""
-        return self.converged and not (self.separated or self.at_edge)
-
     def gain_over(self, other: Self) -> float:
         # Where each has its own theta, their deviances are on different scales.
         return (
             super().gain_over(other) if self.theta is None else 2 * (self.log_lik - other.log_lik)
         )
-
-    def column_space(self, frame: Callable[[], Frame]) -> ColumnSpace:
-        return (LinearFit if self.is_regular else ParametricFit).column_space(self, frame)
-
-    def submodel_tolerance(self, share: float) -> float:
-        """How much of a submodel's deviance may be left to gain."""
-        return 1e-8 * float(np.nan_to_num(self.dispersion)) + share * self.deviance + 1e-300
-
-    def submodel_deviances(self, frame: Frame, subsets: Sequence[Ints]) -> list[float]:
-        from betahat.regression.submodels import fit_column_subsets
-
-        rows = Rows.of(frame)
-        near = None if self.problems() else rows.shifted(self.coefficients)
-        # A tenth of what R's rule for stopping allows.
-        fits = fit_column_subsets(rows, self.family, near, subsets, self.submodel_tolerance(1e-9))
-        if any(deviance == np.inf for deviance, _ in fits):
-            warn("Without one of the terms, no coefficients keep the means in the family's range.")
-        return [deviance for deviance, _ in fits]
-
-    def _profile_limits(self, level: float, data: Data) -> dict[str, Floats]:
-        from betahat.linear.profile import profile_limits
-
-        low, high = profile_limits(self, self.own_frame(data), level).T.copy()
-        return {"conf_low": self._padded(low, np.nan), "conf_high": self._padded(high, np.nan)}
 
     def glance(self) -> pl.DataFrame:
         own = ["null_deviance", "df_null", "dispersion", "converged"]
@@ -169,15 +124,7 @@ class GLMFit(LinearFit, tag="glm.fit"):
             return self.family.link.inverse(predictor).mean
 
     def _mean_bands(self, bands: Floats) -> Floats:
-        if self.family.link.name in LINKS_THAT_END_AT_ZERO:
-            # A limit past zero stops there, where the mean is at the end of its range.
-            signs = np.sign(bands[:, :1])
-            bands = np.where(bands * signs < 0, 0.0 * signs, bands)
-        means = self._mean(bands)
-        if self.family.link.name == "sqrt":
-            means[bands == 0] = 0
-        means[:, 1:].sort(axis=1)
-        return means
+        return self.family.link.mean_bands(bands)
 
     def _predict(self, frame: Frame) -> Floats:
         if self.classes is None:
@@ -216,22 +163,13 @@ class GLMFit(LinearFit, tag="glm.fit"):
             ]
         return []
 
+    def with_warnings(self) -> Self:
+        for problem in self.problems():
+            warn(problem, SeparationWarning if self.separated else ConvergenceWarning)
+        return self
+
     def brief(self) -> Summary:
         return Summary(super().brief(), "", *self._deviance_lines(4), *self.problems())
-
-    def summary(self) -> Summary:
-        return Summary(
-            self.heading(),
-            self._residual_summary("Deviance Residuals:"),
-            self.coefficient_summary(),
-            f"(Dispersion parameter for {self.spec.family} family taken to be "
-            f"{format_number(self.dispersion, 7)})",
-            "",
-            *self._deviance_lines(5),
-            "",
-            f"Number of Fisher Scoring iterations: {self.iterations}",
-            *self.problems(),
-        )
 
     def _deviance_lines(self, digits: int) -> list[str]:
         texts = format_numbers([self.null_deviance, self.deviance], digits)
@@ -248,13 +186,78 @@ class GLMFit(LinearFit, tag="glm.fit"):
 
     def check(self) -> None:
         super().check()
-        require(
-            self.weights_at is None or self.weights_at.shape == self.coefficients.shape, "weights"
-        )
         require(self.classes is None or len(self.classes) == 2, "classes")
         has_theta = isinstance(self.spec.response_family, NegativeBinomial)
         require(has_theta == (self.theta is not None) and (self.theta or 1) > 0, "theta")
         require(has_theta or self.theta_std_error is None, "theta")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class GLMFit(GeneralizedFit, LinearFit, tag="glm.fit"):
+    # The coefficients behind the weights of `r_factor`: as in R, those of the step before the last.
+    # None if the first step was the last.
+    weights_at: Floats | None
+
+    further_residuals = ("pearson_resid",)
+
+    @property
+    def studentises(self) -> bool:
+        return self.family.estimates_dispersion or self.theta is not None
+
+    def row_parts(self, batch: Batch) -> RowParts:
+        with np.errstate(all="ignore"):
+            means = self.family.link.inverse(batch.predictor(self.coefficients))
+            earlier = self.family.means(self.weights_at, batch)
+            return generalized_parts(self.family, batch, means, earlier)
+
+    @property
+    def is_regular(self) -> bool:
+        """If not, its information is no guide to models near it."""
+        return self.converged and not (self.separated or self.at_edge)
+
+    def column_space(self, frame: Callable[[], Frame]) -> ColumnSpace:
+        return (LinearFit if self.is_regular else ParametricFit).column_space(self, frame)
+
+    def submodel_tolerance(self, share: float) -> float:
+        """How much of a submodel's deviance may be left to gain."""
+        return 1e-8 * float(np.nan_to_num(self.dispersion)) + share * self.deviance + 1e-300
+
+    def submodel_deviances(self, frame: Frame, subsets: Sequence[Ints]) -> list[float]:
+        from betahat.regression.submodels import fit_column_subsets
+
+        rows = Rows.of(frame)
+        near = None if self.problems() else rows.shifted(self.coefficients)
+        # A tenth of what R's rule for stopping allows.
+        fits = fit_column_subsets(rows, self.family, near, subsets, self.submodel_tolerance(1e-9))
+        if any(deviance == np.inf for deviance, _ in fits):
+            warn("Without one of the terms, no coefficients keep the means in the family's range.")
+        return [deviance for deviance, _ in fits]
+
+    def _profile_limits(self, level: float, data: Data) -> dict[str, Floats]:
+        from betahat.linear.profile import profile_limits
+
+        low, high = profile_limits(self, self.own_frame(data), level).T.copy()
+        return {"conf_low": self._padded(low, np.nan), "conf_high": self._padded(high, np.nan)}
+
+    def summary(self) -> Summary:
+        return Summary(
+            self.heading(),
+            self._residual_summary("Deviance Residuals:"),
+            self.coefficient_summary(),
+            f"(Dispersion parameter for {self.spec.family} family taken to be "
+            f"{format_number(self.dispersion, 7)})",
+            "",
+            *self._deviance_lines(5),
+            "",
+            f"Number of Fisher Scoring iterations: {self.iterations}",
+            *self.problems(),
+        )
+
+    def check(self) -> None:
+        super().check()
+        require(
+            self.weights_at is None or self.weights_at.shape == self.coefficients.shape, "weights"
+        )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -264,6 +267,7 @@ class GLM(RowsModel[GLMFit], tag="glm"):
     A binomial response is two classes, 0 and 1, a share with its trials as `weights`, or
     `cbind(successes, failures)`. Iterations stop when the deviance changes by less than `epsilon`.
     The negative binomial's `theta` is estimated, as by `MASS::glm.nb`, unless it is given.
+    Factors after a bar are absorbed, as in fixest: `"count ~ x | firm + year"`.
     """
 
     family: FamilyName = "gaussian"
@@ -286,14 +290,22 @@ class GLM(RowsModel[GLMFit], tag="glm"):
 
     @property
     def capabilities(self) -> Capabilities:
-        if isinstance(self.response_family, Binomial):
-            return Capabilities(
-                tasks=("regression", "binary", "trials"), offset=True, link=True, batches=True
-            )
-        return Capabilities(tasks=("regression",), offset=True, link=True, batches=True)
+        can = Capabilities(
+            tasks=("regression",), parts=("absorbed",), offset=True, link=True, batches=True
+        )
+        is_binomial = isinstance(self.response_family, Binomial)
+        return replace(can, tasks=("regression", "binary", "trials")) if is_binomial else can
 
     def read_response(self, frame: Frame) -> Frame:
         return read_family_response(frame, self.response_family, self.family)
+
+    def fit_frame(self, frame: Frame) -> GLMFit:
+        if not frame.blueprint.parts:
+            return super().fit_frame(frame)
+        from betahat.linear.panel.glm import fit_panel_glm
+
+        # Only the formula's text tells which it is, so type checkers are given the usual one.
+        return cast(GLMFit, fit_panel_glm(self, frame).with_warnings())
 
     def fit_rows(self, rows: Rows, training: Training) -> GLMFit:
         family = self.response_family
@@ -305,9 +317,7 @@ class GLM(RowsModel[GLMFit], tag="glm"):
             fit = self._fit_family(rows, training, _with_theta(family, theta.estimate), 1e-13)
             converged = fit.converged and theta.converged
             fit = replace(fit, theta_std_error=theta.std_error, converged=converged)
-        for problem in fit.problems():
-            warn(problem, SeparationWarning if fit.separated else ConvergenceWarning)
-        return fit
+        return fit.with_warnings()
 
     def _fit_family(self, rows: Rows, training: Training, family: Family, epsilon: float) -> GLMFit:
         nobs, irls = training.nobs, IRLS(rows, family, epsilon)

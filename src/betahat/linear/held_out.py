@@ -93,7 +93,8 @@ def glm_held_out(spec: "GLM", frame: Frame, folds: Folds) -> list[Prediction | N
 def _can_share_rows(frame: Frame, rows: Rows, folds: Folds) -> bool:
     """Whether every fold can be solved from sums over the one model matrix."""
     is_whole = frame.kept is None and folds.groups is None
-    return is_whole and has_fixed_span(frame.blueprint) and has_gram(rows)
+    is_plain = not frame.blueprint.parts and has_fixed_span(frame.blueprint)
+    return is_whole and is_plain and has_gram(rows)
 
 
 def _has_room_for_grams(rows: Rows, folds: Folds) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame, read_weights
 from betahat.formula.inverse import response_inverse
-from betahat.inference.protocol import Interval
+from betahat.inference.protocol import Interval, ParametricFit
 from betahat.inference.terms import term_gains
 from betahat.linear.fit import LinearFit, RowParts, gram_seconds
 from betahat.numerics.tails import f_tails
@@ -60,24 +60,20 @@ def least_squares_parts(batch: Batch, mean: Floats) -> RowParts:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class LMFit(LinearFit, tag="lm.fit"):
+class LeastSquaresFit(ParametricFit):
     """`deviance` is the residual sum of squares, and `null_deviance` the total."""
 
     spec: "LM"
     # Set when saving, if the response is transformed: what smearing needs of the residuals.
     residual_quadrature: Floats | None = None
 
-    is_least_squares = True
-    _documented = "sigma r_squared adj_r_squared r_squared_shares"
+    _documented = "sigma r_squared adj_r_squared residuals"
 
     @property
-    def bands(self) -> tuple[str, ...]:
-        has_noise = self.df_residual and self.spec.weights is None
-        return ("confidence", "prediction") if has_noise else super().bands
-
-    @property
-    def aliasing_tolerance(self) -> float:
-        return self.spec.tol
+    def residuals(self) -> Floats:
+        """The response less `fitted`."""
+        frame = self.training_frame()
+        return frame.y - self._linear_predictor(frame)
 
     @property
     def sigma(self) -> float:
@@ -85,7 +81,8 @@ class LMFit(LinearFit, tag="lm.fit"):
 
     @property
     def df_model(self) -> int:
-        return self.rank - self.blueprint.intercept
+        has_constant = self.blueprint.intercept or self.blueprint.intercept_absorbed
+        return self.mean_parameters - has_constant
 
     @property
     def r_squared(self) -> float:
@@ -98,40 +95,8 @@ class LMFit(LinearFit, tag="lm.fit"):
 
     @cached_property
     def _explained(self) -> dict[str, float]:
-        found = explained_variance(
-            self.deviance, self.null_deviance, self.df_model, self.df_residual
-        )
-        if self.chosen_covariance is not None and self.df_model:
-            ratio = self.wald_statistic(self.kept[self.blueprint.intercept :]) / self.df_model
-            found |= {
-                "statistic": ratio,
-                "p_value": f_tails(ratio, self.df_model, self.df_for(None)),
-            }
+        found = explained_variance(self.deviance, self.null_deviance, self.df_model, self.test_df)
         return {name: float(value) for name, value in found.items()}
-
-    def r_squared_shares(self, data: Data = None) -> pl.DataFrame:
-        """Each term's part in R squared.
-
-        `share` is what it adds to the terms before it; these sum to R squared. `unique` is what it
-        adds to all that do not contain it, and `partial` is that over itself plus what is left.
-        """
-        if not self.null_deviance:
-            raise DataError("The response is constant, so there is no variance to share out.")
-        with serial_blas:
-            in_order, last = term_gains(self, 1), term_gains(self, 2, data)
-        unique = np.array([term.gain for term in last])
-        return pl.DataFrame(
-            {
-                "term": pl.Series(self.blueprint.term_labels, dtype=pl.String),
-                "df": np.array([term.df for term in in_order], dtype=np.int64),
-                "share": np.array([term.gain for term in in_order]) / self.null_deviance,
-                "unique": unique / self.null_deviance,
-                "partial": unique / np.where(unique > 0, unique + self.deviance, 1),
-            }
-        )
-
-    def row_parts(self, batch: Batch) -> RowParts:
-        return least_squares_parts(batch, batch.predictor(self.coefficients))
 
     def predict(
         self,
@@ -158,29 +123,10 @@ class LMFit(LinearFit, tag="lm.fit"):
         predicted = super().predict(table, type, interval=interval, level=level, **options)
         return on_original_scale(self, table, predicted, interval, scale, smearing)
 
-    def glance(self) -> pl.DataFrame:
-        return pl.DataFrame(self._explained | self.likelihood_columns)
-
-    def summary(self) -> Summary:
-        weighted = self.spec.weights is not None
-        lines = [
-            f"Residual standard error: {format_number(self.sigma)} "
-            f"on {self.df_residual} degrees of freedom"
-        ]
-        if self.df_model:
-            *_, statistic, p_value = self._explained.values()
-            lines += [
-                f"Multiple R-squared:  {self.r_squared:.4g},  "
-                f"Adjusted R-squared:  {self.adj_r_squared:.4g}",
-                f"F-statistic: {statistic:.4g} on {self.df_model} and {self.df_for(None):.0f} DF,  "
-                f"p-value: {format_p_values([p_value], 4)[0]}",
-            ]
-        return Summary(
-            self.heading(),
-            self._residual_summary("Weighted Residuals:" if weighted else "Residuals:"),
-            self.coefficient_summary(),
-            *lines,
-        )
+    @property
+    def _sigma_line(self) -> str:
+        sigma = format_number(self.sigma)
+        return f"Residual standard error: {sigma} on {self.df_residual} degrees of freedom"
 
     def unscaled_noise(self, frame: Frame) -> Floats | float:
         """New rows have the weight in their own column, or one if they have no such column."""
@@ -204,19 +150,105 @@ class LMFit(LinearFit, tag="lm.fit"):
         require(self.classes is None and not self.dispersion < 0, "response")
 
 
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class LMFit(LeastSquaresFit, LinearFit, tag="lm.fit"):
+    is_least_squares = True
+    _documented = "r_squared_shares"
+
+    @property
+    def bands(self) -> tuple[str, ...]:
+        has_noise = self.df_residual and self.spec.weights is None
+        return ("confidence", "prediction") if has_noise else super().bands
+
+    @property
+    def aliasing_tolerance(self) -> float:
+        return self.spec.tol
+
+    @cached_property
+    def _explained(self) -> dict[str, float]:
+        found = super()._explained
+        if self.chosen_covariance is None or not self.df_model:
+            return found
+        ratio = self.wald_statistic(self.kept[self.blueprint.intercept :]) / self.df_model
+        p_value = float(f_tails(ratio, self.df_model, self.df_for(None)))
+        return found | {"statistic": ratio, "p_value": p_value}
+
+    def r_squared_shares(self, data: Data = None) -> pl.DataFrame:
+        """Each term's part in R squared.
+
+        `share` is what it adds to the terms before it; these sum to R squared. `unique` is what it
+        adds to all that do not contain it, and `partial` is that over itself plus what is left.
+        """
+        if not self.null_deviance:
+            raise DataError("The response is constant, so there is no variance to share out.")
+        with serial_blas:
+            in_order, last = term_gains(self, 1), term_gains(self, 2, data)
+        unique = np.array([term.gain for term in last])
+        return pl.DataFrame(
+            {
+                "term": pl.Series(self.blueprint.term_labels, dtype=pl.String),
+                "df": np.array([term.df for term in in_order], dtype=np.int64),
+                "share": np.array([term.gain for term in in_order]) / self.null_deviance,
+                "unique": unique / self.null_deviance,
+                "partial": unique / np.where(unique > 0, unique + self.deviance, 1),
+            }
+        )
+
+    def row_parts(self, batch: Batch) -> RowParts:
+        return least_squares_parts(batch, batch.predictor(self.coefficients))
+
+    def glance(self) -> pl.DataFrame:
+        return pl.DataFrame(self._explained | self.likelihood_columns)
+
+    def summary(self) -> Summary:
+        weighted = self.spec.weights is not None
+        lines = [self._sigma_line]
+        if self.df_model:
+            *_, statistic, p_value = self._explained.values()
+            lines += [
+                f"Multiple R-squared:  {self.r_squared:.4g},  "
+                f"Adjusted R-squared:  {self.adj_r_squared:.4g}",
+                f"F-statistic: {statistic:.4g} on {self.df_model} and {self.df_for(None):.0f} DF,  "
+                f"p-value: {format_p_values([p_value], 4)[0]}",
+            ]
+        return Summary(
+            self.heading(),
+            self._residual_summary("Weighted Residuals:" if weighted else "Residuals:"),
+            self.coefficient_summary(),
+            *lines,
+        )
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class LM(RowsModel[LMFit], tag="lm"):
     """Least squares, as R's `lm`.
 
     `weights` names a column of precision weights. A column is dropped as aliased if the earlier
     ones leave less than `tol` of its length. `contrasts` maps a factor's name to its contrast.
+
+    As in fixest, `"y ~ x | firm + year"` absorbs factors, and `"y ~ x | firm | price ~ z"`
+    instruments `price` by two-stage least squares.
     """
 
     weights: str | None = None
     tol: OpenShare = 1e-7
     contrasts: Mapping[str, Contrast] | None = None
 
-    capabilities = Capabilities(tasks=("regression",), offset=True, link=True, batches=True)
+    capabilities = Capabilities(
+        tasks=("regression",),
+        parts=("absorbed", "endogenous", "instruments"),
+        offset=True,
+        link=True,
+        batches=True,
+    )
+
+    def fit_frame(self, frame: Frame) -> LMFit:
+        if not frame.blueprint.parts:
+            return super().fit_frame(frame)
+        from betahat.linear.panel.lm import fit_panel_lm
+
+        # Only the formula's text tells which it is, so type checkers are given the usual one.
+        return cast(LMFit, fit_panel_lm(self, frame))
 
     def fit_rows(self, rows: Rows, training: Training) -> LMFit:
         solution, coefficients, rss = least_squares(rows, self.tol)

@@ -207,7 +207,7 @@ class MultinomFit(ParametricFit, tag="multinom.fit"):
 
     def _closing_lines(self) -> Summary:
         return Summary(
-            f"Aliased with earlier columns: {listing(self.aliased)}" if self.aliased else None,
+            *self.aliasing_notes(),
             f"Residual Deviance: {format_number(self.deviance, 7)}",
             f"AIC: {format_number(self.aic, 7)}",
             *self.problems(),

@@ -10,7 +10,7 @@ import polars as pl
 from betahat.data.table import Table
 from betahat.formula.inverse import Inverse, response_inverse
 from betahat.inference.protocol import Interval
-from betahat.linear.lm import LMFit
+from betahat.linear.lm import LeastSquaresFit
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError
 from betahat.runtime.linalg import linalg
@@ -21,7 +21,7 @@ _POINTS = 32
 
 
 def on_original_scale(
-    fit: LMFit,
+    fit: LeastSquaresFit,
     table: Table,
     predicted: Floats | pl.DataFrame,
     interval: Interval | None,
@@ -57,7 +57,7 @@ def _around(middle: Floats, first: Floats, second: Floats) -> tuple[Floats, Floa
     )
 
 
-def _smeared(fit: LMFit, table: Table, undo: Inverse) -> Inverse:
+def _smeared(fit: LeastSquaresFit, table: Table, undo: Inverse) -> Inverse:
     """Duan's estimate: the mean, over the residuals, of a prediction plus each, undone."""
     values, shares = residual_quadrature(fit)
     spread: Floats | float = 1.0
@@ -75,7 +75,7 @@ def _smeared(fit: LMFit, table: Table, undo: Inverse) -> Inverse:
     return average
 
 
-def residual_quadrature(fit: LMFit) -> Floats:
+def residual_quadrature(fit: LeastSquaresFit) -> Floats:
     """A few values (first row) and their shares (second) that average as the residuals do.
 
     This is Gauss's rule for the residuals' own distribution, by the Lanczos process. It matches 63
@@ -85,9 +85,10 @@ def residual_quadrature(fit: LMFit) -> Floats:
         return fit.residual_quadrature
     if fit.training.frame is None:
         raise DataError("Smearing needs the residuals, which a fit to streamed rows does not keep.")
-    residuals, weights = fit.resid("pearson"), fit.training_frame().weights
+    residuals, weights = fit.residuals, fit.training_frame().weights
     with serial_blas:
-        return _gauss_rule(residuals if weights is None else residuals[weights > 0])
+        scaled = residuals if weights is None else (residuals * np.sqrt(weights))[weights > 0]
+        return _gauss_rule(scaled)
 
 
 def _gauss_rule(residuals: Floats) -> Floats:

@@ -23,9 +23,9 @@ from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError
 
 _ALIASING_TOLERANCE = 1e-11
-_SEPARATION_PROBES = 6
+SEPARATION_PROBES = 6
 # A finite estimate stops moving. Under separation, some linear predictors never do.
-_STILL_MOVING = 0.01
+STILL_MOVING = 0.01
 # Nor does the variance of an infinite estimate stop growing, until the weights behind it underflow.
 _STILL_GROWING, _INFINITE_INFLATION = 2, 1e12
 # Of a typical linear predictor. On the edge, rounding could carry a mean out of range.
@@ -243,7 +243,7 @@ class IRLS:
         before, after = estimate.weights_at, estimate.coefficients
         if estimate.at_edge:
             return np.empty(0, dtype=np.int64)
-        for probe in range(_SEPARATION_PROBES + 1):
+        for probe in range(SEPARATION_PROBES + 1):
             if probe:
                 point = self.evaluate(after)
                 if point.objective > estimate.deviance + 1e-6 * (estimate.deviance + self._floor):
@@ -305,7 +305,7 @@ def _constant_problem(constant: float, batch: Batch) -> tuple[Floats | None, Flo
 
 def is_separating(family: Family, batch: Batch, moves: Floats) -> Bools:
     """Whether a step still moves each row towards a mean that no finite predictor reaches."""
-    towards = moves * family.boundary(batch.y) > _STILL_MOVING
+    towards = moves * family.boundary(batch.y) > STILL_MOVING
     return towards if batch.weights is None else towards & (batch.weights > 0)
 
 

@@ -48,7 +48,8 @@ def small_groups(
     except DataError:  # Like the cause of a warning, the fault may lie in one group alone.
         return None
     width = frame.blueprint.layout.width
-    if messages or not 0 < width <= _WIDEST or not has_fixed_columns(frame.blueprint):
+    is_plain = not frame.blueprint.parts and has_fixed_columns(frame.blueprint)
+    if messages or not 0 < width <= _WIDEST or not is_plain:
         return None
     grouping = Grouping(np.arange(len(bounds) - 1), rows, bounds)
     if frame.kept is not None:
