@@ -36,7 +36,7 @@ def test_every_declared_name_exists_and_is_documented():
 
 def test_plumbing_is_hidden():
     fit = bh.lm("medv ~ lstat", bh.dataset("Boston"))
-    assert len(public(fit)) <= 38 and not public(fit) & {"for_saving", "residual_quadrature"}
+    assert len(public(fit)) <= 39 and not public(fit) & {"for_saving", "residual_quadrature"}
     assert public(fit.spec) == {"formula", "weights", "tol", "contrasts"} | {
         "fit",
         "with_options",

@@ -49,6 +49,7 @@ def test_everything_uses_the_chosen_covariance():
         band["upper"] - band["fit"], [stats.t.ppf(0.975, 19) * (row @ matrix @ row) ** 0.5]
     )
     assert fit.with_vcov("iid").tidy().equals(plain.tidy())
+    assert_close(fit.vcov_table.drop("term").to_numpy(), matrix)
     assert fit.diagnostics().equals(plain.diagnostics())
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -137,7 +138,12 @@ class Blueprint(Record, tag="blueprint"):
     @cached_property
     def layout(self) -> Layout:
         """The columns of the model matrix of the fixed terms."""
-        shapes = tuple(variable.shape for variable in self.variables)
+        # A grouping that no term uses may have millions of levels, which need no names here.
+        unused = groupings(self.parts).keys() - chain(*self.terms) if self.parts else set()
+        shapes = tuple(
+            Shape(variable.label, (), "indicators") if at in unused else variable.shape
+            for at, variable in enumerate(self.variables)
+        )
         return shared_layout(shapes, self.terms, self.intercept, self.intercept_absorbed)
 
     @cached_property

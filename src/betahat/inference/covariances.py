@@ -13,7 +13,7 @@ from betahat.formula.frame import Frame
 from betahat.formula.learn import learn_variable
 from betahat.formula.parser import parse_formula
 from betahat.formula.parts import trailing_parts
-from betahat.inference.sandwich import RobustType, Sandwich, robust_covariance
+from betahat.inference.sandwich import RobustType, Sandwich, count_observed, robust_covariance
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, counted, warn
 from betahat.runtime.records import Range, Record, checked
@@ -131,7 +131,7 @@ def _with_valid_variances(matrix: Floats) -> Floats:
 
 
 def _count_clusters(name: str, clusters: Factor, frame: Frame) -> int:
-    count = int(np.count_nonzero(np.bincount(clusters.codes, frame.row_weights)))
+    count = count_observed(clusters, frame)
     if count < 2:
         raise DataError(f"Clustered errors need at least two clusters, but '{name}' has one.")
     if count < _FEW_CLUSTERS:

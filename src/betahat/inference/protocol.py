@@ -72,8 +72,8 @@ class ParametricFit(Fit):
     has_linear_predictor = True
 
     _documented = (
-        "coef vcov with_vcov robust_vcov clusters aliased separated deviance df_residual log_lik "
-        "aic bic"
+        "coef vcov vcov_table with_vcov robust_vcov clusters aliased separated deviance "
+        "df_residual log_lik aic bic"
     )
 
     # The protocol.
@@ -255,6 +255,13 @@ class ParametricFit(Fit):
             matrix = self.covariance if chosen is None else chosen.matrix
         result[np.ix_(self.is_estimated, self.is_estimated)] = matrix
         return result
+
+    @property
+    def vcov_table(self) -> pl.DataFrame:
+        """`vcov` with its names: `term`, and a column for each coefficient."""
+        names = self.coefficient_names
+        labels = {".term" if "term" in names else "term": names}
+        return pl.DataFrame({**labels, **dict(zip(names, self.vcov, strict=True))})
 
     def with_vcov(self, vcov: Vcov | None, data: Data = None) -> Self:
         """The same fit, with another covariance for all its errors, tests, intervals and plots.

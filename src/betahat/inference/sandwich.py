@@ -69,12 +69,12 @@ class Sandwich:
         meats, counts = [], []
         for size in range(1, len(clusters) + 1):
             for chosen in combinations(clusters, size):
-                groups = reduce(crossed_codes, (factor.codes for factor in chosen))
-                counts.append(np.count_nonzero(np.bincount(groups, self.frame.row_weights)))
+                groups = reduce(_intersection, chosen)
+                counts.append(count_observed(groups, self.frame))
                 if counts[-1] == self.fit.nobs:
                     meat = _meat(self.design, self.multipliers)
                 else:
-                    sums = self._sums_within(groups)
+                    sums = self._sums_within(groups.codes)
                     meat = sums.T @ sums
                 meats.append(meat if size % 2 else -meat)
         scales = self.fit.cluster_scales(self.frame, clusters, np.array(counts))
@@ -122,6 +122,18 @@ def robust_covariance(fit: "ParametricFit", frame: Frame, kind: str) -> Floats:
             )
         multipliers = multipliers / (np.sqrt(slack) if kind == "HC2" else slack)
     return sandwich.around(_meat(sandwich.design, multipliers))
+
+
+def count_observed(groups: Factor, frame: Frame) -> int:
+    """The levels that have a row of some weight."""
+    weights = frame.row_weights
+    sizes = groups.counts if weights is None else np.bincount(groups.codes, weights)
+    return int(np.count_nonzero(sizes))
+
+
+def _intersection(first: Factor, second: Factor) -> Factor:
+    codes = crossed_codes(first.codes, second.codes)
+    return Factor(codes, tuple(range(codes.max() + 1)))
 
 
 def _automatic_lag(series: Floats) -> int:

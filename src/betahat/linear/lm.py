@@ -15,7 +15,7 @@ from betahat.core.numbers import format_number, format_p_values
 from betahat.core.spec import Candidate, Capabilities, fit_function, task_of
 from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
-from betahat.formula.frame import Frame, read_weights
+from betahat.formula.frame import Frame
 from betahat.formula.inverse import response_inverse
 from betahat.inference.protocol import Interval, ParametricFit
 from betahat.inference.terms import term_gains
@@ -129,11 +129,9 @@ class LeastSquaresFit(ParametricFit):
         return f"Residual standard error: {sigma} on {self.df_residual} degrees of freedom"
 
     def unscaled_noise(self, frame: Frame) -> Floats | float:
-        """New rows have the weight in their own column, or one if they have no such column."""
-        name = self.spec.weights
-        weights = read_weights(name, frame.table) if name and name in frame.table else None
-        with np.errstate(divide="ignore"):
-            return 1.0 if weights is None else 1 / weights[frame.rows]
+        from betahat.regression.response import noise_variances  # lm runs without SciPy.
+
+        return noise_variances(self.spec.weights, frame)
 
     def for_saving(self) -> Self:
         fit, response = super().for_saving(), self.blueprint.response

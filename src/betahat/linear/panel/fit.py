@@ -39,7 +39,7 @@ class PanelFit(ParametricFit):
 
     usual_new_levels = "error"
     has_deviance_tests = has_linear_predictor = False
-    _documented = "absorbed dropped_levels fitted"
+    _documented = "fitted"
 
     @property
     def absorbed(self) -> pl.DataFrame:
@@ -164,5 +164,10 @@ class PanelFit(ParametricFit):
 def _is_nested(inner: Factor, outer: Factor) -> bool:
     """Whether each level of the inner factor lies within one level of the outer."""
     homes = np.empty(len(inner.levels), np.int32)
-    homes[inner.codes] = outer.codes
-    return np.array_equal(homes.take(inner.codes), outer.codes)
+
+    def holds_in(rows: slice) -> bool:
+        homes[inner.codes[rows]] = outer.codes[rows]
+        return np.array_equal(homes.take(inner.codes[rows]), outer.codes[rows])
+
+    # The first rows are usually enough to show that it does not.
+    return inner is outer or (holds_in(slice(10_000)) and holds_in(slice(None)))

@@ -53,7 +53,7 @@ class PanelGLMFit(GeneralizedFit, PanelFit, tag="PanelGLMFit"):
 
     spec: GLM
 
-    _documented = "pseudo_r_squared residuals"
+    _documented = "residuals"
 
     @property
     def covariance(self) -> Floats:

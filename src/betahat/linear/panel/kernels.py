@@ -1,10 +1,15 @@
 """Passes over the rows, and over the levels, for projecting on the absorbed factors."""
 
+from typing import Any, TypeAlias
+
 import numpy as np
 
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.lanes import Lanes, load_and_store, where
+
+# Each factor's codes. As a tuple, their number is known to the compiler.
+Factors: TypeAlias = tuple[Codes, ...]
 
 # So many columns are solved together. Their vectors over the levels have a row for each level.
 WIDTH = 4
@@ -12,49 +17,57 @@ load, store = load_and_store(lambda dtype: Lanes(dtype, WIDTH))
 
 
 @kernel(allocates=False)
-def add_by_level(codes: Codes, weights: Floats, column: Floats, sums: Floats) -> None:
-    for factor in range(len(codes)):
-        for row in range(len(column)):
-            sums[np.uint32(codes[factor, row])] += weights[row] * column[row]
+def add_by_level(codes: Factors, weights: Floats, column: Floats, sums: Floats) -> float:
+    """It returns the column's weighted sum of squares."""
+    squares = 0.0
+    for row in range(len(column)):
+        value = weights[row] * column[row]
+        squares += value * column[row]
+        for own in codes:
+            sums[np.uint32(own[row])] += value
+    return squares
 
 
 @kernel(allocates=False)
-def add_effects(codes: Codes, start: int, effects: Floats, values: Floats) -> None:
+def add_effects(codes: Factors, start: int, effects: Floats, values: Floats) -> None:
     """To the values of the rows from `start` on."""
-    for factor in range(len(codes)):
-        own = codes[factor, start:]
-        for row in range(len(values)):
-            values[row] += effects[np.uint32(own[row])]
+    for row in range(len(values)):
+        value = values[row]
+        for own in codes:
+            value += effects[np.uint32(own[np.uint64(start + row)])]
+        values[row] = value
 
 
 @kernel(allocates=False)
 def eliminate(
-    bounds: Ints, codes: Codes, weights: Floats, others: Floats, largest: Floats, sums: Floats
+    bounds: Ints, codes: Factors, weights: Floats, others: Floats, largest: Floats, sums: Floats
 ) -> None:
     """Given the other factors' effects, solve for the largest's, and sum the fit by other level.
 
     The rows are sorted by the largest factor, whose levels start at `bounds`. `largest` comes with
-    a column's weighted sums by level, and leaves with the effects.
+    the columns' weighted sums by level, and leaves with the effects. If empty, the sums are zero.
     """
+    zero = 0.0 * load(sums, (0, 0))
     for level in range(len(bounds) - 1):
-        left, total = load(largest, (level, 0)), 0.0
-        for row in range(bounds[level], bounds[level + 1]):
-            left = left - weights[row] * _sum_of_effects(codes, row, others)
+        start, stop = np.uint64(bounds[level]), np.uint64(bounds[level + 1])
+        left, total = load(largest, (level, 0)) if len(largest) else zero, 0.0
+        for row in range(start, stop):
+            left = left - weights[row] * _with_effects(zero, codes, row, others)
             total += weights[row]
         effect = left * (1 / total if total > 0 else 0.0)
-        store(largest, (level, 0), effect)
-        for row in range(bounds[level], bounds[level + 1]):
-            fitted = weights[row] * (effect + _sum_of_effects(codes, row, others))
-            for factor in range(len(codes)):
-                at = np.uint32(codes[factor, row])
+        if len(largest):
+            store(largest, (level, 0), effect)
+        for row in range(start, stop):
+            fitted = weights[row] * _with_effects(effect, codes, row, others)
+            for own in codes:
+                at = np.uint32(own[row])
                 store(sums, (at, 0), load(sums, (at, 0)) + fitted)
 
 
 @helper
-def _sum_of_effects(codes: Codes, row: int, effects: Floats) -> Floats:
-    total: Floats = load(effects, (np.uint32(codes[0, row]), 0))
-    for factor in range(1, len(codes)):
-        total = total + load(effects, (np.uint32(codes[factor, row]), 0))
+def _with_effects(total: Any, codes: Factors, row: int, effects: Floats) -> Any:
+    for own in codes:
+        total = total + load(effects, (np.uint32(own[row]), 0))
     return total
 
 
@@ -107,14 +120,17 @@ def join_levels(first: Codes, second: Codes, roots: Codes) -> None:
     """Union-find. Each level comes as its own root, and leaves with the last that rows link to."""
     for row in range(len(first)):
         one, other = _root(roots, first[row]), _root(roots, second[row])
-        roots[min(one, other)] = max(one, other)
+        if one != other:
+            roots[min(one, other)] = max(one, other)
     for level in range(len(roots) - 1, -1, -1):
         roots[level] = roots[roots[level]]
 
 
 @helper
 def _root(roots: Codes, level: int) -> int:
-    while roots[level] != level:
-        roots[level] = roots[roots[level]]
-        level = roots[level]
-    return level
+    root = roots[np.uint32(level)]
+    while roots[np.uint32(root)] != root:
+        roots[root] = roots[roots[root]]
+        root = roots[root]
+    roots[np.uint32(level)] = root
+    return int(root)

@@ -11,7 +11,7 @@ from betahat.data.factor import Factor
 from betahat.formula.blueprint import Blueprint
 from betahat.formula.frame import Frame
 from betahat.formula.new_levels import current_rule
-from betahat.linear.panel.kernels import join_levels
+from betahat.linear.panel.kernels import Factors, join_levels
 from betahat.runtime.arrays import Array, Bools, Codes, Floats, Ints
 from betahat.runtime.errors import DataError, counted, listing, warn
 from betahat.runtime.records import Record, require
@@ -70,7 +70,7 @@ class AbsorbedLevels(Record, tag="absorbed_levels"):
         levels = cls(starts, joined, int(is_dropped.sum()), np.zeros(0), none)
         return levels, frame.take(np.flatnonzero(~is_dropped)) if levels.dropped_rows else frame
 
-    def with_effects(self, effects: Floats, codes: Codes) -> Self:
+    def with_effects(self, effects: Floats, codes: Factors) -> Self:
         """In each connected set, the last level of a later factor gets an effect of zero."""
         effects, size = np.where(self.reasons == _KEPT, effects, np.nan), len(effects)
         components = np.tile(np.arange(size, dtype=np.int32), (len(codes) - 1, 1))

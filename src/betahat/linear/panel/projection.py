@@ -6,7 +6,8 @@ Kramarz 2002, "Computing person and firm effects using linked longitudinal emplo
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property
+from itertools import accumulate
 from typing import TypeAlias
 
 import numpy as np
@@ -15,7 +16,7 @@ from betahat.core.folds import stable_order
 from betahat.data.factor import Factor
 from betahat.linear.panel import kernels
 from betahat.linear.panel.kernels import WIDTH
-from betahat.runtime.arrays import Floats, aligned
+from betahat.runtime.arrays import Array, Floats, aligned
 from betahat.runtime.errors import ConvergenceWarning, warn
 from betahat.runtime.folding import folded
 from betahat.runtime.threads import check_cancelled, map_columns, parallel_map, row_ranges
@@ -35,42 +36,54 @@ class Indicators:
 
     def __init__(self, factors: Sequence[Factor]) -> None:
         sizes = [len(factor.levels) for factor in factors]
-        self.starts, self.size = np.cumsum([0, *sizes]), sum(sizes)
-        self.codes = np.array([factor.codes for factor in factors])
-        self.codes += self.starts[:-1, None].astype(np.int32)
-        position = int(np.argmax(sizes))
-        self.largest = slice(self.starts[position], self.starts[position + 1])
+        starts, position = [0, *accumulate(sizes)], int(np.argmax(sizes))
+        self.size, self.height = starts[-1], len(factors[0])
+        self.codes = tuple(f.codes + start for f, start in zip(factors, starts, strict=False))
+        self.counts = np.concatenate([factor.counts for factor in factors], dtype=np.float64)
+        self.largest = slice(starts[position], starts[position + 1])
         self.others = np.delete(np.arange(self.size), self.largest)
         if len(factors) > 1:
             self.order = stable_order(factors[position].codes)
             self.bounds = np.append(0, np.cumsum(factors[position].counts))
             # Positions in `others`, with the rows in the order of the largest factor.
-            self.sorted_codes = np.delete(self.codes, position, 0).take(self.order, 1)
-            self.sorted_codes[position:] -= sizes[position]
+            self.sorted_codes = tuple(
+                self.sorted(codes - sizes[position] if at > position else codes)
+                for at, codes in enumerate(self.codes)
+                if at != position
+            )
 
-    def sums(self, weights: Floats, column: Floats) -> Floats:
-        sums = np.zeros(self.size)
-        kernels.add_by_level(self.codes, weights, column, sums)
-        return sums
+    def sorted(self, values: Array) -> Array:
+        result = np.empty_like(values)
+        parts = (slice(*part) for part in row_ranges(self.height, _TASK_ROWS))
+        parallel_map(lambda rows: values.take(self.order[rows], 0, result[rows], "clip"), parts)
+        return result
 
     def project_out(self, columns: Floats, weights: Floats | None, tolerance: float) -> Floats:
         """Leave each row of `columns` with its residuals, and return its effects."""
-        height = columns.shape[1]
-        row_weights = np.ones(height) if weights is None else np.require(weights, None, ["C", "W"])
+        given = self._ones if weights is None else np.require(weights, None, ["C", "W"])
+        summed = [*columns] if weights is None else [*columns, self._ones]
+        sums = np.zeros((len(summed), self.size))
 
-        def measure(column: Floats) -> tuple[Floats, float]:
-            return self.sums(row_weights, column), np.einsum("i,i,i", row_weights, column, column)
+        def add(at: int) -> float:
+            return kernels.add_by_level(self.codes, given, summed[at], sums[at])
 
-        sums, squares = map(np.array, zip(*map_columns(measure, columns, height), strict=True))
-        totals = self.sums(row_weights, np.ones(height))
+        squares = np.array(map_columns(add, range(len(summed)), self.height)[: len(columns)])
+        sums, totals = sums[: len(columns)], self.counts if weights is None else sums[-1]
         if len(self.others):
-            system = _System(self, row_weights if weights is None else row_weights[self.order])
+            system = _System(self, given if weights is None else self.sorted(given))
             effects = system.solve(sums, totals[self.others], tolerance**2 * squares)
         else:
             effects = sums * _reciprocal(totals)
-        subtract = partial(kernels.add_effects, self.codes, 0)
-        map_columns(lambda at: subtract(-effects[at], columns[at]), range(len(columns)), height)
+
+        def subtract(at: int) -> None:
+            kernels.add_effects(self.codes, 0, -effects[at], columns[at])
+
+        map_columns(subtract, range(len(columns)), self.height)
         return effects
+
+    @cached_property
+    def _ones(self) -> Floats:
+        return np.ones(self.height)
 
 
 class _System:
@@ -85,14 +98,8 @@ class _System:
     def solve(self, sums: Floats, totals: Floats, bounds: Floats) -> Floats:
         """The effects of columns with these sums by level."""
         largest, others = self.indicators.largest, self.indicators.others
-        padding = -len(sums) % WIDTH
-        blocks = np.pad(sums, ((0, padding), (0, 0))).reshape(-1, WIDTH, sums.shape[1])
-        solvers = [
-            _ConjugateGradients(self._residual(block), own)
-            for block, own in zip(
-                blocks, np.pad(bounds, (0, padding)).reshape(-1, WIDTH), strict=True
-            )
-        ]
+        blocks = _in_blocks(sums)
+        solvers = list(map(_ConjugateGradients, map(self._residual, blocks), _in_blocks(bounds)))
 
         def converges(product: Product, scale: Floats, iterations: int) -> bool:
             return all(parallel_map(lambda each: each.run(product, scale, iterations), solvers))
@@ -104,19 +111,17 @@ class _System:
         ):
             warn("The effects of the absorbed factors did not converge.", ConvergenceWarning)
         for block, solver in zip(blocks, solvers, strict=True):
-            own = block[:, largest].T.copy()
-            self._eliminate(solver.solution, own)
-            block[:, largest], block[:, others] = own.T, solver.solution.T
-        return blocks.reshape(-1, sums.shape[1])[: len(sums)]
+            self._eliminate(solver.solution, block[largest])
+            block[others] = solver.solution
+        return blocks.transpose(0, 2, 1).reshape(-1, sums.shape[1])[: len(sums)]
 
     def _residual(self, sums: Floats) -> Floats:
         """Of the other factors' equations, when only the largest has effects."""
-        others = sums[:, self.indicators.others].T.copy()
-        own = sums[:, self.indicators.largest].T.copy()
-        return others - self._eliminate(np.zeros_like(others), own)
+        others = sums[self.indicators.others]
+        return others - self._eliminate(np.zeros_like(others), sums[self.indicators.largest].copy())
 
     def _product(self, effects: Floats) -> Floats:
-        return self._eliminate(effects, np.zeros((self.levels, WIDTH)))
+        return self._eliminate(effects, np.empty((0, WIDTH)))
 
     def _eliminate(self, others: Floats, largest: Floats) -> Floats:
         def of_levels(part: tuple[int, int]) -> Floats:
@@ -134,7 +139,7 @@ class _System:
         """
         from scipy.sparse import csr_array, diags_array
 
-        codes, bounds = self.indicators.sorted_codes, self.indicators.bounds
+        codes, bounds = np.array(self.indicators.sorted_codes), self.indicators.bounds
         (count, height), size = codes.shape, len(totals)
         entries = np.repeat(self.weights, count), codes.T.ravel()
         cells = csr_array((*entries, bounds * count), (self.levels, size), copy=True)
@@ -173,6 +178,15 @@ class _ConjugateGradients:
             check_cancelled()
             kernels.conjugate_step(product(direction), scale, *state)
         return False
+
+
+def _in_blocks(values: Floats) -> Floats:
+    """The first axis in blocks of `WIDTH`, which becomes the last. Zeros fill the last block."""
+    blocks = aligned(-(-len(values) // WIDTH), *values.shape[1:], WIDTH)
+    for block, start in zip(blocks, range(0, len(values), WIDTH), strict=True):
+        own = values[start : start + WIDTH]
+        block[..., : len(own)] = own.T
+    return blocks
 
 
 def _reciprocal(values: Floats) -> Floats:

@@ -14,7 +14,7 @@ from betahat.regression.magnitudes import require_squarable
 from betahat.regression.rows import Batch, Rows
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.limits import require_room
-from betahat.runtime.threads import map_columns
+from betahat.runtime.threads import map_columns, parallel_map
 
 # Of a column's length about its mean. Where levels are weakly linked, the projection's own error
 # can come near this.
@@ -41,23 +41,21 @@ class Within:
     def __init__(
         self, frame: Frame, design: Design, response: Floats, weights: Floats | None, tol: float
     ) -> None:
-        require_room(frame.height, design.width + 1)
-        self.columns = np.empty((design.width + 1, frame.height))
-        for rows, block in design.dense_blocks(response=response):
-            self.columns[:, rows] = block
-        factors = absorbed_factors(frame)
+        self.columns, factors = _dense(design, response), absorbed_factors(frame)
         self.indicators = Indicators(factors) if factors else None
         self.effects = np.zeros((len(self.columns), self.indicators.size if self.indicators else 0))
-        shares, self.means = (
-            np.ones(frame.height) if weights is None else weights,
-            np.zeros(len(self.columns)),
-        )
-        with np.errstate(all="ignore"):
-            if factors or frame.blueprint.intercept:
-                first = int(frame.blueprint.intercept)
-                self.means[first:] = self.columns[first:] @ shares / shares.sum()
-                self.columns -= self.means[:, None]
-            self.lengths, origins = self.norms(weights), np.abs(self.means) * np.sqrt(shares.sum())
+        self.means = np.zeros(len(self.columns))
+        total = frame.height if weights is None else weights.sum()
+
+        @np.errstate(all="ignore")
+        def centre(at: int) -> None:
+            column = self.columns[at]
+            self.means[at] = (column.sum() if weights is None else column @ weights) / total
+            column -= self.means[at]
+
+        if factors or frame.blueprint.intercept:
+            map_columns(centre, range(frame.blueprint.intercept, len(self.columns)), frame.height)
+        self.lengths, origins = self.norms(weights), np.abs(self.means) * np.sqrt(total)
         given = rows_of(Batch(design, response, weights))
         require_squarable(given, response_less_offset, np.hypot(self.lengths, origins))
         if self.indicators is not None:
@@ -72,6 +70,7 @@ class Within:
         self.columns[self.absorbed] = 0
 
     def norms(self, weights: Floats | None) -> Floats:
+        @np.errstate(all="ignore")
         def squares(column: Floats) -> float:
             return weighted_squares(column, weights)
 
@@ -88,6 +87,18 @@ class Within:
     def effects_given(self, coefficients: Floats) -> Floats:
         """Of the levels in the response, less these multiples of the first columns."""
         return self.effects[-1] - coefficients @ self.effects[: len(coefficients)]
+
+
+def _dense(design: Design, response: Floats) -> Floats:
+    require_room(design.height, design.width + 1)
+    columns = np.empty((design.width + 1, design.height))
+
+    def fill(part: tuple[int, int]) -> None:
+        for rows, block in design.rows(*part).dense_blocks(response=response[slice(*part)]):
+            columns[:, slice(*part)][:, rows] = block
+
+    parallel_map(fill, design.batches())
+    return columns
 
 
 def rows_of(batch: Batch) -> Rows:
