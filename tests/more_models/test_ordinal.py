@@ -70,3 +70,21 @@ def test_separation_is_named(link):
     with pytest.warns(bh.SeparationWarning, match="x"):
         fit = bh.ordinal("y ~ x", {"x": np.arange(30.0), "y": np.arange(30) // 10}, link=link)
     assert list(fit.predict()) == list(np.arange(30) // 10)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_a_strong_effect_is_not_separation(link):
+    stream = np.random.default_rng(0)
+    x = stream.normal(size=5000)
+    y = np.digitize(200 * x + stream.logistic(size=5000), [-50, 50])
+    fit = bh.ordinal("y ~ x", {"x": x, "y": y}, link=link)
+    assert fit.converged and not fit.separated and fit.coef["x"] > 50
+
+
+def test_rare_levels_in_rare_classes_converge_quickly():
+    stream = np.random.default_rng(1)
+    g, x = stream.geometric(0.25, 1500), stream.normal(size=1500)
+    y = (x + 3 * (g > 18) + stream.normal(size=1500) / 2).round().clip(-4, 4)
+    with pytest.warns(bh.SeparationWarning):
+        fit = bh.ordinal("y ~ x + factor(g)", {"x": x, "g": g, "y": y})
+    assert fit.converged and fit.iterations < 35 and "x" not in fit.separated

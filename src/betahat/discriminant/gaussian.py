@@ -35,10 +35,10 @@ class GaussianFit(BayesFit):
         return pl.DataFrame({self.blueprint.response.name: self.levels, **columns})
 
     def tidy(self) -> pl.DataFrame:
-        """A row for each class and column."""
+        """The mean of each class and column."""
         names = self.blueprint.layout.names
         levels, means = np.repeat(self.levels, len(names)), self.class_means.ravel()
-        return pl.DataFrame({"level": levels, "term": names * len(self.levels), "mean": means})
+        return pl.DataFrame({"level": levels, "term": names * len(self.levels), "estimate": means})
 
     def summary(self) -> Summary:
         return Summary(self.heading(), "Group means:", frame_grid(self.means))

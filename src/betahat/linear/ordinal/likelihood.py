@@ -16,7 +16,7 @@ from betahat.numerics.triangular import ordered_cholesky
 from betahat.regression.cross_products import require_finite
 from betahat.regression.links import link_named
 from betahat.regression.rows import Batch, Rows, row_weights
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.kernel import kernel
 from betahat.runtime.limits import require_room
 
@@ -27,6 +27,11 @@ ALIASING_TOLERANCE = 1e-11
 _TOLERANCE, _MOST_ITERATIONS = 1e-10, 100
 # Keeps the information invertible where separation has all but emptied a direction.
 _RIDGE = 1e-14
+# A step moves no linear predictor by more than this beyond the largest. Newton's own step can throw
+# the rows of a rare level far into a tail, where the likelihood has no curvature to steer by.
+_LONGEST_STEP = 10.0
+# In standard errors at the start.
+_STILL_MOVING = 1e-3
 
 # The derivative of the log of each link's density, from the argument and the distribution there.
 _LOG_DENSITY_SLOPES: dict[OrdinalLink, Callable[[Floats, Floats], Floats]] = {
@@ -108,6 +113,7 @@ def _sum_by_threshold(
         by_predictor[at + 1, row] = rows.upper_curvature[row] + mixed
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _sums(link: OrdinalLink, parameters: Floats, batch: Batch) -> tuple[float, Floats, Floats]:
     """The deviance, the score and the observed information."""
     rows, width, size = (
@@ -147,13 +153,14 @@ class CumulativeLikelihood:
         self.link, self.width = link, layout.width
         self.rows = Rows(batch, layout, frame.height, frame.design.column_centres())
         self.totals = np.bincount(batch.y.astype(np.int64), batch.weights).astype(np.float64)
+        self.design = frame.design.shifted(self.rows.shift)
+        self.mean_weight = self.totals.sum() / frame.height
         self.size = self.width + len(self.totals) - 1
         require_room(self.size, self.size)
         thresholds = link_named(link).forward(self.totals.cumsum()[:-1] / self.totals.sum())
         if frame.offset is not None:
             thresholds += frame.offset.mean()
-        with np.errstate(over="ignore", invalid="ignore"):
-            self.start = self.at(np.append(np.zeros(self.width), thresholds))
+        self.start = self.at(np.append(np.zeros(self.width), thresholds))
         require_finite(self.start.information.diagonal())
 
     def at(self, parameters: Floats) -> Evaluation:
@@ -177,9 +184,11 @@ class CumulativeLikelihood:
         free = self.with_thresholds(columns)
 
         def newton(point: Evaluation) -> Floats:
-            parameters = point.coefficients.copy()
-            parameters[free] += self.covariance(point, free) @ point.score[free]
-            return parameters
+            step = np.zeros(self.size)
+            step[free] = self.covariance(point, free) @ point.score[free]
+            both = np.column_stack([step, point.coefficients])[: self.width]
+            change, reach = np.abs(self.design.times(both)).max(axis=0)
+            return point.coefficients + step / max(1, change / (_LONGEST_STEP + reach))
 
         return descend(
             self.start, newton, self.at, tolerance=_TOLERANCE, max_iterations=_MOST_ITERATIONS
@@ -190,6 +199,14 @@ class CumulativeLikelihood:
         scales = scale * scale[:, None]
         scaled = point.information[free][:, free] / scales + _RIDGE * np.eye(len(free))
         return np.linalg.inv(scaled) / scales
+
+    def is_infinite(self, last: Evaluation, free: Ints, covariance: Floats) -> Bools:
+        """At the maximum, only a separated estimate still moves, or has lost its information."""
+        information = self.start.information.diagonal()[free]
+        steps = covariance @ last.score[free] * np.sqrt(information / self.mean_weight)
+        return (np.abs(steps) > _STILL_MOVING) | (
+            covariance.diagonal() * information > 1e-2 / _RIDGE
+        )
 
     def uncentring(self) -> Floats:
         """The matrix that gives the parameters of the design itself."""

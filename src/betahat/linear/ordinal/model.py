@@ -35,9 +35,6 @@ from betahat.runtime.errors import ConvergenceWarning, DataError, SeparationWarn
 from betahat.runtime.records import require
 from betahat.runtime.threads import serial_blas
 
-# An estimate whose variance has grown this much since the start is infinite by separation.
-_SEPARATION_INFLATION = 1e6
-
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class OrdinalFit(ParametricFit, tag="ordinal.fit"):
@@ -250,8 +247,8 @@ class Ordinal(Model[OrdinalFit], tag="ordinal"):
         kept = likelihood.unaliased_columns()
         found, free = likelihood.maximise(kept), likelihood.with_thresholds(kept)
         null = likelihood.start if frame.offset is None else likelihood.maximise(kept[:0]).last
-        covariance, at_start = (likelihood.covariance(p, free) for p in (found.last, null))
-        is_infinite = covariance.diagonal() > _SEPARATION_INFLATION * at_start.diagonal()
+        covariance = likelihood.covariance(found.last, free)
+        is_infinite = likelihood.is_infinite(found.last, free, covariance)
         uncentring, names = likelihood.uncentring(), _parameter_names(training)
         among_free = uncentring[free][:, free]
         fit = OrdinalFit(
