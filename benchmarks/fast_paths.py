@@ -155,6 +155,18 @@ PATHS = {
         {"neighbors.knn.repeats_are_common": never},
         *(predictions(bh.knn, "response"), whole_numbers, 50_000, 5_000),
     ),
+    "pls-by-gram": FastPath(
+        "linear.pls._from_gram",
+        {"linear.pls._MOST_COLUMNS_FOR_GRAM": 0},
+        lambda data: bh.pls("y ~ .", data, components=10).predict(data[:99]),
+        *(shape(50, shared=1), 200_000, 500),
+    ),
+    "quantile-by-merged-rows": FastPath(
+        "linear.quantile.problem.QuantileProblem._merged",
+        {"linear.quantile.problem._BAND_ERRORS": 1e9},
+        lambda data: bh.quantile_regression("y ~ .", data).predict(data[:99]),
+        *(shape(6), 200_000, 5000),
+    ),
     "pca-by-tiles": FastPath(
         "numerics.scatter._sums_by_tiles",
         {"numerics.scatter.FEW_COLUMNS": 0},
