@@ -314,7 +314,7 @@ class GAMFit(ParametricFit, tag="gam.fit"):
     def smooths(self) -> pl.DataFrame:
         """A row per smooth: `term, edf, ref_df, statistic, p_value`, as in mgcv's summary."""
         with serial_blas:
-            return tables.smooth_table(self)
+            return tables.smooth_table(self, self.df_for(None))
 
     @property
     def deviance_explained(self) -> float:
@@ -407,7 +407,7 @@ class GAMFit(ParametricFit, tag="gam.fit"):
         return Summary("Parametric coefficients:", grid, "") if names else Summary()
 
     def summary(self) -> Summary:
-        grid = tables.smooth_grid(self.smooths, self.test_df == np.inf)
+        grid = tables.smooth_grid(self.smooths, self.df_for(None) == np.inf)
         return Summary(
             self.heading(),
             self._family_line(),

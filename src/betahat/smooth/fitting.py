@@ -26,10 +26,9 @@ Method: TypeAlias = Literal["REML", "GCV"]
 
 _ALIASING_TOLERANCE = 1e-6
 _MOST_ITERATIONS = 200
-# The squared length of a step, in standard errors, that ends the iteration.
-_TOLERANCE = 1e-6
-# The same for each row, below which the working model is made exact.
-_NEAR = 1e-3
+# What a step gains for each row, over the scale. Below the first, the working model is made exact,
+# and the second ends the iteration.
+_NEAR, _TOLERANCE = 1e-4, 3e-9
 # How far the log of a smoothing parameter may move from its start.
 _REACH = 25.0
 # A deviance below this share of the one before it has lost too many digits to be final.
@@ -196,7 +195,7 @@ class PenalizedIRLS:
             with np.errstate(invalid="ignore"):
                 fit = minimize(criterion, current, self.start - _REACH, self.start + _REACH)
             theta_step, theta_gain = self._theta_step(point.sums)
-            if converged := self._is_final(fit, iteration) and theta_gain < _TOLERANCE:
+            if converged := self._is_final(fit, iteration) and theta_gain < _TOLERANCE * self.nobs:
                 break
             # Steps that go back and forth are shortened until they stop.
             move = fit.log_smoothing - log_smoothing
@@ -219,7 +218,7 @@ class PenalizedIRLS:
         if self.is_least_squares:
             return iteration > 2 or fit.deviance > _CANCELLATION * fit.model.deviance
         rounding = 1e-20 * self.first.gram[-1, -1]
-        return self.refinement is not None and fit.gain < _TOLERANCE * fit.scale + rounding
+        return self.refinement is not None and fit.gain < _TOLERANCE * self.nobs * fit.scale + rounding
 
     def _solved(self, point: Point, log_smoothing: Floats) -> PenalizedFit:
         sums, kept = point.sums, self.kept

@@ -3,45 +3,53 @@
 import numpy as np
 
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.kernel import helper, kernel
+from betahat.runtime.kernel import kernel
 
 
-@helper
-def _interval(knots: Floats, guide: Ints, cells_per_unit: float, x: float) -> int:
-    """The last knot at or below x, short of the very last. x lies within the knots."""
-    cell = min(int((x - knots[0]) * cells_per_unit), len(guide) - 2)
-    low, high = guide[cell], guide[cell + 1]
-    while high - low > 1:
-        middle = (low + high + 1) >> 1
-        low, high = (middle, high) if knots[middle] <= x else (low, middle - 1)
-    return int(low + (high - low) * (knots[high] <= x))
+@kernel(allocates=False)
+def find_intervals(knots: Floats, guide: Ints, x: Floats, out: Ints) -> None:
+    """The interval between knots that is nearest to each x.
 
-
-@kernel(reorder=True, allocates=False)
-def hermite(knots: Floats, guide: Ints, table: Floats, x: Floats, out: Floats) -> None:
-    """Cubics through the values and slopes at the knots, and straight lines beyond them.
-
-    `table` has the functions' values and then their slopes, knot by knot. `guide` has the interval
-    at each bound of equal cells. `out` gets a row for each function.
+    `guide` has the interval at each bound of equal cells, so that little is left to search.
     """
-    count, first, last = np.uint64(len(out)), knots[0], knots[-1]
+    first, last, one = knots[0], knots[-1], np.uint64(1)
     cells_per_unit = (len(guide) - 1) / (last - first)
     for row in range(len(x)):
         inside = min(max(x[row], first), last)
-        at = _interval(knots, guide, cells_per_unit, inside)
-        width, beyond = knots[at + 1] - knots[at], x[row] - inside
-        t = (inside - knots[at]) / width
-        right = t * t * (3 - 2 * t)
-        left_slope = width * t * (1 - t) * (1 - t) + min(beyond, 0.0)
-        right_slope = width * t * t * (t - 1) + max(beyond, 0.0)
-        start = np.uint64(2 * at) * count
-        for column in range(count):
-            place = start + column
-            out[column, row] = (
-                (1 - right) * table[place]
-                + left_slope * table[place + count]
-                + right * table[place + count + count]
-                + right_slope * table[place + count + count + count]
+        cell = np.uint64(max(min(int((inside - first) * cells_per_unit), len(guide) - 2), 0))
+        at = np.uint64(guide[cell])
+        ahead = np.uint64(guide[cell + one]) - at
+        while ahead > one:
+            half = ahead >> one
+            at += half * np.uint64(knots[at + half] <= inside)
+            ahead -= half
+        out[row] = at + ahead * np.uint64(knots[at + ahead] <= inside)
+
+
+@kernel(reorder=True)
+def hermite(knots: Floats, tables: Floats, x: Floats, intervals: Ints, out: Floats) -> None:
+    """Cubics through the values and slopes at the knots, and straight lines beyond them.
+
+    `tables` and `out` have a row for each function: its value and slope at each knot in turn, and
+    its value at each x.
+    """
+    weights = np.empty((3, len(x)))
+    for row in range(len(x)):
+        left, right = knots[np.uint64(intervals[row])], knots[np.uint64(intervals[row] + 1)]
+        inside, width = min(max(x[row], left), right), right - left
+        t, beyond = (inside - left) / width, x[row] - inside
+        weights[0, row] = t * t * (3 - 2 * t)
+        weights[1, row] = width * t * (1 - t) * (1 - t) + min(beyond, 0.0)
+        weights[2, row] = width * t * t * (t - 1) + max(beyond, 0.0)
+    for function in range(len(out)):
+        table = tables[function]
+        for row in range(len(x)):
+            at = 2 * intervals[row]
+            out[function, row] = (
+                (1 - weights[0, row]) * table[np.uint64(at)]
+                + weights[1, row] * table[np.uint64(at + 1)]
+                + weights[0, row] * table[np.uint64(at + 2)]
+                + weights[2, row] * table[np.uint64(at + 3)]
             )
 
 

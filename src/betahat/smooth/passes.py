@@ -19,7 +19,7 @@ from betahat.smooth.terms import AdditiveTerms
 
 Item = TypeVar("Item")
 
-_PART_ROWS = 8192
+_PART_ROWS = 16_000
 # 32 MB.
 _HELD_VALUES = 1 << 22
 

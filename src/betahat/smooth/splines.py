@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.runtime.arrays import Floats, Ints, frozen
 from betahat.runtime.records import Record, require
-from betahat.smooth.kernels import hermite
+from betahat.smooth.kernels import find_intervals, hermite
 
 _CELLS_PER_KNOT = 2
 # A P-spline's knots reach this share of the range past the data, as mgcv's do.
@@ -36,13 +36,19 @@ class CubicSplines(Record, tag="gam.cubic_splines"):
         bounds = np.linspace(self.knots[0], self.knots[-1], _CELLS_PER_KNOT * len(self.knots))
         return frozen(np.searchsorted(self.knots[1:-1], bounds, side="right"))
 
+    @cached_property
+    def _by_function(self) -> Floats:
+        return frozen(self.table.reshape(-1, self.size).T)
+
     def at(self, covariates: list[Floats]) -> Floats:
         """A row for each function."""
         (x,), first = covariates, self.knots[0]
         if self.is_cyclic:
             x = first + (x - first) % (self.knots[-1] - first)
-        out = np.empty((self.size, len(x)))
-        hermite(frozen(self.knots), self._guide, frozen(self.table.ravel()), frozen(x), out)
+        knots, x = frozen(self.knots), frozen(x)
+        intervals, out = np.empty(len(x), dtype=np.int64), np.empty((self.size, len(x)))
+        find_intervals(knots, self._guide, x, intervals)
+        hermite(knots, self._by_function, x, intervals, out)
         return out
 
     def combined(self, weights: Floats) -> Self:

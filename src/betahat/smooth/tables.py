@@ -20,11 +20,12 @@ if TYPE_CHECKING:
     from betahat.smooth.fit import GAMFit
 
 
-def smooth_table(fit: "GAMFit") -> pl.DataFrame:
+def smooth_table(fit: "GAMFit", residual_df: float) -> pl.DataFrame:
+    """The statistic is chi-squared if `residual_df` is infinite, and otherwise F."""
     smooths, spans = fit.terms.smooths, fit.terms.spans
-    tests = [_smooth_test(fit, at) for at in range(len(smooths))]
+    tests = [_smooth_test(fit, at, max(np.round(residual_df), 1)) for at in range(len(smooths))]
     reference_df, statistics, p_values = np.reshape(tests, (-1, 3)).T
-    if fit.test_df < np.inf:
+    if residual_df < np.inf:
         statistics = statistics / np.maximum(reference_df, 1)
     columns = {
         "edf": np.array([fit.column_edf[span].sum() for span in spans]),
@@ -35,9 +36,9 @@ def smooth_table(fit: "GAMFit") -> pl.DataFrame:
     return term_table([smooth.name for smooth in smooths], columns)
 
 
-def _smooth_test(fit: "GAMFit", at: int) -> SmoothTest:
+def _smooth_test(fit: "GAMFit", at: int, df: float) -> SmoothTest:
     """All of it is over the kept columns."""
-    span, kept, df = fit.terms.spans[at], fit.kept, max(np.round(fit.test_df), 1)
+    span, kept = fit.terms.spans[at], fit.kept
     own = np.flatnonzero((kept >= span.start) & (kept < span.stop))
     coefficients, square = fit.coefficients[kept[own]], np.ix_(own, own)
     if not len(own) or not fit.dispersion > 0:
@@ -45,7 +46,6 @@ def _smooth_test(fit: "GAMFit", at: int) -> SmoothTest:
     covariance = fit.vcov[np.ix_(kept[own], kept[own])]
     if not fit.penalty[own].all() or fit.chosen_covariance is not None:
         rank = fit.column_reference_df[span].sum()
-        df = df if fit.chosen_covariance is None else fit.chosen_covariance.df
         return wald_test(coefficients, covariance, fit.information[square], rank, df)
     is_random = np.zeros(len(fit.coefficients), dtype=np.bool_)
     for other, (smooth, columns) in enumerate(zip(fit.terms.smooths, fit.terms.spans, strict=True)):
@@ -73,9 +73,8 @@ def term_tests(fit: "GAMFit", test: TestName | None) -> pl.DataFrame:
         columns = np.flatnonzero(terms == number)
         tests.append((fit, label, len(columns), fit.wald_statistic(columns)))
     parametric = wald_table([*tests], test).cast({"df": pl.Float64})
-    smooths = fit.smooths.rename({"ref_df": "df"}).drop("edf")
-    if test == "chisq" and fit.test_df < np.inf:
-        smooths = smooths.with_columns(pl.col("statistic") * pl.col("df"))
+    smooths = smooth_table(fit, np.inf if test == "chisq" else fit.df_for(None))
+    smooths = smooths.rename({"ref_df": "df"}).drop("edf")
     return pl.concat([parametric.select(smooths.columns), smooths])
 
 
