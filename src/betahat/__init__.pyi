@@ -56,6 +56,8 @@ from .linear.stepwise.forward import Forward as Forward
 from .linear.stepwise.forward import forward as forward
 from .linear.stepwise.step import Step as Step
 from .linear.stepwise.step import step as step
+from .mixed.glmer import Glmer as Glmer
+from .mixed.glmer import glmer as glmer
 from .mixed.lmer import Lmer as Lmer
 from .mixed.lmer import lmer as lmer
 from .neighbors.knn import KNN as KNN

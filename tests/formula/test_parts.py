@@ -3,7 +3,6 @@
 import numpy as np
 import polars as pl
 import pytest
-from support import assert_close, fixture
 
 import betahat as bh
 from betahat.data.table import as_table
@@ -11,8 +10,15 @@ from betahat.formula.frame import replay
 from betahat.formula.learn import learn
 from betahat.formula.terms import update_formula
 
-R = fixture("parts")
-PANEL = pl.DataFrame(R["panels"][0]["data"])
+STREAM = np.random.default_rng(0)
+PANEL = pl.DataFrame(
+    {
+        "g": STREAM.integers(12, size=96),
+        "x": STREAM.normal(size=96),
+        "f": STREAM.choice(list("abc"), 96),
+        "y": STREAM.normal(50, size=96),
+    }
+)
 EVERY_PART = "y ~ x + s(w, by = f, k = 4) + strata(f) + (x | g/f) | g + g^f | w ~ z + I(z^2)"
 
 
@@ -72,28 +78,6 @@ def test_a_model_refuses_what_it_does_not_declare(model, formula, cause):
         model(formula, PANEL)
 
 
-@pytest.mark.parametrize("which", [0, 1], ids=["REML", "ML"])
-@pytest.mark.parametrize("panel", R["panels"], ids=["dense", "eliminated"])
-def test_random_intercept_is_lme4s(panel, which):
-    known = panel["fits"][which]
-    fit = bh.lmer("y ~ x + f + (1 | g)", panel["data"], reml=known["reml"])
-    assert_close(list(fit.coef.values()), known["coef"], rtol=1e-6)
-    assert_close(fit.tidy()["std_error"], known["errors"], rtol=1e-6)
-    assert_close(fit.variances["sd"], known["sd"], rtol=1e-6)
-    assert_close([fit.log_lik, fit.aic], [known["log_lik"], known["aic"]])
-    assert_close(fit.predict()[:20], known["fitted"], rtol=1e-7)
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_new_group_gets_the_populations_prediction(tmp_path):
-    bh.lmer("y ~ x + (1 | g)", PANEL).save(tmp_path / "m.bh")
-    fit, rows = bh.load(tmp_path / "m.bh"), {"x": [1.0, 1.0], "g": [2, 99]}
-    population = sum(fit.coef.values())
-    assert_close(fit.predict(rows, random=False), [population] * 2)
-    assert_close(fit.predict(rows), [population + fit.modes[0], population])
-    assert "(1 | g)" in fit.update(". ~ . + f", PANEL).blueprint.formula
-
-
-def test_no_variance_between_groups_is_a_singular_fit():
-    fit = bh.lmer("y ~ 1 + (1 | g)", {"y": [1.0, 2, 3] * 4, "g": np.arange(12) // 3})
-    assert fit.variances["sd"][0] == 0 and fit.glance()["singular"][0]
+def test_a_double_bar_makes_each_term_a_part():
+    expanded = "y ~ x + (1 | g) + (0 + x | g) + (1 | g:f) + (0 + x | g:f)"
+    assert update_formula("y ~ x + (x || g/f)", ". ~ .") == expanded

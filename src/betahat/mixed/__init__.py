@@ -1,1 +1,1 @@
-"""Mixed models."""
+"""Linear and generalised linear mixed models."""

@@ -1,187 +1,157 @@
-"""The linear model with a random intercept, by penalised least squares.
-
-The fixed effects and the residual variance are profiled out, which leaves a search over theta, the
-ratio of the two standard deviations (Bates, Mächler, Bolker and Walker 2015, "Fitting linear
-mixed-effects models using lme4").
-"""
+"""The linear mixed model, with Satterthwaite's (1946) degrees of freedom as in lmerTest
+(Kuznetsova, Brockhoff and Christensen 2017)."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from scipy.optimize import minimize_scalar
 
-from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Training
+from betahat.core.display import Grid, Summary
 from betahat.core.numbers import format_number
-from betahat.core.spec import Capabilities, Model, fit_function
-from betahat.formula.blueprint import Blueprint
+from betahat.core.spec import Candidate, Capabilities, fit_function, task_of
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
-from betahat.inference.protocol import ParametricFit
-from betahat.regression.least_squares import LeastSquares, gram_of, response_less_offset, solve
-from betahat.regression.rows import Batch, Rows
+from betahat.mixed.fit import MixedFit, MixedModel, explained_variances, shared_fields
+from betahat.mixed.linear_deviance import LinearDeviance, LinearState, exact_fit
+from betahat.mixed.newton import Minimum, Newton
+from betahat.mixed.terms import random_terms, require_estimable
 from betahat.runtime.arrays import Floats
-from betahat.runtime.errors import DataError, FormulaError, OptionError
-from betahat.runtime.records import checked, require
+from betahat.runtime.errors import collect_warnings
+from betahat.runtime.records import require
 
-_ALIASING_TOLERANCE = 1e-7
-_LOG_THETA_RANGE = -14.0, 12.0
+# A residual sum of squares below this share of least squares' is mostly rounding.
+_EXACT_FIT = 1e-13
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class LmerFit(ParametricFit, tag="lmer.fit"):
-    """`deviance` is the criterion that was minimised: REML's, or minus twice the log-likelihood."""
-
+class LmerFit(MixedFit, tag="lmer.fit"):
     spec: "Lmer"
-    fixed_covariance: Floats
-    theta: float
-    # The conditional mode at each level of the grouping.
-    modes: Floats
-
-    predict_options = ("random",)
-    _documented = "variances"
+    # How `fixed_covariance` changes with one standard error of each of some independent parameters.
+    covariance_slopes: Floats
 
     @property
-    def covariance(self) -> Floats:
-        return self.fixed_covariance
+    def has_residual(self) -> bool:
+        return True
 
-    @property
-    def parameters(self) -> int:
-        return super().parameters + 2
+    def contrast_df(self, contrasts: Floats | None, vcov: Any = None) -> Any:
+        if contrasts is None:
+            return self._padded(self._satterthwaite(np.eye(len(self.kept))), np.nan)
+        weights = np.atleast_2d(contrasts)[:, self.kept]
+        # Fai and Cornelius (1996): match the mean of F, as a sum of independent squares of t.
+        axes = np.linalg.eigh(weights @ self.fixed_covariance @ weights.T)[1]
+        each = self._satterthwaite(axes.T @ weights)
+        if len(each) == 1:
+            return float(each[0])
+        return 2.0 if each.min() <= 2 else float(2 + len(each) / (1 / (each - 2)).sum())
 
-    @property
-    def model_kind(self) -> str:
-        return "lmer by REML" if self.spec.reml else "lmer"
+    def _satterthwaite(self, weights: Floats) -> Floats:
+        variances = ((weights @ self.fixed_covariance) * weights).sum(axis=-1)
+        slopes = ((weights @ self.covariance_slopes) * weights).sum(axis=-1)
+        with np.errstate(invalid="ignore"):
+            return 2 / np.square(slopes / variances).sum(axis=0)
 
-    def gain_over(self, other: Self) -> float:
-        if self.spec.reml:
-            raise OptionError("REML cannot compare fixed effects. Fit both with reml=False.")
-        return super().gain_over(other) * self.dispersion
+    def _labelled(self, columns: dict[str, Floats]) -> pl.DataFrame:
+        df = pl.Series("df", np.full(len(self.coefficients), self.df_for(None), np.float64))
+        return super()._labelled(columns).insert_column(3, df)
 
-    @property
-    def variances(self) -> pl.DataFrame:
-        sd = np.sqrt(self.dispersion) * np.array([self.theta, 1])
-        group = self.blueprint.parts[0].label.rpartition("| ")[2][:-1]
-        labels = {"group": [group, "Residual"], "term": ["(Intercept)", None]}
-        return pl.DataFrame(labels | {"variance": sd**2, "sd": sd})
+    def prediction_df(self, design: Design) -> Floats:
+        blocks = (self._satterthwaite(columns[self.kept].T) for _, columns in design.dense_blocks())
+        return np.nan_to_num(np.concatenate(list(blocks)), nan=np.inf)
 
-    def _link(self, frame: Frame, random: bool = True) -> Floats:
-        if not checked("random", random, bool):
-            return super()._link(frame)
-        predictor = frame.joint_design().times(np.append(self.coefficients, self.modes))
-        return predictor if frame.offset is None else predictor + frame.offset
+    def coefficient_summary(self) -> Summary:
+        """With a column of degrees of freedom."""
+        parts = super().coefficient_summary().parts
+        if isinstance(grid := parts[1], Grid):
+            column = ["df", *(f"{df:.2f}" for df in self.tidy()["df"])]
+            lines = zip([grid.header, *grid.rows], column, strict=True)
+            header, *rows = ([*line[:3], df, *line[3:]] for line, df in lines)
+            parts[1] = Grid(header, rows, left=(0, len(header) - 1))
+        return Summary(*parts)
 
-    def _predict(self, frame: Frame, random: bool = True) -> Floats:
-        return self._link(frame, random)
+    def unscaled_noise(self, frame: Frame) -> Floats:
+        return 1 + self.random_variances(frame) / self.dispersion
 
-    def link_gradient(self, frame: Frame) -> Design:
-        raise self._lacks("intervals for its predictions")
+    def pearson_residuals(self, frame: Frame) -> Floats:
+        weights = 1 if frame.weights is None else frame.weights
+        return (frame.y - self._link(frame)) * np.sqrt(weights / self.dispersion)
 
-    def _linear_predictor(self, frame: Frame) -> Floats:
-        return Batch(frame.design, np.empty(0), offset=frame.offset).predictor(self.coefficients)
+    def by_maximum_likelihood(self, frame: Frame) -> Self:
+        if not self.spec.reml:
+            return self
+        with collect_warnings():
+            return self.spec.with_options(reml=False).fit_frame(frame)  # type: ignore[return-value]
 
-    def glance(self) -> pl.DataFrame:
-        own = {"sigma": self.dispersion**0.5, "singular": self.theta == 0}
-        return pl.DataFrame(self.likelihood_columns | own)
+    def minimised(self, frame: Frame) -> tuple[LinearDeviance, Minimum[LinearState]]:
+        return _minimised(frame, reml=False)
 
-    def summary(self) -> Summary:
-        criterion = "REML criterion" if self.spec.reml else "Deviance"
-        return Summary(
-            self.heading(),
-            f"{criterion}: {format_number(self.deviance, 5)}",
-            "",
-            frame_grid(self.variances),
-            "",
-            self.coefficient_summary(),
-        )
+    def drawn_response(
+        self, frame: Frame, predictor: Floats, stream: np.random.Generator
+    ) -> Floats:
+        weights = 1 if frame.weights is None else frame.weights
+        return stream.normal(predictor, np.sqrt(self.dispersion / weights))
+
+    def _criterion_line(self) -> str:
+        if not self.spec.reml:
+            return super()._criterion_line()
+        return f"REML criterion: {format_number(self.deviance, 6)}"
 
     def check(self) -> None:
         super().check()
-        _require_one_intercept(self.blueprint)
-        width = self.blueprint.joint_layout.width - self.blueprint.layout.width
-        require(self.coefficients.ndim == 1 and self.modes.shape == (width,), "effects")
-        require(self.fixed_covariance.shape == (len(self.kept),) * 2, "covariance")
-        require(self.classes is None and self.dispersion > 0, "response")
+        require(self.covariance_slopes.shape[1:] == self.fixed_covariance.shape, "covariance")
+        require(self.classes is None, "response")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Lmer(Model[LmerFit], tag="lmer"):
-    """A linear model with one random intercept, written `(1 | group)` as in lme4."""
+class Lmer(MixedModel[LmerFit], tag="lmer"):
+    """A linear mixed model, as lme4's `lmer`, with lmerTest's degrees of freedom.
+
+    Random terms are written `(1 | g)`, `(x | g)`, `(0 + f | g)`, `(x || g)`, `(1 | a/b)` or
+    `(1 | a:b)`, and any number of them may be crossed or nested. `reml=False` fits by maximum
+    likelihood. `weights` names a column that each row's residual variance is divided by.
+
+    >>> fit = bh.lmer("Reaction ~ Days + (Days | Subject)", bh.dataset("sleepstudy"))
+    >>> fit.variances
+    """
 
     reml: bool = True
 
     capabilities = Capabilities(tasks=("regression",), parts=("random",), offset=True, link=True)
 
     def fit_frame(self, frame: Frame) -> LmerFit:
-        _require_one_intercept(frame.blueprint)
-        profile = _Profile(frame, self.reml)
-        found = minimize_scalar(profile.criterion, bounds=_LOG_THETA_RANGE, options={"xatol": 1e-9})
-        is_singular = profile.criterion(_LOG_THETA_RANGE[0]) <= found.fun + 1e-9
-        log_theta = _LOG_THETA_RANGE[0] if is_singular else found.x
-        solution, criterion, dispersion = profile.solve(log_theta)
-        coefficients, width = profile.rows.unshift(solution.coefficients), profile.fixed
-        coefficients[:1] += profile.centre
-        kept = solution.kept[solution.kept < width]
-        root, diagonal = (part[: len(kept)] for part in solution.factor.inverse())
+        model, found = _minimised(frame, self.reml)
+        state = found.point.state
+        sigma, covariance = state.dispersion**0.5, state.covariance()
+        fields = shared_fields(frame, model.fixed, model.design, found, sigma)
+        explained = explained_variances(frame, model.design, found, fields["coefficients"], sigma)
+        residual = state.dispersion * (1 if frame.weights is None else np.mean(1 / frame.weights))
+        # The residual variance's error is independent of Λ's, once that is profiled.
+        slopes = np.concatenate(
+            [(found.slopes.T @ found.spread).T, [covariance * (2 / model.df) ** 0.5]]
+        )
         return LmerFit(
             spec=self,
-            training=Training.of(frame),
-            coefficients=coefficients[:width],
-            kept=kept,
-            log_lik=-criterion / 2,
-            deviance=criterion,
-            null_deviance=np.nan,
-            dispersion=dispersion,
-            fixed_covariance=dispersion * (root @ root.T + np.diag(diagonal)),
-            theta=0.0 if is_singular else float(np.exp(log_theta)),
-            modes=coefficients[width:],
-        )
+            dispersion=state.dispersion,
+            fixed_covariance=model.fixed.covariance(covariance),
+            covariance_slopes=model.fixed.covariance(slopes),
+            variance_parts=(*explained, float(residual)),
+            **fields,
+        ).with_warnings()
+
+    @classmethod
+    def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
+        mixed = cls.with_random_term(formula, frame)
+        return {"lmer": Candidate(cls(mixed))} if mixed and task_of(frame) == "regression" else {}
 
 
-def _require_one_intercept(blueprint: Blueprint) -> None:
-    if [(part.intercept, part.terms) for part in blueprint.parts] != [(True, ())]:
-        raise FormulaError("lmer needs exactly one random term, of the form (1 | group).")
-
-
-class _Profile:
-    """The criterion as a function of log theta, from one pass over the rows."""
-
-    def __init__(self, frame: Frame, reml: bool) -> None:
-        design, self.fixed, self.reml = frame.joint_design(), frame.design.width, reml
-        self.sizes = design.cross(np.ones(frame.height))[self.fixed :]
-        if not 1 < len(self.sizes) < frame.height:
-            raise DataError("A random intercept needs at least two groups, and fewer than rows.")
-        y = response_less_offset(Batch.of(frame))[1]
-        self.centre = float(y.mean()) * frame.blueprint.intercept
-        self.y = y - self.centre
-        self.rows = Rows(Batch(design, self.y), design.layout, frame.height, design.centering())
-        (self.gram,) = self.rows.total(partial(gram_of, response_less_offset))
-
-    def solve(self, log_theta: float) -> tuple[LeastSquares, float, float]:
-        """The penalised solution, the criterion and the residual variance."""
-        theta_squared = np.exp(2 * log_theta)
-        penalty = np.append(np.zeros(self.fixed), np.full(len(self.sizes), 1 / theta_squared))
-        solution = solve(
-            self.rows, response_less_offset, _ALIASING_TOLERANCE, gram=self.gram, penalty=penalty
-        )
-        df, determinant = self.rows.height, np.log1p(self.sizes * theta_squared).sum()
-        if self.reml:
-            df -= len(solution.kept) - len(self.sizes)
-            determinant = solution.factor.log_determinant + 2 * log_theta * len(self.sizes)
-        rss = self.y @ self.y - solution.effects @ solution.effects
-        if not (df > 0 and rss > 1e-12 * (self.y @ self.y)):
-            raise DataError("The model fits the response exactly, so it has no variance to share.")
-        return (
-            solution,
-            float(determinant + df * (1 + np.log(2 * np.pi * rss / df))),
-            float(rss / df),
-        )
-
-    def criterion(self, log_theta: float) -> float:
-        return self.solve(log_theta)[1]
+def _minimised(frame: Frame, reml: bool) -> tuple[LinearDeviance, Minimum[LinearState]]:
+    terms = random_terms(frame.blueprint)
+    require_estimable(terms, frame.height, has_residual=True)
+    model = LinearDeviance(terms, frame, reml)
+    found = Newton(model, model.design, LinearState.covariance).minimise(np.zeros(0))
+    if found.point.state.dispersion * model.df < _EXACT_FIT * model.gram[-1, -1]:
+        raise exact_fit()
+    return model, found
 
 
 lmer = fit_function(Lmer, "lmer")

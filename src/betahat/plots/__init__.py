@@ -8,6 +8,7 @@ from betahat.plots import (  # noqa: F401
     components,
     fits,
     linear,
+    mixed,
     paths,
     selection,
     smooths,

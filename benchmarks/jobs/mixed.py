@@ -1,0 +1,138 @@
+"""Mixed models. Each answer is minus twice the log-likelihood, by REML for a linear model."""
+
+import subprocess
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+import betahat as bh
+from benchmarks.harness import Job, in_r, loss_within
+
+
+def from_lme4(name):
+    script = f"write.csv(lme4::{name}, row.names = FALSE)"
+    return pl.read_csv(
+        subprocess.run(["Rscript", "-e", script], capture_output=True, check=True).stdout
+    )
+
+
+def verbal_aggression():
+    return from_lme4("VerbAgg").with_columns(y=(pl.col("r2") == "Y").cast(pl.Float64))
+
+
+def repeated_measures(subjects=20_000, each=10):
+    stream, rows = np.random.default_rng(0), subjects * each
+    subject, t = np.divmod(np.arange(rows), each)
+    x, (level, slope) = stream.normal(size=rows), stream.normal(size=(2, subjects))
+    y = 0.5 * t + x + level[subject] + (0.1 * level + 0.3 * slope)[subject] * t
+    chance = 1 / (1 + np.exp(0.5 - 0.1 * t - 0.5 * x - level[subject]))
+    columns = {"y": y + stream.normal(size=rows), "yes": 1.0 * stream.binomial(1, chance)}
+    return pl.DataFrame({"id": subject, "t": 1.0 * t, "x": x, **columns})
+
+
+def grouped(**groupings):
+    """A response with a random intercept for each grouping's codes."""
+    stream = np.random.default_rng(1)
+    x, noise = stream.normal(size=(2, 1_000_000))
+    effects = sum(stream.normal(size=codes.max() + 1)[codes] for codes in groupings.values())
+    return pl.DataFrame({**groupings, "x": x, "y": x + 0.5 * effects + noise})
+
+
+def crossed():
+    stream = np.random.default_rng(0)
+    return grouped(id=np.arange(1_000_000) // 10, item=stream.integers(2000, size=1_000_000))
+
+
+def nested():
+    room = np.random.default_rng(0).integers(100_000, size=1_000_000)
+    return grouped(district=room // 200, school=room // 10, room=room)
+
+
+def ours(formula, family, table):
+    if family == "gaussian":
+        fit = partial(bh.lmer, formula, table)
+    else:
+        fit = partial(bh.glmer, formula, table, family=family)
+
+    def call():
+        found = fit()
+        found.tidy()
+        return found.deviance
+
+    return call
+
+
+def with_glmm(formula, family, groups, table):
+    import glmm
+
+    table = table.with_columns(pl.col(groups).cast(pl.String).cast(pl.Categorical)).to_pandas()
+    return lambda: -2 * glmm.fit(table, formula, family).loglik
+
+
+def with_lme4(formula, family, table):
+    call = f"lmer({formula}, d)" if family == "gaussian" else f"glmer({formula}, d, {family})"
+    repeats = 20 if table.height < 1000 else 1
+    return in_r({"d": table}, "library(lme4)", call, "-2 * c(logLik(result))", repeats)
+
+
+def job(description, make_data, formula, groups, family="gaussian", **targets):
+    entrants = {
+        "betahat": partial(ours, formula, family),
+        "glmm": partial(with_glmm, formula, family, groups),
+        "lme4": partial(with_lme4, formula, family),
+    }
+    return Job(description, make_data, entrants, loss_within(1e-7), targets)
+
+
+JOBS = {
+    "lmer-slopes": job(
+        "(t | id) with Satterthwaite's df; 200,000 rows, 20,000 subjects",
+        repeated_measures,
+        "y ~ t + x + (t | id)",
+        ["id"],
+        glmm=2,
+    ),
+    "lmer-insteval": job(
+        "InstEval, three crossed intercepts",
+        partial(from_lme4, "InstEval"),
+        "y ~ service + (1 | s) + (1 | d) + (1 | dept)",
+        ["s", "d", "dept"],
+        glmm=2,
+    ),
+    "glmer-logistic": job(
+        "logistic (1 | id); 200,000 rows, 20,000 subjects",
+        repeated_measures,
+        "yes ~ t + x + (1 | id)",
+        ["id"],
+        "binomial",
+        glmm=2,
+    ),
+    "glmer-verbagg": job(
+        "VerbAgg, logistic, crossed",
+        verbal_aggression,
+        "y ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)",
+        ["id", "item"],
+        "binomial",
+        glmm=2,
+    ),
+    "lmer-small": job(
+        "sleepstudy",
+        lambda: bh.dataset("sleepstudy"),
+        "Reaction ~ Days + (Days | Subject)",
+        ["Subject"],
+        lme4=8,
+    ),
+    "lmer-crossed": job(
+        "1,000,000 rows; 100,000 subjects crossed with 2,000 items",
+        crossed,
+        "y ~ x + (1 | id) + (1 | item)",
+        ["id", "item"],
+    ),
+    "lmer-nested": job(
+        "1,000,000 rows; three nested levels of 100,000, 10,000 and 500",
+        nested,
+        "y ~ x + (1 | district/school/room)",
+        ["district", "school", "room"],
+    ),
+}

@@ -1,0 +1,53 @@
+"""Loops over rows by group, and over vectors that are cut into segments at `bounds`."""
+
+from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.kernel import kernel
+
+
+@kernel(allocates=False)
+def sum_by_group(codes: Array, factor: Floats, lines: Floats, start: int, sums: Floats) -> None:
+    """Add each line times `factor` to its line of `sums`, at `start` plus each row's code."""
+    for line in range(len(lines)):
+        values, totals = lines[line], sums[line, start:]
+        for row in range(len(codes)):
+            totals[codes[row]] += factor[row] * values[row]
+
+
+@kernel(allocates=False)
+def add_from_group(codes: Array, factor: Floats, by_group: Floats, out: Floats) -> None:
+    for row in range(len(codes)):
+        out[row] += factor[row] * by_group[codes[row]]
+
+
+@kernel(allocates=False)
+def mix_segments(matrix: Floats, bounds: Ints, lines: Floats, out: Floats) -> None:
+    """Add segment a of each line, times `matrix[a, b]`, to segment b of `out`."""
+    for line in range(len(lines)):
+        for a in range(len(matrix)):
+            source = lines[line, bounds[a] : bounds[a + 1]]
+            for b in range(len(matrix)):
+                multiple, target = matrix[a, b], out[line, bounds[b] : bounds[b + 1]]
+                for at in range(len(source) if multiple != 0 else 0):
+                    target[at] += multiple * source[at]
+
+
+@kernel(reorder=True, allocates=False)
+def segment_products(places: Ints, bounds: Ints, left: Floats, right: Floats, out: Floats) -> None:
+    """For each place (a, b): segment a of `left` times segment b of `right`, over all lines."""
+    for place in range(places.shape[1]):
+        a, b, total = places[0, place], places[1, place], 0.0
+        for line in range(len(left)):
+            first, second = left[line, bounds[a] : bounds[a + 1]], right[line, bounds[b] :]
+            for at in range(len(first)):
+                total += first[at] * second[at]
+        out[a, b] = total
+
+
+@kernel(allocates=False)
+def congruence(pairs: Ints, root: Floats, out: Floats) -> None:
+    """The linear map from the entries at `pairs` of a symmetric A to those of root' A root."""
+    for source in range(pairs.shape[1]):
+        a, b = pairs[0, source], pairs[1, source]
+        for target in range(pairs.shape[1]):
+            c, d = pairs[0, target], pairs[1, target]
+            out[source, target] = root[a, c] * root[b, d] + (a != b) * root[b, c] * root[a, d]

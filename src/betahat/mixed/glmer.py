@@ -1,0 +1,218 @@
+"""The generalised linear mixed model."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from betahat.core.fit import PredictionType
+from betahat.core.numbers import format_number
+from betahat.core.spec import Candidate, Capabilities, Task, fit_function, task_of
+from betahat.formula.frame import Frame
+from betahat.mixed.fit import MixedFit, MixedModel, explained_variances, shared_fields
+from betahat.mixed.laplace import LaplaceDeviance, LaplaceState
+from betahat.mixed.newton import Minimum, Newton
+from betahat.mixed.terms import random_terms, require_estimable
+from betahat.regression.families import Binomial, Family, NegativeBinomial, family_named
+from betahat.regression.links import LinkName
+from betahat.regression.response import read_family_response
+from betahat.regression.rows import Batch, row_weights
+from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import DataError, OptionError, listing
+from betahat.runtime.records import Range, require
+
+MixedFamily: TypeAlias = Literal["binomial", "poisson", "negative_binomial", "gamma"]
+
+# The variance of the error behind a binary response.
+_LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
+# A theta of so many times the mean count adds nothing to the Poisson's variance.
+_NEARLY_POISSON = 1e4
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class GlmerFit(MixedFit, tag="glmer.fit"):
+    spec: "Glmer"
+    # Of the negative binomial alone.
+    theta: float | None = None
+
+    _documented = "theta"
+
+    @property
+    def family(self) -> Family:
+        family = self.spec.response_family
+        return family if self.theta is None else NegativeBinomial(family.link, self.theta)
+
+    @property
+    def has_residual(self) -> bool:
+        return self.family.estimates_dispersion
+
+    @property
+    def parameters(self) -> int:
+        return super().parameters + (self.theta is not None)
+
+    @property
+    def link_name(self) -> str:
+        return self.family.link.name
+
+    @property
+    def model_kind(self) -> str:
+        return f"{self.spec.family} glmer with the {self.link_name} link"
+
+    def glance(self) -> pl.DataFrame:
+        own = [] if self.theta is None else [pl.Series("theta", [self.theta])]
+        return super().glance().hstack(own)
+
+    def _default_type(self) -> PredictionType:
+        return "response"
+
+    def _mean(self, predictor: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return self.family.link.inverse(predictor).mean
+
+    def _mean_bands(self, bands: Floats) -> Floats:
+        return self.family.link.mean_bands(bands)
+
+    def _predict(self, frame: Frame, random: bool = True) -> Floats:
+        if self.classes is None:
+            return self._mean(self._link(frame, random))
+        means = self.family.link.inverse(self._link(frame, random))
+        return np.column_stack([means.complement, means.mean]).clip(0, 1)
+
+    def pearson_residuals(self, frame: Frame) -> Floats:
+        batch, means = Batch.of(frame), self.family.link.inverse(self._link(frame))
+        return self.family.residuals(batch, means)["pearson"] / self.dispersion**0.5
+
+    def minimised(self, frame: Frame) -> tuple[LaplaceDeviance, Minimum[LaplaceState]]:
+        return self.spec.minimised(frame)
+
+    def drawn_response(
+        self, frame: Frame, predictor: Floats, stream: np.random.Generator
+    ) -> Floats:
+        means, batch = self._mean(predictor), Batch.of(frame)
+        if not self.family.allows(means).all():
+            raise DataError(f"Under the {self.link_name} link, a drawn mean is out of range.")
+        if isinstance(self.family, Binomial):
+            counts = row_weights(batch) if batch.trials is None else batch.trials
+            trials = np.ceil(counts - 1e-3).astype(np.int64)
+            successes = stream.binomial(trials, means).astype(np.float64)
+            if batch.trials is None:
+                return successes / trials
+            return np.column_stack([successes, trials - successes])
+        if self.has_residual:
+            return stream.gamma(1 / self.dispersion, means * self.dispersion)
+        if self.theta is not None and self.theta < np.inf:
+            means = stream.gamma(self.theta, means / self.theta)
+        return stream.poisson(means).astype(np.float64)
+
+    def problems(self) -> list[str]:
+        notes = super().problems()
+        if self.separated:
+            notes.append(
+                f"Separation: no finite estimate exists for {listing(self.separated)}, as some "
+                "responses are predicted perfectly. Merge or drop such terms."
+            )
+        if self.theta == np.inf:
+            notes.append("The counts vary no more than Poisson counts do, so theta is infinite.")
+        return notes
+
+    def _criterion_line(self) -> str:
+        theta = "" if self.theta is None else f"  Theta: {format_number(self.theta, 5)}"
+        return super()._criterion_line() + theta
+
+    def check(self) -> None:
+        super().check()
+        require(self.classes is None or len(self.classes) == 2, "classes")
+        has_theta = self.spec.family == "negative_binomial"
+        require(has_theta == (self.theta is not None) and (self.theta or 1) > 0, "theta")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Glmer(MixedModel[GlmerFit], tag="glmer"):
+    """A generalised linear mixed model, as lme4's `glmer` and `glmer.nb`.
+
+    The random terms are `lmer`'s, and the responses, links and weights are `glm`'s. The likelihood
+    is Laplace's approximation. With one scalar random term, `quadrature` may ask for more nodes,
+    which matters where groups have few binary rows or small counts.
+
+    >>> formula = "cbind(incidence, size - incidence) ~ period + (1 | herd)"
+    >>> bh.glmer(formula, bh.dataset("cbpp"), family="binomial").summary()
+    """
+
+    family: MixedFamily = "binomial"
+    link: LinkName | None = None
+    quadrature: Annotated[int, Range(at_least=1, at_most=100)] = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        family_named(self.family, self.link)
+
+    @property
+    def response_family(self) -> Family:
+        return family_named(self.family, self.link)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        counted: tuple[Task, ...] = ("binary", "trials") if self.family == "binomial" else ()
+        return Capabilities(
+            tasks=("regression", *counted), parts=("random",), offset=True, link=True
+        )
+
+    def read_response(self, frame: Frame) -> Frame:
+        return read_family_response(frame, self.response_family, self.family)
+
+    def minimised(self, frame: Frame) -> tuple[LaplaceDeviance, Minimum[LaplaceState]]:
+        terms, family = random_terms(frame.blueprint), self.response_family
+        require_estimable(terms, frame.height, family.estimates_dispersion)
+        if self.quadrature > 1 and [term.width for term in terms] != [1]:
+            raise OptionError("Quadrature needs one random term of one column. Use quadrature=1.")
+        y = frame.means()[0]
+        if y.min() == y.max():
+            raise DataError(f"The response is {y[0]:g} in every row, so there is nothing to fit.")
+        model = LaplaceDeviance(terms, frame, family, self.quadrature)
+        newton = Newton(model, model.design)
+        found = newton.minimise(model.start)
+        if isinstance(family, NegativeBinomial):
+            # That was the Poisson fit, which is the limit of a large theta.
+            point, others = (
+                found.point,
+                np.append(found.point.others, np.log(_NEARLY_POISSON * y.mean())),
+            )
+            if model(point.root, others, point.state).deviance < point.state.deviance:
+                found = newton.minimise(np.append(point.others, 0.0))
+        return model, found
+
+    def fit_frame(self, frame: Frame) -> GlmerFit:
+        model, found = self.minimised(frame)
+        family, dispersion = found.point.state.spread
+        fields = shared_fields(frame, model.fixed, model.design, found, 1.0)
+        fixed, random = explained_variances(frame, model.design, found, fields["coefficients"], 1.0)
+        centre = float(model.fixed_predictor(found.point.others).mean())
+        spread = found.spread[model.design.free.shape[1] :][: len(model.columns)]
+        return GlmerFit(
+            spec=self,
+            dispersion=dispersion,
+            fixed_covariance=model.fixed.covariance(spread @ spread.T),
+            variance_parts=(fixed, random, _link_variance(family, dispersion, centre, random)),
+            separated=model.separated,
+            theta=family.theta if isinstance(family, NegativeBinomial) else None,
+            **fields,
+        ).with_warnings()
+
+    @classmethod
+    def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
+        mixed, suits = cls.with_random_term(formula, frame), task_of(frame) in ("binary", "trials")
+        return {"glmer": Candidate(cls(mixed))} if mixed and suits else {}
+
+
+def _link_variance(family: Family, dispersion: float, centre: float, random: float) -> float:
+    """A response's variance on the link's scale (Nakagawa, Johnson and Schielzeth 2017)."""
+    if family.link.name in _LATENT_VARIANCES:
+        return _LATENT_VARIANCES[family.link.name]
+    is_lognormal = family.link.name == "log" and not isinstance(family, Binomial)
+    means = family.link.inverse(np.array([centre + is_lognormal * random / 2]))
+    by_delta_method = float((dispersion * family.variance(means) / means.slope**2)[0])
+    return float(np.log1p(by_delta_method)) if is_lognormal else by_delta_method
+
+
+glmer = fit_function(Glmer, "glmer")

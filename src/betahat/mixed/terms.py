@@ -1,0 +1,109 @@
+"""A formula's random terms: their groups, their columns, and the checks that data can fit them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from betahat.data.factor import Factor
+from betahat.formula.blueprint import Blueprint, Variable
+from betahat.formula.design import Design
+from betahat.formula.frame import Frame
+from betahat.formula.layout import Layout, shared_layout
+from betahat.formula.parser import parse_expression
+from betahat.formula.syntax import Name, children
+from betahat.runtime.arrays import Codes, Floats
+from betahat.runtime.errors import DataError, FormulaError, counted
+
+
+@dataclass(frozen=True, eq=False)
+class RandomTerm:
+    """`(x | g)`: at each level of a grouping, an effect of each of some columns."""
+
+    label: str
+    grouping: Variable
+    # Positions among the blueprint's variables.
+    group: int
+    variables: tuple[int, ...]
+    layout: Layout
+
+    @property
+    def levels(self) -> int:
+        return len(self.grouping.levels or ())
+
+    @property
+    def width(self) -> int:
+        return self.layout.width
+
+    @cached_property
+    def group_name(self) -> str:
+        factors = children(parse_expression(self.grouping.label))
+        return ":".join(node.name if isinstance(node, Name) else str(node) for node in factors)
+
+    def codes(self, frame: Frame) -> Codes:
+        """Each row's level; -1 for a new one."""
+        factor = frame.predictors[self.group]
+        assert isinstance(factor, Factor)
+        return factor.codes
+
+    def columns(self, frame: Frame) -> Floats:
+        """A line for each column."""
+        if not self.variables:
+            return np.ones((1, frame.height))
+        known, own = frame.blueprint.variables, list(enumerate(self.variables))
+        shares = {new: known[at].shares for new, at in own if at in frame.unseen}
+        predictors = [frame.predictors[at] for at in self.variables]
+        return Design.averaging(self.layout, predictors, frame.height, shares).to_array().T
+
+
+def random_terms(blueprint: Blueprint) -> list[RandomTerm]:
+    """Those with the most levels come first, as in lme4. That order keeps the factor sparse."""
+    terms = []
+    for part in blueprint.parts:
+        assert part.group is not None
+        variables = tuple(sorted({at for term in part.terms for at in term}))
+        shapes = tuple(blueprint.variables[at].shape for at in variables)
+        own = tuple(tuple(map(variables.index, term)) for term in part.terms)
+        layout, grouping = (
+            shared_layout(shapes, own, part.intercept),
+            blueprint.variables[part.group],
+        )
+        terms.append(RandomTerm(part.label, grouping, part.group, variables, layout))
+    return sorted(terms, key=lambda term: -term.levels)
+
+
+def require_estimable(terms: list[RandomTerm], rows: int, has_residual: bool) -> None:
+    """With a residual variance, an effect for every row could not be told from it."""
+    if not terms:
+        raise FormulaError(
+            "A mixed model needs at least one random term, such as (1 | group). "
+            "Without one, use lm or glm."
+        )
+    for term in terms:
+        effects = term.levels * term.width
+        if not term.width:
+            raise FormulaError(f"The random term {term.label} has no columns.")
+        if term.levels < 2:
+            raise DataError(
+                f"'{term.group_name}' has only one level ('{term.grouping.level_names[0]}'), so "
+                f"{term.label} has no variance to estimate."
+            )
+        if has_residual and term.levels >= rows:
+            raise DataError(
+                f"'{term.group_name}' has a level for every row, so {term.label} cannot be told "
+                "from the residual. A grouping's levels must be fewer than rows."
+            )
+        if effects > rows - has_residual:
+            raise DataError(
+                f"{term.label} has {effects:,} random effects ({term.width} at each of "
+                f"{counted(term.levels, 'level')}) for only {counted(rows, 'row')}, so its "
+                "variances cannot be estimated. Use fewer random slopes."
+            )
+
+
+def fixed_part(blueprint: Blueprint) -> Blueprint:
+    """The blueprint without the random terms, and without the variables that only they use."""
+    used = sorted({at for term in blueprint.terms for at in term})
+    terms = tuple(tuple(map(used.index, term)) for term in blueprint.terms)
+    variables = tuple(blueprint.variables[at] for at in used)
+    return replace(blueprint, variables=variables, terms=terms, parts=())

@@ -1,0 +1,88 @@
+"""Mixed models: the residuals, and the random effects of each level."""
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from scipy import special
+
+from betahat.data.table import Data
+from betahat.inference.tables import critical_value
+from betahat.mixed.fit import MixedFit
+from betahat.plots import marks, style
+from betahat.plots.registry import plot
+from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import OptionError, listing
+
+_MOST_NAMED, _MOST_SHOWN = 40, 400
+
+
+@plot("diagnostics", MixedFit, panels=(2, 2), usual=True)
+def diagnostics(fit: MixedFit, axes: list[Axes], data: Data = None) -> None:
+    """The last two panels are of the first random effect."""
+    residuals(fit, axes[0], data)
+    qq(fit, axes[1], data)
+    caterpillar(fit, axes[2], names=False)
+    modes = _effects(fit, None, None)["estimate"].to_numpy()
+    _normal_quantiles(axes[3], modes, "Q-Q of random effects", "Conditional mode")
+
+
+@plot("residuals", MixedFit)
+def residuals(fit: MixedFit, ax: Axes, data: Data = None) -> None:
+    frame = fit.training_frame(data).counted()
+    fitted, scaled = fit._link(frame), fit.pearson_residuals(frame)
+    marks.cloud(ax, fitted, scaled)
+    marks.guide(ax)
+    marks.trend(ax, fitted, scaled)
+    name = "Fitted value" if fit.link_name == "identity" else "Linear predictor"
+    style.caption(ax, "Residuals against fitted", name, "Scaled residual")
+
+
+@plot("qq", MixedFit)
+def qq(fit: MixedFit, ax: Axes, data: Data = None) -> None:
+    scaled = fit.pearson_residuals(fit.training_frame(data).counted())
+    _normal_quantiles(ax, scaled, "Normal Q-Q", "Scaled residual")
+
+
+def _normal_quantiles(ax: Axes, values: Floats, title: str, name: str) -> None:
+    expected = special.ndtri((np.arange(len(values)) + 0.5) / len(values))
+    marks.cloud(ax, expected, np.sort(values))
+    (low, high), quartile = np.quantile(values, [0.25, 0.75]), special.ndtri(0.75)
+    ax.axline((-quartile, low), (quartile, high), color=style.GREY, linewidth=1, linestyle="--")
+    style.caption(ax, title, "Normal quantile", name)
+
+
+@plot("caterpillar", MixedFit)
+def caterpillar(
+    fit: MixedFit,
+    ax: Axes,
+    group: str | None = None,
+    term: str | None = None,
+    level: float = 0.95,
+    names: bool = True,
+) -> None:
+    """One random effect at each level, in order, with its conditional interval."""
+    table = _effects(fit, group, term).sort("estimate", descending=True)
+    ranks = np.linspace(0, table.height - 1, min(table.height, _MOST_SHOWN)).round().astype(int)
+    shown, is_named = table[ranks], names and table.height <= _MOST_NAMED
+    middle = shown["estimate"].to_numpy()
+    margin = critical_value(level, np.inf) * shown["std_error"].to_numpy()
+    positions = marks.name_rows(ax, shown["level"].to_list()) if is_named else table.height - ranks
+    ax.hlines(positions, middle - margin, middle + margin, color=style.BLUE, alpha=0.45)
+    ax.plot(middle, positions, "o", color=style.BLUE, markersize=4 if is_named else 2)
+    marks.guide(ax, x=0)
+    note = f"With {100 * level:g}% intervals"
+    if len(ranks) < table.height:
+        note += f", at {len(ranks)} of {table.height:,} levels"
+    title = f"Random effects of {table['group'][0]}"
+    style.caption(ax, title, table["term"][0], "" if is_named else "Rank", note)
+
+
+def _effects(fit: MixedFit, group: str | None, term: str | None) -> pl.DataFrame:
+    """Of the first random column that has these names."""
+    start = 0
+    for own, name in fit.components:
+        if group in (None, own.group_name) and term in (None, name):
+            return fit.random_effects.slice(start, own.levels)
+        start += own.levels
+    known = listing(f"'{name}' of '{own.group_name}'" for own, name in fit.components)
+    raise OptionError(f"The model has no such random effect. It has: {known}.")
