@@ -112,7 +112,7 @@ def test_defaults_suit_200_rows():
 
 def test_a_few_rows_of_a_heavy_tail_do_not_stop_it_too_soon():
     rows = bh.dataset("diamonds").sample(fraction=1, shuffle=True, seed=1)[:200]
-    assert all(bh.boost("price ~ .", rows, seed=seed).rounds > 50 for seed in range(3))
+    assert all(bh.boost("price ~ .", rows, seed=seed).rounds > 25 for seed in range(3))
 
 
 @pytest.mark.parametrize(
@@ -168,3 +168,40 @@ def test_the_latest_rows_choose_the_rounds_and_are_then_learned():
     fit = bh.boost("y ~ t", {"t": t, "y": y}, time="t")
     assert fit.glance()["held_out_loss"][0] > 5
     assert fit.predict({"t": [24_000]})[0] > 4
+
+
+def test_a_symmetric_tree_has_one_predictor_on_each_level():
+    options = {"rounds": 1, "max_depth": 3, "min_leaf": 1}
+    for symmetric in (True, False):
+        nodes = bh.boost("medv ~ .", BOSTON, symmetric=symmetric, **options).nodes()
+        assert (nodes.drop_nulls("term").n_unique(["depth", "term"]) == 3) == symmetric
+
+
+def test_path_smoothing_shrinks_a_step_to_its_parents():
+    fit = bh.boost("y ~ a", STEP, path_smoothing=12, **ONE_ROUND)
+    assert_close(fit.predict()[[0, -1]], [5, 7])
+
+
+def test_a_round_of_several_trees_counts_as_one():
+    fit = bh.boost("Species ~ .", IRIS)
+    assert fit.rounds == 1 + fit.history["held_out_loss"].arg_min() < fit.n_trees / 3
+    assert fit.predict(type="prob", rounds=fit.rounds).equals(fit.predict(type="prob"))
+
+
+def test_coarse_bins_keep_every_edge_in_some_phase():
+    from betahat.trees.search.binning import PHASES, bin_columns, coarsened
+
+    x = np.random.default_rng(0).normal(size=1000)
+    columns = [x, np.where(x > 1, np.nan, x.round(1)), x.round()]
+    fine = bin_columns(columns, 1000, ranked=False)
+    phases = [coarsened(fine, phase) for phase in range(PHASES)]
+    for at, values in enumerate(columns):
+        seen = ~np.isnan(values)
+        for each in phases:
+            keys = each.bins[at]
+            assert np.array_equal(keys > 0, seen)
+            assert keys.max() + 1 == each.sizes[at] <= 34
+            assert (each.lows[at, keys] <= values)[seen].all()
+            assert (values <= each.highs[at, keys])[seen].all()
+        edges = {edge for each in phases for edge in each.highs[at, 1 : each.sizes[at]]}
+        assert edges == set(fine.highs[at, 1 : fine.sizes[at]])

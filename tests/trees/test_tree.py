@@ -121,3 +121,26 @@ def test_cross_validation_prunes_noise_away():
 def test_unsuitable_criterion_is_refused():
     with pytest.raises(bh.DataError, match=r"gini.*'medv'"):
         bh.tree("medv ~ .", BOSTON, criterion="gini")
+
+
+def test_pruning_to_a_number_of_leaves():
+    fit = bh.tree("medv ~ .", bh.dataset("Boston"), cp=0.001)
+    for cp, splits, _ in fit.cp_table.rows():
+        pruned = fit.prune(leaves=splits + 1)
+        assert pruned.n_leaves == splits + 1
+        assert pruned.rules() == fit.prune(cp).rules()
+    with pytest.raises(bh.BetahatError, match="smaller cp"):
+        fit.prune(leaves=fit.n_leaves + 1)
+    with pytest.raises(bh.BetahatError, match="either cp or leaves"):
+        fit.prune(0.1, leaves=3)
+
+
+def test_a_size_that_the_sequence_skips_gives_the_next():
+    table = {"a": [0, 0, 1, 1] * 9, "b": [0, 1, 0, 1] * 9, "y": [0, 10, 11, 2] * 9}
+    with pytest.warns(bh.BetahatWarning, match="next size, 4"):
+        assert bh.tree("y ~ .", table, min_leaf=1, cp=0).prune(leaves=2).n_leaves == 4
+
+
+def test_the_plot_shows_class_shares():
+    figure = bh.tree("Species ~ .", bh.dataset("iris")).plot("tree")
+    assert any("0% 91% 9%" in text.get_text() for text in figure.axes[0].texts)

@@ -26,6 +26,8 @@ from betahat.trees.tree_fit import TreeFit
 _INCHES_PER_LEAF = 1.4
 _LINE_LENGTH = 16
 _MOST_LEAVES = 64
+# With more classes, a box has room only for the share of the one that it predicts.
+_MOST_SHARES = 4
 
 
 @plot("tree", TreeFit, usual=True)
@@ -38,7 +40,9 @@ def tree(fit: TreesFit, ax: Axes, depth: int = 3, tree: int = 0) -> None:
     if leaves > _MOST_LEAVES:
         raise OptionError(f"At depth {depth} the tree has {leaves:,} ends. Choose a smaller depth.")
     levels = max(node["depth"] for node in nodes.values()) + 1
-    style.resize(ax, max(6.4, _INCHES_PER_LEAF * leaves), 0.9 + 1.05 * levels)
+    classes = [name.removeprefix("prob_") for name in table.columns if name.startswith("prob_")]
+    height = 0.9 + (1.25 if classes else 1.05) * levels
+    style.resize(ax, max(6.4, _INCHES_PER_LEAF * leaves), height)
     ax.set(xlim=(-0.5, leaves - 0.5), ylim=(levels - 0.5, -0.5))
     ax.set_axis_off()
     inches = ax.get_position().width * ax.figure.figure.get_figwidth()
@@ -54,7 +58,10 @@ def tree(fit: TreesFit, ax: Axes, depth: int = 3, tree: int = 0) -> None:
         ax.text(x, y, _words(node, rule), ha="center", va="center", size=size, bbox=box)
     cut = any(not node["leaf"] and key not in parents for key, node in nodes.items())
     title = "Tree" if fit.n_trees == 1 else f"Tree {tree} of {fit.n_trees:,}"
-    style.caption(ax, title, note=f"To depth {depth}: dashed boxes split further" if cut else "")
+    notes = [f"To depth {depth}: dashed boxes split further"] if cut else []
+    if 0 < len(classes) <= _MOST_SHARES:
+        notes.insert(0, f"Shares of {', '.join(short(name, 14) for name in classes)}")
+    style.caption(ax, title, note=". ".join(notes))
 
 
 def _places(nodes: dict[int, dict[str, Any]]) -> tuple[dict[int, float], int]:
@@ -94,6 +101,11 @@ def _words(node: dict[str, Any], rule: list[str]) -> str:
     value = node["prediction"]
     shown = short(value, 14) if isinstance(value, str) else format_number(value, 3)
     lines = [*rule, f"→ {shown}"]
+    shares = [share for name, share in node.items() if name.startswith("prob_")]
+    if len(shares) > _MOST_SHARES:
+        lines.append(f"{max(shares):.0%} of its rows")
+    elif shares:
+        lines += textwrap.wrap(" ".join(f"{share:.0%}" for share in shares), _LINE_LENGTH)
     return "\n".join(lines if node["n"] is None else [*lines, f"n = {node['n']:,.0f}"])
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import polars as pl
 
+from betahat.core.class_weights import ClassWeights, row_class_weights
 from betahat.core.display import Summary, frame_grid, named_values
 from betahat.core.fit import Fit, Prediction, Training
 from betahat.core.numbers import format_number
@@ -41,11 +42,9 @@ from betahat.svm.pairs import (
     vote,
 )
 from betahat.svm.training_points import (
-    ClassWeights,
     SVMScaling,
     TrainingPoints,
     learn_scaling,
-    relative_costs,
 )
 
 _BLOCK_ROWS = 1024
@@ -115,7 +114,7 @@ class SVM(Model["SVMFit"], tag="svm"):
         return TrainingPoints(
             points=scaling.apply(rows.points),
             responses=(rows.responses - scaling.response_center) / scaling.response_sd,
-            costs=self.cost * relative_costs(frame, self.class_weights)[rows.repeats.firsts],
+            costs=self.cost * row_class_weights(frame, self.class_weights)[rows.repeats.firsts],
             classes=classes,
             epsilon=self.epsilon,
             repeats=rows.repeats,

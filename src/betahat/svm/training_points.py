@@ -1,24 +1,17 @@
 """An SVM's training rows as its solvers see them: distinct, scaled, and each with its cost."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
 
 import numpy as np
 
 from betahat.core.points import PointEncoding
-from betahat.data.factor import Factor, Level, level_name
-from betahat.formula.frame import Frame
 from betahat.numerics.duplicates import Repeats
 from betahat.numerics.moments import point_moments
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.errors import OptionError, suggestion
-from betahat.runtime.records import Positive, Record
+from betahat.runtime.records import Record
 from betahat.svm.distinct import DistinctRows
 from betahat.svm.dual import DualProblem
-
-ClassWeights: TypeAlias = Mapping[Level, Positive] | Literal["inverse"] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,23 +42,6 @@ def learn_scaling(
     found = point_moments(rows.responses[:, None], rows.repeats.counts)
     (mean,), (sd,) = found.means, found.sd
     return SVMScaling(center, factors, float(mean), float(sd) if scale and sd > 0 else 1.0)
-
-
-def relative_costs(frame: Frame, class_weights: ClassWeights) -> Floats:
-    """For each row, the weight of its class."""
-    response = frame.response
-    if class_weights is None:
-        return np.ones(frame.height)
-    if not isinstance(response, Factor):
-        raise OptionError("class_weights needs classes, but the response holds numbers.")
-    if class_weights == "inverse":
-        return 1 / response.counts[response.codes]
-    given = {level_name(level): weight for level, weight in class_weights.items()}
-    for name in given:
-        if name not in response.names and not frame.table.resampled:
-            hint = suggestion(name, response.names)
-            raise OptionError(f"class_weights names '{name}', which is not a class. {hint}")
-    return np.array([given.get(name, 1.0) for name in response.names])[response.codes]
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,58 +2,72 @@
 leaves (Chen and Guestrin 2016) and sampled rows (Friedman 2002).
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
+from betahat.core.class_weights import ClassWeights, row_class_weights
 from betahat.core.fit import Prediction, Training
-from betahat.core.folds import holdout, make_folds
 from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
-from betahat.data.factor import Factor, number_text
+from betahat.data.factor import number_text
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.formula.learn import with_classes
-from betahat.runtime.arrays import Bools, Floats
+from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, FormulaError, OptionError, warn
-from betahat.runtime.progress import progress
-from betahat.runtime.records import Count, NonNegative, Range, Seed
+from betahat.runtime.records import Count, NonNegative, OpenShare, Range, Seed
 from betahat.trees.boost_fit import BoostFit
 from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target, require_room_for_classes
 from betahat.trees.fit import warn_if_unsplit
 from betahat.trees.leafwise.booster import Booster, BoostingProblem
 from betahat.trees.leafwise.histograms import lay_out
 from betahat.trees.leafwise.losses import LOSSES, Family, best_constant, means
+from betahat.trees.leafwise.monotone import column_directions
 from betahat.trees.leafwise.planning import TreeOptions
-from betahat.trees.level_means import encode_frame, screens_levels, with_copies_grouped
-from betahat.trees.search.binning import KEYS, ChangePointData, bin_columns
+from betahat.trees.leafwise.stopping import (
+    FEW_ROWS,
+    PLENTY_OF_ROWS,
+    VERY_FEW_ROWS,
+    run,
+    signed_weights,
+)
+from betahat.trees.level_means import encode_frame, screens_levels, source_columns
+from betahat.trees.search.binning import KEYS, PHASES, ChangePointData, bin_columns, coarsened
 
 Fraction = Annotated[float, Range(above=0, at_most=1)]
 
 _MOST_ROUNDS = 5_000
-# Below this many rows, those held out are missed: the chosen rounds are run again on all of them.
-_PLENTY_OF_ROWS = 20_000
-# Below this many, one held-out set is too noisy, and the losses of several are averaged.
-_FEW_ROWS = 2_000
-# Below this many, a few rows can decide the rounds, so each row is held out just once, in folds.
-_VERY_FEW_ROWS, _FOLDS = 500, 5
 _ROWS_TO_SAMPLE = 80
 _LEAST_ROWS_PER_BIN = 4
-# Progress is a fall in the held-out loss by this share of it.
-_LEAST_FALL = 5e-4
-# And by this share of the first. The log loss of separable classes falls for ever, to no purpose;
-# that of a number may hide any detail above rounding error under one large effect.
-_LEAST_FALL_OF_FIRST = {"binomial": 2e-5, "multinomial": 2e-5, "poisson": 1e-12, "gaussian": 1e-20}
+# The run on all rows divides each round among a few trees, to have about so many in all.
+_REFIT_TREES, _TREES_PER_ROUND = 500, (2, 6)
+# It also goes a quarter further, having a quarter more rows.
+_REFIT_LENGTH = 1.25
+# The responses that a family takes, in words and as a test.
+_DOMAINS = {
+    "binomial": ("between 0 and 1", lambda y: (y >= 0) & (y <= 1)),
+    "poisson": ("zero or more", lambda y: y >= 0),
+    "tweedie": ("zero or more", lambda y: y >= 0),
+    "gamma": ("above zero", lambda y: y > 0),
+}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Boost(Model[BoostFit], tag="boost"):
-    """Gradient-boosted trees, each grown by splitting the leaf that gains most.
+    """Gradient-boosted trees.
 
     With `rounds` it runs that many. Without, or with `early_stopping`, it holds rows out and stops
     once `early_stopping` rounds in a row have not improved their loss. Options left at None are
     chosen by the number of rows.
+
+    `family` chooses the loss. "quantile" predicts the `quantile` of the response, and "tweedie"
+    has a variance that follows the mean to the `power`. `monotone={"x": 1, "z": -1}` keeps the
+    prediction from falling as x rises, and from rising as z does. `class_weights` is a dict from
+    classes to weights, or "balanced".
+
+        bh.boost("medv ~ .", bh.dataset("Boston"), family="gamma", monotone={"rm": 1})
     """
 
     rounds: Count | None = None
@@ -67,19 +81,34 @@ class Boost(Model[BoostFit], tag="boost"):
     l2: NonNegative | None = None
     min_gain: NonNegative = 0.0
     min_child_weight: NonNegative | None = None
+    path_smoothing: NonNegative | None = None
+    symmetric: bool | None = None
     early_stopping: Count | bool | None = None
     family: Family | None = None
+    quantile: OpenShare | None = None
+    power: Annotated[float, Range(above=1, below=2)] | None = None
+    monotone: Mapping[str, Literal[-1, 0, 1]] | None = None
     weights: str | None = None
+    class_weights: ClassWeights = None
     seed: Seed = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.early_stopping is False and self.rounds is None:
             raise OptionError("Without early stopping, say how many rounds to run, as rounds=200.")
+        for option, family in (("quantile", "quantile"), ("power", "tweedie")):
+            if getattr(self, option) is not None and self.family != family:
+                raise OptionError(f"{option} is for family='{family}'. Name that family too.")
+        for option in ("monotone", "path_smoothing"):
+            if getattr(self, option) and self.family == "quantile":
+                raise OptionError(
+                    f"{option} does not work with family='quantile', whose leaves are set to "
+                    "their rows' quantiles. Leave one of them out."
+                )
 
     @property
     def capabilities(self) -> Capabilities:
-        offset = self.family in ("gaussian", "binomial", "poisson")
+        offset = self.family not in (None, "multinomial")
         return Capabilities(missing=True, link=True, offset=offset, path="rounds")
 
     def read_response(self, frame: Frame) -> Frame:
@@ -98,25 +127,24 @@ class Boost(Model[BoostFit], tag="boost"):
                 )
         elif self.family == "multinomial":
             return with_classes(frame)
-        elif self.family in ("binomial", "poisson") and task_of(frame) != "trials":
-            y, is_share = frame.y, self.family == "binomial"
-            if (outside := (y < 0) | ((y > 1) & is_share)).any():
-                at = int(np.argmax(outside))
+        elif self.family in _DOMAINS and task_of(frame) != "trials":
+            y, (allowed, holds) = frame.y, _DOMAINS[self.family]
+            if not holds(y).all():
+                at = int(np.argmin(holds(y)))
                 raise DataError(
-                    f"In the {self.family} family, '{name}' must be "
-                    f"{'between 0 and 1' if is_share else 'zero or more'}, but row "
+                    f"In the {self.family} family, '{name}' must be {allowed}, but row "
                     f"{frame.table.row_number(frame.rows[at]):,} has {number_text(y[at], 7)}."
                 )
-            if is_share and np.isin(y, (0, 1)).all():
+            if self.family == "binomial" and np.isin(y, (0, 1)).all():
                 return with_classes(frame, (0, 1))
         return frame
 
     def fit_frame(self, frame: Frame) -> BoostFit:
         # For the scores and the derivatives.
         require_room_for_classes(2 * frame.height, len(frame.blueprint.classes or ()))
-        weights = np.ones(frame.height) if frame.weights is None else np.array(frame.weights)
+        weights = self._row_weights(frame)
         stops_early = self.rounds is None or bool(self.early_stopping)
-        signed = self._hold_out(frame, weights) if stops_early else [weights]
+        signed = signed_weights(frame, weights, self.seed) if stops_early else [weights]
         problem, boosters, encodes = None, [], screens_levels(frame)
         for each in signed:
             # Level means must not know the held-out rows, so with them each set has its own.
@@ -125,21 +153,24 @@ class Boost(Model[BoostFit], tag="boost"):
             boosters.append(Booster(problem, each))
         assert problem is not None
         patience = self._patience(problem.options.learning_rate) if stops_early else None
-        history = _run(boosters, self.rounds or _MOST_ROUNDS, patience)
+        history = run(boosters, self.rounds or _MOST_ROUNDS, patience)
         rounds = 1 + int(np.argmin(history[:, 1])) if stops_early else len(history)
         if len(history) == _MOST_ROUNDS and self.rounds is None:
             warn(
                 f"The held-out loss was still falling after {_MOST_ROUNDS:,} rounds. "
                 "Raise learning_rate, or set rounds."
             )
+        rows = int(np.count_nonzero(weights))
         # In time order the held-out rows are the latest, which the future is most like.
-        if stops_early and (np.count_nonzero(weights) < _PLENTY_OF_ROWS or frame.table.time):
+        if stops_early and (rows < PLENTY_OF_ROWS or frame.table.time):
             if encodes:
                 problem = self._problem(frame, weights, weights > 0, weights > 0)
+            if self._randomizes(rows) and self.learning_rate is None:
+                problem = _in_smaller_steps(problem, rounds)
             boosters = [Booster(problem, weights)]
-            _run(boosters, rounds, None)
+            run(boosters, rounds)
         ensemble, gains = boosters[0].result(rounds)
-        limits = ("min_leaf", "min_child_weight", "min_gain", "l1")
+        limits = ("min_leaf", "min_child_weight", "min_gain", "l1", "monotone")
         warn_if_unsplit(ensemble, frame, {name: getattr(self, name) for name in limits})
         return BoostFit(
             spec=self,
@@ -148,23 +179,19 @@ class Boost(Model[BoostFit], tag="boost"):
             gains=gains,
             level_means=problem.encoded.means,
             cross_fitted=problem.encoded.columns if problem.encoded.means else None,
-            family=problem.family,
+            family=self._family(frame, weights),
             start=boosters[0].start,
             losses=history,
+            trees_per_round=problem.trees_per_round,
         )
 
-    def _hold_out(self, frame: Frame, weights: Floats) -> list[Floats]:
-        """For each held-out set, the weights with its rows' made negative."""
-        usable = np.flatnonzero(weights)
-        if len(usable) < 2:
-            raise DataError("Early stopping needs two rows or more. Set rounds.")
-        table = with_copies_grouped(frame).table.take(frame.rows[usable], resampled=False)
-        strata = frame.response[usable] if isinstance(frame.response, Factor) else None
-        signed = []
-        for held in _held_out_sets(table, strata, self.seed):
-            signed.append(weights.copy())
-            signed[-1][usable[held]] *= -1
-        return signed
+    def _row_weights(self, frame: Frame) -> Floats:
+        weights = np.ones(frame.height) if frame.weights is None else np.array(frame.weights)
+        if self.class_weights is None:
+            return weights
+        if frame.blueprint.classes is None and np.isin(frame.y, (0, 1)).all():
+            frame = with_classes(frame, (0, 1))
+        return weights * row_class_weights(frame, self.class_weights)
 
     def _patience(self, learning_rate: float) -> int:
         if isinstance(self.early_stopping, bool) or self.early_stopping is None:
@@ -178,50 +205,71 @@ class Boost(Model[BoostFit], tag="boost"):
         are_flags = y.min() == 0 and y.max() == 1 and np.array_equal(y, y > 0)
         return self.family or ("binomial" if are_flags else "gaussian")
 
+    def _randomizes(self, rows: int) -> bool:
+        """Few rows gain from many weak and unlike trees, if the rounds can grow to suit."""
+        return self.rounds is None and _ROWS_TO_SAMPLE <= rows < PLENTY_OF_ROWS
+
+    def _tree_options(self, rows: int, family: Family, directions: Ints) -> TreeOptions:
+        random = self._randomizes(rows)
+        # A leaf's quantile needs enough rows, drawn evenly. Other steps can be smoothed instead.
+        smoothed = random and family != "quantile"
+        counts_rows = self.min_child_weight is None and not smoothed
+        depth = self.leaves.bit_length() + 1 if random else UNLIMITED_DEPTH
+        return TreeOptions(
+            leaves=min(self.leaves, rows + 1),
+            max_depth=min(self.max_depth or depth, UNLIMITED_DEPTH),
+            min_leaf=min(
+                self.min_leaf or (min(max(rows // 40, 1), 20) if counts_rows else 1), rows
+            ),
+            learning_rate=self.learning_rate or 0.1,
+            longest_step=LOSSES[family].longest_step,
+            subsample=self.subsample or (0.6 if random else 1.0),
+            by_gradient=0.5 if smoothed and self.subsample is None else 0.0,
+            colsample=self.colsample or (0.8 if random else 1.0),
+            path_smoothing=_or(self.path_smoothing, 6.0 if smoothed else 0.0),
+            directions=directions,
+        )
+
     def _problem(
         self, frame: Frame, weights: Floats, trained_on: Bools, never_held_out: Bools
     ) -> BoostingProblem:
         assert frame.response is not None
         target, family = as_target(frame.response), self._family(frame, weights)
+        loss = LOSSES[family]
+        loss = loss._replace(parameter=self.quantile or self.power or loss.parameter)
+        directions = column_directions(frame, self.monotone or {})
         y, _, classes = target
         training = weights * trained_on
         if frame.offset is not None:
             # A level's mean is of what the offset leaves unexplained.
-            start = best_constant(family, y, training, frame.offset, 1)
+            start = best_constant(loss, y, training, frame.offset, 1)
             target = target._replace(response=y - means(family, start + frame.offset[:, None]))
         encoded = encode_frame(frame, target, training, self.seed)
+        directions = directions[source_columns(encoded.means, len(directions))]
         rows = int(np.count_nonzero(weights))
-        mean_weight = float(weights.sum()) / rows
-        usual_leaf = min(max(rows // 40, 1), 20) if self.min_child_weight is None else 1
-        # Few rows gain from small steps and from sampling, if the rounds can grow to suit.
-        slow = self.rounds is None and rows < _PLENTY_OF_ROWS
-        random = slow and rows >= _ROWS_TO_SAMPLE
-        options = TreeOptions(
-            leaves=min(self.leaves, rows + 1),
-            max_depth=min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH),
-            min_leaf=min(self.min_leaf or usual_leaf, rows),
-            learning_rate=self.learning_rate or (0.05 if slow else 0.1),
-            longest_step=LOSSES[family].longest_step,
-            subsample=self.subsample or (0.6 if random else 1.0),
-            colsample=self.colsample or (0.8 if random else 1.0),
-        )
+        random, mean_weight = self._randomizes(rows), float(weights.sum()) / rows
         guide = ChangePointData(y, np.flatnonzero(never_held_out))
         # Every bin costs time at every split, so few rows get fewer.
         columns, most = encoded.columns, min(KEYS, frame.height // _LEAST_ROWS_PER_BIN)
         binned = bin_columns(columns, frame.height, ranked=False, most=most, guide=guide)
+        binnings = [coarsened(binned, phase) for phase in range(PHASES)] if random else [binned]
+        # These hessians have the response's units, so no fixed amount of them is small.
+        has_units = family in ("poisson", "tweedie")
+        l2_rows = 0.0 if self.l2 is not None else 2.0 if random else float(family == "tweedie")
         return BoostingProblem(
             encoded=encoded,
-            binned=binned,
-            layout=lay_out(binned),
-            family=family,
+            binnings=[(each, lay_out(each)) for each in binnings],
+            loss=loss,
             y=y,
             offset=frame.offset,
             outputs=classes if classes > 2 else 1,
-            options=options,
+            options=self._tree_options(rows, family, directions),
             l1=self.l1,
-            l2=_or(self.l2, mean_weight),
+            l2=_or(self.l2, 0.0 if l2_rows else mean_weight),
+            l2_rows=l2_rows,
             min_gain=self.min_gain,
-            min_child_weight=_or(self.min_child_weight, 1e-3 * mean_weight * (family != "poisson")),
+            min_child_weight=_or(self.min_child_weight, 0.0 if has_units else 1e-3 * mean_weight),
+            symmetric_thirds=2 * random if self.symmetric is None else 3 * self.symmetric,
             seed=self.seed,
         )
 
@@ -249,9 +297,9 @@ class Boost(Model[BoostFit], tag="boost"):
         rounds = self.rounds or 20 / (self.learning_rate or 0.07)
         stops_early = self.rounds is None or bool(self.early_stopping)
         passes = 1 + stops_early * (
-            (frame.height < _PLENTY_OF_ROWS)
-            + 2 * (frame.height < _FEW_ROWS)
-            + 2 * (frame.height < _VERY_FEW_ROWS)
+            (frame.height < PLENTY_OF_ROWS)
+            + 2 * (frame.height < FEW_ROWS)
+            + 2 * (frame.height < VERY_FEW_ROWS)
         )
         searched = (
             min(self.leaves, frame.height / 10) * min(frame.height, 256) * (self.colsample or 1)
@@ -260,36 +308,15 @@ class Boost(Model[BoostFit], tag="boost"):
         return passes * rounds * (classes if classes > 2 else 1) * per_tree
 
 
-def _held_out_sets(table: Table, strata: Factor | None, seed: int) -> list[Bools]:
-    if table.height < _VERY_FEW_ROWS and table.time is None and table.groups is None:
-        folds = make_folds(table, min(_FOLDS, table.height), strata=strata, seed=seed)
-        return [folds.assignment[0] == fold for fold in range(folds.count)]
-    share = 0.2 if table.height < _PLENTY_OF_ROWS else 0.1
-    repeats = 3 if table.height < _FEW_ROWS and table.time is None else 1
-    return [holdout(table, share, strata=strata, seed=3 * seed + at) for at in range(repeats)]
+def _in_smaller_steps(problem: BoostingProblem, rounds: int) -> BoostingProblem:
+    trees = int(np.clip(_REFIT_TREES // rounds, *_TREES_PER_ROUND))
+    step = problem.options.learning_rate * _REFIT_LENGTH / trees
+    options = problem.options._replace(learning_rate=step)
+    return replace(problem, options=options, trees_per_round=trees)
 
 
 def _or(given: float | None, default: float) -> float:
     return default if given is None else given
-
-
-def _run(boosters: list[Booster], most: int, patience: int | None) -> Floats:
-    """Advance them together. Returns their mean losses after each round."""
-    history = []
-    lowest, last_progress = sum(booster.losses[1] for booster in boosters), 0
-    least_fall = lowest * _LEAST_FALL_OF_FIRST[boosters[0].problem.family]
-    with progress("Boosting", most) as advance:
-        for done in range(1, most + 1):
-            for booster in boosters:
-                booster.advance()
-            history.append([booster.losses for booster in boosters])
-            advance(1)
-            held_out = sum(loss for _, loss in history[-1])
-            if held_out < lowest * (1 - _LEAST_FALL) - least_fall:
-                lowest, last_progress = held_out, done
-            if patience is not None and done - last_progress >= patience:
-                break
-    return np.mean(history, axis=1)
 
 
 boost = fit_function(Boost, "boost")

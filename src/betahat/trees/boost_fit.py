@@ -25,6 +25,8 @@ class BoostFit(TreesFit, tag="boost.fit"):
     start: Floats
     # After each round that was tried: the mean loss on the training rows and on those held out.
     losses: Floats
+    # For each output.
+    trees_per_round: int = 1
 
     predict_options = ("rounds",)
     _documented = "family rounds history"
@@ -32,7 +34,7 @@ class BoostFit(TreesFit, tag="boost.fit"):
     @property
     def rounds(self) -> int:
         """The rounds that the model keeps."""
-        return self.n_trees // self.outputs
+        return self.n_trees // (self.outputs * self.trees_per_round)
 
     @property
     def history(self) -> pl.DataFrame:
@@ -59,7 +61,7 @@ class BoostFit(TreesFit, tag="boost.fit"):
         if rounds is None:
             return self.ensemble
         kept = checked("rounds", rounds, Annotated[int, Range(1, at_most=self.rounds)])
-        return self.ensemble.trees(0, kept * self.outputs)
+        return self.ensemble.trees(0, kept * self.outputs * self.trees_per_round)
 
     def _scores(self, totals: Floats, offset: Floats | None) -> Floats:
         return totals + self.start if offset is None else totals + self.start + offset[:, None]
@@ -92,4 +94,5 @@ class BoostFit(TreesFit, tag="boost.fit"):
         require(self.start.shape == (classes if classes > 2 else 1,), "starting scores")
         require((self.family == "multinomial") == (classes > 2), "family")
         require(classes != 2 or self.family == "binomial", "family")
+        require(self.trees_per_round >= 1, "rounds")
         require(self.losses.shape[1:] == (2,) and len(self.losses) >= self.rounds >= 1, "losses")

@@ -11,8 +11,8 @@ from betahat.core.display import Summary, frame_grid
 from betahat.core.numbers import format_number
 from betahat.data.factor import level_names
 from betahat.runtime.arrays import Bools, Floats
-from betahat.runtime.errors import OptionError, counted
-from betahat.runtime.records import NonNegative, checked, require
+from betahat.runtime.errors import OptionError, counted, warn
+from betahat.runtime.records import Count, NonNegative, checked, require
 from betahat.trees import pruning
 from betahat.trees.fit import TreesFit
 from betahat.trees.nodes import FEATURE_SHIFT, Ensemble
@@ -56,9 +56,17 @@ class TreeFit(TreesFit, tag="tree.fit"):
         table = pl.DataFrame(dict(zip(names, self.sequence.T, strict=False)))
         return table.cast({"n_splits": pl.Int64})
 
-    def prune(self, cp: float) -> Self:
-        """The tree that a larger `cp` would have given."""
+    def prune(self, cp: float | None = None, *, leaves: int | None = None) -> Self:
+        """The tree that a larger `cp` would have given, or the one with so many `leaves`.
+
+        The nested sequence of best subtrees can skip a size. The next larger is then returned.
+        """
+        if (cp is None) == (leaves is None):
+            raise OptionError("Prune by either cp or leaves, as prune(0.05) or prune(leaves=5).")
+        if leaves is not None:
+            cp = self._cp_for(checked("leaves", leaves, Count))
         cp = checked("cp", cp, NonNegative)
+        assert cp is not None
         if cp < self.cp:
             raise OptionError(
                 f"This tree is already pruned at cp={self.cp:g}. For a larger tree, fit again with "
@@ -74,6 +82,19 @@ class TreeFit(TreesFit, tag="tree.fit"):
             cp=cp,
             sequence=pruning.nested_sequence(tree, figures, cp),
         )
+
+    def _cp_for(self, leaves: int) -> float:
+        if leaves > self.n_leaves:
+            raise OptionError(
+                f"leaves={leaves:,} is more than this tree's {self.n_leaves:,}. For a larger tree, "
+                "fit again with a smaller cp, as update(cp=0)."
+            )
+        cp, splits = self.sequence[np.argmax(self.sequence[:, 1] + 1 >= leaves), :2]
+        if splits + 1 > leaves:
+            warn(
+                f"No cp gives {leaves:,} leaves, so this tree has the next size, {splits + 1:,.0f}."
+            )
+        return max(float(cp), self.cp)
 
     def _node_figures(self, tree: Ensemble) -> dict[str, Any]:
         figures, names = self.figures, level_names(self.classes or ())

@@ -16,6 +16,7 @@ from betahat.trees.search import eights
 from betahat.trees.search.binning import KEYS
 from betahat.trees.search.eights import LANES
 from betahat.trees.search.packed_sums import (
+    UNBOUNDED,
     UNITS,
     GainParameters,
     best_cut_in,
@@ -78,7 +79,7 @@ def search_bins(
     else:
         cuts, missing = size, _sum_by_bin(column, size, rows, bins.pairs, bins.sums, running)
     return best_cut_in(
-        running, cuts, missing, int(node.draws), GainParameters(min_leaf, 0.0, 0.0, True)
+        running, cuts, missing, int(node.draws), GainParameters(min_leaf, 0.0, 0.0, True, 0)
     )
 
 
@@ -138,9 +139,10 @@ def describe_cut(
             first_right += 1
         below = running[index(max(position - 2, 0))]
         above = running[index(min(first_right + 1, size - 1))]
-        local_gain = gain_of(left - below, above - below, 0.0, 0.0) / per_gain
+        local_gain = gain_of(left - below, above - below, 0.0, 0.0, UNBOUNDED) / per_gain
     left -= missing * missing_right
-    gain, heavier_right = gain_of(left, total, 0.0, 0.0) / per_gain, 2 * hessian_of(left) < total
+    gain = gain_of(left, total, 0.0, 0.0, UNBOUNDED) / per_gain
+    heavier_right = 2 * hessian_of(left) < total
     return Cut(
         gain=gain,
         last_left=last_left,

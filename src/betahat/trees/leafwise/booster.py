@@ -11,10 +11,10 @@ from betahat.runtime.errors import DataError
 from betahat.runtime.seeds import generator
 from betahat.runtime.threads import parallel_map, row_ranges, thread_count
 from betahat.trees.leafwise import grower, losses
-from betahat.trees.leafwise.grower import TreeData
 from betahat.trees.leafwise.histograms import HistogramLayout, ScaledPenalties
-from betahat.trees.leafwise.losses import LOSSES, Family
-from betahat.trees.leafwise.planning import TreeOptions
+from betahat.trees.leafwise.losses import Loss
+from betahat.trees.leafwise.planning import TreeData, TreeOptions
+from betahat.trees.leafwise.quantiles import step_to_quantiles
 from betahat.trees.leafwise.shared_state import Shards, SharedState, new_shared_state
 from betahat.trees.level_means import Encoded
 from betahat.trees.nodes import Ensemble, EnsembleBuilder, Nodes
@@ -33,18 +33,24 @@ class BoostingProblem:
     """The features, the response and the options."""
 
     encoded: Encoded
-    binned: Binned
-    layout: HistogramLayout
-    family: Family
+    # Successive trees take these in turn.
+    binnings: list[tuple[Binned, HistogramLayout]]
+    loss: Loss
     y: Floats
     offset: Floats | None
     outputs: int
     options: TreeOptions
     l1: float
     l2: float
+    # A further penalty, as a multiple of the rows' mean hessian.
+    l2_rows: float
     min_gain: float
     min_child_weight: float
+    # Of every three trees, how many are symmetric.
+    symmetric_thirds: int
     seed: int
+    # A round has so many trees for each output, one after another.
+    trees_per_round: int = 1
 
 
 class _Grown(NamedTuple):
@@ -58,9 +64,7 @@ class Booster:
     def __init__(self, problem: BoostingProblem, weights: Floats) -> None:
         self.problem, self.weights = problem, weights
         counted, height, outputs = np.maximum(weights, 0), len(weights), problem.outputs
-        self.start = losses.best_constant(
-            problem.family, problem.y, counted, problem.offset, outputs
-        )
+        self.start = losses.best_constant(problem.loss, problem.y, counted, problem.offset, outputs)
         self._scores = np.empty((outputs, height))
         self._scores[:] = self.start[:, None] + (0 if problem.offset is None else problem.offset)
         self._pairs = np.empty((outputs, height), dtype=np.int64)
@@ -70,14 +74,15 @@ class Booster:
         self._blocks = row_ranges(height, max(_BLOCK_ROWS // outputs, 4096))
         self._rows = int(np.count_nonzero(counted))
         self._weight_sums = float(counted.sum()), float((counted - weights).sum()) or math.nan
-        self._all_features = np.arange(len(problem.binned.sizes))
+        self._all_features = np.arange(len(problem.encoded.columns))
         self._stream = generator(problem.seed, "boost")
-        values = problem.binned.bins.size
+        values = len(self._all_features) * height
         shards = 1 if outputs >= 2 * thread_count() else values // _SHARD_VALUES
         self._shards = min(max(shards, 1), thread_count())
         self._outputs_in_parallel = self._shards == 1 and values * outputs > _SHARD_VALUES
         self._idle_teams: list[tuple[SharedState, Shards, Nodes]] = []
         self._trees: list[_Grown] = []
+        self._steps = 0
         self._differentiate()
 
     @property
@@ -87,14 +92,17 @@ class Booster:
         return training / self._weight_sums[0], held_out / self._weight_sums[1]
 
     def advance(self) -> None:
-        """Add a tree for each output."""
-        tasks = [(line, self._draw(line)) for line in range(self.problem.outputs)]
-        self._trees += (parallel_map if self._outputs_in_parallel else map)(self._grow, tasks)
-        self._differentiate()
+        """Add a round."""
+        for _ in range(self.problem.trees_per_round):
+            tasks = [(line, self._draw(line)) for line in range(self.problem.outputs)]
+            self._trees += (parallel_map if self._outputs_in_parallel else map)(self._grow, tasks)
+            self._steps += 1
+            self._differentiate()
 
     def result(self, rounds: int) -> tuple[Ensemble, Floats]:
         """The trees of the first rounds, and each feature's gain in them."""
-        nodes, gains = zip(*self._trees[: rounds * self.problem.outputs], strict=True)
+        count = rounds * self.problem.trees_per_round * self.problem.outputs
+        nodes, gains = zip(*self._trees[:count], strict=True)
         joiner = EnsembleBuilder(len(nodes))
         for tree in nodes:
             joiner.add(tree, (0, len(tree.values)))
@@ -107,7 +115,10 @@ class Booster:
             count = max(1, round(options.colsample * len(features)))
             features = np.sort(self._stream.permutation(features)[:count])
         seed = int(self._stream.integers(2**63)) if options.subsample < 1 else 0
-        return TreeData(self._pairs[line], self._scores[line], features, seed)
+        scores = self._scores[line, : 0 if self.problem.loss.code == losses.QUANTILE else None]
+        symmetric = self._steps % 3 < self.problem.symmetric_thirds
+        usual = max(self._sums[line][losses.ABSOLUTE] * self._scales[line, 0], 1.0) / self._rows
+        return TreeData(self._pairs[line], scores, features, seed, symmetric, float(usual))
 
     def _differentiate(self) -> None:
         """The last round's units nearly always still suit. If not, pack again in better ones."""
@@ -119,11 +130,11 @@ class Booster:
 
     def _pack(self) -> None:
         problem = self.problem
-        code, arrays = LOSSES[problem.family].code, (self._scratch, self._scales, self._pairs)
+        inputs = (problem.loss.code, problem.loss.parameter, problem.y, self.weights, self._scores)
 
         def on_block(bounds: tuple[int, int]) -> Floats:
             sums = np.zeros((problem.outputs, 5))
-            losses.differentiate(code, problem.y, self.weights, self._scores, bounds, *arrays, sums)
+            losses.differentiate(*inputs, bounds, self._scratch, self._scales, self._pairs, sums)
             return sums
 
         first, *others = parallel_map(on_block, self._blocks)
@@ -152,7 +163,7 @@ class Booster:
         by_rounding = self._rows / (curvature * per_hessian)
         objective = ScaledPenalties(
             l1=problem.l1 * per_gradient,
-            l2=min(problem.l2 * per_hessian, _HUGE),
+            l2=min((problem.l2 + problem.l2_rows * curvature / self._rows) * per_hessian, _HUGE),
             min_child_weight=problem.min_child_weight * per_hessian,
             min_gain=max(problem.min_gain * per_gain, by_rounding),
             noise=sums[losses.SQUARES] / curvature * per_gain,
@@ -166,11 +177,15 @@ class Booster:
         try:
             memory = self._idle_teams.pop()
         except IndexError:
-            memory = new_shared_state(problem.layout, problem.options.leaves, self._shards)
+            layouts = [layout for _, layout in problem.binnings]
+            memory = new_shared_state(layouts, problem.options.leaves, self._shards)
         shared, _, out = memory
         shared.signals[:], shared.progress[:] = 0, 0
-        arguments = (problem.binned, problem.layout, objective, problem.options, sample, *memory)
+        binning = problem.binnings[self._steps % len(problem.binnings)]
+        arguments = (*binning, objective, problem.options, sample, *memory)
         parallel_map(lambda member: grower.grow(member, *arguments), range(self._shards))
+        if problem.loss.code == losses.QUANTILE:
+            self._step_to_quantiles(shared, out.values)
         used = shared.progress[0]
         count = 2 * used["leaves"] - 1
         children, codes, values = out.children[:count], out.codes[:count], out.values[:count]
@@ -179,3 +194,13 @@ class Booster:
         grown = _Grown(nodes, shared.gains[:count] / per_gain)
         self._idle_teams.append(memory)
         return grown
+
+    def _step_to_quantiles(self, shared: SharedState, values: Floats) -> None:
+        problem, leaves = self.problem, int(shared.progress[0]["leaves"])
+        inputs = (problem.loss.parameter, problem.options.learning_rate, problem.y, self.weights)
+
+        def on_leaves(bounds: tuple[int, int]) -> None:
+            scratch = np.empty((2, shared.leaves["rows"][slice(*bounds)].max()))
+            step_to_quantiles(bounds, *inputs, shared, scratch, self._scores[0], values)
+
+        parallel_map(on_leaves, row_ranges(leaves, -(-leaves // (4 * self._shards - 3))))

@@ -5,9 +5,7 @@ into shards, and any number of threads call `grow` at once and claim them. Whoev
 last shard plans the next step. A thread that is kept waiting just leaves: one alone does it all.
 """
 
-from typing import NamedTuple
-
-from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.intrinsics import atomic_add, atomic_load, atomic_max, index, random_share
 from betahat.runtime.kernel import helper, kernel
 from betahat.trees.leafwise.histograms import (
@@ -23,6 +21,7 @@ from betahat.trees.leafwise.planning import (
     DIVIDE,
     SEARCH,
     UPDATE,
+    TreeData,
     TreeOptions,
     can_split,
     least_hessian,
@@ -36,21 +35,14 @@ from betahat.trees.leafwise.shared_state import (
     STEPS_DONE,
     Shards,
     SharedState,
+    add_to_scores,
 )
 from betahat.trees.nodes import Nodes
 from betahat.trees.search.binning import KEYS, Binned
+from betahat.trees.search.packed_sums import gradient_of, hessian_of, pack
 from betahat.trees.search.splitting import divide
 
 _MOST_IDLE_TURNS = 2_000_000
-
-
-class TreeData(NamedTuple):
-    """One tree's data. Held-out and out-of-bag rows get scores, but enter no histogram."""
-
-    pairs: Ints
-    scores: Floats
-    features: Ints
-    seed: int
 
 
 @kernel(allocates=False)
@@ -91,13 +83,17 @@ def grow(
                 _search(binned.nominal, layout, objective, options, sample, shared, shards, shard)
             elif step == DIVIDE:
                 _divide(binned, shared, out.subsets, shard)
-            else:
-                _update(sample.scores, shared, out.values, shard)
+            elif len(sample.scores):
+                for leaf in range(progress.leaves):
+                    value = out.values[shared.leaves[leaf].node]
+                    add_to_scores(sample.scores, shared, leaf, shard, value)
             if atomic_add(signals, SHARDS_DONE, 1) + 1 == number * count:
                 if step == UPDATE:
                     atomic_add(signals, STEPS_DONE, -number)
                     return
-                progress.step = plan(binned, layout.bounds, objective, options, shared, shards, out)
+                progress.step = plan(
+                    binned, layout.bounds, objective, options, sample, shared, shards, out
+                )
                 atomic_add(signals, STEPS_DONE, 1)
 
 
@@ -113,11 +109,11 @@ def _begin(
         shared.rows[start:stop],
         shared.spare[start:stop],
     )
+    if options.subsample < 1:
+        _sample_rows(options, sample, pairs, start)
     total = counted = 0
     for at in range(len(pairs)):
         pair = pairs[at]
-        if options.subsample < 1:
-            pair *= random_share(sample.seed, start + at) < options.subsample
         rows[index(counted)] = out_of_bag[index(at - counted)] = start + at
         total, counted = total + pair, counted + (pair != 0)
     for at in range(len(rows) - counted):
@@ -129,6 +125,22 @@ def _begin(
     ranges, shards.totals[shard] = shared.ranges[0, shard], total
     ranges[IN_BAG].start, ranges[IN_BAG].stop = start, start + counted
     ranges[OUT_OF_BAG].start, ranges[OUT_OF_BAG].stop = start + counted, stop
+
+
+@helper
+def _sample_rows(options: TreeOptions, sample: TreeData, pairs: Ints, first_row: int) -> None:
+    """Clear the pairs of the rows that are not drawn.
+
+    A row that is likelier to be drawn counts for less when it is (Ibragimov and Gusev 2019).
+    """
+    least, slope = 1 - options.by_gradient, options.by_gradient / sample.usual_gradient
+    for at in range(len(pairs)):
+        pair, chance = pairs[at], options.subsample
+        if slope:
+            chance = min(chance * (least + slope * abs(gradient_of(pair))), 1.0)
+            weight = options.subsample / chance
+            pair = pack(weight * gradient_of(pair), weight * hessian_of(pair)) * (pair != 0)
+        pairs[at] = pair * (random_share(sample.seed, first_row + at) < chance)
 
 
 @helper
@@ -144,25 +156,25 @@ def _search(
 ) -> None:
     """Finish the new leaves' histograms on a shard of the features, and find their best cuts."""
     progress, count, drawn = shared.progress[0], len(shards.totals), len(sample.features)
-    is_root, best = progress.leaves == 1, shards.cuts[shard]
+    is_root = progress.leaves == 1
+    candidates = shared.candidates[progress.smaller], shared.candidates[progress.larger]
     room = shards.order[shard], shards.scores[shard], shards.running[shard]
     smaller, larger = leaves = shared.leaves[progress.smaller], shared.leaves[progress.larger]
     histograms = shared.histograms[smaller.histogram], shared.histograms[larger.histogram]
     least = least_hessian(objective, options, smaller), least_hessian(objective, options, larger)
-    best[0].merit = best[1].merit = 0.0
     for at in range(drawn * shard // count, drawn * (shard + 1) // count):
         feature = index(sample.features[at])
         start, stop = layout.bounds[feature], layout.bounds[feature + index(1)]
         running = histograms[0][start:stop], histograms[1][start:stop]
         collect(shards.sums, layout.offsets[feature], running[0], running[1], is_root)
         for side in range(1 if is_root else 2):
-            leaf, kept = leaves[side], best[side]
+            leaf, kept = leaves[side], candidates[side][at]
             if not can_split(options, leaf):
                 continue
-            cut = best_leaf_cut(objective, leaf, least[side], running[side], nominal[feature], room)
-            if cut.merit > kept.merit:
-                kept.feature = feature
-                kept.merit, kept.last_left, kept.missing_right, kept.left = cut
+            kind = nominal[feature], options.directions[feature]
+            cut = best_leaf_cut(objective, leaf, least[side], running[side], *kind, room)
+            kept.feature = feature
+            kept.merit, kept.last_left, kept.missing_right, kept.left = cut
 
 
 @helper
@@ -182,14 +194,3 @@ def _divide(binned: Binned, shared: SharedState, subsets: Array, shard: int) -> 
             stay = divide(rows, spare, bins, cut.last_left, cut.missing_right, subset)
         right.start, right.stop = left.start + stay, left.stop
         left.stop = right.start
-
-
-@helper
-def _update(scores: Floats, shared: SharedState, values: Floats, shard: int) -> None:
-    for leaf in range(shared.progress[0].leaves):
-        value = values[shared.leaves[leaf].node]
-        for kind in range(2):
-            own = shared.ranges[leaf, shard, kind]
-            rows = shared.rows[own.start : own.stop]
-            for at in range(len(rows)):
-                scores[rows[at]] += value

@@ -165,6 +165,7 @@ def best_leaf_cut(
     least: int,
     running: Ints,
     nominal: bool,
+    direction: int,
     room: tuple[Array, Floats, Ints],
 ) -> LeafCut:
     """The best cut of one feature that leaves each side a hessian of `least` units."""
@@ -174,12 +175,12 @@ def best_leaf_cut(
         count, missing = order_levels(leaf, running, order, scores), 0
         _sum_in_order(running, order, count, reordered)
         running = reordered
-    terms = GainParameters(least, objective.l1, objective.l2, False)
+    terms = GainParameters(least, objective.l1, objective.l2, False, direction)
     score, missing_right = best_cut_in(running, count, missing, total, terms)
     if not score:
         return LeafCut(0.0, 0, False, 0)
     left = running[index(position_of(score))] - missing_right * missing
-    gain = gain_of(left, total, objective.l1, objective.l2)
+    gain = gain_of(left, total, objective.l1, objective.l2, (leaf.lowest, leaf.highest))
     if missing == 0:
         # New rows that are missing, or of a level that this leaf lacks, go with the larger child.
         missing_right = 2 * hessian_of(left) < hessian_of(total)

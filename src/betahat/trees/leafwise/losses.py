@@ -1,4 +1,8 @@
-"""Boosting's losses and their derivatives (Friedman, Hastie and Tibshirani 2000)."""
+"""Boosting's losses and their derivatives (Friedman, Hastie and Tibshirani 2000).
+
+The Tweedie deviance is that of Jorgensen (1987), and the pinball loss that of Koenker and Bassett
+(1978).
+"""
 
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -11,8 +15,10 @@ from betahat.runtime.intrinsics import bits_float, float_bits
 from betahat.runtime.kernel import helper, kernel
 from betahat.trees.search.packed_sums import pack
 
-Family: TypeAlias = Literal["gaussian", "binomial", "multinomial", "poisson"]
-GAUSSIAN, BINOMIAL, MULTINOMIAL, POISSON = range(4)
+Family: TypeAlias = Literal[
+    "gaussian", "binomial", "multinomial", "poisson", "gamma", "tweedie", "quantile"
+]
+GAUSSIAN, BINOMIAL, MULTINOMIAL, POISSON, GAMMA, TWEEDIE, QUANTILE = range(7)
 # The columns of the sums that `differentiate` gives. The losses are in the first line alone.
 ABSOLUTE, SQUARES, CURVATURE, TRAINING_LOSS, HELD_OUT_LOSS = range(5)
 
@@ -26,31 +32,44 @@ class Loss(NamedTuple):
     name: str
     # Newton's step is unbounded where the curvature vanishes, so a leaf's is held to this.
     longest_step: float
+    # A fall by less than this share of the first loss is no progress. The log loss of separable
+    # classes falls for ever, to no purpose; that of a number may hide any detail above rounding
+    # error under one large effect.
+    resolution: float
+    # The quantile, or the power of the mean that the variance follows.
+    parameter: float = 0.0
 
 
 LOSSES: dict[Family, Loss] = {
-    "gaussian": Loss(GAUSSIAN, "mean squared error", np.inf),
-    "binomial": Loss(BINOMIAL, "log loss", 10.0),
-    "multinomial": Loss(MULTINOMIAL, "log loss", 10.0),
-    "poisson": Loss(POISSON, "mean deviance", 3.0),
+    "gaussian": Loss(GAUSSIAN, "mean squared error", np.inf, 1e-20),
+    "binomial": Loss(BINOMIAL, "log loss", 10.0, 2e-5),
+    "multinomial": Loss(MULTINOMIAL, "log loss", 10.0, 2e-5),
+    "poisson": Loss(POISSON, "mean deviance", 3.0, 1e-12, 1.0),
+    "gamma": Loss(GAMMA, "mean deviance", 3.0, 1e-12, 2.0),
+    "tweedie": Loss(TWEEDIE, "mean deviance", 3.0, 1e-12, 1.5),
+    "quantile": Loss(QUANTILE, "pinball loss", np.inf, 1e-10, 0.5),
 }
+_LOG_LINKS = (POISSON, GAMMA, TWEEDIE)
 
 
 def best_constant(
-    family: Family, y: Floats, weights: Floats, offset: Floats | None, outputs: int
+    loss: Loss, y: Floats, weights: Floats, offset: Floats | None, outputs: int
 ) -> Floats:
     """The scores that boosting starts from."""
-    if family == "multinomial":
+    if loss.code == MULTINOMIAL:
         totals = np.bincount(y.astype(np.int64), weights, outputs)
         return np.log(np.maximum(totals / totals.sum(), _LEAST_MEAN))
     shift = np.zeros(1) if offset is None else offset
-    if family == "gaussian":
+    if loss.code == QUANTILE:
+        return np.quantile(y - shift, [loss.parameter], weights=weights, method="inverted_cdf")
+    if loss.code == GAUSSIAN:
         # From one of the values, so that a constant response is met exactly.
         rest = y - shift
         return np.array([rest[0] + np.average(rest - rest[0], weights=weights)])
+    if loss.code in _LOG_LINKS:
+        scaled = weights * np.exp((1 - loss.parameter) * shift)
+        return np.log([np.sum(scaled * y) / np.sum(scaled * np.exp(shift)) or _LEAST_MEAN])
     mean = max(float(np.average(y, weights=weights)), _LEAST_MEAN)
-    if family == "poisson":
-        return np.log([mean * weights.sum() / np.sum(weights * np.exp(shift))])
     return np.log([mean / max(1 - mean, _LEAST_MEAN)]) - shift.mean()
 
 
@@ -60,7 +79,7 @@ def means(family: Family, scores: Floats) -> Floats:
         return softmax(scores.T).T
     if family == "binomial":
         return 1 / (1 + np.exp(np.minimum(-scores[:, 0], 700)))
-    return np.exp(scores[:, 0]) if family == "poisson" else scores[:, 0]
+    return np.exp(scores[:, 0]) if LOSSES[family].code in _LOG_LINKS else scores[:, 0]
 
 
 @helper
@@ -80,8 +99,11 @@ def _log(x: float) -> float:
 
 
 @helper(reorder=True)
-def _at_row(code: int, score: float, y: float, classes: int) -> tuple[float, float, float]:
-    """One row's loss, and its first two derivatives. A multinomial score is a log probability."""
+def _at_row(code: int, parameter: float, score: float, y: float) -> tuple[float, float, float]:
+    """One row's loss, and its first two derivatives.
+
+    A multinomial score is a log probability, and its parameter is the number of classes.
+    """
     if code == GAUSSIAN:
         return (score - y) * (score - y), score - y, 1.0
     if code == BINOMIAL:
@@ -89,10 +111,27 @@ def _at_row(code: int, score: float, y: float, classes: int) -> tuple[float, flo
         likelier = 1 / (1 + odds)
         loss = max(score, 0.0) - y * score + _log(1 + odds)
         return loss, likelier * (1.0 if score > 0 else odds) - y, odds * likelier * likelier
+    if code == QUANTILE:
+        gradient = (1.0 if score > y else 0.0) - parameter
+        return gradient * (score - y), gradient, 1.0
+    if code == GAMMA:
+        ratio = y * _exp(-score)
+        return 2 * (ratio - 1 - _log(ratio)), 1 - ratio, ratio
+    if code == TWEEDIE:
+        return _tweedie(parameter, score, y)
     mean = _exp(score)
     if code == POISSON:
         return 2 * (mean - y + y * (_log(max(y, 1e-300)) - score)), mean - y, mean
-    return -y * score, mean - y, mean * (1 - mean) * (classes / (classes - 1))
+    return -y * score, mean - y, mean * (1 - mean) * (parameter / (parameter - 1))
+
+
+@helper(reorder=True)
+def _tweedie(power: float, score: float, y: float) -> tuple[float, float, float]:
+    over_one, under_two = power - 1, 2 - power
+    observed, expected = y * _exp(-over_one * score), _exp(under_two * score)
+    saturated = _exp(under_two * _log(max(y, 1e-300))) if y else 0.0
+    loss = observed / over_one + expected / under_two - saturated / (over_one * under_two)
+    return 2 * loss, expected - observed, under_two * expected + over_one * observed
 
 
 @helper(reorder=True)
@@ -116,6 +155,7 @@ def _log_totals(scores: Floats, start: int, stop: int, scratch: Floats) -> None:
 @kernel(reorder=True, allocates=False)
 def differentiate(
     code: int,
+    parameter: float,
     y: Floats,
     weights: Floats,
     scores: Floats,
@@ -132,6 +172,7 @@ def differentiate(
     start, stop = bounds
     if code == MULTINOMIAL:
         _log_totals(scores, start, stop, scratch)
+        parameter = float(len(scores))
     truths, signed, log_totals = y[start:stop], weights[start:stop], scratch[0, start:stop]
     training = held_out = 0.0
     for line in range(len(scores)):
@@ -142,7 +183,7 @@ def differentiate(
             score, truth, weight = values[row], truths[row], max(signed[row], 0.0)
             if code == MULTINOMIAL:
                 score, truth = score - log_totals[row], 1.0 if truth == line else 0.0
-            loss, first, second = _at_row(code, score, truth, len(scores))
+            loss, first, second = _at_row(code, parameter, score, truth)
             pair = pack(weight * first * per_gradient, weight * second * per_hessian)
             packed[row] = pair if weight > 0 else 0
             training += weight * loss

@@ -1,11 +1,16 @@
-"""What one thread does between the steps of a boosting tree: it decides, and writes the nodes."""
+"""What one thread does between the steps of a boosting tree: it decides, and writes the nodes.
+
+In a symmetric tree all the leaves of a level split on one feature, as in CatBoost (Prokhorenkova et
+al. 2018), though each at its own cut; one that cannot waits for the next level. Path smoothing is
+like the hierarchical shrinkage of Agarwal et al. (2022).
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.runtime.arrays import Array, Ints
-from betahat.runtime.intrinsics import integer
+from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper
 from betahat.trees.leafwise.histograms import ScaledPenalties, order_levels
 from betahat.trees.leafwise.shared_state import IN_BAG, Shards, SharedState
@@ -25,7 +30,26 @@ class TreeOptions(NamedTuple):
     learning_rate: float
     longest_step: float
     subsample: float
+    # The share of a row's chance to be drawn that follows the size of its gradient.
+    by_gradient: float
     colsample: float
+    # A node's step is shrunk to its parent's, as if it had so many more rows that agreed with that.
+    path_smoothing: float
+    # By feature: 1 if the prediction must not fall as it rises, -1 if it must not rise, or 0.
+    directions: Ints
+
+
+class TreeData(NamedTuple):
+    """One tree's data. Held-out and out-of-bag rows get scores, but enter no histogram."""
+
+    pairs: Ints
+    # Empty if the leaves' values are yet to be replaced.
+    scores: Floats
+    features: Ints
+    seed: int
+    symmetric: bool
+    # The mean size of the gradients, in units.
+    usual_gradient: float
 
 
 @helper
@@ -47,6 +71,7 @@ def plan(
     bounds: Ints,
     objective: ScaledPenalties,
     options: TreeOptions,
+    sample: TreeData,
     shared: SharedState,
     shards: Shards,
     out: Nodes,
@@ -56,19 +81,26 @@ def plan(
     if progress.step == COUNT:
         return SEARCH
     if progress.step == SEARCH:
-        _keep_best_cuts(progress, shards.cuts, shared.cuts)
+        if not sample.symmetric:
+            for leaf in (progress.smaller, progress.larger):
+                _choose_feature(options, len(sample.features), shared, leaf, leaf + 1)
     else:
         if progress.step == BEGIN:
             _start_root(progress, shared.leaves[0], shards.totals)
         _size_new_leaves(progress, shared.leaves, shared.cuts, shared.ranges)
+        _set_steps(objective, options, progress, shared.leaves)
         if progress.leaves < options.leaves and can_split(options, shared.leaves[progress.larger]):
             return COUNT
-    best = integer(0)
-    for leaf in range(progress.leaves):
-        best = leaf if shared.cuts[leaf].merit > shared.cuts[best].merit else best
+    best = _best_leaf(shared.cuts, progress.leaves)
+    level_is_done = sample.symmetric and shared.cuts[best].merit <= objective.min_gain
+    if level_is_done and progress.leaves < options.leaves:
+        _choose_feature(options, len(sample.features), shared, integer(0), progress.leaves)
+        best = _best_leaf(shared.cuts, progress.leaves)
     if progress.leaves < options.leaves and shared.cuts[best].merit > objective.min_gain:
         _write_split(binned, bounds, best, shared, shards, out)
-        _add_children(progress, shared.leaves, best, shared.cuts[best].left)
+        cut = shared.cuts[best]
+        progress.direction = options.directions[cut.feature] * (cut.last_left > 0)
+        _add_children(progress, shared.leaves, best, cut.left)
         return DIVIDE
     for leaf in range(progress.leaves):
         _write_leaf(objective, options, shared.leaves[leaf], out)
@@ -80,6 +112,7 @@ def plan(
 def _start_root(progress: Any, root: Any, totals: Ints) -> None:
     progress.leaves = 1
     root.node = root.depth = root.histogram = root.total = 0
+    root.step, root.lowest, root.highest = 0.0, -np.inf, np.inf
     for shard in range(len(totals)):
         root.total += totals[shard]
 
@@ -101,12 +134,47 @@ def _size_new_leaves(progress: Any, leaves: Array, cuts: Array, ranges: Array) -
 
 
 @helper
-def _keep_best_cuts(progress: Any, by_shard: Array, cuts: Array) -> None:
-    for side in range(2):
-        leaf = progress.larger if side else progress.smaller
-        for shard in range(len(by_shard)):
-            if by_shard[shard, side].merit > cuts[leaf].merit:
-                cuts[leaf] = by_shard[shard, side]
+def _set_steps(
+    objective: ScaledPenalties, options: TreeOptions, progress: Any, leaves: Array
+) -> None:
+    """Of the two children, or of the root as both. The left one still has its parent's."""
+    left, right = leaves[progress.parent], leaves[progress.leaves - 1]
+    above, lowest, highest = left.step, left.lowest, left.highest
+    for leaf in (left, right):
+        step = newton_step(leaf.total, objective.l1, objective.l2)
+        step += (above - step) * options.path_smoothing / max(options.path_smoothing + leaf.rows, 1)
+        leaf.step, leaf.lowest, leaf.highest = min(max(step, lowest), highest), lowest, highest
+    if progress.direction:
+        # All that descends from one child stays on its own side of the middle.
+        lower, upper = (left, right) if progress.direction > 0 else (right, left)
+        lower.highest = upper.lowest = middle = (left.step + right.step) / 2
+        lower.step, upper.step = min(lower.step, middle), max(upper.step, middle)
+
+
+@helper
+def _choose_feature(
+    options: TreeOptions, drawn: int, shared: SharedState, first: int, stop: int
+) -> None:
+    """Give a range of the leaves their cuts on the one feature that gains most over them all."""
+    best, highest = integer(0), 0.0
+    for at in range(drawn):
+        merit = 0.0
+        for leaf in range(first, stop):
+            if can_split(options, shared.leaves[index(leaf)]):
+                merit += shared.candidates[index(leaf), at].merit
+        if merit > highest:
+            best, highest = at, merit
+    for leaf in range(first, stop):
+        if highest and can_split(options, shared.leaves[leaf]):
+            shared.cuts[leaf] = shared.candidates[leaf, best]
+
+
+@helper
+def _best_leaf(cuts: Array, leaves: int) -> int:
+    best = integer(0)
+    for leaf in range(leaves):
+        best = leaf if cuts[leaf].merit > cuts[best].merit else best
+    return best
 
 
 @helper
@@ -155,7 +223,6 @@ def _add_children(progress: Any, leaves: Array, parent: int, left_total: int) ->
 
 @helper
 def _write_leaf(objective: ScaledPenalties, options: TreeOptions, leaf: Any, out: Nodes) -> None:
-    step = objective.step_unit * newton_step(leaf.total, objective.l1, objective.l2)
-    step = min(max(step, -options.longest_step), options.longest_step)
+    step = min(max(objective.step_unit * leaf.step, -options.longest_step), options.longest_step)
     out.children[leaf.node] = out.codes[leaf.node] = 0
     out.values[leaf.node] = options.learning_rate * step

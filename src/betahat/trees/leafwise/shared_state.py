@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.runtime.arrays import Array, Floats, Ints, aligned
+from betahat.runtime.kernel import helper
 from betahat.runtime.limits import require_room
 from betahat.trees.leafwise.histograms import HistogramLayout
 from betahat.trees.nodes import Nodes, pure_shares
@@ -28,13 +29,19 @@ _PROGRESS = np.dtype(
         # The same two, by their counted rows.
         ("smaller", "i8"),
         ("larger", "i8"),
+        # The monotone constraint on the last split.
+        ("direction", "i8"),
         # The last split's range of the output's subsets.
         ("first_byte", "i8"),
         ("subset_bytes", "i8"),
     ]
 )
-# Its place in the output, its depth, its counted rows, their packed sum, and its histogram's line.
-_LEAF = np.dtype([(name, "i8") for name in ("node", "depth", "rows", "total", "histogram")])
+# Its place in the output, its depth, its counted rows, their packed sum, and its histogram's line;
+# then its step, in units, and the bounds that monotone constraints put on that.
+_LEAF = np.dtype(
+    [(name, "i8") for name in ("node", "depth", "rows", "total", "histogram")]
+    + [(name, "f8") for name in ("step", "lowest", "highest")]
+)
 # A feature, and the fields of `histograms.LeafCut`.
 _CUT = np.dtype(
     [
@@ -54,8 +61,10 @@ class SharedState(NamedTuple):
     signals: Ints
     # One record.
     progress: Array
-    # By leaf: its record, its best cut, and by shard and kind of row its range of `rows`.
+    # By leaf: its record, its best cut on each drawn feature, the cut chosen for it, and by shard
+    # and kind of row its range of `rows`.
     leaves: Array
+    candidates: Array
     cuts: Array
     ranges: Array
     rows: Array
@@ -71,8 +80,6 @@ class Shards(NamedTuple):
     # The packed sum of its rows, and the sums by key of those that it counted last.
     totals: Ints
     sums: Ints
-    # The best cuts on its features, for the smaller new leaf and the larger.
-    cuts: Array
     # Room to put a factor's levels in order.
     order: Array
     scores: Floats
@@ -80,26 +87,27 @@ class Shards(NamedTuple):
 
 
 def new_shared_state(
-    layout: HistogramLayout, leaves: int, shards: int
+    layouts: list[HistogramLayout], leaves: int, shards: int
 ) -> tuple[SharedState, Shards, Nodes]:
-    """Memory for one tree at a time."""
+    """Memory for one tree at a time, on any of these layouts of the same features."""
+    layout, sizes = layouts[0], np.max([np.diff(each.bounds) for each in layouts], axis=0)
     require_room(leaves + shards, layout.length)
-    height, keys = len(layout.words), int(np.diff(layout.bounds).max(initial=0)) + LANES
+    height, keys = len(layout.words), int(sizes.max(initial=0)) + LANES
     shared = SharedState(
         signals=aligned(FIRST_CLAIM + shards, dtype=np.int64),
         progress=np.zeros(1, dtype=_PROGRESS),
         leaves=np.zeros(leaves, dtype=_LEAF),
+        candidates=np.zeros((leaves, len(layout.offsets)), dtype=_CUT),
         cuts=np.zeros(leaves, dtype=_CUT),
         ranges=np.zeros((leaves, shards, 2), dtype=_RANGE),
         rows=np.empty(height, dtype=np.uint32),
         spare=np.empty(height, dtype=np.uint32),
-        histograms=aligned(leaves, layout.bounds[-1], dtype=np.int64),
+        histograms=aligned(leaves, sizes.sum(), dtype=np.int64),
         gains=np.zeros(2 * leaves),
     )
     by_shard = Shards(
         totals=np.zeros(shards, dtype=np.int64),
         sums=aligned(shards, layout.length, dtype=np.int64),
-        cuts=np.zeros((shards, 2), dtype=_CUT),
         order=np.empty((shards, keys), dtype=np.uint32),
         scores=np.empty((shards, keys)),
         running=aligned(shards, keys, dtype=np.int64),
@@ -112,3 +120,12 @@ def new_shared_state(
         shares=pure_shares(0),
     )
     return shared, by_shard, out
+
+
+@helper
+def add_to_scores(scores: Floats, shared: SharedState, leaf: int, shard: int, value: float) -> None:
+    for kind in range(2):
+        own = shared.ranges[leaf, shard, kind]
+        rows = shared.rows[own.start : own.stop]
+        for at in range(len(rows)):
+            scores[rows[at]] += value

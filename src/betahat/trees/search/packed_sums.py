@@ -21,6 +21,7 @@ UNITS = 2.0**30
 # A cut's *score* is one integer: the leading bits of its gain, and in these its position, inverted.
 # So the greatest score is the best cut, and the first of those that tie. 0 stands for no cut.
 _POSITION_MASK = (1 << 20) - 1
+UNBOUNDED = (-np.inf, np.inf)
 
 
 class GainParameters(NamedTuple):
@@ -32,6 +33,8 @@ class GainParameters(NamedTuple):
     l2: float
     # Promises no penalties and gradients that sum to zero, so that one side tells the gain.
     centered: bool
+    # 1 if the right side's step must be at least the left's, -1 if at most, and otherwise 0.
+    direction: int
 
 
 @helper
@@ -83,7 +86,7 @@ def _best_score(
     running: Ints, count: int, moved_right: int, total: int, terms: GainParameters
 ) -> int:
     """The gain rises with the sum of both sides' gradient² / hessian."""
-    least, l1, l2, centered = terms
+    least, l1, l2, centered, direction = terms
     best, whole = eights.zeros(), eights.zeros() + total
     for at in range(0, count, LANES):
         left = eights.load(running, at) - moved_right
@@ -96,17 +99,21 @@ def _best_score(
             g2 = g2 - lesser(greater(g2, -l1), l1)
         if l2:
             h1, h2 = h1 + l2, h2 + l2
+        positions = eights.positions() + at
+        if direction:
+            # The first cut only sets the missing values apart, and they have no order.
+            allowed = allowed & (((g1 * h2 - g2 * h1) * direction >= 0) | (positions < 1))
         squares = g1 * g1 if centered else g1 * g1 * h2 + g2 * g2 * h1
         bits = eights.to_bits(squares / (h1 * h2))
-        best = greater(best, ((bits | _POSITION_MASK) ^ (eights.positions() + at)) & allowed)
+        best = greater(best, ((bits | _POSITION_MASK) ^ positions) & allowed)
     return largest(best)
 
 
 @helper
-def gain_of(left: int, total: int, l1: float, l2: float) -> float:
-    """Twice the fall in the loss from giving each side its own Newton step, in units."""
-    sides = _gain_of_step(left, l1, l2) + _gain_of_step(total - left, l1, l2)
-    return max(sides - _gain_of_step(total, l1, l2), 0.0)
+def gain_of(left: int, total: int, l1: float, l2: float, bounds: tuple[float, float]) -> float:
+    """Twice the fall in the loss from giving each side its own step within the bounds, in units."""
+    sides = _gain_of_step(left, l1, l2, bounds) + _gain_of_step(total - left, l1, l2, bounds)
+    return max(sides - _gain_of_step(total, l1, l2, bounds), 0.0)
 
 
 @helper
@@ -116,6 +123,7 @@ def newton_step(total: int, l1: float, l2: float) -> float:
 
 
 @helper
-def _gain_of_step(total: int, l1: float, l2: float) -> float:
-    step = newton_step(total, l1, l2)
-    return step * step * (hessian_of(total) + l2)
+def _gain_of_step(total: int, l1: float, l2: float, bounds: tuple[float, float]) -> float:
+    step = min(max(newton_step(total, l1, l2), bounds[0]), bounds[1])
+    linear = gradient_of(total) * step + l1 * abs(step)
+    return -2 * linear - (hessian_of(total) + l2) * step * step
