@@ -92,17 +92,13 @@ def test_an_aliased_column_changes_nothing():
     assert_close(bh.anova(fit)["p_value"].drop_nulls(), bh.anova(plain)["p_value"], 1e-5)
 
 
-def rmse(validation):
-    return validation.scores.filter(score="rmse")[0, "estimate"]
-
-
 def test_validation_gives_new_groups_the_populations_prediction():
     spec = bh.Lmer("Reaction ~ Days + (Days | Subject)")
     known, new = (bh.cv(spec, SLEEP, folds=6, groups=groups) for groups in (None, "Subject"))
     plain = bh.cv(bh.LM("Reaction ~ Days"), SLEEP, folds=6, groups="Subject")
     # In a balanced design, the fixed effects are those of least squares.
-    assert_close(rmse(new), rmse(plain), 1e-7)
-    assert rmse(known) < 0.7 * rmse(new)
+    assert_close(new.scores["rmse"], plain.scores["rmse"], 1e-7)
+    assert known.scores["rmse"] < 0.7 * new.scores["rmse"]
 
 
 def test_the_caterpillar_has_every_level_in_order(slopes):

@@ -54,7 +54,10 @@ def by_term(fit: MixedFit, kind: Any, test: str | None, data: Data) -> pl.DataFr
 
 
 def _hypotheses(fit: MixedFit, frame: Frame, kind: int) -> list[Floats]:
-    """For each term, the combinations of coefficients that least squares would test."""
+    """For each term, the combinations of coefficients that least squares would test.
+
+    As in lmerTest and SAS, a term contains another if it adds factors alone.
+    """
     blueprint, kept = fit.blueprint, fit.kept
     terms, assign = [set(term) for term in blueprint.terms], blueprint.layout.assign[kept]
     if kind == 3:
@@ -67,7 +70,11 @@ def _hypotheses(fit: MixedFit, frame: Frame, kind: int) -> list[Floats]:
         if kind == 3:
             rows = recoded[own]
         else:
-            containing = [at for at, other in enumerate(terms, 1) if other > term]
+            containing = [
+                at
+                for at, other in enumerate(terms, 1)
+                if other > term and all(blueprint.variables[i].is_factor for i in other - term)
+            ]
             is_later = assign > number if kind == 1 else np.isin(assign, containing)
             order = np.argsort(own + 2 * is_later, kind="stable")
             rows = qr_triangle(factor[:, order])[own[order]][:, np.argsort(order)]

@@ -252,20 +252,15 @@ class MixedFit(ParametricFit):
                     "A mixed model's intervals are the population's: add random=False."
                 )
             return super().predict(data, type, **options)
-        fit = self._population if interval != "prediction" else self._of_new_groups
+        blueprint = fixed_part(self.blueprint, keep_slopes=interval == "prediction")
+        fit = replace(self, training=replace(self.training, blueprint=blueprint))
+        vars(fit)["terms"] = self.terms  # For the variance of a new group.
         return ParametricFit.predict(fit, data, type, interval=interval, level=level, **options)
 
-    @cached_property
-    def _population(self) -> Self:
-        return replace(self, training=replace(self.training, blueprint=fixed_part(self.blueprint)))
-
-    @cached_property
-    def _of_new_groups(self) -> Self:
-        return replace(self, modes=np.zeros_like(self.modes))
-
     def _link(self, frame: Frame, random: bool = True) -> Floats:
-        fixed = super()._link(frame)
-        return fixed + self.random_predictor(frame, self.modes) if random else fixed
+        if not (checked("random", random, bool) and frame.blueprint.parts):
+            return super()._link(frame)
+        return super()._link(frame) + self.random_predictor(frame, self.modes)
 
     def _predict(self, frame: Frame, random: bool = True) -> Floats:
         return self._link(frame, random)

@@ -22,9 +22,9 @@ class RandomTerm:
 
     label: str
     grouping: Variable
-    # Positions among the blueprint's variables.
+    # The grouping's position among the blueprint's variables.
     group: int
-    variables: tuple[int, ...]
+    variables: tuple[Variable, ...]
     layout: Layout
 
     @property
@@ -50,9 +50,10 @@ class RandomTerm:
         """A line for each column."""
         if not self.variables:
             return np.ones((1, frame.height))
-        known, own = frame.blueprint.variables, list(enumerate(self.variables))
-        shares = {new: known[at].shares for new, at in own if at in frame.unseen}
-        predictors = [frame.predictors[at] for at in self.variables]
+        labels = [variable.label for variable in frame.blueprint.variables]
+        places = [labels.index(variable.label) for variable in self.variables]
+        shares = {k: self.variables[k].shares for k, at in enumerate(places) if at in frame.unseen}
+        predictors = [frame.predictors[at] for at in places]
         return Design.averaging(self.layout, predictors, frame.height, shares).to_array().T
 
 
@@ -61,13 +62,11 @@ def random_terms(blueprint: Blueprint) -> list[RandomTerm]:
     terms = []
     for part in blueprint.parts:
         assert part.group is not None
-        variables = tuple(sorted({at for term in part.terms for at in term}))
-        shapes = tuple(blueprint.variables[at].shape for at in variables)
-        own = tuple(tuple(map(variables.index, term)) for term in part.terms)
-        layout, grouping = (
-            shared_layout(shapes, own, part.intercept),
-            blueprint.variables[part.group],
-        )
+        used = sorted({at for term in part.terms for at in term})
+        variables = tuple(blueprint.variables[at] for at in used)
+        own = tuple(tuple(map(used.index, term)) for term in part.terms)
+        layout = shared_layout(tuple(variable.shape for variable in variables), own, part.intercept)
+        grouping = blueprint.variables[part.group]
         terms.append(RandomTerm(part.label, grouping, part.group, variables, layout))
     return sorted(terms, key=lambda term: -term.levels)
 
@@ -101,9 +100,10 @@ def require_estimable(terms: list[RandomTerm], rows: int, has_residual: bool) ->
             )
 
 
-def fixed_part(blueprint: Blueprint) -> Blueprint:
-    """The blueprint without the random terms, and without the variables that only they use."""
-    used = sorted({at for term in blueprint.terms for at in term})
+def fixed_part(blueprint: Blueprint, keep_slopes: bool) -> Blueprint:
+    """Without the random terms, and without the variables that only they use, or only group by."""
+    slopes = [term for part in blueprint.parts for term in part.terms if keep_slopes]
+    used = sorted({at for term in (*blueprint.terms, *slopes) for at in term})
     terms = tuple(tuple(map(used.index, term)) for term in blueprint.terms)
     variables = tuple(blueprint.variables[at] for at in used)
     return replace(blueprint, variables=variables, terms=terms, parts=())
