@@ -40,10 +40,11 @@ from betahat.regression.rows import Batch
 from betahat.regression.theta import Theta, estimate_theta
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError
-from betahat.runtime.threads import parallel_map
+from betahat.runtime.threads import parallel_map, row_ranges
 
 # Far from the minimum, a step need not be exact.
 _ROUGH_PROJECTION, _ROUGH_CHANGE = 1e-4, 1e-5
+_TASK_ROWS = 1 << 15
 _THETA_ROUNDS, _THETA_TOLERANCE = 50, 1e-6
 
 
@@ -100,7 +101,9 @@ class _WithinIRLS:
     def __init__(self, frame: Frame, batch: Batch, family: Family) -> None:
         self.batch, self.family, self.width = batch, family, frame.design.width
         self.tolerance, self.iterations = TOLERANCE, 1
-        predictor = family.predictor(None, batch)
+        # Halfway to the overall mean, as in ppmlhdfe (Correia, Guimarães and Zylkin 2020).
+        guesses = family.start(batch)
+        predictor = family.link.forward((guesses + guesses.mean()) / 2)
         weights, response = working_response(
             family, batch, predictor, family.link.inverse(predictor), True
         )
@@ -146,7 +149,7 @@ class _WithinIRLS:
             weights[rows], residuals[rows] = working(self.family, batch, means)
             return float(self.family.deviance(batch, means))
 
-        objective = sum(parallel_map(deviance, self.batch.design.batches()))
+        objective = sum(parallel_map(deviance, row_ranges(len(predictor), _TASK_ROWS)))
         return _Point(coefficients, objective, predictor, weights, residuals)
 
     def propose(self, point: _Point) -> Floats:
