@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 RobustType: TypeAlias = Literal["HC0", "HC1", "HC2", "HC3"]
 # A leverage this near to one is one, but for rounding.
 LEAST_SLACK = 1e-10
-_TASK_COLUMNS = 512
+_TASK_COLUMNS, _TASK_ROWS = 512, 1 << 16
 
 
 class RowScores(NamedTuple):
@@ -94,11 +94,16 @@ class Sandwich:
     def _sums_within(self, groups: Codes) -> Floats:
         count, sets, width = int(groups.max()) + 1, len(self.multipliers), self.design.width
         require_room(count, sets * width)
-        sums, groups = np.zeros((count, sets, width)), np.require(groups, np.int32, ["C", "W"])
-        for rows, columns in self.design.dense_blocks():
-            multipliers = np.ascontiguousarray(self.multipliers[:, rows])
-            add_scores(groups[rows], multipliers, np.ascontiguousarray(columns), sums)
-        return sums.reshape(count, sets * width)
+        groups = np.require(groups, np.int32, ["C", "W"])
+
+        def of_range(part: tuple[int, int]) -> Floats:
+            sums, own = np.zeros((count, sets, width)), slice(*part)
+            for rows, columns in self.design.rows(*part).dense_blocks():
+                multipliers = np.ascontiguousarray(self.multipliers[:, own][:, rows])
+                add_scores(groups[own][rows], multipliers, np.ascontiguousarray(columns), sums)
+            return sums.reshape(count, sets * width)
+
+        return folded(of_range, row_ranges(len(groups), max(_TASK_ROWS, 4 * count)), np.add)
 
     def _total_of_slopes(self, sums: Floats) -> Floats:
         """The sum of the uncentred scores, without the intercept's unless it is alone."""
