@@ -166,7 +166,9 @@ def test_a_saved_fit_predicts_without_instruments_and_takes_its_rows_back(name, 
     fit.save(tmp_path / "fit.bh")
     loaded = bh.load(tmp_path / "fit.bh")
     assert str(loaded.summary()) == str(fit.summary())
-    new = DATA.filter(pl.col("firm") == 3).drop("z1", "z2", "z3")
+    new = DATA.filter(pl.col("firm") == int(3 if name == "iv" else fit.absorbed["level"][0])).drop(
+        "z1", "z2", "z3"
+    )
     assert_close(loaded.predict(new), fit.predict(new))
     assert_close(loaded.robust_vcov("~ firm", DATA), fit.robust_vcov("~ firm"))
     assert_close(fit.update().vcov, fit.vcov)
@@ -231,6 +233,7 @@ def test_what_is_not_offered_is_refused():
         (lambda: fit.with_vcov("HC3"), "use HC0 or HC1"),
         (lambda: bh.glm("count ~ x | p ~ z1", DATA, family="poisson"), "takes no instruments"),
         (lambda: bh.glm("count ~ x | g", DATA, family="poisson", link="identity"), "identity link"),
+        (lambda: bh.anova(*(bh.lm(f"y ~ p | {f}", DATA) for f in ("g", "year"))), "nothing else"),
         (lambda: bh.step("y ~ x | g", DATA), "takes no absorbed"),
     ]:
         with pytest.raises(bh.BetahatError, match=message):

@@ -164,10 +164,11 @@ def _wald_step(
     small, large = sorted((before, after), key=lambda fit: fit.mean_parameters)
     shared = np.isin(large.coefficient_names, np.array(small.coefficient_names)[small.is_estimated])
     added = np.flatnonzero(large.is_estimated & ~shared)
-    if len(added) != large.mean_parameters - small.mean_parameters:
+    is_nested = len(added) == large.mean_parameters - small.mean_parameters
+    if not is_nested or small.absorbed_levels != large.absorbed_levels:
         raise DataError(
             "A Wald test compares fits only if the smaller has some of the larger's coefficients "
-            "and nothing else. Use linear_hypothesis."
+            "and they differ in nothing else. Use linear_hypothesis."
         )
     if small.vcov_label is not None and large.vcov_label is None:
         raise OptionError("The test uses the larger fit's covariance, so call with_vcov on that.")
@@ -182,7 +183,7 @@ def wald_table(
     for fit, term, df, statistic in tests:
         test = replace(GainTest.of(fit, name), dispersion=1.0)
         if test.df_residual is not None:
-            df_residual = fit.df_for(None)
+            df_residual = float(np.nanmin(fit.df_for(None)))
             test = GainTest(1.0, None if df_residual == np.inf else df_residual)
         rows.append(
             {"term": term, "df": df, **({} if np.isnan(statistic) else test(df, statistic))}

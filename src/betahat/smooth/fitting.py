@@ -218,7 +218,9 @@ class PenalizedIRLS:
         if self.is_least_squares:
             return iteration > 2 or fit.deviance > _CANCELLATION * fit.model.deviance
         rounding = 1e-20 * self.first.gram[-1, -1]
-        return self.refinement is not None and fit.gain < _TOLERANCE * self.nobs * fit.scale + rounding
+        return (
+            self.refinement is not None and fit.gain < _TOLERANCE * self.nobs * fit.scale + rounding
+        )
 
     def _solved(self, point: Point, log_smoothing: Floats) -> PenalizedFit:
         sums, kept = point.sums, self.kept
