@@ -67,8 +67,10 @@ def whitening(scatter: Floats, squares: Floats, df: int) -> tuple[Floats, Ints]:
     """
     require_finite(squares)
     factor, kept = ordered_cholesky(scatter, LEAST_LEFT * squares)
+    if len(kept) == len(scatter):
+        return invert_upper(factor) * df**0.5, kept[:0]
     matrix = np.zeros((len(scatter), len(kept)))
-    matrix[kept] = invert_upper(factor[:, kept]) * np.sqrt(df)
+    matrix[kept] = invert_upper(factor[:, kept]) * df**0.5
     return matrix, np.flatnonzero(~matrix.any(axis=1))
 
 

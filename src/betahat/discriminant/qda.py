@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -78,8 +79,8 @@ class QDA(BayesModel[QDAFit], tag="qda"):
             )
         require_room(len(priors) * design.width, design.width)
         # Each class is measured from its first row, so that a large mean costs no digits.
-        firsts = np.array([np.argmax(classes.codes == code) for code in range(len(priors))])
-        origins = frame.take(firsts).design.to_array()
+        firsts = (int((classes.codes == code).argmax()) for code in range(len(priors)))
+        origins = np.concatenate([design.rows(row, row + 1).to_array() for row in firsts])
         measure = partial(_class_products, design, classes.codes, origins)
         products = folded(measure, design.batches(), np.add)
         means, whitenings = products[:, -1, :-1] / classes.counts[:, None], []
@@ -106,13 +107,14 @@ class QDA(BayesModel[QDAFit], tag="qda"):
 @np.errstate(over="ignore", invalid="ignore")
 def _class_products(design: Design, codes: Codes, origins: Floats, part: tuple[int, int]) -> Floats:
     """For each class, the cross products of its rows less its origin, and of a last one."""
-    own, shifts = codes[slice(*part)], np.pad(origins, ((0, 0), (0, 1)))
+    own = codes[slice(*part)]
     products = np.zeros((len(origins), design.width + 1, design.width + 1))
     for rows, x in design.rows(*part).dense_blocks(response=np.ones(len(own))):
-        order, stops = stable_order(own[rows]), np.bincount(own[rows]).cumsum()
-        for code, members in enumerate(np.split(x.take(order, axis=1), stops[:-1], axis=1)):
-            centred = members - shifts[code, :, None]
-            products[code] += centred @ centred.T
+        by_class, stops = x.take(stable_order(own[rows]), axis=1), np.bincount(own[rows]).cumsum()
+        for code, bounds in enumerate(pairwise([0, *stops.tolist()])):
+            members = by_class[:, slice(*bounds)]
+            members[:-1] -= origins[code, :, None]
+            products[code] += members @ members.T
     return products
 
 
