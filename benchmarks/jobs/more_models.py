@@ -42,8 +42,12 @@ def sklearn_shares(name, **options):
         from sklearn import discriminant_analysis, naive_bayes
 
         model = getattr(discriminant_analysis, name, None) or getattr(naive_bayes, name)
-        x, y = d.drop("y"), d["y"].to_physical().to_numpy()
-        return lambda: model(**options).fit(x, y).predict_proba(x)[:100, 0]
+
+        def shares():
+            x, y = d.drop("y"), d["y"].to_physical().to_numpy()
+            return model(**options).fit(x, y).predict_proba(x)[:100, 0]
+
+        return shares
 
     return prepare
 

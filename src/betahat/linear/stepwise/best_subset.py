@@ -18,9 +18,8 @@ from betahat.formula.syntax import quoted
 from betahat.linear.lm import LM, LMFit
 from betahat.linear.stepwise.branch_and_bound import best_subsets
 from betahat.linear.stepwise.by_size import Criterion, FitBySize
-from betahat.linear.stepwise.greedy import LEAST_LEFT, ROUNDING, residual_variance
+from betahat.linear.stepwise.greedy import ROUNDING, full_model
 from betahat.linear.stepwise.scope import Scope
-from betahat.numerics.triangular import ordered_cholesky, solve_upper
 from betahat.regression.cross_products import CrossProducts
 from betahat.regression.rows import Rows
 from betahat.runtime.arrays import Bools, Floats, Ints
@@ -156,11 +155,12 @@ class BestSubset(Model[BestSubsetFit], tag="best_subset"):
         if first:
             scatter = scatter[1:, 1:] - np.outer(found.sums[1:], found.sums[1:]) / found.weight
             scatter = scatter * np.outer(found.variances[1:] > 0, found.variances[1:] > 0)
-        subsets = best_subsets(scatter, self._largest_size(frame))
-        is_chosen, coefficients, rss = _fit_subsets(found, first, subsets)
+        rank, variance = full_model(found, frame.nobs)
+        is_chosen = best_subsets(scatter, min(self._largest_size(frame), rank - first))
+        is_chosen = np.hstack([np.ones((len(is_chosen), first), np.bool_), is_chosen])
+        coefficients, rss = _fit_subsets(found, is_chosen)
         if len(rss) <= (self.size or 0) and not frame.table.resampled:
             raise OptionError(f"size must be at most {len(rss) - 1:,} with these data.")
-        variance = residual_variance(found, frame.nobs)
         if self.criterion == "cp" and self.size is None and np.isnan(variance):
             raise DataError(
                 "Cp needs more rows than columns, for the variance. Use another criterion."
@@ -189,27 +189,22 @@ class BestSubset(Model[BestSubsetFit], tag="best_subset"):
         return {"size": list(range(1, self._largest_size(frame) + 1))}
 
 
-def _fit_subsets(
-    found: CrossProducts, first: int, subsets: list[Ints]
-) -> tuple[Bools, Floats, Floats]:
-    """Up to the last size whose columns are not aliased. `first` is 1 if there is an intercept."""
-    width, rss = len(found.sums) - 1, []
-    is_chosen, coefficients = (
-        np.zeros((len(subsets), width), np.bool_),
-        np.zeros((len(subsets), width)),
+def _fit_subsets(found: CrossProducts, is_chosen: Bools) -> tuple[Floats, Floats]:
+    """The coefficients of the design itself and the residual sum of squares, for each line."""
+    gram, with_response, total = (
+        found.products[:-1, :-1],
+        found.products[-1, :-1],
+        found.products[-1, -1],
     )
-    for size, subset in enumerate(subsets):
-        used = np.concatenate([np.arange(first), subset + first, [width]])
-        products = found.products[used][:, used]
-        factor, kept = ordered_cholesky(products, LEAST_LEFT * products.diagonal()[:-1])
-        if len(kept) < len(used) - 1:
-            break
-        is_chosen[size, used[:-1]] = True
-        coefficients[size, used[:-1]] = solve_upper(factor[:, :-1], factor[:, -1])
-        total = products[-1, -1]
-        rss.append(max(total - factor[:, -1] @ factor[:, -1], ROUNDING * total))
+    systems, each = gram * (is_chosen[:, :, None] & is_chosen[:, None]), np.arange(len(gram))
+    # A column that is out gets a zero. The ridge is for an exact fit that took an aliased one.
+    systems[:, each, each] = np.where(gram.diagonal() > 0, gram.diagonal() * (1 + ROUNDING), 1)
+    coefficients = np.linalg.solve(systems, (is_chosen * with_response)[..., None])[..., 0]
+    rss = np.maximum(
+        total - np.vecdot(coefficients, 2 * with_response - coefficients @ gram), ROUNDING * total
+    )
     coefficients[:, 0] += found.shift[-1] - coefficients @ found.shift[:-1]
-    return is_chosen[: len(rss)], coefficients[: len(rss)], np.array(rss)
+    return coefficients, rss
 
 
 best_subset = fit_function(BestSubset, "best_subset")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.numerics.triangular import ordered_cholesky
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.threads import check_cancelled
 
@@ -34,12 +34,12 @@ class _Search(NamedTuple):
     next_child: Ints
     # For each size: the least residual sum of squares so far, and its columns.
     best_rss: Floats
-    best_columns: Ints
+    is_best: Bools
     inverse: Floats
 
 
-def best_subsets(scatter: Floats, most: int) -> list[Ints]:
-    """For each size from zero to `most`. `scatter` has the response last."""
+def best_subsets(scatter: Floats, most: int) -> Bools:
+    """Which columns are in, for each size from zero to `most`. `scatter` has the response last."""
     width, lengths = (
         len(scatter) - 1,
         np.sqrt(np.where(scatter.diagonal() > 0, scatter.diagonal(), 1)),
@@ -51,7 +51,7 @@ def best_subsets(scatter: Floats, most: int) -> list[Ints]:
         np.zeros((width + 1, width)),
         np.full(width + 1, _UNVISITED),
         np.full(most + 1, np.inf),
-        np.zeros((most + 1, width), np.int64),
+        np.zeros((most + 1, width), np.bool_),
         np.zeros((width, width)),
     )
     values, vectors = np.linalg.eigh(scatter / np.outer(lengths, lengths))
@@ -61,7 +61,7 @@ def best_subsets(scatter: Floats, most: int) -> list[Ints]:
     while depth >= 0:
         check_cancelled()
         depth = _explore(search, depth, _NODES_PER_CALL)
-    return [np.sort(columns[:size]) for size, columns in enumerate(search.best_columns)]
+    return search.is_best
 
 
 @kernel(allocates=False)
@@ -136,8 +136,9 @@ def _record(search: _Search, depth: int, free: int) -> None:
         rss += factor[size - fixed, free] * factor[size - fixed, free]
         if size < len(search.best_rss) and rss < search.best_rss[size] * (1 - _TIE):
             search.best_rss[size] = rss
+            search.is_best[size] = False
             for at in range(size):
-                search.best_columns[size, at] = search.columns[depth, at]
+                search.is_best[size, search.columns[depth, at]] = True
     search.next_child[depth] = min(free, len(search.best_rss) - fixed) - 2
 
 

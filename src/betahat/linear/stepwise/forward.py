@@ -25,7 +25,7 @@ from betahat.linear.penalized.held_out import (
 )
 from betahat.linear.penalized.losses import loss_named
 from betahat.linear.stepwise.by_size import FitBySize
-from betahat.linear.stepwise.greedy import ForwardPath, Products, residual_variance, select
+from betahat.linear.stepwise.greedy import ForwardPath, Products, full_model, select
 from betahat.regression.cross_products import CrossProducts
 from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats, Ints
@@ -148,7 +148,7 @@ class Forward(Model[ForwardFit], tag="forward"):
             coefficients=whole.coefficients,
             rss=whole.rss,
             full_variance=(
-                residual_variance(cross_products, training.nobs)
+                full_model(cross_products, training.nobs)[1]
                 if has_cp and cross_products
                 else np.nan
             ),

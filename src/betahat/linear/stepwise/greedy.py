@@ -17,7 +17,7 @@ from betahat.runtime.kernel import kernel
 from betahat.runtime.progress import progress
 
 # If less than this share of a column's sum of squares is left, that may be only rounding.
-LEAST_LEFT = 1e-11
+_LEAST_LEFT = 1e-11
 # The share of the response's sum of squares that rounding leaves of an exact fit.
 ROUNDING = 1e-14
 _TIE = 1e-9
@@ -93,19 +93,19 @@ def _row(centre: float, column: int, batch: Batch) -> tuple[Floats]:
     return (np.append(batch.design.cross(weighted), weighted @ response),)
 
 
-def residual_variance(found: CrossProducts, nobs: int) -> float:
-    """Of the model with every column; NaN if that leaves no degrees of freedom."""
+def full_model(found: CrossProducts, nobs: int) -> tuple[int, float]:
+    """The rank of all the columns, and their residual variance: NaN with no degrees of freedom."""
     squares = found.products.diagonal()
-    factor, kept = ordered_cholesky(found.products, LEAST_LEFT * squares[:-1])
+    factor, kept = ordered_cholesky(found.products, _LEAST_LEFT * squares[:-1])
     rss = max(float(squares[-1] - factor[:, -1] @ factor[:, -1]), ROUNDING * squares[-1])
-    return rss / (nobs - len(kept)) if nobs > len(kept) else np.nan
+    return len(kept), rss / (nobs - len(kept)) if nobs > len(kept) else np.nan
 
 
 def select(products: Products, intercept: bool, most: int) -> ForwardPath:
     """Add the column that lowers the residual sum of squares most, until none can."""
     width = len(products.squares) - 1
     state = _Unexplained(
-        products.squares.copy(), LEAST_LEFT * products.squares, products.row(width).copy()
+        products.squares.copy(), _LEAST_LEFT * products.squares, products.row(width).copy()
     )
     factor = np.empty((min(most + intercept, width), width + 1))
     chosen: list[int] = []
