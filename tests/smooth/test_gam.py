@@ -183,3 +183,28 @@ def test_plot_has_a_panel_for_each_smooth(tmp_path):
     rows = DATA[[0] * len(x)].with_columns(x1=x, g=pl.lit("b"))
     assert_close(effect, fit.predict(rows, "terms")["s(x1):gb"], 0, 1e-9)
     assert len(draw_alone(fit, term="s(x1)").axes) == 3
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ 0 + s(id, bs='re')"])
+def test_summary_of_a_model_with_one_kind_of_term(formula):
+    assert "Scale est." in str(bh.gam(formula, DATA).summary())
+
+
+@pytest.mark.parametrize("link", ["identity", "sqrt"])
+def test_means_at_the_edge_of_their_range_are_refused(link):
+    table = wave(300).with_columns(y=(pl.col("y") * 4).clip(0).round())
+    with pytest.raises(bh.DataError, match="edge of their range"):
+        bh.gam("y ~ s(x)", table, family="poisson", link=link)
+
+
+def test_explanations_and_tables_need_no_code_of_their_own():
+    fit, step = bh.gam("yes ~ g + s(x2) + te(x0, x1, k=3)", DATA, family="binomial"), 1e-5
+    shap = bh.shap(fit, DATA)
+    assert shap.exact
+    assert_close(shap.values["x2"], fit.predict(DATA, "terms")["s(x2)"], 0, 1e-6)
+    below, above = (fit.predict(DATA.with_columns(pl.col("x2") + at)) for at in (-step, step))
+    effect = bh.marginal_effects(fit, "x2").table.row(0, named=True)
+    assert_close(effect["estimate"], np.mean(above - below) / (2 * step), 1e-4)
+    assert 0 < effect["std_error"] < 1
+    text = bh.regression_table({"gam": fit}).to_markdown()
+    assert "gb" in text and "s(x2).1" not in text

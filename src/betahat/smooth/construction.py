@@ -134,14 +134,19 @@ def _is_centred(blueprint: Blueprint, part: Part) -> bool:
     return part.group is None or blueprint.variables[part.group].is_factor
 
 
+def term_size(blueprint: Blueprint, part: Part, options: SmoothOptions) -> int:
+    """Its number of coefficients."""
+    if options.is_random:
+        return _random_effects(blueprint, part, options).size
+    is_interaction = options.function == "ti"
+    size = prod(margin.size - (margin.basis == "cc") - is_interaction for margin in options.margins)
+    size -= _is_centred(blueprint, part) and not is_interaction
+    return size * (len(_by_levels(blueprint, part.group)) or 1)
+
+
 def _require_enough_rows(blueprint: Blueprint, options: list[SmoothOptions], nobs: int) -> None:
-    sizes = {}
-    for part, own in zip(blueprint.parts, options, strict=True):
-        is_interaction = own.function == "ti"
-        size = prod(m.size - (m.basis == "cc") - is_interaction for m in own.margins)
-        size -= _is_centred(blueprint, part) and not is_interaction
-        size *= len(_by_levels(blueprint, part.group)) or 1
-        sizes[part.label] = _random_effects(blueprint, part, own).size if own.is_random else size
+    terms = zip(blueprint.parts, options, strict=True)
+    sizes = {part.label: term_size(blueprint, part, own) for part, own in terms}
     if (width := blueprint.layout.width + sum(sizes.values())) > nobs:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)
         shares = listing((f"{label} has {sizes[label]:,}" for label in largest), 3)

@@ -148,7 +148,9 @@ class PenalizedFit:
         edf = Taylor(influence.trace(), gradient, hessian) + self._linear(self.model.weight_effect)
         if (count := self.model.count) is None:
             return deviance.times(0.5) + edf
-        return (deviance.log().times(0.5) + edf.times(-1, count).log().times(-1)).times(count)
+        return (deviance.log().times(0.5) + edf.times(-1, count + _ROUNDING).log().times(-1)).times(
+            count
+        )
 
 
 Criterion = Callable[[PenalizedFit], Taylor]

@@ -401,21 +401,26 @@ class GAMFit(ParametricFit, tag="gam.fit"):
         )
 
     def coefficient_summary(self) -> Summary:
-        names, df = self.blueprint.layout.names, self.df_for(None)
-        tests = wald_tests(self.estimates[: len(names)], self.standard_errors()[: len(names)], df)
+        if not (names := self.blueprint.layout.names):
+            return Summary()
+        count, df = len(names), self.df_for(None)
+        tests = wald_tests(self.estimates[:count], self.standard_errors()[:count], df)
         grid = coefficient_grid(names, tests, "z" if df == np.inf else "t")
-        return Summary("Parametric coefficients:", grid, "") if names else Summary()
+        return Summary("Parametric coefficients:", grid, "")
+
+    def _smooth_summary(self) -> Summary:
+        if not self.smooth_terms:
+            return Summary()
+        grid = tables.smooth_grid(self.smooths, self.df_for(None) == np.inf)
+        return Summary("Approximate significance of smooth terms:", grid)
 
     def summary(self) -> Summary:
-        grid = tables.smooth_grid(self.smooths, self.df_for(None) == np.inf)
         return Summary(
             self.heading(),
             self._family_line(),
             "",
             self.coefficient_summary(),
-            Summary("Approximate significance of smooth terms:", grid)
-            if self.smooth_terms
-            else None,
+            self._smooth_summary(),
             "---",
             SIGNIFICANCE_CODES,
             *self.covariance_notes(),

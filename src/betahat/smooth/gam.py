@@ -3,7 +3,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import prod
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import Call, walk
-from betahat.formula.terms import expand_formula, formula_text, require_parts
+from betahat.formula.terms import formula_text, require_parts
 from betahat.regression.families import (
     Binomial,
     Family,
@@ -34,14 +34,16 @@ from betahat.runtime.errors import (
     warn,
 )
 from betahat.runtime.records import Positive
-from betahat.smooth.construction import build_smooths, require_smoothable
+from betahat.smooth.construction import build_smooths, require_smoothable, term_size
 from betahat.smooth.criteria import uncertainty_edf
 from betahat.smooth.fit import GAMFit
-from betahat.smooth.fitting import Method, PenalizedIRLS
+from betahat.smooth.fitting import PenalizedIRLS
 from betahat.smooth.goodness import goodness_of_fit
 from betahat.smooth.options import smooth_options
 from betahat.smooth.passes import Counted, Frames, Held, additive_rows
 from betahat.smooth.terms import AdditiveTerms
+from betahat.smooth.thin_plate import MOST_KNOTS
+from betahat.smooth.working_sums import Method
 
 # For `compare`: the distinct values that earn a column a smooth, the bounds on its `k`, and the
 # least rows for each coefficient.
@@ -121,43 +123,43 @@ class GAM(RowsModel[GAMFit], tag="gam"):
         if not terms.layout.width:
             raise FormulaError("The formula has neither terms nor an intercept.")
         rows = additive_rows(frames, terms, parametric)
-        irls = PenalizedIRLS(rows, nobs, self.response_family, terms.penalties, self.method)
-        estimate = irls.fit()
-        solution, family, direction = estimate.fit, estimate.family, estimate.null_direction
-        coefficients = rows.unshift(irls.padded(solution.coefficients))
-        step = rows.unshift(irls.padded(solution.step))
-        is_reml = self.method == "REML"
+        estimate = PenalizedIRLS(
+            rows, nobs, self.response_family, terms.penalties, self.method
+        ).fit()
+        solution, family = estimate.solution, estimate.family
         fit = GAMFit(
             spec=self,
             training=training,
             smooth_terms=tuple(smooths),
-            coefficients=coefficients,
+            coefficients=estimate.coefficients,
             kept=estimate.kept,
-            null_direction=None if direction is None else rows.unshift(direction),
+            null_direction=estimate.null_direction,
             information=solution.model.information,
             shift=rows.shift[estimate.kept],
             penalty=solution.penalty,
-            smoothing_df=uncertainty_edf(solution) if is_reml else 0.0,
+            smoothing_df=uncertainty_edf(solution) if self.method == "REML" else 0.0,
             iterations=estimate.iterations,
             converged=estimate.converged,
             theta=family.theta if isinstance(family, NegativeBinomial) else None,
-            **goodness_of_fit(
-                frames, parametric, terms, family, coefficients, step, nobs, solution, is_reml
-            )._asdict(),
+            **goodness_of_fit(frames, parametric, terms, estimate, nobs)._asdict(),
         )
         for problem in fit.problems():
             warn(problem, SeparationWarning if fit.is_separated else ConvergenceWarning)
         return fit
 
     def estimated_seconds(self, frame: Frame) -> float:
-        parts = expand_formula(self.formula, frame.table.names).parts
-        sizes = [prod(m.size for m in smooth_options(part.label).margins) for part in parts]
-        width, steps = (
-            frame.blueprint.layout.width + sum(sizes),
-            1 if self.family == "gaussian" else 10,
+        """From the frame that `prepare` gives."""
+        blueprint, passes = frame.blueprint, 2 if self.family == "gaussian" else 10
+        options = [smooth_options(part.label) for part in blueprint.parts]
+        sizes = [*map(partial(term_size, blueprint), blueprint.parts, options)]
+        width = blueprint.layout.width + sum(sizes)
+        dense = width - sum(size for size, own in zip(sizes, options, strict=True) if own.is_random)
+        surfaces = sum(
+            len(own.covariates) > len(own.margins) and not own.is_random for own in options
         )
-        by_rows = frame.height * width * (4 + width / 30)
-        return 2e-3 * len(parts) + 1e-9 * (steps + 1) * (by_rows + width**2 * (200 + width))
+        by_row = passes * dense * (4 + dense / 30) + surfaces * 15 * MOST_KNOTS
+        by_columns = passes * width**2 * (200 + width / 4)
+        return 2e-3 * len(options) + 1e-9 * (frame.height * by_row + by_columns)
 
     @classmethod
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.formula.frame import Frame
-from betahat.regression.families import Family, Gaussian
+from betahat.regression.families import Binomial, Family, Gaussian, Poisson
 from betahat.regression.irls import intercept_deviance, is_separating
 from betahat.regression.links import Means
 from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats
-from betahat.smooth.criteria import PenalizedFit
+from betahat.smooth.fitting import Estimate, out_of_range
 from betahat.smooth.passes import Frames, batch_of, total
 from betahat.smooth.terms import AdditiveTerms
 
+# Terms and their coefficients.
 Predictor = tuple[AdditiveTerms, Floats]
 
 
@@ -28,39 +29,33 @@ class Goodness(NamedTuple):
 
 
 def goodness_of_fit(
-    frames: Frames,
-    parametric: Rows,
-    terms: AdditiveTerms,
-    family: Family,
-    coefficients: Floats,
-    last_step: Floats,
-    nobs: int,
-    solution: PenalizedFit,
-    is_reml: bool,
+    frames: Frames, parametric: Rows, terms: AdditiveTerms, estimate: Estimate, nobs: int
 ) -> Goodness:
+    family, solution = estimate.family, estimate.solution
     weight, response, has_offset = parametric.total(_response_sums)
-    step = None if isinstance(family, Gaussian) else terms.summed(last_step)
-    measure = partial(_sums, family, terms.summed(coefficients), step, response / weight)
+    # Separation takes a response at the end of its range.
+    step = terms.summed(estimate.last_step) if isinstance(family, Binomial | Poisson) else None
+    measure = partial(_sums, family, terms.summed(estimate.coefficients), step, response / weight)
     deviance, null_deviance, pearson, skew, separating, spreads = total(frames, measure)
+    if deviance == np.inf:
+        raise out_of_range(family)
+    left, whole = spreads[1] - spreads[0] ** 2 / nobs
     if has_offset:
         null_deviance = intercept_deviance(parametric, family, 1e-8)
     df_residual = max(nobs - solution.edf, 1e-10)
+    # As in mgcv, the likelihood is taken at a scale that need not be the one reported.
     dispersion = scale = 1.0
     if family.estimates_dispersion:
         # Fletcher's (2012) estimate, which is steadier than Pearson's for small counts.
-        dispersion = pearson / df_residual / (1 + max(skew / nobs, -0.9))
-        scale = (
-            deviance / nobs
-            if isinstance(family, Gaussian)
-            else solution.scale
-            if is_reml
-            else dispersion
-        )
+        dispersion = scale = pearson / df_residual / (1 + max(skew / nobs, -0.9))
+    if isinstance(family, Gaussian):
+        scale = deviance / nobs
+    elif estimate.method == "REML":
+        scale = solution.scale
     (saturated,) = parametric.total(partial(_saturated, family, scale))
-    left, whole = spreads[1] - spreads[0] ** 2 / nobs
     return Goodness(
         max(float(deviance), 0.0),
-        float(null_deviance),
+        float(null_deviance) if whole or has_offset else 0.0,
         float(dispersion),
         float(saturated - deviance / (2 * scale or 1)),
         float(1 - left / (whole or np.nan) * (nobs - 1) / df_residual),

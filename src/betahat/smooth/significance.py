@@ -11,6 +11,8 @@ from betahat.runtime.arrays import Floats
 
 # The places, between zero and the first pole, where the saddle point is sought.
 _SHARES = special.expit(np.linspace(-16, 16, 129))
+# The contour's parameter runs this far at most, in stretches of this many points.
+_FARTHEST, _STRETCH = 60, 64
 
 
 class SmoothTest(NamedTuple):
@@ -37,11 +39,19 @@ def chi_squared_mixture_tail(statistic: float, weights: Floats, residual_df: flo
 
     pole = 1 / (2 * weights.max())
     saddle = pole * _SHARES[np.argmin(log_integrand(pole * _SHARES))]
-    # A ray that leans to the right ends the oscillation, but must keep clear of many poles.
-    lean = min(np.pi / 6, len(weights) ** -0.5)
-    step = lean / 4
-    ray = min(saddle, pole - saddle) * np.exp(np.arange(-25, 50, step) + 1j * (np.pi / 2 - lean))
-    integral = (np.exp(log_integrand(saddle + ray)) * ray).imag.sum() * step / np.pi
+    # A hyperbola that leans to the right ends the oscillation, but must keep clear of many poles.
+    lean, radius = min(np.pi / 6, len(weights) ** -0.5), min(saddle, pole - saddle)
+    step, integral = lean / 5, 0.0
+    for start in np.arange(step / 2, _FARTHEST, _STRETCH * step):
+        along = start + step * np.arange(_STRETCH)
+        path = saddle + radius * (
+            np.sin(lean) * (np.cosh(along) - 1) + 1j * np.cos(lean) * np.sinh(along)
+        )
+        slope = radius * (np.sin(lean) * np.sinh(along) + 1j * np.cos(lean) * np.cosh(along))
+        terms = np.exp(log_integrand(path)) * slope * step / np.pi
+        integral += terms.imag.sum()
+        if abs(terms[-1]) <= 1e-14 * abs(integral):
+            break
     return float(np.clip(integral, 0, 1))
 
 
