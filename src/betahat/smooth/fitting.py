@@ -38,8 +38,6 @@ _NEAR, _TOLERANCE = 1e-4, 3e-9
 _REACH = 25.0
 # A deviance below this share of the one before it has lost too many digits to be final.
 _CANCELLATION = 1e-5
-# At a known scale, a deviance below this for each row means that every response is reproduced.
-_PERFECT = 1e-6
 _THETA_RANGE = (1e-4, 1e7)
 
 
@@ -137,14 +135,8 @@ class PenalizedIRLS:
     def _is_final(self, fit: PenalizedFit, iteration: int) -> bool:
         if self.is_least_squares:
             return iteration > 2 or fit.deviance > _CANCELLATION * fit.model.deviance
-        if self.refinement is None:
-            return False
-        if fit.model.count is None and fit.model.deviance < _PERFECT * min(
-            self.nobs, self.first.deviance
-        ):
-            return True
-        rounding = 1e-20 * self.first.gram[-1, -1]
-        return bool(fit.gain < _TOLERANCE * self.nobs * fit.scale + rounding)
+        least = _TOLERANCE * self.nobs * fit.scale + 1e-20 * self.first.gram[-1, -1]
+        return self.refinement is not None and bool(fit.gain < least)
 
     def _solved(self, point: Iterate, log_smoothing: Floats) -> PenalizedFit:
         sums, kept, square = point.sums, self.kept, np.ix_(self.kept, self.kept)
