@@ -255,7 +255,7 @@ def _spectrum(margin: _Penalized) -> tuple[Floats, Floats]:
     values[is_penalized], vectors[own] = np.linalg.eigh(penalty[own])
     values = np.maximum(values / values.max(), np.finfo(np.float64).eps) * is_penalized
     values[np.argsort(values, kind="stable")[: margin.nullity]] = 0
-    order = np.argsort(-values, kind="stable")
+    order = np.argsort(np.where(values > 0, values, np.inf), kind="stable")
     return values[order], vectors[:, order]
 
 
