@@ -120,6 +120,9 @@ JOBS = {
     "forest": lambda files: bh.forest("y ~ x + z + tree", ROWS, trees=16, seed=5).oob_predictions,
     "lm on files": lambda files: bh.lm("y ~ poly(x, 2) + ns(z, 3) + tree", files).vcov,
     "glm on files": lambda files: LOGIT.fit(files).vcov,
+    "gam on files": lambda files: (
+        bh.gam("n ~ s(x) + te(z, y) + tree", files, family="poisson").vcov
+    ),
     "glmnet on files": lambda files: bh.glmnet("y ~ x + z + tree", files).predict(ROWS),
     "pca on files": lambda files: bh.pca(files, ["x", "z", "y"]).loadings,
     "predict on files": lambda files: LOGIT.fit(ROWS).predict(files),

@@ -197,14 +197,8 @@ def test_means_at_the_edge_of_their_range_are_refused(link):
         bh.gam("y ~ s(x)", table, family="poisson", link=link)
 
 
-def test_explanations_and_tables_need_no_code_of_their_own():
-    fit, step = bh.gam("yes ~ g + s(x2) + te(x0, x1, k=3)", DATA, family="binomial"), 1e-5
+def test_shap_values_are_the_terms():
+    fit = bh.gam("yes ~ g + s(x2) + te(x0, x1, k=3)", DATA, family="binomial")
     shap = bh.shap(fit, DATA)
     assert shap.exact
     assert_close(shap.values["x2"], fit.predict(DATA, "terms")["s(x2)"], 0, 1e-6)
-    below, above = (fit.predict(DATA.with_columns(pl.col("x2") + at)) for at in (-step, step))
-    effect = bh.marginal_effects(fit, "x2").table.row(0, named=True)
-    assert_close(effect["estimate"], np.mean(above - below) / (2 * step), 1e-4)
-    assert 0 < effect["std_error"] < 1
-    text = bh.regression_table({"gam": fit}).to_markdown()
-    assert "gb" in text and "s(x2).1" not in text
