@@ -52,6 +52,13 @@ def text_column(values: list[str | None]) -> Factor:
     return Factor(_positions(values, levels), levels, declared=False)
 
 
+def enum_column(series: pl.Series, dtype: pl.Enum) -> Factor:
+    levels = tuple(dtype.categories.to_list())
+    if len(series) + len(levels) <= FEW_TEXTS:
+        return Factor(_positions(series.to_list(), levels), levels)
+    return Factor(_codes(series.to_physical()), levels)
+
+
 def series_to_column(series: pl.Series) -> Column:
     dtype = series.dtype
     if type(dtype) is pl.Float64:
@@ -59,7 +66,7 @@ def series_to_column(series: pl.Series) -> Column:
     if dtype.is_numeric() or dtype == pl.Null:
         return as_floats(series)
     if isinstance(dtype, pl.Enum):
-        return Factor(_codes(series.to_physical()), tuple(dtype.categories.to_list()))
+        return enum_column(series, dtype)
     if dtype == pl.String and len(series) <= FEW_TEXTS:
         return text_column(series.to_list())
     if dtype == pl.String:

@@ -1,6 +1,7 @@
 """Columns given one by one: lists, arrays, series or single values."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,40 @@ from betahat.runtime.errors import DataError
 
 
 class DictSource(Source):
+    """A single value stands for a whole column, as in R."""
+
     def __init__(self, given: Mapping[Any, Any]) -> None:
         names = list(map(str, given))
         columns = list(map(_snapshot, names, given.values()))
-        super().__init__(names, len(columns[0]) if names else 0, columns)
-        self.shares_memory = not all(isinstance(v, list | np.ndarray) for v in given.values())
-        for name, values in zip(names, columns, strict=True):
-            if len(values) != self.height:
+        lengths = {name: len(c) for name, c in zip(names, columns, strict=True) if len(c) != 1}
+        first, height = next(iter(lengths.items()), ("", min(len(names), 1)))
+        for name, length in lengths.items():
+            if length != height:
                 raise DataError(
-                    f"Columns differ in length: '{names[0]}' has {self.height:,} values "
-                    f"and '{name}' has {len(values):,}."
+                    f"Columns differ in length: '{first}' has {height:,} values "
+                    f"and '{name}' has {length:,}."
                 )
+        if lengths:
+            columns = [_repeated(c, height) if len(c) == 1 else c for c in columns]
+        super().__init__(names, height, columns)
+        self.shares_memory = not all(isinstance(v, list | np.ndarray) for v in given.values())
+
+
+def records_source(records: Sequence[Any]) -> Source:
+    """From a dict for each row. A name that a row lacks is missing there."""
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, Mapping):
+            raise DataError(
+                f"Data must be a list with a dict for each row, but item {number:,} is of the "
+                f"type {type(record).__name__}."
+            )
+    names = dict.fromkeys(chain.from_iterable(records))
+    columns = [[record.get(name) for record in records] for name in names]
+    return Source(list(map(str, names)), len(records), columns)
+
+
+def _repeated(single: Any, height: int) -> Any:
+    return single * height if isinstance(single, list) else single[np.zeros(height, dtype=np.int64)]
 
 
 def as_series(name: str, values: Any) -> pl.Series:

@@ -9,7 +9,15 @@ import numpy as np
 import polars as pl
 
 from betahat.data.column_types import Typed, typed_column
-from betahat.data.conversions import as_floats, column_to_series, gathered, series_to_column
+from betahat.data.conversions import (
+    FEW_TEXTS,
+    as_floats,
+    column_to_series,
+    enum_column,
+    gathered,
+    series_to_column,
+    text_column,
+)
 from betahat.data.factor import Column, Factor
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
@@ -89,6 +97,13 @@ class Source:
     def column(self, name: str) -> Column:
         if name in self.refusals:
             raise DataError(self.refusals[name])
+        # Python converts a few plain values before polars has begun.
+        if self.height <= FEW_TEXTS and self._columns and type(values := self.values(name)) is list:
+            kind = _plain_kind(values)
+            if kind is not None:
+                return (
+                    np.array(values, dtype=np.float64) if kind == "number" else text_column(values)
+                )
         typed = self.typed(name)
         return typed if isinstance(typed, Factor) else series_to_column(typed)
 
@@ -107,8 +122,7 @@ class Source:
         values = self.values(name)
         if type(values) is pl.Series and (dtype := type(values.dtype)) is not pl.Object:
             return _KINDS.get(dtype) or kind_of(values)
-        is_floats = isinstance(values, list) and set(map(type, values)) == {float}
-        return "number" if is_floats else kind_of(self.typed(name))
+        return (isinstance(values, list) and _plain_kind(values)) or kind_of(self.typed(name))
 
     def numeric_names(self) -> list[str]:
         return self._numeric_names
@@ -198,6 +212,14 @@ class Source:
         return state | {"_columns": columns, "converted": {}, "_last_matrix": None}
 
 
+def _plain_kind(values: list[Any]) -> Kind | None:
+    """Of a list that holds only text, only floats, or only whole numbers that floats can hold."""
+    types = set(map(type, values))
+    if types == {float} or (types == {int} and max(map(abs, values)) < 2**53):
+        return "number"
+    return "other" if types == {str} else None
+
+
 def kind_of(column: Typed) -> Kind:
     dtype = pl.Enum if isinstance(column, Factor) else type(column.dtype)
     return _KINDS.get(dtype) or ("number" if dtype.is_numeric() else "other")
@@ -207,6 +229,25 @@ class PolarsSource(Source):
     def __init__(self, frame: pl.DataFrame, *, private: bool = False) -> None:
         super().__init__(frame.columns, frame.height, frame.get_columns())
         self.shares_memory = not private
+
+    @cached_property
+    def _types(self) -> dict[str, Any]:
+        return {}
+
+    def _type(self, name: str) -> Any:
+        """polars builds an Enum's type anew each time, which costs more than one row's values."""
+        if name not in self._types:
+            self._types[name] = self.values(name).dtype
+        return self._types[name]
+
+    def kind(self, name: str) -> Kind:
+        dtype = type(self._type(name))
+        return _KINDS.get(dtype) or ("other" if dtype is pl.Enum else super().kind(name))
+
+    def column(self, name: str) -> Column:
+        if type(dtype := self._type(name)) is pl.Enum and name not in self.refusals:
+            return enum_column(self.values(name), dtype)
+        return super().column(name)
 
 
 class ArraySource(Source):

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.data.conversions import column_to_series, exact_factor
-from betahat.data.dict_source import DictSource
+from betahat.data.dict_source import DictSource, records_source
 from betahat.data.factor import Column, Factor
 from betahat.data.sources import ArraySource, PolarsSource, Source, array_names
 from betahat.runtime.arrays import Array, Ints
@@ -17,8 +17,8 @@ from betahat.runtime.errors import DataError, suggestion
 from betahat.runtime.records import checked
 from betahat.runtime.threads import map_columns
 
-# A polars or pandas frame, anything that speaks Arrow, a dict of columns, a two-dimensional array
-# or a file's path. Where rows can stream, also a LazyFrame or a glob of Parquet files.
+# A polars or pandas frame, anything that speaks Arrow, a dict of columns, a list of records, a
+# two-dimensional array or a file's path. Where rows can stream, also a LazyFrame or a Parquet glob.
 Data: TypeAlias = Any
 
 
@@ -241,6 +241,8 @@ def _as_source(data: Data, *, borrowed: bool = False) -> Source:
         return PandasSource(data, borrowed=borrowed)
     if isinstance(data, Mapping):
         return DictSource(data)
+    if isinstance(data, list | tuple):
+        return records_source(data)
     if is_stream(data):
         raise must_collect("This call", data)
     if isinstance(data, str | os.PathLike):
@@ -255,8 +257,8 @@ def _as_source(data: Data, *, borrowed: bool = False) -> Source:
 
         return stream_source(data)
     raise DataError(
-        "Data must be a polars or pandas frame, an Arrow table, a dict of columns, a "
-        f"two-dimensional array or a file's path, not {type(data).__name__}."
+        "Data must be a polars or pandas frame, an Arrow table, a dict of columns, a list of "
+        f"records, a two-dimensional array or a file's path, not {type(data).__name__}."
     )
 
 
