@@ -103,6 +103,7 @@ from .workflow.classification.roc_curve import roc as roc
 from .workflow.comparing.comparison import compare as compare
 from .workflow.exploration import explore as explore
 from .workflow.grouped import fit_by as fit_by
+from .workflow.multiple_imputation.spec import MultipleImputation as MultipleImputation
 from .workflow.pipelines.encoding import EncodeLevels as EncodeLevels
 from .workflow.pipelines.pipeline import Pipeline as Pipeline
 from .workflow.pipelines.steps import PCA as PCA

@@ -84,7 +84,8 @@ def test_missing_predictor_keeps_its_place(fit):
 def test_incomplete_training_rows_are_kept_or_reported(spec, fit):
     response = fit.blueprint.response.columns[0]
     refit = spec.fit(with_gap(with_gap(TRAIN, "x1", 3), response, 5))
-    assert refit.nobs == TRAIN.height - (1 if spec.capabilities.missing else 2)
+    lost = 0 if isinstance(spec, bh.MultipleImputation) else 1 if spec.capabilities.missing else 2
+    assert refit.nobs == TRAIN.height - lost
     assert f"{fit.blueprint.response.name} (1)" in str(refit)
     assert len(refit.predict()) == len(refit.augment()) == TRAIN.height
 

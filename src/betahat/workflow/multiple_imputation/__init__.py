@@ -1,0 +1,1 @@
+"""Multiple imputation: inference from a table with gaps."""
