@@ -191,3 +191,18 @@ def test_a_file_without_a_header_may_lack_the_response(betahat):
     assert "2 columns and no header, but training had 4" in (
         betahat("predict", "m.bh", "short.csv").err
     )
+
+
+@pytest.mark.parametrize("model", ["glm", "tree"])
+def test_explain_adds_each_rows_reasons(betahat, passengers, model):
+    betahat("fit", "train.csv", "survived ~ age + port", "--model", model, "--save", "m.bh")
+    Path("one.csv").write_text("age,port\n2.5,a\n")
+    table = betahat("predict", "m.bh", "one.csv", "--explain", "1").table
+    effect = bh.shap(bh.load("m.bh"), {"age": 2.5, "port": "a"}).values["age"].item()
+    assert table.columns[-3:] == ["reason_1", "value_1", "effect_1"]
+    assert table.row(0)[-3:] == ("age", 2.5, pytest.approx(effect))
+    for part in (0, 1):
+        passengers[45 * part : 45 * part + 45].write_parquet(f"part{part}.parquet")
+    streamed = betahat("predict", "m.bh", "part*.parquet", "--explain").table
+    assert streamed.height == 90 and "reason_2" in streamed.columns
+    assert "--explain must be" in betahat("predict", "m.bh", "one.csv", "--explain", "0").err

@@ -105,6 +105,7 @@ def predict(
     new_levels: str | None,
     settings: list[str],
     keep: list[str],
+    explain: int | None,
     read: list[str],
     json: bool,
 ) -> None:
@@ -118,7 +119,7 @@ def predict(
     options |= inputs.settings("--set", settings)
     reading, kept = inputs.read_options(read), inputs.column_names(keep)
     with outputs.table_writer(out, json) as write:
-        predicting.predict_file(model_file, data, reading, kept, options, write)
+        predicting.predict_file(model_file, data, reading, kept, options, explain, write)
 
 
 def explore(data: str, report: Path | None, seed: int, read: list[str], json: bool) -> None:

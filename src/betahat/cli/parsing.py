@@ -39,6 +39,9 @@ _ARGUMENTS = {
     "type": _argument("--type", "TYPE", "response, class, prob or link."),
     "new_levels": _argument("--new-levels", "RULE", "average, missing or error."),
     "keep": _list("--keep", "A,B", "Copy these columns to the output."),
+    "explain": _argument(
+        "--explain", "N", "Add each row's top reasons; 3 by default.", type=int, nargs="?", const=3
+    ),
     "metric": _argument("--metric", "SCORE", "Rank by this, such as mae or auc."),
     "budget": _argument("--budget", "SECONDS", "Skip the models that need longer.", type=float),
     "repeats": _argument("--repeats", "N", "Cross-validate this many times.", type=int, default=1),

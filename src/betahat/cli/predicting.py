@@ -15,6 +15,7 @@ from betahat.data.factor import Factor
 from betahat.data.table import Table, as_table, is_stream
 from betahat.formula.inverse import response_inverse
 from betahat.runtime.errors import OptionError, warn
+from betahat.runtime.records import Count, checked
 
 
 def predict_file(
@@ -23,8 +24,10 @@ def predict_file(
     read_options: Mapping[str, Any],
     keep: Sequence[str],
     options: dict[str, Any],
+    reasons: int | None,
     write: Callable[[pl.DataFrame], None],
 ) -> None:
+    checked("--explain", reasons, Count | None)
     fit = bh.load(model)
     if not isinstance(fit, Fit):
         raise OptionError(f"'{model}' holds no model of a response, so it predicts nothing.")
@@ -40,7 +43,7 @@ def predict_file(
             "--set scale=original."
         )
     data = read_new_rows(fit, name, read_options, keep)
-    output = _Output(fit, tuple(dict.fromkeys(keep)), options)
+    output = _Output(fit, tuple(dict.fromkeys(keep)), options, reasons)
     if is_stream(data):
         from betahat.streaming.predicting import each_prediction
 
@@ -56,6 +59,8 @@ class _Output:
     fit: Fit
     keep: tuple[str, ...]
     options: dict[str, Any]
+    # How many of each row's reasons to add.
+    reasons: int | None
 
     @property
     def input_columns(self) -> tuple[str, ...] | None:
@@ -70,6 +75,8 @@ class _Output:
             predictions = self._in_original_units(table)
         else:
             predictions = _as_frame(self.fit.predict(table, **self.options))
+        if self.reasons is not None:
+            predictions = predictions.hstack(bh.shap(self.fit, table).reasons(self.reasons))
         for column in self.keep:
             if column in predictions:
                 raise OptionError(f"Cannot keep '{column}': a prediction has that name.")

@@ -15,7 +15,7 @@ from betahat.core.marginals import (
 )
 from betahat.data.factor import Column
 from betahat.data.table import Table
-from betahat.explain.dependence import row_weights
+from betahat.explain.dependence import predictions, row_weights
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError
 from betahat.runtime.seeds import generator
@@ -90,22 +90,13 @@ def given_background(fit: Fit, table: Table) -> Background:
 
 
 def predictor(fit: Fit, *, link: bool) -> Predictor:
-    """The link, or else the mean, the positive class's probability, or that of each class.
-
-    A classifier without probabilities gives 1 for the class that it chooses.
-    """
-    classes = len(fit.classes or ())
+    """The link, or else the mean, the positive class's probability, or that of each class."""
 
     def predict(table: Table) -> Floats:
-        if link or not classes:
-            said = fit.predict_array(table, "link" if link else "response")
-            return said if said.ndim > 1 else said[:, None]
-        if fit.spec.capabilities.probabilities:
-            shares = fit.predict_array(table, "prob")
-        else:
-            codes = fit.predict_array(table, "class")[:, None]
-            shares = np.where(codes < 0, np.nan, codes == np.arange(classes))
-        return shares[:, 1:] if classes == 2 else shares
+        if link:
+            return np.column_stack([fit.predict_array(table, "link")])
+        said = predictions(fit, table)
+        return said[:, 1:] if len(fit.classes or ()) == 2 else said
 
     return predict
 

@@ -26,19 +26,20 @@ _AVERAGED_ROWS = 2_000
 _USUAL_POINTS = {1: 50, 2: 15}
 
 
+def predictions(fit: Fit, table: Table) -> Floats:
+    """A column of means, or one per class. Without probabilities, the chosen class gets 1."""
+    if fit.classes is None or fit.spec.capabilities.probabilities:
+        return np.column_stack([fit.predict_array(table, "prob" if fit.classes else "response")])
+    codes = fit.predict_array(table, "class")[:, None]
+    return np.where(codes < 0, np.nan, codes == np.arange(len(fit.classes)))
+
+
 def means_by_predicting(fit: Fit, table: Table, grid: Table) -> Floats:
-    """A classifier without probabilities gives the share of the rows that it puts in each class."""
     weights = row_weights(fit, table)
 
     def mean_at(position: int) -> Floats:
         check_cancelled()
-        changed = at_point(table, grid, position)
-        if fit.classes is None or fit.spec.capabilities.probabilities:
-            said = fit.predict_array(changed, "prob" if fit.classes else "response")
-        else:
-            codes = fit.predict_array(changed, "class")[:, None]
-            said = np.where(codes < 0, np.nan, codes == np.arange(len(fit.classes)))
-        said = said.reshape(table.height, -1)
+        said = predictions(fit, at_point(table, grid, position))
         known = ~np.isnan(said[:, 0])
         return weights[known] @ said[known] / (weights[known].sum() or np.nan)
 
@@ -54,6 +55,7 @@ def partial_dependence(
     *,
     values: Sequence[Any] | None = None,
     points: int | None = None,
+    individual: bool = False,
 ) -> pl.DataFrame:
     """The mean prediction when every row has each of `values` in the column.
 
@@ -61,6 +63,9 @@ def partial_dependence(
     factor's levels, or to `points` quantiles; for two columns, `values` holds a list (or None) for
     each. Beside them stands `prediction` (of two classes, the positive one's probability), or
     `prob_<class>` for each class.
+
+    `individual=True` gives each row's own curve (Goldstein et al. 2015) in place of their mean,
+    after a column `row` that counts the table's rows from 0.
     """
     names = _model_columns(fit, columns)
     values = checked("values", values, Sequence[Any] | None)
@@ -83,12 +88,28 @@ def partial_dependence(
     rows = np.linspace(0, table.height - 1, min(table.height, _AVERAGED_ROWS)).astype(np.int64)
     classes, count = level_names(fit.classes or ()), places.shape[1]
     # As in a fold, a level that the model has not seen is averaged over.
-    by_point = averager(fit, table.take(rows), as_table(grid)) if count else np.zeros(0)
-    means = np.reshape(by_point, (count, len(classes) or 1)).T
+    some, points_table = table.take(rows), as_table(grid)
+    if checked("individual", individual, bool):
+        by_point = _curves(fit, some, points_table)
+        numbers = fit.training_frame().rows[rows] if data is None else rows
+        grid = {".row" if "row" in grid else "row": pl.Series(numbers.repeat(count))} | {
+            name: axis.gather(np.tile(np.arange(count), len(rows))) for name, axis in grid.items()
+        }
+    else:
+        by_point = averager(fit, some, points_table) if count else np.zeros(0)
+    means = np.reshape(by_point, (-1, len(classes) or 1)).T
     labels = [f"prob_{level}" for level in classes] if len(classes) > 2 else ["prediction"]
     for label, mean in zip(labels, means[-len(labels) :], strict=True):
         grid[f".{label}" if label in grid else label] = pl.Series(mean)
     return pl.DataFrame(grid)
+
+
+def _curves(fit: Fit, table: Table, grid: Table) -> Floats:
+    """By row, point of the grid and output."""
+    by_point = parallel_map(
+        lambda at: predictions(fit, at_point(table, grid, at)), range(grid.height)
+    )
+    return np.stack(by_point, axis=1) if by_point else np.zeros(0)
 
 
 def row_weights(fit: Fit, table: Table) -> Floats:

@@ -24,7 +24,7 @@ from betahat.explain.background import (
 from betahat.explain.importance import ranked_terms
 from betahat.explain.sampling import sampled_shapley
 from betahat.formula.new_levels import Rule, applying, current_rule
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import (
     DataError,
     OptionError,
@@ -38,6 +38,7 @@ from betahat.runtime.records import Count, Seed, checked
 from betahat.runtime.threads import serial_blas
 
 _PRINTED_TERMS = 20
+_OWN_CLASS = "the likeliest class"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -102,9 +103,9 @@ class Explanation(Result):
             scale=self.scale.replace(_OWN_CLASS, name),
         )
 
-    def largest(self, top: int) -> Ints:
-        """For each row, the positions of the predictors that moved it most, either way."""
-        return np.argsort(-np.abs(self.matrix), axis=1, kind="stable")[:, :top]
+    def scale_of(self, row: int) -> str:
+        own = "" if self.classes is None else self.classes.names[self.classes.codes[row]]
+        return self.scale.replace(_OWN_CLASS, own)
 
     def reasons(self, top: int = 3) -> pl.DataFrame:
         """For each row `reason_1, value_1, effect_1` and so on: a predictor, its value as text,
@@ -114,7 +115,8 @@ class Explanation(Result):
         names = pl.Series([*self.data.columns, None], dtype=pl.String)
         texts = [column.alias("").cast(pl.String) for column in self.data]
         cells = pl.concat([*texts, pl.Series("", [None], pl.String)])
-        for rank, at in enumerate(self.largest(checked("top", top, Count)).T, 1):
+        order = np.argsort(-np.abs(self.matrix), axis=1, kind="stable")
+        for rank, at in enumerate(order.T[: checked("top", top, Count)], 1):
             effects = self.matrix[rows, at]
             counts = np.abs(effects) > 0
             reasons += [
@@ -146,9 +148,6 @@ class Explanation(Result):
         )
 
 
-_OWN_CLASS = "each row's likeliest class"
-
-
 def shap(
     fit: Fit, data: Data = None, *, background: Data = None, samples: int = 100, seed: int = 0
 ) -> Explanation:
@@ -173,13 +172,15 @@ def shap(
         fit.blueprint.columns,
         fit.table_or_training(None if data is None else as_table(data)),
     )
-    if not names or not table.height:
-        lack = "The data have no rows" if names else "The model has no predictors"
-        raise DataError(f"{lack}, so there is nothing to explain.")
+    if not names:
+        raise DataError("The model has no predictors, so there is nothing to explain.")
     require_room(table.height, len(names) * len(fit.classes or [0]))
     # New levels are refused or reported here, once. Rows that are mixed from others are not real.
     with applying(current_rule(fit.new_levels or _innermost(fit).usual_new_levels)):
         is_known = ~np.isnan(predictor(fit, link=False)(table)[:, 0])
+    if not table.height:
+        nothing = Attribution(np.zeros((0, len(names), 1)), np.full(1, np.nan))
+        return _explanation(fit, table, _Found(nothing, is_link=False, is_exact=True))
     reference = None if background is None else fit.table_or_training(background)
     if reference is None and fit.training.frame is None and fit.training.marginals is None:
         reference = _own_background(table)

@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 
 from betahat.core.fit import Fit
 from betahat.core.scores import Truth
-from betahat.data.dict_source import as_column
 from betahat.data.factor import Column, Factor, level_names
 from betahat.data.table import Data, Table
 from betahat.explain.importance import loss_name
@@ -19,8 +18,7 @@ from betahat.runtime.errors import OptionError
 from betahat.runtime.records import Count, checked
 
 _CURVE_POINTS = 200
-_DEPENDENCE_POINTS = 40
-_MOST_SHUFFLED = 60
+MOST_SHUFFLED = 60
 
 
 def is_regression(fit: Fit) -> bool:
@@ -155,48 +153,11 @@ class Lines:
             style.legend(self.ax, self.handles, self.names, title)
 
 
-@plot("partial_dependence", Fit, when=has_curve)
-def partial_dependence(fit: Fit, ax: Axes, column: str | None = None, data: Data = None) -> None:
-    """The mean prediction when every row has each value; by default of the strongest column."""
-    _, table = rows.scored_rows(fit, data)
-    column = rows.model_column(fit, _strongest_column(fit, data) if column is None else column)
-    along, *predictions = fit.partial_dependence(column, table, points=_DEPENDENCE_POINTS)
-    stepped, note = rows.is_stepped(fit, table, column), "Mean over the rows"
-    if stepped:
-        shown = marks.sample_rows(len(along), _DEPENDENCE_POINTS)
-        note = joined(note, shown_note(len(shown), len(along), "levels"))
-        along, *predictions = (values.gather(shown) for values in (along, *predictions))
-    else:
-        seen = np.asarray(table.column(column))[marks.sample_rows(table.height)]
-        deciles = np.nanquantile(seen, np.arange(1, 10) / 10)
-        ax.vlines(deciles, 0, 0.03, transform=ax.get_xaxis_transform(), color=style.GREY)
-        rows.mark_dates(ax.xaxis, table, column)
-        note = joined(note, "Ticks: deciles")
-    x = (
-        marks.name_columns(ax, rows.labels_of(as_column(column, along)))
-        if stepped
-        else along.to_numpy()
-    )
-    lines = Lines(ax, x, stepped)
-    if predictions[1:]:
-        lines.add_classes(np.array(predictions), level_names(fit.classes or ()))
-    else:
-        lines.add(predictions[0].to_numpy(), None)
-    note = joined(note, lines.note)
-    lines.explain()
-    style.caption(ax, f"Dependence on {short(column)}", column, outcome_name(fit), note)
-
-
-def _strongest_column(fit: Fit, data: Data) -> str:
-    term = fit.importance(data, most_terms=_MOST_SHUFFLED)["term"][0]
-    return next((v.columns[0] for v in fit.blueprint.variables if v.name == term), term)
-
-
 @plot("importance", Fit, when=lambda fit: fit.blueprint.columns)
 def importance(
     fit: Fit, ax: Axes, data: Data = None, metric: str | None = None, top: int = marks.MOST_BARS
 ) -> None:
-    table = fit.importance(data, metric=metric, most_terms=_MOST_SHUFFLED)
+    table = fit.importance(data, metric=metric, most_terms=MOST_SHUFFLED)
     values = table["importance"].to_numpy()
     note = marks.bars(ax, table["term"].to_list(), values, checked("top", top, Count))
     screened = shown_note(table.height, len(fit.blueprint.columns), "columns", "for the likeliest")

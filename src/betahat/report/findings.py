@@ -35,6 +35,8 @@ _IN_WORDS = {
     "tree": "a single tree",
     "forest": "a random forest",
     "boost": "gradient boosting",
+    "stack": "a stack of models",
+    "gam": "an additive model",
     "svm": "a support vector machine",
     "knn": "the nearest-neighbour method",
     "perceptron": "a perceptron",
@@ -53,9 +55,11 @@ def series(items: list[str]) -> str:
 def baseline_for(validation: Validation) -> Validation:
     """The mean or the class shares of the truth itself, whatever a formula made of the response."""
     study, spec = validation.study, validation.spec
+    if study.truth.kind == "survival":
+        return validate(Null(spec.formula, weights=spec.weights), study)
     if has_exposure(study.frames[0]):
         # Otherwise a model would get the credit for knowing the exposure.
-        rate = Null(spec.formula, weights=getattr(spec, "weights", None), link="log")
+        rate = Null(spec.formula, weights=spec.weights, link="log")
         return validate(rate, study)
     truth = study.truth
     weights = {} if truth.weights is None else {".weights": truth.weights}
@@ -120,6 +124,8 @@ class Verdict:
             who = "No model clearly predicts" if among > 1 else f"{model} does not clearly predict"
             return f"{who} {self.response} better than the baseline"
         claim = f"{model} predicts {self.response}{' best' * (among > 1)}"
+        if (concordance := self.scores.get("concordance")) is not None:
+            return f"{claim}{',' * (among > 1)} with a concordance of {concordance:.3f}"
         if self.is_imbalanced and "auc" in self.scores:
             return f"{claim}{',' * (among > 1)} with an AUC of {self.scores['auc']:.3f}"
         if self.is_imbalanced:
@@ -135,6 +141,12 @@ class Verdict:
     def quality(self) -> list[str]:
         """How good it is, in the terms that suit the response."""
         opening = f"On rows that it was not trained on, {self.name}"
+        if "concordance" in self.scores:
+            share, error = self.scores["concordance"], self.validation.std_errors["concordance"]
+            return [
+                f"{opening} tells which of two rows has its event first {share:.1%} of the time "
+                f"(± {error:.1%}). A guess would be right half of the time."
+            ]
         if not self._class_shares:
             return [self._errors(opening)]
         if not self.is_imbalanced:

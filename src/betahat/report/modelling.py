@@ -17,6 +17,7 @@ from betahat.core.spec import Spec
 from betahat.plots.registry import innermost, offered
 from betahat.report.findings import Verdict, baseline_for, in_words, series
 from betahat.report.page import Origin, Page, Section
+from betahat.report.reasons import reasons
 from betahat.workflow.comparing.comparison import Comparison, compare
 from betahat.workflow.comparing.lineup import BASELINE
 from betahat.workflow.resampling.cross_validation import Validation, cv
@@ -176,7 +177,7 @@ def _held_out(verdict: Verdict, shown: tuple[str, ...] = ()) -> Section:
 
 
 def _about_the_model(verdict: Verdict) -> list[Section]:
-    return [_drivers(verdict), _fitted_model(verdict)]
+    return [_drivers(verdict), reasons(verdict), _fitted_model(verdict)]
 
 
 def _drivers(verdict: Verdict) -> Section:

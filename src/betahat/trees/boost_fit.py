@@ -57,6 +57,9 @@ class BoostFit(TreesFit, tag="boost.fit"):
     def from_totals(self, totals: Floats, offset: Floats | None) -> Floats:
         return self._as_prediction(losses.means(self.family, self._scores(totals, offset)))
 
+    def additive_scale(self, totals: Floats) -> Floats:
+        return self._scores(totals, None)
+
     def _first(self, rounds: int | None) -> Ensemble:
         if rounds is None:
             return self.ensemble

@@ -1,21 +1,23 @@
 """What the fits of a tree, a forest and boosting have in common."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit
+from betahat.core.marginals import reference_rows
 from betahat.data.factor import Column, level_names
-from betahat.data.table import Data
+from betahat.data.table import Data, Table
+from betahat.explain.background import Attribution, Background
 from betahat.explain.dependence import partial_dependence
 from betahat.explain.importance import permutation_importance, ranked_terms
 from betahat.formula.frame import Frame
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import OptionError, counted, listing, warn
 from betahat.runtime.records import UNSAVED, Count, Range, Seed, checked, require
 from betahat.trees import rules
@@ -32,6 +34,7 @@ from betahat.trees.level_means import (
 from betahat.trees.new_levels import Unseen, averaged
 from betahat.trees.nodes import Ensemble, as_prediction
 from betahat.trees.routing import leaves_of, sum_trees
+from betahat.trees.shap import leaf_covers, tree_shapley
 
 ImportanceMethod: TypeAlias = Literal["permutation", "gain"]
 
@@ -48,6 +51,8 @@ class TreesFit(Fit):
     # What stands for the factors that have many levels, and the training rows' features if any do.
     level_means: tuple[LevelMeans, ...] = ()
     cross_fitted: list[Column] | None = field(default=None, metadata=UNSAVED)
+    # `covers`, in a saved file. Those of version 1 do not have them.
+    saved_covers: Array | None = None
 
     _documented = "n_trees nodes"
 
@@ -153,6 +158,25 @@ class TreesFit(Fit):
     ) -> pl.DataFrame:
         return partial_dependence(self, column, data, means_through_trees, **options)
 
+    def shapley_values(self, table: Table, background: Background) -> Attribution:
+        return tree_shapley(self, table, background)
+
+    def additive_scale(self, totals: Floats) -> Floats:
+        """What SHAP values add up to: an affine function of each column of the trees' totals."""
+        means = self.from_totals(totals, None)
+        return means.reshape(len(totals), -1)[:, -self.outputs :]
+
+    @cached_property
+    def covers(self) -> Array | None:
+        """The training rows' weight in each leaf."""
+        if self.training.frame is None:
+            return self.saved_covers
+        frame = reference_rows(self.training.frame)
+        return leaf_covers(self, frame, frame.weights)
+
+    def for_saving(self) -> Self:
+        return replace(self, saved_covers=self.covers)
+
     def nodes(self, tree: int = 0, max_depth: int | None = None) -> pl.DataFrame:
         """One tree, counted from 0: a row per node, each followed by its descendants."""
         number = checked("tree", tree, Annotated[int, Range(at_least=0, below=self.n_trees)])
@@ -215,6 +239,8 @@ class TreesFit(Fit):
         require(self.n_trees > 0 and self.gains.shape == levels.shape, "trees")
         require(self.spec.capabilities.missing and len(self.classes or "ab") >= 2, "spec")
         self.ensemble.check_against(levels, classes)
+        if (covers := self.saved_covers) is not None:
+            require(covers.shape == (self.ensemble.is_leaf.sum(),) and covers.min() >= 0, "covers")
 
 
 def warn_if_unsplit(

@@ -131,7 +131,7 @@ class ForestFit(TreesFit, tag="forest.fit"):
         return fit_error_model(self.training_columns(), frame.y, self.held_out, frame.weights, seed)
 
     def for_saving(self) -> Self:
-        return replace(self, error_model=self._errors)
+        return replace(super().for_saving(), error_model=self._errors)
 
     @property
     def oob_predictions(self) -> Array:

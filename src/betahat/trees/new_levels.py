@@ -1,12 +1,12 @@
 """Rows with a level that training never saw get the average over the training levels."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from betahat.core.marginals import combinations
 from betahat.data.factor import Column, Factor
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.seeds import generator
@@ -50,7 +50,7 @@ def at_each_level(
     """Rows with new levels; what is said by row, training level and output; the levels' shares."""
     for features, rows in _patterns(unseen):
         by_factor = [unseen[feature].shares for feature in features]
-        codes, shares = _combinations(by_factor, max(_COMBINATIONS, _TREE_VISITS // trees))
+        codes, shares = combinations(by_factor, max(_COMBINATIONS, _TREE_VISITS // trees))
         size = _BLOCK_VALUES // (len(shares) * (len(columns) + outputs))
         for bounds in row_ranges(len(rows), size):
             some = rows[slice(*bounds)]
@@ -81,19 +81,6 @@ def _patterns(unseen: Mapping[int, Unseen]) -> Iterator[tuple[list[int], Ints]]:
     patterns, which = np.unique(is_new[rows], axis=0, return_inverse=True)
     for number, pattern in enumerate(patterns):
         yield features[pattern].tolist(), rows[which.ravel() == number]
-
-
-def _combinations(shares: Sequence[Floats], most: int) -> tuple[Ints, Floats]:
-    """A vector of codes per factor, and their weights: all, or else a Latin hypercube sample."""
-    sizes = [len(each) for each in shares]
-    if math.prod(sizes) <= most:
-        codes = np.indices(sizes).reshape(len(sizes), -1)
-        return codes, np.prod([each[at] for each, at in zip(shares, codes, strict=True)], axis=0)
-    stream = generator(0, "levels")
-    sample = [
-        each.cumsum().searchsorted((stream.permutation(most) + 0.5) / most) for each in shares
-    ]
-    return np.array(sample), np.full(most, 1 / most)
 
 
 def _with_codes(column: Column, codes: Ints) -> Column:

@@ -49,6 +49,10 @@ class TreeFit(TreesFit, tag="tree.fit"):
             depth, left = depth + 1, self.ensemble.children[np.concatenate([left, left + 1])]
         return depth
 
+    @cached_property
+    def covers(self) -> Floats:
+        return self.figures.weights[self.ensemble.is_leaf]
+
     @property
     def cp_table(self) -> pl.DataFrame:
         """`cp, n_splits, rel_error`, and with cp="cv" `cv_error, cv_std_error`, as `printcp`."""

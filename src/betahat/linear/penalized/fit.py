@@ -51,6 +51,7 @@ class GlmnetFit(Fit, tag="glmnet.fit"):
     streamed: Any = field(default=None, metadata=UNSAVED)
 
     predict_options = ("lam",)
+    has_linear_predictor = True
     _documented = "family lambdas converged coef coef_at selected_terms path coef_path"
 
     @property
