@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import polars as pl
 
 from betahat.data.factor import Factor, sorted_texts
 from betahat.data.forks import require_polars_threads
+from betahat.data.grouping import sorted_into_groups
 from betahat.data.table import Data, Table, borrowed_table
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError
+from betahat.runtime.records import checked
 from betahat.runtime.threads import ROWS_WORTH_THREADS, map_columns
 
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -30,14 +33,28 @@ _SCHEMA = {
 }
 
 
-def skim(data: Data) -> pl.DataFrame:
+def skim(data: Data, by: str | Sequence[str] | None = None) -> pl.DataFrame:
     """A row per column: its type, missing share, quantiles or top levels, and a small histogram.
 
-    Quantiles are R's default kind. For dates, `top` gives the first and the last.
+    Quantiles are R's default kind. For dates, `top` gives the first and the last. With `by`, each
+    column has a row for each group of those columns, whose values come first.
     """
-    table = borrowed_table(data).borrowed()
-    describe = partial(_describe, table, frozenset(table.numeric_names()))
-    return pl.DataFrame(map_columns(describe, table.names, table.height), _SCHEMA)
+    table, by = borrowed_table(data).borrowed(), checked("by", by, str | Sequence[str] | None)
+    keys = list(dict.fromkeys([by] if isinstance(by, str) else by or ()))
+    numeric, names = frozenset(table.numeric_names()), table.without(keys).names
+    if not keys:
+        described = map_columns(partial(_describe, table, numeric), names, table.height)
+        return pl.DataFrame(described, _SCHEMA)
+    ordered, groups, labels = sorted_into_groups(table, keys)
+    bounds = np.searchsorted(groups, np.arange(len(labels[0]) + 1))
+    parts = [ordered.take(np.arange(*ends)) for ends in pairwise(bounds)]
+    by_column = map_columns(
+        lambda n: [_describe(p, numeric, n) for p in parts], names, table.height
+    )
+    rows = np.tile(np.arange(len(parts)), len(names))
+    found = pl.DataFrame([row for own in by_column for row in own], _SCHEMA)
+    leading = (key.gather(rows).alias("." * (key.name in _SCHEMA) + key.name) for key in labels)
+    return pl.DataFrame([*leading, *found])
 
 
 def _describe(table: Table, numeric: frozenset[str], name: str) -> dict[str, Any]:

@@ -10,17 +10,23 @@ import polars as pl
 from scipy import special
 
 from betahat.core.display import Summary, frame_grid
-from betahat.core.numbers import format_number, format_p_values
+from betahat.core.numbers import format_number
 from betahat.core.result import Result
 from betahat.data.factor import Factor, is_missing
 from betahat.data.table import Data, Table, borrowed_table
+from betahat.descriptive.significance import (
+    Alternative,
+    SignificanceTest,
+    checked_alternative,
+    statistics_line,
+)
 from betahat.formula.blueprint import Dropped
 from betahat.formula.frame import read_weights
 from betahat.runtime.arrays import Array, Codes, Floats, frozen
 from betahat.runtime.errors import DataError, warn
 from betahat.runtime.folding import folded
 from betahat.runtime.kernel import kernel
-from betahat.runtime.records import checked
+from betahat.runtime.records import OpenShare, checked
 from betahat.runtime.threads import parallel_map, row_ranges
 
 _MOST_CELLS = 10_000_000
@@ -42,7 +48,8 @@ class Crosstab(Result):
     dropped: Dropped
 
     _documented = (
-        "counts table with_margins proportions expected residuals df statistic p_value cramers_v"
+        "counts table with_margins proportions expected residuals df statistic p_value cramers_v "
+        "fisher"
     )
 
     @property
@@ -87,6 +94,21 @@ class Crosstab(Result):
         """The strength of the association, from 0 to 1."""
         most = self.counts.sum() * (min(self.counts.shape) - 1)
         return float(np.sqrt(self._chi_squared(False) / most)) if most else 0.0
+
+    def fisher(
+        self, alternative: Alternative = "two-sided", level: float = 0.95, seed: int = 0
+    ) -> SignificanceTest:
+        """Fisher's exact test, as R's `fisher.test`; of a 2 x 2 table, with the odds ratio.
+
+        Where the possible tables are too many to list, it warns and simulates them from `seed`.
+        """
+        from betahat.descriptive.fisher import fisher_test  # scipy.stats is slow to import.
+
+        if self.counts.dtype.kind == "f":
+            raise DataError("Fisher's test needs whole counts, but the weights have fractions.")
+        sides, level = checked_alternative(alternative), checked("level", level, OpenShare)
+        name = f"{self.row} by {self.column}"
+        return fisher_test(self.counts, name, sides, level, checked("seed", seed, int))
 
     def _expected(self) -> Floats:
         return np.outer(self.counts.sum(axis=1) / self.counts.sum(), self.counts.sum(axis=0))
@@ -134,13 +156,12 @@ class Crosstab(Result):
         if (least := self._expected().min()) < _LEAST_EXPECTED:
             return (
                 f"The smallest expected count is {format_number(least, 2)}, so the chi-squared "
-                "approximation may be poor. Merge rare levels."
+                "approximation may be poor. Merge rare levels, or use .fisher()."
             )
         return None
 
     def summary(self) -> Summary:
         yates = " with Yates' continuity correction" if self.corrected else ""
-        p_value = format_p_values([self.p_value], 4)[0]
         return Summary(
             f"{self.row} by {self.column}",
             str(self.dropped) if self.dropped else None,
@@ -148,8 +169,7 @@ class Crosstab(Result):
             frame_grid(self.with_margins()),
             "",
             f"Pearson's Chi-squared test{yates}",
-            f"X-squared = {format_number(self.statistic, 5)}, df = {self.df}, "
-            f"p-value {p_value if p_value.startswith('<') else f'= {p_value}'}",
+            statistics_line({"X-squared": self.statistic, "df": self.df}, self.p_value),
             self.caution(),
         )
 
