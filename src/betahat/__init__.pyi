@@ -18,6 +18,10 @@ from .decomposition.pca.model import pca as pca
 from .descriptive.correlation import cor as cor
 from .descriptive.correlation import cov as cov
 from .descriptive.crosstab import crosstab as crosstab
+from .descriptive.elementary import kruskal_test as kruskal_test
+from .descriptive.elementary import shapiro_test as shapiro_test
+from .descriptive.elementary import t_test as t_test
+from .descriptive.elementary import wilcox_test as wilcox_test
 from .discriminant.lda import LDA as LDA
 from .discriminant.lda import lda as lda
 from .discriminant.naive_bayes import NaiveBayes as NaiveBayes
@@ -30,7 +34,12 @@ from .formula.design import model_matrix as model_matrix
 from .inference.anova import anova as anova
 from .inference.covariances import NeweyWest as NeweyWest
 from .inference.hypotheses import linear_hypothesis as linear_hypothesis
-from .inference.pairwise import tukey as tukey
+from .inference.marginal.effects import average_predictions as average_predictions
+from .inference.marginal.effects import marginal_effects as marginal_effects
+from .inference.marginal.means import marginal_means as marginal_means
+from .inference.marginal.means import tukey as tukey
+from .inference.multiplicity import p_adjust as p_adjust
+from .inference.side_by_side.table import regression_table as regression_table
 from .inference.vif import vif as vif
 from .linear.glm import GLM as GLM
 from .linear.glm import glm as glm

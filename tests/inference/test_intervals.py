@@ -155,6 +155,7 @@ def test_tukey_is_rs():
         assert_columns(table, ["estimate", *LIMITS, "p_value"], expected["columns"], atol=2e-7)
 
 
+@pytest.mark.filterwarnings("ignore:The effect of a depends on")
 def test_adjusted_differences_are_emmeans():
     fits = {
         "adjusted": bh.lm("y ~ a * b + a * x", DATA, weights="w", contrasts={"a": "poly"}),

@@ -7,6 +7,7 @@ from betahat.plots import (  # noqa: F401
     clusters,
     components,
     dependence,
+    effects,
     fits,
     linear,
     mixed,

@@ -10,10 +10,11 @@ from scipy import special
 
 from betahat.data.table import Data
 from betahat.inference.protocol import ParametricFit
-from betahat.inference.tables import critical_value
+from betahat.inference.side_by_side.columns import ratio_name
 from betahat.linear.fit import LinearFit
 from betahat.linear.glm import GLMFit
 from betahat.plots import marks, style
+from betahat.plots.effects import caption_coefficients
 from betahat.plots.registry import plot
 from betahat.plots.wording import joined, shown_note
 from betahat.runtime.arrays import Floats, Ints
@@ -163,26 +164,38 @@ for _kind in _PANELS:
 
 
 @plot("coefficients", ParametricFit)
-def coefficients(fit: ParametricFit, ax: Axes, level: float = 0.95, top: int = 30) -> None:
-    """Estimates with Wald intervals. The intercept is left out, unless it is all there is."""
-    width = critical_value(checked("level", level, OpenShare), fit.test_df)
-    table = with_class_names(fit.tidy())
-    ends = tuple(table["estimate"] + side * width * table["std_error"] for side in (-1, 1))
-    note = estimates(ax, table, ends, table["statistic"], top, "clearest")
+def coefficients(
+    fit: ParametricFit, ax: Axes, level: float = 0.95, top: int = 30, exponentiate: bool = False
+) -> None:
+    """Estimates with Wald intervals. The intercept is left out, unless it is all there is.
+
+    `exponentiate` gives odds or other ratios. For several models, plot their `regression_table`.
+    """
+    level = checked("level", level, OpenShare)
+    table = with_class_names(fit.tidy(conf_int="wald", level=level, exponentiate=exponentiate))
+    ends = table["conf_low"], table["conf_high"]
+    note = estimates(ax, table, ends, table["statistic"], top, "clearest", has_guide=False)
     note = joined(f"With {100 * level:g}% intervals", note)
-    style.caption(ax, "Coefficients", "Estimate, per unit of the term", note=note)
+    caption_coefficients(ax, ratio_name(fit) if exponentiate else None, note)
 
 
 def with_class_names(tidy: pl.DataFrame) -> pl.DataFrame:
-    """The rows to show, with a `name` that includes any class."""
+    """The rows to show, with a `name` that includes any class or quantile."""
     table = tidy.filter(pl.col("estimate").is_not_nan())
     slopes = table.filter(pl.col("term") != "(Intercept)")
-    name = pl.format("{}: {}", "level", "term") if "level" in tidy.columns else pl.col("term")
+    keys = [key for key in ("level", "quantile") if key in tidy.columns]
+    name = pl.concat_str(*keys, "term", separator=": ")
     return (slopes if slopes.height else table).with_columns(name=name)
 
 
 def estimates(
-    ax: Axes, table: pl.DataFrame, ends: tuple[pl.Series, ...], sizes: pl.Series, top: int, how: str
+    ax: Axes,
+    table: pl.DataFrame,
+    ends: tuple[pl.Series, ...],
+    sizes: pl.Series,
+    top: int,
+    how: str,
+    has_guide: bool = True,
 ) -> str:
     """The `top` rows by size, in their own order. Returns a note if some were left out."""
     if table.is_empty():
@@ -194,5 +207,6 @@ def estimates(
         low, high = (end.to_numpy()[shown] for end in ends)
         ax.hlines(positions, low, high, color=style.BLUE)
     ax.plot(table["estimate"].to_numpy()[shown], positions, "o", color=style.BLUE, markersize=5)
-    marks.guide(ax, x=0)
+    if has_guide:
+        marks.guide(ax, x=0)
     return shown_note(len(shown), table.height, "terms", f"The {how}")

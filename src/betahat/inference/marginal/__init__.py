@@ -1,0 +1,1 @@
+"""Marginal means, marginal effects and average predictions, for any fit."""

@@ -1,0 +1,204 @@
+"""Average predictions, slopes and contrasts over a table's rows (Arel-Bundock, Greifer and Heiss
+2024, "How to interpret statistical models using marginaleffects for R and Python")."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.core.fit import Fit
+from betahat.data.factor import Column
+from betahat.data.grouping import sorted_into_groups
+from betahat.data.table import Data, Table
+from betahat.formula.frame import read_weights
+from betahat.inference.covariances import Vcov
+from betahat.inference.marginal.averages import Averager, Averages
+from betahat.inference.marginal.grid import Axis, ModelColumns, Names, crossed, listed
+from betahat.inference.marginal.result import (
+    MarginalTable,
+    labelled,
+    outcome_name,
+    report_missing,
+    tested,
+    with_classes,
+)
+from betahat.inference.marginal.steps import narrow_steps, wide_steps
+from betahat.inference.protocol import Scale
+from betahat.runtime.arrays import Floats
+from betahat.runtime.errors import DataError, OptionError, collect_warnings, counted
+from betahat.runtime.records import OpenShare, checked
+from betahat.runtime.threads import parallel_map
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class MarginalEffects(MarginalTable):
+    """Its keys are `term` and `contrast`, any class, and then the columns of `at` and of `by`."""
+
+
+def average_predictions(
+    fit: Fit,
+    by: Names = None,
+    at: Mapping[str, Any] | None = None,
+    data: Data = None,
+    *,
+    type: Scale = "response",
+    weights: str | None = None,
+    vcov: Vcov | None = None,
+    level: float = 0.95,
+    df: float | None = None,
+) -> MarginalTable:
+    """The mean prediction over the training rows, or those of `data`, as `avg_predictions`.
+
+    `by` names columns whose groups are averaged apart. `at` gives every row each combination of
+    some values in turn, as in `at={"age": [30, 50]}`. `weights` names a column that weighs the
+    rows. Errors are by the delta method, from the fit's covariance or from `vcov`; tests have the
+    fit's degrees of freedom, or `df`. A model without coefficients gives estimates alone.
+
+    >>> average_predictions(fit, by="sex", at={"age": range(20, 70, 5)}).plot()
+    """
+    population = _Population(Averager(fit, vcov, data, type), by, at, data, weights)
+    averages = Averages.joined(parallel_map(population.mean, list(population.settings())))
+    keys = population.keys(averages, 1)
+    return MarginalTable(
+        title="Average predictions", **population.result(keys, averages, level, df)
+    )
+
+
+def marginal_effects(
+    fit: Fit,
+    variables: Names = None,
+    by: Names = None,
+    at: Mapping[str, Any] | None = None,
+    data: Data = None,
+    *,
+    type: Scale = "response",
+    weights: str | None = None,
+    vcov: Vcov | None = None,
+    level: float = 0.95,
+    df: float | None = None,
+) -> MarginalEffects:
+    """How the prediction changes with each column, on average over the rows, as `avg_slopes`.
+
+    A number gets its mean slope, through every term that reads it. A factor, or a column of zeros
+    and ones, gets the mean difference of each level from the first. `variables` names the columns;
+    by default, all the predictors. The other options are those of `average_predictions`.
+
+    >>> marginal_effects(fit, "age", by="sex").table
+    """
+    population = _Population(Averager(fit, vcov, data, type), by, at, data, weights)
+    columns = population.columns
+    names = [columns.find(name) for name in listed("variables", variables)] or columns.predictors
+    if not names:
+        raise OptionError("The model has no predictors, so it has no effects.")
+    for name in set(names).difference(columns.predictors).intersection(columns.groupings):
+        raise OptionError(f"'{name}' only groups the rows of this model, so it has no effect here.")
+    found = [row for rows in parallel_map(population.effects, names) for row in rows]
+    terms, contrasts, parts = zip(*found, strict=True)
+    averages = Averages.joined(parts)
+    rows = np.arange(len(found)).repeat(len(parts[0].values))
+    labels = pl.Series("term", terms).gather(rows), pl.Series("contrast", contrasts).gather(rows)
+    keys = [*labels, *population.keys(averages, len(found))]
+    result = population.result(keys, averages, level, df)
+    return MarginalEffects(title="Average marginal effects", **result)
+
+
+class _Population:
+    """The rows to average over, sorted into their groups, and the values to set in them."""
+
+    def __init__(
+        self,
+        averager: Averager,
+        by: Names,
+        at: Mapping[str, Any] | None,
+        data: Data,
+        weights: str | None,
+    ) -> None:
+        self.averager, fit = averager, averager.fit
+        given = fit.training_frame().used_table if data is None else fit.table_or_training(data)
+        rows = averager.usable(given) if given.height else given
+        if not rows.height:
+            raise DataError("The data have no complete rows to average over.")
+        self.left_out = given.height - rows.height
+        # Whether a column is a switch, and which levels it has, is for the training rows to say.
+        own = fit.training.frame
+        self.columns = ModelColumns(fit, rows if own is None or data is None else own.used_table)
+        axes = self.columns.given(at)
+        self.grid = crossed(list(axes.values()))
+        names = [name for name in listed("by", by) if name not in axes]
+        self.rows, self.groups, self.by = sorted_into_groups(rows, names)
+        cases = read_weights(checked("weights", weights, str | None), self.rows)
+        self.weights = np.ones(rows.height) if cases is None else np.nan_to_num(cases)
+        self.shares = self._shares(self.weights)
+
+    def _shares(self, weights: Floats) -> Floats:
+        """They sum to one in each group, or are NaN if it has no weight."""
+        with np.errstate(invalid="ignore"):
+            return weights / np.bincount(self.groups, weights)[self.groups]
+
+    def settings(self) -> Iterator[Table]:
+        """The rows with each combination of the given values."""
+        for position in range(len(self.grid[0]) if self.grid else 1):
+            yield self.rows.with_columns({a.column: self._filled(a, position) for a in self.grid})
+
+    def _filled(self, axis: Axis, position: int) -> Column:
+        return axis.values[np.full(self.rows.height, position)]
+
+    def mean(self, table: Table) -> Averages:
+        return self.averager.sums(table, self.groups, self.shares)
+
+    def effects(self, column: str) -> list[tuple[str, str, Averages]]:
+        """Each contrast's term and name, and its values in every setting."""
+        levels = self.columns.levels(column) or self._switch(column)
+        # `usable` has given the warnings that these rows call for.
+        with collect_warnings():
+            if levels is None:
+                slopes = [self._slope(table, column) for table in self.settings()]
+                return [(column, "dY/dX", Averages.joined(slopes))]
+            first, *others = (self._means_at(levels, at) for at in range(len(levels)))
+        return [
+            (levels.labels.name, f"{text} - {levels.texts[0]}", means - first)
+            for text, means in zip(levels.texts[1:], others, strict=True)
+        ]
+
+    def _switch(self, column: str) -> Axis | None:
+        values = self.columns.observed(column)
+        is_switch = ((values == 0) | (values == 1)).all()
+        return Axis.of(column, np.array([0.0, 1.0])) if is_switch else None
+
+    def _means_at(self, axis: Axis, position: int) -> Averages:
+        change = {axis.column: self._filled(axis, position)}
+        return Averages.joined([self.mean(table.with_columns(change)) for table in self.settings()])
+
+    def _slope(self, table: Table, column: str) -> Averages:
+        choose = wide_steps if self.averager.inference is None else narrow_steps
+        lower, upper = choose(self.columns, table, column)
+        has_slope = upper > lower
+        weights = self._shares(self.weights * has_slope) / np.where(has_slope, upper - lower, 1)
+        above, below = (
+            self.averager.sums(table.with_columns({column: end}), self.groups, weights)
+            for end in (upper, lower)
+        )
+        return above - below
+
+    def keys(self, averages: Averages, repeats: int) -> list[pl.Series]:
+        """For values in the order of repeats, settings, groups and classes."""
+        shape = repeats, len(self.grid[0]) if self.grid else 1, int(self.groups[-1]) + 1
+        _, setting, group = np.indices(shape).reshape(3, -1)
+        keys = [axis.labels.gather(setting) for axis in self.grid]
+        keys += [labels.gather(group) for labels in self.by]
+        return with_classes(keys, self.averager.classes(averages, len(group)), len(group))
+
+    def result(
+        self, keys: list[pl.Series], averages: Averages, level: float, df: float | None
+    ) -> dict[str, Any]:
+        level, averager = checked("level", level, OpenShare), self.averager
+        if df is not None and not (isinstance(df, int | float) and df > 0):
+            raise OptionError("df must be a positive number, or infinity for z tests.")
+        table = labelled(keys, tested(averages, averager.inference, level, df))
+        note = f"Averaged over {counted(self.rows.height, 'row')}"
+        note += f", without {self.left_out:,} that cannot be predicted." if self.left_out else "."
+        notes = (note, *averager.notes, *report_missing(table))
+        outcome = outcome_name(averager.fit, averager.scale)
+        return {"table": table, "notes": notes, "outcome": outcome, "level": level}

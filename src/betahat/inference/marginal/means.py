@@ -1,0 +1,172 @@
+"""Estimated marginal means (Searle, Speed and Milliken 1980): predictions on a grid of the factors'
+levels, averaged with equal weights."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.core.fit import Fit
+from betahat.data.table import Data
+from betahat.inference.covariances import Vcov
+from betahat.inference.marginal.averages import Averager, Averages, DeltaMethod
+from betahat.inference.marginal.grid import Axis, Names, crossed
+from betahat.inference.marginal.pairs import Adjustment, all_pairs, differences
+from betahat.inference.marginal.reference_grid import ReferenceGrid
+from betahat.inference.marginal.result import (
+    MarginalTable,
+    labelled,
+    outcome_name,
+    report_missing,
+    tested,
+    with_classes,
+)
+from betahat.inference.marginal.scales import BackTransform
+from betahat.inference.protocol import Scale
+from betahat.runtime.errors import OptionError, listing, warn
+from betahat.runtime.records import OpenShare, checked
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class MarginalMeans(MarginalTable):
+    # In the order of `table`, on the scale on which they were averaged.
+    averages: Averages
+    inference: DeltaMethod | None
+    back: BackTransform | None
+    # The names of the means that are compared. `table` repeats them in each group.
+    cells: tuple[str, ...]
+    # How many of the keys name the cells.
+    factors: int
+
+    _documented = "pairs"
+
+    def pairs(self, adjust: Adjustment = "tukey", level: float | None = None) -> pl.DataFrame:
+        """Each mean less each later one, within each group of `by`, as emmeans' `pairs`.
+
+        `adjust` makes a group's p-values and intervals hold jointly: "tukey", "sidak", or a method
+        of `p_adjust`, whose intervals are Bonferroni's. Means that were brought back from a log or
+        logit scale give ratios, or odds ratios. Other differences stay on the link's scale.
+        """
+        level = self.level if level is None else checked("level", level, OpenShare)
+        count, adjust = len(self.cells), checked("adjust", adjust, Adjustment)
+        if count < 2:
+            raise OptionError("There is only one mean in each group, so there are no pairs.")
+        first, second = all_pairs(count)
+        ratios = self.back and self.back.of_ratios()
+        names = pl.Series("contrast", self.cells)
+        contrasts = names.gather(first) + (" / " if ratios else " - ") + names.gather(second)
+        tables = []
+        for start in range(0, self.table.height, count):
+            own = self.averages[np.arange(start, start + count)]
+            columns = differences(own, self.inference, (first, second), adjust, level)
+            groups = [self.table[key][[start] * len(first)] for key in self.keys[self.factors :]]
+            tables.append(labelled([contrasts, *groups], ratios(columns) if ratios else columns))
+        report_missing(table := pl.concat(tables))
+        return table
+
+
+def marginal_means(
+    fit: Fit,
+    factors: Names = None,
+    by: Names = None,
+    at: Mapping[str, Any] | None = None,
+    type: Scale | None = None,
+    *,
+    vcov: Vcov | None = None,
+    level: float = 0.95,
+    data: Data = None,
+) -> MarginalMeans:
+    """The model's mean at each level of a factor, or each cell of "a:b", as `emmeans`.
+
+    The levels of the other factors weigh equally, and numeric columns stand at their means. `at`
+    gives columns other values, as in `at={"age": [30, 50]}`. `by` names the factors within whose
+    levels `pairs` compares. Means are taken on the link's scale, and `type="response"` brings them
+    back from it, and from a response such as `log(y)`. Of several classes, and of a model without
+    coefficients, the predictions themselves are averaged. A loaded fit needs its rows as `data`.
+
+    >>> marginal_means(fit, "dose", by="sex").pairs()
+    """
+    level, asked = checked("level", level, OpenShare), checked("type", type, Scale | None)
+    averager = Averager(fit, vcov, data, "link")
+    has_one_predictor = averager.inference is not None and len(fit.classes or ()) <= 2
+    averager.scale = "link" if has_one_predictor or asked == "link" else "response"
+    grid = ReferenceGrid(averager, data, at)
+    compared = grid.columns.split(factors)
+    shown = compared + [name for name in grid.columns.split(by) if name not in compared]
+    cells = crossed([grid.axis(name) for name in shown])
+    averages, count = grid.means(shown), len(cells[0]) if cells else 1
+    classes = averager.classes(averages, count)
+    keys = with_classes([axis.labels for axis in cells], classes, count)
+    # The class becomes the last of the groups, which varies slowest.
+    order = np.arange(len(averages.values)).reshape(count, -1).T.ravel()
+    keys = [key.gather(order) for key in (keys[1:] + keys[:1] if classes else keys)]
+    columns = tested(averages[order], averager.inference, level)
+    back = BackTransform.of(fit) if has_one_predictor and asked == "response" else None
+    table = labelled(keys, back(columns) if back else columns)
+    notes = [*grid.notes(shown), *averager.notes, *report_missing(table)]
+    return MarginalMeans(
+        table=table,
+        notes=(*notes, *["Tests are on the scale of the linear predictor."] * bool(back)),
+        title="Marginal means",
+        outcome=back.outcome if back else outcome_name(fit, averager.scale),
+        level=level,
+        averages=averages[order],
+        inference=averager.inference,
+        back=back,
+        cells=_cell_names(crossed([grid.axis(name) for name in compared])),
+        factors=len(compared),
+    )
+
+
+def tukey(
+    fit: Fit,
+    term: str | None = None,
+    *,
+    level: float = 0.95,
+    vcov: Vcov | None = None,
+    data: Data = None,
+) -> pl.DataFrame:
+    """Differences between the levels of a factor, with intervals and p-values that hold jointly.
+
+    `term` is a factor, or several as in "a:b"; by default, each factor in turn. It compares
+    `marginal_means`, with the signs and names of `TukeyHSD`.
+    """
+    level, averager = checked("level", level, OpenShare), Averager(fit, vcov, data, "link")
+    if averager.inference is None or len(fit.classes or ()) > 2:
+        raise OptionError(
+            "tukey takes a fit with one linear predictor, as of lm or glm. Use marginal_means."
+        )
+    grid = ReferenceGrid(averager, data, None)
+    factors = {n: v.label for n in grid.columns.predictors if (v := grid.columns.factor(n))}
+    if not factors:
+        raise OptionError("The model has no factor to compare the levels of. Write factor(x).")
+    asked = grid.columns.split(checked("term", term, str | None), "factor")
+    for name in set(asked).difference(factors):
+        raise OptionError(f"The model has no factor '{name}'. It has: {listing(factors)}.")
+    tables = []
+    for names in [asked] if asked else [[name] for name in factors]:
+        if (caution := grid.interaction_note(names)) is not None:
+            warn(caution)
+        means = grid.means(names, only_differences=True)
+        earlier, later = all_pairs(len(means.values))
+        columns = differences(means, averager.inference, (later, earlier), "tukey", level)
+        del columns["df"]
+        texts = zip(*(axis.texts for axis in crossed([grid.axis(n) for n in names])), strict=True)
+        cells = pl.Series("contrast", list(map(":".join, texts)))
+        table = labelled([cells.gather(later) + "-" + cells.gather(earlier)], columns)
+        report_missing(table)
+        label = ":".join(factors[name] for name in names)
+        tables.append(table.insert_column(0, pl.Series("term", [label] * table.height)))
+    return pl.concat(tables)
+
+
+def _cell_names(axes: Sequence[Axis]) -> tuple[str, ...]:
+    """As in emmeans, a number follows its column's name, and signs are put in brackets."""
+    columns = [
+        [axis.column * axis.labels.dtype.is_numeric() + text for text in axis.short_texts]
+        for axis in axes
+    ]
+    names = map(" ".join, zip(*columns, strict=True))
+    return tuple(f"({name})" if set(name) & set("+-*/") else name for name in names)
