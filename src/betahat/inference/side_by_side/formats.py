@@ -10,7 +10,12 @@ from betahat.core.display import Grid, printable
 
 _MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|&#$~^@{]|:(?=//)|(?<=www)\.")
 # Where pylatexenc's form prints wrongly, or poorly, in TeX's usual fonts.
-_LATEX_MARKS = {"²": "$^2$", "|": r"\textbar{}", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"}
+_LATEX_MARKS = {
+    "²": "$^2$",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+}
 _LATEX_LIGATURES = re.compile(r"([-',])(?=\1)")
 
 
