@@ -23,6 +23,7 @@ from betahat.inference.marginal.result import (
     report_missing,
     tested,
     with_classes,
+    without_unknown_errors,
 )
 from betahat.inference.marginal.steps import narrow_steps, wide_steps
 from betahat.inference.protocol import Scale
@@ -61,9 +62,10 @@ def average_predictions(
     population = _Population(Averager(fit, vcov, data, type), by, at, data, weights)
     averages = Averages.joined(parallel_map(population.mean, list(population.settings())))
     keys = population.keys(averages, 1)
-    return MarginalTable(
-        title="Average predictions", **population.result(keys, averages, level, df)
-    )
+    result = population.result(keys, averages, level, df)
+    table, caveats = without_unknown_errors(fit, result["table"])
+    result |= {"table": table, "notes": (*result["notes"], *caveats)}
+    return MarginalTable(title="Average predictions", **result)
 
 
 def marginal_effects(

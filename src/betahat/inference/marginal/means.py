@@ -22,6 +22,7 @@ from betahat.inference.marginal.result import (
     report_missing,
     tested,
     with_classes,
+    without_unknown_errors,
 )
 from betahat.inference.marginal.scales import BackTransform
 from betahat.inference.protocol import Scale
@@ -90,8 +91,7 @@ def marginal_means(
     """
     level, asked = checked("level", level, OpenShare), checked("type", type, Scale | None)
     averager = Averager(fit, vcov, data, "link")
-    has_one_predictor = averager.inference is not None and len(fit.classes or ()) <= 2
-    averager.scale = "link" if has_one_predictor or asked == "link" else "response"
+    averager.scale = _scale_of_averaging(averager, asked)
     grid = ReferenceGrid(averager, data, at)
     compared = grid.columns.split(factors)
     shown = compared + [name for name in grid.columns.split(by) if name not in compared]
@@ -103,9 +103,9 @@ def marginal_means(
     order = np.arange(len(averages.values)).reshape(count, -1).T.ravel()
     keys = [key.gather(order) for key in (keys[1:] + keys[:1] if classes else keys)]
     columns = tested(averages[order], averager.inference, level)
-    back = BackTransform.of(fit) if has_one_predictor and asked == "response" else None
-    table = labelled(keys, back(columns) if back else columns)
-    notes = [*grid.notes(shown), *averager.notes, *report_missing(table)]
+    back = BackTransform.of(fit) if (averager.scale, asked) == ("link", "response") else None
+    table, caveats = without_unknown_errors(fit, labelled(keys, back(columns) if back else columns))
+    notes = [*grid.notes(shown), *averager.notes, *caveats, *report_missing(table)]
     return MarginalMeans(
         table=table,
         notes=(*notes, *["Tests are on the scale of the linear predictor."] * bool(back)),
@@ -134,7 +134,7 @@ def tukey(
     `marginal_means`, with the signs and names of `TukeyHSD`.
     """
     level, averager = checked("level", level, OpenShare), Averager(fit, vcov, data, "link")
-    if averager.inference is None or len(fit.classes or ()) > 2:
+    if _scale_of_averaging(averager, None) != "link":
         raise OptionError(
             "tukey takes a fit with one linear predictor, as of lm or glm. Use marginal_means."
         )
@@ -160,6 +160,16 @@ def tukey(
         label = ":".join(factors[name] for name in names)
         tables.append(table.insert_column(0, pl.Series("term", [label] * table.height)))
     return pl.concat(tables)
+
+
+def _scale_of_averaging(averager: Averager, asked: Scale | None) -> Scale:
+    """That of the linear predictor, if there is just one and the answer can be had from it."""
+    if asked == "link" or averager.inference is None:
+        return asked or "response"
+    model = averager.inference.estimates.fit
+    gives_one_mean = len(model.classes or ()) <= 2 and model.blueprint.response_kind != "ordered"
+    has_one_predictor = gives_one_mean or model.coefficients[:1].size == 1
+    return "link" if gives_one_mean or (has_one_predictor and asked is None) else "response"
 
 
 def _cell_names(axes: Sequence[Axis]) -> tuple[str, ...]:

@@ -99,6 +99,17 @@ def report_missing(table: pl.DataFrame) -> list[str]:
     return [message]
 
 
+def without_unknown_errors(fit: Fit, table: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """For levels of the response. Those hold absorbed effects, whose errors no fit estimates."""
+    if "std_error" not in table.columns or all(p.kind != "absorbed" for p in fit.blueprint.parts):
+        return table, []
+    note = (
+        "The absorbed effects have no errors, so neither have these estimates; their differences "
+        "do. For errors, write the absorbed factors as ordinary terms."
+    )
+    return table[:, : table.columns.index("estimate") + 1], [note]
+
+
 def with_classes(keys: Sequence[pl.Series], classes: Sequence[str], groups: int) -> list[pl.Series]:
     """The keys of each group repeated for each class, after a column `level` of the classes."""
     if not classes:

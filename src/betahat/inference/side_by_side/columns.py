@@ -63,14 +63,15 @@ def model_columns(
         raise OptionError(f"'{name}' has no coefficients to put in a table.")
     keys, response = tidy.columns[: tidy.columns.index("term")], model.blueprint.response
     parts = {f"{_PART_LABELS[part.kind]}: {part.label}": "Yes" for part in model.blueprint.parts}
-    facts = parts, errors, model.glance().row(0, named=True), response.name if response else ""
-    columns = []
+    glance, outcome, columns = model.glance(), response.name if response else "", []
     for values, rows in tidy.group_by(keys, maintain_order=True) if keys else [((), tidy)]:
         if rows["term"].is_duplicated().any():
             raise OptionError(f"'{name}' is a path of models. Put one of them in the table.")
         kept = rows.select("term", *(number for number in NUMBERS if number in rows.columns))
         label = ": ".join([name, *map(str, values)])
-        columns.append(ModelColumn(label, kept, *facts, ratio, cautions))
+        own = {key: value for key, value in zip(keys, values, strict=True) if key in glance.columns}
+        facts = (glance.filter(**own) if own else glance).row(0, named=True)
+        columns.append(ModelColumn(label, kept, parts, errors, facts, outcome, ratio, cautions))
     return columns
 
 
