@@ -113,6 +113,7 @@ from .workflow.comparing.comparison import compare as compare
 from .workflow.exploration import explore as explore
 from .workflow.grouped import fit_by as fit_by
 from .workflow.multiple_imputation.spec import MultipleImputation as MultipleImputation
+from .workflow.pipelines.clipping import Clip as Clip
 from .workflow.pipelines.encoding import EncodeLevels as EncodeLevels
 from .workflow.pipelines.pipeline import Pipeline as Pipeline
 from .workflow.pipelines.steps import PCA as PCA
@@ -124,9 +125,12 @@ from .workflow.resampling.bootstrap import bootstrap as bootstrap
 from .workflow.resampling.cross_validation import cv as cv
 from .workflow.resampling.learning_curve import learning_curve as learning_curve
 from .workflow.resampling.train_test import split as split
+from .workflow.stacking.stack import Stack as Stack
 from .workflow.tuning.cutoff import Cutoff as Cutoff
 from .workflow.tuning.search_space import Between as Between
 from .workflow.tuning.tuned import Tuned as Tuned
+from .workflow.uncertainty.calibrated import Calibrated as Calibrated
+from .workflow.uncertainty.conformal import Conformal as Conformal
 
 __version__: str
 __all__: list[str]

@@ -12,7 +12,7 @@ from betahat.workflow.comparing.screening import screen
 
 BOSTON, BIOPSY, CARS = map(bh.dataset, ["Boston", "biopsy", "Cars93"])
 SMALL = BOSTON.select("medv", "rm", "lstat")[::5]
-SHARED = {"null", "ridge", "lasso", "tree", "forest", "boost", "svm", "knn"}
+SHARED = {"null", "ridge", "lasso", "tree", "forest", "boost", "svm", "knn", "stack"}
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +22,7 @@ def boston():
 
 def test_default_models_best_first(boston):
     table = boston.table
-    assert set(table["model"]) == SHARED | {"lm"}
+    assert set(table["model"]) == SHARED | {"lm", "gam"}
     assert table["rmse"].is_sorted()
     assert table["model"][-1] == "null"
     assert table["rmse"][0] < 3.6
@@ -32,6 +32,25 @@ def test_default_models_best_first(boston):
     assert boston.validations["knn"].chosen.height == 5
     assert_close(table["difference"], table["rmse"] - table["rmse"][0], atol=1e-12)
     assert "null" not in boston.tied
+
+
+def test_the_stack_is_fitted_from_the_predictions_at_hand(boston, tmp_path):
+    fit = boston.fit("stack")
+    assert fit.weights == pytest.approx(boston.validations["stack"].spec.fit(BOSTON).weights)
+    fit.save(tmp_path / "stack.bh")
+    new = BOSTON[:3].with_columns(rm=None)
+    bounds = bh.load(tmp_path / "stack.bh").predict(new, interval="prediction")
+    assert (bounds["lower"] < bounds["fit"]).all() and (bounds["fit"] < bounds["upper"]).all()
+    with pytest.raises(bh.OptionError, match=r"No model 'stak'.*stack"):
+        boston.fit("stak")
+
+
+def test_a_simple_model_that_ties_is_named():
+    specs = {"curve": bh.KNN("medv ~ lstat", k=15), "line": bh.LM("medv ~ lstat")}
+    result = bh.compare(specs, SMALL, folds=3)
+    assert (result.winner[0], result.simplest) == ("curve", "line")
+    assert "To take it: .fit('line')" in str(result)
+    assert result.fit("line").coef == bh.lm("medv ~ lstat", SMALL).coef
 
 
 def test_paired_differences():
@@ -60,7 +79,7 @@ def test_all_models_are_scored_on_the_same_rows():
 
 def test_identifier_and_gaps_in_biopsy():
     result = bh.compare("class ~ .", BIOPSY, folds=3)
-    assert set(result.table["model"]) == SHARED | {"glm"}
+    assert set(result.table["model"]) == SHARED | {"glm", "lda"}
     assert list(result.suspects) == ["ID"]
     assert "'ID' looks like an identifier" in str(result)
     assert all((run.folds >= 0).all() for run in result.validations.values())
@@ -80,8 +99,8 @@ def test_the_saved_best_model_predicts_rows_with_gaps(tmp_path):
     result = bh.compare(
         "y ~ .", {"x": x, "g": list("ab") * 50, "y": x + stream.normal(0, 0.3, 100)}, 3
     )
-    assert result.table["model"][0] in ("lm", "ridge", "lasso")
-    result.best.save(tmp_path / "best.bh")
+    assert result.simplest == "lm"
+    result.fit("lm").save(tmp_path / "best.bh")
     predictions = bh.load(tmp_path / "best.bh").predict({"x": [None, 1.0], "g": ["a", None]})
     assert_close(predictions, [x.mean(), 1], atol=0.2)
 
@@ -165,7 +184,7 @@ def test_a_failure_or_a_slow_model_stops_no_other():
 def test_a_spent_budget_leaves_the_baseline():
     result = bh.compare("medv ~ .", SMALL, budget=1e-6)
     assert list(result.validations) == ["null"]
-    assert len(result.skipped) == 8
+    assert set(result.skipped) >= SHARED - {"null", "stack"}
 
 
 def test_threads_do_not_matter():

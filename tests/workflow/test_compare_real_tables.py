@@ -135,7 +135,7 @@ def test_an_exposure_brings_count_models(offset):
     data = {"claims": claims, "x": x, "years": years, "log_years": np.log(years)}
     result = bh.compare(f"claims ~ x + offset({offset})", data, folds=3)
     counting = {"null", "poisson", "negative_binomial", "ridge", "lasso", "boost"}
-    assert set(result.validations) == counting
+    assert set(result.validations) == counting | {"gam", "stack"}
     assert set(result.skipped) == {"lm", "tree", "forest", "svm", "knn"}
     assert all("offset" in reason for reason in result.skipped.values())
     new = {"x": [0.0, 0.0], "years": [1.0, 2.0], "log_years": np.log([1.0, 2.0])}
@@ -195,3 +195,24 @@ def test_a_random_walk_in_date_order_is_noted_though_its_score_is_near_perfect()
     result = bh.compare({"knn": bh.KNN("y ~ day")}, rows, folds=3)
     assert result.table[0, "r_squared"] > 0.99
     assert any("in the order of 'day'" in note for note in result.notes)
+
+
+def test_the_dot_offers_the_seasons_of_a_date(tmp_path):
+    stream = np.random.default_rng(0)
+    at = np.datetime64("2022-01-01T00", "ms") + stream.integers(17_000, size=400) * 3_600_000
+    rows = pl.DataFrame({"at": at}).with_columns(y=pl.col("at").dt.weekday() // 6 * 5.0)
+    rows = rows.with_columns(pl.col("y") + stream.normal(size=400))
+    result = bh.compare("y ~ .", rows.with_columns(rows["at"].clone().scatter(0, None)), folds=3)
+    assert "factor(month(at)), factor(wday(at)), factor(hour(at))" in str(result)
+    assert losses(result)["lasso"] < 1.2
+    result.best.save(tmp_path / "best.bh")
+    new = {"at": np.array(["2023-03-04", "2023-03-06"], "datetime64[ms]")}
+    assert bh.load(tmp_path / "best.bh").predict(new) == pytest.approx([5, 0], abs=0.8)
+
+
+def test_one_wild_value_sinks_no_model():
+    rows = tickets(300, 0).select("y", year=pl.col("x") + 2010)
+    result = bh.compare("y ~ .", rows.with_columns(rows["year"].clone().scatter(7, 0)), folds=3)
+    assert "wild values in 'year'" in str(result)
+    assert all(losses(result)[name] < 0.6 for name in ["lm", *MATRIX_MODELS])
+    assert losses(result)["null"] > 1.1

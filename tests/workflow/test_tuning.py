@@ -192,3 +192,12 @@ def test_an_svm_is_tuned_on_its_decisions():
     spec = bh.SVM("class ~ .")
     fit = bh.Tuned(spec, {"cost": [0.01, 1]}).fit(BIOPSY)
     assert_close(fit.results["error"][1], bh.cv(spec, BIOPSY, 5).scores["error"])
+
+
+def test_a_grid_is_extended_past_its_edge():
+    stream = np.random.default_rng(0)
+    noise = {"x": stream.normal(size=100), "y": stream.normal(size=100)}
+    search = bh.Tuned(bh.KNN("y ~ x"), {"k": [1, 3]})
+    assert search.fit(noise).results["k"].to_list() == [1, 3]
+    # The next, 81, is more than a fold has, and is dropped without a word.
+    assert search.with_options(extend=True).fit(noise).results["k"].to_list() == [1, 3, 9, 27]

@@ -49,6 +49,7 @@ def test_two_classes_equal_refitting_by_hand():
         "log_loss": -np.log(np.where(y, p, 1 - p)).mean(),
         "brier": np.mean((p - y) ** 2),
         "auc": beats,
+        "average_precision": np.mean([y[p >= each].mean() for each in p[y]]),
     }
     assert result.scores == pytest.approx(expected, rel=1e-12)
     assert_close([result.roc().auc, result.calibration().brier], [beats, expected["brier"]])

@@ -119,8 +119,33 @@ class Ranking:
     @cached_property
     def contributions(self) -> Floats:
         """Each row's first-order part in the area. They sum to zero."""
-        each = np.concatenate(self.influences)[self._places]
+        return self.by_row(self.influences)
+
+    def by_row(self, influences: ByClass) -> Floats:
+        """Each row's weight times the amount for its class and score."""
+        each = np.concatenate(influences)[self._places]
         return each if self.row_weights is None else each * self.row_weights
+
+    @cached_property
+    def _called_positive(self) -> tuple[Floats, Floats]:
+        """With each score as the threshold, the weight at or above it, and its precision."""
+        false, true = (np.cumsum(at[::-1])[::-1] for at in self.weights)
+        called = np.where(true > 0, true + false, np.inf)
+        return called, true / called
+
+    @cached_property
+    def average_precision(self) -> float:
+        """The mean over the positives of the precision at their scores."""
+        return float((self.weights.positives * self._called_positive[1]).sum() / self.totals[1])
+
+    @property
+    def precision_influences(self) -> ByClass:
+        """What a unit of weight at each score adds to the average precision."""
+        called, precision = self._called_positive
+        shares = self.weights.positives / called
+        diluted = np.cumsum(shares * precision)
+        as_positive = precision - self.average_precision + np.cumsum(shares) - diluted
+        return ByClass(-diluted / self.totals[1], as_positive / self.totals[1])
 
 
 def _merged(blocks: list[_Block]) -> tuple[Floats, ByClass]:

@@ -5,10 +5,11 @@ within folds gives a standard error for any score and any fold size, leave-one-o
 subtracting two models' contributions gives a paired one.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -29,6 +30,8 @@ from betahat.runtime.errors import DataError, OptionError, listing, suggestion
 _LEAST_PROBABILITY = 1e-15
 _NUMBERS: tuple[ResponseKind, ...] = ("numbers", "trials")
 _CLASSES: tuple[ResponseKind, ...] = ("classes", "ordered")
+# A score's name, or a function of the true values and the predictions.
+Metric: TypeAlias = str | Callable[..., float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,9 +95,17 @@ class Truth:
         return totals / totals.sum()
 
 
+def constant_prediction(truth: Truth) -> Prediction:
+    """The baseline for every row. Censored times all get the same risk."""
+    count = len(truth.values)
+    if not isinstance(truth.values, Factor):
+        return Prediction(np.full(count, 0.0 if truth.kind == "survival" else truth.baseline()))
+    return of_shares(np.tile(truth.baseline(), (count, 1)), truth.values.levels)
+
+
 class Estimate(NamedTuple):
     value: float
-    # They sum to zero.
+    # They sum to zero. A user's function has none.
     contributions: Floats
 
 
@@ -140,6 +151,8 @@ class Score:
     kinds: tuple[ResponseKind, ...]
     higher_is_better: bool = False
     needs_probabilities: bool = False
+    # If it depends only on how each class ranks against the rest, its value for one such ranking.
+    of_ranking: Callable[[Ranking], Estimate] | None = None
 
     @property
     def needs_labels(self) -> bool:
@@ -172,7 +185,11 @@ def as_classified(truth: Truth, prediction: Prediction) -> tuple[Truth, Predicti
 
 
 def _of_two_classes(probabilities: Floats, classes: tuple[Level, ...]) -> Prediction:
-    shares = np.column_stack([1 - probabilities, probabilities])
+    return of_shares(np.column_stack([1 - probabilities, probabilities]), classes)
+
+
+def of_shares(shares: Floats, classes: tuple[Level, ...]) -> Prediction:
+    """Probabilities, with the most probable class."""
     return Prediction(shares, Factor(most_probable(shares), classes))
 
 
@@ -240,11 +257,25 @@ def _brier(truth: Truth, prediction: Prediction) -> Estimate:
     return _mean((1 - given) ** 2 + ((prediction.values**2).sum(axis=1) - given**2), truth)
 
 
-def _auc(truth: Truth, prediction: Prediction) -> Estimate:
-    shares, classes = prediction.values, truth.values
-    assert shares is not None and isinstance(classes, Factor)
-    return mean_auc(
-        truth, lambda code: Ranking.of(classes.codes == code, shares[:, code], truth.weights)
+def _auc(ranking: Ranking) -> Estimate:
+    return Estimate(ranking.area, ranking.contributions)
+
+
+def _average_precision(ranking: Ranking) -> Estimate:
+    return Estimate(ranking.average_precision, ranking.by_row(ranking.precision_influences))
+
+
+def _ranking_score(of_ranking: Callable[[Ranking], Estimate]) -> Score:
+    def function(truth: Truth, prediction: Prediction) -> Estimate:
+        shares, classes = prediction.values, truth.values
+        assert shares is not None and isinstance(classes, Factor)
+        return mean_over_classes(
+            truth,
+            lambda k: of_ranking(Ranking.of(classes.codes == k, shares[:, k], truth.weights)),
+        )
+
+    return Score(
+        function, _CLASSES, higher_is_better=True, needs_probabilities=True, of_ranking=of_ranking
     )
 
 
@@ -253,7 +284,7 @@ def _concordance(truth: Truth, prediction: Prediction) -> Estimate:
     return Estimate(*concordance(truth.values, prediction.values, truth.weights))
 
 
-def mean_auc(truth: Truth, ranking_of: Callable[[int], Ranking]) -> Estimate:
+def mean_over_classes(truth: Truth, against_rest: Callable[[int], Estimate]) -> Estimate:
     """For more than two classes, the mean over classes of each against the rest."""
     assert isinstance(truth.values, Factor)
     weights, codes = truth.weights, truth.values.codes
@@ -261,25 +292,95 @@ def mean_auc(truth: Truth, ranking_of: Callable[[int], Ranking]) -> Estimate:
     if len(present) < 2:
         return Estimate(np.nan, np.full(len(codes), np.nan))
     positives = present[1:] if len(truth.values.levels) == 2 else present
-    area, contributions = 0.0, np.zeros(len(codes))
-    for code in positives:
-        ranking = ranking_of(code)
-        area += ranking.area
-        contributions += ranking.contributions
-    return Estimate(area / len(positives), contributions / len(positives))
+    total, contributions = 0.0, np.zeros(len(codes))
+    for estimate in map(against_rest, positives):
+        total += estimate.value
+        contributions += estimate.contributions
+    return Estimate(total / len(positives), contributions / len(positives))
 
 
-SCORES = {
-    "rmse": Score(_rmse, _NUMBERS),
-    "mae": Score(_mae, _NUMBERS),
-    "r_squared": Score(_r_squared, _NUMBERS, higher_is_better=True),
-    "accuracy": Score(_accuracy, _CLASSES, higher_is_better=True),
-    "error": Score(_error, _CLASSES),
-    "log_loss": Score(_log_loss, _CLASSES, needs_probabilities=True),
-    "brier": Score(_brier, _CLASSES, needs_probabilities=True),
-    "auc": Score(_auc, _CLASSES, higher_is_better=True, needs_probabilities=True),
-    "concordance": Score(_concordance, ("survival",), higher_is_better=True),
-}
+class FunctionName(str):
+    """Stands for a user's function wherever a score is named, and carries its score along."""
+
+    score: Score
+
+
+class _Scores(dict[str, Score]):
+    def __missing__(self, name: str) -> Score:
+        if isinstance(name, FunctionName):
+            return name.score
+        raise KeyError(name)
+
+
+SCORES = _Scores(
+    {
+        "rmse": Score(_rmse, _NUMBERS),
+        "mae": Score(_mae, _NUMBERS),
+        "r_squared": Score(_r_squared, _NUMBERS, higher_is_better=True),
+        "accuracy": Score(_accuracy, _CLASSES, higher_is_better=True),
+        "error": Score(_error, _CLASSES),
+        "log_loss": Score(_log_loss, _CLASSES, needs_probabilities=True),
+        "brier": Score(_brier, _CLASSES, needs_probabilities=True),
+        "auc": _ranking_score(_auc),
+        "average_precision": _ranking_score(_average_precision),
+        "concordance": Score(_concordance, ("survival",), higher_is_better=True),
+    }
+)
+
+
+def function_name(function: Callable[..., float]) -> str:
+    """What a table calls a user's function. It never hides one of our scores."""
+    name = getattr(function, "__name__", "")
+    return "metric" if not name.isidentifier() else f"user_{name}" if name in SCORES else name
+
+
+def _by_function(function: Callable[..., float], truth: Truth, prediction: Prediction) -> Estimate:
+    """Classes are given as their codes, and of two only the second one's probability."""
+    actual, (values, classes) = truth.values, prediction
+    predicted: Any = values
+    if isinstance(actual, Factor):
+        assert classes is not None
+        is_binary = len(actual.levels) == 2
+        predicted = classes.codes if values is None else values[:, 1] if is_binary else values
+    given = actual.codes if isinstance(actual, Factor) else actual
+    options = {}
+    if truth.weights is not None and "sample_weight" in inspect.signature(function).parameters:
+        options["sample_weight"] = truth.weights
+    return Estimate(float(function(given.copy(), predicted.copy(), **options)), np.empty(0))
+
+
+def _function_score(function: Callable[..., float], truth: Truth, probabilities: bool) -> str:
+    """Which way is better shows in how it rates nearly exact predictions against a constant."""
+    name, compute = FunctionName(function_name(function)), partial(_by_function, function)
+    constant, actual = constant_prediction(truth), truth.values
+    assert constant.values is not None
+    if isinstance(actual, Factor):
+        exact = np.eye(len(actual.levels))[actual.codes]
+    else:
+        exact = -actual[:, 0] if truth.kind == "survival" else actual
+    good = Prediction(0.999 * exact + 0.001 * constant.values)
+    if isinstance(actual, Factor):
+        good = good._replace(classes=actual)
+        if not probabilities:
+            good, constant = good._replace(values=None), constant._replace(values=None)
+    try:
+        with np.errstate(all="ignore"):
+            best, plain = (compute(truth, prediction).value for prediction in (good, constant))
+        if np.isnan(plain) and good.values is not None:
+            # As a correlation is, for a constant.
+            plain = compute(truth, good._replace(values=np.roll(good.values, 1, axis=0))).value
+    except (TypeError, ValueError) as error:
+        given = "probabilities" if probabilities and isinstance(actual, Factor) else "predictions"
+        raise OptionError(
+            f"metric must take the true values and the {given}, and return one number. "
+            f"'{name}' failed: {error}"
+        ) from error
+    if not (best < plain or best > plain):
+        raise OptionError(
+            f"The metric '{name}' does not tell good predictions ({best:g}) from bad ({plain:g})."
+        )
+    name.score = Score(compute, (truth.kind,), best > plain, needs_probabilities=True)
+    return name
 
 
 def score_names(truth: Truth, probabilities: bool) -> list[str]:
@@ -298,14 +399,22 @@ def default_score(truth: Truth, probabilities: bool) -> str:
     return "log_loss" if probabilities else "error"
 
 
-def require_score(name: str | None) -> None:
-    if name is not None and name not in SCORES:
+def require_score(name: Metric | None) -> None:
+    if name is None or callable(name) or isinstance(name, FunctionName):
+        return
+    if not isinstance(name, str):
+        raise OptionError(f"metric must be the name of a score, or a function, not {name!r}.")
+    if name not in SCORES:
         raise OptionError(f"There is no score '{name}'. {suggestion(name, SCORES)}")
 
 
-def chosen_score(name: str | None, truth: Truth, probabilities: bool) -> str:
+def chosen_score(name: Metric | None, truth: Truth, probabilities: bool) -> str:
     """The score that the user named, if it suits, or else the default."""
     require_score(name)
+    if callable(name):
+        return _function_score(name, truth, probabilities)
+    if isinstance(name, FunctionName):
+        return name
     suitable = score_names(truth, probabilities)
     if name is None or name in suitable:
         return name or default_score(truth, probabilities)

@@ -10,11 +10,11 @@ import numpy as np
 from betahat.data.factor import Factor, logical, number_text
 from betahat.data.table import Table
 from betahat.formula.contrasts import contrast_in_call
-from betahat.formula.dates import as_days, level_days, time_zone
+from betahat.formula.dates import DATE_PARTS, as_days, level_days, on_the_clock, time_zone
 from betahat.formula.functions import COMPARING, FUNCTIONS, apply_operator, apply_prefix
 from betahat.formula.levels import to_factor, with_training_levels
 from betahat.formula.stray_text import expect_numbers, refuse_stray_text
-from betahat.formula.syntax import Call, Chain, Constant, Group, Name, Node, Unary, names_in
+from betahat.formula.syntax import Call, Chain, Constant, Group, Name, Node, Unary, names_in, walk
 from betahat.formula.training_rows import Observed, Tally
 from betahat.formula.values import Matrix, State, UnsuitableError, Value, not_empty
 from betahat.runtime.arrays import Bools, Floats
@@ -32,7 +32,7 @@ _MAKES_LEVELS = {
     "lump",
     "C",
 }
-_READS_TEXT = _MAKES_LEVELS | {"as.numeric", "as.double", "as.integer"}
+_READS_TEXT = _MAKES_LEVELS | {*DATE_PARTS, "as.numeric", "as.double", "as.integer"}
 
 
 def counted_rows(table: Table, weights: str | None) -> Bools | slice:
@@ -156,7 +156,18 @@ class Evaluation:
             and self._noted("exact levels", lambda: True)
         ):
             return self.table.factor(node.name)
+        if call.function in DATE_PARTS and isinstance(value, np.ndarray):
+            return self._local_days(node, value)
         return value
+
+    def _local_days(self, node: Node, days: Floats) -> Floats:
+        """Instants are read on the clocks of training's zone. Times without one stay as given."""
+        if any(isinstance(part, Call) and part.function == "as.Date" for part in walk(node)):
+            return days
+        own = time_zone(self.table, names_in(node), unless_given="")
+        if (trained := self._noted(f"clock of {node}", lambda: own)) is None:
+            raise UnsuitableError(f"it needs dates, but {node} holds plain numbers")
+        return on_the_clock(days, trained or own) if own else days
 
     def _with_dates_read(self, node: Chain, left: Value, right: Value) -> list[Value]:
         """The sides of a comparison. Beside a column of dates, text is a date."""

@@ -280,5 +280,6 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "as.double": levels.as_numeric,
     "as.integer": lambda remember, x: np.trunc(levels.as_numeric(remember, x)),
     "as.Date": dates.as_date,
+    **dates.DATE_PARTS,
     "as.character": levels.as_character,
 }

@@ -28,6 +28,7 @@ Classifier: TypeAlias = Fit | Validation | Comparison
 
 _MOST_CURVES = 8
 _HELD_OUT = "On held-out predictions"
+_BY_SCORE = "Share of the rows, highest scores first"
 
 
 def _class_count(result: Any) -> int:
@@ -141,6 +142,36 @@ def precision_recall(result: Classifier | Roc, ax: Axes, data: Data = None) -> N
     if len(curves) == 1:
         marks.guide(ax, y=next(iter(curves.values())).counts.rate("precision")[-1])
     style.caption(ax, "Precision against recall", "Recall", "Precision", note)
+
+
+@plot("gain", Roc, Fit, Validation, Comparison, when=_ranks)
+def gain(result: Classifier | Roc, ax: Axes, data: Data = None) -> None:
+    curves, note = _curves(result, data)
+    marks.diagonal(ax)
+    _draw_gains(ax, curves, "gain")
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    style.caption(ax, "Cumulative gain", _BY_SCORE, "Share of the positives found", note)
+
+
+@plot("lift", Roc, Fit, Validation, Comparison, when=_ranks)
+def lift(result: Classifier | Roc, ax: Axes, data: Data = None) -> None:
+    curves, note = _curves(result, data)
+    marks.guide(ax, y=1)
+    _draw_gains(ax, curves, "lift")
+    style.caption(ax, "Lift", _BY_SCORE, "Positives found, against chance", note)
+
+
+def _draw_gains(ax: Axes, curves: dict[str, Roc], column: str) -> None:
+    """At each percent of the rows. Among tied scores the positives come evenly."""
+    shares, lines = np.linspace(0, 1, 101), []
+    for at, curve in enumerate(curves.values()):
+        called, found = (np.append(0, each) for each in curve.gains["share", "gain"])
+        gains = np.interp(shares, called, found)
+        x, y = (shares, gains) if column == "gain" else (shares[1:], gains[1:] / shares[1:])
+        lines.append(marks.curve(ax, x, y, color=style.color(at), zorder=3 - at / 99))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    if len(curves) > 1:
+        style.legend(ax, lines, short_names(list(curves), 22))
 
 
 @plot("det", Roc, Fit, Validation, Comparison, when=_ranks)

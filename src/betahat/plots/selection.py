@@ -10,7 +10,6 @@ from matplotlib.lines import Line2D
 
 from betahat.core.numbers import format_numbers
 from betahat.core.scores import SCORES
-from betahat.data.factor import Factor
 from betahat.formula.parser import parse_formula
 from betahat.plots import marks, style
 from betahat.plots.fits import against_actual
@@ -29,14 +28,17 @@ from betahat.workflow.tuning.tuned import TunedFit
 _MOST_SIMULATIONS = 40
 
 
-def _score_name(metric: str) -> str:
-    return f"{metric} ({'higher' if SCORES[metric].higher_is_better else 'lower'} is better)"
+def _score_name(metric: str, higher_is_better: bool | None = None) -> str:
+    is_gain = SCORES[metric].higher_is_better if higher_is_better is None else higher_is_better
+    return f"{metric} ({'higher' if is_gain else 'lower'} is better)"
 
 
 @plot("comparison", Comparison, usual=True)
 def comparison(result: Comparison, ax: Axes, metric: str | None = None) -> None:
-    table, metric = result.table, metric or result.metric
-    if metric not in SCORES or metric not in table.columns:
+    table = result.table
+    if metric is None or metric == result.metric:
+        metric = result.metric
+    elif metric not in SCORES or metric not in table.columns:
         known = [name for name in SCORES if name in table.columns]
         raise OptionError(f"There is no score '{metric}' here. {suggestion(str(metric), known)}")
     values, errors = table[metric].to_numpy(), table[f"{metric}_se"].to_numpy()
@@ -71,7 +73,7 @@ def comparison(result: Comparison, ax: Axes, metric: str | None = None) -> None:
 
 
 @plot(
-    "predicted", Validation, Comparison, when=lambda r: not isinstance(r.study.truth.values, Factor)
+    "predicted", Validation, Comparison, when=lambda r: r.study.truth.kind in ("numbers", "trials")
 )
 def held_out(result: Validation | Comparison, ax: Axes) -> None:
     note = "On held-out predictions"
@@ -111,7 +113,8 @@ def tuning(fit: TunedFit, ax: Axes, option: str | None = None) -> None:
         style.count_axis(ax)
     title = "" if handles.pop("", None) else ", ".join(others)
     style.legend(ax, list(handles.values()), list(handles), title)
-    style.caption(ax, "Tuning", option, _score_name(fit.metric), "With one standard error")
+    measure = _score_name(fit.metric, fit.higher_is_better)
+    style.caption(ax, "Tuning", option, measure, "With one standard error")
 
 
 def _named_places(ax: Axes, values: pl.Series) -> Ints:

@@ -1,30 +1,35 @@
 """What specs and fits that are built around another one share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary
 from betahat.core.fit import Fit, Prediction, PredictionType
-from betahat.core.spec import Capabilities, Configured, Spec
-from betahat.data.table import Data, Table
-from betahat.formula.frame import Frame
+from betahat.core.spec import Capabilities, Configured, FitT, Spec
+from betahat.data.table import Data, Table, as_table
+from betahat.formula.frame import Frame, replay_variable
+from betahat.formula.inverse import response_inverse
 from betahat.formula.terms import update_formula
-from betahat.runtime.arrays import Array
+from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import OptionError, suggestion
 from betahat.runtime.records import checked, field_types, require
 
-CompositeT = TypeVar("CompositeT", bound="CompositeFit", covariant=True)
 
-
-class Composition(Spec[CompositeT]):
+class Composition(Spec[FitT]):
     """A spec around another. `with_options` reaches the options of the specs inside it."""
 
     @property
     def inner(self) -> Spec[Any]:
         """The spec that it wraps."""
         raise NotImplementedError
+
+    def map_inner(self, change: Callable[[Spec[Any]], Spec[Any]]) -> Self:
+        """A copy in which what it wraps is changed."""
+        return self.with_options(spec=change(self.inner))
 
     @property
     def formula(self) -> str:
@@ -148,6 +153,14 @@ class CompositeFit(Fit):
 
 def innermost(fit: Fit) -> Fit:
     return fit.model if isinstance(fit, CompositeFit) else fit
+
+
+def in_response_units(fit: Fit, values: Floats) -> Floats:
+    """From the units that scores use to those of `predict`: prices as `log(price)`."""
+    response = fit.blueprint.response
+    if response is None or fit.classes or response_inverse(response) is None:
+        return values
+    return np.ravel(replay_variable(response, as_table({response.columns[0]: values})))  # type: ignore[arg-type]
 
 
 def choices_of(fit: Fit) -> dict[str, Any]:

@@ -13,4 +13,9 @@ CASES = {
     "pipeline": lambda y: bh.Pipeline(bh.Impute(), bh.Scale(), bh.PCA(components=2), linear(y)),
     "select": lambda y: bh.Pipeline(bh.Select(bh.Step("y ~ .")), linear(y)) if y == "y" else None,
     "cutoff": lambda y: bh.Cutoff(linear(y), cost_fn=2, folds=3) if y == "two" else None,
+    "stack": lambda y: bh.Stack({"linear": linear(y), "knn": bh.KNN(f"{y} ~ x1 + x2", k=9)}, 3),
+    "conformal": lambda y: bh.Conformal(linear(y), folds=3),
+    "calibrated": lambda y: None if y == "y" else bh.Calibrated(linear(y), folds=3),
+    "isotonic": lambda y: bh.Calibrated(linear(y), "isotonic", 3) if y == "two" else None,
+    "clip": lambda y: bh.Pipeline(bh.Clip(["x2"]), linear(y)) if y == "y" else None,
 }

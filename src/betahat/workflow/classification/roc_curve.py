@@ -35,7 +35,7 @@ class Roc(Result):
 
     _documented = (
         "auc auc_interval test table detection_error precision_recall average_precision costs "
-        "best_threshold calibration"
+        "best_threshold calibration gains"
     )
 
     @property
@@ -154,10 +154,17 @@ class Roc(Result):
     @property
     def average_precision(self) -> float:
         """The area under the precision-recall curve, taken in steps."""
+        return self._ranking.average_precision
+
+    @property
+    def gains(self) -> pl.DataFrame:
+        """At each threshold, the `share` of rows that is called positive, the share of the
+        positives that is among them (`gain`), and the ratio of the two (`lift`).
+        """
         tp, fp, _, _ = self.counts
-        rises = np.flatnonzero(np.diff(tp)) + 1
-        precision = tp[rises] / (tp + fp)[rises]
-        return float(np.sum((tp[rises] - tp[rises - 1]) * precision) / tp[-1])
+        share, gain = (tp + fp)[1:] / (tp + fp)[-1], tp[1:] / tp[-1]
+        table = pl.DataFrame({"threshold": self.thresholds[1:], "share": share, "gain": gain})
+        return table.with_columns(lift=table["gain"] / table["share"]).drop_nans()
 
     def costs(
         self, cost_fp: float = 1, cost_fn: float = 1, reward_tp: float = 0, reward_tn: float = 0

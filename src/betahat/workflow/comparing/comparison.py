@@ -17,10 +17,10 @@ from betahat.core.folds import FoldsOption
 from betahat.core.null import Null
 from betahat.core.numbers import format_number
 from betahat.core.result import Result
-from betahat.core.scores import SCORES, chosen_score, require_score
+from betahat.core.scores import SCORES, Metric, chosen_score, require_score
 from betahat.core.spec import Spec
-from betahat.data.table import Data
-from betahat.runtime.errors import DataError, OptionError, listing, warn
+from betahat.data.table import Data, Table
+from betahat.runtime.errors import DataError, OptionError, listing, suggestion, warn
 from betahat.runtime.files import PathLike
 from betahat.runtime.records import Positive, checked
 from betahat.runtime.threads import thread_count
@@ -38,11 +38,20 @@ from betahat.workflow.resampling.cross_validation import Validation
 from betahat.workflow.resampling.fold_predictions import predict_held_out
 from betahat.workflow.resampling.plan import ValidationPlan, plan_validation, table_with_roles
 from betahat.workflow.resampling.split_fits import Entry, describe_failure
+from betahat.workflow.stacking.stack import Stack, weights_by_name
+from betahat.workflow.stacking.weights import held_out_stack
+from betahat.workflow.uncertainty.conformal import conformal_scores
+from betahat.workflow.wrappers import Composition
 
 # Without a budget, a default model may take this long on one core, or this long for each row. So
 # the models whose cost grows only as the rows do are never skipped for the table's height.
 _MOST_SECONDS = 150.0
 _MOST_SECONDS_PER_ROW = 2.5e-3
+# The models whose fits can be read, the plainest first.
+_SIMPLE_MODELS = (
+    *("Null", "LM", "GLM", "Multinom", "Cox", "LDA", "Step", "Forward", "Glmnet", "CVGlmnet"),
+    *("Lmer", "Glmer", "Tree", "GAM"),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,7 +70,8 @@ class Comparison(Result):
     arguments: dict[str, Any]
 
     _documented = (
-        "table best tied corrected_scores validations metric skipped suspects notes report"
+        "table best tied simplest fit corrected_scores validations metric skipped suspects notes "
+        "report"
     )
 
     @property
@@ -116,21 +126,44 @@ class Comparison(Result):
 
     @cached_property
     def best(self) -> Fit:
-        """The best model, fitted to all the rows. A default model fills gaps in new rows.
+        """The best model, as `fit` gives it."""
+        return self.fit(self.winner[0])
 
-        Whichever model won, it predicts rows with new levels, and by default a class or a mean.
+    @property
+    def simplest(self) -> str:
+        """The plainest model that cannot be told apart from the best, or else the best."""
+        near = [self.winner[0], *self.tied]
+        return min(near, key=lambda name: _complexity(self.validations[name].spec))
+
+    def fit(self, model: str) -> Fit:
+        """One of the models, by its name in `table`, fitted to all the rows.
+
+        It predicts rows with new levels, by default as a class or a mean, and gives prediction
+        intervals or sets from its held-out errors. A default model fills gaps in new rows.
         """
-        spec = self.winner[1].spec
-        if self.automatic and not spec.capabilities.missing:
-            spec = Pipeline(Impute(), spec)
+        if checked("model", model, str) not in self.validations:
+            hint = suggestion(model, self.validations)
+            raise OptionError(f"No model '{model}' was scored here. {hint}")
         whole = self.study.whole
         try:
-            fit = spec.fit(whole)
+            fit = self._fitted(model, whole)
         except DataError:
             # Its inner folds may want more rows or groups than there are. In a fold it made do.
-            fit = spec.fit(whole.take(np.arange(whole.height)))
+            fit = self._fitted(model, whole.take(np.arange(whole.height)))
+        scores = conformal_scores(fit, self.validations[model], self.arguments["seed"])
         training = replace(fit.training, predicts_classes=True)
-        return replace(fit.with_new_levels("average"), training=training)
+        return replace(fit.with_new_levels("average"), training=training, conformal=scores)
+
+    def _fitted(self, model: str, table: Table) -> Fit:
+        spec = self.validations[model].spec
+        if not self.automatic:
+            return spec.fit(table)
+        if not isinstance(spec, Stack):
+            return _filling_gaps(spec).fit(table)
+        held_out = {name: self.validations[name].held_out[0] for name in spec.specs}
+        weights = weights_by_name(self.study.scored_truth, held_out)
+        spec = spec.map_inner(_filling_gaps)
+        return spec.fit_weighted(spec.prepare(table), weights)
 
     @property
     def notes(self) -> list[str]:
@@ -175,12 +208,30 @@ class Comparison(Result):
             rivals = f". Cannot be told apart from it: {listing(tied, 20)}"
         else:
             rivals = ", clearly ahead of the others"
+        simple = None
+        if self.simplest not in (leader, BASELINE):
+            simple = f"The simplest is {self.simplest}. To take it: .fit({self.simplest!r})"
         expected = format_number(self.corrected_scores[self.metric])
         return Summary(
             f"Best: {leader}{rivals}.",
+            simple,
             f"Allowing for the luck of picking the best of {len(self.validations)}, "
-            f"a cautious estimate of its {self.metric} is {expected}.",
+            f"an estimate of its {self.metric} is {expected}.",
         )
+
+
+def _filling_gaps(spec: Spec[Any]) -> Spec[Any]:
+    if spec.capabilities.missing:
+        return spec
+    steps, model = (spec.steps, spec.spec) if isinstance(spec, Pipeline) else ((), spec)
+    return Pipeline(*steps, Impute(), model)
+
+
+def _complexity(spec: Spec[Any]) -> int:
+    while isinstance(spec, Composition) and not isinstance(spec, Stack):
+        spec = spec.inner
+    kind = type(spec).__name__
+    return _SIMPLE_MODELS.index(kind) if kind in _SIMPLE_MODELS else len(_SIMPLE_MODELS)
 
 
 def compare(
@@ -192,20 +243,21 @@ def compare(
     repeats: int = 1,
     groups: str | None = None,
     time: str | None = None,
-    metric: str | None = None,
+    metric: Metric | None = None,
     budget: float | None = None,
 ) -> Comparison:
     """Cross-validate several models on the same rows and folds, and rank them by `metric`.
 
     Given a formula, the models are all that suit its response, each tuned inside the folds, with
-    the null model as baseline. A model that fails, or would take too long, is skipped and named.
+    the null model as baseline and a stack of them all. A model that fails, or would take too long,
+    is skipped and named. `metric` names a score, or is a function of true values and predictions.
     `budget` is in seconds: the quickest models go first, and no fit begins after it has run out.
     """
     budget, given = checked("budget", budget, Positive | None), formula_or_dict_of_specs
     arguments: dict[str, Any] = {"models": given, "folds": folds, "seed": seed, "repeats": repeats}
     arguments |= {"groups": groups, "time": time, "metric": metric, "budget": budget}
     deadline = np.inf if budget is None else clock.time() + budget
-    require_score(checked("metric", metric, str | None))
+    require_score(metric)
     automatic = isinstance(given, str)
     if not automatic and not (isinstance(given, Mapping) and given):
         raise OptionError("compare takes a formula, or a dict from names to specs.")
@@ -229,12 +281,15 @@ def compare(
     skipped = {name: describe_failure(error) for name, error in failures.items()} | too_slow
     for name, reason in () if automatic else skipped.items():
         warn(f"{name} was skipped: {reason}")
+    if automatic:
+        validations |= _stacked(validations, study)
     losses = {
         name: SCORES[metric].loss(run.measure(metric).value) for name, run in validations.items()
     }
     ranked = {name: validations[name] for name in sorted(losses, key=losses.__getitem__)}
     if clock.time() < deadline:
-        winner = next(iter(ranked.values()))
+        # To fit a stack again would take as long as the whole comparison.
+        winner = next(run for name, run in ranked.items() if not (automatic and name == "stack"))
         lineup.name_determining(determining_columns(winner))
         lineup.notes += filter(None, [time_order_note(winner)])
     notes = tuple(lineup.notes)
@@ -252,6 +307,15 @@ def _validated(
         else:
             failures[name] = outcome.failure
     return validations, failures
+
+
+def _stacked(validations: dict[str, Validation], study: ValidationPlan) -> dict[str, Validation]:
+    """The stack of the default models, from the held-out predictions that they already have."""
+    if len(validations.keys() - {BASELINE}) < 2 or study.truth.kind == "survival":
+        return {}
+    spec = Stack({name: run.spec for name, run in validations.items()})
+    outcome = held_out_stack([run.outcome for run in validations.values()], study)
+    return {"stack": Validation(spec, study, outcome)}
 
 
 def _affordable(

@@ -14,7 +14,7 @@ from betahat.data.table import Table
 from betahat.explain.importance import importance
 from betahat.runtime.errors import BetahatError, DataError, collect_warnings
 from betahat.workflow.resampling.cross_validation import Validation
-from betahat.workflow.resampling.split_fits import Entry, attempt, completed
+from betahat.workflow.resampling.split_fits import Entry, attempt, completed, take
 
 _LEAST_ROWS = 40
 _HELD_OUT_SHARE = 0.2
@@ -68,10 +68,9 @@ def time_order_note(winner: Validation) -> str | None:
     (ahead,) = attempt(Entry(winner.spec), study.table.take(early), study.table.take(late)).results
     if isinstance(ahead, Exception) or (ahead.values is not None and np.isinf(ahead.values).any()):
         return None
-    truth, (values, classes) = study.truth.take(late), winner.held_out[0]
+    truth, amid = study.truth.take(late), take(winner.held_out[0], late)
     ahead = completed(aligned(ahead, truth), study.truth.take(early))[0]
-    amid = Prediction(*(None if part is None else part[late] for part in (values, classes)))  # type: ignore[arg-type]
-    score = default_score(truth, values is not None)
+    score = default_score(truth, amid.values is not None)
     forecast, shuffled = (SCORES[score].compute(truth, one) for one in (ahead, amid))
     std_error = np.linalg.norm(forecast.contributions - shuffled.contributions)
     margin = max(_WORSE_SHARE * shuffled.value, _WORSE_ERRORS * float(std_error))

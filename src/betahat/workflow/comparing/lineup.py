@@ -1,6 +1,7 @@
 """The models that enter a comparison, and what is done to a formula before they do."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from betahat.core.catalog import models
 from betahat.core.null import Null
-from betahat.core.scores import Truth, chosen_score
+from betahat.core.scores import Metric, Truth, chosen_score
 from betahat.core.spec import Candidate, Spec, task_of, without_in_dot
 from betahat.data.factor import Factor, ambiguous_date, date_options, is_missing
 from betahat.data.table import Data, Table, as_table
@@ -22,6 +23,7 @@ from betahat.formula.training_rows import Tally
 from betahat.linear.glm import GLM
 from betahat.runtime.errors import BetahatError, DataError, listing, warn
 from betahat.workflow.comparing.screening import CONSTANT, EMPTY, Suspect, screen
+from betahat.workflow.pipelines.clipping import Clip, wild_columns
 from betahat.workflow.pipelines.encoding import EncodeLevels, has_exposure, thin_factors
 from betahat.workflow.pipelines.pipeline import Pipeline
 from betahat.workflow.pipelines.steps import Impute, PipelineStep, Stage
@@ -33,6 +35,7 @@ BASELINE = "null"
 _USUAL_MODELS = ("ridge", "lasso", "tree", "forest", "boost", "svm", "knn")
 _SUSPECTS_SHOWN = 8
 _FEW_CLASSES = 20
+_ROWS_PER_SEASON = 5
 
 
 @dataclass
@@ -116,24 +119,22 @@ def _screened(
     return _without_suspects(formula, baseline, lineup), baseline
 
 
-def default_candidates(formula: str, table: Table, metric: str | None = None) -> Candidates:
+def default_candidates(formula: str, table: Table, metric: Metric | None = None) -> Candidates:
     """Every model that suits the response, tuned and with gaps filled as it needs."""
     lineup = Candidates()
     formula, baseline = _screened(formula, table, lineup)
     frame = learn(formula, table, keep_missing=True)
     has_gaps = any(is_missing(column).any() for column in frame.predictors)
-    metric = chosen_score(metric, Truth.of(baseline), probabilities=True)
+    score = chosen_score(metric, Truth.of(baseline), probabilities=True)
     offered = _candidates(formula, frame, lineup)
     steps: list[PipelineStep] = [Impute()] if has_gaps else []
     if thin := thin_factors(frame):
         steps = [EncodeLevels(thin), Impute()]
-        _, narrow = steps[0].learn(Stage(table, formula, None, formula))
-        if narrow.terms.terms:
-            # Their options, and whether they enter at all, depend on the number of columns.
-            others = _candidates(formula, narrow.frame(narrow.formula), lineup)
-            offered |= {name: one for name, one in others.items() if _needs_matrix(one)}
+        offered = _with_levels_encoded(offered, formula, frame, thin, lineup)
+    if wild := wild_columns(frame):
+        steps = [Clip(wild), *steps]
     for name, candidate in offered.items():
-        specs = [_tuned(candidate, frame.height, metric), candidate.spec]
+        specs = [_tuned(candidate, frame.height, metric or score), candidate.spec]
         if steps and _needs_matrix(candidate):
             specs = [Pipeline(*steps, spec) for spec in specs]
         lineup.enter(name, specs[0], table)
@@ -152,9 +153,38 @@ def default_candidates(formula: str, table: Table, metric: str | None = None) ->
             f"The many thin levels of {listing(map(repr, thin))} were replaced by their shrunken "
             f"means, inside each fold, for: {helped}."
         )
+    if wild and helped:
+        lineup.notes.append(
+            f"Check the wild values in {listing(map(repr, wild))}. They were held within the range "
+            f"of the others, inside each fold, for: {helped}."
+        )
     if has_exposure(frame):
         lineup.notes.append("The offset is the log of an exposure, so the models are for counts.")
     return lineup
+
+
+def _with_levels_encoded(
+    offered: dict[str, Candidate], formula: str, frame: Frame, thin: list[str], lineup: Candidates
+) -> dict[str, Candidate]:
+    """A model's options, and whether it enters at all, depend on the columns that it will see."""
+    _, stage = EncodeLevels(thin).learn(Stage(frame.table, formula, None, formula))
+    if not stage.terms.terms:
+        return offered
+    narrow = _candidates(formula, stage.frame(stage.formula), lineup)
+    changed = {name: one for name, one in narrow.items() if _needs_matrix(one)}
+    if written_out := [name for name, one in changed.items() if one.spec.formula != formula]:
+        # Those formulas name the encoded columns, and the step needs the factors' own terms.
+        blueprint = frame.blueprint
+        encoded = {at for at, variable in enumerate(blueprint.variables) if variable.name in thin}
+        rest = replace(blueprint, terms=tuple(filter(encoded.isdisjoint, blueprint.terms)))
+        labels = [label for label in blueprint.term_labels if label not in rest.term_labels]
+        without = _candidates(formula, replace(frame, blueprint=rest), lineup)
+        for name in written_out:
+            del changed[name]
+            if (one := without.get(name)) is not None:
+                spec = one.spec.with_options(formula=" + ".join([one.spec.formula, *labels]))
+                changed[name] = replace(one, spec=spec)
+    return offered | changed
 
 
 def _needs_matrix(candidate: Candidate) -> bool:
@@ -233,7 +263,28 @@ def _without_suspects(formula: str, baseline: Frame, lineup: Candidates) -> str:
         raise DataError(f"No predictor is left: {reasons}. To use one, name it in the formula.")
     lineup.name_suspects(suspects, left_out)
     formula = without_in_dot(formula, left_out + numbers)
-    return " + ".join([formula, *(f"as.numeric({Name(name)})" for name in numbers)])
+    added = [f"as.numeric({Name(name)})" for name in numbers]
+    dates = table.source.dates_among(
+        [name for name in columns if name not in {*written, *left_out}]
+    )
+    if seasons := [term for name in dates for term in _seasons(name, table)]:
+        lineup.notes.append(f"Added for the dates in '.': {listing(seasons)}.")
+    return " + ".join([formula, *added, *seasons])
+
+
+def _seasons(name: str, table: Table) -> list[str]:
+    """Terms for the month, the weekday and the hour, where they vary and have rows enough."""
+    terms = []
+    for term in (f"factor({part}({Name(name)}))" for part in ("month", "wday", "hour")):
+        # A part with one value is refused, as is one that all but numbers the rows.
+        with suppress(DataError):
+            (column,) = learn(f"~ {term}", table).predictors
+            if (
+                isinstance(column, Factor)
+                and 1 < len(column.levels) <= len(column) / _ROWS_PER_SEASON
+            ):
+                terms.append(term)
+    return terms
 
 
 def _candidates(formula: str, frame: Frame, lineup: Candidates) -> dict[str, Candidate]:
@@ -260,11 +311,11 @@ def _candidates(formula: str, frame: Frame, lineup: Candidates) -> dict[str, Can
     }
 
 
-def _tuned(candidate: Candidate, rows: int, metric: str) -> Spec[Any]:
+def _tuned(candidate: Candidate, rows: int, metric: Metric) -> Spec[Any]:
     """The more rows there are, the fewer splits it takes to rank a few settings."""
     if not candidate.grid:
         return candidate.spec
-    tuned = Tuned(candidate.spec, candidate.grid, metric=metric)
+    tuned = Tuned(candidate.spec, candidate.grid, metric=metric, extend=True)
     if rows > 5_000:
         return tuned.with_options(holdout=0.2)
     return tuned.with_options(folds=3) if rows > 1_000 else tuned

@@ -131,7 +131,7 @@ class Pipeline(Composition[PipelineFit], tag="Pipeline"):
             return None
         if isinstance(spec, Pipeline):
             return Pipeline(*self.steps, *spec.steps, spec.spec)
-        return spec.with_options(spec=Pipeline(*self.steps, spec.inner))
+        return spec.map_inner(lambda inner: Pipeline(*self.steps, inner))
 
     def prepare(self, table: Table) -> Frame:
         if (rearranged := self._per_formula()) is not None:

@@ -2,10 +2,11 @@
 scores.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -20,7 +21,7 @@ from betahat.core.spec import Spec
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.blueprint import Blueprint
 from betahat.runtime.arrays import Codes, Floats, Ints
-from betahat.runtime.errors import DataError, counted
+from betahat.runtime.errors import DataError, OptionError, collect_warnings, counted
 from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import OpenShare, Range, Seed, checked
 from betahat.runtime.seeds import generator
@@ -36,6 +37,9 @@ from betahat.workflow.resampling.split_fits import (
 )
 from betahat.workflow.wrappers import innermost
 
+# Returns a number, or a list or a dict of them.
+Statistic: TypeAlias = Callable[[Any], Any]
+
 _TERMS_SHOWN = 50
 # Resamples of a small table are fitted together, in tasks of about this many rows.
 _ROWS_PER_BATCH = 1 << 16
@@ -43,9 +47,11 @@ _ROWS_PER_BATCH = 1 << 16
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap(Result):
-    # To all the rows.
-    fit: Fit
-    # A row per resample and a column per coefficient; null where it had no estimate.
+    # To all the rows. None for a statistic of the rows themselves.
+    fit: Fit | None
+    # The coefficients, or the statistic's values, on all the rows.
+    estimates: dict[str, float]
+    # A row per resample and a column per estimate; null where it had no estimate.
     replicates: pl.DataFrame
     # A row per resample and a column per score, on the rows that it left out.
     out_of_bag: pl.DataFrame
@@ -64,18 +70,22 @@ class Bootstrap(Result):
         return {series.name: _mean_and_spread(series)[1] for series in self.out_of_bag}
 
     def tidy(self, level: float = 0.95) -> pl.DataFrame:
-        """A row per coefficient, with its bootstrap standard error and percentile interval."""
+        """A row per estimate, with its bootstrap standard error and percentile interval."""
         tail = (1 - checked("level", level, OpenShare)) / 2
         rows = []
-        for term, estimate in _coefficients(self.fit).items():
+        for term, estimate in self.estimates.items():
             values = self.replicates[term].drop_nulls().to_numpy()
             ends = np.quantile(values, [tail, 1 - tail]).tolist() if len(values) else [np.nan] * 2
             rows.append((term, estimate, _mean_and_spread(self.replicates[term])[1], *ends))
         numbers = dict.fromkeys(["estimate", "std_error", "conf_low", "conf_high"], float)
         return pl.DataFrame(rows, {"term": str, **numbers}, orient="row")
 
+    @property
+    def times(self) -> int:
+        return max(self.replicates.height, self.out_of_bag.height)
+
     def glance(self) -> pl.DataFrame:
-        return pl.DataFrame({"times": self.out_of_bag.height, **self.scores})
+        return pl.DataFrame({"times": self.times, **self.scores})
 
     def summary(self) -> Summary:
         rows = [(series.name, *_mean_and_spread(series)) for series in self.out_of_bag]
@@ -83,16 +93,14 @@ class Bootstrap(Result):
         terms, intervals = self.tidy(), None
         if terms.height:
             more = f"... and {terms.height - _TERMS_SHOWN:,} more" * (terms.height > _TERMS_SHOWN)
-            title = "Coefficients, with 95% percentile intervals:"
+            title = "Estimates, with 95% percentile intervals:"
             intervals = Summary(title, frame_grid(terms.head(_TERMS_SHOWN)), more or None, "")
         return Summary(
-            f"Bootstrap of {counted(self.out_of_bag.height, 'resample')}",
-            repr(self.fit.spec),
+            f"Bootstrap of {counted(self.times, 'resample')}",
+            None if self.fit is None else repr(self.fit.spec),
             "",
             intervals,
-            "Out of bag:",
-            frame_grid(scores),
-            "",
+            Summary("Out of bag:", frame_grid(scores), "") if rows else None,
             *self.notes,
         )
 
@@ -101,54 +109,120 @@ class _ResamplingTask(NamedTuple):
     spec: Spec[Any]
     table: Table
     truth: Truth
-    # What is drawn: each row's group, or the row itself.
     units: Codes
     scores: list[str]
     terms: list[str]
     # Of the model fitted to all the rows.
     blueprint: Blueprint
     seed: int
+    statistic: Statistic | None
 
 
 def bootstrap(
-    spec: Spec[Any], data: Data, times: int = 1000, seed: int = 0, *, groups: str | None = None
+    spec: Spec[Any] | Statistic,
+    data: Data,
+    times: int = 1000,
+    seed: int = 0,
+    *,
+    groups: str | None = None,
+    statistic: Statistic | None = None,
 ) -> Bootstrap:
-    """Refit to `times` resamples of the rows, or of whole `groups`, drawn with replacement."""
+    """Refit to `times` resamples of the rows, or of whole `groups`, drawn with replacement.
+
+    In place of a spec, it takes a function of a table. `statistic` is a function of a spec's fit,
+    to resample in place of its coefficients. Either returns a number, or a list or a dict of them.
+    """
     times = checked("times", times, Annotated[int, Range(at_least=2)])
     seed = checked("seed", seed, Seed)
     whole = as_table(data).with_roles(groups=checked("groups", groups, str | None))
+    if statistic is not None and (callable(spec) or not callable(statistic)):
+        raise OptionError("statistic must be a function of a fit, and needs a spec to make one.")
+    if callable(spec):
+        return _of_rows(spec, whole, times, seed)
     cases = shared_observations([frame := require_spec(spec).prepare(whole)])
     table = cases.table
+    units = _units(table)
     if table.groups is None:
         # The copies of a row are a group, so that no inner loop tests on a row that it trained on.
         table = with_groups(table, ".row", np.arange(table.height))
-    units = role_codes(table, str(table.groups), "groups")
-    if units.max() == 0:
-        raise DataError(f"The bootstrap needs at least two {'groups' if groups else 'rows'}.")
     names = score_names(cases.truth, spec.capabilities.probabilities)
-    together = _ROWS_PER_BATCH // table.height if spec.capabilities.batches else 1
+    together = _ROWS_PER_BATCH // table.height if spec.capabilities.batches and not statistic else 1
     with serial_blas:
         fit = spec.fit_frame(frame)
-        terms, blueprint = list(_coefficients(fit)), innermost(fit).blueprint
-        work = _ResamplingTask(spec, table, cases.truth, units, names, terms, blueprint, seed)
+        estimates = values_of(statistic, fit) if statistic else _coefficients(fit)
+        terms, blueprint = list(estimates), innermost(fit).blueprint
+        work = _ResamplingTask(
+            spec, table, cases.truth, units, names, terms, blueprint, seed, statistic
+        )
         batches = run_tasks(_resample, work, row_ranges(times, together), "Bootstrapping")
     attempts, scores = zip(*chain.from_iterable(batches), strict=True)
-    notes = cases.left_out
+    out_of_bag = pl.DataFrame(dict(zip(names, np.transpose(scores), strict=True)), nan_to_null=True)
+    return _gathered(fit, estimates, attempts, out_of_bag, cases.left_out)
+
+
+def _of_rows(statistic: Statistic, table: Table, times: int, seed: int) -> Bootstrap:
+    work = (statistic, table, _units(table), seed)
+    estimates = values_of(statistic, table.export())
+    attempts = run_tasks(_recompute, work, range(times), "Bootstrapping", light=True)
+    return _gathered(None, estimates, attempts, pl.DataFrame(), [])
+
+
+def _recompute(work: tuple[Statistic, Table, Codes, int], number: int) -> SplitFit:
+    statistic, table, units, seed = work
+    rows = table.take(_Draw.of(units, seed, number).bag).export()
+    try:
+        with collect_warnings() as warnings:
+            return SplitFit([], warnings, values_of(statistic, rows))
+    except Exception as error:  # A user's function can fail in any way.
+        return SplitFit([error])
+
+
+def values_of(statistic: Statistic, argument: Any) -> dict[str, float]:
+    """By the names that it gives them, or else by number."""
+    result = named = statistic(argument)
+    if isinstance(result, pl.DataFrame) and result.height == 1:
+        named = result.row(0, named=True)
+    elif not hasattr(result, "items"):
+        values = np.ravel(result)
+        names = [f"statistic_{at + 1}" for at in range(len(values))]
+        named = dict(zip(["statistic"] if len(values) == 1 else names, values, strict=True))
+    try:
+        return {str(name): np.nan if one is None else float(one) for name, one in named.items()}
+    except (TypeError, ValueError):
+        raise OptionError(
+            "A statistic must return a number, or a list or a dict of numbers, not this "
+            f"{type(result).__name__}."
+        ) from None
+
+
+def _units(table: Table) -> Codes:
+    """What is drawn: each row's group, or the row itself."""
+    rows = np.arange(table.height, dtype=np.int32)
+    units = rows if table.groups is None else role_codes(table, table.groups, "groups")
+    if units.max(initial=0) == 0:
+        raise DataError(f"The bootstrap needs at least two {'groups' if table.groups else 'rows'}.")
+    return units
+
+
+def _gathered(
+    fit: Fit | None,
+    estimates: dict[str, float],
+    attempts: Sequence[SplitFit],
+    out_of_bag: pl.DataFrame,
+    notes: list[str],
+) -> Bootstrap:
     if failures := [made.failure for made in attempts if made.failure is not None]:
-        if len(failures) == times:
+        if len(failures) == len(attempts):
             raise failures[0]
         cause = describe_failure(failures[0])
-        notes.append(f"{len(failures):,} of {times:,} resamples failed. The first: {cause}")
+        notes.append(f"{len(failures):,} of {len(attempts):,} resamples failed. The first: {cause}")
     replicates = {
         term: np.array([made.findings.get(term, np.nan) for made in attempts], dtype=np.float64)
-        for term in terms
+        for term in estimates
     }
-    return Bootstrap(
-        fit,
-        pl.DataFrame(replicates, nan_to_null=True),
-        pl.DataFrame(dict(zip(names, np.transpose(scores), strict=True)), nan_to_null=True),
-        (*notes, *split_fit_notes(attempts, 0, "resamples")),
-    )
+    notes += split_fit_notes(attempts, 0, "resamples")
+    table = pl.DataFrame(replicates, nan_to_null=True)
+    return Bootstrap(fit, estimates, table, out_of_bag, tuple(notes))
 
 
 class _Draw(NamedTuple):
@@ -156,16 +230,16 @@ class _Draw(NamedTuple):
     left_out: Ints
 
     @classmethod
-    def of(cls, work: _ResamplingTask, number: int) -> "_Draw":
-        count = int(work.units.max()) + 1
-        drawn = generator(work.seed, "bootstrap", number).integers(count, size=count)
-        copies = np.bincount(drawn, minlength=count)[work.units]
+    def of(cls, units: Codes, seed: int, number: int) -> "_Draw":
+        count = int(units.max()) + 1
+        drawn = generator(seed, "bootstrap", number).integers(count, size=count)
+        copies = np.bincount(drawn, minlength=count)[units]
         return cls(np.arange(len(copies)).repeat(copies), np.flatnonzero(copies == 0))
 
 
 def _resample(work: _ResamplingTask, numbers: tuple[int, int]) -> list[tuple[SplitFit, Floats]]:
     """For each resample its attempt, less any prediction, and its out-of-bag scores."""
-    draws = [_Draw.of(work, number) for number in range(*numbers)]
+    draws = [_Draw.of(work.units, work.seed, number) for number in range(*numbers)]
     known, results = _fitted_together(work, draws) if draws[1:] else {}, []
     for at, draw in enumerate(draws):
         if (made := known.get(at)) is None:
@@ -219,6 +293,8 @@ def _baselines(blueprint: Blueprint) -> dict[str, tuple[str, ...]]:
 
 def _comparable(work: _ResamplingTask, fit: Fit) -> dict[str, float]:
     """A resample's estimates of the whole fit's coefficients, if they mean the same."""
+    if work.statistic is not None:
+        return values_of(work.statistic, fit)
     whole, own = _baselines(work.blueprint), _baselines(innermost(fit).blueprint)
     if any(whole.get(label, kept) != kept for label, kept in own.items()):
         return {}

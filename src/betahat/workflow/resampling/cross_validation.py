@@ -1,6 +1,6 @@
 """Cross-validation (Stone 1974), with everything that is learned learned anew in each fold."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -11,15 +11,20 @@ from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Prediction
 from betahat.core.fold_ranking import comparable_scores
 from betahat.core.folds import FoldsOption
+from betahat.core.null import Null
 from betahat.core.ranking import Ranking
 from betahat.core.result import Result
 from betahat.core.scores import (
     SCORES,
     Estimate,
+    FunctionName,
     Measure,
+    Metric,
     Truth,
     as_classified,
-    mean_auc,
+    chosen_score,
+    constant_prediction,
+    mean_over_classes,
     score_names,
 )
 from betahat.core.spec import Spec
@@ -38,11 +43,12 @@ from betahat.workflow.resampling.plan import (
     require_spec,
     table_with_roles,
 )
-from betahat.workflow.resampling.split_fits import Entry
+from betahat.workflow.resampling.split_fits import Entry, take
 from betahat.workflow.wrappers import settings_table
 
 _FOLDS_SHOWN = 20
 _ROUNDING = 1e-9
+_MOST_PARTS = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,6 +58,8 @@ class Validation(Result):
     spec: Spec[Any]
     study: ValidationPlan
     outcome: Outcome
+    # A score to give beside the usual ones.
+    metric: str | None = None
     _measured: dict[str, Measure] = field(default_factory=dict)
 
     _documented = "scores std_errors predictions folds chosen notes confusion roc calibration"
@@ -74,10 +82,27 @@ class Validation(Result):
         return self._measured[score]
 
     def _estimate(self, score: str, repeat: int) -> Estimate:
-        if score != "auc":
+        if isinstance(score, FunctionName):
+            return self._jackknifed(score, repeat)
+        if (of_ranking := SCORES[score].of_ranking) is None:
             return SCORES[score].compute(self.truth, self.held_out[repeat])
         truth, prediction = as_classified(self.truth, self.held_out[repeat])
-        return mean_auc(truth, partial(self._ranking, truth, prediction, repeat))
+        return mean_over_classes(
+            truth, lambda code: of_ranking(self._ranking(truth, prediction, repeat, code))
+        )
+
+    def _jackknifed(self, score: str, repeat: int) -> Estimate:
+        """A function gives only a value, so each fold's part in it is found by leaving it out."""
+        function, prediction = SCORES[score].function, self.held_out[repeat]
+        folds = self.study.folds.assignment[repeat, self.study.scored]
+        parts = (folds - folds.min() if np.ptp(folds) else np.arange(len(folds))) % _MOST_PARTS
+        sizes = np.bincount(parts)
+        others = (np.flatnonzero(parts != part) for part in range(len(sizes)))
+        without = np.array(
+            [function(self.truth.take(at), take(prediction, at))[0] for at in others]
+        )
+        by_part = (without.mean() - without) * (len(sizes) - 1) / len(sizes)
+        return Estimate(function(self.truth, prediction).value, (by_part / sizes)[parts])
 
     def _ranking(self, truth: Truth, prediction: Prediction, repeat: int, code: int) -> Ranking:
         """One class against the rest, with no fold's base rate ranked against another's."""
@@ -110,6 +135,7 @@ class Validation(Result):
         names = score_names(self.truth, self.held_out[0].values is not None)
         if (classes := self.truth.as_classes) not in (None, self.truth) and self._gives_chances:
             names += score_names(classes, probabilities=True)
+        names += [self.metric] if self.metric else []
         return {name: self.measure(name) for name in names}
 
     @property
@@ -218,14 +244,26 @@ def cv(
     groups: str | None = None,
     time: str | None = None,
     seed: int = 0,
+    *,
+    metric: Metric | None = None,
 ) -> Validation:
     """Score a spec on rows that it was not fitted to. Everything is learned anew in each fold.
 
     `folds` is a count, "loo", or the name of a column. Classes are stratified. Each of the `groups`
-    stays in one fold. With `time`, each fold is predicted from earlier rows alone.
+    stays in one fold. With `time`, each fold is predicted from earlier rows alone. `metric` adds
+    a function of the true values and the predictions to the scores.
     """
     frame = require_spec(spec).prepare(table_with_roles(data, folds, groups, time))
-    return validate(spec, plan_validation([frame], folds, repeats, seed))
+    study = plan_validation([frame], folds, repeats, seed)
+    if metric is not None:
+        metric = chosen_score(metric, study.truth, spec.capabilities.probabilities)
+    return replace(validate(spec, study), metric=metric)
+
+
+def null_validation(study: ValidationPlan) -> Validation:
+    """One constant for all the scored rows, as a yardstick that costs no fit."""
+    constant = (constant_prediction(study.scored_truth),) * len(study.folds.assignment)
+    return Validation(Null(study.frames[0].blueprint.formula), study, Outcome(constant))
 
 
 def validate(spec: Spec[Any], study: ValidationPlan) -> Validation:

@@ -11,7 +11,7 @@ from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit
 from betahat.core.folds import Folds, FoldsOption, Split, holdout
 from betahat.core.result import Result
-from betahat.core.scores import Truth, chosen_score
+from betahat.core.scores import Metric, Truth, chosen_score
 from betahat.core.spec import Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Data, Table
@@ -72,7 +72,7 @@ def learning_curve(
     repeats: int = 1,
     groups: str | None = None,
     time: str | None = None,
-    metric: str | None = None,
+    metric: Metric | None = None,
     seed: int = 0,
 ) -> LearningCurve:
     """Cross-validate on parts of each fold's training rows. Every size is scored on the same rows.

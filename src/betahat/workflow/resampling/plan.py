@@ -11,8 +11,9 @@ from betahat.core.copies import grouping_copies
 from betahat.core.folds import Folds, FoldsOption, fold_column, make_folds, stable_order
 from betahat.core.scores import Truth
 from betahat.core.spec import Spec
-from betahat.data.factor import Factor
+from betahat.data.factor import Column, Factor
 from betahat.data.table import Data, Table, as_table
+from betahat.formula.blueprint import Dropped, Variable
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, counted, listing, warn
@@ -149,6 +150,39 @@ def shared_rows(frames: Sequence[Frame]) -> Ints:
     if not len(rows):
         raise DataError("No row is complete for every one of the models.")
     return rows
+
+
+def shared_frame(frames: Sequence[Frame]) -> Frame:
+    """One frame with the terms and offsets of them all, on the rows that they all have."""
+    rows = shared_rows(frames)
+    _shared_truth(frames, rows)
+    causes = {name: n for frame in frames for name, n in frame.dropped.by_column.items()}
+    frames = [
+        frame if frame.height == len(rows) else frame.take(np.searchsorted(frame.rows, rows))
+        for frame in frames
+    ]
+    variables: dict[str, tuple[Variable, Column]] = {}
+    terms: dict[tuple[int, ...], None] = {}
+    for frame in frames:
+        own = frame.blueprint
+        for variable, column in zip(own.variables, frame.predictors, strict=True):
+            variables.setdefault(variable.label, (variable, column))
+        places = {label: at for at, label in enumerate(variables)}
+        in_parts = [(at,) for part in own.parts for at in part.variables]
+        for term in (*own.terms, *in_parts):
+            terms[tuple(sorted(places[own.variables[at].label] for at in term))] = None
+    offsets = {one.label: one for frame in frames for one in frame.blueprint.offsets}
+    first = frames[0]
+    blueprint = replace(
+        first.blueprint,
+        variables=tuple(variable for variable, _ in variables.values()),
+        terms=tuple(terms),
+        offsets=tuple(offsets.values()),
+        parts=(),
+    )
+    predictors = tuple(column for _, column in variables.values())
+    dropped = Dropped(first.table.height - len(rows), causes)
+    return replace(first, blueprint=blueprint, predictors=predictors, dropped=dropped)
 
 
 def shared_observations(frames: Sequence[Frame]) -> SharedRows:

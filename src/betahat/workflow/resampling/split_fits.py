@@ -15,6 +15,7 @@ from betahat.core.scores import SCORES, Truth, aligned
 from betahat.core.spec import Spec
 from betahat.data.factor import Factor, is_missing
 from betahat.data.table import Table
+from betahat.runtime.arrays import Ints
 from betahat.runtime.errors import BetahatError, DataError, collect_warnings, counted
 from betahat.workflow.wrappers import choices_of
 
@@ -98,6 +99,13 @@ def scores_of(
     if not is_complete(prediction):
         prediction = completed(prediction, trained_on)[0]
     return [SCORES[name].compute(truth, prediction).value for name in names]
+
+
+def take(prediction: Prediction, rows: Ints) -> Prediction:
+    values, classes = prediction
+    return Prediction(
+        None if values is None else values[rows], None if classes is None else classes[rows]
+    )
 
 
 def is_complete(prediction: Prediction) -> bool:

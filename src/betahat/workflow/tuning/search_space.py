@@ -79,6 +79,18 @@ def _points(values: Between | Sequence[Any]) -> Sequence[Any]:
     return list(dict.fromkeys(values.at(step / (_GRID_POINTS - 1)) for step in range(_GRID_POINTS)))
 
 
+def beyond(best: Any, tried: Sequence[Any]) -> list[float]:
+    """If `best` is the least or the greatest of some positive numbers, one more step in ratio."""
+    if not all(is_number(value) and value > 0 for value in tried):
+        return []
+    values = sorted(set(tried))
+    if len(values) < 2 or best not in (values[0], values[-1]):
+        return []
+    value = best * best / (values[1] if best == values[0] else values[-2])
+    value = round(value) if all(isinstance(each, int) for each in values) else value
+    return [value] if value > 0 and value != best else []
+
+
 def _is_small(space: Space, trials: int) -> bool:
     sizes = (math.inf if isinstance(values, Between) else len(values) for values in space.values())
     return math.prod(sizes) <= trials

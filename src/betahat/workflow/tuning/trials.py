@@ -19,12 +19,14 @@ from betahat.workflow.tuning.search_space import (
     Between,
     Setting,
     Space,
+    beyond,
     is_number,
     plain,
 )
 
 # Settings are tried in batches whose held-out predictions are about this many numbers.
 _BATCH_VALUES = 1 << 23
+_MOST_EXTENSIONS = 3
 
 
 @dataclass
@@ -89,6 +91,21 @@ class SettingSearch:
                     trial.record(Validation(entry.spec, study, outcome), self.metric)
         return [self.loss(trial) for trial in trials]
 
+    def extend(self, space: Space, study: ValidationPlan) -> None:
+        """While the best setting is at an edge of an option's values, try the next one beyond."""
+        for _ in range(_MOST_EXTENSIONS):
+            best, count = self.trials[self.best()], len(self.trials)
+            settings = [
+                best.setting | {name: value}
+                for name in space
+                for value in beyond(best.setting[name], [one.setting[name] for one in self.trials])
+            ]
+            self.judge(settings, study)
+            # Nobody asked for these, so one that the model refuses is no failure.
+            self.trials[count:] = [one for one in self.trials[count:] if one.failure is None]
+            if self.trials[self.best()] is best:
+                return
+
     def report_failures(self) -> None:
         failed = [trial for trial in self.trials if trial.failure is not None]
         if not failed:
@@ -121,7 +138,7 @@ def _complexity(value: Any, searched: Between | Sequence[Any], usual: Any) -> fl
     numbers = [known for known in plain(usual or ()) if is_number(known)]
     if isinstance(searched, Between) or (len(numbers) > 1 and all(map(is_number, searched))):
         return -value if numbers and numbers[0] > numbers[-1] else value
-    return searched.index(value)
+    return searched.index(value) if value in searched else len(searched)
 
 
 def described(setting: Setting) -> str:

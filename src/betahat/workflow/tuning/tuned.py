@@ -1,7 +1,7 @@
 """Choosing a spec's options by cross-validation, as a spec of its own."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ from betahat.core.copies import grouping_copies
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Delegate
 from betahat.core.folds import Folds, FoldsOption, fold_column, holdout
-from betahat.core.scores import SCORES, Truth, chosen_score, require_score
+from betahat.core.scores import SCORES, Metric, Truth, chosen_score, function_name, require_score
 from betahat.core.spec import Capabilities, Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Table
@@ -18,7 +18,7 @@ from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import BetahatError, DataError, OptionError, counted, import_extra, warn
 from betahat.runtime.progress import progress
-from betahat.runtime.records import Count, OpenShare, Seed, require
+from betahat.runtime.records import Count, OpenShare, Record, Seed, require
 from betahat.workflow.resampling.plan import (
     ValidationPlan,
     plan_validation,
@@ -53,6 +53,8 @@ class TunedFit(CompositeFit, tag="Tuned.fit"):
     std_errors: Floats
     failures: tuple[str | None, ...]
     choice: int
+    # Whether a higher score is better. Files that predate it have only our own scores.
+    maximised: bool = False
 
     _documented = "metric best best_params results"
 
@@ -63,6 +65,10 @@ class TunedFit(CompositeFit, tag="Tuned.fit"):
 
     def delegate(self) -> Delegate:
         return Delegate(self.inner)
+
+    @property
+    def higher_is_better(self) -> bool:
+        return SCORES[self.metric].higher_is_better if self.metric in SCORES else self.maximised
 
     @property
     def best_params(self) -> dict[str, Any]:
@@ -84,7 +90,7 @@ class TunedFit(CompositeFit, tag="Tuned.fit"):
         return super().tables() | {"results": self.results}
 
     def own_summary(self) -> Summary:
-        order = np.argsort([SCORES[self.metric].loss(s) for s in self.scores], kind="stable")
+        order = np.argsort(-self.scores if self.higher_is_better else self.scores, kind="stable")
         shown = [at for at in order[:_SETTINGS_SHOWN].tolist() if self.failures[at] is None]
         failed = [at for at, failure in enumerate(self.failures) if failure is not None]
         return Summary(
@@ -103,10 +109,23 @@ class TunedFit(CompositeFit, tag="Tuned.fit"):
         count = len(self.settings)
         require(self.scores.shape == self.std_errors.shape == (count,), "scores")
         require(len(self.failures) == count and 0 <= self.choice < count, "settings")
-        require(self.metric in SCORES and all(self.settings), "search")
+        require(self.metric.isidentifier() and all(self.settings), "search")
         require(
             all(setting.keys() == self.settings[0].keys() for setting in self.settings), "search"
         )
+
+
+@dataclass(frozen=True, repr=False)
+class UnsavedMetric(Record, tag="Tuned.unsaved_metric"):
+    """What a file keeps of a user's function, since it holds no code."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *arguments: Any) -> float:
+        raise ValueError(f"a model file holds no functions. Give metric={self.name} again.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,19 +135,21 @@ class Tuned(Composition[TunedFit], tag="Tuned"):
     `grid` maps each option to a list or a `Between`; without one, the model's usual values are
     searched. A "random" or "bayes" search makes `trials` tries. `holdout` scores on one split with
     that share held out, in place of folds. `rule="1se"` takes the simplest setting within a
-    standard error of the best: simplest as the model knows it, or else first in its list.
+    standard error of the best: simplest as the model knows it, or else first in its list. With
+    `extend`, a grid of positive numbers whose best value is at an edge is carried on past it.
     """
 
     spec: Spec[Any]
     grid: Space | None = None
     _: KW_ONLY
     folds: FoldsOption = 5
-    metric: str | None = None
+    metric: Metric | None = None
     search: Literal["grid", "random", "bayes"] = "grid"
     trials: Count = 20
     rule: Literal["best", "1se"] = "best"
     repeats: Count = 1
     holdout: OpenShare | None = None
+    extend: bool = False
     seed: Seed = 0
 
     def __post_init__(self) -> None:
@@ -141,6 +162,11 @@ class Tuned(Composition[TunedFit], tag="Tuned"):
             if not values:
                 raise OptionError(f"The grid has no values for '{name}'.")
         object.__setattr__(self, "grid", plain(self.grid) or None)
+
+    def for_saving(self) -> Self:
+        if not callable(self.metric) or isinstance(self.metric, UnsavedMetric):
+            return self
+        return replace(self, metric=UnsavedMetric(function_name(self.metric)))
 
     @property
     def inner(self) -> Spec[Any]:
@@ -244,6 +270,7 @@ class Tuned(Composition[TunedFit], tag="Tuned"):
                 None if one.failure is None else describe_failure(one.failure) for one in trials
             ),
             choice=choice,
+            maximised=SCORES[metric].higher_is_better,
         )
 
     def _can_fit(self, setting: Setting, table: Table) -> bool:
@@ -256,6 +283,8 @@ class Tuned(Composition[TunedFit], tag="Tuned"):
     def _run(self, search: SettingSearch, space: Space, study: ValidationPlan) -> None:
         if self.search != "bayes":
             search.judge(self._settings(space), study)
+            if self.extend:
+                search.extend(space, study)
         else:
             with progress("Tuning", self.trials) as advance:
 

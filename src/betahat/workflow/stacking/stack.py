@@ -1,0 +1,197 @@
+"""A weighted average of models, weighted by their held-out predictions (Wolpert 1992, "Stacked
+generalization"; van der Laan, Polley and Hubbard 2007, "Super learner")."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from betahat.core.display import Summary, frame_grid
+from betahat.core.fit import Fit, Prediction, PredictionType, Training, most_probable
+from betahat.core.folds import FoldsOption, fold_column
+from betahat.core.scores import Truth, aligned, of_shares
+from betahat.core.spec import Capabilities, Spec
+from betahat.data.factor import Factor
+from betahat.data.table import Data, Table, as_table
+from betahat.formula.frame import Frame
+from betahat.formula.parser import parse_formula
+from betahat.formula.terms import update_formula
+from betahat.runtime.arrays import Array
+from betahat.runtime.errors import DataError, OptionError, warn
+from betahat.runtime.records import Seed, checked, field_types, require
+from betahat.runtime.threads import parallel_map
+from betahat.workflow.resampling.fold_predictions import predict_held_out
+from betahat.workflow.resampling.plan import plan_validation, shared_frame
+from betahat.workflow.resampling.split_fits import Entry, describe_failure
+from betahat.workflow.stacking.weights import stacking_weights, weighted_mean
+from betahat.workflow.wrappers import Composition, in_response_units, option_names, require_options
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class StackFit(Fit, tag="Stack.fit"):
+    spec: "Stack"
+    # For each of the spec's models. They sum to one.
+    weights: dict[str, float]
+    # The fits of the models whose weight is not zero, to all the rows.
+    members: dict[str, Fit]
+
+    _documented = "weights members"
+
+    def predict_for_scoring(self, table: Table, **options: Any) -> Prediction:
+        predictions = [member.predict_for_scoring(table) for member in self.members.values()]
+        weights = np.array([self.weights[name] for name in self.members])
+        if self.classes is None:
+            return Prediction(weighted_mean(predictions, weights))
+        classes = Truth("", Factor(np.empty(0, dtype=np.int32), self.classes))
+        shares = weighted_mean([aligned(one, classes) for one in predictions], weights)
+        return of_shares(shares, self.classes)
+
+    def predict_array(self, table: Table, kind: PredictionType, **options: Any) -> Array:
+        values = self.predict_for_scoring(table).values
+        assert values is not None
+        return most_probable(values) if kind == "class" else in_response_units(self, values)
+
+    def tidy(self) -> pl.DataFrame:
+        """A row per model, the heaviest first."""
+        rows = sorted(self.weights.items(), key=lambda row: -row[1])
+        return pl.DataFrame(rows, ["model", "weight"], orient="row")
+
+    def glance(self) -> pl.DataFrame:
+        return pl.DataFrame({"nobs": self.nobs, "models": len(self.members)})
+
+    def summary(self) -> Summary:
+        title = "A weighted average of these models, with weights from their held-out predictions:"
+        return Summary(self.heading(), title, frame_grid(self.tidy()))
+
+    def update(self, formula: str = ". ~ .", data: Data = None, **options: Any) -> Self:
+        """Fit again. A change of formula applies to each model's own."""
+        spec = self.spec.with_options(**options)
+        if checked("formula", formula, str) != ". ~ .":
+            table = self.training_frame().table if data is None else as_table(data)
+            table = table.with_roles(groups=self.training.groups, reserved=fold_column(spec.folds))
+
+            def updated(member: Spec[Any]) -> Spec[Any]:
+                written_out = member.prepare(table).blueprint.formula
+                return member.with_options(formula=update_formula(written_out, formula))
+
+            spec = spec.map_inner(updated)
+        return self.refit(spec, data)  # type: ignore[arg-type]
+
+    def check(self) -> None:
+        weights = np.array([self.weights[name] for name in self.members])
+        require((weights > 0).all() and abs(weights.sum() - 1) < 1e-9, "weights")
+        for member in self.members.values():
+            require((member.classes is None) == (self.classes is None), "classes")
+            require(member.spec.capabilities.probabilities, "models")
+
+
+@dataclass(frozen=True, repr=False)
+class Stack(Composition[StackFit], tag="Stack"):
+    """The weighted average of several models' means or probabilities.
+
+    `Stack({"lm": LM("y ~ ."), "boost": Boost("y ~ .")})` cross-validates each model on the same
+    `folds`, and finds the weights, none negative and summing to one, with the least held-out
+    squared error or log loss. Then the models that have any weight are fitted to all the rows.
+    """
+
+    specs: Mapping[str, Spec[Any]]
+    folds: FoldsOption = 5
+    seed: Seed = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.specs:
+            raise OptionError("specs must hold at least one model, as in {'lm': bh.LM('y ~ .')}.")
+        responses = {str(parse_formula(spec.formula).response) for spec in self.specs.values()}
+        if len(responses) > 1:
+            first, second, *_ = sorted(responses)
+            raise OptionError(f"A stack's specs need one response, not {first} and {second}.")
+        for name, spec in self.specs.items():
+            if not spec.capabilities.probabilities:
+                raise OptionError(f"'{name}' gives no probabilities for a stack to average.")
+
+    @property
+    def inner(self) -> Spec[Any]:
+        return next(iter(self.specs.values()))
+
+    def map_inner(self, change: Callable[[Spec[Any]], Spec[Any]]) -> Self:
+        return replace(self, specs={name: change(spec) for name, spec in self.specs.items()})
+
+    @property
+    def varies_formula(self) -> bool:
+        return len({spec.formula for spec in self.specs.values()}) > 1 or any(
+            isinstance(spec, Composition) and spec.varies_formula for spec in self.specs.values()
+        )
+
+    @property
+    def capabilities(self) -> Capabilities:
+        each = [spec.capabilities for spec in self.specs.values()]
+        tasks = (task for task in each[0].tasks if all(task in can.tasks for can in each))
+        return Capabilities(
+            tasks=tuple(task for task in tasks if task != "survival"),
+            missing=all(can.missing for can in each),
+            offset=all(can.offset for can in each),
+            keeps_rows=any(can.keeps_rows for can in each),
+        )
+
+    def option_names(self) -> list[str]:
+        theirs = (name for spec in self.specs.values() for name in option_names(spec))
+        return [*field_types(Stack), *theirs]
+
+    def with_options(self, **options: Any) -> Self:
+        """A copy with some options changed: its own, or else those of each model that has them."""
+        require_options(self, options)
+        own = {name: options.pop(name) for name in field_types(Stack) if name in options}
+
+        def changed(spec: Spec[Any]) -> Spec[Any]:
+            known = options.keys() & option_names(spec)
+            return spec.with_options(**{name: options[name] for name in known})
+
+        return replace(self, **own).map_inner(changed)
+
+    def prepare(self, table: Table) -> Frame:
+        table = table.with_roles(reserved=fold_column(self.folds))
+        frame = shared_frame([spec.prepare(table) for spec in self.specs.values()])
+        if frame.blueprint.response_kind == "survival":
+            raise DataError("A stack averages means or probabilities. Censored times have none.")
+        return frame
+
+    def fit_frame(self, frame: Frame) -> StackFit:
+        try:
+            study = plan_validation([frame], self.folds, 1, self.seed)
+        except DataError as error:
+            if not frame.table.resampled:
+                raise
+            warn(f"The stack's weights are equal. {error}")
+            return self.fit_weighted(frame, dict.fromkeys(self.specs, 1 / len(self.specs)))
+        results = predict_held_out(list(map(Entry, self.specs.values())), study, "Stacking")
+        held_out, failures = {}, {}
+        for name, (outcome,) in zip(self.specs, results, strict=True):
+            if outcome.failure is None:
+                held_out[name] = outcome.held_out[0]
+            else:
+                failures[name] = outcome.failure
+        if not held_out:
+            raise next(iter(failures.values()))
+        for name, failure in failures.items():
+            warn(f"'{name}' has no weight in the stack, as it failed: {describe_failure(failure)}")
+        return self.fit_weighted(frame, weights_by_name(study.scored_truth, held_out))
+
+    def fit_weighted(self, frame: Frame, weights: Mapping[str, float]) -> StackFit:
+        """The fit with weights that are already known."""
+        weights = {name: weights.get(name, 0.0) for name in self.specs}
+        names, table = [name for name in self.specs if weights[name]], frame.used_table
+        fits = parallel_map(lambda name: self.specs[name].fit(table), names)
+        members = dict(zip(names, fits, strict=True))
+        return StackFit(spec=self, training=Training.of(frame), weights=weights, members=members)
+
+    def estimated_seconds(self, frame: Frame) -> float:
+        folds = frame.height if isinstance(self.folds, str) else self.folds
+        return folds * sum(spec.estimated_seconds(frame) for spec in self.specs.values())
+
+
+def weights_by_name(truth: Truth, held_out: Mapping[str, Prediction]) -> dict[str, float]:
+    weights = stacking_weights(truth, list(held_out.values()))
+    return dict(zip(held_out, weights.tolist(), strict=True))

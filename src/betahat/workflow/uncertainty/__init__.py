@@ -1,0 +1,1 @@
+"""Honest intervals, sets and probabilities around any spec."""
