@@ -149,3 +149,10 @@ def test_cv_and_compare_score_by_concordance():
 def test_a_bad_response_names_its_cause(model, response, cause):
     with pytest.raises(bh.BetahatError, match=cause):
         model(f"{response} ~ sex", LUNG)
+
+
+def test_a_group_without_deaths_is_not_read_as_all_deaths():
+    censored = LUNG.with_columns(status=pl.when(pl.col("sex") == 2).then(1).otherwise("status"))
+    with pytest.warns(bh.BetahatWarning, match="no event"):
+        fits = bh.fit_by(bh.Cox("Surv(time, status) ~ age"), censored, by="sex")
+    assert list(fits) == [1]

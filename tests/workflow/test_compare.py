@@ -36,7 +36,8 @@ def test_default_models_best_first(boston):
 
 def test_the_stack_is_fitted_from_the_predictions_at_hand(boston, tmp_path):
     fit = boston.fit("stack")
-    assert fit.weights == pytest.approx(boston.validations["stack"].spec.fit(BOSTON).weights)
+    relearned = boston.validations["stack"].spec.fit(BOSTON)
+    assert_close(fit.predict(BOSTON), relearned.predict(BOSTON))
     fit.save(tmp_path / "stack.bh")
     new = BOSTON[:3].with_columns(rm=None)
     bounds = bh.load(tmp_path / "stack.bh").predict(new, interval="prediction")

@@ -63,6 +63,14 @@ def test_steps_and_updates_reach_each_formula():
     assert set(updated.importance()["term"]) == {"rm", "lstat"}
 
 
+def test_given_shares_are_the_weights():
+    specs = {x: bh.LM(f"medv ~ {x}") for x in ("rm", "lstat", "age")}
+    fit = bh.Stack(specs, shares={"rm": 1, "age": 3}).fit(BOSTON)
+    assert fit.weights == {"rm": 0.25, "lstat": 0, "age": 0.75}
+    with pytest.raises(bh.OptionError, match="shares must"):
+        bh.Stack(specs, shares={"room": 1})
+
+
 def test_a_model_that_fails_gets_no_weight():
     stack = bh.Stack({"lm": bh.LM("medv ~ ."), "knn": bh.KNN("medv ~ .", k=500)})
     with pytest.warns(bh.BetahatWarning, match="'knn' has no weight.*k is 500"):

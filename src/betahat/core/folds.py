@@ -75,6 +75,11 @@ def fold_column(folds: FoldsOption) -> list[str]:
     return [folds] if isinstance(folds, str) and folds != "loo" else []
 
 
+def most_folds(folds: FoldsOption, frame: Frame) -> int:
+    """For estimates of time: at most how many folds this option gives."""
+    return frame.height if isinstance(folds, str) else folds
+
+
 def frame_folds(frame: Frame, folds: FoldsOption, *, repeats: int = 1, seed: int = 0) -> Folds:
     """Folds over a frame's rows, stratified if its response is a factor. Copies stay together."""
     (frame,) = [frame] if fold_column(folds) else grouping_copies([frame])

@@ -208,6 +208,8 @@ class Evaluation:
             values = [(None, value) for _, value in values]
         positional: list[Any] = [value for key, value in values if key is None]
         named = {key.lower().replace(".", "_"): value for key, value in values if key}
+        if node.function == "Surv":
+            self._note_status_coding(node)
         signature = _signature(function)
         if "remember" in signature.parameters:
             positional.insert(0, _Memory(self, str(node), _first_argument(node)))
@@ -222,6 +224,16 @@ class Evaluation:
         if node.function != "ifelse":
             self._note_undefined(node, result, [value for _, value in values])
         return result
+
+    def _note_status_coding(self, node: Call) -> None:
+        """Whether 1 is an event depends on the whole column, not on one group's or fold's."""
+        source, status = self.table.source, dict(node.arguments).get("event")
+        if status is None and len(node.arguments) > 1:
+            status = node.arguments[-1][1]
+        is_part = self.training and self.table.height < source.height
+        if is_part and status and source.positions.keys() >= set(names_in(status)):
+            whole = Evaluation(Table(source)).argument(status)
+            self.state[str(node)] = isinstance(whole, np.ndarray) and bool((whole == 2).any())
 
     def _note_undefined(self, node: Node, result: Value, arguments: list[Value]) -> None:
         if not self.training or not isinstance(result, np.ndarray):

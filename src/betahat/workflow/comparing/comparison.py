@@ -19,7 +19,7 @@ from betahat.core.numbers import format_number
 from betahat.core.result import Result
 from betahat.core.scores import SCORES, Metric, chosen_score, require_score
 from betahat.core.spec import Spec
-from betahat.data.table import Data, Table
+from betahat.data.table import Data, Table, as_table
 from betahat.runtime.errors import DataError, OptionError, listing, suggestion, warn
 from betahat.runtime.files import PathLike
 from betahat.runtime.records import Positive, checked
@@ -47,6 +47,8 @@ from betahat.workflow.wrappers import Composition
 # the models whose cost grows only as the rows do are never skipped for the table's height.
 _MOST_SECONDS = 150.0
 _MOST_SECONDS_PER_ROW = 2.5e-3
+# With more rows than this, five folds rank the default models well enough, in half the time.
+_ROWS_FOR_TEN_FOLDS = 1_000
 # The models whose fits can be read, the plainest first.
 _SIMPLE_MODELS = (
     *("Null", "LM", "GLM", "Multinom", "Cox", "LDA", "Step", "Forward", "Glmnet", "CVGlmnet"),
@@ -162,8 +164,9 @@ class Comparison(Result):
             return _filling_gaps(spec).fit(table)
         held_out = {name: self.validations[name].held_out[0] for name in spec.specs}
         weights = weights_by_name(self.study.scored_truth, held_out)
-        spec = spec.map_inner(_filling_gaps)
-        return spec.fit_weighted(spec.prepare(table), weights)
+        shares = {name: weight for name, weight in weights.items() if weight}
+        members = {name: _filling_gaps(spec.specs[name]) for name in shares}
+        return Stack(members, shares=shares).fit(table)
 
     @property
     def notes(self) -> list[str]:
@@ -237,7 +240,7 @@ def _complexity(spec: Spec[Any]) -> int:
 def compare(
     formula_or_dict_of_specs: str | Mapping[str, Spec[Any]],
     data: Data,
-    folds: FoldsOption = 10,
+    folds: FoldsOption | None = None,
     seed: int = 0,
     *,
     repeats: int = 1,
@@ -251,6 +254,7 @@ def compare(
     Given a formula, the models are all that suit its response, each tuned inside the folds, with
     the null model as baseline and a stack of them all. A model that fails, or would take too long,
     is skipped and named. `metric` names a score, or is a function of true values and predictions.
+    There are ten `folds`, or five for the default models on more than a thousand rows.
     `budget` is in seconds: the quickest models go first, and no fit begins after it has run out.
     """
     budget, given = checked("budget", budget, Positive | None), formula_or_dict_of_specs
@@ -261,7 +265,10 @@ def compare(
     automatic = isinstance(given, str)
     if not automatic and not (isinstance(given, Mapping) and given):
         raise OptionError("compare takes a formula, or a dict from names to specs.")
-    table = table_with_roles(data, folds, groups, time)
+    table = as_table(data)
+    if folds is None:
+        folds = 5 if automatic and table.height > _ROWS_FOR_TEN_FOLDS else 10
+    table = table_with_roles(table, folds, groups, time)
     lineup = (
         default_candidates(given, table, metric)
         if isinstance(given, str)

@@ -2,15 +2,22 @@
 generalization"; van der Laan, Polley and Hubbard 2007, "Super learner")."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Fit, Prediction, PredictionType, Training, most_probable
-from betahat.core.folds import FoldsOption, fold_column
+from betahat.core.fit import (
+    Fit,
+    Prediction,
+    PredictionType,
+    Training,
+    most_probable,
+    training_notes,
+)
+from betahat.core.folds import FoldsOption, fold_column, most_folds
 from betahat.core.scores import Truth, aligned, of_shares
 from betahat.core.spec import Capabilities, Spec
 from betahat.data.factor import Factor
@@ -19,8 +26,8 @@ from betahat.formula.frame import Frame
 from betahat.formula.parser import parse_formula
 from betahat.formula.terms import update_formula
 from betahat.runtime.arrays import Array
-from betahat.runtime.errors import DataError, OptionError, warn
-from betahat.runtime.records import Seed, checked, field_types, require
+from betahat.runtime.errors import DataError, OptionError, listing, warn
+from betahat.runtime.records import NonNegative, Seed, checked, field_types, require
 from betahat.runtime.threads import parallel_map
 from betahat.workflow.resampling.fold_predictions import predict_held_out
 from betahat.workflow.resampling.plan import plan_validation, shared_frame
@@ -62,8 +69,11 @@ class StackFit(Fit, tag="Stack.fit"):
         return pl.DataFrame({"nobs": self.nobs, "models": len(self.members)})
 
     def summary(self) -> Summary:
-        title = "A weighted average of these models, with weights from their held-out predictions:"
-        return Summary(self.heading(), title, frame_grid(self.tidy()))
+        return Summary(self.heading(), "Their weighted average:", frame_grid(self.tidy()))
+
+    def heading(self) -> Summary:
+        models = (f"  {name}: {spec!r}" for name, spec in self.spec.specs.items())
+        return Summary("Call:", "Stack of", *models, "", *training_notes(self.training))
 
     def update(self, formula: str = ". ~ .", data: Data = None, **options: Any) -> Self:
         """Fit again. A change of formula applies to each model's own."""
@@ -94,16 +104,23 @@ class Stack(Composition[StackFit], tag="Stack"):
     `Stack({"lm": LM("y ~ ."), "boost": Boost("y ~ .")})` cross-validates each model on the same
     `folds`, and finds the weights, none negative and summing to one, with the least held-out
     squared error or log loss. Then the models that have any weight are fitted to all the rows.
+    `shares` gives the weights instead, by name.
     """
 
     specs: Mapping[str, Spec[Any]]
     folds: FoldsOption = 5
+    _: KW_ONLY
+    shares: Mapping[str, NonNegative] | None = None
     seed: Seed = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.specs:
             raise OptionError("specs must hold at least one model, as in {'lm': bh.LM('y ~ .')}.")
+        if self.shares is not None and not (
+            self.shares.keys() <= self.specs.keys() and any(self.shares.values())
+        ):
+            raise OptionError(f"shares must weigh some of these alone: {listing(self.specs)}.")
         responses = {str(parse_formula(spec.formula).response) for spec in self.specs.values()}
         if len(responses) > 1:
             first, second, *_ = sorted(responses)
@@ -159,13 +176,21 @@ class Stack(Composition[StackFit], tag="Stack"):
         return frame
 
     def fit_frame(self, frame: Frame) -> StackFit:
+        given = self.shares or self._learned_weights(frame)
+        weights = {name: given.get(name, 0) / sum(given.values()) for name in self.specs}
+        names, table = [name for name in self.specs if weights[name]], frame.used_table
+        fits = parallel_map(lambda name: self.specs[name].fit(table), names)
+        members = dict(zip(names, fits, strict=True))
+        return StackFit(spec=self, training=Training.of(frame), weights=weights, members=members)
+
+    def _learned_weights(self, frame: Frame) -> dict[str, float]:
         try:
             study = plan_validation([frame], self.folds, 1, self.seed)
         except DataError as error:
             if not frame.table.resampled:
                 raise
             warn(f"The stack's weights are equal. {error}")
-            return self.fit_weighted(frame, dict.fromkeys(self.specs, 1 / len(self.specs)))
+            return dict.fromkeys(self.specs, 1.0)
         results = predict_held_out(list(map(Entry, self.specs.values())), study, "Stacking")
         held_out, failures = {}, {}
         for name, (outcome,) in zip(self.specs, results, strict=True):
@@ -177,19 +202,11 @@ class Stack(Composition[StackFit], tag="Stack"):
             raise next(iter(failures.values()))
         for name, failure in failures.items():
             warn(f"'{name}' has no weight in the stack, as it failed: {describe_failure(failure)}")
-        return self.fit_weighted(frame, weights_by_name(study.scored_truth, held_out))
-
-    def fit_weighted(self, frame: Frame, weights: Mapping[str, float]) -> StackFit:
-        """The fit with weights that are already known."""
-        weights = {name: weights.get(name, 0.0) for name in self.specs}
-        names, table = [name for name in self.specs if weights[name]], frame.used_table
-        fits = parallel_map(lambda name: self.specs[name].fit(table), names)
-        members = dict(zip(names, fits, strict=True))
-        return StackFit(spec=self, training=Training.of(frame), weights=weights, members=members)
+        return weights_by_name(study.scored_truth, held_out)
 
     def estimated_seconds(self, frame: Frame) -> float:
-        folds = frame.height if isinstance(self.folds, str) else self.folds
-        return folds * sum(spec.estimated_seconds(frame) for spec in self.specs.values())
+        fits = 1 if self.shares else most_folds(self.folds, frame)
+        return fits * sum(spec.estimated_seconds(frame) for spec in self.specs.values())
 
 
 def weights_by_name(truth: Truth, held_out: Mapping[str, Prediction]) -> dict[str, float]:

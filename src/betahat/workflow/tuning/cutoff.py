@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.core.display import Summary
 from betahat.core.fit import Delegate, Fit, Prediction, PredictionType
-from betahat.core.folds import FoldsOption, fold_column
+from betahat.core.folds import FoldsOption, fold_column, most_folds
 from betahat.core.numbers import format_number
 from betahat.core.spec import Capabilities, Spec
 from betahat.data.factor import MISSING, Factor
@@ -140,7 +140,7 @@ class Cutoff(Composition[CutoffFit], tag="Cutoff"):
         return validate(self.spec, study).roc().best_threshold(*self._stakes)
 
     def estimated_seconds(self, frame: Frame) -> float:
-        folds = frame.height if isinstance(self.folds, str) else self.folds
+        folds = most_folds(self.folds, frame)
         return self.spec.estimated_seconds(frame) * (folds if self.threshold is None else 1)
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from betahat.core.copies import grouping_copies
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Delegate
-from betahat.core.folds import Folds, FoldsOption, fold_column, holdout
+from betahat.core.folds import Folds, FoldsOption, fold_column, holdout, most_folds
 from betahat.core.scores import SCORES, Metric, Truth, chosen_score, function_name, require_score
 from betahat.core.spec import Capabilities, Spec
 from betahat.data.factor import Factor
@@ -299,6 +299,6 @@ class Tuned(Composition[TunedFit], tag="Tuned"):
     def estimated_seconds(self, frame: Frame) -> float:
         entries = shared_fits(self.spec, [Trial(s) for s in self._settings(self._space(frame))])
         costs = [entry.spec.estimated_seconds(frame) for entry, _ in entries]
-        folds = frame.height if isinstance(self.folds, str) else self.folds
+        folds = most_folds(self.folds, frame)
         fits = 1 - self.holdout if self.holdout else self.repeats * (folds - 1)
         return fits * sum(costs) + max(costs, default=0.0)

@@ -14,7 +14,7 @@ from scipy.special import expit, logit
 
 from betahat.core.display import Summary
 from betahat.core.fit import Fit, Prediction, PredictionType, most_probable
-from betahat.core.folds import FoldsOption, fold_column
+from betahat.core.folds import FoldsOption, fold_column, most_folds
 from betahat.core.scores import of_shares
 from betahat.core.spec import Capabilities, Spec
 from betahat.data.factor import Factor
@@ -113,8 +113,7 @@ class Calibrated(Composition[CalibratedFit], tag="Calibrated"):
         return CalibratedFit(spec=self, training=inner.training, inner=inner, maps=tuple(maps))
 
     def estimated_seconds(self, frame: Frame) -> float:
-        folds = frame.height if isinstance(self.folds, str) else self.folds
-        return folds * self.spec.estimated_seconds(frame)
+        return most_folds(self.folds, frame) * self.spec.estimated_seconds(frame)
 
 
 def _log_odds(shares: Floats) -> Floats:

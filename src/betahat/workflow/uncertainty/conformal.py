@@ -17,7 +17,7 @@ import polars as pl
 from betahat.core.conformal import ConformalScores
 from betahat.core.display import Summary
 from betahat.core.fit import Delegate, Fit
-from betahat.core.folds import FoldsOption, fold_column, role_codes
+from betahat.core.folds import FoldsOption, fold_column, most_folds, role_codes
 from betahat.core.spec import Capabilities, Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Data, Table
@@ -203,5 +203,4 @@ class Conformal(Composition[ConformalFit], tag="Conformal"):
         return ConformalFit(spec=self, training=inner.training, inner=inner, conformal=scores)
 
     def estimated_seconds(self, frame: Frame) -> float:
-        folds = frame.height if isinstance(self.folds, str) else self.folds
-        return folds * self.spec.estimated_seconds(frame)
+        return most_folds(self.folds, frame) * self.spec.estimated_seconds(frame)
