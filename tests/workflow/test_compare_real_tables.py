@@ -216,3 +216,14 @@ def test_one_wild_value_sinks_no_model():
     assert "wild values in 'year'" in str(result)
     assert all(losses(result)[name] < 0.6 for name in ["lm", *MATRIX_MODELS])
     assert losses(result)["null"] > 1.1
+
+
+def test_the_tree_keeps_a_split_that_changes_no_class():
+    stream = np.random.default_rng(0)
+    x = stream.random(1000)
+    rows = {"x": x, "y": stream.random(1000) < np.where(x > 0.5, 0.3, 0.02)}
+    frame = bh.Tree("y ~ x").prepare(as_table(rows))
+    fit = bh.Tree.candidates("y ~ x", frame)["tree"].spec.fit(rows)
+    shares = [rows["y"][x < 0.5].mean(), rows["y"][x > 0.5].mean()]
+    assert fit.predict({"x": [0.2, 0.8]}, "response") == pytest.approx(shares, abs=0.03)
+    assert fit.cp_table["cv_error"][0] == pytest.approx(1, abs=0.01)

@@ -1,6 +1,7 @@
 """Cost-complexity pruning (Breiman, Friedman, Olshen and Stone 1984, chapter 3)."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -30,7 +31,7 @@ class NodeFigures(Record, tag="tree.node_figures"):
     weights: Floats
     # The mean, or each class's share.
     means: Floats
-    # The sum of squared errors, or the weight misclassified.
+    # The sum of squared errors, or of classes the weight misclassified or the summed log loss.
     risks: Floats
     gains: Floats
     # The `cp` from which the node is a leaf. It never rises on the way down.
@@ -46,13 +47,18 @@ class NodeFigures(Record, tag="tree.node_figures"):
 
 
 def measure(
-    tree: Ensemble, gains: Floats, leaves: Codes, target: TreeResponse, weights: Floats
+    tree: Ensemble,
+    gains: Floats,
+    leaves: Codes,
+    target: TreeResponse,
+    weights: Floats,
+    log_loss: bool = False,
 ) -> NodeFigures:
     """From each row's leaf. Rows of weight zero do not count."""
     count = len(tree.values)
     sizes = np.column_stack([np.bincount(leaves, w, count) for w in (weights > 0, weights)])
     rows, totals = sum_upwards(tree.children, sizes).T
-    by_kind = _measure_classes if target.classes else _measure_numbers
+    by_kind = partial(_measure_classes, log_loss=log_loss) if target.classes else _measure_numbers
     means, risks, falls = by_kind(tree, leaves, target, weights, totals)
     links = np.zeros(count, dtype=_LINK)
     links["fall"] = falls * ~tree.is_leaf
@@ -68,16 +74,28 @@ def measure(
 
 
 def _measure_classes(
-    tree: Ensemble, leaves: Codes, target: TreeResponse, weights: Floats, totals: Floats
+    tree: Ensemble,
+    leaves: Codes,
+    target: TreeResponse,
+    weights: Floats,
+    totals: Floats,
+    log_loss: bool,
 ) -> tuple[Floats, Floats, Floats]:
     """Each node's shares and risk, and each split's fall in risk."""
     cells = leaves * np.int64(target.classes) + target.response.astype(np.int64)
     require_room(len(totals), target.classes)
     by_leaf = np.bincount(cells, weights, len(totals) * target.classes).reshape(len(totals), -1)
     by_class = sum_upwards(tree.children, by_leaf)
-    risks = totals - by_class.max(axis=1)
+    shares = by_class / totals[:, None]
+    risks = (
+        (by_class * _surprise(shares)).sum(axis=1) if log_loss else totals - by_class.max(axis=1)
+    )
     falls = risks - risks[tree.children] - risks.take(tree.children + 1, mode="clip")
-    return by_class / totals[:, None], risks, np.where(falls < _TOLERANCE * totals, 0, falls)
+    return shares, risks, np.where(falls < _TOLERANCE * totals, 0, falls)
+
+
+def _surprise(shares: Floats) -> Floats:
+    return -np.log(np.maximum(shares, 1e-15))
 
 
 def _measure_numbers(
@@ -175,7 +193,7 @@ def sum_over_leaves(tree: Ensemble, figures: NodeFigures, values: Floats, cps: F
 
 
 def held_out_losses(
-    tree: Ensemble, figures: NodeFigures, leaves: Codes, y: Floats, weights: Floats
+    tree: Ensemble, figures: NodeFigures, leaves: Codes, y: Floats, weights: Floats, log_loss: bool
 ) -> Floats:
     """For each node as a leaf, the weighted sum of these rows' losses, and of their squares."""
     said = figures.means[:, 0] if figures.means.shape[1] == 1 else figures.means.argmax(axis=1)
@@ -184,7 +202,12 @@ def held_out_losses(
     parents[tree.children[splits]] = parents[tree.children[splits] + 1] = splits
     sums, nodes = np.zeros((2, len(said))), leaves.astype(np.int64)
     while len(nodes):
-        losses = np.square(y - said[nodes]) if figures.means.shape[1] == 1 else y != said[nodes]
+        if figures.means.shape[1] == 1:
+            losses = np.square(y - said[nodes])
+        else:
+            losses = (
+                _surprise(figures.means[nodes, y.astype(int)]) if log_loss else y != said[nodes]
+            )
         np.add.at(sums[0], nodes, weights * losses)
         np.add.at(sums[1], nodes, weights * losses * losses)
         below_root = nodes > 0

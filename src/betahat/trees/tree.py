@@ -39,6 +39,7 @@ class Tree(Model[TreeFit], tag="tree"):
     `min_leaf` is 7, or a third of a given `min_split`; `min_split` is 20, or twice a given
     `min_leaf`. A split is kept if it lowers the error by `cp` of the root's. `cp="cv"` chooses that
     by cross-validation over `folds`: the best, or with `rule="1se"` the simplest that is near it.
+    The error of classes is the share misclassified, or with `risk="log_loss"` the log loss.
 
     With `level_means`, a factor with many levels is treated as in a forest, and cannot fit noise.
     `smoothing` adds that many rows, divided as the root's are, to each node's class shares, so that
@@ -52,6 +53,7 @@ class Tree(Model[TreeFit], tag="tree"):
     criterion: Literal["gini", "entropy", "squared_error"] | None = None
     folds: FoldsOption = 10
     rule: Literal["min", "1se"] = "min"
+    risk: Literal["error", "log_loss"] = "error"
     level_means: bool = False
     smoothing: NonNegative = 0.0
     weights: str | None = None
@@ -116,8 +118,8 @@ class Tree(Model[TreeFit], tag="tree"):
         if frame.offset is not None:
             return {}
         spec = cls(formula, cp="cv", folds=5, level_means=True, smoothing=2)
-        # The share misclassified is so noisy that its minimum is often at a tree that fits noise.
-        return {"tree": Candidate(replace(spec, rule="1se") if frame.blueprint.classes else spec)}
+        classifies = frame.blueprint.classes is not None
+        return {"tree": Candidate(replace(spec, risk="log_loss") if classifies else spec)}
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
         return {"cp": [0.1, 0.03, 0.01, 0.003, 1e-3, 3e-4, 1e-4, 1e-5], "min_leaf": [20, 7, 2]}
@@ -155,8 +157,11 @@ class _Grower:
 
     def grow(self, weights: Floats, cp: float) -> tuple[Ensemble, NodeFigures, Codes]:
         """A tree that holds the one pruned at `cp`, and every row's leaf."""
-        y = self.target.response
-        if self.target.classes:
+        y, log_loss = self.target.response, self.spec.risk == "log_loss"
+        if self.target.classes and log_loss:
+            # Growing stops early only by the weight misclassified, which does not bound this.
+            risk = 0.0
+        elif self.target.classes:
             risk = weights.sum() - np.bincount(y.astype(np.int64), weights).max()
         else:
             risk = weights @ np.square(y - np.average(y, weights=weights))
@@ -168,7 +173,7 @@ class _Grower:
         sample, seeds = (weights > 0).astype(np.int32)[None], np.zeros(1, dtype=np.uint64)
         tree, gains = grow_trees(self.binned, self.target, rule, sample, seeds)
         leaves = leaves_of(tree, self.columns, self.frame.height)
-        figures = pruning.measure(tree, gains, leaves, self.target, weights)
+        figures = pruning.measure(tree, gains, leaves, self.target, weights, log_loss)
         if self.target.classes:
             pull = self.spec.smoothing / (figures.rows[:, None] + self.spec.smoothing)
             shares = figures.means
@@ -194,7 +199,7 @@ class _Grower:
             grower = _Grower(self.spec, frame, weights) if encodes else self
             tree, figures, leaves = grower.grow(weights, 0.0)
             held = leaves[test], self.target.response[test], self.weights[test]
-            by_node = pruning.held_out_losses(tree, figures, *held)
+            by_node = pruning.held_out_losses(tree, figures, *held, self.spec.risk == "log_loss")
             advance(1)
             return np.array([pruning.sum_over_leaves(tree, figures, v, typical) for v in by_node])
 
