@@ -121,3 +121,17 @@ def test_nested_factors_stay_sparse():
     assert_close(fit.variances["sd"], [1] * 4, 0.1)
     pattern = fit.minimised(fit.training_frame())[0].design.pattern
     assert not pattern.dense and len(pattern.rows) == 3 * 12_000 + 2 * 4000 + 1000
+
+
+def test_groupings_that_cross_only_nearby_stay_sparse():
+    stream, teachers = np.random.default_rng(0), 3000
+    pupil = np.arange(48_000) // 4
+    nearby = (pupil // 4 + stream.integers(5, size=len(pupil))) % teachers
+    teacher, effects = stream.permutation(teachers)[nearby], stream.normal(size=(2, 12_000))
+    y = effects[0, pupil] + effects[1, teacher] + stream.normal(size=len(pupil)) / 4
+    fit = bh.lmer(
+        "y ~ 1 + (1 | pupil) + (1 | teacher)", {"y": y, "pupil": pupil, "teacher": teacher}
+    )
+    assert fit.minimised(fit.training_frame())[0].design.pattern.dense < 100
+    found = fit.random_effects.filter(group="teacher")["estimate"]
+    assert np.corrcoef(found, effects[1, :teachers])[0, 1] > 0.95

@@ -85,6 +85,19 @@ def test_a_random_term_is_tested_against_the_model_without_it():
         bh.anova(bh.glm("yes ~ x", TABLE, family="binomial"), bh.lmer("yes ~ x + (1 | a)", TABLE))
 
 
+@pytest.mark.filterwarnings("ignore:.* clusters")
+def test_clustered_errors_are_those_of_generalised_least_squares(slopes):
+    # In a balanced design, that is ordinary least squares.
+    ours = slopes.tidy(vcov="~ Subject")
+    plain = bh.lm("Reaction ~ Days", SLEEP).tidy(vcov="~ Subject")
+    assert_close(ours["std_error"], plain["std_error"] * (178 / 179) ** 0.5, 1e-7)
+    assert ours["df"].to_list() == [17, 17]
+    with pytest.raises(bh.OptionError, match="vcov='~ Subject'"):
+        slopes.with_vcov("HC1")
+    with pytest.raises(bh.DataError, match="within one cluster"):
+        slopes.with_vcov("~ Days")
+
+
 def test_an_aliased_column_changes_nothing():
     fit, plain = (bh.lmer(f"y ~ {fixed} + f + (1 | a)", TABLE) for fixed in ("x + I(2 * x)", "x"))
     assert fit.aliased == ["I(2 * x)"]
@@ -121,6 +134,7 @@ def test_the_caterpillar_has_every_level_in_order(slopes):
         (bh.lmer, "y ~ x + (one | a)", {}, "'one' is constant"),
         (bh.lmer, "I(2 * x) ~ x + (1 | a)", {}, "exactly"),
         (bh.lmer, "pair ~ x + (1 | pair)", {}, "exactly"),
+        (bh.lmer, "y ~ a + (x | a)", {}, "already tell the levels of 'a' apart"),
         (bh.lm, "y ~ x + (1 | a)", {}, "no random effects"),
         (bh.glmer, "yes ~ x + (x | a)", {"quadrature": 5}, "one random term of one column"),
         (bh.glmer, "one ~ x + (1 | a)", {"family": "poisson"}, "1 in every row"),

@@ -12,13 +12,16 @@ import numpy as np
 from betahat.formula.frame import Frame
 from betahat.mixed import design_kernels as kernels
 from betahat.mixed.cholesky import Cholesky, Pattern
-from betahat.mixed.terms import RandomTerm
+from betahat.mixed.terms import RandomTerm, enclosing_levels
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.linalg import lapack
 
 # Of a column's length. What the earlier columns leave of it is below this if they determine it.
 _ALIASED = 1e-7
+# A dense square of fewer levels than this costs too little to be worth a better order.
+_MANY_LEVELS = 3000
+_ALL = slice(None)
 
 
 class RandomDesign:
@@ -36,6 +39,15 @@ class RandomDesign:
             self.rescaling[block, block] = _orthonormalise(term, own, weights, self.columns[block])
         self.owners = owners = [at for at, term in enumerate(terms) for _ in range(term.width)]
         codes = [term.codes(frame).astype(np.uint32) for term in terms]
+        # Where each of a term's levels stands in its segments.
+        self._places = [np.arange(term.levels, dtype=np.uint32) for term in terms]
+        for at, term in enumerate(terms[1:], 1):
+            if (
+                term.levels >= _MANY_LEVELS
+                and enclosing_levels(codes[at], codes[0], terms[0]) is None
+            ):
+                self._places[at] = _banded_places(codes[at], codes[0])
+                codes[at] = self._places[at].take(codes[at])
         self.codes, self.levels = [codes[at] for at in owners], [terms[at].levels for at in owners]
         self.bounds: Ints = np.array(list(accumulate(self.levels, initial=0)))
         self.size = int(self.bounds[-1])
@@ -66,19 +78,24 @@ class RandomDesign:
         """Each row's cell, and each cell's two levels. A cell is a level of the finer grouping if
         that is nested in the other, and otherwise a row."""
         outer, inner, levels = self.codes[coarse], self.codes[fine], np.arange(self.levels[fine])
-        if outer is inner:
-            return inner, levels, levels
-        enclosing = np.zeros(len(levels), np.uint32)
-        enclosing[inner] = outer
-        if np.array_equal(enclosing.take(inner), outer):
+        enclosing = (
+            levels
+            if outer is inner
+            else enclosing_levels(outer, inner, self.terms[self.owners[fine]])
+        )
+        if enclosing is not None:
             return inner, enclosing, levels
         return np.arange(len(inner), dtype=np.uint32), outer, inner
 
-    def cross(self, lines: Floats) -> Floats:
-        """Z'v, for each line."""
-        sums = np.zeros((len(lines), self.size))
+    def in_levels_order(self, effects: Floats) -> Floats:
+        starts = zip(self.bounds, self.owners, strict=False)
+        return np.concatenate([effects[start:].take(self._places[at]) for start, at in starts])
+
+    def cross(self, lines: Floats, rows: slice = _ALL, sums: Floats | None = None) -> Floats:
+        """Z'v for each line, which may be of some of the rows, and may be added to earlier sums."""
+        sums = np.zeros((len(lines), self.size)) if sums is None else sums
         for codes, column, start in zip(self.codes, self.columns, self.bounds, strict=False):
-            kernels.sum_by_group(codes, column, lines, start, sums)
+            kernels.sum_by_group(codes[rows], column[rows], lines, start, sums)
         return sums
 
     def times(self, effects: Floats) -> Floats:
@@ -148,6 +165,18 @@ class RandomDesign:
         return lines
 
 
+def _banded_places(codes: Array, crossed: Array) -> Array:
+    """Places that keep levels close if they share one of the crossed grouping's, which confines
+    the factor's fill to a band where there is one (Cuthill and McKee 1969)."""
+    from scipy import sparse
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    meetings = sparse.csr_array((np.ones(len(codes), np.bool_), (codes, crossed)))
+    graph = sparse.block_array([[None, meetings], [meetings.T, None]], format="csr")
+    order = reverse_cuthill_mckee(graph, symmetric_mode=True)
+    return np.argsort(order[order < meetings.shape[0]]).astype(np.uint32)
+
+
 def _mixed(matrix: Floats, bounds: Ints, lines: Floats) -> Floats:
     out = np.zeros(lines.shape)
     kernels.mix_segments(np.ascontiguousarray(matrix), bounds, lines, out)
@@ -171,5 +200,5 @@ def _orthonormalise(term: RandomTerm, columns: Floats, weights: Floats, out: Flo
             "the earlier ones, so its variance cannot be estimated."
         )
     inverse = lapack.dtrtri(factor)[0]
-    np.matmul(inverse.T, columns, out=out)
+    np.dot(inverse.T, columns, out=out)
     return centring @ inverse

@@ -1,6 +1,6 @@
 """What linear and generalised mixed models share: their tables, predictions and printouts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -10,38 +10,19 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Grid, Summary, frame_grid
-from betahat.core.fit import PredictionType, Training
+from betahat.core.fit import PredictionType
 from betahat.core.numbers import format_number
-from betahat.core.spec import FitT, Model
 from betahat.data.table import Data
-from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
-from betahat.formula.syntax import quoted
 from betahat.inference.protocol import Interval, ParametricFit
-from betahat.mixed.design import RandomDesign
-from betahat.mixed.fixed import FixedDesign
 from betahat.mixed.newton import Minimum
 from betahat.mixed.terms import RandomTerm, fixed_part, random_terms
 from betahat.runtime.arrays import Floats
-from betahat.runtime.errors import ConvergenceWarning, OptionError, listing, warn
+from betahat.runtime.errors import BetahatWarning, ConvergenceWarning, OptionError, listing, warn
 from betahat.runtime.records import Count, OpenShare, Seed, checked, require
 from betahat.runtime.threads import serial_blas
 
 IntervalMethod: TypeAlias = Literal["profile", "bootstrap"]
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class MixedModel(Model[FitT]):
-    weights: str | None = None
-    contrasts: Mapping[str, Contrast] | None = None
-
-    @staticmethod
-    def with_random_term(formula: str, frame: Frame) -> str | None:
-        """For `compare`: the formula, with an intercept for each of its `groups` if it has none."""
-        if frame.blueprint.parts:
-            return formula
-        groups = frame.table.given_groups
-        return None if groups is None else f"{formula} + (1 | {quoted(groups)})"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -282,24 +263,23 @@ class MixedFit(ParametricFit):
     def pearson_residuals(self, frame: Frame) -> Floats:
         raise NotImplementedError
 
-    def problems(self) -> list[str]:
-        """What the user should know before trusting the fit, in words."""
-        notes = [] if self.converged else ["The fit did not converge. Try fewer random terms."]
-        causes = [
-            f"{term.label} has "
-            + ("perfectly correlated effects" if rank else "a variance of zero")
+    def problems(self) -> dict[str, type[BetahatWarning]]:
+        """What the user should know before trusting the fit, each with its kind of warning."""
+        found: dict[str, type[BetahatWarning]] = {}
+        if not self.converged:
+            found["The fit did not converge. Try fewer random terms."] = ConvergenceWarning
+        causes = listing(
+            f"{term.label} has {'perfectly correlated effects' if rank else 'a variance of zero'}"
             for term, rank in zip(self.terms, self.ranks, strict=True)
             if rank < term.width
-        ]
+        )
         if causes:
-            notes.append(
-                f"Singular fit: {listing(causes)}. A simpler model fits these data as well."
-            )
-        return notes
+            found[f"Singular fit: {causes}. A simpler model fits as well."] = BetahatWarning
+        return found
 
     def with_warnings(self) -> Self:
-        for problem in self.problems():
-            warn(problem, *[ConvergenceWarning] * ("converge" in problem))
+        for problem, category in self.problems().items():
+            warn(problem, category)
         return self
 
     def _criterion_line(self) -> str:
@@ -359,34 +339,3 @@ class MixedFit(ParametricFit):
 def _labelled(rows: Sequence[Any], names: list[str], **numbers: Floats) -> pl.DataFrame:
     labels = pl.DataFrame(rows, dict.fromkeys(names, pl.String), orient="row")
     return labels.hstack([pl.Series(name, values, pl.Float64) for name, values in numbers.items()])
-
-
-def shared_fields(
-    frame: Frame, fixed: FixedDesign, design: RandomDesign, found: Minimum[Any], scale: float
-) -> dict[str, Any]:
-    """The fields of any `MixedFit` that follow from its minimum. Λ is in units of `scale`."""
-    state, whitened = found.point.state, found.point.reported_root
-    root = design.rescaling @ whitened
-    return {
-        "training": Training.of(frame),
-        "coefficients": fixed.rescaling @ state.coefficients,
-        "kept": fixed.kept,
-        "null_direction": fixed.null_direction,
-        "log_lik": -state.deviance / 2,
-        "deviance": state.deviance,
-        "null_deviance": np.nan,
-        "random_covariance": scale**2 * (root @ root.T),
-        "modes": design.scaled(root.T, state.spherical[None])[0],
-        "mode_errors": scale * np.sqrt(design.effect_variances(root, state.inverse).clip(0)),
-        "ranks": tuple(int(whitened[:, block].any(axis=0).sum()) for block in design.blocks),
-        "converged": found.converged,
-    }
-
-
-def explained_variances(
-    frame: Frame, design: RandomDesign, found: Minimum[Any], coefficients: Floats, scale: float
-) -> tuple[float, float]:
-    """The variance of the fixed part over the rows, and the mean variance of the random part."""
-    root = scale * found.point.reported_root
-    random = np.vdot(root @ root.T, design.columns @ design.columns.T) / frame.height
-    return float(frame.design.times(coefficients).var(ddof=1)), float(random)

@@ -1,5 +1,7 @@
 """The fixed effects' model matrix, with orthonormal columns so that no unit matters."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from betahat.formula.frame import Frame
@@ -7,6 +9,7 @@ from betahat.numerics.triangular import invert_upper
 from betahat.regression.least_squares import LeastSquares
 from betahat.regression.rows import Rows
 from betahat.runtime.arrays import Floats
+from betahat.runtime.limits import require_room
 
 ALIASING_TOLERANCE = 1e-7
 
@@ -27,7 +30,21 @@ class FixedDesign:
 
     def columns(self, frame: Frame) -> Floats:
         """A line for each column."""
-        return self._inverse.T @ frame.design.shifted(self._shift).to_array().T
+        require_room(frame.height, len(self.kept))
+        lines = np.empty((len(self.kept), frame.height))
+        for rows, block in frame.design.shifted(self._shift).dense_blocks():
+            np.matmul(self._inverse.T, block, out=lines[:, rows])
+        return lines
+
+    def with_residuals(
+        self, frame: Frame, y: Floats, fitted: Floats
+    ) -> Iterator[tuple[slice, Floats]]:
+        """Ranges of rows, each with its columns and then `y` less their product with `fitted`."""
+        for rows, block in frame.design.shifted(self._shift).dense_blocks():
+            lines = np.empty((len(self.kept) + 1, block.shape[1]))
+            np.matmul(self._inverse.T, block, out=lines[:-1])
+            np.subtract(y[rows], fitted @ lines[:-1], out=lines[-1])
+            yield rows, lines
 
     def covariance(self, matrices: Floats) -> Floats:
         """Of the kept coefficients of the formula, from one or several of these columns'."""

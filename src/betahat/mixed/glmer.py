@@ -10,8 +10,9 @@ from betahat.core.fit import PredictionType
 from betahat.core.numbers import format_number
 from betahat.core.spec import Candidate, Capabilities, Task, fit_function, task_of
 from betahat.formula.frame import Frame
-from betahat.mixed.fit import MixedFit, MixedModel, explained_variances, shared_fields
+from betahat.mixed.fit import MixedFit
 from betahat.mixed.laplace import LaplaceDeviance, LaplaceState
+from betahat.mixed.model import MixedModel, explained_variances, shared_fields
 from betahat.mixed.newton import Minimum, Newton
 from betahat.mixed.terms import random_terms, require_estimable
 from betahat.regression.families import Binomial, Family, NegativeBinomial, family_named
@@ -19,7 +20,13 @@ from betahat.regression.links import LinkName
 from betahat.regression.response import read_family_response
 from betahat.regression.rows import Batch, row_weights
 from betahat.runtime.arrays import Floats
-from betahat.runtime.errors import DataError, OptionError, listing
+from betahat.runtime.errors import (
+    BetahatWarning,
+    DataError,
+    OptionError,
+    SeparationWarning,
+    listing,
+)
 from betahat.runtime.records import Range, require
 
 MixedFamily: TypeAlias = Literal["binomial", "poisson", "negative_binomial", "gamma"]
@@ -105,16 +112,17 @@ class GlmerFit(MixedFit, tag="glmer.fit"):
             means = stream.gamma(self.theta, means / self.theta)
         return stream.poisson(means).astype(np.float64)
 
-    def problems(self) -> list[str]:
-        notes = super().problems()
+    def problems(self) -> dict[str, type[BetahatWarning]]:
+        found = super().problems()
         if self.separated:
-            notes.append(
+            separation = (
                 f"Separation: no finite estimate exists for {listing(self.separated)}, as some "
                 "responses are predicted perfectly. Merge or drop such terms."
             )
+            found[separation] = SeparationWarning
         if self.theta == np.inf:
-            notes.append("The counts vary no more than Poisson counts do, so theta is infinite.")
-        return notes
+            found["The counts vary no more than Poisson's, so theta is infinite."] = BetahatWarning
+        return found
 
     def _criterion_line(self) -> str:
         theta = "" if self.theta is None else f"  Theta: {format_number(self.theta, 5)}"

@@ -14,6 +14,7 @@ from betahat.regression.least_squares import response_less_offset, solve
 from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError
+from betahat.runtime.limits import require_room
 from betahat.runtime.linalg import lapack
 
 
@@ -29,16 +30,31 @@ class LinearDeviance:
         self.fixed, self.design = FixedDesign(rows, solution), RandomDesign(terms, frame, weights)
         self.reml, self.df = reml, frame.height - reml * len(solution.kept)
         self.least_squares = solution.effects
-        columns, y = self.fixed.columns(frame), response_less_offset(batch)[1]
-        columns = np.vstack([columns, y - self.least_squares @ columns])
-        weighted = columns if frame.weights is None else columns * weights
+        y, width = response_less_offset(batch)[1], len(solution.kept) + 1
+        require_room(width, self.design.size)
         # Of X and y side by side: with themselves, and with Z.
-        self.gram, self.crossed = weighted @ columns.T, self.design.cross(weighted)
+        self.gram, self.crossed = np.zeros((width, width)), np.zeros((width, self.design.size))
+        for part, lines in self.fixed.with_residuals(frame, y, self.least_squares):
+            weighted = lines if frame.weights is None else lines * weights[part]
+            self.gram += weighted @ lines.T
+            self.design.cross(weighted, part, self.crossed)
         if not self.gram[-1, -1] > 1e-28 * (batch.weighted(y) @ y):
             raise exact_fit()
         self.random_gram = self.design.gram(weights)
         self.constant = reml * solution.factor.log_determinant
         self.constant -= 0 if frame.weights is None else np.log(weights).sum()
+        if reml and any(term.levels < width for term in terms):
+            self._require_free_effects()
+
+    def _require_free_effects(self) -> None:
+        """REML knows nothing of a variance whose effects the fixed ones can stand for."""
+        state = LinearState(self, np.eye(len(self.design.columns)))
+        for term, block in zip(self.design.terms, self.design.blocks, strict=True):
+            if np.linalg.eigvalsh(state.expected[block, block])[0] < 1e-9 * term.levels:
+                raise DataError(
+                    f"The fixed effects already tell the levels of '{term.group_name}' apart, so "
+                    f"{term.label} has no variance to estimate. Make it fixed or random, not both."
+                )
 
     def __call__(self, root: Floats, others: Floats, near: object = None) -> "LinearState":
         return LinearState(self, root)

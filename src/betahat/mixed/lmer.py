@@ -1,7 +1,9 @@
 """The linear mixed model, with Satterthwaite's (1946) degrees of freedom as in lmerTest
 (Kuznetsova, Brockhoff and Christensen 2017)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +12,20 @@ import polars as pl
 from betahat.core.display import Grid, Summary
 from betahat.core.numbers import format_number
 from betahat.core.spec import Candidate, Capabilities, fit_function, task_of
+from betahat.data.factor import Factor
+from betahat.data.table import Data
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
-from betahat.mixed.fit import MixedFit, MixedModel, explained_variances, shared_fields
+from betahat.inference.covariances import NeweyWest, Vcov
+from betahat.inference.sandwich import RowScores
+from betahat.mixed.fit import MixedFit
 from betahat.mixed.linear_deviance import LinearDeviance, LinearState, exact_fit
+from betahat.mixed.model import MixedModel, explained_variances, shared_fields
 from betahat.mixed.newton import Minimum, Newton
-from betahat.mixed.terms import random_terms, require_estimable
-from betahat.runtime.arrays import Floats
-from betahat.runtime.errors import collect_warnings
+from betahat.mixed.terms import enclosing_levels, random_terms, require_estimable
+from betahat.regression.rows import Batch
+from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import DataError, OptionError, collect_warnings
 from betahat.runtime.records import require
 
 # A residual sum of squares below this share of least squares' is mostly rounding.
@@ -52,8 +60,35 @@ class LmerFit(MixedFit, tag="lmer.fit"):
             return 2 / np.square(slopes / variances).sum(axis=0)
 
     def _labelled(self, columns: dict[str, Floats]) -> pl.DataFrame:
-        df = pl.Series("df", np.full(len(self.coefficients), self.df_for(None), np.float64))
-        return super()._labelled(columns).insert_column(3, df)
+        first = {name: columns[name] for name in ("estimate", "std_error")}
+        df = np.full(len(self.coefficients), self.df_for(None), np.float64)
+        return super()._labelled(first | {"df": df} | columns)
+
+    def with_vcov(self, vcov: Vcov | None, data: Data = None) -> Self:
+        if isinstance(vcov, NeweyWest) or (isinstance(vcov, str) and vcov.startswith("HC")):
+            raise OptionError(
+                "The rows of a group are not independent, so a mixed model's robust errors must "
+                f"be clustered, as by vcov='~ {self.terms[-1].group_name.replace(':', '^')}'."
+            )
+        return super().with_vcov(vcov, data)
+
+    def row_scores(self, frame: Frame) -> RowScores:
+        """Of generalised least squares: V⁻¹ times the marginal residuals gives the conditional."""
+        residuals = frame.y - self._link(frame)
+        return RowScores(frame.design, Batch.of(frame).weighted(residuals)[None])
+
+    def cluster_scales(self, frame: Frame, clusters: Sequence[Factor], counts: Ints) -> Floats:
+        for term, cluster in product(self.terms, clusters):
+            if enclosing_levels(cluster.codes, term.codes(frame), term) is None:
+                raise DataError(
+                    f"Each level of '{term.group_name}' must lie within one cluster, since "
+                    f"{term.label} makes its rows dependent."
+                )
+        return super().cluster_scales(frame, clusters, counts)
+
+    @property
+    def robust_df(self) -> float:
+        return self.df_residual
 
     def prediction_df(self, design: Design) -> Floats:
         blocks = (self._satterthwaite(columns[self.kept].T) for _, columns in design.dense_blocks())

@@ -12,7 +12,7 @@ from betahat.formula.frame import Frame
 from betahat.formula.layout import Layout, shared_layout
 from betahat.formula.parser import parse_expression
 from betahat.formula.syntax import Name, children
-from betahat.runtime.arrays import Codes, Floats
+from betahat.runtime.arrays import Array, Codes, Floats
 from betahat.runtime.errors import DataError, FormulaError, counted
 
 
@@ -69,6 +69,13 @@ def random_terms(blueprint: Blueprint) -> list[RandomTerm]:
         grouping = blueprint.variables[part.group]
         terms.append(RandomTerm(part.label, grouping, part.group, variables, layout))
     return sorted(terms, key=lambda term: -term.levels)
+
+
+def enclosing_levels(outer: Array, inner: Array, inner_term: RandomTerm) -> Array | None:
+    """The outer level of each inner one, if the two groupings are nested."""
+    enclosing = np.zeros(inner_term.levels, np.uint32)
+    enclosing[inner] = outer
+    return enclosing if np.array_equal(enclosing.take(inner), outer) else None
 
 
 def require_estimable(terms: list[RandomTerm], rows: int, has_residual: bool) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 from scipy import special
 
 from betahat.data.table import Data
@@ -70,6 +71,8 @@ def caterpillar(
     ax.hlines(positions, middle - margin, middle + margin, color=style.BLUE, alpha=0.45)
     ax.plot(middle, positions, "o", color=style.BLUE, markersize=4 if is_named else 2)
     marks.guide(ax, x=0)
+    if not is_named:
+        ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     note = f"With {100 * level:g}% intervals"
     if len(ranks) < table.height:
         note += f", at {len(ranks)} of {table.height:,} levels"
