@@ -91,7 +91,7 @@ def test_clustered_errors_are_those_of_generalised_least_squares(slopes):
     ours = slopes.tidy(vcov="~ Subject")
     plain = bh.lm("Reaction ~ Days", SLEEP).tidy(vcov="~ Subject")
     assert_close(ours["std_error"], plain["std_error"] * (178 / 179) ** 0.5, 1e-7)
-    assert ours["df"].to_list() == [17, 17]
+    assert slopes.with_vcov("~ Subject").tidy()["df"].to_list() == [17, 17]
     with pytest.raises(bh.OptionError, match="vcov='~ Subject'"):
         slopes.with_vcov("HC1")
     with pytest.raises(bh.DataError, match="within one cluster"):

@@ -18,6 +18,8 @@ PartKind: TypeAlias = Literal["random", "smooth", "absorbed", "endogenous", "ins
 
 class PartPolicy(NamedTuple):
     noun: str
+    # Those that take it.
+    models: str
     # Whether its grouping may have any number of levels, even one for nearly every row.
     takes_many_levels: bool = False
     # If so, a new level of its grouping has no effect, and that is no news. Otherwise the model's
@@ -26,12 +28,14 @@ class PartPolicy(NamedTuple):
 
 
 POLICIES: dict[PartKind, PartPolicy] = {
-    "random": PartPolicy("random effects", takes_many_levels=True, expects_new_levels=True),
-    "smooth": PartPolicy("smooth terms"),
-    "absorbed": PartPolicy("absorbed factors", takes_many_levels=True),
-    "endogenous": PartPolicy("instruments"),
-    "instruments": PartPolicy("instruments"),
-    "strata": PartPolicy("strata", takes_many_levels=True),
+    "random": PartPolicy(
+        "random effects", "lmer or glmer", takes_many_levels=True, expects_new_levels=True
+    ),
+    "smooth": PartPolicy("smooth terms", "gam"),
+    "absorbed": PartPolicy("absorbed factors", "lm or glm", takes_many_levels=True),
+    "endogenous": PartPolicy("instruments", "lm"),
+    "instruments": PartPolicy("instruments", "lm"),
+    "strata": PartPolicy("strata", "cox", takes_many_levels=True),
 }
 _CALLS: dict[str, PartKind] = {"s": "smooth", "te": "smooth", "ti": "smooth", "strata": "strata"}
 

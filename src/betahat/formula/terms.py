@@ -85,8 +85,9 @@ def require_parts(user: str, formula: str, kinds: Sequence[PartKind]) -> None:
     """Refuse a formula that has parts of other kinds than these."""
     for part in expand_formula(formula, (".",)).parts:
         if part.kind not in kinds:
+            policy = POLICIES[part.kind]
             raise FormulaError(
-                f"{user} takes no {POLICIES[part.kind].noun}, which {part.label} asks for. "
+                f"{user} takes no {policy.noun}, which {part.label} asks for. Use {policy.models}. "
                 "For logic in a term, use I(), as in I(a | b)."
             )
 
