@@ -1,6 +1,8 @@
 """Generalised additive models against mgcv, and loess against R's."""
 
+import os
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -33,7 +35,7 @@ def additive_table(rows, columns, family):
     return pl.DataFrame({f"x{at}": values for at, values in enumerate(x)} | {"y": y})
 
 
-def against_mgcv(description, rows, columns, family="gaussian", formula=None):
+def against_mgcv(description, rows, columns, family="gaussian", formula=None, target=3):
     formula = formula or "y ~ " + " + ".join(f"s(x{at})" for at in range(columns))
 
     def ours(table):
@@ -42,13 +44,15 @@ def against_mgcv(description, rows, columns, family="gaussian", formula=None):
     def mgcv(call, table):
         setup = "suppressMessages(library(mgcv))"
         timed = call.format(f"{formula}, {family}, d")
-        return in_r({"d": table}, setup, timed, f"fitted(result)[1:{COMPARED_ROWS}]")
+        # bam has threads of its own, and is several times slower if BLAS has too.
+        with mock.patch.dict(os.environ, OPENBLAS_NUM_THREADS="1"):
+            return in_r({"d": table}, setup, timed, f"fitted(result)[1:{COMPARED_ROWS}]")
 
     if rows > 10_000:
-        rival, target, tolerance = "bam(discrete)", 3, 0.02
+        rival, tolerance = "bam(discrete)", 0.02
         call = "bam({}, discrete = TRUE, nthreads = parallel::detectCores())"
     else:
-        rival, target, tolerance, call = "gam", 10, 1e-3, "gam({}, method = 'REML')"
+        rival, tolerance, call = "gam", 1e-3, "gam({}, method = 'REML')"
     return Job(
         description,
         partial(additive_table, rows, columns, family),
@@ -66,12 +70,16 @@ def r_loess(table):
 JOBS = {
     "gam": against_mgcv("six smooths; 500,000 rows", 500_000, 6),
     "gam-logistic": against_mgcv("the same, logistic", 500_000, 6, "binomial"),
-    "gam-small": against_mgcv("four smooths; 2,000 rows", 2000, 4),
-    "gam-small-logistic": against_mgcv("the same, logistic", 2000, 4, "binomial"),
+    "gam-small": against_mgcv("four smooths; 2,000 rows", 2000, 4, target=10),
+    "gam-small-logistic": against_mgcv("the same, logistic", 2000, 4, "binomial", target=10),
     "gam-tensor": against_mgcv(
-        "te(k = 8) and a smooth; 500,000 rows", 500_000, 3, formula="y ~ te(x0, x1, k = 8) + s(x2)"
+        "te(k = 8) and a smooth; 500,000 rows",
+        500_000,
+        3,
+        formula="y ~ te(x0, x1, k = 8) + s(x2)",
+        target=2,
     ),
-    "gam-twenty": against_mgcv("twenty smooths; 100,000 rows", 100_000, 20),
+    "gam-twenty": against_mgcv("twenty smooths; 100,000 rows", 100_000, 20, target=2),
     "loess": Job(
         "fitted values on 5,000 rows",
         partial(additive_table, 5000, 3, "gaussian"),

@@ -202,3 +202,13 @@ def test_shap_values_are_the_terms():
     shap = bh.shap(fit, DATA)
     assert shap.exact
     assert_close(shap.values["x2"], fit.predict(DATA, "terms")["s(x2)"], 0, 1e-6)
+
+
+def test_compare_lowers_k_for_many_columns_and_then_stays_out():
+    def entry(columns):
+        table = pl.DataFrame(np.random.default_rng(0).normal(size=(2000, columns)))
+        table = table.with_columns(y=pl.col("column_0") > 0)
+        return bh.GAM.candidates("", learn("y ~ .", as_table(table)))
+
+    assert entry(20)["gam"].spec.formula.endswith("s(column_19, bs='cr', k=5)")
+    assert not entry(40)

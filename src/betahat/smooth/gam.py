@@ -49,6 +49,8 @@ from betahat.smooth.working_sums import Method
 # least rows for each coefficient.
 _ENOUGH_VALUES, _LEAST_K, _MOST_K, _ROWS_PER_COEFFICIENT = 20, 4, 10, 4
 _SAMPLED_ROWS = 5000
+# Past these, a fit would take longer than all the other models' together.
+_MOST_COEFFICIENTS = {"gaussian": 300, "binomial": 100}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -168,7 +170,9 @@ class GAM(RowsModel[GAMFit], tag="gam"):
         if task in ("multiclass", "survival") or blueprint.parts or blueprint.response is None:
             return {}
         smoothed = [term for term in blueprint.terms if _deserves_smooth(frame, term)]
-        spare = frame.nobs // _ROWS_PER_COEFFICIENT - blueprint.layout.width
+        family: FamilyName = "gaussian" if task == "regression" else "binomial"
+        room = min(frame.nobs // _ROWS_PER_COEFFICIENT, _MOST_COEFFICIENTS[family])
+        spare = room - blueprint.layout.width
         if not smoothed or (k := min(_MOST_K, 2 + spare // len(smoothed))) < _LEAST_K:
             return {}
         options = "bs='cr'" if k == _MOST_K else f"bs='cr', k={k}"
@@ -178,7 +182,6 @@ class GAM(RowsModel[GAMFit], tag="gam"):
         ]
         labels += [offset.label for offset in blueprint.offsets]
         additive = formula_text(blueprint.response.label, labels, blueprint.intercept)
-        family: FamilyName = "gaussian" if task == "regression" else "binomial"
         return {"gam": Candidate(cls(additive, family=family, select=True))}
 
 

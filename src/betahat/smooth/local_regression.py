@@ -2,17 +2,17 @@
 Devlin 1988)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Floats, Ints, frozen
 from betahat.runtime.threads import parallel_map, row_ranges
+from betahat.smooth.loess_kernels import add_squared_distances, to_operator
 
 _BLOCK_VALUES = 1 << 15
-# Of a monomial's weighted sum of squares.
-_ALIASED = 1e-12
 
 
 class LocalFits(NamedTuple):
@@ -43,30 +43,21 @@ class LocalRegression:
         axes = range(len(self.points))
         return [m for d in range(self.degree + 1) for m in combinations_with_replacement(axes, d)]
 
+    @cached_property
+    def _recipe(self) -> Ints:
+        monomials = self.monomials
+        steps = [(monomials.index(each[:-1]), each[-1]) for each in monomials[1:]]
+        return frozen(np.array([(0, 0), *steps], dtype=np.int64))
+
     def operator(self, targets: Floats) -> tuple[Floats, Floats]:
         """For each target, the weight of each response in its fit; and its `own_shares`."""
-        gaps, weights = self.points[:, None] - targets[:, :, None], self.weights * self.robustness
-        squares, farthest = np.einsum("ijk,ijk->jk", gaps, gaps), self.neighbors - 1
-        reach = np.partition(squares, farthest)[:, farthest, None] * max(self.span, 1)
-        # Where ties fill the neighbourhood, they are all of it.
-        reach = np.maximum(reach, np.finfo(np.float64).tiny)
-        squares = np.minimum(squares, reach) / reach
-        near = 1 - squares * np.sqrt(squares)
-        # Where all the neighbours are at its edge, they count alike.
-        if (is_empty := ~(near @ weights > 0)).any():
-            near[is_empty] = np.square(gaps[:, is_empty]).sum(axis=0) <= reach[is_empty] * (
-                1 + 1e-9
-            )
-        columns = np.empty((len(squares), len(self.monomials), squares.shape[1]))
-        for at, monomial in enumerate(self.monomials):
-            if monomial:
-                lower = columns[:, self.monomials.index(monomial[:-1])]
-                np.multiply(lower, gaps[monomial[-1]], out=columns[:, at])
-            else:
-                columns[:, at] = 1
-        weighted = columns * (near * near * near * weights)[:, None]
-        first = _first_row_of_inverse(weighted @ columns.transpose(0, 2, 1))
-        return (first[:, None] @ weighted)[:, 0], first[:, 0]
+        points, targets, farthest = frozen(self.points), frozen(targets), self.neighbors - 1
+        operator = np.zeros((targets.shape[1], points.shape[1]))
+        add_squared_distances(points, targets, operator)
+        reaches = np.partition(operator, farthest)[:, farthest] * max(self.span, 1)
+        weights, own_shares = self.weights * self.robustness, np.empty(len(operator))
+        to_operator(points, weights, self._recipe, targets, reaches, operator, own_shares)
+        return operator, own_shares
 
     def fit(self, y: Floats, targets: Floats) -> LocalFits:
         """At each target, a column of `targets`. Equal ones are fitted once."""
@@ -84,17 +75,3 @@ class LocalRegression:
     def blocks(self, count: int) -> list[tuple[int, int]]:
         """Ranges of so many targets, whose operators stay in the processor's cache."""
         return row_ranges(count, _BLOCK_VALUES // len(self.weights) + 1) if count else []
-
-
-def _first_row_of_inverse(moments: Floats) -> Floats:
-    """Of each matrix, by Gauss-Jordan elimination. A monomial that the earlier ones determine is
-    left out, so a neighbourhood of few distinct values gets a polynomial of lower degree."""
-    size, least = moments.shape[1], _ALIASED * moments.diagonal(0, 1, 2)
-    system = np.concatenate([moments, np.zeros((len(moments), size, 1))], axis=2)
-    system[:, 0, -1] = 1
-    for at in range(size):
-        pivots = system[:, at, at]
-        row = system[:, at] / np.where(pivots > least[:, at], pivots, np.inf)[:, None]
-        system -= system[:, :, at, None] * row[:, None]
-        system[:, at] = row
-    return system[:, :, -1]

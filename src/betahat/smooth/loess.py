@@ -220,7 +220,7 @@ class Loess(Model[LoessFit], tag="loess"):
 
     def estimated_seconds(self, frame: Frame) -> float:
         fits = 1 + _ROBUST_REFITS * self.robust
-        return 1e-8 * fits * len(frame.predictors) * frame.height**2
+        return 4e-9 * fits * len(frame.predictors) * frame.height**2
 
 
 def _predictors(frame: Frame) -> Floats:
