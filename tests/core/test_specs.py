@@ -21,7 +21,7 @@ def test_options_are_checked_when_the_spec_is_made():
         bh.OptionError, match=r"tol must be a number \(above 0 and below 1\), not -1"
     ):
         bh.LM("y ~ x", tol=-1)
-    with pytest.raises(bh.OptionError, match="weights must be text or None"):
+    with pytest.raises(bh.OptionError, match="holds no data"):
         bh.LM("y ~ x", weights=np.ones(3))
     assert repr(bh.GLM("y ~ x", max_iter=np.int64(7))) == "GLM('y ~ x', max_iter=7)"
 

@@ -33,6 +33,7 @@ from betahat.formula.parts import PartKind
 from betahat.formula.refusals import blaming_gaps
 from betahat.formula.syntax import DOT, Chain, Group, Name, substitute_dot
 from betahat.formula.terms import require_parts
+from betahat.formula.weights import is_values, with_weights_as_column
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, FormulaError, OptionError, listing, suggestion
 from betahat.runtime.records import Record, checked, field_types
@@ -95,6 +96,11 @@ class Configured(Record):
 
     def __post_init__(self) -> None:
         for name, value in self.changed_options().items():
+            if name == "weights" and is_values(value):
+                raise OptionError(
+                    "A spec holds no data, so its weights are a column's name or an expression "
+                    "such as '1 / x'. Put these in a column of the table."
+                )
             object.__setattr__(self, name, checked(name, value, field_types(type(self))[name]))
         super().__post_init__()
 
@@ -366,6 +372,7 @@ def fit_function(
         if args:
             raise OptionError(f"The options of {name} are given by name, as in option=value.")
         groups, time = options.pop("groups", None), options.pop("time", None)
+        data, options = with_weights_as_column(data, options)
         return spec(formula, *args, **options).fit(data, groups, time)
 
     _, formula, *rest = inspect.signature(spec.__init__).parameters.values()

@@ -17,6 +17,7 @@ from betahat.formula.stray_text import expect_numbers, refuse_stray_text
 from betahat.formula.syntax import Call, Chain, Constant, Group, Name, Node, Unary, names_in, walk
 from betahat.formula.training_rows import Observed, Tally
 from betahat.formula.values import Matrix, State, UnsuitableError, Value, not_empty
+from betahat.formula.weights import weights_expression
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError, FormulaError, ModelFileError, suggestion
 
@@ -35,9 +36,26 @@ _MAKES_LEVELS = {
 _READS_TEXT = _MAKES_LEVELS | {*DATE_PARTS, "as.numeric", "as.double", "as.integer"}
 
 
+def weight_column(weights: str, table: Table) -> Floats | Factor:
+    """The column of that name, or else the value of an expression such as `1 / x^2`."""
+    node = Name(weights) if weights in table else weights_expression(weights)
+    if isinstance(node, Name):
+        return table.column(node.name)
+    evaluation = Evaluation(table)
+    value = evaluation.variable(node)
+    # Folds, blocks and new rows would each learn their own.
+    learns = any(isinstance(part, Call) and str(part) in evaluation.state for part in walk(node))
+    if learns or isinstance(value, Matrix):
+        raise FormulaError(
+            f"The weights '{weights}' must be one number for each row, from that row alone. "
+            "Compute them as a column first."
+        )
+    return value
+
+
 def counted_rows(table: Table, weights: str | None) -> Bools | slice:
     """The rows that a transform learns from: all but those of weight zero."""
-    column = None if weights is None else table.column(weights)
+    column = None if weights is None else weight_column(weights, table)
     return column != 0 if isinstance(column, np.ndarray) and not column.all() else slice(None)
 
 

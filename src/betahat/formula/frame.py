@@ -12,7 +12,7 @@ from betahat.data.factor import MISSING, Column, Factor, as_factor, is_missing
 from betahat.data.scans import all_finite
 from betahat.data.table import Table
 from betahat.formula.blueprint import Blueprint, Dropped, Variable
-from betahat.formula.evaluate import Evaluation
+from betahat.formula.evaluate import Evaluation, weight_column
 from betahat.formula.new_levels import NewLevels, Rule, current_rule, report_new_levels
 from betahat.formula.parser import parse_expression
 from betahat.formula.parts import groupings
@@ -285,7 +285,7 @@ def _meet_new_levels(
 def read_weights(name: str | None, table: Table) -> Floats | None:
     if name is None:
         return None
-    weights = np.array(expect_numbers(name, table.column(name), table))
+    weights = np.array(expect_numbers(name, weight_column(name, table), table))
     unusable = (weights < 0) | np.isinf(weights)
     if unusable.any():
         row = int(np.argmax(unusable))

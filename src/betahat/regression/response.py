@@ -5,6 +5,7 @@ import numpy as np
 from betahat.data.factor import Factor, number_text
 from betahat.formula.frame import Frame, read_weights
 from betahat.formula.learn import with_classes
+from betahat.formula.weights import weights_if_present
 from betahat.regression.families import Binomial, Family, Poisson
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError, warn
@@ -46,7 +47,7 @@ def read_family_response(frame: Frame, family: Family, name: str) -> Frame:
 
 def noise_variances(name: str | None, frame: Frame) -> Floats | float:
     """Of new rows, over the dispersion. Their weights are one if they lack the column `name`."""
-    weights = read_weights(name, frame.table) if name and name in frame.table else None
+    weights = read_weights(weights_if_present(name, frame.table), frame.table)
     with np.errstate(divide="ignore"):
         return 1.0 if weights is None else 1 / weights[frame.rows]
 

@@ -15,6 +15,7 @@ from betahat.formula.stray_text import refuse_words, stray_levels
 from betahat.formula.syntax import Name, Node, names_in
 from betahat.formula.training_rows import Observed, Tally
 from betahat.formula.values import numbers
+from betahat.formula.weights import weight_names
 from betahat.runtime import limits
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError
@@ -64,7 +65,7 @@ class StreamEvaluation(Evaluation):
         return stream.reduce(measure, LevelCounts.joined, "Finding levels").tally()
 
     def _selected(self, node: Node, weights: str | None) -> Stream:
-        return self._stream.select([*names_in(node), *([] if weights is None else [weights])])
+        return self._stream.select([*names_in(node), *weight_names(weights)])
 
 
 def column_tally(stream: Stream, name: str) -> Tally:

@@ -32,6 +32,7 @@ from betahat.formula.refusals import UnusableError, naming_all_refusals
 from betahat.formula.stray_text import refuse_words, stray_levels
 from betahat.formula.syntax import Name, Node
 from betahat.formula.terms import formula_text
+from betahat.formula.weights import weight_names
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.streaming.blocks import Measure, Stream, as_stream
@@ -113,7 +114,7 @@ def _learn_stream(
     if terms.response:
         variables[-1] = with_signs(variables[-1], StreamEvaluation(stream, empty, weights))
     used = [name for variable in variables for name in variable.columns]
-    stream = stream.select(used if weights is None else [*used, weights])
+    stream = stream.select([*used, *weight_names(weights)])
     plan = _CountingPass(
         nodes, variables, weights, count if keep_missing else 0, bool(terms.response)
     )

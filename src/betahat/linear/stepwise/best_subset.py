@@ -204,7 +204,7 @@ def _fit_subsets(found: CrossProducts, is_chosen: Bools) -> tuple[Floats, Floats
         total - np.vecdot(coefficients, 2 * with_response - coefficients @ gram), ROUNDING * total
     )
     coefficients[:, 0] += found.shift[-1] - coefficients @ found.shift[:-1]
-    return coefficients, rss
+    return np.asarray(coefficients, np.float64), rss
 
 
 best_subset = fit_function(BestSubset, "best_subset")
