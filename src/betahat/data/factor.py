@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from betahat.runtime.arrays import Array, Bools, Codes, Floats, Ints
+from betahat.runtime.arrays import Array, Bools, Codes, Floats, Ints, frozen
 
 Level: TypeAlias = str | bool | int | float
 MISSING = -1
@@ -154,15 +154,13 @@ def distinct_numbers(column: Floats) -> tuple[Floats, Codes]:
     low, high = np.fmin.reduce(column, initial=np.inf), np.fmax.reduce(column, initial=-np.inf)
     if -(2**30) < low <= high < min(low + len(column), 2**30):
         # Whole numbers that lie close together are counted, which needs no sort.
-        filled = np.fmax(column, low - 1)
-        places = filled.astype(np.int32)
-        if np.array_equal(places, filled):
-            places -= int(low)
-            seen = np.zeros(int(high - low) + 2, dtype=np.bool_)
-            seen[places] = True
-            present = np.flatnonzero(seen[:-1])
-            is_dense = len(present) == len(seen) - 1
-            return present + low, places if is_dense else recode(places, seen[:-1].cumsum() - 1)
+        from betahat.data.scans import place_whole_numbers
+
+        places, seen = np.empty(len(column), np.int32), np.zeros(int(high - low) + 1, np.bool_)
+        if low % 1 == 0 and place_whole_numbers(frozen(column), low, places, seen):
+            present = np.flatnonzero(seen)
+            is_dense = len(present) == len(seen)
+            return present + low, places if is_dense else recode(places, seen.cumsum() - 1)
     values, places = np.unique(column, return_inverse=True)
     values = values[~np.isnan(values)]
     # NaN sorts last, where `recode` puts the missing code.

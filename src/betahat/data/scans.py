@@ -34,6 +34,20 @@ def all_finite(columns: Sequence[Floats], length: int) -> Bools:
     return finite
 
 
+@kernel(allocates=False)
+def place_whole_numbers(column: Floats, low: float, places: Codes, seen: Bools) -> bool:
+    """Each value less `low`, or -1 for NaN, and which occur. False if some are not whole."""
+    for row in range(len(column)):
+        if np.isnan(column[row]):
+            places[row] = -1
+            continue
+        place = np.uint32(column[row] - low)
+        if place + low != column[row]:
+            return False
+        places[row], seen[place] = place, True
+    return True
+
+
 @kernel
 def _tally(address: int, length: int, tally: Ints) -> None:
     for code in codes_at(address, 0, length):

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from betahat.core.folds import stable_order
+from betahat.core.counting_sort import place_rows
 from betahat.data.factor import Factor
 from betahat.linear.panel import kernels
 from betahat.linear.panel.kernels import WIDTH
@@ -43,8 +43,13 @@ class Indicators:
         self.largest = slice(starts[position], starts[position + 1])
         self.others = np.delete(np.arange(self.size), self.largest)
         if len(factors) > 1:
-            self.order = stable_order(factors[position].codes)
             self.bounds = np.append(0, np.cumsum(factors[position].counts))
+            self.order = np.empty(self.height, np.int64)
+            place_rows(
+                np.require(factors[position].codes, None, ["C", "W"]),
+                np.append(0, self.bounds),
+                self.order,
+            )
             # Positions in `others`, with the rows in the order of the largest factor.
             self.sorted_codes = tuple(
                 self.sorted(codes - sizes[position] if at > position else codes)

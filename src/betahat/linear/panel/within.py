@@ -1,7 +1,9 @@
 """Regression on what the absorbed factors leave of the columns (Frisch and Waugh 1933)."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -41,8 +43,12 @@ class Within:
     def __init__(
         self, frame: Frame, design: Design, response: Floats, weights: Floats | None, tol: float
     ) -> None:
-        self.columns, factors = _dense(design, response), absorbed_factors(frame)
-        self.indicators = Indicators(factors) if factors else None
+        factors = absorbed_factors(frame)
+        # Sorting the rows takes one thread, so the others copy the columns meanwhile.
+        tasks = (lambda: Indicators(factors) if factors else None), lambda: _dense(design, response)
+        made: list[Any] = map_columns(operator.call, tasks, frame.height)
+        self.indicators: Indicators | None = made[0]
+        self.columns: Floats = made[1]
         self.effects = np.zeros((len(self.columns), self.indicators.size if self.indicators else 0))
         self.means = np.zeros(len(self.columns))
         total = frame.height if weights is None else weights.sum()
