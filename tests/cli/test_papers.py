@@ -31,3 +31,16 @@ def test_vcov_is_refused_with_its_cause(betahat):
     assert "'~ firm'" in betahat("fit", "gapminder", FORMULA, "--vcov", "country").err
     done = betahat("fit", "gapminder", "lifeExp ~ pop", "--model", "null", "--vcov", "HC1")
     assert done.status == 2 and "coefficients have errors" in done.err
+
+
+def test_the_table_has_the_chosen_errors(betahat, tmp_path):
+    done = betahat("fit", "gapminder", FORMULA, "--vcov", "~ country", "--table", "table.md")
+    fit = bh.lm(FORMULA, bh.dataset("gapminder")).with_vcov("~ country")
+    written = (tmp_path / "table.md").read_text(encoding="utf-8")
+    assert done.status == 0 and f"({fit.tidy()['std_error'][0]:.3f})" in written
+    assert written.strip() == bh.regression_table({"lifeExp": fit}).to_markdown().strip()
+
+
+def test_a_table_of_an_unknown_kind_is_refused_before_the_fit(betahat):
+    done = betahat("fit", "gapminder", FORMULA, "--table", "table.pdf")
+    assert done.status == 2 and not done.out and ".docx" in done.err

@@ -238,3 +238,13 @@ def test_what_is_not_offered_is_refused():
     ]:
         with pytest.raises(bh.BetahatError, match=message):
             call()
+
+
+def test_average_slopes_do_not_depend_on_a_columns_origin():
+    data = DATA.with_columns(pl.col("x") + 100)
+    fit = bh.glm("count ~ x + g | firm + year", data, family="poisson").with_vcov("~ firm")
+    found = bh.marginal_effects(fit, "x").table.select("estimate", "std_error").row(0)
+    expected = np.array(fit.tidy().select("estimate", "std_error").row(0)) * fit.fitted.mean()
+    assert_close(found, expected, rtol=1e-4)
+    iv = fit_case("iv_two")
+    assert_close(bh.marginal_effects(iv, "p").table["std_error"], iv.tidy()["std_error"][:1], 1e-6)

@@ -59,6 +59,7 @@ def fit(
     vcov: str | None,
     cv: str | None,
     report: Path | None,
+    table: Path | None,
     save: Path | None,
     repeats: int,
     groups: str | None,
@@ -71,7 +72,11 @@ def fit(
     """Fit one model and print its summary."""
     from betahat.cli import fitting, inputs, outputs
 
-    outputs.check_targets([save], [data], report)
+    outputs.check_targets([save, table], [data], report)
+    if table is not None:
+        from betahat.inference.side_by_side.table import writer_for
+
+        writer_for(table)  # To refuse its ending before any work.
     reading, covariance = inputs.read_options(read), fitting.read_vcov(vcov)
     source = inputs.open_data(data, reading)
     validating = cv is not None or report is not None
@@ -79,17 +84,19 @@ def fit(
     if repeats != 1 and not validating:
         raise bh.OptionError("--repeats needs --cv.")
     with _workers(scheduler):
-        table = fitting.with_roles(source.data, options, validating or tune or bool(groups or time))
+        rows = fitting.with_roles(source.data, options, validating or tune or bool(groups or time))
         changed = inputs.settings("--set", settings)
-        spec, notes = fitting.choose_spec(model, formula, changed, table, seed)
-        spec, steps = fitting.with_steps(spec, table, impute=impute)
-        spec, notes = fitting.tuned(spec, table, seed) if tune else spec, notes + steps
-        results: dict[str, Any] = {"fit": fitting.with_vcov(spec.fit(table), covariance)}
+        spec, notes = fitting.choose_spec(model, formula, changed, rows, seed)
+        spec, steps = fitting.with_steps(spec, rows, impute=impute)
+        spec, notes = fitting.tuned(spec, rows, seed) if tune else spec, notes + steps
+        results: dict[str, Any] = {"fit": fitting.with_vcov(spec.fit(rows), covariance)}
         if validating:
-            results["cv"] = bh.cv(spec, table, **options)
+            results["cv"] = bh.cv(spec, rows, **options)
     outputs.show("fit", results, json, [*notes, *(results["cv"].notes if validating else ())])
     if save is not None:
         outputs.save(results["fit"], save, reading, source.data)
+    if table is not None:
+        fitting.save_table(results["fit"], table)
     if report is not None:
         from betahat.report import write_fit_report
 

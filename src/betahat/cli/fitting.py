@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -132,6 +133,12 @@ def with_vcov(fit: Fit, vcov: "Vcov | None") -> Fit:
         )
     chosen: Fit = fit.with_vcov(vcov)
     return chosen
+
+
+def save_table(fit: Fit, path: Path) -> None:
+    """Its one column is headed by the response."""
+    assert fit.blueprint.response is not None
+    bh.regression_table({fit.blueprint.response.name: fit}).save(path)
 
 
 def tuned(spec: Spec[Any], table: Data, seed: int) -> Spec[Any]:

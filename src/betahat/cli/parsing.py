@@ -34,6 +34,7 @@ _ARGUMENTS = {
     "folds": _argument("--folds --cv", "N", "A count (10 by default), loo, or a column."),
     "cv": _argument("--cv --folds", "N", "Cross-validate: a count, loo, or a column."),
     "report": _argument("--report", "FILE.html", "Write the findings and plots here.", type=Path),
+    "table": _argument("--table", "FILE", "Write a .docx, .tex, .html, .md or .txt.", type=Path),
     "save": _argument("--save", "FILE", "Write the fitted model here.", type=Path),
     "out": _argument("--out", "FILE", "Write a .csv, .tsv, .json or .parquet.", type=Path),
     "type": _argument("--type", "TYPE", "response, class, prob or link."),

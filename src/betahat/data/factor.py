@@ -161,10 +161,10 @@ def distinct_numbers(column: Floats) -> tuple[Floats, Codes]:
             present = np.flatnonzero(seen)
             is_dense = len(present) == len(seen)
             return present + low, places if is_dense else recode(places, seen.cumsum() - 1)
-    values, places = np.unique(column, return_inverse=True)
+    values, ranks = np.unique(column, return_inverse=True)
     values = values[~np.isnan(values)]
     # NaN sorts last, where `recode` puts the missing code.
-    return values, recode(places, np.arange(len(values)))
+    return values, recode(ranks, np.arange(len(values)))
 
 
 def collation_keys(texts: Sequence[str]) -> list[str]:

@@ -356,7 +356,7 @@ class ParametricFit(Fit):
             columns |= self._profile_limits(level, data)
         if exponentiate is not False and checked("exponentiate", exponentiate, bool):
             columns = exponentiated(columns, self.link_name, self.blueprint)
-        return self._labelled(columns)
+        return fit._labelled(columns)
 
     def _labelled(self, columns: dict[str, Floats]) -> pl.DataFrame:
         return term_table(self.coefficient_names, columns)

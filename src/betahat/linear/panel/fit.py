@@ -38,7 +38,7 @@ class PanelFit(ParametricFit):
     score_multipliers: Floats | None = field(default=None, metadata=UNSAVED)
 
     usual_new_levels = "error"
-    has_deviance_tests = has_linear_predictor = False
+    has_deviance_tests = False
     _documented = "fitted"
 
     @property
