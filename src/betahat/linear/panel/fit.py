@@ -39,7 +39,7 @@ class PanelFit(ParametricFit):
 
     usual_new_levels = "error"
     has_deviance_tests = False
-    _documented = "fitted"
+    _documented = "absorbed dropped_levels fitted"
 
     @property
     def absorbed(self) -> pl.DataFrame:

@@ -54,7 +54,7 @@ class PanelGLMFit(GeneralizedFit, PanelFit, tag="PanelGLMFit"):
 
     spec: GLM
 
-    _documented = "residuals"
+    _documented = "pseudo_r_squared residuals"
 
     @property
     def covariance(self) -> Floats:

@@ -28,7 +28,7 @@ class PanelLMFit(LeastSquaresFit, PanelFit, tag="PanelLMFit"):
     within_deviance: float
     tests: tuple[InstrumentTest, ...] = ()
 
-    _documented = ""
+    _documented = "within_r_squared instrument_tests"
 
     @property
     def parameters(self) -> int:
