@@ -88,3 +88,10 @@ def test_rare_levels_in_rare_classes_converge_quickly():
     with pytest.warns(bh.SeparationWarning):
         fit = bh.ordinal("y ~ x + factor(g)", {"x": x, "g": g, "y": y})
     assert fit.converged and fit.iterations < 35 and "x" not in fit.separated
+
+
+def test_marginal_effects_agree_with_r():
+    found = bh.marginal_effects(bh.ordinal("rating ~ contact + temp", WINE)).table
+    assert_close(found["estimate"], R["wine"]["slopes"]["estimate"], 1e-5)
+    # R differentiates numerically, twice.
+    assert_close(found["std_error"], R["wine"]["slopes"]["std.error"], 1e-4)

@@ -24,7 +24,7 @@ from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.numerics.triangular import ordered_cholesky
 from betahat.regression.rows import Batch, Rows
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, warn
 from betahat.runtime.limits import require_room
 from betahat.runtime.records import require
@@ -127,27 +127,13 @@ class LDA(BayesModel[LDAFit], tag="lda"):
         within, squares = products - sums.T @ means, products.diagonal()
         whiten, left_out = whitening(within, squares, frame.height - len(counts))
         if len(left_out):
-            total = products - np.outer(sums.sum(axis=0), sums.sum(axis=0)) / frame.height
-            varying = np.intersect1d(left_out, ordered_cholesky(total, LEAST_LEFT * squares)[1])
-            if len(varying) or len(left_out) == len(total):
-                raise DataError(
-                    "The covariance is singular: within every class, "
-                    f"{dependent_columns(frame, varying if len(varying) else left_out)}. Leave "
-                    "such columns out, or reduce them all with PCA in a Pipeline."
-                )
-            if not frame.table.resampled:
-                warn(f"Left out of the discriminants: {dependent_columns(frame, left_out)}.")
-        centred = (means - priors @ means) @ whiten
-        _, spreads, axes = np.linalg.svd(np.sqrt(priors)[:, None] * centred, full_matrices=False)
-        axes = axes[: np.clip(np.sum(spreads > _LEAST_SPREAD * spreads[0]), 1, len(counts) - 1)].T
-        # Signs are arbitrary, so each is made to rise from the first class to the last.
-        axes *= np.where((centred[-1] - centred[0]) @ axes < 0, -1, 1)
+            _report_singular(frame, left_out, sums.sum(axis=0), products)
         return LDAFit(
             spec=self,
             training=Training.of(frame),
             priors=priors,
             class_means=means + rows.shift,
-            directions=whiten @ axes,
+            directions=whiten @ _discriminants((means - priors @ means) @ whiten, priors),
         )
 
     def estimated_seconds(self, frame: Frame) -> float:
@@ -160,6 +146,29 @@ class LDA(BayesModel[LDAFit], tag="lda"):
         classes, width = len(frame.blueprint.classes or ()), frame.blueprint.layout.width
         suits = task_of(frame) in cls.capabilities.tasks and 0 < 2 * width < frame.height - classes
         return {"lda": Candidate(cls(formula))} if suits else {}
+
+
+def _report_singular(frame: Frame, left_out: Ints, sums: Floats, products: Floats) -> None:
+    """A column that is determined over all the rows does no harm. One within the classes does."""
+    total = products - np.outer(sums, sums) / frame.height
+    varying = np.intersect1d(left_out, ordered_cholesky(total, LEAST_LEFT * products.diagonal())[1])
+    if len(varying) or len(left_out) == len(total):
+        raise DataError(
+            "The covariance is singular: within every class, "
+            f"{dependent_columns(frame, varying if len(varying) else left_out)}. Leave "
+            "such columns out, or reduce them all with PCA in a Pipeline."
+        )
+    if not frame.table.resampled:
+        warn(f"Left out of the discriminants: {dependent_columns(frame, left_out)}.")
+
+
+def _discriminants(means: Floats, priors: Floats) -> Floats:
+    """The principal axes of the classes' centred and whitened means."""
+    _, spreads, axes = np.linalg.svd(np.sqrt(priors)[:, None] * means, full_matrices=False)
+    rank = np.count_nonzero(spreads[: len(priors) - 1] > _LEAST_SPREAD * spreads[0])
+    axes = axes[: rank or 1].T
+    # Signs are arbitrary, so each is made to rise from the first class to the last.
+    return axes * np.copysign(1, (means[-1] - means[0]) @ axes)
 
 
 def _class_sums_and_products(classes: int, batch: Batch) -> tuple[Floats, Floats]:
