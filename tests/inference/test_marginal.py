@@ -137,6 +137,13 @@ def test_slopes_follow_steep_transforms_and_pass_over_jumps():
     assert_close(bh.marginal_effects(fit).table["estimate"], expected, 1e-5)
 
 
+def test_rows_with_an_infinite_slope_are_left_out():
+    fit, above = bh.lm("y ~ sqrt(t - 1)", DATA), DATA.filter(pl.col("t") > 1)["t"]
+    with pytest.warns(bh.BetahatWarning, match=f"undefined in {DATA.height - len(above)} rows"):
+        slope = bh.marginal_effects(fit).table["estimate"]
+    assert_close(slope, [fit.estimates[1] * (0.5 / (above - 1).sqrt()).mean()], 1e-6)
+
+
 def test_cut_numbers_are_compared_as_levels():
     fit = bh.lm("y ~ cut(x, 3) + z", DATA)
     table = bh.marginal_effects(fit, "x").table

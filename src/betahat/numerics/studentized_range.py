@@ -4,6 +4,8 @@ SciPy's takes milliseconds a value, and a factor of 60 levels has 1,770 pairs. B
 here are smooth and vanish at their ends, where the trapezoid rule converges geometrically.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
@@ -53,6 +55,7 @@ class StudentizedRange:
         return float(np.exp(np.interp(level, ends, logs)))
 
 
+@lru_cache(maxsize=16)
 def _range_tails(count: int) -> Floats:
     """At each multiple of the spacing.
 

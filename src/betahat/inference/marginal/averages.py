@@ -102,9 +102,10 @@ class Averager:
         # The model would warn of predictions that are not determined, which are left missing here.
         with collect_warnings(), serial_blas:
             for rows, first, stop in _blocks(groups, count):
-                own = frame if len(rows) == frame.height else frame.take(rows)
-                matrix = np.zeros((stop - first, len(rows))).T
-                matrix[np.arange(len(rows)), groups[rows] - first] = weights[rows]
+                is_whole = rows == slice(0, frame.height)
+                own = frame if is_whole else frame.take(np.arange(rows.start, rows.stop))
+                is_member = groups[rows] == np.arange(first, stop)[:, None]
+                matrix = np.where(is_member, weights[rows], 0).T
                 parts.append(model.summed_predictions(own, matrix, self.scale))
         values, gradients = map(np.concatenate, zip(*parts, strict=True))
         values[spoilt] = np.nan
@@ -132,12 +133,12 @@ class Averager:
         return np.where(codes < 0, np.nan, codes == np.arange(len(fit.classes)))
 
 
-def _blocks(groups: Ints, count: int) -> Iterator[tuple[Ints, int, int]]:
+def _blocks(groups: Ints, count: int) -> Iterator[tuple[slice, int, int]]:
     """The rows of consecutive groups, with the first of those groups and the one after them."""
     step = max(1, int(np.sqrt(_BLOCK_VALUES * count / max(len(groups), 1))))
     for first in range(0, count, step):
         stop = min(first + step, count)
-        yield np.arange(*np.searchsorted(groups, [first, stop])), first, stop
+        yield slice(*np.searchsorted(groups, [first, stop]).tolist()), first, stop
 
 
 class DeltaMethod:

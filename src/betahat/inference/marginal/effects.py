@@ -28,7 +28,7 @@ from betahat.inference.marginal.result import (
 from betahat.inference.marginal.steps import narrow_steps, wide_steps
 from betahat.inference.protocol import Scale
 from betahat.runtime.arrays import Floats
-from betahat.runtime.errors import DataError, OptionError, collect_warnings, counted
+from betahat.runtime.errors import DataError, OptionError, collect_warnings, counted, warn
 from betahat.runtime.records import OpenShare, checked
 from betahat.runtime.threads import parallel_map
 
@@ -153,11 +153,11 @@ class _Population:
     def effects(self, column: str) -> list[tuple[str, str, Averages]]:
         """Each contrast's term and name, and its values in every setting."""
         levels = self.columns.levels(column) or self._switch(column)
+        if levels is None:
+            slopes = [self._slope(table, column) for table in self.settings()]
+            return [(column, "dY/dX", Averages.joined(slopes))]
         # `usable` has given the warnings that these rows call for.
         with collect_warnings():
-            if levels is None:
-                slopes = [self._slope(table, column) for table in self.settings()]
-                return [(column, "dY/dX", Averages.joined(slopes))]
             first, *others = (self._means_at(levels, at) for at in range(len(levels)))
         return [
             (levels.labels.name, f"{text} - {levels.texts[0]}", means - first)
@@ -178,10 +178,14 @@ class _Population:
         lower, upper = choose(self.columns, table, column)
         has_slope = upper > lower
         weights = self._shares(self.weights * has_slope) / np.where(has_slope, upper - lower, 1)
-        above, below = (
-            self.averager.sums(table.with_columns({column: end}), self.groups, weights)
-            for end in (upper, lower)
-        )
+        if self.averager.inference is not None and (count := np.count_nonzero(upper == lower)):
+            rows = counted(count, "row")
+            warn(f"The slope in '{column}' is undefined in {rows}, which its average leaves out.")
+        with collect_warnings():
+            above, below = (
+                self.averager.sums(table.with_columns({column: end}), self.groups, weights)
+                for end in (upper, lower)
+            )
         return above - below
 
     def keys(self, averages: Averages, repeats: int) -> list[pl.Series]:

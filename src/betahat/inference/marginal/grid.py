@@ -54,6 +54,8 @@ class Axis:
 
 def crossed(axes: Sequence[Axis]) -> list[Axis]:
     """The axes, repeated so as to give every combination. The first varies fastest."""
+    if len(axes) == 1:
+        return list(axes)
     sizes = [len(axis) for axis in axes]
     require_room(prod(sizes), len(sizes))
     places = np.indices(sizes[::-1]).reshape(len(sizes), prod(sizes))[::-1]

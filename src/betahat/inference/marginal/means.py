@@ -26,6 +26,7 @@ from betahat.inference.marginal.result import (
 )
 from betahat.inference.marginal.scales import BackTransform
 from betahat.inference.protocol import Scale
+from betahat.runtime.arrays import Ints
 from betahat.runtime.errors import OptionError, listing, warn
 from betahat.runtime.records import OpenShare, checked
 
@@ -56,8 +57,7 @@ class MarginalMeans(MarginalTable):
             raise OptionError("There is only one mean in each group, so there are no pairs.")
         first, second = all_pairs(count)
         ratios = self.back and self.back.of_ratios()
-        names = pl.Series("contrast", self.cells)
-        contrasts = names.gather(first) + (" / " if ratios else " - ") + names.gather(second)
+        contrasts = _contrast_names(self.cells, first, " / " if ratios else " - ", second)
         tables = []
         for start in range(0, self.table.height, count):
             own = self.averages[np.arange(start, start + count)]
@@ -154,8 +154,8 @@ def tukey(
         columns = differences(means, averager.inference, (later, earlier), "tukey", level)
         del columns["df"]
         texts = zip(*(axis.texts for axis in crossed([grid.axis(n) for n in names])), strict=True)
-        cells = pl.Series("contrast", list(map(":".join, texts)))
-        table = labelled([cells.gather(later) + "-" + cells.gather(earlier)], columns)
+        contrasts = _contrast_names(list(map(":".join, texts)), later, "-", earlier)
+        table = labelled([contrasts], columns)
         report_missing(table)
         label = ":".join(factors[name] for name in names)
         tables.append(table.insert_column(0, pl.Series("term", [label] * table.height)))
@@ -170,6 +170,11 @@ def _scale_of_averaging(averager: Averager, asked: Scale | None) -> Scale:
     gives_one_mean = len(model.classes or ()) <= 2 and model.blueprint.response_kind != "ordered"
     has_one_predictor = gives_one_mean or model.coefficients[:1].size == 1
     return "link" if gives_one_mean or (has_one_predictor and asked is None) else "response"
+
+
+def _contrast_names(cells: Sequence[str], first: Ints, sign: str, second: Ints) -> pl.Series:
+    pairs = zip(first.tolist(), second.tolist(), strict=True)
+    return pl.Series("contrast", [cells[a] + sign + cells[b] for a, b in pairs], pl.String)
 
 
 def _cell_names(axes: Sequence[Axis]) -> tuple[str, ...]:

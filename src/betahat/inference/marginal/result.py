@@ -81,14 +81,15 @@ def labelled(keys: Sequence[pl.Series], columns: Columns) -> pl.DataFrame:
         while name in named or name in columns:
             name = f".{name}"
         named[name] = key
-    return pl.DataFrame({**named, **columns}, nan_to_null=True)
+    numbers = (pl.Series(name, values, nan_to_null=True) for name, values in columns.items())
+    return pl.DataFrame([*(key.alias(name) for name, key in named.items()), *numbers])
 
 
 def report_missing(table: pl.DataFrame) -> list[str]:
     """Warn of estimates that are missing, and give the same words as a note."""
-    missing = table["estimate"].is_null()
-    if not missing.any():
+    if not table["estimate"].has_nulls():
         return []
+    missing = table["estimate"].is_null()
     keys = table.select(table.columns[: table.columns.index("estimate")]).filter(missing)
     names = [" ".join(map(str, row)) for row in keys.rows()] if keys.width else ["the average"]
     message = (

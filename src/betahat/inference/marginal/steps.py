@@ -36,14 +36,15 @@ def narrow_steps(columns: ModelColumns, table: Table, column: str) -> tuple[Floa
     """For a derivative. A step shrinks where a transform is steep, as a logarithm is near zero.
 
     At a jump, or the end of a transform's domain, the difference takes the other side alone.
+    Where neither side has a derivative, the two ends are the same.
     """
     x, seen = np.asarray(table.column(column)), columns.observed(column)
     usual = _NARROW * (seen.std() or np.abs(seen).max() or 1.0)
     transforms = [v for v in columns.readers(column) if v.state is not None]
-    checks = [_abruptness(variable, columns, table, column) for variable in transforms]
+    changes = [_change_in(variable, columns, table, column) for variable in transforms]
 
-    def is_abrupt(rows: Ints, moves: Floats | float) -> Bools:
-        found = [check(rows, x[rows] + moves) for check in checks]
+    def is_abrupt(rows: Ints, moves: Floats | float, most: float = _GENTLE) -> Bools:
+        found = [~(change(rows, x[rows] + moves) <= most) for change in changes]
         return np.logical_or.reduce([np.zeros(len(rows), np.bool_), *found])
 
     steps, rows = np.full(len(x), usual), np.flatnonzero(~np.isnan(x))
@@ -54,14 +55,15 @@ def narrow_steps(columns: ModelColumns, table: Table, column: str) -> tuple[Floa
         steps[rows] = np.maximum(steps[rows] / 10, _LEAST_STEP * np.abs(x[rows]))
     lower, upper = x - steps, x + steps
     for end, side in ((lower, -1), (upper, 1)):
-        end[rows] = x[rows] + side * usual * ~is_abrupt(rows, side * usual * 1e-4)
+        # Where there is a derivative, a far smaller move makes a far smaller change.
+        end[rows] = x[rows] + side * usual * ~is_abrupt(rows, side * usual / 1e4, _GENTLE / 1e3)
     return lower, upper
 
 
-def _abruptness(
+def _change_in(
     variable: Variable, columns: ModelColumns, table: Table, column: str
-) -> Callable[[Ints, Floats], Bools]:
-    """A test of whether the variable changes much, when some rows get new values of the column."""
+) -> Callable[[Ints, Floats], Floats]:
+    """By how many standard deviations a variable moves, when some rows get other values."""
 
     def numbers(rows: Table) -> Any:
         values = evaluate_variable(variable, rows)
@@ -70,10 +72,10 @@ def _abruptness(
         return values.reshape(rows.height, -1)
 
     before = numbers(table)
-    limit = _GENTLE * np.nanstd(before if table is columns.rows else numbers(columns.rows), axis=0)
+    spreads = np.nanstd(before if table is columns.rows else numbers(columns.rows), axis=0)
 
-    def check(rows: Ints, values: Floats) -> Bools:
+    def change(rows: Ints, values: Floats) -> Floats:
         after = numbers(table.take(rows, resampled=False).with_columns({column: values}))
-        return np.asarray(~(np.abs(after - before[rows]) <= limit).all(axis=1))
+        return (np.abs(after - before[rows]) / np.where(spreads > 0, spreads, 1)).max(axis=1)
 
-    return check
+    return change
