@@ -98,3 +98,9 @@ def test_a_response_without_a_density_gets_no_errors():
     fit = bh.quantile_regression("y ~ x", hard_table("mostly zero", 6000), quantile=0.1)
     with pytest.warns(bh.BetahatWarning, match="too few distinct values"):
         assert fit.tidy()["std_error"].is_nan().all()
+
+
+@pytest.mark.parametrize("formula", ["medv ~ 0", "medv ~ 0 + I(0 * rm)"])
+def test_a_model_with_nothing_to_estimate_is_refused(formula):
+    with pytest.raises(bh.DataError, match="no intercept"):
+        bh.quantile_regression(formula, BOSTON)

@@ -10,7 +10,6 @@ from betahat.core.display import Summary, frame_grid
 from betahat.discriminant.bayes_rule import BayesFit
 from betahat.formula.frame import Frame
 from betahat.numerics.triangular import invert_upper, ordered_cholesky
-from betahat.regression.cross_products import require_finite
 from betahat.runtime import limits
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, FormulaError, listing
@@ -65,7 +64,6 @@ def whitening(scatter: Floats, squares: Floats, df: int) -> tuple[Floats, Ints]:
 
     `squares` are the sums that the scatter's diagonal was taken from.
     """
-    require_finite(squares)
     factor, kept = ordered_cholesky(scatter, LEAST_LEFT * squares)
     if len(kept) == len(scatter):
         return invert_upper(factor) * df**0.5, kept[:0]

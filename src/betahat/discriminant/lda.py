@@ -23,6 +23,7 @@ from betahat.discriminant.gaussian import (
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.numerics.triangular import ordered_cholesky
+from betahat.regression.cross_products import require_finite
 from betahat.regression.rows import Batch, Rows
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, warn
@@ -123,6 +124,7 @@ class LDA(BayesModel[LDAFit], tag="lda"):
             Batch.of(frame), frame.design.layout, frame.height, frame.design.column_centres()
         )
         sums, products = rows.total(partial(_class_sums_and_products, len(counts)))
+        require_finite(products)
         means = sums / counts[:, None]
         within, squares = products - sums.T @ means, products.diagonal()
         whiten, left_out = whitening(within, squares, frame.height - len(counts))

@@ -20,6 +20,7 @@ from betahat.discriminant.gaussian import (
 from betahat.formula.contrasts import Contrast
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
+from betahat.regression.cross_products import require_finite
 from betahat.runtime.arrays import Codes, Floats
 from betahat.runtime.errors import DataError, counted
 from betahat.runtime.folding import folded
@@ -83,6 +84,7 @@ class QDA(BayesModel[QDAFit], tag="qda"):
         origins = np.concatenate([design.rows(row, row + 1).to_array() for row in firsts])
         measure = partial(_class_products, design, classes.codes, origins)
         products = folded(measure, design.batches(), np.add)
+        require_finite(products)
         means, whitenings = products[:, -1, :-1] / classes.counts[:, None], []
         for name, count, mean, own in zip(
             classes.names, classes.counts, means, products, strict=True

@@ -26,7 +26,7 @@ from betahat.numerics.triangular import combined_length, invert_upper, ordered_c
 from betahat.regression.least_squares import response_less_offset
 from betahat.regression.rows import Batch
 from betahat.runtime.arrays import Floats
-from betahat.runtime.errors import FormulaError, OptionError, listing
+from betahat.runtime.errors import OptionError, listing
 from betahat.runtime.records import OpenShare, Record, require
 from betahat.runtime.threads import parallel_map, serial_blas
 
@@ -266,8 +266,6 @@ class QuantileRegression(Model[QuantileFit], tag="quantile_regression"):
             raise OptionError("quantile must be one number, or a list of different ones.")
 
     def fit_frame(self, frame: Frame) -> QuantileFit:
-        if not frame.design.width:
-            raise FormulaError("The formula has no term and no intercept, so nothing to estimate.")
         problem = QuantileProblem(frame)
         fits = parallel_map(problem.fit, self.quantiles)
         losses = [

@@ -15,6 +15,7 @@ from betahat.numerics.triangular import invert_upper
 from betahat.regression.least_squares import response_less_offset, solve, zero_response
 from betahat.regression.rows import Batch, Rows
 from betahat.runtime.arrays import Bools, Floats
+from betahat.runtime.errors import DataError
 from betahat.runtime.limits import require_room
 
 DensityMethod: TypeAlias = Literal["nid", "kernel"]
@@ -36,6 +37,8 @@ class QuantileProblem:
         self.rows, (weights, y) = Rows.of(frame), response_less_offset(Batch.of(frame))
         self.solution = solve(self.rows, zero_response, _ALIASING_TOLERANCE)
         kept = self.solution.kept
+        if not len(kept):
+            raise DataError("The model has no intercept and no column other than zeros.")
         require_room(frame.height, len(kept))
         to_columns = np.zeros((frame.design.width, len(kept)))
         to_columns[kept] = invert_upper(self.solution.factor.in_order)
