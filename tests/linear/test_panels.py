@@ -31,6 +31,7 @@ def test_estimates_are_fixests(name):
         assert_close(fit.log_lik, expected["log_lik"])
 
 
+@pytest.mark.filterwarnings("ignore:These clusters imply a negative variance")
 @pytest.mark.parametrize("vcov", ["iid", "HC1", "~ firm", "~ state", "~ firm + year"])
 @pytest.mark.parametrize("name", R["fits"])
 def test_errors_and_degrees_of_freedom_are_fixests(name, vcov):
@@ -74,6 +75,11 @@ def test_sargans_test_under_weights():
     used = fit.augment().drop_nulls(["resid", "z2"])
     auxiliary = bh.lm("resid ~ x + z1 + z2 + z3 + factor(firm) + factor(year)", used, weights="w")
     assert_close(fit.instrument_tests["statistic"][-1], fit.nobs * auxiliary.r_squared)
+
+
+def test_an_indefinite_covariance_is_warned_of():
+    with pytest.warns(bh.BetahatWarning, match="negative eigenvalues"):
+        fit_case("wide").with_vcov("~ firm + year")
 
 
 def test_the_negative_binomial_estimates_theta():

@@ -25,6 +25,7 @@ cases <- list(
   two = list(formula = "y ~ x * g + size | firm + year", weights = "w"),
   three = list(formula = "y ~ x + offset(p) | year + firm + g"),
   pairs = list(formula = "y ~ x + p | firm + size^year"),
+  wide = list(formula = "y ~ (x + p + q + z1 + z3) * g | firm"),
   iv = list(formula = "y ~ x + g | p ~ z1 + z2"),
   iv_exact = list(formula = "y ~ 1 | firm | p ~ z1"),
   iv_two = list(formula = "y ~ x | firm + year | p + q ~ z1 + z2 + z3", weights = "w"),

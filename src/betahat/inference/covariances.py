@@ -112,20 +112,22 @@ def _clustered(fit: "ParametricFit", frame: Frame, formula: str) -> Covariance:
     matrix = Sandwich(fit, frame).clustered(list(clusters.values()))
     df = _df_of_groups(fit, min(counts.values()))
     label = f"clustered by {' and '.join(clusters)}"
-    return Covariance(_with_valid_variances(matrix), df, label, formula, counts)
+    return Covariance(_with_valid_variances(fit, matrix), df, label, formula, counts)
 
 
 def _df_of_groups(fit: "ParametricFit", count: int) -> float:
     return np.inf if fit.robust_df == np.inf else float(count - 1)
 
 
-def _with_valid_variances(matrix: Floats) -> Floats:
-    """Clusters in two ways can give a negative variance (Cameron, Gelbach and Miller 2011)."""
-    if (matrix.diagonal() >= 0).all():
+def _with_valid_variances(fit: "ParametricFit", matrix: Floats) -> Floats:
+    """Clusters in two ways can give an indefinite matrix (Cameron, Gelbach and Miller 2011)."""
+    variances = matrix.diagonal()
+    if fit.needs_definite_covariance:
+        sizes = np.sqrt(np.where(variances > 0, variances, 1))
+        variances = np.append(variances, np.linalg.eigvalsh(matrix / np.outer(sizes, sizes)) + 1e-9)
+    if (variances >= 0).all():
         return matrix
-    warn(
-        "The clustered covariance has a negative variance, so its negative eigenvalues are zeroed."
-    )
+    warn("These clusters imply a negative variance, so negative eigenvalues were set to zero.")
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * np.maximum(values, 0)) @ vectors.T
 

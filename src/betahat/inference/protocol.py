@@ -69,6 +69,8 @@ class ParametricFit(Fit):
     is_least_squares: ClassVar[bool] = False
     # If not, its deviance is no likelihood ratio.
     has_deviance_tests: ClassVar[bool] = True
+    # If not, a clustered covariance is mended only where a coefficient's own variance is negative.
+    needs_definite_covariance: ClassVar[bool] = False
     has_linear_predictor = True
 
     _documented = (

@@ -16,6 +16,7 @@ from betahat.formula.blocks import all_blocks
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame, replay
 from betahat.formula.quadratic_forms import quadratic_forms
+from betahat.formula.weights import weights_if_present
 from betahat.inference.column_space import ColumnSpace
 from betahat.inference.protocol import ParametricFit
 from betahat.inference.sandwich import RowScores
@@ -180,8 +181,7 @@ class LinearFit(ParametricFit):
             return {name: frame.spread(found) for name, found in diagnostics(self, frame).items()}
         results: dict[str, Column] = {"fitted": self._fitted_on(table)}
         if self.has_response(table):
-            name = self.spec.weights
-            weights = name if name is not None and name in table else None
+            weights = weights_if_present(self.spec.weights, table)
             frame = replay(self.blueprint, table, with_response=True, weights=weights)
             with np.errstate(all="ignore"):
                 results["resid"] = frame.spread(self.row_parts(Batch.of(frame)).usual)

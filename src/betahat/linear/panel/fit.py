@@ -39,6 +39,7 @@ class PanelFit(ParametricFit):
 
     usual_new_levels = "error"
     has_deviance_tests = False
+    needs_definite_covariance = True
     _documented = "absorbed dropped_levels fitted"
 
     @property
