@@ -175,7 +175,7 @@ def test_no_model_that_counts_votes_gives_a_probability_of_zero():
     specs = {name: runs[name].spec for name in ("tree", "forest")}
     specs["knn"] = runs["knn"].spec.inner.with_options(k=5)
     # All say "b". Of the rows or votes that are added, a third say "a".
-    expected = {"tree": 2 / 3 / 82, "forest": 41 / 122 / 301, "knn": 1 / 3 / 6}
+    expected = {"tree": 2 / 3 / 82, "forest": 41 / 122 / 101, "knn": 1 / 3 / 6}
     for name, spec in specs.items():
         assert spec.fit(rows).predict(new, "prob")[0, "a"] == pytest.approx(expected[name])
         assert type(spec)("y ~ x").fit(rows).predict(new, "prob")[0, "a"] == 0

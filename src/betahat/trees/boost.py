@@ -287,7 +287,7 @@ class Boost(Model[BoostFit], tag="boost"):
         # Larger steps, and smaller trees where each round has one per class, keep it quick.
         light = len(frame.blueprint.classes or ()) > 5 or len(frame.predictors) > 500
         spec = cls(formula, learning_rate=0.2, leaves=12, colsample=0.5)
-        return {"boost": Candidate(spec if light else cls(formula, learning_rate=0.1))}
+        return {"boost": Candidate(spec if light else cls(formula))}
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
         return {"leaves": [4, 12, 31, 96], "colsample": [0.4, 1.0], "subsample": [0.7, 1.0]}

@@ -164,8 +164,7 @@ class Forest(Model[ForestFit], tag="forest"):
     def candidates(cls, formula: str, frame: Frame) -> dict[str, Candidate]:
         if frame.offset is not None:
             return {}
-        trees = 300 if frame.height < _MANY_ROWS else 100
-        return {"forest": Candidate(cls(formula, trees=trees, mtry="oob", smoothing=1))}
+        return {"forest": Candidate(cls(formula, trees=100, mtry="oob", smoothing=1))}
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
         count = max(_feature_count(frame), 1)

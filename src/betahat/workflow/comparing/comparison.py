@@ -48,7 +48,7 @@ from betahat.workflow.wrappers import Composition
 _MOST_SECONDS = 150.0
 _MOST_SECONDS_PER_ROW = 2.5e-3
 # With more rows than this, five folds rank the default models well enough, in half the time.
-_ROWS_FOR_TEN_FOLDS = 1_000
+_ROWS_FOR_TEN_FOLDS = 300
 # The models whose fits can be read, the plainest first.
 _SIMPLE_MODELS = (
     *("Null", "LM", "GLM", "Multinom", "Cox", "LDA", "Step", "Forward", "Glmnet", "CVGlmnet"),
@@ -254,7 +254,7 @@ def compare(
     Given a formula, the models are all that suit its response, each tuned inside the folds, with
     the null model as baseline and a stack of them all. A model that fails, or would take too long,
     is skipped and named. `metric` names a score, or is a function of true values and predictions.
-    There are ten `folds`, or five for the default models on more than a thousand rows.
+    There are ten `folds`, or five for the default models on more than 300 rows.
     `budget` is in seconds: the quickest models go first, and no fit begins after it has run out.
     """
     budget, given = checked("budget", budget, Positive | None), formula_or_dict_of_specs

@@ -316,6 +316,6 @@ def _tuned(candidate: Candidate, rows: int, metric: Metric) -> Spec[Any]:
     if not candidate.grid:
         return candidate.spec
     tuned = Tuned(candidate.spec, candidate.grid, metric=metric, extend=True)
-    if rows > 5_000:
+    if rows > 2_000:
         return tuned.with_options(holdout=0.2)
-    return tuned.with_options(folds=3) if rows > 1_000 else tuned
+    return tuned.with_options(folds=3) if rows > 500 else tuned

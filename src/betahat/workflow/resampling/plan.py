@@ -15,6 +15,7 @@ from betahat.data.factor import Column, Factor
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.blueprint import Dropped, Variable
 from betahat.formula.frame import Frame
+from betahat.formula.parts import groupings
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, counted, listing, warn
 from betahat.runtime.records import Count, Seed, checked
@@ -96,7 +97,7 @@ class ValidationPlan(SharedRows):
         factors = {
             variable.name: column[_among(frame, self.rows)]
             for frame in self.frames
-            for variable, column in zip(frame.blueprint.variables, frame.predictors, strict=True)
+            for variable, column in _without_groupings(frame)
             if isinstance(column, Factor)
         }
         untrained = {name: _untrained_levels(one, self.folds) for name, one in factors.items()}
@@ -225,6 +226,13 @@ def plan_validation(
                 f"folds, so their scores are rough: {listing(rare)}."
             )
     return study
+
+
+def _without_groupings(frame: Frame) -> list[tuple[Variable, Column]]:
+    """The variables and their values, but for those whose new levels the model expects."""
+    parts = groupings(frame.blueprint.parts)
+    pairs = enumerate(zip(frame.blueprint.variables, frame.predictors, strict=True))
+    return [pair for at, pair in pairs if not (at in parts and parts[at].expects_new_levels)]
 
 
 def _among(frame: Frame, rows: Ints) -> Ints | slice:
