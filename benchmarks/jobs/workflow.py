@@ -131,7 +131,44 @@ def compare_job(name, formula, target):
     return Job(description, partial(bh.dataset, name), entrants, loss_within(0))
 
 
+STACKED = {"lm": bh.LM, "knn": bh.KNN, "svm": bh.SVM}
+
+
+def held_out_error(fit_and_predict):
+    """An entrant that fits to four fifths of the rows, and gives its error on the rest."""
+
+    def entrant(table):
+        train, test = (
+            table.filter(rows).drop("fold") for rows in (table["fold"] > 0, table["fold"] == 0)
+        )
+        return lambda: float(np.mean((fit_and_predict(train, test) - test["y"].to_numpy()) ** 2))
+
+    return entrant
+
+
+def our_stack(train, test):
+    return (
+        bh.Stack({name: model("y ~ .") for name, model in STACKED.items()}).fit(train).predict(test)
+    )
+
+
+def stack_with_sklearn(train, test):
+    from sklearn import ensemble, linear_model, neighbors, pipeline, preprocessing, svm
+
+    models = [linear_model.LinearRegression(), neighbors.KNeighborsRegressor(), svm.SVR()]
+    scaled = [pipeline.make_pipeline(preprocessing.StandardScaler(), model) for model in models]
+    stack = ensemble.StackingRegressor(list(zip(STACKED, scaled, strict=True)), n_jobs=-1)
+    return stack.fit(train.drop("y"), train["y"]).predict(test.drop("y"))
+
+
 JOBS = {
+    "stack": Job(
+        "a stack of lm, kNN and an SVM on five folds; 5,000 x 10",
+        partial(curved_table, 5_000, 10),
+        {"betahat": held_out_error(our_stack), "scikit-learn": held_out_error(stack_with_sklearn)},
+        loss_within(0.05),
+        {"scikit-learn": 2},
+    ),
     "cv-lm": cv_job("10-fold cv of lm; 1M rows", partial(mixed_table, 10**6), "y ~ ."),
     "cv-lm-diamonds": cv_job("the same on diamonds", partial(bh.dataset, "diamonds"), "price ~ ."),
     "cv-lm-small": cv_job("the same on Boston", partial(bh.dataset, "Boston"), "medv ~ ."),

@@ -115,6 +115,21 @@ JOBS = {
         .table.select("log_loss", "brier")
         .to_numpy()
     ),
+    "stack": lambda files: (
+        bh.Conformal(bh.Stack({"a": REFITTED, "b": bh.Calibrated(LOGIT, folds=2)}, 2), 2)
+        .fit(ROWS)
+        .conformal.scores
+    ),
+    "own metric": lambda files: (
+        bh.cv(
+            bh.Tuned(LOGIT, {"link": ["logit", "probit"]}, metric=lambda y, p: abs(y - p).mean()),
+            ROWS,
+            folds=2,
+        ).predictions
+    ),
+    "own statistic": lambda files: bh.bootstrap(
+        lambda rows: rows["x"].median(), ROWS, 8
+    ).replicates.to_numpy(),
     "groups": lambda files: bh.fit_by(REFITTED, ROWS, by="size").predict(),
     "bootstrap": lambda files: bh.bootstrap(LOGIT, ROWS, 12, 1).tidy()["std_error"].to_numpy(),
     "forest": lambda files: bh.forest("y ~ x + z + tree", ROWS, trees=16, seed=5).oob_predictions,

@@ -149,7 +149,7 @@ def bootstrap(
     together = _ROWS_PER_BATCH // table.height if spec.capabilities.batches and not statistic else 1
     with serial_blas:
         fit = spec.fit_frame(frame)
-        estimates = values_of(statistic, fit) if statistic else _coefficients(fit)
+        estimates = _values_of(statistic, fit) if statistic else _coefficients(fit)
         terms, blueprint = list(estimates), innermost(fit).blueprint
         work = _ResamplingTask(
             spec, table, cases.truth, units, names, terms, blueprint, seed, statistic
@@ -162,7 +162,7 @@ def bootstrap(
 
 def _of_rows(statistic: Statistic, table: Table, times: int, seed: int) -> Bootstrap:
     work = (statistic, table, _units(table), seed)
-    estimates = values_of(statistic, table.export())
+    estimates = _values_of(statistic, table.export())
     attempts = run_tasks(_recompute, work, range(times), "Bootstrapping", light=True)
     return _gathered(None, estimates, attempts, pl.DataFrame(), [])
 
@@ -172,12 +172,12 @@ def _recompute(work: tuple[Statistic, Table, Codes, int], number: int) -> SplitF
     rows = table.take(_Draw.of(units, seed, number).bag).export()
     try:
         with collect_warnings() as warnings:
-            return SplitFit([], warnings, values_of(statistic, rows))
+            return SplitFit([], warnings, _values_of(statistic, rows))
     except Exception as error:  # A user's function can fail in any way.
         return SplitFit([error])
 
 
-def values_of(statistic: Statistic, argument: Any) -> dict[str, float]:
+def _values_of(statistic: Statistic, argument: Any) -> dict[str, float]:
     """By the names that it gives them, or else by number."""
     result = named = statistic(argument)
     if isinstance(result, pl.DataFrame) and result.height == 1:
@@ -294,7 +294,7 @@ def _baselines(blueprint: Blueprint) -> dict[str, tuple[str, ...]]:
 def _comparable(work: _ResamplingTask, fit: Fit) -> dict[str, float]:
     """A resample's estimates of the whole fit's coefficients, if they mean the same."""
     if work.statistic is not None:
-        return values_of(work.statistic, fit)
+        return _values_of(work.statistic, fit)
     whole, own = _baselines(work.blueprint), _baselines(innermost(fit).blueprint)
     if any(whole.get(label, kept) != kept for label, kept in own.items()):
         return {}

@@ -10,7 +10,8 @@ from betahat.core.copies import grouping_copies
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Delegate
 from betahat.core.folds import Folds, FoldsOption, fold_column, holdout, most_folds
-from betahat.core.scores import SCORES, Metric, Truth, chosen_score, function_name, require_score
+from betahat.core.function_scores import function_name
+from betahat.core.scores import SCORES, Metric, Truth, chosen_score, require_score
 from betahat.core.spec import Capabilities, Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Table

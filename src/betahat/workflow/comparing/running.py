@@ -1,0 +1,78 @@
+"""Validating the models of a comparison, as far as time allows."""
+
+import math
+from typing import Any
+
+from betahat.core.spec import Spec
+from betahat.runtime.threads import thread_count
+from betahat.workflow.comparing.lineup import (
+    BASELINE,
+    Candidates,
+)
+from betahat.workflow.resampling.cross_validation import Validation
+from betahat.workflow.resampling.fold_predictions import predict_held_out
+from betahat.workflow.resampling.plan import ValidationPlan
+from betahat.workflow.resampling.split_fits import Entry
+from betahat.workflow.stacking.stack import Stack
+from betahat.workflow.stacking.weights import held_out_stack
+
+# Without a budget, a default model may take this long on one core, or this long for each row. So
+# the models whose cost grows only as the rows do are never skipped for the table's height.
+_MOST_SECONDS = 150.0
+_MOST_SECONDS_PER_ROW = 2.5e-3
+
+
+def validated(
+    specs: dict[str, Spec[Any]], study: ValidationPlan, deadline: float
+) -> tuple[dict[str, Validation], dict[str, Exception]]:
+    results = predict_held_out(list(map(Entry, specs.values())), study, "Comparing", deadline)
+    validations, failures = {}, {}
+    for (name, spec), (outcome,) in zip(specs.items(), results, strict=True):
+        if outcome.failure is None:
+            validations[name] = Validation(spec, study, outcome)
+        else:
+            failures[name] = outcome.failure
+    return validations, failures
+
+
+def stacked(validations: dict[str, Validation], study: ValidationPlan) -> dict[str, Validation]:
+    """The stack of the default models, from the held-out predictions that they already have."""
+    if len(validations.keys() - {BASELINE}) < 2 or study.truth.kind == "survival":
+        return {}
+    spec = Stack({name: run.spec for name, run in validations.items()})
+    outcome = held_out_stack([run.outcome for run in validations.values()], study)
+    return {"stack": Validation(spec, study, outcome)}
+
+
+def affordable(
+    lineup: Candidates, study: ValidationPlan, budget: float | None, automatic: bool
+) -> tuple[dict[str, Spec[Any]], dict[str, str]]:
+    """The specs to run, and why the others are not."""
+    if budget is None and not automatic:
+        return lineup.specs, {}
+    fits = len(study.folds.splits)
+
+    def cost(name: str, spec: Spec[Any]) -> float:
+        return fits * spec.estimated_seconds(lineup.frames[name])
+
+    costs = {name: cost(name, spec) for name, spec in lineup.specs.items()}
+    if budget is None:
+        # It must not depend on the threads, since it decides the result.
+        usual = max(_MOST_SECONDS, _MOST_SECONDS_PER_ROW * len(study.rows))
+        allowed = usual * len(study.folds.assignment)
+    else:
+        allowed = budget * thread_count()
+    specs: dict[str, Spec[Any]] = {}
+    too_slow, enough = {}, math.ceil(2 * sum(costs.values()) / thread_count())
+    for name in sorted(costs, key=costs.__getitem__):
+        untuned = lineup.untuned.get(name)
+        if costs[name] <= allowed or not specs:
+            specs[name] = lineup.specs[name]
+        elif untuned is not None and cost(name, untuned) <= allowed:
+            specs[name] = untuned
+            lineup.notes.append(f"{name} was not tuned, to save time.")
+        else:
+            seconds = costs[name] / thread_count()
+            about = f"{seconds:,.0f}" if seconds >= 1 else f"{seconds:.1g}"
+            too_slow[name] = f"it would take about {about} s. To let it run, give budget={enough}."
+    return specs, too_slow
