@@ -164,7 +164,7 @@ class _Grower:
         elif self.target.classes:
             risk = weights.sum() - np.bincount(y.astype(np.int64), weights).max()
         else:
-            risk = weights @ np.square(y - np.average(y, weights=weights))
+            risk = float(weights @ np.square(y - np.average(y, weights=weights)))
         # To tell every row apart, even a split that gains nothing may be needed, as in XOR.
         interpolates = cp == 0 and self.rule.min_leaf == 1
         rule = self.rule._replace(
