@@ -212,3 +212,13 @@ def test_compare_lowers_k_for_many_columns_and_then_stays_out():
 
     assert entry(20)["gam"].spec.formula.endswith("s(column_19, bs='cr', k=5)")
     assert not entry(40)
+
+
+def test_marginal_effects_and_tables_follow_from_the_protocol():
+    fit, step = bh.gam("yes ~ g + s(x2) + te(x0, x1, k=3)", DATA, family="binomial"), 1e-5
+    below, above = (fit.predict(DATA.with_columns(pl.col("x2") + at)) for at in (-step, step))
+    effect = bh.marginal_effects(fit, "x2").table.row(0, named=True)
+    assert_close(effect["estimate"], np.mean(above - below) / (2 * step), 1e-4)
+    assert 0 < effect["std_error"] < 1
+    text = bh.regression_table({"gam": fit}).to_markdown()
+    assert "gb" in text and "s(x2).1" not in text
