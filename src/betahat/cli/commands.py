@@ -38,6 +38,8 @@ def compare(
     reading = inputs.read_options(read)
     source = inputs.open_data(data, reading)
     options = inputs.fold_options(folds or "10", repeats, groups, time, seed)
+    if folds is None:
+        del options["folds"]  # compare chooses them by the table's size.
     with _workers(scheduler):
         result = bh.compare(formula, source.data, metric=metric, budget=budget, **options)
         outputs.show("compare", {"comparison": result}, json, result.notes)

@@ -31,7 +31,7 @@ _ARGUMENTS = {
     "tune": _switch("--tune", "", "Tune the model's other options first."),
     "impute": _switch("--impute", "", "Fill gaps by the mean or the mode, and drop no rows."),
     "vcov": _argument("--vcov", "KIND", 'Errors: HC0 to HC3, "~ firm" or "NeweyWest(4)".'),
-    "folds": _argument("--folds --cv", "N", "A count (10 by default), loo, or a column."),
+    "folds": _argument("--folds --cv", "N", "A count (5 or 10 by default), loo, or a column."),
     "cv": _argument("--cv --folds", "N", "Cross-validate: a count, loo, or a column."),
     "report": _argument("--report", "FILE.html", "Write the findings and plots here.", type=Path),
     "table": _argument("--table", "FILE", "Write a .docx, .tex, .html, .md or .txt.", type=Path),
