@@ -75,7 +75,7 @@ def test_no_row_needs_to_be_complete():
 
 def test_every_imputation_has_the_same_basis():
     first, second, *_ = pooled(bh.LM("y ~ poly(x1, 2)")).fits
-    assert first.blueprint is second.blueprint
+    np.testing.assert_equal(first.blueprint.variables[0].state, second.blueprint.variables[0].state)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +84,10 @@ def test_every_imputation_has_the_same_basis():
         bh.GLM("cbind(w, 3 - w) ~ x1 + g", family="binomial"),
         bh.GLM("I(y > 1) ~ x1 * g", family="binomial", weights="w"),
         bh.Multinom("three ~ x1 + g"),
+        bh.LM("y ~ x1 + g | firm"),
+        bh.LM("y ~ g | x1 ~ I(x1^3)"),
+        bh.GAM("y ~ x1 + g + s(x2)"),
+        bh.Ordinal("three ~ x1 + g"),
         bh.Lmer("y ~ x1 + g + (1 | firm)"),
         bh.Cox("Surv(exp(-y / 4), y > -1) ~ x1 + g"),
     ],
@@ -117,6 +121,18 @@ def test_tests_and_intervals_use_the_pooled_errors():
     assert bh.anova(fit, type=2)["term"].to_list()[:2] == ["x1", "g"]
     band = fit.predict({"x1": 0, "g": "elm"}, interval="confidence").row(0)
     assert band[0] == pytest.approx(fit.coef["(Intercept)"]) and band[1] < band[0] < band[2]
+
+
+def test_type_3_tests_pool_the_recoded_fits():
+    fit = pooled(bh.LM("y ~ x1 * g"))
+    recoded = pooled(bh.LM("y ~ x1 * g", contrasts={"g": "sum"}))
+    assert_close(bh.anova(fit, type=3)["p_value"], bh.anova(recoded, type=3)["p_value"], rtol=1e-6)
+
+
+def test_a_panel_is_imputed_within_its_units():
+    whole, spec = bh.dataset("gapminder"), bh.LM("lifeExp ~ log(gdpPercap) | country + year")
+    fit = pooled(spec, whole.with_columns(pl.when(AT % 5 > 0).then("gdpPercap")), m=10)
+    assert abs(fit.estimates - spec.fit(whole).estimates) < fit.standard_errors()
 
 
 def test_what_cannot_be_imputed_is_dropped_and_reported():

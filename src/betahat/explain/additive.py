@@ -42,9 +42,13 @@ def linear_shapley(fit: Fit, table: Table, background: Background) -> Attributio
     if max(map(len, terms), default=0) > _MOST_COLUMNS:
         return None
     predict = predictor(fit, link=fit.spec.capabilities.link)
-    return additive_shapley(
+    found = additive_shapley(
         predict, table, background, blueprint.columns, terms, _linear_columns(blueprint)
     )
+    # Where the model cannot predict some mixtures of rows, the terms cannot be told apart.
+    size = np.abs(found.values).sum(axis=1) + np.abs(found.base)
+    gaps = np.abs(found.values.sum(axis=1) + found.base - predict(table))
+    return None if (gaps > 1e-6 * size).any() else found
 
 
 def _terms(blueprint: Blueprint) -> Iterator[Sequence[int]]:

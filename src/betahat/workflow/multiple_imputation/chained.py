@@ -28,7 +28,7 @@ from betahat.workflow.multiple_imputation.encoded import (
 
 # A factor has an indicator for each level if they have so many rows each, within these bounds.
 _ROWS_PER_LEVEL, _FEW_LEVELS, _MOST_LEVELS = 10, 12, 50
-# Interactions and groups' means join a column's model while it has so many rows for each predictor.
+# Interactions join a column's model while it has so many rows for each predictor.
 _ROWS_PER_PREDICTOR = 5
 
 
@@ -145,10 +145,8 @@ class ChainedEquations:
                 product = (product[:, None] * current[other]).reshape(-1, len(self.rows))
             if len(product) <= room:
                 parts, room = [*parts, product], room - len(product)
-        if self.groupings:
-            shared = np.concatenate([*parts[1:], current[name]])
-            for groups in self.groupings[: max(room, 0) // len(shared)]:
-                parts.append(_means_of_others(shared, groups, own.seen))
+        for groups in self.groupings:
+            parts.append(_group_effects(current[name], np.concatenate(parts), groups, own.seen))
         return np.concatenate(parts)
 
     def _filled(self, name: str, donors: Ints, numbers: Floats | None) -> Column:
@@ -178,10 +176,23 @@ def _interactions(blueprint: Blueprint, encoded: dict[str, Encoded]) -> list[tup
     return [term for term in dict.fromkeys(terms) if len(term) > 1 and set(term) <= encoded.keys()]
 
 
-def _means_of_others(values: Floats, groups: Ints, seen: Ints) -> Floats:
-    """Over the other seen rows of each row's group, shrunk as if by one more row of zeros."""
-    counts = np.zeros(len(groups))
-    counts[seen] = 1
-    own = np.vstack([values * counts, counts])
-    sums = np.array([np.bincount(groups, line)[groups] for line in own]) - own
-    return sums[:-1] / (sums[-1] + 1)
+def _group_effects(values: Floats, predictors: Floats, groups: Ints, seen: Ints) -> Floats:
+    """For each row, its group's random intercept as the other seen rows give it.
+
+    They are means of the residuals from the slopes within groups, shrunk by the number of rows.
+    """
+    is_seen = np.zeros(len(groups))
+    is_seen[seen] = 1
+
+    def totals(lines: Floats) -> Floats:
+        return np.array([np.bincount(groups, line * is_seen)[groups] for line in lines])
+
+    sizes = totals(is_seen[None])[0]
+    within = (predictors - totals(predictors) / np.maximum(sizes, 1)) * is_seen
+    slopes = np.linalg.solve(within @ within.T + np.eye(len(within)), within @ values.T)
+    residuals = values - slopes.T @ predictors
+    residuals = standardised(residuals, residuals[:, seen])
+    sums, others = totals(residuals) - residuals * is_seen, sizes - is_seen
+    # The correlation between two rows of one group.
+    alike = np.clip((residuals * sums) @ is_seen / max(others @ is_seen, 1), 0.05, 0.999)[:, None]
+    return sums / (others + (1 - alike) / alike)

@@ -14,11 +14,13 @@ from betahat.core.spec import Spec
 from betahat.data.table import Data, Table
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
+from betahat.inference.anova import wald_table
+from betahat.inference.terms import wald_gains, with_sum_contrasts
 from betahat.inference.covariances import NeweyWest, Vcov
 from betahat.inference.protocol import ParametricFit
 from betahat.inference.sandwich import RobustType
-from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.errors import DataError, collect_warnings, listing, warn
+from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.errors import DataError, OptionError, collect_warnings, listing, warn
 from betahat.runtime.records import UNSAVED, require
 
 
@@ -37,7 +39,7 @@ class PooledFit(ParametricFit, tag="MultipleImputation.fit"):
 
     @classmethod
     def of(
-        cls, spec: Spec[Any], fits: Sequence[ParametricFit], imputed: dict[str, int], table: Table
+        cls, spec: Spec[Any], fits: Sequence[ParametricFit], imputed: dict[str, int], table: Table | None
     ) -> Self:
         first = fits[0]
         for fit in fits:
@@ -112,6 +114,24 @@ class PooledFit(ParametricFit, tag="MultipleImputation.fit"):
         table = self.fits[0]._labelled(columns | own).drop("df", strict=False)
         return table.rename({"pooled_df": "df"})
 
+    def own_anova(
+        self, fits: Sequence[ParametricFit], kind: int, test: Any, data: Data
+    ) -> pl.DataFrame | None:
+        """Type 3 tests need sum contrasts in each imputation's fit."""
+        if kind != 3 or len(fits) > 1:
+            return None
+        if self.chosen_covariance is not None:
+            raise OptionError("Type 3 tests of pooled fits cannot use a given matrix.")
+        own = self if data is None else self.with_vcov(self._request or "iid", data)
+        recoded = [with_sum_contrasts(fit, None)[0] for fit in own.fits]
+        pooled = self.of(self.spec, recoded, self.imputed, self.incomplete)
+        return wald_table([(pooled, *term) for term in wald_gains(pooled, 3)], test)
+
+    @property
+    def _request(self) -> str | NeweyWest | None:
+        chosen = self.fits[0].chosen_covariance
+        return None if chosen is None else chosen.request
+
     def with_vcov(self, vcov: Vcov | None, data: Data = None) -> Self:
         """Each imputation's fit takes it before they are pooled. A matrix is the pooled one."""
         if not isinstance(vcov, str | NeweyWest):
@@ -131,9 +151,8 @@ class PooledFit(ParametricFit, tag="MultipleImputation.fit"):
         return again.fits
 
     def refit(self, spec: Spec[Self], data: Data) -> Self:
-        chosen = self.fits[0].chosen_covariance
         fit = super().refit(spec, self.incomplete if data is None else data)
-        return fit.with_vcov(None if chosen is None else chosen.request)
+        return fit.with_vcov(self._request)
 
     # Predictions are the means of the fits'.
 
@@ -182,6 +201,14 @@ class PooledFit(ParametricFit, tag="MultipleImputation.fit"):
     @property
     def coefficient_terms(self) -> Ints:
         return self.fits[0].coefficient_terms
+
+    @cached_property
+    def is_estimated(self) -> Bools:
+        return self.fits[0].is_estimated
+
+    @property
+    def aliased(self) -> list[str]:
+        return self.fits[0].aliased
 
     @property
     def coef(self) -> dict[str, Any]:

@@ -81,7 +81,8 @@ class MultipleImputation(Composition[Any], tag="MultipleImputation"):
         if not isinstance(first, ParametricFit):
             raise self._unsuitable()
         is_small = table.height * len(equations.encoded) < _VALUES_WORTH_THREADS
-        job = _Job(self, equations, first.blueprint)
+        with collect_warnings():
+            job = _Job(self, equations, self.spec.prepare(first.training_frame().table).blueprint)
         others = run_tasks(_fit_imputation, job, range(1, self.m), "Imputing", light=is_small)
         for message in dict.fromkeys([*messages, *(each for _, own in others for each in own)]):
             warn(str(message), message.category)
@@ -91,7 +92,7 @@ class MultipleImputation(Composition[Any], tag="MultipleImputation"):
 class _Job(NamedTuple):
     options: MultipleImputation
     equations: ChainedEquations
-    # The first fit's. The others share it, so that a basis such as `ns(x)` means the same in all.
+    # The first table's. The others share it, so that a basis such as `ns(x)` means the same in all.
     blueprint: Blueprint | None
 
 
