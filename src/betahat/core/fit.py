@@ -22,6 +22,7 @@ from betahat.formula.frame import Frame, replay, replay_variable
 from betahat.formula.inverse import response_inverse
 from betahat.formula.new_levels import NewLevels, Rule, applying, current_rule
 from betahat.formula.terms import update_formula
+from betahat.formula.weights import weight_names
 from betahat.runtime.arrays import Array, Codes, Floats
 from betahat.runtime.errors import DataError, OptionError, listing
 from betahat.runtime.limits import require_room
@@ -155,8 +156,7 @@ class Fit(Result, Saveable):
         """The columns that `predict` may read from a stream; None if they are not known."""
         if not isinstance(self.spec, Model):
             return None
-        weights = self.spec.weights
-        return (*self.blueprint.columns, *([weights] if weights else []))
+        return (*self.blueprint.columns, *weight_names(self.spec.weights))
 
     @property
     def blueprint(self) -> Blueprint:

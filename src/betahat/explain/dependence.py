@@ -12,6 +12,7 @@ from betahat.data.dict_source import as_column
 from betahat.data.factor import Column, Factor, as_factor, level_names
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.frame import evaluate_variable, read_weights
+from betahat.formula.weights import weights_if_present
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, listing, suggestion
 from betahat.runtime.records import Count, checked
@@ -113,8 +114,7 @@ def _curves(fit: Fit, table: Table, grid: Table) -> Floats:
 
 
 def row_weights(fit: Fit, table: Table) -> Floats:
-    name = fit.spec.weights
-    weights = read_weights(name if name and name in table else None, table)
+    weights = read_weights(weights_if_present(fit.spec.weights, table), table)
     return np.ones(table.height) if weights is None else np.nan_to_num(weights)
 
 

@@ -189,7 +189,8 @@ def _group_effects(values: Floats, predictors: Floats, groups: Ints, seen: Ints)
 
     sizes = totals(is_seen[None])[0]
     within = (predictors - totals(predictors) / np.maximum(sizes, 1)) * is_seen
-    slopes = np.linalg.solve(within @ within.T + np.eye(len(within)), within @ values.T)
+    # The ridge gives no slope to a predictor that is constant within groups.
+    slopes = np.linalg.solve(within @ within.T + 1e-4 * np.eye(len(within)), within @ values.T)
     residuals = values - slopes.T @ predictors
     residuals = standardised(residuals, residuals[:, seen])
     sums, others = totals(residuals) - residuals * is_seen, sizes - is_seen

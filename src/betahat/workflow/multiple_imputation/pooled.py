@@ -15,10 +15,10 @@ from betahat.data.table import Data, Table
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.inference.anova import wald_table
-from betahat.inference.terms import wald_gains, with_sum_contrasts
 from betahat.inference.covariances import NeweyWest, Vcov
 from betahat.inference.protocol import ParametricFit
 from betahat.inference.sandwich import RobustType
+from betahat.inference.terms import wald_gains, with_sum_contrasts
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, collect_warnings, listing, warn
 from betahat.runtime.records import UNSAVED, require
@@ -39,7 +39,11 @@ class PooledFit(ParametricFit, tag="MultipleImputation.fit"):
 
     @classmethod
     def of(
-        cls, spec: Spec[Any], fits: Sequence[ParametricFit], imputed: dict[str, int], table: Table | None
+        cls,
+        spec: Spec[Any],
+        fits: Sequence[ParametricFit],
+        imputed: dict[str, int],
+        table: Table | None,
     ) -> Self:
         first = fits[0]
         for fit in fits:
