@@ -48,6 +48,8 @@ from betahat.smooth.working_sums import Method
 # For `compare`: the distinct values that earn a column a smooth, the bounds on its `k`, and the
 # least rows for each coefficient.
 _ENOUGH_VALUES, _LEAST_K, _MOST_K, _ROWS_PER_COEFFICIENT = 20, 4, 10, 4
+# The first fold in time order trains on an eleventh of the rows.
+_ROWS_IN_TIME_ORDER = 12
 _SAMPLED_ROWS = 5000
 # Past these, a fit would take longer than all the other models' together.
 _MOST_COEFFICIENTS = {"gaussian": 300, "binomial": 100}
@@ -171,7 +173,8 @@ class GAM(RowsModel[GAMFit], tag="gam"):
             return {}
         smoothed = [term for term in blueprint.terms if _deserves_smooth(frame, term)]
         family: FamilyName = "gaussian" if task == "regression" else "binomial"
-        room = min(frame.nobs // _ROWS_PER_COEFFICIENT, _MOST_COEFFICIENTS[family])
+        rows_each = _ROWS_PER_COEFFICIENT if frame.table.time is None else _ROWS_IN_TIME_ORDER
+        room = min(frame.nobs // rows_each, _MOST_COEFFICIENTS[family])
         spare = room - blueprint.layout.width
         if not smoothed or (k := min(_MOST_K, 2 + spare // len(smoothed))) < _LEAST_K:
             return {}
