@@ -1,6 +1,7 @@
 """Marginal means, effects and tables reach every other model through the inference protocol."""
 
 import numpy as np
+import polars as pl
 import pytest
 from support import assert_close, fixture, r_table
 
@@ -62,3 +63,24 @@ def test_each_quantile_has_its_column():
     table = bh.regression_table({"q": fit}, fit_statistics="aic").table
     assert table.columns == ["term", "q: 0.25", "q: 0.75"]
     assert table.row(-1) == ("AIC", *(f"{aic:.1f}" for aic in fit.glance()["aic"]))
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+def test_a_column_that_the_factors_absorb_spoils_only_questions_about_it():
+    rows = DATA.with_columns(sector=(pl.col("firm") % 3).cast(pl.String))
+    plain, fit = (bh.glm(f"count ~ x {s} | firm", rows, family="poisson") for s in ("", "+ sector"))
+    effects, slope = bh.marginal_effects(fit).table, bh.marginal_effects(plain).table
+    assert_close(effects["estimate"], [*slope["estimate"], None, None], 1e-6)
+    assert_close(effects["std_error"], [*slope["std_error"], None, None], 1e-6)
+    assert bh.marginal_means(fit, "sector").pairs()["estimate"].is_null().all()
+    assert bh.average_predictions(fit, at={"sector": "1"}).table["estimate"].is_null().all()
+    by_sector = (bh.average_predictions(f, "sector", {"x": 1}).table for f in (fit, plain))
+    assert_close(*(table["estimate"] for table in by_sector), 1e-6)
+
+
+def test_effects_of_multiple_imputation_are_pooled():
+    gappy = DATA.select("y", "b", "z", x=pl.when(pl.col("z") > 0.7).then("x"))
+    fit = bh.MultipleImputation(bh.LM("y ~ x + b"), m=5).fit(gappy)
+    effects, pooled = bh.marginal_effects(fit).table, fit.tidy()[1:]
+    for name in ("estimate", "std_error", "df", "p_value"):
+        assert_close(effects[name], pooled[name], 1e-6)

@@ -107,6 +107,10 @@ class Averager:
                 is_member = groups[rows] == np.arange(first, stop)[:, None]
                 matrix = np.where(is_member, weights[rows], 0).T
                 parts.append(model.summed_predictions(own, matrix, self.scale))
+                if len(untraced := self.inference.untraced):
+                    # Only on the link's scale does an unchanged column cancel.
+                    on_link = model.summed_predictions(own, matrix, "link")[1]
+                    parts[-1][1][..., untraced] = on_link[..., untraced]
         values, gradients = map(np.concatenate, zip(*parts, strict=True))
         values[spoilt] = np.nan
         return self._of_classes(values, gradients)
@@ -146,9 +150,12 @@ class DeltaMethod:
 
     def __init__(self, estimates: Estimates) -> None:
         self.estimates, fit = estimates, estimates.fit
+        # The aliased coefficients of a fit that does not say what they are aliased with, as one
+        # with absorbed factors. What changes their columns is not determined.
+        self.untraced = np.flatnonzero(~fit.is_estimated & (fit.null_direction is None))
         # A column for each direction in which the data leave the coefficients free.
         if fit.null_direction is None:
-            self._free = np.where(fit.is_estimated, 0.0, 1.0)[:, None]
+            self._free = 1.0 * (np.arange(len(estimates.values))[:, None] == self.untraced)
         else:
             sets = np.eye(fit.coefficients[:1].size)
             self._free = np.kron(sets, fit.null_direction).T

@@ -60,7 +60,7 @@ def average_predictions(
     >>> average_predictions(fit, by="sex", at={"age": range(20, 70, 5)}).plot()
     """
     population = _Population(Averager(fit, vcov, data, type), by, at, data, weights)
-    averages = Averages.joined(parallel_map(population.mean, list(population.settings())))
+    averages = population.predictions()
     keys = population.keys(averages, 1)
     result = population.result(keys, averages, level, df)
     table, caveats = without_unknown_errors(fit, result["table"])
@@ -149,6 +149,16 @@ class _Population:
 
     def mean(self, table: Table) -> Averages:
         return self.averager.sums(table, self.groups, self.shares)
+
+    def predictions(self) -> Averages:
+        """In every setting."""
+        means, inference = parallel_map(self.mean, list(self.settings())), self.averager.inference
+        if inference is not None and len(inference.untraced):
+            # The data determine the predictions of the rows as they are.
+            observed = self.mean(self.rows).gradients[:, inference.untraced]
+            for mean in means:
+                mean.gradients[:, inference.untraced] -= observed
+        return Averages.joined(means)
 
     def effects(self, column: str) -> list[tuple[str, str, Averages]]:
         """Each contrast's term and name, and its values in every setting."""
