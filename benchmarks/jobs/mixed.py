@@ -50,17 +50,9 @@ def nested():
 
 
 def ours(formula, family, table):
-    if family == "gaussian":
-        fit = partial(bh.lmer, formula, table)
-    else:
-        fit = partial(bh.glmer, formula, table, family=family)
-
-    def call():
-        found = fit()
-        found.tidy()
-        return found.deviance
-
-    return call
+    """Every `lmer` fit includes the derivatives behind Satterthwaite's df."""
+    model = bh.lmer if family == "gaussian" else partial(bh.glmer, family=family)
+    return lambda: model(formula, table).deviance
 
 
 def with_glmm(formula, family, groups, table):

@@ -90,9 +90,9 @@ def test_counts_that_vary_as_poissons_have_no_theta():
 def test_the_gradient_vanishes_by_differences_too(formula, family, link, nodes):
     spec = bh.Glmer(formula, family=family, link=link, quadrature=nodes)
     model, found = spec.minimised(spec.fit(TABLE).training_frame())
-    root, others = found.point.root, found.point.others
+    root, others, near = found.point.root, found.point.others, found.point.state
     for step in 1e-4 * np.eye(1 + len(others)):
-        ends = [model(root + s * step[0], others + s * step[1:], None).deviance for s in (1, -1)]
+        ends = [model(root + s * step[0], others + s * step[1:], near).deviance for s in (1, -1)]
         assert abs(ends[0] - ends[1]) / 2e-4 < 1e-3
 
 

@@ -7,6 +7,8 @@ from scipy import stats
 from support import assert_close, fixture, r_table
 
 import betahat as bh
+from betahat.data.table import as_table
+from betahat.workflow.comparing.lineup import default_candidates
 from betahat.plots import draw_alone
 
 SLEEP, TABLE = bh.dataset("sleepstudy"), r_table(fixture("mixed")["data"])
@@ -96,6 +98,22 @@ def test_clustered_errors_are_those_of_generalised_least_squares(slopes):
         slopes.with_vcov("HC1")
     with pytest.raises(bh.DataError, match="within one cluster"):
         slopes.with_vcov("~ Days")
+
+
+def test_marginal_means_of_a_split_plot_have_the_plots_df():
+    table = SLEEP.with_columns(arm=(pl.col("Subject").to_physical() % 3).cast(pl.String))
+    fit = bh.lmer("Reaction ~ arm + Days + (1 | Subject)", table)
+    plots = bh.lm("Reaction ~ arm", table.group_by("Subject", "arm").agg(pl.mean("Reaction")))
+    ours, theirs = (bh.marginal_means(one, "arm").pairs() for one in (fit, plots))
+    assert_close(ours["std_error", "df", "p_value"], theirs["std_error", "df", "p_value"], 1e-4)
+    assert_close(bh.marginal_effects(fit, "Days").table["estimate"], [fit.coef["Days"]], 1e-7)
+
+
+def test_compare_enters_a_random_intercept_for_its_groups():
+    table = as_table(TABLE).with_roles(groups="a")
+    assert default_candidates("y ~ x", table).specs["lmer"].formula == "y ~ x + (1 | a)"
+    assert "glmer" in default_candidates("yes ~ x", table).specs
+    assert "lmer" not in default_candidates("y ~ x", as_table(TABLE)).specs
 
 
 def test_an_aliased_column_changes_nothing():

@@ -134,9 +134,8 @@ class RandomDesign:
 
     def explained(self, inverse: Floats) -> Floats:
         """The identity less u's conditional covariance at a level, summed over the levels."""
-        sums, ends = np.zeros(self.rescaling.shape), self._entry_bounds
-        for (a, b), start, stop in zip(self.free.T.tolist(), ends, ends[1:], strict=False):
-            sums[a, b] = sums[b, a] = ((a == b) - inverse[start:stop]).sum()
+        sums = np.zeros(self.rescaling.shape)
+        kernels.shortfalls(self.free, self._entry_bounds, inverse, sums)
         return sums
 
     def effect_variances(self, root: Floats, inverse: Floats) -> Floats:

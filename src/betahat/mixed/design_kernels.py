@@ -44,6 +44,16 @@ def segment_products(places: Ints, bounds: Ints, left: Floats, right: Floats, ou
 
 
 @kernel(allocates=False)
+def shortfalls(places: Ints, bounds: Ints, entries: Floats, out: Floats) -> None:
+    """For each place (a, b) in turn: how far its segment falls short of the identity's, in all."""
+    for place in range(places.shape[1]):
+        a, b, total = places[0, place], places[1, place], 0.0
+        for entry in entries[bounds[place] : bounds[place + 1]]:
+            total += (a == b) - entry
+        out[a, b] = out[b, a] = total
+
+
+@kernel(allocates=False)
 def congruence(pairs: Ints, root: Floats, out: Floats) -> None:
     """The linear map from the entries at `pairs` of a symmetric A to those of root' A root."""
     for source in range(pairs.shape[1]):

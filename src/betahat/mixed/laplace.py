@@ -23,7 +23,7 @@ from betahat.runtime.arrays import Floats
 
 _MOST_STEPS = 100
 # After a long move the modes need only be close. Differences of the gradient need them exact.
-_LONG_MOVE, _ROUGH, _EXACT = 0.05, 1e-3, 1e-9
+_LONG_MOVE, _ROUGH, _EXACT = 0.02, 3e-3, 1e-9
 _SHAPE_DIFFERENCE = 1e-3
 
 
@@ -120,7 +120,7 @@ class LaplaceState:
         return factor.solve(self.design.scaled(self.root, sums[None])[0])
 
     def _find_modes(self, near: "LaplaceState | None") -> bool:
-        design, batch, tolerance = self.design, self.model.batch, _EXACT
+        design, batch, tolerance = self.design, self.model.batch, _ROUGH
         self._fixed = self.model.fixed_predictor(self.coefficients)
         modes: Floats = np.zeros(design.size)
         least = np.inf
@@ -144,7 +144,7 @@ class LaplaceState:
             self._residual = self._collected(rows.scores) - modes
             step = self._newton.solve(self._residual)
             if np.abs(step).max() < tolerance:
-                self.rows, self.spherical = rows, modes
+                self.rows, self.spherical, self.is_rough = rows, modes, tolerance > _EXACT
                 return True
         return False
 

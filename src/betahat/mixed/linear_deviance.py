@@ -63,7 +63,7 @@ class LinearDeviance:
 class LinearState:
     """Penalised least squares at one Λ."""
 
-    gradient = np.zeros(0)
+    gradient, is_rough = np.zeros(0), False
 
     def __init__(self, model: LinearDeviance, root: Floats) -> None:
         self.model, design, df = model, model.design, model.df

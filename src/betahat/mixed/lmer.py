@@ -162,7 +162,7 @@ class Lmer(MixedModel[LmerFit], tag="lmer"):
         residual = state.dispersion * (1 if frame.weights is None else np.mean(1 / frame.weights))
         # The residual variance's error is independent of Λ's, once that is profiled.
         slopes = np.concatenate(
-            [(found.slopes.T @ found.spread).T, [covariance * (2 / model.df) ** 0.5]]
+            [(found.slopes @ found.spread).T, [covariance * (2 / model.df) ** 0.5]]
         )
         return LmerFit(
             spec=self,

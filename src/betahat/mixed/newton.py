@@ -17,13 +17,14 @@ from betahat.runtime.arrays import Floats
 from betahat.runtime.linalg import lapack
 from betahat.runtime.progress import progress
 from betahat.runtime.seeds import generator
+from betahat.runtime.threads import map_columns
 
 # Lengths of axes are in units of the error of an average group's effect. None gets shorter than the
 # first, so that the gradient keeps its digits, and one that ends below the second is zero.
 _SHORTEST_AXIS, _ZERO_AXIS = 1e-5, 1e-3
 _FIRST_AXIS = 3.0
 # Steps, relative to the parameters.
-_DIFFERENCE, _NEAR, _SETTLED, _LONGEST = 1e-5, 3e-4, 1e-7, 2.0
+_SETTLED, _DIFFERENCE, _NEAR, _SHORT, _LONGEST = 1e-7, 1e-5, 3e-4, 0.05, 2.0
 # Falls in deviance.
 _NEGLIGIBLE, _ACCEPTABLE = 1e-13, 1e-3
 _MOST_STEPS, _USUAL_STEPS, _MOST_HALVINGS, _MOST_RESCALINGS = 200, 12, 20, 6
@@ -41,6 +42,8 @@ class Evaluation(Protocol):
     observed: Floats
     # By the parameters other than Λ.
     gradient: Floats
+    # If so, its gradient is too coarse for differences, until it is evaluated again from itself.
+    is_rough: bool
 
     def information(self) -> Floats:
         """Roughly the Hessian, by `RandomDesign.working_variates`' E and the other parameters."""
@@ -72,7 +75,7 @@ class Minimum(Generic[State]):
     converged: bool
     # Times its transpose, the covariance of the coordinates: Λ's free entries, then the others.
     spread: Floats
-    # The derivative along each coordinate of what `watch` gives.
+    # The derivatives of what `watch` gives, transposed, with the coordinates along the last axis.
     slopes: Floats
 
 
@@ -132,22 +135,26 @@ class Newton(Generic[State]):
         return point
 
     def _descend(self, point: Point[State]) -> Minimum[State]:
-        earlier = np.inf
+        """Steps with the information, until they are short or shrink slowly."""
+        sizes, earlier = [np.inf, np.inf], None
         for _ in range(_USUAL_STEPS):
             gradient, scales = self._slope(point), self._scales(point)
             step = _newton_step(gradient * scales, self._information(point), scales)[0]
-            size = np.abs(step).max()
+            sizes.append(size := np.abs(step).max())
+            step, earlier = _extrapolated(step, earlier) if size < _SHORT else (step, None)
             if size < _SETTLED or (moved := self._search(point, step * scales)) is None:
                 break
             point = moved
-            if size < _NEAR or earlier / 2 < size < 0.05:
+            if size < _NEAR or sizes[-3] / 4 < size < _SHORT:
                 break
-            earlier = size
         return self._finish(point)
 
     def _finish(self, point: Point[State]) -> Minimum[State]:
         """Steps with the Hessian, which also finds the way down from a saddle."""
         for _ in range(_MOST_STEPS):
+            if point.state.is_rough:
+                exact = self.criterion(point.root, point.others, point.state)
+                point = point._replace(state=exact) if np.isfinite(exact.deviance) else point
             scales = self._scales(point)
             gradient, (hessian, slopes) = self._slope(point) * scales, self._hessian(point, scales)
             step, curvatures, directions = _newton_step(gradient, hessian, scales)
@@ -213,19 +220,20 @@ class Newton(Generic[State]):
     def _hessian(self, point: Point[State], scales: Floats) -> tuple[Floats, Floats]:
         """By differences of the gradient, and with it the derivatives of what is watched."""
         gradient = self._gradient(np.diag(point.lengths), point.state)
-        watched, changes, slopes = self.watch(point.state), [], []
+        watched = self.watch(point.state)
         # Rounding grows with the square of the longest axis, and the best step with its root.
         lengths = scales * min(max(_DIFFERENCE, 1e-8 * point.lengths.max()), 0.01)
-        for step, length in zip(np.diag(lengths), lengths, strict=True):
+
+        def changes(step: Floats) -> tuple[Floats, Floats]:
             self._advance(0)
             triangle, others = self._triangle(point, step), point.others + step[self.count :]
             state = self.criterion(point.axes @ triangle, others, point.state)
-            if not np.isfinite(state.deviance):
-                state = point.state
-            changes.append((self._gradient(triangle, state) - gradient) / length)
-            slopes.append((self.watch(state) - watched) / length)
-        hessian = np.array(changes)
-        return (hessian + hessian.T) / 2, np.array(slopes)
+            state = state if np.isfinite(state.deviance) else point.state
+            return self._gradient(triangle, state) - gradient, self.watch(state) - watched
+
+        found = map_columns(changes, np.diag(lengths), self.design.columns.shape[1])
+        hessian, slopes = (np.array(part).T / lengths for part in zip(*found, strict=True))
+        return (hessian + hessian.T) / 2, slopes
 
 
 def principal_axes(root: Floats, blocks: list[slice]) -> tuple[Floats, Floats]:
@@ -234,6 +242,16 @@ def principal_axes(root: Floats, blocks: list[slice]) -> tuple[Floats, Floats]:
     for block in blocks:
         axes[block, block], lengths[block] = lapack.dgesvd(root[block, block])[:2]
     return axes, np.maximum(lengths, _SHORTEST_AXIS)
+
+
+def _extrapolated(step: Floats, earlier: Floats | None) -> tuple[Floats, Floats | None]:
+    """Aitken's sum of all the steps to come, if this is a multiple of the earlier one. It also
+    returns what the next may be a multiple of."""
+    if earlier is not None:
+        ratio = step @ earlier / (earlier @ earlier)
+        if abs(ratio) < 0.7 and np.abs(step - ratio * earlier).max() < np.abs(step).max() / 5:
+            return step / (1 - ratio), None
+    return step, step
 
 
 def _newton_step(
