@@ -8,8 +8,8 @@ from support import assert_close, fixture, r_table
 
 import betahat as bh
 from betahat.data.table import as_table
-from betahat.workflow.comparing.lineup import default_candidates
 from betahat.plots import draw_alone
+from betahat.workflow.comparing.lineup import default_candidates
 
 SLEEP, TABLE = bh.dataset("sleepstudy"), r_table(fixture("mixed")["data"])
 
