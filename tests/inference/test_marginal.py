@@ -254,3 +254,10 @@ def test_the_plot_of_effects_names_each():
     result.plot(ax=ax)
     assert [label.get_text() for label in ax.get_yticklabels()] == ["a, q - p", "a, r - p", "x"]
     assert_close(ax.lines[0].get_xdata(), result.table["estimate"])
+
+
+def test_rows_of_weight_zero_do_not_count():
+    wild = DATA[:5].with_columns(x=1e6, w=0.0)
+    fit = SPECS["lm"].fit(pl.concat([DATA, wild]))
+    for ask in (bh.marginal_means, bh.marginal_effects):
+        assert_numbers(ask(fit, "a").table, ask(fitted("lm"), "a").table.to_dict())

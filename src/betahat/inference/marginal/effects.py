@@ -118,14 +118,20 @@ class _Population:
         weights: str | None,
     ) -> None:
         self.averager, fit = averager, averager.fit
-        given = fit.training_frame().used_table if data is None else fit.table_or_training(data)
+        given = (
+            fit.training_frame().counted().used_table
+            if data is None
+            else fit.table_or_training(data)
+        )
         rows = averager.usable(given) if given.height else given
         if not rows.height:
             raise DataError("The data have no complete rows to average over.")
         self.left_out = given.height - rows.height
         # Whether a column is a switch, and which levels it has, is for the training rows to say.
         own = fit.training.frame
-        self.columns = ModelColumns(fit, rows if own is None or data is None else own.used_table)
+        self.columns = ModelColumns(
+            fit, rows if own is None or data is None else own.counted().used_table
+        )
         axes = self.columns.given(at)
         self.grid = crossed(list(axes.values()))
         names = [name for name in listed("by", by) if name not in axes]

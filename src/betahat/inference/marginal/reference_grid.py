@@ -29,7 +29,7 @@ class ReferenceGrid:
     def __init__(self, averager: Averager, data: Data, at: Mapping[str, Any] | None) -> None:
         self.averager, fit = averager, averager.fit
         self.has_rows = data is not None or fit.training.frame is not None
-        rows = fit.training_frame(data).used_table if self.has_rows else None
+        rows = fit.training_frame(data).counted().used_table if self.has_rows else None
         if rows is not None and not rows.height:
             raise DataError("The data have no complete rows.")
         self.columns = ModelColumns(fit, rows)
