@@ -71,8 +71,8 @@ def draw(scenario, rows, stream):
     frame = bh.Null("y ~ 1").prepare(as_table(table))
     truth = Truth.of(frame)
     ideal = SCORES[scenario.metric].compute(truth, prediction_of(frame.blueprint, means))
-    # With no signal, a constant guess of the class tells nothing of another model's luck.
-    return table, truth, ideal.value * (scenario.metric != "accuracy" or scenario.signal != nothing)
+    # The true model's accuracy says too little of another model's luck to be of use.
+    return table, truth, 0.0 if scenario.metric == "accuracy" else ideal.value
 
 
 def errors(scenario, seed):

@@ -80,7 +80,8 @@ class Comparison(Result):
     @cached_property
     def corrected_scores(self) -> dict[str, float]:
         """What to expect of the best model. Its own scores are flattered by having been picked."""
-        return corrected_scores(list(self.validations.values()), self.metric)
+        stratified = not (isinstance(self.arguments["folds"], str) or self.arguments["time"])
+        return corrected_scores(list(self.validations.values()), self.metric, stratified)
 
     @cached_property
     def table(self) -> pl.DataFrame:

@@ -26,13 +26,15 @@ _MOST_PARTS = 30
 _USUAL_MULTIPLE = 1.2
 # At chance, a score of classes or of ranks varies just twice as much as its folds show.
 _MULTIPLE_AT_CHANCE = 2.0
-# Between these leads over the null model, in standard errors, one multiple gives way to the other.
-_LEADS = (1.0, 3.0)
+# Between these leads over the null model, in standard errors, a score ceases to be at chance.
+_LEADS = (0.0, 2.0)
 _SHARES = ("accuracy", "error", "auc", "average_precision", "concordance")
 
 
-def corrected_scores(ranked: Sequence[Validation], metric: str) -> dict[str, float]:
-    """The scores to expect of the first model. If no draw unseats it, they are its own."""
+def corrected_scores(
+    ranked: Sequence[Validation], metric: str, stratified: bool
+) -> dict[str, float]:
+    """The scores to expect of the first model. A clear winner keeps its own."""
     folds = ranked[0].measure(metric).by_fold.shape[1]
     parts = min(folds, _MOST_PARTS)
     count = max(round(_SCORING_SHARE * parts), 1)
@@ -49,16 +51,28 @@ def corrected_scores(ranked: Sequence[Validation], metric: str) -> dict[str, flo
         return SCORES[score].sign * (values + stretch * np.einsum("mrp,dp->mrd", by_part, scoring))
 
     picks = np.nan_to_num(on_folds(metric, -1 / (1 - share)), nan=np.inf).argmin(axis=0)
-    corrected, null = {}, null_validation(ranked[0].study)
+    corrected = {}
     for score, own in (ranked[0].scores | {metric: ranked[0].measure(metric).value}).items():
         if score == metric or all(score in validation.scores for validation in ranked):
             losses = on_folds(score, 1 / share)
             regrets = np.take_along_axis(losses, picks[None], axis=0) - losses[0]
-            regret, multiple = max(float(regrets.mean()), 0.0), _USUAL_MULTIPLE
-            if score in _SHARES and regret:
-                gap = null.measure(score).less(ranked[0].measure(score))
-                lead = (SCORES[score].sign * gap.value - regret) / (gap.std_error or np.inf)
-                multiple = float(np.interp(lead, _LEADS, (_MULTIPLE_AT_CHANCE, multiple)))
-            value = own + SCORES[score].sign * multiple * regret
+            regret = max(float(regrets.mean()), 0.0)
+            optimism = _optimism(ranked[0], score, regret, stratified)
+            value = own + SCORES[score].sign * optimism
             corrected[score] = float(np.clip(value, 0, 1)) if score in _SHARES else value
     return corrected
+
+
+def _optimism(winner: Validation, score: str, regret: float, stratified: bool) -> float:
+    """From the mean loss of choosing again, against keeping the winner."""
+    classes, usual = winner.study.classes, _USUAL_MULTIPLE * regret
+    if score in _SHARES:
+        at_chance = _MULTIPLE_AT_CHANCE * regret
+    elif score == "log_loss" and stratified and classes is not None:
+        # Stratified folds train on the very shares of the classes that they are scored on.
+        at_chance = usual + (len(classes.levels) - 1) / len(classes)
+    else:
+        return usual
+    gap = null_validation(winner.study).measure(score).less(winner.measure(score))
+    lead = (SCORES[score].sign * gap.value - regret) / max(gap.std_error, 1e-12)
+    return float(np.interp(lead, _LEADS, (at_chance, usual)))
