@@ -201,6 +201,9 @@ def test_explain_adds_each_rows_reasons(betahat, passengers, model):
     effect = bh.shap(bh.load("m.bh"), {"age": 2.5, "port": "a"}).values["age"].item()
     assert table.columns[-3:] == ["reason_1", "value_1", "effect_1"]
     assert table.row(0)[-3:] == ("age", 2.5, pytest.approx(effect))
+    Path("new.csv").write_text("age,port\n2.5,elsewhere\n")
+    done = betahat("predict", "m.bh", "new.csv", "--explain", "--new-levels", "average")
+    assert done.table.height == done.err.count("elsewhere") == 1
     for part in (0, 1):
         passengers[45 * part : 45 * part + 45].write_parquet(f"part{part}.parquet")
     streamed = betahat("predict", "m.bh", "part*.parquet", "--explain").table

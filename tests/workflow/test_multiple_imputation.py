@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import polars as pl
 import pytest
@@ -5,6 +7,7 @@ from contract.every_spec import TRAIN
 from support import assert_close, fixture, r_table
 
 import betahat as bh
+from betahat.runtime.executor import use_executor
 from betahat.workflow.multiple_imputation.pooled import PooledFit
 
 AT = pl.int_range(pl.len())
@@ -133,6 +136,17 @@ def test_a_panel_is_imputed_within_its_units():
     whole, spec = bh.dataset("gapminder"), bh.LM("lifeExp ~ log(gdpPercap) | country + year")
     fit = pooled(spec, whole.with_columns(pl.when(AT % 5 > 0).then("gdpPercap")), m=10)
     assert abs(fit.estimates - spec.fit(whole).estimates) < fit.standard_errors()
+
+
+def test_imputations_can_run_in_other_processes():
+    def by_value(work, shared, tasks, deliver):
+        for task in tasks:
+            deliver(pickle.loads(pickle.dumps(work(pickle.loads(pickle.dumps(shared)), task))))
+
+    spec = bh.LM("y ~ x1 + g")
+    with use_executor(by_value):
+        fit = pooled(spec)
+    assert fit.with_vcov("HC1").tidy().equals(pooled(spec).with_vcov("HC1").tidy())
 
 
 def test_what_cannot_be_imputed_is_dropped_and_reported():

@@ -14,6 +14,8 @@ from betahat.data.dict_source import as_series
 from betahat.data.factor import Factor
 from betahat.data.table import Table, as_table, is_stream
 from betahat.formula.inverse import response_inverse
+from betahat.formula.new_levels import counting_new_levels
+from betahat.inference.delegation import final_model
 from betahat.runtime.errors import OptionError, warn
 from betahat.runtime.records import Count, checked
 
@@ -33,6 +35,8 @@ def predict_file(
         raise OptionError(f"'{model}' holds no model of a response, so it predicts nothing.")
     for option in options.keys() & {"data", "fit", "self"}:
         raise OptionError(f"predict has no option '{option}'.")
+    for option in options.keys() & set(final_model(fit).predict_options) if reasons else ():
+        raise OptionError(f"--explain is for the model's usual prediction. Leave out {option}.")
     if "new_levels" in options:
         # As a default, unlike as an option of `predict`, the rule still names the new levels.
         fit = fit.with_new_levels(options.pop("new_levels"))
@@ -76,7 +80,8 @@ class _Output:
         else:
             predictions = _as_frame(self.fit.predict(table, **self.options))
         if self.reasons is not None:
-            predictions = predictions.hstack(bh.shap(self.fit, table).reasons(self.reasons))
+            with counting_new_levels():  # They have been reported.
+                predictions = predictions.hstack(bh.shap(self.fit, table).reasons(self.reasons))
         for column in self.keep:
             if column in predictions:
                 raise OptionError(f"Cannot keep '{column}': a prediction has that name.")

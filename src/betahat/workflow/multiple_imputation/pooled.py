@@ -167,9 +167,8 @@ class PooledFit(ParametricFit, tag="MultipleImputation.fit"):
         said = super().predict(data, type, **options)
         if options.get("interval") is None or type == "link":
             return said
-        return said.with_columns(
-            pl.Series("fit", super().predict(data, "response"), nan_to_null=True)
-        )
+        means = pl.Series("fit", super().predict(data, "response"), nan_to_null=True)
+        return said.replace_column(0, means)
 
     def _link(self, frame: Frame, **options: Any) -> Floats:
         return np.mean([fit._link(frame, **options) for fit in self.fits], axis=0)
