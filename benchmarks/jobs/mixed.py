@@ -124,7 +124,7 @@ JOBS = {
     "lmer-nested": job(
         "1,000,000 rows; three nested levels of 100,000, 10,000 and 500",
         nested,
-        "y ~ x + (1 | district/school/room)",
+        "y ~ x + (1 | district) + (1 | school) + (1 | room)",
         ["district", "school", "room"],
     ),
 }

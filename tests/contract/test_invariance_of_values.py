@@ -150,6 +150,7 @@ def test_long_codes_stay_distinct_as_levels_and_classes(spec):
     random = " + (1 | g)" if "random" in spec.capabilities.parts else " | g" * ("|" in spec.formula)
     numbers = "" if isinstance(spec, bh.KaplanMeier) else "x1 + x2 + "
     levels = "as.numeric(factor(g))" if isinstance(spec, bh.Loess) else "factor(g)"
+    levels = "1" if "random" in spec.capabilities.parts else levels
     spec = spec.with_options(formula=f"{response} ~ {numbers}{levels}{random}")
     long, short = (outputs(spec.fit(coded(make_table(), o)), coded(NEW, o)) for o in (LONG, 0))
     assert_same(long, short)

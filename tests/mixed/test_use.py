@@ -7,6 +7,7 @@ from scipy import stats
 from support import assert_close, fixture, r_table
 
 import betahat as bh
+from betahat.cli.fitting import choose_spec
 from betahat.data.table import as_table
 from betahat.plots import draw_alone
 from betahat.workflow.comparing.lineup import default_candidates
@@ -116,6 +117,11 @@ def test_compare_enters_a_random_intercept_for_its_groups():
     assert "lmer" not in default_candidates("y ~ x", as_table(TABLE)).specs
 
 
+def test_the_command_line_chooses_a_mixed_model():
+    for formula, kind in {"y ~ x + (1 | a)": bh.Lmer, "yes ~ x + (1 | a)": bh.Glmer}.items():
+        assert isinstance(choose_spec(None, formula, {}, as_table(TABLE), 0)[0], kind)
+
+
 def test_an_aliased_column_changes_nothing():
     fit, plain = (bh.lmer(f"y ~ {fixed} + f + (1 | a)", TABLE) for fixed in ("x + I(2 * x)", "x"))
     assert fit.aliased == ["I(2 * x)"]
@@ -145,6 +151,7 @@ def test_the_caterpillar_has_every_level_in_order(slopes):
     ("model", "formula", "options", "cause"),
     [
         (bh.lmer, "y ~ x + (1 | one)", {}, "'one' has only one level"),
+        (bh.lmer, "y ~ x + (1 | I(x > 99))", {}, "only one level"),
         (bh.lmer, "y ~ x + (1 | row)", {}, "'row' has a level for every row"),
         (bh.lmer, "y ~ x + (x + o | pair)", {}, "270 random effects .* for only 180 rows"),
         (bh.lmer, "y ~ x", {}, "at least one random term"),

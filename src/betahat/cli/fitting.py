@@ -17,7 +17,7 @@ from betahat.formula.frame import Frame
 from betahat.formula.learn import learn
 from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import names_in
-from betahat.formula.terms import update_formula
+from betahat.formula.terms import expand_formula, update_formula
 from betahat.runtime.errors import OptionError, collect_warnings, listing, warn
 from betahat.runtime.records import field_types
 from betahat.workflow.comparing.lineup import screened_formula
@@ -45,7 +45,8 @@ def choose_spec(
 
     As in `compare`, two numbers are two classes, and `.` leaves out identifiers and constants.
     """
-    options, chosen = dict(settings), model_named(model or "glm")
+    is_mixed = any(part.kind == "random" for part in expand_formula(formula, (".",)).parts)
+    options, chosen = dict(settings), model_named(model or ("glmer" if is_mixed else "glm"))
     if "formula" in options:
         raise OptionError("The formula is an argument of its own, not an option for --set.")
     needs_family = "family" not in options and (model or "glm").lower() in ("glm", "step")
@@ -62,6 +63,8 @@ def choose_spec(
             formula = update_formula(formula, "factor(.) ~ .")
         if two_numbers or task_of(frame) in ("binary", "trials"):
             options["family"] = "binomial"
+        elif model is None and is_mixed:
+            chosen = bh.Lmer
         elif model is None:
             usual = {"regression": "LM", "survival": "Cox"}
             chosen = getattr(bh, usual.get(task_of(frame), "Multinom"))

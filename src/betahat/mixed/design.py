@@ -5,6 +5,7 @@ segment for each component, with a value for each level. The effects are Λu for
 u, and Λ is given by its `root`: a block diagonal matrix over the components.
 """
 
+from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -15,6 +16,7 @@ from betahat.mixed.cholesky import Cholesky, Pattern
 from betahat.mixed.terms import RandomTerm, enclosing_levels
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
+from betahat.runtime.limits import require_room
 from betahat.runtime.linalg import lapack
 
 # Of a column's length. What the earlier columns leave of it is below this if they determine it.
@@ -38,16 +40,7 @@ class RandomDesign:
             own = term.columns(frame)
             self.rescaling[block, block] = _orthonormalise(term, own, weights, self.columns[block])
         self.owners = owners = [at for at, term in enumerate(terms) for _ in range(term.width)]
-        codes = [term.codes(frame).astype(np.uint32) for term in terms]
-        # Where each of a term's levels stands in its segments.
-        self._places = [np.arange(term.levels, dtype=np.uint32) for term in terms]
-        for at, term in enumerate(terms[1:], 1):
-            if (
-                term.levels >= _MANY_LEVELS
-                and enclosing_levels(codes[at], codes[0], terms[0]) is None
-            ):
-                self._places[at] = _banded_places(codes[at], codes[0])
-                codes[at] = self._places[at].take(codes[at])
+        self._places, codes = zip(*_placed_levels(terms, frame), strict=True)
         self.codes, self.levels = [codes[at] for at in owners], [terms[at].levels for at in owners]
         self.bounds: Ints = np.array(list(accumulate(self.levels, initial=0)))
         self.size = int(self.bounds[-1])
@@ -61,6 +54,8 @@ class RandomDesign:
 
     def _index_entries(self, pairs: list[tuple[int, int]]) -> None:
         """Z'WZ has a segment for each pair of components, with an entry for each of its cells."""
+        require_room(self.columns.shape[1], len(pairs))
+        require_room(len(pairs), len(pairs))
         meetings = {(self.owners[a], self.owners[b]): (a, b) for a, b in pairs}
         cells = {terms: self._cells(*pair) for terms, pair in meetings.items()}
         self._pairs: Ints = np.array(list(zip(*pairs, strict=True)))
@@ -78,11 +73,9 @@ class RandomDesign:
         """Each row's cell, and each cell's two levels. A cell is a level of the finer grouping if
         that is nested in the other, and otherwise a row."""
         outer, inner, levels = self.codes[coarse], self.codes[fine], np.arange(self.levels[fine])
-        enclosing = (
-            levels
-            if outer is inner
-            else enclosing_levels(outer, inner, self.terms[self.owners[fine]])
-        )
+        if outer is inner:
+            return inner, levels, levels
+        enclosing = enclosing_levels(outer, inner, self.terms[self.owners[fine]])
         if enclosing is not None:
             return inner, enclosing, levels
         return np.arange(len(inner), dtype=np.uint32), outer, inner
@@ -162,6 +155,18 @@ class RandomDesign:
             line[ends[a] : ends[a + 1]] = spherical[ends[b] : ends[b + 1]]
             line[ends[b] : ends[b + 1]] += spherical[ends[a] : ends[a + 1]]
         return lines
+
+
+def _placed_levels(terms: list[RandomTerm], frame: Frame) -> Iterator[tuple[Array, Array]]:
+    """For each term: where each level stands in its segments, and where each row's does."""
+    largest = terms[0].codes(frame)
+    for term in terms:
+        codes, is_large = term.codes(frame), term is not terms[0] and term.levels >= _MANY_LEVELS
+        if is_large and enclosing_levels(codes, largest, terms[0]) is None:
+            places = _banded_places(codes, largest)
+            yield places, places.take(codes)
+        else:
+            yield np.arange(term.levels), codes.astype(np.uint32)
 
 
 def _banded_places(codes: Array, crossed: Array) -> Array:

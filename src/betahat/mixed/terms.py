@@ -89,9 +89,11 @@ def require_estimable(terms: list[RandomTerm], rows: int, has_residual: bool) ->
         effects = term.levels * term.width
         if not term.width:
             raise FormulaError(f"The random term {term.label} has no columns.")
-        if term.levels < 2:
+        # A logical keeps both of its levels, even if one has no rows.
+        if term.levels <= 2 and np.count_nonzero(term.grouping.shares) < 2:
+            only = term.grouping.level_names[term.grouping.commonest]
             raise DataError(
-                f"'{term.group_name}' has only one level ('{term.grouping.level_names[0]}'), so "
+                f"'{term.group_name}' has only one level ('{only}'), so "
                 f"{term.label} has no variance to estimate."
             )
         if has_residual and term.levels >= rows:
