@@ -114,7 +114,6 @@ def row(name):
     boosters = (
         ours(bh.boost, kind, rounds=ROUNDS, min_leaf=20),
         with_lightgbm(table),
-        ours(bh.boost, kind),
     )
     same, default = (held_out(forest, table, folds) for forest in forests)
     boosted = (held_out(booster, table, folds) for booster in boosters)
@@ -125,7 +124,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(TABLES), help=", ".join(TABLES))
     warnings.simplefilter("ignore", bh.BetahatWarning)
-    print("| data | forest | ranger | default forest | boost | LightGBM | default boost |")
-    print("|---" * 7 + "|")
+    print("| data | forest | ranger | default forest | boost | LightGBM |")
+    print("|---" * 6 + "|")
     for table_name in parser.parse_args().tables:
         print("|", " | ".join(row(table_name)), "|", flush=True)

@@ -132,6 +132,16 @@ JOBS = {
     ).replicates.to_numpy(),
     "groups": lambda files: bh.fit_by(REFITTED, ROWS, by="size").predict(),
     "bootstrap": lambda files: bh.bootstrap(LOGIT, ROWS, 12, 1).tidy()["std_error"].to_numpy(),
+    "boosting": lambda files: (
+        bh.cv(bh.Boost("y ~ x + z", rounds=3, family="quantile"), ROWS, folds=2).predictions
+    ),
+    "constrained boosting": lambda files: (
+        bh.cv(
+            bh.Boost("answer ~ x + z", rounds=3, monotone={"x": 1}, class_weights="balanced"),
+            ROWS,
+            folds=2,
+        ).predictions
+    ),
     "forest": lambda files: bh.forest("y ~ x + z + tree", ROWS, trees=16, seed=5).oob_predictions,
     "lm on files": lambda files: bh.lm("y ~ poly(x, 2) + ns(z, 3) + tree", files).vcov,
     "glm on files": lambda files: LOGIT.fit(files).vcov,

@@ -111,8 +111,20 @@ def test_defaults_suit_200_rows():
 
 
 def test_a_few_rows_of_a_heavy_tail_do_not_stop_it_too_soon():
-    rows = bh.dataset("diamonds").sample(fraction=1, shuffle=True, seed=1)[:200]
-    assert all(bh.boost("price ~ .", rows, seed=seed).rounds > 25 for seed in range(3))
+    rows = bh.dataset("diamonds").sample(fraction=1, shuffle=True, seed=1)
+    new = rows[200:10_200]
+    # The bounds are the errors of plain trees after 74, 101 and 111 rounds at a rate of 0.05.
+    for seed, bound in enumerate((1158, 1133, 1106)):
+        errors = bh.boost("price ~ .", rows[:200], seed=seed).predict(new) - new["price"].to_numpy()
+        assert np.sqrt(np.mean(errors**2)) < bound
+
+
+def test_coarse_bins_do_not_blur_a_large_jump():
+    stream = np.random.default_rng(0)
+    x = stream.random(8000)
+    table = pl.DataFrame({"x": x, "y": 10 * (x > 0.37) + stream.normal(size=8000)})
+    errors = bh.boost("y ~ x", table[:4000]).predict(table[4000:]) - 10 * (x[4000:] > 0.37)
+    assert np.mean(errors**2) < 0.05
 
 
 @pytest.mark.parametrize(
@@ -205,3 +217,20 @@ def test_coarse_bins_keep_every_edge_in_some_phase():
             assert (values <= each.highs[at, keys])[seen].all()
         edges = {edge for each in phases for edge in each.highs[at, 1 : each.sizes[at]]}
         assert edges == set(fine.highs[at, 1 : fine.sizes[at]])
+
+
+@pytest.mark.parametrize("response", ["price", "color"])
+def test_many_rows_are_predicted_as_few_are(response):
+    from betahat.trees.binned_routing import BinnedTrees
+
+    rows = bh.dataset("diamonds")[::18].with_columns(pl.col("cut", "clarity").cast(str))
+    is_gap = pl.int_range(pl.len()) % 5 == 0
+    rows = rows.with_columns(pl.when(~is_gap).then(pl.col(name)) for name in ("carat", "cut"))
+    rows = rows.with_columns(pl.col("price") + 3000 * is_gap)
+    fit = bh.boost(f"{response} ~ .", rows, rounds=12, leaves=128, min_leaf=2)
+    assert BinnedTrees.of(fit.ensemble, fit.training_columns())
+    # Values on a threshold, and missing ones where training had none.
+    edges = fit.nodes().filter(term="depth")["threshold"].append(pl.Series([None], dtype=float))
+    new = rows.with_columns(depth=edges[np.arange(rows.height) % len(edges)])
+    parts = [np.asarray(fit.predict(part, type="link")) for part in new.iter_slices(1000)]
+    assert np.array_equal(fit.predict(new, type="link"), np.concatenate(parts))

@@ -90,6 +90,23 @@ def test_constraints_hold_for_every_row(options):
         assert name == "dis" or steps.sum(axis=1).mean() > 3
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"family": "gamma", "monotone": {"rm": 1}},
+        {"family": "tweedie", "power": 1.2},
+        {"family": "quantile", "quantile": 0.1},
+        {"formula": "chas ~ rm + lstat", "class_weights": {1: 3}},
+    ],
+)
+def test_a_saved_model_keeps_its_options_and_its_rounds(options, tmp_path):
+    fit = bh.Boost(**{"formula": "medv ~ rm + lstat", **options}).fit(BOSTON)
+    fit.save(tmp_path / "model.bh")
+    loaded = bh.load(tmp_path / "model.bh")
+    assert (loaded.spec, loaded.rounds) == (fit.spec, fit.rounds)
+    assert np.array_equal(loaded.predict(BOSTON, rounds=1), fit.predict(BOSTON, rounds=1))
+
+
 def test_a_constraint_leaves_missing_values_free():
     table = {"x": [None, 1.0, 2.0] * 20, "y": [9, 1, 2] * 20}
     fit = bh.boost("y ~ x", table, monotone={"x": 1}, rounds=200)

@@ -84,6 +84,7 @@ def test_rows_predict_alike_one_by_one_and_in_bulk(model):
         bh.Forest("y ~ .", trees=4),
         bh.Boost("y ~ .", rounds=6, early_stopping=3, subsample=0.7, colsample=0.7),
         bh.Boost("h ~ . - g", rounds=2),
+        bh.Boost("y ~ .", rounds=3, family="quantile", symmetric=True),
     ],
 )
 def test_large_fits_are_the_same_on_any_number_of_threads(spec):

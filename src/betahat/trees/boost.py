@@ -39,6 +39,7 @@ from betahat.trees.search.binning import KEYS, PHASES, ChangePointData, bin_colu
 Fraction = Annotated[float, Range(above=0, at_most=1)]
 
 _MOST_ROUNDS = 5_000
+_USUAL_LEAVES, _RANDOM_DEPTH = 31, 6
 _ROWS_TO_SAMPLE = 80
 _LEAST_ROWS_PER_BIN = 4
 # The run on all rows divides each round among a few trees, to have about so many in all.
@@ -72,7 +73,7 @@ class Boost(Model[BoostFit], tag="boost"):
 
     rounds: Count | None = None
     learning_rate: Annotated[float, Range(above=0, at_most=2)] | None = None
-    leaves: Annotated[int, Range(at_least=2)] = 31
+    leaves: Annotated[int, Range(at_least=2)] | None = None
     max_depth: Count | None = None
     min_leaf: Count | None = None
     subsample: Fraction | None = None
@@ -214,9 +215,10 @@ class Boost(Model[BoostFit], tag="boost"):
         # A leaf's quantile needs enough rows, drawn evenly. Other steps can be smoothed instead.
         smoothed = random and family != "quantile"
         counts_rows = self.min_child_weight is None and not smoothed
-        depth = self.leaves.bit_length() + 1 if random else UNLIMITED_DEPTH
+        leaves = self.leaves or (2**_RANDOM_DEPTH if random else _USUAL_LEAVES)
+        depth = max((leaves - 1).bit_length(), _RANDOM_DEPTH) if random else UNLIMITED_DEPTH
         return TreeOptions(
-            leaves=min(self.leaves, rows + 1),
+            leaves=min(leaves, rows + 1),
             max_depth=min(self.max_depth or depth, UNLIMITED_DEPTH),
             min_leaf=min(
                 self.min_leaf or (min(max(rows // 40, 1), 20) if counts_rows else 1), rows
@@ -252,7 +254,7 @@ class Boost(Model[BoostFit], tag="boost"):
         # Every bin costs time at every split, so few rows get fewer.
         columns, most = encoded.columns, min(KEYS, frame.height // _LEAST_ROWS_PER_BIN)
         binned = bin_columns(columns, frame.height, ranked=False, most=most, guide=guide)
-        binnings = [coarsened(binned, phase) for phase in range(PHASES)] if random else [binned]
+        binnings = [binned, *(coarsened(binned, phase) for phase in range(PHASES * random))]
         # These hessians have the response's units, so no fixed amount of them is small.
         has_units = family in ("poisson", "tweedie")
         l2_rows = 0.0 if self.l2 is not None else 2.0 if random else float(family == "tweedie")
@@ -302,7 +304,9 @@ class Boost(Model[BoostFit], tag="boost"):
             + 2 * (frame.height < VERY_FEW_ROWS)
         )
         searched = (
-            min(self.leaves, frame.height / 10) * min(frame.height, 256) * (self.colsample or 1)
+            min(self.leaves or _USUAL_LEAVES, frame.height / 10)
+            * min(frame.height, 256)
+            * (self.colsample or 1)
         )
         per_tree = 3e-5 + 1e-9 * (features * (searched + 0.7 * frame.height) + 15 * frame.height)
         return passes * rounds * (classes if classes > 2 else 1) * per_tree

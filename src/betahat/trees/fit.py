@@ -175,6 +175,12 @@ class TreesFit(Fit):
         return leaf_covers(self, frame, frame.weights)
 
     def for_saving(self) -> Self:
+        try:
+            self.ensemble.check()
+            self.check()
+        except ValueError:
+            # Rows cannot be sent down unsound trees. Saving goes on to refuse them.
+            return self
         return replace(self, saved_covers=self.covers)
 
     def nodes(self, tree: int = 0, max_depth: int | None = None) -> pl.DataFrame:

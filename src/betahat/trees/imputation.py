@@ -122,6 +122,7 @@ def impute(
     "forest" predicts each column from the others in turn until the values settle (missForest);
     "mean" takes the mean or the mode. `indicators` adds a logical `<column>_missing` for each
     distinct pattern of gaps. Before a model, use the pipeline step `Impute`, which cannot leak.
+    For coefficients, intervals and tests, use `MultipleImputation`.
     """
     table = borrowed_table(data)
     names = _chosen(table, columns)

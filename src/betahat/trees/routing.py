@@ -15,6 +15,7 @@ from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.threads import parallel_map, row_ranges, thread_count
+from betahat.trees.binned_routing import LEAST_ROWS, BinnedTrees
 from betahat.trees.features import stack
 from betahat.trees.nodes import FEATURE_SHIFT, NOMINAL, Ensemble, Nodes, has_bit, one_tree
 
@@ -82,6 +83,9 @@ def sum_trees(
     skipped: Array = _NOTHING_SKIPPED,
 ) -> Floats:
     """Each row's sum of leaf values, or of class shares; see `add_trees`."""
+    has_many_rows = height >= LEAST_ROWS and not len(skipped)
+    if has_many_rows and (binned := BinnedTrees.of(ensemble, columns)):
+        return binned.totals(columns, height, outputs)
     totals = np.zeros((height, ensemble.shares.shape[1] or outputs))
     map_blocks(
         lambda block, rows: add_trees(ensemble, block, totals[rows], skipped, rows.start),

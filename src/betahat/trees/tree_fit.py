@@ -114,7 +114,8 @@ class TreeFit(TreesFit, tag="tree.fit"):
     def glance(self) -> pl.DataFrame:
         error = self.figures.risks[self.ensemble.is_leaf].sum() / self.figures.weights[0]
         sizes = {"n_nodes": self.n_nodes, "n_leaves": self.n_leaves, "depth": self.depth}
-        score = {"error": error} if self.classes else {"rmse": error**0.5}
+        risk = self.spec.changed_options().get("risk", "error")
+        score = {risk: error} if self.classes else {"rmse": error**0.5}
         return pl.DataFrame({"nobs": self.nobs, **sizes, "cp": self.cp, **score})
 
     def rules(self, max_depth: int | None = None) -> str:

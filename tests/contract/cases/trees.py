@@ -8,4 +8,16 @@ CASES = {
     "boost_stopped": lambda y: bh.Boost(
         f"{y} ~ x1 + x2 + g", learning_rate=0.3, leaves=4, subsample=0.8, colsample=0.7
     ),
+    "boost_constrained": lambda y: bh.Boost(
+        f"{y} ~ x1 + x2 + g",
+        rounds=30,
+        leaves=6,
+        monotone=None if y == "three" else {"x1": 1, "x2": -1},
+        class_weights=None if y == "y" else "balanced",
+    ),
+    "boost_quantile": lambda y: (
+        bh.Boost("y ~ x1 + x2 + g", rounds=30, leaves=6, family="quantile", quantile=0.6)
+        if y == "y"
+        else None
+    ),
 }

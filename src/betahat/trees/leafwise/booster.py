@@ -26,6 +26,8 @@ _BLOCK_ROWS = 65_536
 _SHARD_VALUES = 100_000
 # Sums of derivatives outside these bounds count as being on them.
 _TINY, _HUGE = 1e-150, 1e150
+# A sum of learning rates.
+_LENGTH_ON_FINE_BINS = 1.5
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class BoostingProblem:
     """The features, the response and the options."""
 
     encoded: Encoded
-    # Successive trees take these in turn.
+    # The finest comes first. After the first trees, the others are taken in turn.
     binnings: list[tuple[Binned, HistogramLayout]]
     loss: Loss
     y: Floats
@@ -74,6 +76,9 @@ class Booster:
         self._blocks = row_ranges(height, max(_BLOCK_ROWS // outputs, 4096))
         self._rows = int(np.count_nonzero(counted))
         self._weight_sums = float(counted.sum()), float((counted - weights).sum()) or math.nan
+        terms = losses.constant_terms(problem.loss, problem.y)
+        by_kind = (counted, counted - weights)
+        self._constants = [0.0 if terms is None else float(terms @ each) for each in by_kind]
         self._all_features = np.arange(len(problem.encoded.columns))
         self._stream = generator(problem.seed, "boost")
         values = len(self._all_features) * height
@@ -88,8 +93,13 @@ class Booster:
     @property
     def losses(self) -> tuple[float, float]:
         """The mean loss so far, on the training rows and on those held out."""
-        training, held_out = self._sums[0][losses.TRAINING_LOSS :]
-        return training / self._weight_sums[0], held_out / self._weight_sums[1]
+        parts = zip(
+            self._sums[0][losses.TRAINING_LOSS :], self._constants, self._weight_sums, strict=True
+        )
+        training, held_out = (
+            max(total + constant, 0) / weight for total, constant, weight in parts
+        )
+        return training, held_out
 
     def advance(self) -> None:
         """Add a round."""
@@ -171,6 +181,12 @@ class Booster:
         )
         return objective, per_gain
 
+    def _binning(self) -> tuple[Binned, HistogramLayout]:
+        """The first trees fit the large effects, whose thresholds the rows can tell exactly."""
+        fine, *coarse = self.problem.binnings
+        is_early = self._steps * self.problem.options.learning_rate < _LENGTH_ON_FINE_BINS
+        return fine if is_early or not coarse else coarse[self._steps % len(coarse)]
+
     def _grow(self, task: tuple[int, TreeData]) -> _Grown:
         (line, sample), problem = task, self.problem
         objective, per_gain = self._objective(line)
@@ -181,8 +197,7 @@ class Booster:
             memory = new_shared_state(layouts, problem.options.leaves, self._shards)
         shared, _, out = memory
         shared.signals[:], shared.progress[:] = 0, 0
-        binning = problem.binnings[self._steps % len(problem.binnings)]
-        arguments = (*binning, objective, problem.options, sample, *memory)
+        arguments = (*self._binning(), objective, problem.options, sample, *memory)
         parallel_map(lambda member: grower.grow(member, *arguments), range(self._shards))
         if problem.loss.code == losses.QUANTILE:
             self._step_to_quantiles(shared, out.values)

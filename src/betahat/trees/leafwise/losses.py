@@ -73,6 +73,16 @@ def best_constant(
     return np.log([mean / max(1 - mean, _LEAST_MEAN)]) - shift.mean()
 
 
+def constant_terms(loss: Loss, y: Floats) -> Floats | None:
+    """The part of each row's deviance that no score changes, which `differentiate` leaves out."""
+    if loss.code == POISSON:
+        return 2 * y * (np.log(np.where(y > 0, y, 1)) - 1)
+    if loss.code == GAMMA:
+        return -2 * (1 + np.log(y))
+    power = loss.parameter
+    return 2 * y ** (2 - power) / ((1 - power) * (2 - power)) if loss.code == TWEEDIE else None
+
+
 def means(family: Family, scores: Floats) -> Floats:
     """From a row of scores to the response's mean, or each class's probability."""
     if family == "multinomial":
@@ -116,12 +126,12 @@ def _at_row(code: int, parameter: float, score: float, y: float) -> tuple[float,
         return gradient * (score - y), gradient, 1.0
     if code == GAMMA:
         ratio = y * _exp(-score)
-        return 2 * (ratio - 1 - _log(ratio)), 1 - ratio, ratio
+        return 2 * (ratio + score), 1 - ratio, ratio
     if code == TWEEDIE:
         return _tweedie(parameter, score, y)
     mean = _exp(score)
     if code == POISSON:
-        return 2 * (mean - y + y * (_log(max(y, 1e-300)) - score)), mean - y, mean
+        return 2 * (mean - y * score), mean - y, mean
     return -y * score, mean - y, mean * (1 - mean) * (parameter / (parameter - 1))
 
 
@@ -129,8 +139,7 @@ def _at_row(code: int, parameter: float, score: float, y: float) -> tuple[float,
 def _tweedie(power: float, score: float, y: float) -> tuple[float, float, float]:
     over_one, under_two = power - 1, 2 - power
     observed, expected = y * _exp(-over_one * score), _exp(under_two * score)
-    saturated = _exp(under_two * _log(max(y, 1e-300))) if y else 0.0
-    loss = observed / over_one + expected / under_two - saturated / (over_one * under_two)
+    loss = observed / over_one + expected / under_two
     return 2 * loss, expected - observed, under_two * expected + over_one * observed
 
 

@@ -137,13 +137,13 @@ def _bin_numbers(
     most -= 0 if guide is None else MOST_CHANGE_POINTS
     quantized = np.zeros(len(features), dtype=np.bool_)
     _choose_bins(binned, features, ascending, most, np.empty(height, dtype=np.int64), quantized)
-    _assign_bins(binned, features, block, np.empty(_GROUP))
+    assign_bins(binned.highs, features, block, binned.bins)
     if guide is not None:
         for at in np.flatnonzero(quantized):
             feature, one = features[at], slice(at, at + 1)
             if jumps := find_change_points(block[at], binned.bins[feature], *guide):
                 _insert_edges(binned, feature, ascending[at], jumps)
-                _assign_bins(binned, features[one], block[one], np.empty(_GROUP))
+                assign_bins(binned.highs, features[one], block[one], binned.bins)
     if ranked:
         binned.rank_lines[features[~quantized]] = -1
         _assign_ranks(
@@ -217,11 +217,18 @@ def _lay_bins(
     return key
 
 
+def assign_bins(highs: Floats, features: Ints, block: Floats, bins: Array) -> None:
+    """Fill some features' `bins` from the block's lines. Missing values are NaN or infinite."""
+    _assign_bins(highs, features, block, np.empty(_GROUP), bins)
+
+
 @kernel(allocates=False)
-def _assign_bins(binned: Binned, features: Ints, block: Floats, group_highs: Floats) -> None:
-    """A search in two steps, each among sixteen bounds at once. Missing values are infinite."""
+def _assign_bins(
+    all_highs: Floats, features: Ints, block: Floats, group_highs: Floats, all_bins: Array
+) -> None:
+    """A search in two steps, each among sixteen bounds at once."""
     for at in range(len(features)):
-        values, bins, highs = block[at], binned.bins[features[at]], binned.highs[features[at]]
+        values, bins, highs = block[at], all_bins[features[at]], all_highs[features[at]]
         highs[0] = -np.inf
         for group in range(_GROUP):
             group_highs[group] = highs[_GROUP * (group + 1) - 1]
