@@ -77,7 +77,7 @@ def draw(scenario, rows, stream):
 
 def errors(scenario, seed):
     """Of the winner's own score and of the corrected one; and the standard error."""
-    stream, metric = np.random.default_rng(seed), scenario.metric
+    stream, metric = np.random.default_rng([seed, 1]), scenario.metric
     table, _, ideal = draw(scenario, ROWS, stream)
     fresh, truth, fresh_ideal = draw(scenario, FRESH_ROWS, stream)
     result = bh.compare(scenario.models, table, metric=metric)

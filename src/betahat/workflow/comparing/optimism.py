@@ -21,11 +21,10 @@ _SCORING_SHARE = 1 / 3
 # Leave-one-out has a fold for each row, so neighbouring folds are drawn together.
 _MOST_PARTS = 30
 # Each fold trains on the rows that the others are scored on, so they tend to be lucky together.
-# A score then varies more than its folds show, and drawing folds misses part of the optimism.
-# These multiples of it leave no bias in `benchmarks/winner_score.py`.
-_USUAL_MULTIPLE = 1.2
-# At chance, a score of classes or of ranks varies just twice as much as its folds show.
-_MULTIPLE_AT_CHANCE = 2.0
+# Near chance a score then varies more than its folds show: one of classes or ranks just twice as
+# much. Drawing folds misses part of the optimism there, which these multiples make up for. The
+# first was set by simulation; see `benchmarks/winner_score.py`.
+_MULTIPLE_FOR_LOSSES, _MULTIPLE_FOR_SHARES = 1.2, 2.0
 # Between these leads over the null model, in standard errors, a score ceases to be at chance.
 _LEADS = (0.0, 2.0)
 _SHARES = ("accuracy", "error", "auc", "average_precision", "concordance")
@@ -65,14 +64,12 @@ def corrected_scores(
 
 def _optimism(winner: Validation, score: str, regret: float, stratified: bool) -> float:
     """From the mean loss of choosing again, against keeping the winner."""
-    classes, usual = winner.study.classes, _USUAL_MULTIPLE * regret
-    if score in _SHARES:
-        at_chance = _MULTIPLE_AT_CHANCE * regret
-    elif score == "log_loss" and stratified and classes is not None:
+    at_chance = regret * (_MULTIPLE_FOR_SHARES if score in _SHARES else _MULTIPLE_FOR_LOSSES)
+    if score == "log_loss" and stratified and (classes := winner.study.classes) is not None:
         # Stratified folds train on the very shares of the classes that they are scored on.
-        at_chance = usual + (len(classes.levels) - 1) / len(classes)
-    else:
-        return usual
+        at_chance += (len(classes.levels) - 1) / len(classes)
+    if not at_chance:
+        return 0.0
     gap = null_validation(winner.study).measure(score).less(winner.measure(score))
     lead = (SCORES[score].sign * gap.value - regret) / max(gap.std_error, 1e-12)
-    return float(np.interp(lead, _LEADS, (at_chance, usual)))
+    return float(np.interp(lead, _LEADS, (at_chance, regret)))
