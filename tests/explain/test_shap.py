@@ -241,3 +241,11 @@ def test_individual_curves_average_to_the_dependence():
     np.testing.assert_allclose(at_one["prediction"], fit.predict(TRAIN.with_columns(x1=1.0)))
     means = fit.partial_dependence("x1", values=[0, 1])["prediction"]
     assert at_one["prediction"].mean() == pytest.approx(means[1])
+
+
+def test_absorbed_factors_are_exact():
+    fit = bh.lm("y ~ x1 + x2 | g + w", TRAIN)
+    result = bh.shap(fit, NEW)
+    expected = by_brute_force(fit.predict, NEW, TRAIN, result.values.columns)
+    np.testing.assert_allclose(result.values, expected, atol=1e-9)
+    assert result.exact

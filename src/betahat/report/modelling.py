@@ -12,6 +12,7 @@ import polars as pl
 import betahat
 from betahat.core.display import Grid, Summary
 from betahat.core.fit import Fit
+from betahat.core.function_scores import function_name
 from betahat.core.scores import SCORES, default_score
 from betahat.core.spec import Spec
 from betahat.plots.registry import innermost, offered
@@ -52,7 +53,7 @@ def comparison_page(result: Comparison, origin: Origin) -> Page:
         "Every model was scored on the same rows and folds, with any tuning and imputation done "
         "inside the folds. The difference from the best has a paired standard error, which is "
         "the fairer guide. The winner's score in this table is flattered by having been picked. "
-        "The figures at the top of the page allow for that, and err on the cautious side."
+        "The figures at the top of the page allow for that."
     ]
     ranking.plot(result, "comparison")
     ranking.plot(result, "predicted")
@@ -105,7 +106,8 @@ def _compare_code(result: Comparison) -> list[str]:
 def keyword_code(function: Callable[..., object], options: Mapping[str, Any]) -> str:
     """The options that are not at their defaults, each after a comma."""
     defaults = inspect.signature(function).parameters
-    return "".join(f", {k}={v!r}" for k, v in options.items() if v != defaults[k].default)
+    changed = ((name, value) for name, value in options.items() if value != defaults[name].default)
+    return "".join(f", {k}={function_name(v) if callable(v) else repr(v)}" for k, v in changed)
 
 
 def fit_page(
