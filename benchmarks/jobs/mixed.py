@@ -68,12 +68,14 @@ def with_lme4(formula, family, table):
     return in_r({"d": table}, "library(lme4)", call, "-2 * c(logLik(result))", repeats)
 
 
-def job(description, make_data, formula, groups, family="gaussian", **targets):
+def job(description, make_data, formula, groups=None, family="gaussian", **targets):
     entrants = {
         "betahat": partial(ours, formula, family),
         "glmm": partial(with_glmm, formula, family, groups),
         "lme4": partial(with_lme4, formula, family),
     }
+    if groups is None:  # glmm takes too long.
+        del entrants["glmm"]
     return Job(description, make_data, entrants, loss_within(1e-7), targets)
 
 
@@ -119,12 +121,10 @@ JOBS = {
         "1,000,000 rows; 100,000 subjects crossed with 2,000 items",
         crossed,
         "y ~ x + (1 | id) + (1 | item)",
-        ["id", "item"],
     ),
     "lmer-nested": job(
         "1,000,000 rows; three nested levels of 100,000, 10,000 and 500",
         nested,
         "y ~ x + (1 | district) + (1 | school) + (1 | room)",
-        ["district", "school", "room"],
     ),
 }
