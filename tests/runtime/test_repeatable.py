@@ -31,7 +31,7 @@ def test_boosting_loss_is_the_same_beside_its_unused_scratch():
     def sums_with_scratch_at(place):
         scratch, sums = memory[place : place + 1].reshape(1, 1), np.zeros((1, 5))
         arrays = (scratch, np.ones((1, 2)), pairs, sums)
-        losses.differentiate(losses.BINOMIAL, y, np.ones(rows), scores, (0, rows), *arrays)
+        losses.differentiate(losses.BINOMIAL, 0.0, y, np.ones(rows), scores, (0, rows), *arrays)
         return sums
 
     np.testing.assert_array_equal(sums_with_scratch_at(100), sums_with_scratch_at(5000))
