@@ -79,7 +79,11 @@ class ChainedEquations:
             encoded[""] = Encoded(standardised(outcome, outcome), rows[:0], np.arange(len(rows)))
         groupings = [column.codes[rows].astype(np.int64) + 1 for column in many.values()]
         name = response.columns[0] if is_plain else ""
-        return cls(table, rows, encoded, groupings, name, _interactions(blueprint, encoded))
+        interactions = _interactions(blueprint, encoded)
+        if blueprint.response_kind == "survival":
+            # Each column multiplies the cumulative hazard.
+            interactions += [("", other) for other in encoded if other]
+        return cls(table, rows, encoded, groupings, name, interactions)
 
     @property
     def gaps(self) -> dict[str, int]:
@@ -112,7 +116,8 @@ class ChainedEquations:
     ) -> tuple[Ints, Floats | None]:
         """For each gap, a row to copy; and for numbers a new value too."""
         # The columns that it interacts with come first, as its spread varies with them too.
-        partners = {other for term in self.interactions if name in term for other in term} - {name}
+        partners = {other for term in self.interactions if name in term for other in term}
+        partners -= {name, ""}
         current = {
             other: current[other]
             for other in sorted(current, key=partners.__contains__, reverse=True)
@@ -139,7 +144,7 @@ class ChainedEquations:
         room = len(own.seen) // _ROWS_PER_PREDICTOR - sum(map(len, parts))
         # An interaction with this column shows as one with the response (Tilling et al. 2016).
         swapped = (tuple(self.response if n == name else n for n in t) for t in self.interactions)
-        for term in (term for term in swapped if name not in term):
+        for term in (t for t in swapped if name not in t and len(set(t)) == len(t)):
             product = ones
             for other in term:
                 product = (product[:, None] * current[other]).reshape(-1, len(self.rows))
