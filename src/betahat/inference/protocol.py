@@ -22,7 +22,7 @@ from betahat.formula.frame import Frame, spread_rows
 from betahat.formula.quadratic_forms import quadratic_forms
 from betahat.inference.column_space import ColumnSpace, plain_column_space
 from betahat.inference.covariances import Covariance, Vcov, estimate_covariance
-from betahat.inference.sandwich import RobustType, RowScores
+from betahat.inference.sandwich import RowScores
 from betahat.inference.tables import (
     chi_squared,
     coefficient_grid,
@@ -114,7 +114,7 @@ class ParametricFit(Fit):
         """The degrees of freedom of its t statistics; infinite if the dispersion is known."""
         return np.inf
 
-    def contrast_df(self, contrasts: Floats | None, vcov: RobustType | None) -> Any:
+    def contrast_df(self, contrasts: Floats | None) -> Any:
         """For a test of these combinations together or, with None, of each coefficient."""
         return self.test_df
 
@@ -311,7 +311,7 @@ class ParametricFit(Fit):
     def df_for(self, contrasts: Floats | None) -> Any:
         """`contrast_df`, under the covariance in use."""
         chosen = self.chosen_covariance
-        return self.contrast_df(contrasts, None) if chosen is None else chosen.df
+        return self.contrast_df(contrasts) if chosen is None else chosen.df
 
     def standard_errors(self) -> Floats:
         return np.sqrt(np.maximum(self.vcov.diagonal(), 0))

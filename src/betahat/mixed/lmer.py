@@ -42,7 +42,7 @@ class LmerFit(MixedFit, tag="lmer.fit"):
     def has_residual(self) -> bool:
         return True
 
-    def contrast_df(self, contrasts: Floats | None, vcov: Any = None) -> Any:
+    def contrast_df(self, contrasts: Floats | None) -> Any:
         if contrasts is None:
             return self._padded(self._satterthwaite(np.eye(len(self.kept))), np.nan)
         weights = np.atleast_2d(contrasts)[:, self.kept]

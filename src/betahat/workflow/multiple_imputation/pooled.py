@@ -17,7 +17,6 @@ from betahat.formula.frame import Frame
 from betahat.inference.anova import wald_table
 from betahat.inference.covariances import NeweyWest, Vcov
 from betahat.inference.protocol import ParametricFit
-from betahat.inference.sandwich import RobustType
 from betahat.inference.terms import wald_gains, with_sum_contrasts
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, collect_warnings, listing, warn
@@ -94,7 +93,7 @@ class PooledFit(ParametricFit, tag="MultipleImputation.fit"):
         with np.errstate(invalid="ignore"):
             return self._padded(self._between.diagonal() / self.covariance.diagonal(), np.nan)
 
-    def contrast_df(self, contrasts: Floats | None, vcov: RobustType | None) -> Any:
+    def contrast_df(self, contrasts: Floats | None) -> Any:
         """Barnard and Rubin's (1999); for several contrasts, at their mean missing share."""
         count, shares = 1, self._missing_shares
         if contrasts is not None:
@@ -109,7 +108,7 @@ class PooledFit(ParametricFit, tag="MultipleImputation.fit"):
     @property
     def test_df(self) -> float:
         """The least of the coefficients'."""
-        return float(np.fmin.reduce(self.contrast_df(None, None), initial=np.inf))
+        return float(np.fmin.reduce(self.contrast_df(None), initial=np.inf))
 
     def _labelled(self, columns: dict[str, Floats]) -> pl.DataFrame:
         df, shares = self.df_for(None) + np.zeros(self.coefficients.size), self._missing_shares
