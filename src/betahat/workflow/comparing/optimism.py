@@ -24,7 +24,7 @@ _MOST_PARTS = 30
 # Near chance a score then varies more than its folds show: one of classes or ranks just twice as
 # much. Drawing folds misses part of the optimism there, which these multiples make up for. The
 # first was set by simulation; see `benchmarks/winner_score.py`.
-_MULTIPLE_FOR_LOSSES, _MULTIPLE_FOR_SHARES = 1.2, 2.0
+_MULTIPLE_FOR_NUMBERS, _MULTIPLE_FOR_CLASSES = 1.2, 2.0
 # Between these leads over the null model, in standard errors, a score ceases to be at chance.
 _LEADS = (0.0, 2.0)
 _SHARES = ("accuracy", "error", "auc", "average_precision", "concordance")
@@ -64,8 +64,10 @@ def corrected_scores(
 
 def _optimism(winner: Validation, score: str, regret: float, stratified: bool) -> float:
     """From the mean loss of choosing again, against keeping the winner."""
-    at_chance = regret * (_MULTIPLE_FOR_SHARES if score in _SHARES else _MULTIPLE_FOR_LOSSES)
-    if score == "log_loss" and stratified and (classes := winner.study.classes) is not None:
+    classes = winner.study.classes
+    of_numbers = classes is None and score not in _SHARES
+    at_chance = regret * (_MULTIPLE_FOR_NUMBERS if of_numbers else _MULTIPLE_FOR_CLASSES)
+    if score == "log_loss" and stratified and classes is not None:
         # Stratified folds train on the very shares of the classes that they are scored on.
         at_chance += (len(classes.levels) - 1) / len(classes)
     if not at_chance:
