@@ -1,6 +1,6 @@
 """Survival curves (Kaplan and Meier 1958), with Greenwood's (1926) variance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +11,15 @@ from scipy.special import chdtrc
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit, Training
 from betahat.core.spec import Capabilities, Model, fit_function
+from betahat.data.factor import Factor
 from betahat.data.table import Table
 from betahat.formula.blueprint import Blueprint, Variable
+from betahat.formula.evaluate import Evaluation
 from betahat.formula.frame import Frame
-from betahat.formula.terms import formula_text
+from betahat.formula.learn import formula_terms
+from betahat.formula.syntax import Node
+from betahat.formula.terms import formula_text, require_parts
+from betahat.formula.values import Matrix
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.runtime.records import OpenShare, require
@@ -39,7 +44,7 @@ from betahat.survival.risk_sets import (
 
 # A curve this near to one half is on it.
 _ROUNDING = 1e-8
-_MOST_VALUES = 99
+_MOST_VALUES, _PEEKED_ROWS = 99, 10_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -178,23 +183,13 @@ class KaplanMeier(Model[KaplanMeierFit], tag="kaplan_meier"):
     capabilities = Capabilities(tasks=("survival",), parts=("strata",))
 
     def prepare(self, table: Table) -> Frame:
-        frame = super().prepare(table)
-        blueprint, variables = frame.blueprint, _group_variables(frame.blueprint)
-        if all(variable.is_factor for variable in variables):
-            return frame
-        for at, variable in zip(_group_positions(blueprint), variables, strict=True):
-            if (
-                not variable.is_factor
-                and len(np.unique(np.asarray(frame.predictors[at]))) > _MOST_VALUES
-            ):
-                raise DataError(
-                    f"Each value of '{variable.name}' would get a curve, and it has over "
-                    f"{_MOST_VALUES}. Group them, as in cut({variable.label}, 3), or use cox."
-                )
-        assert blueprint.response is not None
-        labels = [v.label if v.is_factor else f"factor({v.label})" for v in variables]
-        formula = formula_text(blueprint.response.label, labels, True, blueprint.parts)
-        return Model.prepare(self.with_options(formula=formula), table)
+        """Numbers group the rows as levels do."""
+        require_parts(type(self).__name__, self.formula, self.capabilities.parts)
+        terms = formula_terms(self.formula, table, self.weights)
+        nodes = [terms.variables[at] for at in sorted({at for term in terms.terms for at in term})]
+        labels = [*(_as_grouping(node, table) for node in nodes), *map(str, terms.offsets)]
+        formula = formula_text(terms.response, labels, True, terms.parts)
+        return Model.prepare(replace(self, formula=formula), table)
 
     def fit_frame(self, frame: Frame) -> KaplanMeierFit:
         require_events(frame)
@@ -225,6 +220,18 @@ class KaplanMeier(Model[KaplanMeierFit], tag="kaplan_meier"):
             statistic=np.nan if is_sampled else test.statistic,
             df=0 if is_sampled else test.df,
         )
+
+
+def _as_grouping(node: Node, table: Table) -> str:
+    values = Evaluation(table).variable(node)
+    if isinstance(values, Factor):
+        return str(node)
+    if isinstance(values, Matrix) or len(np.unique(values[:_PEEKED_ROWS])) > _MOST_VALUES:
+        raise DataError(
+            f"Each value of {node} would get a curve, and it has too many. Group them, as in "
+            f"cut({node}, 3), or use cox."
+        )
+    return f"factor({node})"
 
 
 def _group_positions(blueprint: Blueprint) -> list[int]:

@@ -74,6 +74,7 @@ class PartialLikelihood:
         self.sets = sets = RiskSets.of(frame.y, codes if frame.blueprint.parts else None)
         require_room(2 * len(sets), self.design.width)
         self.events = self.status * self.weights
+        self.event_sums = self.design.cross(self.events)
         self.event_counts, self.event_weights = map(sets.exiting, (self.status, self.events))
 
     @np.errstate(all="ignore")
@@ -104,10 +105,10 @@ class PartialLikelihood:
 
         def of_range(part: tuple[int, int]) -> Floats:
             sums, rows = np.zeros((self.design.width, 2 * len(sets))), slice(*part)
-            for at, block in self.design.rows(*part).dense_blocks(risks[rows]):
-                _scatter(block, places[rows][at], 1.0, sums)
+            for at, block in self.design.rows(*part).dense_blocks():
+                _scatter(block, places[rows][at], risks[rows][at], sums)
                 if sets.entries is not None:
-                    _scatter(block, sets.entries[rows][at], -1.0, sums)
+                    _scatter(block, sets.entries[rows][at], -risks[rows][at], sums)
             return sums
 
         parts = row_ranges(len(risks), max(_TASK_ROWS, 2 * len(sets)))
@@ -121,14 +122,14 @@ class PartialLikelihood:
         """With each set's part times its factor, which must not be negative."""
         means, ties = means or self.set_means(point), point.ties
         expected = np.maximum(self.expected(point, factors) * self.weights, 0)
-        own = factors if isinstance(factors, float) else factors[self.sets.exits]
-        residuals, design = self.events * own - expected, self.design
-
-        def of_range(part: tuple[int, int]) -> Floats:
-            rows, at = design.rows(*part), slice(*part)
-            return np.vstack([rows.cross(residuals[at]), rows.gram(expected[at])])
-
-        sums = folded(of_range, design.batches(), np.add)
+        design, expected_sums = self.design, means.mixed(ties.one_over_r, ties.g_over_r) * factors
+        if isinstance(factors, float):
+            observed = factors * self.event_sums
+        else:
+            observed = design.cross(self.events * factors[self.sets.exits])
+        gram = folded(
+            lambda part: design.rows(*part).gram(expected[slice(*part)]), design.batches(), np.add
+        )
         between = (
             means.mixed(factors * ties.one_over_r2, factors * ties.g_over_r2) @ means.at_risk.T
         )
@@ -136,7 +137,7 @@ class PartialLikelihood:
             between -= (
                 means.mixed(factors * ties.g_over_r2, factors * ties.g2_over_r2) @ means.events.T
             )
-        return sums[0], sums[1:] - between
+        return observed - expected_sums.sum(axis=1), gram - between
 
     def schoenfeld_residuals(self, point: Point, means: SetMeans) -> Floats:
         """A column for each row: an event less the mean of its risk set (Schoenfeld 1982)."""
@@ -159,19 +160,19 @@ def _tie_sums(counts: Floats, weights: Floats, shares: Floats, efron: bool, sums
     """`shares` is the events' share of each set's risk. See `TieSums`."""
     for at in range(len(counts)):
         steps = int(counts[at]) if efron else int(counts[at] > 0)
+        log_r = one = g = one2 = g1 = g2 = 0.0
         for k in range(steps):
             gone = k / steps
-            left, weight = 1 - gone * shares[at], weights[at] / steps
-            sums[0, at] += weight * np.log(left) if k else 0.0
-            sums[1, at] += weight / left
-            sums[2, at] += weight * gone / left
-            sums[3, at] += weight / left**2
-            sums[4, at] += weight * gone / left**2
-            sums[5, at] += weight * gone**2 / left**2
+            inverse = 1 / (1 - gone * shares[at])
+            log_r -= np.log(inverse) if k else 0.0
+            one, g = one + inverse, g + gone * inverse
+            one2, g1, g2 = one2 + inverse**2, g1 + gone * inverse**2, g2 + (gone * inverse) ** 2
+        for which, total in enumerate((log_r, one, g, one2, g1, g2)):
+            sums[which, at] = total * weights[at] / max(steps, 1)
 
 
 @kernel(allocates=False)
-def _scatter(block: Floats, places: Ints, sign: float, sums: Floats) -> None:
+def _scatter(block: Floats, places: Ints, risks: Floats, sums: Floats) -> None:
     for column in range(len(block)):
         for row in range(len(places)):
-            sums[column, index(places[row])] += sign * block[column, row]
+            sums[column, index(places[row])] += risks[row] * block[column, row]
