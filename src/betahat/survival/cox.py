@@ -10,6 +10,7 @@ from betahat.formula.frame import Frame
 from betahat.numerics.triangular import ordered_cholesky
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, SeparationWarning, listing, warn
+from betahat.runtime.threads import map_columns
 from betahat.survival.baseline import Baseline
 from betahat.survival.cox_fit import CoxFit
 from betahat.survival.newton import maximise
@@ -84,10 +85,13 @@ class Cox(Model[CoxFit], tag="cox"):
 
 def _centre(frame: Frame) -> Floats:
     """The means of the numeric columns. As in R, one of just -1, 0 and 1 is left at zero."""
-    centre, layout = np.zeros(frame.design.width), frame.blueprint.layout
-    for at, column in zip(layout.numeric_columns, frame.design.numeric, strict=True):
-        if column[0] not in (-1, 0, 1) or not np.isin(column, (-1, 0, 1)).all():
-            centre[at] = np.average(column, weights=frame.weights)
+
+    def of_column(column: Floats) -> float:
+        is_indicator = column[0] in (-1, 0, 1) and (np.sign(column) == column).all()
+        return 0.0 if is_indicator else float(np.average(column, weights=frame.weights))
+
+    centre, design = np.zeros(frame.design.width), frame.design
+    centre[design.layout.numeric_columns] = map_columns(of_column, design.numeric, frame.height)
     return centre
 
 

@@ -79,7 +79,8 @@ class PartialLikelihood:
 
     @np.errstate(all="ignore")
     def at(self, coefficients: Floats) -> Point:
-        predictor = self.design.times(coefficients) + self.offset
+        predictor = self.design.times(coefficients)
+        predictor += self.offset
         risks = np.exp(predictor)
         total = np.where(self.event_counts, self.sets.at_risk(risks * self.weights), 1.0)
         shares, sums = self.sets.exiting(risks * self.events) / total, np.zeros((6, len(total)))
@@ -161,10 +162,14 @@ def _tie_sums(counts: Floats, weights: Floats, shares: Floats, efron: bool, sums
     for at in range(len(counts)):
         steps = int(counts[at]) if efron else int(counts[at] > 0)
         log_r = one = g = one2 = g1 = g2 = 0.0
+        product = 1.0
         for k in range(steps):
             gone = k / steps
             inverse = 1 / (1 - gone * shares[at])
-            log_r -= np.log(inverse) if k else 0.0
+            # One logarithm serves many events.
+            product *= inverse
+            if product > _LARGEST or (k and k == steps - 1):
+                log_r, product = log_r - np.log(product), 1.0
             one, g = one + inverse, g + gone * inverse
             one2, g1, g2 = one2 + inverse**2, g1 + gone * inverse**2, g2 + (gone * inverse) ** 2
         for which, total in enumerate((log_r, one, g, one2, g1, g2)):
