@@ -171,15 +171,12 @@ class Source:
 
     def matrix(self, names: Sequence[str]) -> Floats:
         """The same, in memory that the caller cannot change."""
-        floats = list(map(self._float_series, names))
+        floats = self._float_series(names)
         return as_floats(pl.concat(floats)).reshape(len(names), self.height)
 
-    def _float_series(self, name: str) -> pl.Series:
-        values = self._columns and self.values(name)
-        is_fresh = name not in self.converted
-        if is_fresh and isinstance(values, pl.Series) and type(values.dtype) is pl.Float64:
-            return values
-        return self.series(name).cast(pl.Float64)
+    def _float_series(self, names: Sequence[str]) -> list[pl.Series]:
+        columns = map(self.series, names)
+        return [c if type(c.dtype) is pl.Float64 else c.cast(pl.Float64) for c in columns]
 
     def row_labels(self) -> pl.Series | None:
         return None
@@ -234,10 +231,28 @@ class PolarsSource(Source):
     def _types(self) -> dict[str, Any]:
         return {}
 
+    @cached_property
+    def _floats(self) -> dict[str, pl.Series]:
+        """The columns of float64, found in one pass since a wide table has many."""
+        pairs = zip(self.names, self._columns, strict=True)
+        return {
+            name: c for name, c in pairs if type(c) is pl.Series and type(c.dtype) is pl.Float64
+        }
+
+    @cached_property
+    def _numeric_names(self) -> list[str]:
+        return [name for name in self.names if name in self._floats or self.kind(name) == "number"]
+
+    def _float_series(self, names: Sequence[str]) -> list[pl.Series]:
+        if self.converted or not self._floats.keys() >= set(names):
+            return super()._float_series(names)
+        return list(map(self._floats.__getitem__, names))
+
     def _type(self, name: str) -> Any:
         """polars builds an Enum's type anew each time, which costs more than one row's values."""
         if name not in self._types:
-            self._types[name] = self.values(name).dtype
+            # A column of objects comes out of a pickle as a list.
+            self._types[name] = getattr(self.values(name), "dtype", pl.Object())
         return self._types[name]
 
     def kind(self, name: str) -> Kind:
@@ -245,9 +260,11 @@ class PolarsSource(Source):
         return _KINDS.get(dtype) or ("other" if dtype is pl.Enum else super().kind(name))
 
     def column(self, name: str) -> Column:
-        if type(dtype := self._type(name)) is pl.Enum and name not in self.refusals:
-            return enum_column(self.values(name), dtype)
-        return super().column(name)
+        dtype = self._type(name)
+        if name in self.refusals or type(dtype) is pl.Object:
+            return super().column(name)
+        values = self.values(name)
+        return enum_column(values, dtype) if type(dtype) is pl.Enum else series_to_column(values)
 
 
 class ArraySource(Source):
