@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-bounds lint
+.PHONY: demo test test-bounds test-stock lint
 
 demo: $(VENV)/installed
 	$(BIN)/betahat compare Boston "medv ~ ." --report report.html
@@ -12,6 +12,9 @@ test: $(VENV)/installed-dev
 
 test-bounds: $(VENV)/installed-dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2
+
+test-stock: $(VENV)/installed-dev
+	BETAHAT_STOCK_NUMBA=1 $(BIN)/pytest -q -n 2
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 
 import betahat
+from betahat.runtime.kernel import USES_INTERNALS
+
+our_cache = pytest.mark.skipif(not USES_INTERNALS, reason="stock Numba has its own cache")
 
 KERNEL = """
 from betahat.constants import ANSWER
@@ -47,6 +50,7 @@ def run(package, index=0, **variables):
     ).strip()
 
 
+@our_cache
 def test_cache_is_reused_until_anything_it_depends_on_changes(package):
     assert run(package) == "1.0 1"
     assert run(package) == "1.0 0"
@@ -58,13 +62,20 @@ def test_cache_is_reused_until_anything_it_depends_on_changes(package):
     assert run(package) == "2.0 1"
 
 
-def test_works_where_no_cache_can_be_written(package):
+def test_stock_numba_compiles_once_too(package):
+    assert [run(package, BETAHAT_STOCK_NUMBA="1") for _ in range(2)] == ["1.0 1", "1.0 0"]
+
+
+@pytest.mark.parametrize("stock", ["", "1"])
+def test_works_where_no_cache_can_be_written(package, stock):
     # A file where each folder should be stops even the superuser.
     blocked = package / "__pycache__"
     blocked.touch()
-    assert run(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == "1.0 1"
+    homes = {"HOME": str(blocked), "XDG_CACHE_HOME": str(blocked)}
+    assert run(package, BETAHAT_STOCK_NUMBA=stock, **homes) == "1.0 1"
 
 
+@our_cache
 def test_processes_that_compile_at_once_keep_each_others_code(package):
     script = "import sys, numpy; from betahat.sample import read\n"
     script += "print(read(numpy.full(2, 7, sys.argv[1]), 0), len(read.stats.cache_misses))"

@@ -1,18 +1,20 @@
 """The decorators for compiled loops."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, TypeVar, overload
 
 import numba
-from numba.core import codegen, compiler
-
-from betahat.runtime.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_SHARED_PARTS: dict[bool, dict[Any, Any]] = {False: {}, True: {}}
+# The releases whose private interfaces `numba_internals` is tested with. Others run as they come.
+_TESTED_NUMBA = ("0.68.",)
+USES_INTERNALS = numba.__version__.startswith(_TESTED_NUMBA) and not os.getenv(
+    "BETAHAT_STOCK_NUMBA"
+)
 
 
 @overload
@@ -32,12 +34,7 @@ def kernel(
     `allocates=False`, which drops the reference counts on every slice.
     """
 
-    def compile_lazily(function: Any) -> Any:
-        dispatcher = _jit(function, reorder, forceinline=inline, _nrt=allocates)
-        if not numba.config.DISABLE_JIT:
-            dispatcher._cache = KernelCache(function)
-        return dispatcher
-
+    compile_lazily = partial(_jit, reorder=reorder, inline=inline, allocates=allocates)
     return compile_lazily if function is None else compile_lazily(function)
 
 
@@ -50,58 +47,26 @@ def helper(function: Any = None, /, *, reorder: bool = False, inline: bool = Tru
 
     Having no entry from Python, it compiles several times faster. It is cached with its callers.
     """
-    compile_lazily = partial(
-        _jit,
-        reorder=reorder,
-        forceinline=inline,
-        _nrt=False,
-        no_cpython_wrapper=True,
-    )
+    compile_lazily = partial(_jit, reorder=reorder, inline=inline, allocates=False, is_helper=True)
     return compile_lazily if function is None else compile_lazily(function)
 
 
-def _jit(function: Any, reorder: bool, **options: bool | str) -> Any:
-    return numba.njit(
+def _jit(
+    function: Any, *, reorder: bool, inline: bool, allocates: bool, is_helper: bool = False
+) -> Any:
+    jit = partial(
+        numba.njit,
         function,
         nogil=True,
         error_model="numpy",
         fastmath={"reassoc", "contract"} if reorder else False,
-        pipeline_class=_Compiler,
-        no_cfunc_wrapper=True,
-        **options,
+        forceinline=inline,
     )
+    if USES_INTERNALS and not numba.config.DISABLE_JIT:
+        from betahat.runtime.numba_internals import tuned
 
-
-class _Compiler(compiler.Compiler):
-    """Numba's compiler, made repeatable and spared work that nothing uses."""
-
-    def define_pipelines(self) -> Any:
-        state, reorder = self.state, bool(self.state.flags.fastmath)
-        # Unless told that no arguments overlap, each loop compares its arrays' addresses to choose
-        # between a vector and a scalar form. Regrouped, the two round differently.
-        state.flags.noalias = reorder
-        # Numba compiles parts such as `**` once, with the arithmetic of whoever asks first.
-        state.targetctx.cached_internal_func = _SHARED_PARTS[reorder]
-        if state.flags.no_cpython_wrapper:
-            state.library = _HelperCode(state.targetctx.codegen(), state.func_id.func_qualname)
-        return super().define_pipelines()
-
-
-class _HelperCode(codegen.JITCodeLibrary):
-    """A helper is optimised, and becomes machine code, only as a part of the kernels that call it.
-
-    Numba would do both for each helper alone, and again at each level of calls.
-    """
-
-    codegen = SimpleNamespace(set_env=lambda name, environment: None)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalize_dynamic_globals()
-        self._finalized = True
-
-    def get_pointer_to_function(self, name: str) -> int:
-        self._ensure_finalized()
-        return 0
+        return tuned(jit, allocates=allocates, is_helper=is_helper)
+    # Numba refuses to cache where no folder is writable.
+    with suppress(RuntimeError):
+        return jit(cache=not is_helper)
+    return jit()

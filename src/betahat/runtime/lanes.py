@@ -10,13 +10,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils, codegen, config
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 # As Numba chooses them, so that the width of a vector follows the key of the disk cache.
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_HOST_FEATURES = binding.get_host_cpu_features().flatten() if config.ENABLE_AVX else ""
+_FEATURES = _HOST_FEATURES if config.CPU_FEATURES is None else config.CPU_FEATURES
 # Four vectors take half of the registers.
 _BYTES = 256 if "+avx512f" in _FEATURES else 64
 # The number of lanes for float64, and for float32.

@@ -1,4 +1,7 @@
-"""Compiled kernels on disk. This leans on Numba's internals, so its version is pinned."""
+"""All that leans on Numba's private interfaces: quicker compiling, and a sound cache on disk.
+
+It is imported only under the releases that it is tested with.
+"""
 
 import hashlib
 import pickle
@@ -7,10 +10,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numba
-from numba.core import caching, compiler, serialize
+from numba.core import caching, codegen, compiler, serialize
 from numba.core.runtime import rtsys
 
 from betahat.runtime.errors import BetahatError
@@ -19,6 +23,55 @@ from betahat.runtime.progress import announce
 
 _PACKAGE = Path(__file__).parent.parent
 _OWN_IMPORT = re.compile(r"^from betahat\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+_SHARED_PARTS: dict[bool, dict[Any, Any]] = {False: {}, True: {}}
+
+
+def tuned(jit: Callable[..., Any], *, allocates: bool, is_helper: bool) -> Any:
+    """The dispatcher that `jit` makes, with our compiler and our cache."""
+    dispatcher = jit(
+        pipeline_class=_Compiler,
+        no_cfunc_wrapper=True,
+        no_cpython_wrapper=is_helper,
+        _nrt=allocates,
+    )
+    if not is_helper:
+        dispatcher._cache = KernelCache(dispatcher.py_func)
+    return dispatcher
+
+
+class _Compiler(compiler.Compiler):
+    """Numba's compiler, made repeatable and spared work that nothing uses."""
+
+    def define_pipelines(self) -> Any:
+        state, reorder = self.state, bool(self.state.flags.fastmath)
+        # Unless told that no arguments overlap, each loop compares its arrays' addresses to choose
+        # between a vector and a scalar form. Regrouped, the two round differently.
+        state.flags.noalias = reorder
+        # Numba compiles parts such as `**` once, with the arithmetic of whoever asks first.
+        state.targetctx.cached_internal_func = _SHARED_PARTS[reorder]
+        if state.flags.no_cpython_wrapper:
+            state.library = _HelperCode(state.targetctx.codegen(), state.func_id.func_qualname)
+        return super().define_pipelines()
+
+
+class _HelperCode(codegen.JITCodeLibrary):
+    """A helper is optimised, and becomes machine code, only as a part of the kernels that call it.
+
+    Numba would do both for each helper alone, and again at each level of calls.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalize_dynamic_globals()
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
 
 
 class KernelCache(caching.NullCache):
