@@ -8,6 +8,7 @@ import pytest
 from scipy import linalg, special
 from support import assert_close, fixture, floats
 
+from betahat.numerics.products import times_transpose
 from betahat.numerics.tails import f_tails, t_tails
 from betahat.numerics.triangular import invert_upper, solve_upper
 
@@ -52,3 +53,8 @@ print({"scipy.special", "scipy.linalg"} & set(sys.modules))
     for _ in range(2):
         printed = subprocess.check_output([sys.executable, "-c", script], encoding="utf-8")
     assert printed.endswith("set()\n")
+
+
+def test_a_wide_product_is_the_same_by_tiles():
+    matrix = np.random.default_rng(0).normal(size=(1100, 7))
+    np.testing.assert_allclose(times_transpose(matrix), matrix @ matrix.T, atol=1e-13)

@@ -19,6 +19,7 @@ from betahat.formula.layout import CellFactor, Layout, Product, Shape
 from betahat.formula.learn import learn
 from betahat.formula.terms import require_parts
 from betahat.numerics.block_gram import BlockGram
+from betahat.numerics.products import times_transpose
 from betahat.runtime.addresses import addresses
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.limits import require_room
@@ -36,7 +37,8 @@ _DENSE_BLOCK_VALUES, _DENSE_BLOCK_ROWS = 1 << 16, 2048
 class Design:
     """The rows of X, less `shift` in every row. The rows must be complete.
 
-    Each product runs on the calling thread, except `times`. To use more, sum over `batches`.
+    Products run on the calling thread, except `times` and a wide `gram`. To use more, sum over
+    `batches`.
     """
 
     def __init__(self, layout: Layout, predictors: Sequence[Column], height: int) -> None:
@@ -168,7 +170,7 @@ class Design:
         require_room(blocks.size, blocks.size)
         scale = None if weights is None else np.sqrt(weights)
         if blocks.has_dense_gram:
-            return reduce(iadd, (x @ x.T for _, x in self.dense_blocks(scale, response)))
+            return reduce(iadd, (times_transpose(x) for _, x in self.dense_blocks(scale, response)))
         places = blocks.dense_places[: None if extra else -1]
         gram, by_dense = np.zeros((blocks.size,) * 2), np.zeros((blocks.size, len(places)))
         among_dense = np.zeros((len(places),) * 2)
