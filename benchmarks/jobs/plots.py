@@ -83,7 +83,10 @@ def report_writer(kind, table):
     table = table.drop("id", "day", "y").with_columns(pl.when(pl.col("x0") < 2).then("x1"))
     logit = bh.GLM("up ~ x0 + x1 + x2", family="binomial")
     if kind == "fit":
-        return partial(write_fit_report, logit.fit(table), bh.cv(logit, table), {}, origin=Origin())
+        fitted = logit.fit(table), bh.cv(logit, table)
+        return partial(
+            write_fit_report, *fitted, {"groups": None, "time": None}, (), origin=Origin()
+        )
     if kind == "compare":
         return bh.compare({"logit": logit, "tree": bh.Tree(logit.formula)}, table, 3).report
     return lambda path: bh.explore(table).report(path)
