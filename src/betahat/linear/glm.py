@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary
-from betahat.core.fit import Prediction, PredictionType, Training
+from betahat.core.fit import Prediction, Training
 from betahat.core.folds import Folds
 from betahat.core.numbers import format_number, format_numbers
 from betahat.core.spec import Candidate, Capabilities, fit_function, task_of
@@ -17,6 +17,7 @@ from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.inference.column_space import ColumnSpace
+from betahat.inference.family_fit import FamilyFit
 from betahat.inference.protocol import ParametricFit
 from betahat.linear.fit import LinearFit, RowParts, gram_seconds
 from betahat.regression.families import (
@@ -60,7 +61,7 @@ def generalized_parts(family: Family, batch: Batch, means: Means, earlier: Means
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class GeneralizedFit(ParametricFit):
+class GeneralizedFit(FamilyFit):
     """What follows from a family, with absorbed factors or without."""
 
     spec: "GLM"
@@ -97,10 +98,6 @@ class GeneralizedFit(ParametricFit):
         return self.nobs - (self.blueprint.intercept or self.blueprint.intercept_absorbed)
 
     @property
-    def link_name(self) -> str:
-        return self.family.link.name
-
-    @property
     def model_kind(self) -> str:
         theta = "" if self.spec.theta is None else f" and theta {self.spec.theta}"
         return f"{self.spec.family} glm with the {self.link_name} link{theta}"
@@ -115,22 +112,6 @@ class GeneralizedFit(ParametricFit):
         own = ["null_deviance", "df_null", "dispersion", "converged"]
         own += [] if self.theta is None else ["theta", "theta_std_error"]
         return pl.DataFrame(self.likelihood_columns | {name: getattr(self, name) for name in own})
-
-    def _default_type(self) -> PredictionType:
-        return "response"
-
-    def _mean(self, predictor: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            return self.family.link.inverse(predictor).mean
-
-    def _mean_bands(self, bands: Floats) -> Floats:
-        return self.family.link.mean_bands(bands)
-
-    def _predict(self, frame: Frame) -> Floats:
-        if self.classes is None:
-            return super()._predict(frame)
-        means = self.family.link.inverse(self._link(frame))
-        return np.column_stack([means.complement, means.mean]).clip(0, 1)
 
     def problems(self) -> list[str]:
         """What is wrong with the fit, in words."""

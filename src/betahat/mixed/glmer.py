@@ -6,10 +6,10 @@ from typing import Annotated, Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from betahat.core.fit import PredictionType
 from betahat.core.numbers import format_number
 from betahat.core.spec import Candidate, Capabilities, Task, fit_function, task_of
 from betahat.formula.frame import Frame
+from betahat.inference.family_fit import FamilyFit
 from betahat.mixed.fit import MixedFit
 from betahat.mixed.laplace import LaplaceDeviance, LaplaceState
 from betahat.mixed.model import MixedModel, explained_variances, shared_fields
@@ -38,7 +38,7 @@ _NEARLY_POISSON = 1e4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class GlmerFit(MixedFit, tag="glmer.fit"):
+class GlmerFit(FamilyFit, MixedFit, tag="glmer.fit"):
     spec: "Glmer"
     # Of the negative binomial alone.
     theta: float | None = None
@@ -59,32 +59,12 @@ class GlmerFit(MixedFit, tag="glmer.fit"):
         return super().parameters + (self.theta is not None)
 
     @property
-    def link_name(self) -> str:
-        return self.family.link.name
-
-    @property
     def model_kind(self) -> str:
         return f"{self.spec.family} glmer with the {self.link_name} link"
 
     def glance(self) -> pl.DataFrame:
         own = [] if self.theta is None else [pl.Series("theta", [self.theta])]
         return super().glance().hstack(own)
-
-    def _default_type(self) -> PredictionType:
-        return "response"
-
-    def _mean(self, predictor: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            return self.family.link.inverse(predictor).mean
-
-    def _mean_bands(self, bands: Floats) -> Floats:
-        return self.family.link.mean_bands(bands)
-
-    def _predict(self, frame: Frame, random: bool = True) -> Floats:
-        if self.classes is None:
-            return self._mean(self._link(frame, random))
-        means = self.family.link.inverse(self._link(frame, random))
-        return np.column_stack([means.complement, means.mean]).clip(0, 1)
 
     def pearson_residuals(self, frame: Frame) -> Floats:
         batch, means = Batch.of(frame), self.family.link.inverse(self._link(frame))

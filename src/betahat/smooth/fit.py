@@ -16,6 +16,7 @@ from betahat.data.table import Data
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.formula.quadratic_forms import quadratic_forms
+from betahat.inference.family_fit import FamilyFit
 from betahat.inference.protocol import Interval, ParametricFit
 from betahat.inference.sandwich import RowScores
 from betahat.inference.tables import (
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class GAMFit(ParametricFit, tag="gam.fit"):
+class GAMFit(FamilyFit, tag="gam.fit"):
     """The coefficients are those of the parametric terms, and then those of each smooth."""
 
     smooth_terms: tuple[Smooth, ...]
@@ -182,10 +183,6 @@ class GAMFit(ParametricFit, tag="gam.fit"):
         return None
 
     @property
-    def link_name(self) -> str:
-        return self.family.link.name
-
-    @property
     def model_kind(self) -> str:
         return f"{self._gam.family} gam with the {self.link_name} link"
 
@@ -226,22 +223,6 @@ class GAMFit(ParametricFit, tag="gam.fit"):
                 "The training data do not determine some of these predictions, which take the "
                 f"aliased coefficients as zero: {listing(self.aliased, 4)}."
             )
-
-    def _default_type(self) -> PredictionType:
-        return "response"
-
-    def _mean(self, predictor: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            return self.family.link.inverse(predictor).mean
-
-    def _mean_bands(self, bands: Floats) -> Floats:
-        return self.family.link.mean_bands(bands)
-
-    def _predict(self, frame: Frame) -> Floats:
-        if self.classes is None:
-            return super()._predict(frame)
-        means = self.family.link.inverse(self._link(frame))
-        return np.column_stack([means.complement, means.mean]).clip(0, 1)
 
     def predict(
         self,
