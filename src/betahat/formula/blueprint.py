@@ -146,17 +146,6 @@ class Blueprint(Record, tag="blueprint"):
         )
         return shared_layout(shapes, self.terms, self.intercept, self.intercept_absorbed)
 
-    @cached_property
-    def joint_layout(self) -> Layout:
-        """Those, and then each grouped part's terms within every level of its group."""
-        shapes, terms = [variable.shape for variable in self.variables], list(self.terms)
-        for part in self.parts:
-            if part.group is not None:
-                # A copy, since the fixed terms may give the same factor contrasts.
-                terms += [(*term, len(shapes)) for term in ((),) * part.intercept + part.terms]
-                shapes.append(shapes[part.group]._replace(contrast="indicators"))
-        return Layout(shapes, terms, self.intercept, self.intercept_absorbed)
-
     def check(self) -> None:
         known = range(len(self.variables))
         require(all(term and all(i in known for i in term) for term in self.terms), "terms")

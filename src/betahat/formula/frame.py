@@ -96,18 +96,6 @@ class Frame:
         shares = {at: self.blueprint.variables[at].shares for at in self.unseen}
         return Design.averaging(self.blueprint.layout, self.predictors, self.height, shares)
 
-    def joint_design(self) -> "Design":
-        """Under `Blueprint.joint_layout`. A new level of a grouping has no indicator."""
-        from betahat.formula.design import Design
-
-        variables, predictors = self.blueprint.variables, list(self.predictors)
-        shares = {at: variables[at].shares for at in self.unseen}
-        for group in (part.group for part in self.blueprint.parts if part.group is not None):
-            if group in self.unseen:
-                shares[len(predictors)] = 0 * shares[group]
-            predictors.append(predictors[group])
-        return Design.averaging(self.blueprint.joint_layout, predictors, self.height, shares)
-
     def take(self, positions: Ints) -> "Frame":
         """Some of these rows, under the same blueprint."""
         return replace(
