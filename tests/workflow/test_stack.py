@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from support import assert_close
 
 import betahat as bh
-from betahat.core.fit import Prediction
+from betahat.core.prediction import Prediction
 from betahat.core.scores import Truth
 from betahat.workflow.stacking.weights import held_out_stack
 

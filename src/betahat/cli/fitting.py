@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import betahat as bh
+from betahat.core.capabilities import task_of
 from betahat.core.catalog import model_named
 from betahat.core.fit import Fit
-from betahat.core.spec import Spec, task_of
+from betahat.core.spec import Spec
 from betahat.data.factor import is_missing
 from betahat.data.table import Data, as_table, is_stream
 from betahat.formula.frame import Frame

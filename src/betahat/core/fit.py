@@ -2,85 +2,39 @@
 
 import importlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import wraps
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from betahat.core.conformal import ConformalScores, conformalized
 from betahat.core.display import Summary, frame_grid
-from betahat.core.marginals import Marginals
+from betahat.core.prediction import (
+    Prediction,
+    PredictionType,
+    in_original_units,
+    most_probable,
+    takes_new_levels,
+)
 from betahat.core.result import Result
 from betahat.core.spec import Model, Spec
 from betahat.core.storage import Saveable
+from betahat.core.training import Training as Training
+from betahat.core.training import training_notes
 from betahat.data.factor import MISSING, Column, Factor, Level, level_names
 from betahat.data.table import Data, Table, as_table, borrowed_table
 from betahat.formula.blueprint import Blueprint, Dropped
 from betahat.formula.frame import Frame, replay, replay_variable
-from betahat.formula.inverse import response_inverse
-from betahat.formula.new_levels import NewLevels, Rule, applying, current_rule
+from betahat.formula.new_levels import NewLevels
 from betahat.formula.terms import update_formula
 from betahat.formula.weights import weight_names
 from betahat.runtime.arrays import Array, Codes, Floats
 from betahat.runtime.errors import DataError, OptionError, listing
 from betahat.runtime.limits import require_room
-from betahat.runtime.records import UNSAVED, Record, checked, require
+from betahat.runtime.records import checked
 from betahat.runtime.threads import serial_blas
-from betahat.streaming.predicting import Method, by_blocks
-
-PredictionType: TypeAlias = Literal["response", "class", "prob", "link"]
-
-
-@dataclass(frozen=True, eq=False)
-class Training(Record, tag="training"):
-    """What a fit remembers of its data. The rows themselves are never saved."""
-
-    blueprint: Blueprint
-    nobs: int
-    dropped: Dropped
-    frame: Frame | None = field(default=None, metadata=UNSAVED)
-    # The number of columns, if they came without names.
-    array_width: int | None = None
-    # The predictors' columns that held dates.
-    dates: tuple[str, ...] = ()
-    # The columns that were given as `groups` and `time`, which a refit respects.
-    groups: str | None = None
-    time: str | None = None
-    # The options of `read` that the command line was given, and applies to new files too.
-    read_options: dict[str, Any] = field(default_factory=dict)
-    # Whether `predict` gives classes by default even from a glm, as the winner of `compare` does.
-    predicts_classes: bool = False
-    # What `shap` measures against once the rows are gone. Set when saving, since version 2.
-    marginals: Marginals | None = None
-
-    @classmethod
-    def of(cls, frame: Frame) -> Self:
-        blueprint, source = frame.blueprint, frame.table.source
-        dates = source.dates_among(blueprint.columns)
-        roles = frame.table.given_groups, frame.table.time
-        return cls(blueprint, frame.nobs, frame.dropped, frame, source.array_width, dates, *roles)
-
-    def for_saving(self) -> Self:
-        return self if self.frame is None else replace(self, marginals=Marginals.of(self.frame))
-
-    def check(self) -> None:
-        require(self.nobs >= 0 and self.blueprint.response is not None, "training record")
-        blueprint = self.blueprint
-        for variable in (blueprint.response, *blueprint.variables, *blueprint.offsets):
-            if variable is not None and variable.state is not None:
-                # A transform's state is sound if the transform runs.
-                replay_variable(variable, as_table({name: [np.nan] for name in variable.columns}))
-
-
-class Prediction(NamedTuple):
-    """All that scoring needs of some rows."""
-
-    # Means in the units of the response's column, or a probability for each of `classes.levels`.
-    # None for a classifier without probabilities.
-    values: Floats | None
-    classes: Factor | None = None
+from betahat.streaming.predicting import by_blocks
 
 
 class Delegate(NamedTuple):
@@ -90,21 +44,6 @@ class Delegate(NamedTuple):
     convert: Callable[[Table], Table] = as_table
     # For each column that `convert` makes, those that it stands for; None if it blends them all.
     sources: Mapping[str, Sequence[str]] | None = {}
-
-
-def takes_new_levels(method: Method) -> Method:
-    """Give a method the option `new_levels`. Without it, the outermost fit's default applies."""
-
-    @wraps(method)
-    def ruled(fit: "Fit", *arguments: Any, new_levels: Any = None, **options: Any) -> Any:
-        if new_levels is None:
-            rule = current_rule(fit.new_levels or fit.usual_new_levels)
-        else:
-            rule = Rule(checked("new_levels", new_levels, NewLevels), is_explicit=True)
-        with applying(rule):
-            return method(fit, *arguments, **options)
-
-    return ruled  # type: ignore[return-value]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -378,25 +317,3 @@ class Fit(Result, Saveable):
         if self.training.frame is None:
             raise DataError("This fit does not hold its training rows. Pass them as data=.")
         return self.training.frame
-
-
-def most_probable(shares: Floats) -> Codes:
-    """The first of the most probable classes, or missing."""
-    return np.where(np.isnan(shares[:, 0]), MISSING, shares.argmax(axis=1)).astype(np.int32)
-
-
-def in_original_units(blueprint: Blueprint, means: Floats) -> Floats:
-    """Predictions of `log(price)` as prices. A response that cannot be undone stays as it is."""
-    undo = response_inverse(blueprint.response) if blueprint.response else None
-    return means if undo is None else undo(means)
-
-
-def training_notes(training: Training) -> list[str]:
-    """The positive class and the dropped rows, followed by a blank line if there is either."""
-    notes, response = [], training.blueprint.response
-    if response is not None and len(response.level_names) == 2:
-        negative, positive = response.level_names
-        notes.append(f"Positive class: {positive} (against {negative})")
-    if training.dropped:
-        notes.append(str(training.dropped))
-    return [*notes, ""] if notes else []

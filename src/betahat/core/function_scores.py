@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.core.fit import Prediction
+from betahat.core.prediction import Prediction
 from betahat.core.scores import SCORES, Estimate, FunctionName, Score, Truth, constant_prediction
 from betahat.data.factor import Factor
 from betahat.runtime.errors import OptionError

@@ -6,8 +6,10 @@ from typing import Literal, get_args
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Task
 from betahat.core.fit import Fit, Training
-from betahat.core.spec import Candidate, Capabilities, Model, Task, fit_function
+from betahat.core.fit_function import fit_function
+from betahat.core.spec import Candidate, Capabilities, Model
 from betahat.data.factor import Factor, level_names
 from betahat.data.table import Table
 from betahat.formula.frame import Frame

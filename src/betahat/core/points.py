@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from betahat.core.spec import COMMON_TASKS, task_of
+from betahat.core.capabilities import COMMON_TASKS, task_of
 from betahat.data.factor import Column, Factor
 from betahat.formula.blueprint import Blueprint, Variable
 from betahat.formula.design import Design

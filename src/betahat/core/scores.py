@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from betahat.core.concordance import concordance
-from betahat.core.fit import Prediction, in_original_units, most_probable
+from betahat.core.prediction import Prediction, in_original_units, most_probable
 from betahat.core.ranking import Ranking
 from betahat.data.factor import Column, Factor, Level
 from betahat.formula.blueprint import Blueprint, ResponseKind

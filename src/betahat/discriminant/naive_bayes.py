@@ -10,7 +10,8 @@ import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Training
-from betahat.core.spec import Capabilities, fit_function
+from betahat.core.fit_function import fit_function
+from betahat.core.spec import Capabilities
 from betahat.data.factor import Factor
 from betahat.discriminant.bayes_rule import BayesFit, BayesModel, classes_of
 from betahat.formula.blueprint import Blueprint, Variable

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from betahat.core.copies import grouping_copies
-from betahat.core.fit import Fit, Prediction
+from betahat.core.fit import Fit
 from betahat.core.folds import make_folds
+from betahat.core.prediction import Prediction
 from betahat.core.scores import SCORES, Truth, aligned, chosen_score
 from betahat.data.factor import Column, Factor
 from betahat.data.table import Data, Table

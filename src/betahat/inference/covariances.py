@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, get_args
 
 import numpy as np
 
+from betahat.core.configured import Configured
 from betahat.core.folds import require_time_order
-from betahat.core.spec import Configured
 from betahat.data.factor import Column, Factor, as_factor, is_missing
 from betahat.data.table import Data
 from betahat.formula.frame import Frame

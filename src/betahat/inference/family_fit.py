@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.core.fit import PredictionType
+from betahat.core.prediction import PredictionType
 from betahat.formula.frame import Frame
 from betahat.inference.protocol import ParametricFit
 from betahat.regression.families import Family

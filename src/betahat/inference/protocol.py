@@ -12,8 +12,9 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, named_values
-from betahat.core.fit import Fit, PredictionType
+from betahat.core.fit import Fit
 from betahat.core.numbers import SIGNIFICANCE_CODES
+from betahat.core.prediction import PredictionType
 from betahat.core.spec import Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Data, Table, as_table

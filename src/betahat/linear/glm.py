@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Self, cast
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import task_of
 from betahat.core.display import Summary
-from betahat.core.fit import Prediction, Training
+from betahat.core.fit import Training
+from betahat.core.fit_function import fit_function
 from betahat.core.folds import Folds
 from betahat.core.numbers import format_number, format_numbers
-from betahat.core.spec import Candidate, Capabilities, fit_function, task_of
+from betahat.core.prediction import Prediction
+from betahat.core.spec import Candidate, Capabilities
 from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from betahat.core.fit import Prediction, in_original_units
 from betahat.core.folds import Folds
+from betahat.core.prediction import Prediction, in_original_units
 from betahat.core.scores import prediction_of
 from betahat.formula.blocks import all_blocks
 from betahat.formula.blueprint import Variable

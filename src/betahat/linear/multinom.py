@@ -9,10 +9,12 @@ import numpy as np
 import polars as pl
 from scipy import special
 
+from betahat.core.capabilities import task_of
 from betahat.core.display import Grid, Summary
 from betahat.core.fit import Training
+from betahat.core.fit_function import fit_function
 from betahat.core.numbers import SIGNIFICANCE_CODES, format_number, format_numbers
-from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
+from betahat.core.spec import Candidate, Capabilities, Model
 from betahat.data.factor import level_names
 from betahat.formula.contrasts import Contrast
 from betahat.formula.design import Design

@@ -8,8 +8,10 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Fit, Prediction, Training
-from betahat.core.spec import Capabilities, Model, fit_function
+from betahat.core.fit import Fit, Training
+from betahat.core.fit_function import fit_function
+from betahat.core.prediction import Prediction
+from betahat.core.spec import Capabilities, Model
 from betahat.data.table import Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Grid, Summary, frame_grid
-from betahat.core.fit import PredictionType
 from betahat.core.numbers import format_number
+from betahat.core.prediction import PredictionType
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
 from betahat.inference.protocol import Interval, ParametricFit

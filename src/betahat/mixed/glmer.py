@@ -6,8 +6,10 @@ from typing import Annotated, Literal, TypeAlias
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Task, task_of
+from betahat.core.fit_function import fit_function
 from betahat.core.numbers import format_number
-from betahat.core.spec import Candidate, Capabilities, Task, fit_function, task_of
+from betahat.core.spec import Candidate, Capabilities
 from betahat.formula.frame import Frame
 from betahat.inference.family_fit import FamilyFit
 from betahat.mixed.fit import MixedFit

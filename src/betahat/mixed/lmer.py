@@ -9,9 +9,11 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import task_of
 from betahat.core.display import Grid, Summary
+from betahat.core.fit_function import fit_function
 from betahat.core.numbers import format_number
-from betahat.core.spec import Candidate, Capabilities, fit_function, task_of
+from betahat.core.spec import Candidate, Capabilities
 from betahat.data.factor import Factor
 from betahat.data.table import Data
 from betahat.formula.design import Design

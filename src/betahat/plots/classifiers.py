@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 from scipy import special
 
-from betahat.core.fit import Fit, Prediction
+from betahat.core.fit import Fit
+from betahat.core.prediction import Prediction
 from betahat.core.scores import Truth, aligned, as_classified
 from betahat.data.factor import Factor
 from betahat.data.table import Data

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from betahat.core.capabilities import require_capabilities, require_response_kind
 from betahat.core.fit import Training
 from betahat.core.spec import FitT, Model
 from betahat.data.table import Data
@@ -46,14 +47,15 @@ class RowsModel(Model[FitT]):
             self.formula, as_stream(data), weights=self.weights, contrasts=self.contrasts
         )
         assert found.response is not None
+        require_response_kind(type(self).__name__, self.capabilities, found.response)
         try:
-            judged = self.read_response(self._require_response_kind(found.response))
+            judged = self.read_response(found.response)
         except DataError as error:
             if len(found.stream.paths) > 1:
                 raise DataError(f"{error} Rows are counted through the files in order.") from None
             raise
         with blaming_gaps(found.dropped, found.height, warns=True):
-            self._require_capabilities(judged)
+            require_capabilities(type(self).__name__, self.capabilities, judged)
         blueprint, classes = judged.blueprint, judged.blueprint.classes
         are_numbers = classes not in (None, (0, 1)) and found.blueprint.classes is None
         frames = StreamedFrames(found, np.array(classes, dtype=np.float64) if are_numbers else None)

@@ -10,8 +10,9 @@ from sklearn.utils.validation import (
     check_is_fitted,
 )
 
+from betahat.core.capabilities import task_of
 from betahat.core.null import Null
-from betahat.core.spec import Spec, task_of
+from betahat.core.spec import Spec
 from betahat.data.conversions import categories_to_factor
 from betahat.data.factor import level_names
 from betahat.data.table import Table

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, named_values
-from betahat.core.fit import PredictionType
 from betahat.core.numbers import SIGNIFICANCE_CODES, format_number
+from betahat.core.prediction import PredictionType
 from betahat.data.table import Data
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame

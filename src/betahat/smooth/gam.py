@@ -7,8 +7,10 @@ from functools import partial
 
 import numpy as np
 
+from betahat.core.capabilities import task_of
 from betahat.core.fit import Training
-from betahat.core.spec import Candidate, Capabilities, fit_function, task_of
+from betahat.core.fit_function import fit_function
+from betahat.core.spec import Candidate, Capabilities
 from betahat.data.table import Data
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame

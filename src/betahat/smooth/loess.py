@@ -9,9 +9,11 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary
-from betahat.core.fit import Fit, PredictionType, Training
+from betahat.core.fit import Fit, Training
+from betahat.core.fit_function import fit_function
 from betahat.core.numbers import format_number
-from betahat.core.spec import Capabilities, Model, fit_function
+from betahat.core.prediction import PredictionType
+from betahat.core.spec import Capabilities, Model
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
 from betahat.inference.tables import critical_value

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from betahat.core.capabilities import task_of
 from betahat.core.fit import Training
-from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
+from betahat.core.fit_function import fit_function
+from betahat.core.spec import Candidate, Capabilities, Model
 from betahat.formula.frame import Frame
 from betahat.numerics.triangular import ordered_cholesky
 from betahat.runtime.arrays import Floats

@@ -10,7 +10,8 @@ from scipy.special import chdtrc
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit, Training
-from betahat.core.spec import Capabilities, Model, fit_function
+from betahat.core.fit_function import fit_function
+from betahat.core.spec import Capabilities, Model
 from betahat.data.factor import Factor
 from betahat.data.table import Table
 from betahat.formula.blueprint import Blueprint, Variable

@@ -8,9 +8,11 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import task_of
 from betahat.core.class_weights import ClassWeights, row_class_weights
 from betahat.core.display import Summary, frame_grid, named_values
-from betahat.core.fit import Fit, Prediction, Training
+from betahat.core.fit import Fit, Training
+from betahat.core.fit_function import fit_function
 from betahat.core.numbers import format_number
 from betahat.core.points import (
     PointEncoding,
@@ -19,7 +21,8 @@ from betahat.core.points import (
     reading_seconds,
     suits_points,
 )
-from betahat.core.spec import Candidate, Capabilities, Model, fit_function, task_of
+from betahat.core.prediction import Prediction
+from betahat.core.spec import Candidate, Capabilities, Model
 from betahat.data.factor import MISSING, Factor, Level, level_names
 from betahat.data.table import Table
 from betahat.formula.frame import Frame

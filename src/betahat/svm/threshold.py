@@ -9,8 +9,9 @@ import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit, Training
+from betahat.core.fit_function import fit_function
 from betahat.core.points import PointEncoding, averaged_over_levels, encoding_of
-from betahat.core.spec import Capabilities, Model, fit_function
+from betahat.core.spec import Capabilities, Model
 from betahat.data.factor import Factor, Level, level_names
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats, Ints

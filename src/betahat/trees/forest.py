@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from betahat.core.fit import Training
-from betahat.core.spec import Candidate, Capabilities, Model, fit_function
+from betahat.core.fit_function import fit_function
+from betahat.core.spec import Candidate, Capabilities, Model
 from betahat.data.factor import Column
 from betahat.data.table import Table
 from betahat.formula.frame import Frame

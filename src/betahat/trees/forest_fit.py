@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import PredictionType, most_probable, takes_new_levels
 from betahat.core.numbers import format_number
+from betahat.core.prediction import PredictionType, most_probable, takes_new_levels
 from betahat.data.factor import MISSING, Column, Factor, level_names
 from betahat.data.table import Data
 from betahat.explain.importance import ranked_terms

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from betahat.core.fit import Prediction, in_original_units, most_probable
+from betahat.core.prediction import Prediction, in_original_units, most_probable
 from betahat.data.factor import Factor
 from betahat.data.table import Table
 from betahat.explain.importance import Shuffles

@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from betahat.core.fit import Prediction, Training
+from betahat.core.fit import Training
+from betahat.core.fit_function import fit_function
 from betahat.core.folds import FoldsOption, Split, frame_folds
-from betahat.core.spec import Candidate, Capabilities, Model, fit_function
+from betahat.core.prediction import Prediction
+from betahat.core.spec import Candidate, Capabilities, Model
 from betahat.data.factor import is_missing
 from betahat.data.table import Table
 from betahat.formula.frame import Frame

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Fit, PredictionType
+from betahat.core.fit import Fit
+from betahat.core.prediction import PredictionType
 from betahat.core.result import Result
 from betahat.core.spec import BatchedGroups, Spec
 from betahat.core.storage import Saveable

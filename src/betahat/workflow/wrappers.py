@@ -7,9 +7,11 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from betahat.core.configured import Configured
 from betahat.core.display import Summary
-from betahat.core.fit import Fit, Prediction, PredictionType
-from betahat.core.spec import Capabilities, Configured, FitT, Spec
+from betahat.core.fit import Fit
+from betahat.core.prediction import Prediction, PredictionType
+from betahat.core.spec import Capabilities, FitT, Spec
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.frame import Frame, replay_variable
 from betahat.formula.inverse import response_inverse

@@ -11,8 +11,9 @@ import polars as pl
 
 from betahat.core.display import Summary, named_values
 from betahat.core.fit import Training
+from betahat.core.fit_function import fit_function
 from betahat.core.numbers import format_number
-from betahat.core.spec import Capabilities, Model, fit_function
+from betahat.core.spec import Capabilities, Model
 from betahat.data.factor import level_names
 from betahat.data.table import Data
 from betahat.formula.contrasts import Contrast

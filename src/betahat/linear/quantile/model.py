@@ -9,9 +9,11 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Grid, Summary, frame_grid
-from betahat.core.fit import PredictionType, Training
+from betahat.core.fit import Training
+from betahat.core.fit_function import fit_function
 from betahat.core.numbers import format_numbers
-from betahat.core.spec import Capabilities, Model, fit_function
+from betahat.core.prediction import PredictionType
+from betahat.core.spec import Capabilities, Model
 from betahat.data.factor import Column
 from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from betahat.core.fit import Prediction
 from betahat.core.folds import holdout, role_codes
 from betahat.core.null import Null
 from betahat.core.numbers import format_number
+from betahat.core.prediction import Prediction
 from betahat.core.scores import SCORES, Truth, aligned, default_score
 from betahat.data.factor import Factor
 from betahat.data.table import Table

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from betahat.core.capabilities import task_of
 from betahat.core.catalog import models
 from betahat.core.null import Null
 from betahat.core.scores import Metric, Truth, chosen_score
-from betahat.core.spec import Candidate, Spec, task_of, without_in_dot
+from betahat.core.spec import Candidate, Spec, without_in_dot
 from betahat.data.factor import Factor, ambiguous_date, date_options, is_missing
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.frame import Frame

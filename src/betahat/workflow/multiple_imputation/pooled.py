@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary
-from betahat.core.fit import PredictionType
+from betahat.core.prediction import PredictionType
 from betahat.core.spec import Spec
 from betahat.data.table import Data, Table
 from betahat.formula.design import Design

@@ -6,8 +6,9 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from betahat.core.display import Summary
-from betahat.core.fit import Delegate, Prediction, Training
+from betahat.core.fit import Delegate, Training
 from betahat.core.null import Null
+from betahat.core.prediction import Prediction
 from betahat.core.spec import Capabilities, Spec
 from betahat.data.table import Table
 from betahat.formula.frame import Frame, find_gaps

@@ -7,7 +7,8 @@ from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
-from betahat.core.spec import Configured, Spec
+from betahat.core.configured import Configured
+from betahat.core.spec import Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Table
 from betahat.decomposition.pca.model import pca

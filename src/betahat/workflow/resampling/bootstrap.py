@@ -13,8 +13,9 @@ import polars as pl
 
 from betahat.core.copies import with_groups
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Fit, Prediction
+from betahat.core.fit import Fit
 from betahat.core.folds import role_codes
+from betahat.core.prediction import Prediction
 from betahat.core.result import Result
 from betahat.core.scores import Truth, prediction_of, score_names
 from betahat.core.spec import Spec

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Prediction
 from betahat.core.fold_ranking import comparable_scores
 from betahat.core.folds import FoldsOption
 from betahat.core.null import Null
+from betahat.core.prediction import Prediction
 from betahat.core.ranking import Ranking
 from betahat.core.result import Result
 from betahat.core.scores import (

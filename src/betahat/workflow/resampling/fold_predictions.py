@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.core.fit import Prediction
 from betahat.core.folds import Folds, Split, stable_order
+from betahat.core.prediction import Prediction
 from betahat.core.scores import aligned
 from betahat.core.spec import Spec
 from betahat.data.factor import Factor

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.core.fit import Fit, Prediction, most_probable
+from betahat.core.fit import Fit
+from betahat.core.prediction import Prediction, most_probable
 from betahat.core.scores import SCORES, Truth, aligned
 from betahat.core.spec import Spec
 from betahat.data.factor import Factor, is_missing

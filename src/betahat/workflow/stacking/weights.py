@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from betahat.core.fit import Prediction
+from betahat.core.prediction import Prediction
 from betahat.core.scores import Truth, of_shares
 from betahat.data.factor import Factor
 from betahat.numerics.step_halving import descend

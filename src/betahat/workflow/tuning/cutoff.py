@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from betahat.core.display import Summary
-from betahat.core.fit import Delegate, Fit, Prediction, PredictionType
+from betahat.core.fit import Delegate, Fit
 from betahat.core.folds import FoldsOption, fold_column, most_folds
 from betahat.core.numbers import format_number
+from betahat.core.prediction import Prediction, PredictionType
 from betahat.core.spec import Capabilities, Spec
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Data, Table

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from betahat.core.spec import Configured
+from betahat.core.configured import Configured
 from betahat.runtime.errors import OptionError, import_extra
 from betahat.runtime.seeds import generator
 

@@ -13,8 +13,9 @@ from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit
 
 from betahat.core.display import Summary
-from betahat.core.fit import Fit, Prediction, PredictionType, most_probable
+from betahat.core.fit import Fit
 from betahat.core.folds import FoldsOption, fold_column, most_folds
+from betahat.core.prediction import Prediction, PredictionType, most_probable
 from betahat.core.scores import of_shares
 from betahat.core.spec import Capabilities, Spec
 from betahat.data.factor import Factor
