@@ -7,6 +7,7 @@ import os
 import pickle
 import pkgutil
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,14 @@ import numpy as np
 
 LEAST_SECONDS = 1.5
 LONG_SECONDS = 10
+# What holds Numba, NumPy, OpenBLAS (R's too) and MKL to AVX2 on a processor that has more.
+AVX2 = {
+    "NUMBA_CPU_NAME": "znver3",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+sse4.2,+popcnt,+lzcnt,+f16c",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 @dataclass(frozen=True)
@@ -93,6 +102,17 @@ def measure(call):
     return replace(second, seconds=min(times))
 
 
+def rscript(*arguments):
+    """What it prints. Without R or a package it raises what a failed import does."""
+    if not shutil.which("Rscript"):
+        raise ModuleNotFoundError("Rscript")
+    done = subprocess.run(["Rscript", *arguments], capture_output=True, text=True, check=False)
+    if done.returncode:
+        error = ModuleNotFoundError if "no package called" in done.stderr else RuntimeError
+        raise error(" ".join(done.stderr.split()))
+    return done.stdout
+
+
 def in_r(tables, setup, timed, answer, repeats=1):
     """Time the R expression `timed`, whose value is `result` in `answer`.
 
@@ -113,19 +133,59 @@ def in_r(tables, setup, timed, answer, repeats=1):
             jsonlite::write_json(list(min(times) / {repeats}, peak, {answer}),
               '{folder}/timing.json', digits = NA, auto_unbox = TRUE)"""
         Path(folder, "run.R").write_text(script)
-        subprocess.run(["Rscript", f"{folder}/run.R"], check=True, stdout=subprocess.DEVNULL)
+        rscript(f"{folder}/run.R")
         return Timing(*json.loads(Path(folder, "timing.json").read_text()))
 
 
-def run_entrant(job, entrant):
+def run_entrant(job, entrant, avx2):
     """Its timing, or the reason that it could not run."""
-    # Where set, these hold BLAS to an older processor's code, and make a checkout parse its source
-    # at every start, which no installed package does.
-    slowing = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
+    # Where set, these hold code to an older processor, and make a checkout parse its source at
+    # every start, which no installed package does.
+    slowing = (*AVX2, "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
     environment = {key: value for key, value in os.environ.items() if key not in slowing}
+    environment |= AVX2 if avx2 else {}
+    # For a rival that needs another version of some package.
+    if own := os.environ.get(f"{entrant.upper()}_PYTHONPATH"):
+        environment["PYTHONPATH"] = os.pathsep.join([own, os.environ.get("PYTHONPATH", "")])
     with tempfile.NamedTemporaryFile() as file:
         command = [sys.executable, "-m", "benchmarks.entrant", job, entrant, file.name]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         if done.returncode:
             return (done.stderr.strip().splitlines() or ["crashed"])[-1]
         return pickle.loads(Path(file.name).read_bytes())
+
+
+@dataclass
+class Race:
+    ours: Timing | None = None
+    # For each rival that ran and agreed, its time over ours.
+    ratios: dict[str, float] = field(default_factory=dict)
+    # Whether all that are installed ran, agreed and met their targets.
+    passed: bool = True
+
+
+def race(name, job, rivals, avx2):
+    """Run betahat and then `rivals`, and print a line for each."""
+    print(f"{name}: {job.description}", flush=True)
+    result = Race()
+    for entrant in ("betahat", *rivals):
+        timing = run_entrant(name, entrant, avx2)
+        if isinstance(timing, str):
+            print(f"  {entrant:<22} did not run: {timing}", flush=True)
+            result.passed &= timing.startswith("ModuleNotFoundError") and entrant != "betahat"
+            if result.ours is None:
+                break
+            continue
+        line = f"  {entrant:<22} {timing.seconds:9.4g} s {timing.peak_megabytes:7.0f} MB"
+        if result.ours is None:
+            result.ours = timing
+        else:
+            ratio = timing.seconds / result.ours.seconds
+            same, figures = job.agree(result.ours.answer, timing.answer)
+            line += f" {ratio:7.2f}x  {figures}{'' if same else '  ANSWERS DISAGREE'}"
+            if target := job.targets.get(entrant):
+                line += f"  target {target:g}x {'met' if ratio >= target else 'MISSED'}"
+            result.ratios |= {entrant: ratio} if same else {}
+            result.passed &= bool(same) and ratio >= (target or 0)
+        print(line, flush=True)
+    return result

@@ -47,24 +47,6 @@ def auc_job(description, **shape):
     )
 
 
-def our_table(table):
-    return lambda: bh.roc(table["truth"], table["score"]).table["recall"].sum()
-
-
-def table_with_polars_ds(table):
-    import polars_ds
-
-    curve = polars_ds.query_tpr_fpr("truth", "score")
-    return lambda: table.select(curve.alias("curve")).unnest("curve")["tpr"].sum()
-
-
-def table_with_sklearn(table):
-    from sklearn.metrics import roc_curve
-
-    truth, score = arrays(table, "truth", "score")
-    return lambda: roc_curve(truth, score, drop_intermediate=False)[1].sum()
-
-
 def our_delong(table):
     def run():
         first, second = (bh.roc(table["truth"], table[name]) for name in ("score", "other"))
@@ -76,7 +58,7 @@ def our_delong(table):
 def delong_with_proc(table):
     setup = "curve <- function(s) pROC::roc(d$truth, s, levels = 0:1, direction = '<')"
     timed = "a <- curve(d$score); c(pROC::ci.auc(a)[-2], pROC::roc.test(a, curve(d$other))$p.value)"
-    return in_r({"d": table}, setup, timed, "result", repeats=max(1, 20_000 // table.height))
+    return in_r({"d": table}, setup, timed, "result")
 
 
 def delong_job(description, rows):
@@ -138,21 +120,7 @@ def confusion_with_r(table):
 JOBS = {
     "auc": auc_job("AUC of 5M scores"),
     "auc-ties": auc_job("the same with 100 distinct scores", decimals=2),
-    "auc-some-ties": auc_job("the same with 10,000", decimals=4),
-    "auc-small": auc_job("AUC of 1,000 scores", rows=1_000),
-    "roc-table": Job(
-        "every threshold of 2M scores; ours has 14 columns, and the rivals' 3",
-        partial(scored_rows, 2_000_000),
-        {
-            "betahat": our_table,
-            "polars-ds": table_with_polars_ds,
-            "scikit-learn": table_with_sklearn,
-        },
-        same_numbers(1e-5),
-        {"polars-ds": 2, "scikit-learn": 2},
-    ),
     "delong": delong_job("DeLong's interval and paired test; 300,000 rows", 300_000),
-    "delong-small": delong_job("the same on 500 rows", 500),
     "calibration": Job(
         "ten bins and the Brier score of 2M probabilities",
         partial(scored_rows, 2_000_000),

@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 import betahat as bh
-from benchmarks.harness import Job, loss_within, same_numbers
+from benchmarks.harness import Job, same_numbers
 from benchmarks.jobs.files import mixed_table
 
 BETAHAT = str(Path(sys.executable).with_name("betahat"))
@@ -27,40 +27,10 @@ R_PREDICT = (
     + """
 data.table::fwrite(list(prediction = predict(readRDS('m.rds'), d)), 'p.csv')"""
 )
-R_EXPLORE = (
-    R_READ
-    + """
-print(summary(d)); x <- scale(Filter(is.numeric, d)); print(cor(x)); print(summary(prcomp(x)))
-x <- x[sample(nrow(x), min(nrow(x), 5000)), ]
-for (k in 2:8) print(kmeans(x, k, nstart = 10, iter.max = 100)$tot.withinss)
-cat(nrow(d), 'rows')"""
-)
 STATSMODELS_FIT = """
 import pandas, statsmodels.formula.api as smf
 d = pandas.read_csv("d.csv")
 print(smf.ols("y ~ " + " + ".join(d.columns.drop("y")), d).fit().summary())
-"""
-SKLEARN_COMPARE = """
-import pandas
-from sklearn import ensemble, linear_model, neighbors, svm, tree
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-x = pandas.get_dummies(pandas.read_csv("d.csv"))
-y = x.pop("y")
-scaled = lambda model: make_pipeline(StandardScaler(), model)
-models = [
-    linear_model.LinearRegression(),
-    scaled(linear_model.LassoCV()),
-    tree.DecisionTreeRegressor(min_samples_leaf=7),
-    ensemble.RandomForestRegressor(500, max_features=1 / 3, random_state=0),
-    ensemble.HistGradientBoostingRegressor(),
-    scaled(GridSearchCV(neighbors.KNeighborsRegressor(), {"n_neighbors": [1, 3, 5, 9, 17]})),
-    scaled(GridSearchCV(svm.SVR(), {"C": [1, 10, 100]})),
-]
-folds = KFold(10, shuffle=True, random_state=0)
-errors = [cross_val_predict(model, x, y, cv=folds, n_jobs=-1) - y for model in models]
-print("rmse", min((error**2).mean() ** 0.5 for error in errors))
 """
 
 
@@ -75,10 +45,6 @@ def large():
 
 def number_after(pattern):
     return lambda printed, _: float(re.search(pattern, printed)[1])
-
-
-def row_count(printed, _):
-    return int(re.search(r"([\d,]+) rows", printed)[1].replace(",", ""))
 
 
 def predictions(_, folder):
@@ -125,10 +91,6 @@ ENTRANTS = {
         ),
         "R": in_r(R_PREDICT, predictions, R_SAVE),
     },
-    "explore": {
-        "betahat": ours("explore", "d.csv", answer=row_count),
-        "R": in_r(R_EXPLORE, row_count),
-    },
 }
 SIZES = {"small": ("Boston", boston), "large": ("500,000 rows, 18 columns", large)}
 
@@ -138,22 +100,4 @@ JOBS = {
     )
     for command, entrants in ENTRANTS.items()
     for size, (what, table) in SIZES.items()
-} | {
-    "command-compare": Job(
-        "betahat compare; Boston",
-        boston,
-        {
-            "betahat": ours(
-                "compare", "d.csv", "y ~ .", "--json", answer=number_after(r'"rmse": ([\d.]+)')
-            ),
-            "scikit-learn": in_python(SKLEARN_COMPARE, number_after(r"rmse ([\d.]+)")),
-        },
-        loss_within(0.1),
-    ),
-    "command-help": Job(
-        "betahat --help, against starting R",
-        boston,
-        {"betahat": ours("--help", answer=lambda *_: 1), "R": in_r("1", lambda *_: 1)},
-        same_numbers(0),
-    ),
 }

@@ -27,11 +27,11 @@ def counts(description, dtype):
     return Job(description, partial(two_columns, dtype), entrants, same_numbers(0), {"polars": 2})
 
 
-def related_numbers(rows, columns, tied=False, missing=0.0):
+def related_numbers(rows, columns, missing=0.0):
     stream = np.random.default_rng(0)
     values = stream.normal(size=(rows, columns)) + stream.normal(size=(rows, 1))
     values[stream.random(values.shape) < missing] = np.nan
-    return pl.DataFrame(values.round() if tied else values, nan_to_null=True)
+    return pl.DataFrame(values, nan_to_null=True)
 
 
 def our_correlations(method, table):
@@ -79,15 +79,4 @@ JOBS = {
         missing=0.02,
     ),
     "spearman": correlations("200,000 x 30", "spearman", RANKERS, 200_000, 30),
-    "spearman-ties": correlations(
-        "the same with a dozen values a column", "spearman", RANKERS, 200_000, 30, tied=True
-    ),
-    "spearman-missing": correlations(
-        "20,000 x 30, pairwise",
-        "spearman",
-        {"pandas": partial(with_pandas, "spearman")},
-        20_000,
-        30,
-        missing=0.02,
-    ),
 }

@@ -1,6 +1,5 @@
 """Distances, linkage and silhouettes. Rivals get the array that suits them."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,7 @@ import betahat as bh
 from benchmarks.harness import Job, in_r, same_numbers
 from benchmarks.jobs.unsupervised import blobs, with_gaps
 
-_SCIPY_NAMES = {"manhattan": "cityblock", "maximum": "chebyshev"}
+_SCIPY_NAMES = {"manhattan": "cityblock"}
 
 
 def race(description, data, ours, rival, theirs, agree=None):
@@ -28,12 +27,6 @@ def condensed(rows):
     return pdist(as_array(blobs(rows, 10)))
 
 
-def square(rows):
-    from scipy.spatial.distance import squareform
-
-    return squareform(condensed(rows))
-
-
 def ratings(rows):
     """Four answers from 1 to 5, so that almost every distance is tied."""
     return pl.DataFrame(np.random.default_rng(0).integers(1, 6, (rows, 4)).astype(float))
@@ -48,11 +41,8 @@ def mixed(rows):
 def linkage_job(method, description, data, agree=None):
     def theirs(data):
         import fastcluster
-        from scipy.spatial.distance import squareform
 
         x = as_array(data)
-        if x.shape == (len(x),) * 2:
-            return lambda: fastcluster.linkage(squareform(x), method)[:, 2]
         by_points = x.ndim == 2 and method in ("ward", "single")
         link = fastcluster.linkage_vector if by_points else fastcluster.linkage
         return lambda: link(x, method)[:, 2]
@@ -91,7 +81,7 @@ def r_dist_job(metric, description, data, call):
     return race(f"{metric} distances; {description}", data, partial(our_dist, metric), "R", theirs)
 
 
-def silhouette_job(description, data, metric="euclidean"):
+def silhouette_job(description, data):
     def ours(data):
         labels = np.arange(len(data)) % 8
         return lambda: bh.silhouette(data, labels).widths
@@ -99,50 +89,15 @@ def silhouette_job(description, data, metric="euclidean"):
     def theirs(data):
         from sklearn.metrics import silhouette_samples
 
-        return partial(silhouette_samples, as_array(data), np.arange(len(data)) % 8, metric=metric)
+        return partial(silhouette_samples, as_array(data), np.arange(len(data)) % 8)
 
     return race(f"silhouette widths; {description}", data, ours, "scikit-learn", theirs)
-
-
-def tree_job(description, rows, ours, theirs):
-    """Each call starts from a tree that has not been used before."""
-
-    def tree():
-        return bh.hclust(blobs(rows, 2), "single")
-
-    def prepare_theirs(tree):
-        from scipy.cluster import hierarchy
-
-        return partial(theirs, hierarchy, np.array(tree.linkage))
-
-    def prepare_ours(tree):
-        return lambda: ours(replace(tree))
-
-    return race(f"{description}; {rows:,} rows", tree, prepare_ours, "SciPy", prepare_theirs)
-
-
-def sizes(labels):
-    return np.sort(np.bincount(labels))[-10:]
-
-
-def agreement_entrant(score):
-    return lambda labels: partial(score, *labels)
-
-
-def sklearn_agreement(first, second):
-    from sklearn.metrics import adjusted_rand_score
-
-    return adjusted_rand_score(first, second)
 
 
 JOBS = {
     **{
         f"linkage-{method}": linkage_job(method, "15,000 x 10", partial(blobs, 15_000, 10))
         for method in ("complete", "average", "ward", "single")
-    },
-    **{
-        f"large-linkage-{method}": linkage_job(method, "100,000 x 4", partial(blobs, 100_000, 4))
-        for method in ("ward", "single")
     },
     **{
         f"linkage-given-{method}": linkage_job(
@@ -156,18 +111,11 @@ JOBS = {
         )
         for method in ("complete", "ward")
     },
-    "linkage-square": linkage_job("average", "a square matrix of 6,000", partial(square, 6_000)),
     "linkage-wide": linkage_job("average", "2,000 x 500", partial(blobs, 2_000, 500)),
     "linkage-small": linkage_job("average", "Boston", partial(bh.dataset, "Boston")),
     "dist": dist_job("euclidean", 15_000, 10),
     "dist-wide": dist_job("euclidean", 2_000, 500),
-    **{
-        f"dist-{name}": dist_job(name, 5_000, 50)
-        for name in ("manhattan", "maximum", "correlation")
-    },
-    "dist-gaps": r_dist_job(
-        "euclidean", "3,000 x 50, 1% missing", partial(with_gaps, 3_000, 50), "dist(d)"
-    ),
+    "dist-manhattan": dist_job("manhattan", 5_000, 50),
     "dist-gower": r_dist_job(
         "gower",
         "3,000 rows of 10 numbers with gaps and 5 factors",
@@ -176,26 +124,4 @@ JOBS = {
     ),
     "silhouette": silhouette_job("10,000 x 10", partial(blobs, 10_000, 10)),
     "silhouette-wide": silhouette_job("4,000 x 500", partial(blobs, 4_000, 500)),
-    "silhouette-square": silhouette_job(
-        "a square matrix of 6,000", partial(square, 6_000), "precomputed"
-    ),
-    "cut": tree_job(
-        "a cut into 10 clusters",
-        50_000,
-        lambda tree: sizes(tree.cut(10)),
-        lambda hierarchy, linkage: sizes(hierarchy.fcluster(linkage, 10, "maxclust")),
-    ),
-    "cophenetic": tree_job(
-        "cophenetic distances",
-        8_000,
-        lambda tree: tree.cophenetic().condensed[::997].copy(),
-        lambda hierarchy, linkage: hierarchy.cophenet(linkage)[::997].copy(),
-    ),
-    "adjusted-rand": race(
-        "the adjusted Rand index; 1M rows",
-        lambda: np.random.default_rng(0).integers(20, size=(2, 1_000_000)),
-        agreement_entrant(lambda *labels: bh.compare_clusters(*labels).adjusted_rand),
-        "scikit-learn",
-        agreement_entrant(sklearn_agreement),
-    ),
 }

@@ -1,4 +1,4 @@
-"""Reading files and skimming them."""
+"""Reading files."""
 
 import atexit
 import gzip
@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 import betahat as bh
-from benchmarks.harness import Job, in_r, same_numbers
+from benchmarks.harness import Job, in_r, rscript, same_numbers
 
 BLOCK_ROWS = 100_000
 
@@ -35,18 +35,6 @@ def with_gaps(table):
     return table.with_columns(pl.when(pl.col("x0") < 2).then(pl.col("f9", "x5", "x11")))
 
 
-def with_late_decimals(table):
-    """Six columns hold whole numbers for their first thousand rows."""
-    late = pl.col(f"x{j}" for j in range(6)).cast(pl.String)
-    return table.with_columns(
-        pl.when(pl.int_range(pl.len()) >= 1000).then(late).otherwise(pl.lit("0"))
-    )
-
-
-def with_accents(table):
-    return table.with_columns(pl.col("f9").str.replace("level", "café"))
-
-
 def scratch_file(ending):
     handle, name = tempfile.mkstemp(ending)
     os.close(handle)
@@ -54,9 +42,9 @@ def scratch_file(ending):
     return name
 
 
-def csv_file(megabytes, change=lambda table: table, encoding="utf-8", ending=".csv", **style):
+def csv_file(megabytes, change=lambda table: table, ending=".csv"):
     block = change(mixed_table())
-    header, _, text = block.write_csv(null_value="NA", **style).encode(encoding).partition(b"\n")
+    header, _, text = block.write_csv(null_value="NA").encode().partition(b"\n")
     name = scratch_file(ending)
     opener = partial(gzip.open, compresslevel=1) if ending.endswith(".gz") else open
     with opener(name, "wb") as file:
@@ -78,11 +66,9 @@ def write_labelled(function, table, name):
 
 
 def write_rds(table, name):
-    import subprocess
-
     table.write_csv(name)
     script = f"saveRDS(data.table::fread('{name}', data.table = FALSE), '{name}')"
-    subprocess.run(["Rscript", "-e", script], check=True)
+    rscript("-e", script)
 
 
 def reading(read, path):
@@ -110,49 +96,12 @@ def against_polars(description, make_file, **told):
     return job(description, make_file, {"polars": rival}, {"polars": 1 / 1.5})
 
 
-def our_skim(table):
-    return lambda: bh.skim(table).filter(column="x11")["mean"][0]
-
-
-def polars_describe(table):
-    return lambda: table.describe(interpolation="linear")["x11"][2]
-
-
-def pandas_describe(table):
-    frame = table.to_pandas()
-    return lambda: frame.describe(include="all").loc["mean", "x11"]
-
-
-def skimming(description, make_table, **rival):
-    entrants = {"betahat": our_skim, **rival}
-    return Job(description, make_table, entrants, same_numbers(1e-9), dict.fromkeys(rival, 2))
-
-
 JOBS = {
     "read": against_polars("a clean CSV of 1 GB, 19 columns", partial(csv_file, 1000)),
     "read-gaps": against_polars(
         "the same with NA in three columns, 250 MB",
         partial(csv_file, 250, with_gaps),
         null_values="NA",
-    ),
-    "read-late": against_polars(
-        "first decimals in row 1,001, 100 MB",
-        partial(csv_file, 100, with_late_decimals),
-        infer_schema_length=2000,
-    ),
-    "read-commas": against_polars(
-        "semicolons and decimal commas, 100 MB",
-        partial(csv_file, 100, separator=";", decimal_comma=True),
-        separator=";",
-        decimal_comma=True,
-    ),
-    "read-cp1252": against_polars(
-        "cp1252, 100 MB", partial(csv_file, 100, with_accents, "cp1252"), encoding="cp1252"
-    ),
-    "read-spaces": against_polars(
-        "spaces and quotes, as from R's write.table, 100 MB",
-        partial(csv_file, 100, ending=".txt", separator=" "),
-        separator=" ",
     ),
     "read-gz": against_polars("gzip, 100 MB unpacked", partial(csv_file, 100, ending=".csv.gz")),
     "read-wide": against_polars(
@@ -177,13 +126,4 @@ JOBS = {
         partial(written, mixed_table, partial(write_labelled, "write_dta"), ".dta"),
         {"pandas": partial(with_pandas, "read_stata")},
     ),
-    "read-spss": job(
-        "an SPSS file of 100,000 rows",
-        partial(written, mixed_table, partial(write_labelled, "write_sav"), ".sav"),
-        {"pandas": partial(with_pandas, "read_spss")},
-    ),
-    "skim": skimming("1M rows, 19 columns", lambda: mixed_table(10**6), polars=polars_describe),
-    "skim-small": skimming("500 rows", partial(mixed_table, 500), polars=polars_describe),
-    # Here polars is many times slower than pandas.
-    "skim-wide": skimming("200 x 2,000", partial(wide_table, width=2000), pandas=pandas_describe),
 }

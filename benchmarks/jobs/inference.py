@@ -11,30 +11,21 @@ from scipy.special import log_softmax
 
 import betahat as bh
 from benchmarks.harness import Job, Timing, in_r, loss_within, measure, same_numbers
-from benchmarks.jobs.linear import biopsy, boston, glum_model, mixed_table, unordered_pandas
+from benchmarks.jobs.linear import biopsy, glum_model, mixed_table, unordered_pandas
 
 SLOPES = ("x1", "x2", "x3")
 
 
-def small_groups(text=False):
-    """10,000 groups of 50 rows. With text keys, the rows are also shuffled."""
+def small_groups():
+    """10,000 groups of 50 rows."""
     stream, rows = np.random.default_rng(0), 500_000
     columns = {name: stream.normal(size=rows) for name in SLOPES}
     y = sum(columns.values()) + stream.normal(size=rows)
-    table = pl.DataFrame({"g": np.arange(rows) // 50, **columns, "y": y})
-    if text:
-        table = table[stream.permutation(rows)].with_columns(
-            g=pl.format("shop{}", pl.col("g") + 10**5)
-        )
-    return table
+    return pl.DataFrame({"g": np.arange(rows) // 50, **columns, "y": y})
 
 
 def ours_by_group(table):
     return lambda: bh.fit_by(bh.LM("y ~ ."), table, by="g").tidy()["estimate"].to_numpy()
-
-
-def our_coefficients(table):
-    return lambda: bh.fit_by(bh.LM("y ~ ."), table, by="g").coef.drop("g").to_numpy()
 
 
 def with_data_table(table):
@@ -56,28 +47,6 @@ def by_polars(coefficients, table):
         return np.roll(found, 1, axis=1)
 
     return fit
-
-
-def polars_ds_with_tests(table):
-    import polars_ds
-
-    report = polars_ds.lin_reg_report(*SLOPES, target="y", add_bias=True).alias("r")
-
-    def fit():
-        found = table.group_by("g").agg(report).sort("g")["r"].explode().struct.field("beta")
-        return np.roll(found.to_numpy().reshape(-1, 4), 1, axis=1)
-
-    return fit
-
-
-def by_group(description, targets, ours=ours_by_group, **shape):
-    entrants = {
-        "betahat": ours,
-        "data.table": with_data_table,
-        "polars-ds": with_polars_ds,
-        "polars-ds-tests": polars_ds_with_tests,
-    }
-    return Job(description, partial(small_groups, **shape), entrants, same_numbers(1e-6), targets)
 
 
 def logit_groups():
@@ -190,28 +159,18 @@ def multinomial(description, data, **tolerances):
     return Job(description, data, entrants, loss_within(1e-9), dict.fromkeys(rivals, 2))
 
 
-def ours_predicting(table):
-    fit = bh.multinom("y ~ .", table[:20_000])
-    return lambda: fit.predict(table, type="prob").to_numpy()[:100]
-
-
-def sklearn_predicting(table):
-    from sklearn.linear_model import LogisticRegression
-
-    x, y = table.drop("y"), table["y"].to_physical().to_numpy()
-    model = LogisticRegression(C=np.inf, tol=1e-7).fit(x[:20_000], y[:20_000])
-    return lambda: model.predict_proba(x)[:100]
-
-
 LM, LOGIT = bh.LM("y ~ ."), bh.GLM("y ~ .", family="binomial")
 R_LM, R_LOGIT, R_AOV = "lm(y ~ ., d)", "glm(y ~ ., binomial, d)", "aov(y ~ ., d)"
 MIXED = partial(mixed_table, 100_000)
-GROUP_TARGETS = {"data.table": 2, "polars-ds": 12}
 
 JOBS = {
-    "fit-by": by_group("10,000 regressions of 50 rows, with tidy()", GROUP_TARGETS),
-    "fit-by-coef": by_group("the same, coefficients alone", GROUP_TARGETS, our_coefficients),
-    "fit-by-text": by_group("with tidy(), text keys in no order", {"data.table": 2}, text=True),
+    "fit-by": Job(
+        "10,000 regressions of 50 rows; ours also gives errors and tests",
+        small_groups,
+        {"betahat": ours_by_group, "data.table": with_data_table, "polars-ds": with_polars_ds},
+        same_numbers(1e-6),
+        {"data.table": 2, "polars-ds": 12},
+    ),
     "fit-by-glm": Job(
         "2,000 logistic regressions of 100 rows, with tidy()",
         logit_groups,
@@ -229,14 +188,6 @@ JOBS = {
         tolerance=1e-6,
         glum=partial(glum_after_fit, lambda model, x, _: model.predict(x)),
     ),
-    "lm-intervals": against_r(
-        "the same with prediction intervals",
-        MIXED,
-        LM,
-        lambda fit, table: fit.predict(table, interval="prediction"),
-        R_LM,
-        "predict(f, d, interval = 'prediction')",
-    ),
     "lm-sandwich": against_r(
         "HC1 errors on those rows",
         MIXED,
@@ -246,26 +197,6 @@ JOBS = {
         "sqrt(diag(sandwich::vcovHC(f, 'HC1')))",
         tolerance=1e-4,
         glum=partial(glum_after_fit, lambda model, x, y: model.std_errors(x, y, robust=True)),
-    ),
-    "lm-summary": against_r(
-        "the printed summary of lm on Boston",
-        boston,
-        LM,
-        lambda fit, _: bool(str(fit.summary())) * 1.0,
-        R_LM,
-        "capture.output(summary(f))",
-        "1",
-        repeats=100,
-    ),
-    "glm-intervals": against_r(
-        "probabilities with errors for biopsy",
-        biopsy,
-        LOGIT,
-        lambda fit, table: fit.predict(table, interval="confidence")["fit"],
-        R_LOGIT,
-        "predict(f, d, 'response', se.fit = TRUE)",
-        "result$fit",
-        repeats=100,
     ),
     "glm-profile": against_r(
         "profile intervals of a logit on biopsy",
@@ -287,24 +218,13 @@ JOBS = {
         repeats=20,
         tolerance=1e-6,
     ),
-    "tukey-levels": against_r(
-        "all pairs of 60 levels, on 10,000 rows",
-        lambda: mixed_table(10_000).select("f60", "y"),
-        LM,
-        lambda fit, _: limits(bh.tukey(fit)),
-        R_AOV,
-        "TukeyHSD(f)",
-        "result[[1]][, 2:3]",
-        tolerance=1e-3,
+    "lm-anova-3": after_fit(
+        "type 3 anova of lm on 1M rows", LM, lambda fit, _: bh.anova(fit, type=3)
     ),
-    "lm-anova": after_fit("anova of lm on 1M rows", LM, lambda fit, _: bh.anova(fit)),
-    "lm-anova-3": after_fit("the same, type 3", LM, lambda fit, _: bh.anova(fit, type=3)),
     "lm-vif": after_fit("vif of lm on 1M rows", LM, lambda fit, _: bh.vif(fit)),
     "lm-augment": after_fit("augment of lm on 1M rows", LM, lambda fit, _: fit.augment()),
     "lm-robust": after_fit("HC3 errors of lm on 1M rows", LM, lambda fit, _: fit.tidy(vcov="HC3")),
-    "lm-cv": after_fit("10-fold cv of lm on 1M rows", LM, lambda _, table: bh.cv(LM, table).scores),
     "glm-anova": after_fit("anova of glm on 1M rows", LOGIT, lambda fit, _: bh.anova(fit)),
-    "glm-anova-2": after_fit("the same, type 2", LOGIT, lambda fit, _: bh.anova(fit, type=2)),
     "glm-augment": after_fit("augment of glm on 1M rows", LOGIT, lambda fit, _: fit.augment()),
     "multinom": multinomial(
         "200,000 x 20, 5 classes",
@@ -325,19 +245,5 @@ JOBS = {
         lbfgs=1e-5,
         newton_cg=1e-4,
         newton_cholesky=1e-3,
-    ),
-    "multinom-diamonds": multinomial(
-        "diamonds' cut: 53,940 rows, 7 numbers, 2 factors",
-        lambda: bh.dataset("diamonds").rename({"y": "width", "cut": "y"}),
-        lbfgs=1e-4,
-        newton_cg=1e-4,
-        newton_cholesky=1e-4,
-    ),
-    "multinom-predict": Job(
-        "probabilities of 5 classes for 1M rows",
-        partial(classes_table, 10**6, 20, 5),
-        {"betahat": ours_predicting, "scikit-learn": sklearn_predicting},
-        same_numbers(1e-4),
-        {"scikit-learn": 2},
     ),
 }

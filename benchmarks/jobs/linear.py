@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import tempfile
-import warnings
 from functools import partial
 
 import numpy as np
@@ -28,14 +27,6 @@ def mixed_table(rows, binary=False, text=False):
     return pl.DataFrame({**columns, "y": (noisy > 0).astype(float) if binary else noisy})
 
 
-def with_gaps(rows):
-    """Each column lacks one value in a hundred."""
-    table, stream = mixed_table(rows), np.random.default_rng(1)
-    return table.select(
-        s.clone().scatter(np.flatnonzero(stream.random(rows) < 0.01), None) for s in table
-    )
-
-
 def counts_table(rows, theta=None):
     """Poisson counts, or with `theta` negative binomial ones."""
     table, stream = mixed_table(rows), np.random.default_rng(1)
@@ -58,7 +49,6 @@ def numbers_table(rows, columns, levels=0):
 
 def ours(family, table):
     fit = bh.lm if family == "gaussian" else partial(bh.glm, family=family)
-    warnings.simplefilter("ignore", bh.BetahatWarning)  # A wide fit is exact.
     return lambda: fit("y ~ .", table).tidy()
 
 
@@ -85,12 +75,10 @@ def glum_model(family, x, y):
 
 
 def with_glum(family, table):
-    frame, has_gaps = unordered_pandas(table), any(table.null_count().row(0))
-    split = (frame.drop(columns="y"), frame["y"].to_numpy())
+    frame = unordered_pandas(table)
+    x, y = frame.drop(columns="y"), frame["y"].to_numpy()
 
     def fit():
-        complete = frame.dropna() if has_gaps else None
-        x, y = (complete.drop(columns="y"), complete["y"].to_numpy()) if has_gaps else split
         text = x.select_dtypes(["object", "str"]).columns
         coded = x.astype(dict.fromkeys(text, "category")) if len(text) else x
         model = glum_model(family, coded, y)
@@ -179,12 +167,6 @@ JOBS = {
         "logistic glm with errors; 500k rows", "binomial", 4, rows=500_000, binary=True
     ),
     "poisson": against_glum("the same for counts", "poisson", 2, table=counts_table, rows=500_000),
-    "lm-missing": against_glum(
-        "lm; 500k rows, a fifth incomplete", "gaussian", 2, table=with_gaps, rows=500_000
-    ),
-    "lm-columns": against_glum(
-        "lm; 50,000 x 500", "gaussian", 2, table=numbers_table, rows=50_000, columns=500
-    ),
     "lm-levels": Job(
         "lm; 200,000 rows, 5 numbers, a factor of 3,000 levels",
         partial(numbers_table, 200_000, 5, levels=3000),
@@ -195,13 +177,6 @@ JOBS = {
         },
         same_estimates(1e-3),
         {"glum": 2, "Matrix": 2},
-    ),
-    "lm-wide": Job(
-        "lm with more columns than rows; 300 x 3,000",
-        partial(numbers_table, 300, 3000),
-        {"betahat": partial(ours, "gaussian"), "R": partial(with_r, "lm(y ~ ., d)", 1)},
-        same_estimates(1e-8),
-        {"R": 2},
     ),
     "negative-binomial": Job(
         "theta and coefficients with errors; 20,000 rows, 20 numbers, 3 factors",

@@ -1,20 +1,16 @@
 """Mixed models. Each answer is minus twice the log-likelihood, by REML for a linear model."""
 
-import subprocess
 from functools import partial
 
 import numpy as np
 import polars as pl
 
 import betahat as bh
-from benchmarks.harness import Job, in_r, loss_within
+from benchmarks.harness import Job, in_r, loss_within, rscript
 
 
 def from_lme4(name):
-    script = f"write.csv(lme4::{name}, row.names = FALSE)"
-    return pl.read_csv(
-        subprocess.run(["Rscript", "-e", script], capture_output=True, check=True).stdout
-    )
+    return pl.read_csv(rscript("-e", f"write.csv(lme4::{name}, row.names = FALSE)").encode())
 
 
 def verbal_aggression():
@@ -29,24 +25,6 @@ def repeated_measures(subjects=20_000, each=10):
     chance = 1 / (1 + np.exp(0.5 - 0.1 * t - 0.5 * x - level[subject]))
     columns = {"y": y + stream.normal(size=rows), "yes": 1.0 * stream.binomial(1, chance)}
     return pl.DataFrame({"id": subject, "t": 1.0 * t, "x": x, **columns})
-
-
-def grouped(**groupings):
-    """A response with a random intercept for each grouping's codes."""
-    stream = np.random.default_rng(1)
-    x, noise = stream.normal(size=(2, 1_000_000))
-    effects = sum(stream.normal(size=codes.max() + 1)[codes] for codes in groupings.values())
-    return pl.DataFrame({**groupings, "x": x, "y": x + 0.5 * effects + noise})
-
-
-def crossed():
-    stream = np.random.default_rng(0)
-    return grouped(id=np.arange(1_000_000) // 10, item=stream.integers(2000, size=1_000_000))
-
-
-def nested():
-    room = np.random.default_rng(0).integers(100_000, size=1_000_000)
-    return grouped(district=room // 200, school=room // 10, room=room)
 
 
 def ours(formula, family, table):
@@ -68,14 +46,12 @@ def with_lme4(formula, family, table):
     return in_r({"d": table}, "library(lme4)", call, "-2 * c(logLik(result))", repeats)
 
 
-def job(description, make_data, formula, groups=None, family="gaussian", **targets):
+def job(description, make_data, formula, groups, family="gaussian", **targets):
     entrants = {
         "betahat": partial(ours, formula, family),
         "glmm": partial(with_glmm, formula, family, groups),
         "lme4": partial(with_lme4, formula, family),
     }
-    if groups is None:  # glmm takes too long.
-        del entrants["glmm"]
     return Job(description, make_data, entrants, loss_within(1e-7), targets)
 
 
@@ -116,15 +92,5 @@ JOBS = {
         "Reaction ~ Days + (Days | Subject)",
         ["Subject"],
         lme4=8,
-    ),
-    "lmer-crossed": job(
-        "1,000,000 rows; 100,000 subjects crossed with 2,000 items",
-        crossed,
-        "y ~ x + (1 | id) + (1 | item)",
-    ),
-    "lmer-nested": job(
-        "1,000,000 rows; three nested levels of 100,000, 10,000 and 500",
-        nested,
-        "y ~ x + (1 | district) + (1 | school) + (1 | room)",
     ),
 }

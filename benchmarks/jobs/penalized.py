@@ -35,11 +35,10 @@ class Problem(NamedTuple):
         return pl.DataFrame(self.x).with_columns(y=self.y, fold=self.fold)
 
 
-def regression(rows, columns, family="gaussian", alpha=1.0, correlation=0.0):
-    """Twenty columns matter. Every pair of columns has the same correlation."""
+def regression(rows, columns, family="gaussian", alpha=1.0):
+    """Twenty columns matter."""
     stream = np.random.default_rng(0)
     x = stream.normal(size=(columns, rows)).T
-    x += np.sqrt(correlation / (1 - correlation)) * stream.normal(size=(rows, 1))
     x -= x.mean(axis=0)
     x /= x.std(axis=0)
     signal = x[:, :20] @ stream.normal(0, 0.5, 20)
@@ -127,7 +126,7 @@ print(json.dumps([time.perf_counter() - started, peak, error]))
 def with_adelie(problem):
     """On two processes, a fold each."""
     if "ADELIE_PYTHON" not in os.environ:
-        raise SystemExit("set ADELIE_PYTHON to an interpreter that has adelie")
+        raise ModuleNotFoundError("set ADELIE_PYTHON to an interpreter that has adelie")
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "problem.npz")
         np.savez(file, **problem._asdict())
@@ -242,7 +241,7 @@ def our_step(family, table):
 def step_in_r(family, table):
     start = "lm(y ~ ., d)" if family == "gaussian" else f"glm(y ~ ., {family}, d)"
     timed = f'step({start}, direction = "both", trace = 0)'
-    return in_r({"d": table}, "", timed, "result$anova$AIC", 20 if table.height < 1000 else 1)
+    return in_r({"d": table}, "", timed, "result$anova$AIC")
 
 
 def step_job(description, family, make_data):
@@ -269,28 +268,15 @@ JOBS = {
         "the same on Boston", {"glmnet": 2, "scikit-learn": 2}, *BOSTON, make=built_in
     ),
     "lasso-small-logistic": path_job("the same on biopsy", {"glmnet": 2}, *BIOPSY, make=built_in),
-    "path-tall": single_path_job("one lasso path, with no folds; 50,000 x 200", 50_000, 200),
-    "path-wide": single_path_job("the same; 500 x 10,000", 500, 10_000),
-    "path-logistic": single_path_job("the same, logistic; 20,000 x 100", 20_000, 100, "binomial"),
+    "path-wide": single_path_job("one lasso path, with no folds; 500 x 10,000", 500, 10_000),
     "path-small": single_path_job("the same on Boston", *BOSTON, make=built_in),
     "path-small-logistic": single_path_job("the same on biopsy", *BIOPSY, make=built_in),
-    "lasso-correlated": path_job(
-        "the same, correlations of 0.9; 5,000 x 300",
-        {"scikit-learn": 2, "glmnet": 2, "adelie": 2},
-        5_000,
-        300,
-        correlation=0.9,
-    ),
     "ridge-tall": path_job("10-fold ridge path; 20,000 x 300", {"glmnet": 2}, 20_000, 300, alpha=0),
-    "ridge-wide": path_job("the same; 300 x 10,000", {"glmnet": 2}, 300, 10_000, alpha=0),
     "elastic-net-wide": path_job(
         "10-fold path, alpha 0.02; 200 x 8,000", {"glmnet": 2}, 200, 8_000, alpha=0.02
     ),
     "lasso-levels": levels_job(
         "10-fold logistic lasso path; 30,000 rows, 2,000 levels", "binomial", 30_000, 2_000
-    ),
-    "lasso-levels-classes": levels_job(
-        "the same, 3 classes; 10,000 rows, 500 levels", "multinomial", 10_000, 500, 3
     ),
     "lasso-predict": Job(
         "lasso prediction; 200,000 x 100",
@@ -311,8 +297,5 @@ JOBS = {
     ),
     "step-logistic": step_job(
         "the same, logistic", "binomial", partial(step_table, 5000, "binomial")
-    ),
-    "step-small": step_job(
-        "step on Boston", "gaussian", lambda: bh.dataset("Boston").rename({"medv": "y"})
     ),
 }

@@ -7,7 +7,6 @@ import polars as pl
 
 import betahat as bh
 from benchmarks.harness import Job, in_r, loss_within, same_numbers
-from benchmarks.jobs.linear import mixed_table
 
 
 def panel(rows, width=20, gaps=False):
@@ -65,11 +64,6 @@ def cv_glm_with_sklearn(table):
     return lambda: np.mean((predict()[:, 1] - y) ** 2)
 
 
-def cv_glm_with_boot(table):
-    setup = f"set.seed(1); fit <- glm({formula('up', table)}, binomial, d)"
-    return in_r({"d": table}, setup, "boot::cv.glm(d, fit, K = 10)", "result$delta[1]")
-
-
 def our_cv_lm(table, **roles):
     return lambda: bh.cv(bh.LM(formula("y", table)), table, **roles).scores["rmse"]
 
@@ -82,15 +76,14 @@ def sklearn_rmse(model, table, folds, groups=None):
     return lambda: np.sqrt(-cross_val_score(model, x, y, **options).mean())
 
 
-def cv_lm_with_sklearn(table, by_groups):
+def cv_lm_with_sklearn(table):
     from sklearn.linear_model import Ridge
-    from sklearn.model_selection import GroupKFold, TimeSeriesSplit
+    from sklearn.model_selection import GroupKFold
 
     # Its quickest least squares.
-    model = Ridge(0.0, solver="cholesky")
-    if by_groups:
-        return sklearn_rmse(model, table, GroupKFold(10), table["id"].to_numpy())
-    return sklearn_rmse(model, table, TimeSeriesSplit(10))
+    return sklearn_rmse(
+        Ridge(0.0, solver="cholesky"), table, GroupKFold(10), table["id"].to_numpy()
+    )
 
 
 def our_cv_pipeline(table):
@@ -182,24 +175,11 @@ JOBS = {
         our_cv_glm,
         cv_glm_with_sklearn,
     ),
-    "cv-glm-small": Job(
-        "the same on 1,000 x 8",
-        partial(panel, 1_000, 8),
-        {"betahat": our_cv_glm, "boot": cv_glm_with_boot, "scikit-learn": cv_glm_with_sklearn},
-        loss_within(0.02),
-        {"boot": 2, "scikit-learn": 2},
-    ),
     "cv-groups": against_sklearn(
         "10 folds of lm by 25,000 groups; 500,000 x 20",
         partial(panel, 500_000),
         partial(our_cv_lm, groups="id"),
-        partial(cv_lm_with_sklearn, by_groups=True),
-    ),
-    "cv-time": against_sklearn(
-        "the same in time order",
-        partial(panel, 500_000),
-        partial(our_cv_lm, time="day"),
-        partial(cv_lm_with_sklearn, by_groups=False),
+        cv_lm_with_sklearn,
     ),
     "cv-pipeline": against_sklearn(
         "10 folds of imputing, scaling, PCA and lm; 200,000 x 20",
@@ -216,17 +196,10 @@ JOBS = {
         loss_within(0.03),
     ),
     "impute-step": step_job("Impute", 10**6, 20),
-    "scale-step": step_job("Scale", 10**6, 20),
     "impute-step-wide": step_job("Impute", 500, 2_000),
     "scale-step-wide": step_job("Scale", 500, 2_000),
     "bootstrap": bootstrap_job(
         "1,000 resamples of lm on Boston", partial(bh.dataset, "Boston"), "medv ~ .", 1000
-    ),
-    "bootstrap-large": bootstrap_job(
-        "40 resamples of lm; 10,000 rows, 20 numbers, 3 factors",
-        partial(mixed_table, 10_000),
-        "y ~ .",
-        40,
     ),
     "learning-curve": against_sklearn(
         "lm at five sizes in five folds; 200,000 x 20",

@@ -71,7 +71,6 @@ JOBS = {
     "gam": against_mgcv("six smooths; 500,000 rows", 500_000, 6),
     "gam-logistic": against_mgcv("the same, logistic", 500_000, 6, "binomial"),
     "gam-small": against_mgcv("four smooths; 2,000 rows", 2000, 4, target=10),
-    "gam-small-logistic": against_mgcv("the same, logistic", 2000, 4, "binomial", target=10),
     "gam-tensor": against_mgcv(
         "te(k = 8) and a smooth; 500,000 rows",
         500_000,

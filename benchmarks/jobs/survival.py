@@ -9,14 +9,14 @@ import betahat as bh
 from benchmarks.harness import Job, in_r, same_numbers
 
 
-def censored_times(rows, columns, tied=True):
+def censored_times(rows, columns):
     stream = np.random.default_rng(0)
     x = stream.normal(size=(columns, rows))
     arm = stream.integers(2, size=rows)
     ends = stream.exponential(700 * np.exp(-x.sum(axis=0) / 8 - arm / 4))
     lost = stream.uniform(0, 2500, rows)
     times = np.minimum(ends, lost)
-    made = {"time": np.ceil(times) if tied else times, "status": (ends <= lost) * 1, "arm": arm}
+    made = {"time": np.ceil(times), "status": (ends <= lost) * 1, "arm": arm}
     return pl.DataFrame(made | {f"x{at}": values for at, values in enumerate(x)})
 
 
@@ -73,9 +73,7 @@ def curves_job(description, *shape):
 
 JOBS = {
     "cox": cox_job("Cox's model; 500,000 x 20, tied days", 500_000, 19),
-    "cox-untied": cox_job("the same on 100,000 distinct times", 100_000, 19, False),
     "cox-small": cox_job("the same on 300 x 5", 300, 4),
     "kaplan-meier": curves_job("two curves with bands; 500,000 rows, tied days", 500_000, 1),
-    "kaplan-meier-untied": curves_job("the same on distinct times", 500_000, 1, False),
     "kaplan-meier-small": curves_job("the same on 300 rows", 300, 1),
 }

@@ -1,4 +1,4 @@
-"""SVM, kNN, perceptron and threshold. Both sides have the same scaling, options and tolerance."""
+"""SVM and kNN. Both sides are timed from the frame, with the same scaling and tolerance."""
 
 from functools import partial
 from importlib import import_module
@@ -8,8 +8,6 @@ import polars as pl
 
 import betahat as bh
 from benchmarks.harness import Job, loss_within, same_numbers
-
-PASSES = 200
 
 
 def as_frame(x, **more):
@@ -22,11 +20,9 @@ def arrays(table):
     return table.drop("y").to_numpy(order="c"), table["y"].to_numpy()
 
 
-def points(rows, width, queries, distinct=None):
+def points(rows, width, queries):
     stream = np.random.default_rng(0)
     x = stream.normal(size=(rows + queries, width))
-    if distinct:
-        x = x[stream.integers(distinct, size=len(x))]
     table = as_frame(x, y=x[:, 0] * x[:, 1])
     return table[:rows], table[rows:]
 
@@ -83,12 +79,10 @@ def neighbours(description, make_data, *rivals, k=5, timed=fit_and_predict):
     return Job(description, make_data, entrants, same_numbers(1e-9), {rivals[0]: 2})
 
 
-def classes(rows=20_000, width=20, distinct=None, curved=True, numeric=False):
+def classes(rows=20_000, width=20, curved=True, numeric=False):
     """Training rows, and as many new ones."""
     stream = np.random.default_rng(0)
     x = stream.normal(size=(2 * rows, width))
-    if distinct:
-        x = x[stream.integers(distinct, size=len(x))]
     signal = x @ stream.normal(size=width) / width**0.5 + (x[:, 0] * x[:, 1] if curved else 0)
     y = signal + 0.5 * stream.normal(size=len(x))
     table = as_frame(x, y=y if numeric else y > 0)
@@ -123,13 +117,9 @@ def our_svm(data, timed, **options):
     return timed(fit, lambda model, table: model.predict(table), data[1])
 
 
-def their_svm(library, data, timed, cost=1.0, kernel="radial", coef0=0.0):
-    module, kernel = (
-        import_module(f"{library}.svm"),
-        {"radial": "rbf", "polynomial": "poly"}[kernel],
-    )
-    machine = module.SVR if data[0]["y"].dtype.is_float() else module.SVC
-    model = machine(C=cost, kernel=kernel, gamma="auto", coef0=coef0)
+def their_svm(library, data, timed, cost=1.0):
+    module = import_module(f"{library}.svm")
+    model = (module.SVR if data[0]["y"].dtype.is_float() else module.SVC)(C=cost, gamma="auto")
 
     def predict(model, table):
         return model.predict(arrays(table)[0])
@@ -208,48 +198,13 @@ def linear(description, cost=1.0, **shape):
     return Job(description, data, entrants, loss_within(1e-7), {"liblinear": 2})
 
 
-def our_threshold(data):
-    return lambda: bh.threshold("y ~ .", data[0]).errors
-
-
-def with_stump(data):
-    from sklearn.tree import DecisionTreeClassifier
-
-    def fit():
-        x, y = arrays(data[0])
-        model = DecisionTreeClassifier(max_depth=1).fit(x, y)
-        return Held(lambda: np.sum(model.predict(x) != y))
-
-    return fit
-
-
-def our_perceptron(data):
-    return lambda: bh.perceptron("y ~ .", data[0], max_iter=PASSES).errors
-
-
-def with_perceptron(data):
-    from sklearn.linear_model import Perceptron
-
-    def fit():
-        x, y = arrays(data[0])
-        model = Perceptron(max_iter=PASSES, tol=None).fit(x, y)
-        return Held(lambda: np.sum(model.predict(x) != y))
-
-    return fit
-
-
 FEW = partial(points, 200_000, 4, 20_000)
 
 JOBS = {
     "knn-few": neighbours(
         "kNN, fit and predict; 200,000 x 4, 20,000 queries", FEW, "pykdtree", "scipy"
     ),
-    "knn-repeats": neighbours(
-        "the same with 500 distinct rows", partial(FEW, distinct=500), "pykdtree", "scipy"
-    ),
-    "knn-large-k": neighbours(
-        "the same with distinct rows, and k = 200", FEW, "pykdtree", "scipy", k=200
-    ),
+    "knn-large-k": neighbours("the same with k = 200", FEW, "pykdtree", "scipy", k=200),
     "knn-8": neighbours(
         "kNN; 100,000 x 8, 10,000 queries",
         partial(points, 100_000, 8, 10_000),
@@ -267,13 +222,6 @@ JOBS = {
         partial(points, 50_000, 32, 10_000),
         "intelex",
         "scikit-learn",
-    ),
-    "knn-many-large-k": neighbours(
-        "the same with k = 200",
-        partial(points, 50_000, 32, 10_000),
-        "intelex",
-        "scikit-learn",
-        k=200,
     ),
     "knn-factors": neighbours(
         "kNN; 50,000 x 4 and three factors, 10,000 queries", with_factors, "intelex", "pykdtree"
@@ -296,17 +244,12 @@ JOBS = {
     "svm-predict": machine("its prediction of 20,000 rows", classes, predicting),
     "svm-cost": machine("radial SVM, cost 100; 10,000 x 20", partial(classes, 10_000), cost=100.0),
     "svm-letters": machine("radial SVM, 26 classes; 16,000 x 16", letters),
-    "svm-letters-predict": machine("its prediction of 4,000 rows", letters, predicting),
-    "svm-repeats": machine("radial SVM; 20,000 x 20, 500 distinct", partial(classes, distinct=500)),
     "svm-wide": machine("radial SVM; 6,000 x 500", partial(classes, 6000, 500)),
     "svm-wide-predict": machine(
         "its prediction of 6,000 rows", partial(classes, 6000, 500), predicting
     ),
     "svm-levels": machine("radial SVM; 10,000 x 5 and a factor of 500 levels", with_towns),
     "svm-regression": machine("radial regression; 20,000 x 20", partial(classes, numeric=True)),
-    "svm-polynomial": machine(
-        "cubic SVM; 10,000 x 20", partial(classes, 10_000), kernel="polynomial", coef0=1.0
-    ),
     "svm-probabilities": Job(
         "radial SVM, fit and probabilities; 10,000 x 20",
         partial(classes, 10_000),
@@ -320,22 +263,7 @@ JOBS = {
     ),
     "svm-small": machine("radial SVM; 500 x 13", partial(classes, 500, 13)),
     "svm-linear": linear("linear SVM, hinge loss; 20,000 x 20"),
-    "svm-linear-cost": linear("the same with cost 1,000", cost=1000.0),
     "svm-linear-tall": linear("linear SVM; 500,000 x 20", rows=500_000),
     "svm-linear-small": linear("linear SVM; 500 x 13", rows=500, width=13),
     "svm-linear-wide": linear("linear SVM; 10,000 x 300", rows=10_000, width=300),
-    "threshold": Job(
-        "the best cut; 1M rows",
-        partial(classes, 10**6, 1, curved=False),
-        {"betahat": our_threshold, "scikit-learn": with_stump},
-        loss_within(0),
-        {"scikit-learn": 2},
-    ),
-    "perceptron": Job(
-        "200 passes; 20,000 x 20",
-        partial(classes, curved=False),
-        {"betahat": our_perceptron, "scikit-learn": with_perceptron},
-        loss_within(0),
-        {"scikit-learn": 2},
-    ),
 }

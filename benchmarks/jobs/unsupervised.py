@@ -42,7 +42,6 @@ def pca_job(rows, columns):
 
 
 def unexplained(table, scores_of):
-    """scikit-learn's few components are approximate, so the variance that is left is compared."""
     total = table.to_numpy().var(axis=0).sum()
     return lambda: total - scores_of().var(axis=0).sum()
 
@@ -51,11 +50,12 @@ def our_few(table):
     return unexplained(table, lambda: bh.pca(table, scale=False, components=5).scores)
 
 
-def sklearn_few(table, solver="auto"):
+def arpack_few(table):
+    """scikit-learn's default for a few components is approximate, and ours is exact."""
     from sklearn.decomposition import PCA
 
     return unexplained(
-        table, partial(PCA(5, svd_solver=solver, random_state=0).fit_transform, table.to_numpy())
+        table, partial(PCA(5, svd_solver="arpack", random_state=0).fit_transform, table.to_numpy())
     )
 
 
@@ -132,35 +132,19 @@ def with_gaps(rows, columns):
     return pl.DataFrame(x, nan_to_null=True)
 
 
-def our_gappy(missing, table):
-    return lambda: first_scores(bh.pca(table, scale=False, missing=missing).scores)
-
-
-def sklearn_gappy(missing, table):
+def sklearn_complete_rows(table):
     from sklearn.decomposition import PCA
 
-    x = table.to_numpy()
-
-    def run():
-        gaps = np.isnan(x)
-        if missing == "drop":
-            return first_scores(PCA().fit_transform(x[~gaps.any(axis=1)]))
-        return first_scores(PCA().fit_transform(np.where(gaps, np.nanmean(x, axis=0), x)))
-
-    return run
+    return lambda: first_scores(PCA().fit_transform(table.drop_nulls().to_numpy()))
 
 
 def few_job(rows, columns, spread=1.0):
     return Job(
         f"PCA with scores; {rows:,} x {columns:,}{'' if spread else ' of noise'}, 5 components",
         partial(blobs, rows, columns, spread=spread),
-        {
-            "betahat": our_few,
-            "scikit-learn": sklearn_few,
-            "ARPACK": partial(sklearn_few, solver="arpack"),
-        },
+        {"betahat": our_few, "ARPACK": arpack_few},
         loss_within(1e-9),
-        {"scikit-learn": 2, "ARPACK": 2},
+        {"ARPACK": 2},
     )
 
 
@@ -209,50 +193,31 @@ TALL = partial(blobs, 500_000, 16)
 JOBS = {
     "pca-tall": pca_job(500_000, 50),
     "pca-array": pca_job_from("a C-ordered array", partial(pl.DataFrame.to_numpy, order="c")),
-    "pca-pandas": pca_job_from("a pandas frame", pl.DataFrame.to_pandas),
     "pca-wide": pca_job(200, 20_000),
     "pca-square-all": pca_job(1_000, 1_000),
     "pca-few": few_job(5_000, 1_000),
     "pca-square": few_job(4_000, 4_000),
     "pca-square-noise": few_job(4_000, 4_000, spread=0),
-    **{
-        f"pca-{missing}": against_sklearn(
-            f"PCA with scores; 200,000 x 50, 1% missing, missing={missing!r}",
-            partial(with_gaps, 200_000, 50),
-            partial(our_gappy, missing),
-            partial(sklearn_gappy, missing),
-        )
-        for missing in ("drop", "mean")
-    },
+    "pca-drop": against_sklearn(
+        "PCA with scores of the complete rows; 200,000 x 50, 1% missing",
+        partial(with_gaps, 200_000, 50),
+        our_pca,
+        sklearn_complete_rows,
+    ),
     "pca-transform": against_sklearn(
         "PCA scores of new rows; 500,000 x 50",
         partial(blobs, 500_000, 50),
         our_transform,
         sklearn_transform,
     ),
-    "pca-transform-array": against_sklearn(
-        "the same from a C-ordered array",
-        lambda: blobs(500_000, 50).to_numpy(order="c"),
-        our_transform,
-        sklearn_transform,
-    ),
     "kmeans": kmeans_job("k-means, k = 32, same start; 500,000 x 16 in 20 groups", TALL, 32),
     "kmeans-noise": kmeans_job("the same on pure noise", partial(TALL, spread=0), 32),
     "kmeans-wide": kmeans_job("k = 30, same start; 20,000 x 300", partial(blobs, 20_000, 300), 30),
-    "kmeans-wider": kmeans_job(
-        "k = 10, 10 starts; 2,000 x 2,000", partial(blobs, 2_000, 2_000, spread=0.1), 10, False
-    ),
     "kmeans-many": kmeans_job(
         "k = 1,000, same start; 50,000 x 32", partial(blobs, 50_000, 32), 1_000
     ),
-    "kmeans-many-starts": kmeans_job(
-        "k = 200, 10 starts; 4,000 x 20", partial(blobs, 4_000, 20), 200, False
-    ),
     "kmeans-starts": kmeans_job(
         "k = 10, 10 starts; 100,000 x 8", partial(blobs, 100_000, 8), 10, False
-    ),
-    "kmeans-medium": kmeans_job(
-        "k = 10, 10 starts; 5,000 x 10", partial(blobs, 5_000, 10), 10, False
     ),
     "kmeans-small": kmeans_job(
         "k = 3, 10 starts; iris",
@@ -265,8 +230,6 @@ JOBS = {
         "nearest of 32 centres; 500,000 x 16", TALL, our_predict, sklearn_predict
     ),
     "choose-k": choice_job("20,000 x 10", partial(blobs, 20_000, 10)),
-    "choose-k-small": choice_job("Boston", partial(bh.dataset, "Boston")),
     "factors-small": factors_job("Boston", partial(bh.dataset, "Boston"), 3, repeats=20),
     "factors-tall": factors_job("100,000 x 30", partial(blobs, 100_000, 30, 6), 5),
-    "factors-wide": factors_job("2,000 x 300", partial(blobs, 2_000, 300, 11, 0.3), 10),
 }

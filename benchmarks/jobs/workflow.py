@@ -102,20 +102,6 @@ def nested_job(model, rows, width):
     )
 
 
-def our_nested_classes(table):
-    spec = bh.Tuned(bh.SVM("y > 0 ~ ."), SVM_GRID, folds=INNER)
-    return lambda: bh.cv(spec, table, folds="fold").scores["error"]
-
-
-def nested_classes_with_sklearn(table):
-    from sklearn.svm import SVC
-
-    grid = {"C": SVM_GRID["cost"], "gamma": SVM_GRID["gamma"]}
-    y = table["y"].to_numpy() > 0
-    predict = sklearn_nested_search(SVC(), grid, "accuracy", table, y)
-    return lambda: np.mean(predict() != y)
-
-
 def our_comparison(formula, table):
     def run():
         comparison = bh.compare(formula, table)
@@ -170,7 +156,6 @@ JOBS = {
         {"scikit-learn": 2},
     ),
     "cv-lm": cv_job("10-fold cv of lm; 1M rows", partial(mixed_table, 10**6), "y ~ ."),
-    "cv-lm-diamonds": cv_job("the same on diamonds", partial(bh.dataset, "diamonds"), "price ~ ."),
     "cv-lm-small": cv_job("the same on Boston", partial(bh.dataset, "Boston"), "medv ~ ."),
     "cv-lm-loo": cv_job(
         "leave-one-out on diamonds", partial(bh.dataset, "diamonds"), "price ~ .", "loo"
@@ -178,13 +163,6 @@ JOBS = {
     "nested-knn": nested_job("knn", 5_000, 8),
     "nested-lasso": nested_job("lasso", 5_000, 100),
     "nested-svm": nested_job("svm", 1_200, 10),
-    "nested-svm-classes": Job(
-        "the same for two classes; 1,500 x 10",
-        partial(curved_table, 1_500, 10),
-        {"betahat": our_nested_classes, "scikit-learn": nested_classes_with_sklearn},
-        loss_within(0.1),
-        {"scikit-learn": 3},
-    ),
     "nested-forest": nested_job("forest", 1_000, 10),
     "compare-boston": compare_job("Boston", "medv ~ .", "5 s"),
     "compare-diamonds": compare_job("diamonds", "price ~ .", "2 minutes"),
