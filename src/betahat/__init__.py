@@ -26,6 +26,7 @@ def __getattr__(name: str) -> object:
     gc.disable()
     try:
         value = globals()[name] = _import_name(name)
+        import_module("betahat.core.docstrings").document_export(value)
     finally:
         if collecting and len(sys.modules) > loaded + _MANY_MODULES and not gc.get_freeze_count():
             # This moves them to the oldest generation, sparing them a visit in each younger one.

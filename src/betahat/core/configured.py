@@ -1,20 +1,20 @@
 """Objects that hold nothing but options: specs, pipeline steps and the like."""
 
 import dataclasses
-from typing import (
-    Any,
-    Self,
-)
+from typing import Any, Self
 
 import numpy as np
 
+from betahat.core.public_face import PublicFace
 from betahat.formula.weights import is_values
 from betahat.runtime.errors import OptionError, suggestion
 from betahat.runtime.records import Record, checked, field_types
 
 
-class Configured(Record):
+class Configured(PublicFace, Record):
     """A frozen dataclass of options, each checked against its declared type when it is made."""
+
+    _documented = "with_options"
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         for name in options:
@@ -43,12 +43,18 @@ class Configured(Record):
         }
 
     def with_options(self, **options: Any) -> Self:
-        """A copy with some options changed."""
+        """A copy with some options changed.
+
+        Args:
+            **options: Any of its own or, for a composition, of the specs inside it.
+
+        Examples:
+            >>> bh.Boost("medv ~ .").with_options(leaves=8)
+        """
         return dataclasses.replace(self, **options)
 
     def __dir__(self) -> list[str]:
-        shown = {*field_types(type(self)), "fit", "with_options", "capabilities"}
-        return [name for name in super().__dir__() if name in shown or name.startswith("__")]
+        return [*super().__dir__(), *field_types(type(self))]
 
     def __repr__(self) -> str:
         positional = {option.name for option in dataclasses.fields(self) if not option.kw_only}

@@ -17,6 +17,7 @@ from betahat.core.prediction import (
     most_probable,
     takes_new_levels,
 )
+from betahat.core.public_face import option_names, unknown_option
 from betahat.core.result import Result
 from betahat.core.spec import Model, Spec
 from betahat.core.storage import Saveable
@@ -48,11 +49,16 @@ class Delegate(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Fit(Result, Saveable):
-    """Subclasses are `@dataclass(frozen=True, eq=False, kw_only=True, repr=False)`.
+    """A fitted model. It is immutable, and every model's fit has these names and plots.
 
-    A model implements `_predict`, `tidy` and `glance`, and `_classify` and `_link` if it declares
-    them. A composition overrides `predict_array` instead.
+    Examples:
+        >>> fit = bh.tree("Species ~ .", bh.dataset("iris"))
+        >>> fit.summary(), fit.tidy(), fit.glance(), fit.predict(bh.dataset("iris"), "prob")
     """
+
+    # Subclasses are `@dataclass(frozen=True, eq=False, kw_only=True, repr=False)`. A model
+    # implements `_predict`, `tidy` and `glance`, and `_classify` and `_link` if it declares them.
+    # A composition overrides `predict_array` instead.
 
     spec: Spec[Any]
     training: Training
@@ -70,6 +76,11 @@ class Fit(Result, Saveable):
     _documented = (
         "predict update importance partial_dependence with_new_levels with_threshold spec classes "
         "dropped"
+    )
+    _plots = (
+        "like any fit, `predicted`, `curve`, `importance`, `partial_dependence` and, if it "
+        "classifies, `boundary`, `confusion`, `roc`, `precision_recall`, `det`, `gain`, `lift`, "
+        "`cost`, `calibration`"
     )
 
     @property
@@ -118,20 +129,34 @@ class Fit(Result, Saveable):
     @by_blocks
     @conformalized
     @takes_new_levels
-    def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
-        """One prediction per row of `data`, or of the training table; missing where it must be.
+    def predict(
+        self,
+        data: Data = None,
+        type: PredictionType | None = None,
+        *,
+        new_levels: NewLevels | None = None,
+        **options: Any,
+    ) -> Any:
+        """One prediction for each row, missing where the row cannot be predicted.
 
-        "response" gives means, or the positive class's probability; "class" labels; "prob" a table
-        with a column per class; "link" the linear predictor or decision value.
+        Args:
+            data: A table, or a LazyFrame or Parquet glob to stream; by default the training table.
+            type: "response" for means or the positive class's probability, "class" for labels,
+                "prob" for every class's probability, or "link" for the linear predictor or decision
+                value. A classifier gives labels by default, but a binomial regression gives means.
 
-        `new_levels` says what a level that training never saw gives: the "average" over the
-        training levels, a "missing" prediction, or an "error". By default lm, glm and multinom
-        refuse it, and other models take the average and warn.
+        Returns:
+            An array. For "prob" it is a table with a column per class, and with an `interval` a
+            table of `fit, lower, upper`.
+
+        Examples:
+            >>> fit = bh.glm("class ~ V1 + V2", bh.dataset("biopsy"), family="binomial")
+            >>> fit.predict({"V1": [2, 8], "V2": [1, 7]}, "class")
         """
         kind = self._prediction_type(type)
-        for name in options.keys() - set(self.predict_options):
-            known = listing(["data", "type", "new_levels", *self.predict_options])
-            raise OptionError(f"This model's predict has no option '{name}'. It takes: {known}.")
+        for name in options.keys() - self.predict_options:
+            known = *option_names(self.predict), *self.predict_options
+            raise unknown_option("This model's predict", name, known)
         table = self.table_or_training(data)
         if self.classes is None or kind == "link":
             return self.predict_array(table, kind, **options)
@@ -195,18 +220,22 @@ class Fit(Result, Saveable):
         return kind
 
     def tidy(self) -> pl.DataFrame:
-        """A row per term."""
+        """The model as a table, with a row per term."""
         raise NotImplementedError
 
     def glance(self) -> pl.DataFrame:
-        """One row about the whole fit."""
+        """A table of one row about the whole fit."""
         raise NotImplementedError
 
     @takes_new_levels
-    def augment(self, data: Data = None) -> Any:
-        """Every row of `data`, or of the training table, with what the model says about it.
+    def augment(self, data: Data = None, *, new_levels: NewLevels | None = None) -> Any:
+        """Every row of a table, with what the model says about it.
 
-        It takes `new_levels`, as `predict` does.
+        Returns:
+            The table in its own frame type, with `fitted` and then `resid` or `prob_<class>`.
+
+        Examples:
+            >>> bh.lm("medv ~ lstat", bh.dataset("Boston")).augment()
         """
         table = self.table_or_training(data)
         return table.export(self._row_results(table))
@@ -227,7 +256,18 @@ class Fit(Result, Saveable):
         return {"fitted": fitted, "resid": np.ravel(replay_variable(response, table)) - fitted}  # type: ignore[arg-type]
 
     def update(self, formula: str = ". ~ .", data: Data = None, **options: Any) -> Self:
-        """Fit again with a changed formula, as in ". ~ . - age", other data or other options."""
+        """Fit again with a changed formula, other data or other options.
+
+        Args:
+            formula: In it, `.` stands for what was on that side before.
+            **options: Any of the model's options.
+
+        Returns:
+            A new fit.
+
+        Examples:
+            >>> bh.lm("medv ~ .", bh.dataset("Boston")).update("log(.) ~ . - age")
+        """
         changed = update_formula(self.blueprint.formula, checked("formula", formula, str))
         return self.refit(self.spec.with_options(formula=changed, **options), data)
 
@@ -241,20 +281,65 @@ class Fit(Result, Saveable):
         return replace(fit, training=training, new_levels=self.new_levels)
 
     def with_new_levels(self, new_levels: NewLevels) -> Self:
-        """The same fit with another default for `predict`'s `new_levels`. Saving keeps it."""
+        """The same fit with another default for `predict`'s `new_levels`. Saving keeps it.
+
+        Examples:
+            >>> bh.lm("Price ~ Type", bh.dataset("Cars93")).with_new_levels("average")
+        """
         return replace(self, new_levels=checked("new_levels", new_levels, NewLevels))
 
-    def importance(self, data: Data = None, **options: Any) -> pl.DataFrame:
-        """How much the model relies on each predictor: `term, importance`, largest first."""
+    def importance(
+        self,
+        data: Data = None,
+        *,
+        metric: str | None = None,
+        seed: int = 0,
+        most_terms: int | None = None,
+    ) -> pl.DataFrame:
+        """How much worse the model predicts when a column is shuffled.
+
+        Args:
+            data: The rows to measure on. By default the model is fitted again, with folds of its
+                training rows held out.
+            metric: The name of a score; by default mean squared error or log loss.
+            most_terms: Shuffle only so many columns, those that go most with the predictions.
+
+        Returns:
+            A table of `term, importance`, largest first.
+
+        Examples:
+            >>> bh.lm("medv ~ .", bh.dataset("Boston")).importance(metric="mae")
+        """
         # By name, here and below, since what they call is in a later layer.
         module = importlib.import_module("betahat.explain.importance")
-        return module.importance(self, data, **options)
+        return module.importance(self, data, metric=metric, seed=seed, most_terms=most_terms)
 
     def partial_dependence(
-        self, column: str | Sequence[str], data: Data = None, **options: Any
+        self,
+        column: str | Sequence[str],
+        data: Data = None,
+        *,
+        values: Sequence[Any] | None = None,
+        points: int | None = None,
+        individual: bool = False,
     ) -> pl.DataFrame:
-        """The mean prediction when every row is given each value of one column, or of two."""
+        """The mean prediction when every row is given each value of a column.
+
+        Args:
+            column: A column's name, or a list of two. Every term that reads it follows.
+            values: The values to try; for two columns, a list (or None) for each. By default a
+                factor's levels, or a number's quantiles.
+            points: The number of those quantiles.
+            individual: Give each row's own curve, after a column `row`, in place of their mean.
+
+        Returns:
+            A table of the values, with `prediction` or, for three or more classes, `prob_<class>`.
+
+        Examples:
+            >>> bh.lm("medv ~ rm * lstat", bh.dataset("Boston")).partial_dependence("rm", points=5)
+        """
         module = importlib.import_module("betahat.explain.dependence")
+        options = {"values": values, "points": points, "individual": individual}
         return module.partial_dependence(self, column, data, **options)
 
     def delegate(self) -> Delegate | None:
@@ -269,7 +354,14 @@ class Fit(Result, Saveable):
         return module.linear_shapley(self, table, background)
 
     def with_threshold(self, threshold: float) -> "Fit":
-        """A classifier that says the positive class where its probability is at least this."""
+        """The same classifier of two classes, with another rule for `predict`'s labels.
+
+        Args:
+            threshold: It says the positive class where that has at least this probability.
+
+        Examples:
+            >>> bh.tree("class ~ V1 + V2", bh.dataset("biopsy")).with_threshold(0.2).predict()
+        """
         return importlib.import_module("betahat.workflow.tuning.cutoff").with_threshold(
             self, threshold
         )

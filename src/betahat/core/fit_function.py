@@ -2,14 +2,9 @@
 
 import inspect
 from collections.abc import Callable
-from typing import (
-    Any,
-    Concatenate,
-    ParamSpec,
-    Protocol,
-    overload,
-)
+from typing import Any, Concatenate, ParamSpec, Protocol, overload
 
+from betahat.core.docstrings import SHARED_OPTIONS, document_function, options_of, spec_docstrings
 from betahat.core.spec import FitT, Spec
 from betahat.data.table import Data
 from betahat.formula.weights import with_weights_as_column
@@ -44,10 +39,12 @@ def fit_function(
         data, options = with_weights_as_column(data, options)
         return spec(formula, *args, **options).fit(data, groups, time)
 
-    _, formula, *rest = inspect.signature(spec.__init__).parameters.values()
+    declared = options_of(spec)
+    formula, *rest = declared.parameters.values()
     _, data, *roles = inspect.signature(Spec.fit).parameters.values()
     roles = [role.replace(kind=inspect.Parameter.KEYWORD_ONLY) for role in roles]
+    signature = declared.replace(parameters=[formula, data, *rest, *roles])
     fit.__name__ = fit.__qualname__ = name
-    fit.__module__, fit.__doc__ = spec.__module__, spec.__doc__
-    fit.__signature__ = inspect.Signature([formula, data, *rest, *roles])  # type: ignore[attr-defined]
+    fit.__module__ = spec.__module__
+    document_function(fit, signature, spec_docstrings(spec), SHARED_OPTIONS)
     return fit

@@ -49,8 +49,16 @@ class Candidate:
 class Spec(Configured, Generic[FitT]):
     """Anything that turns a table into a fit: a model, or a composition of models.
 
-    Subclasses are `@dataclass(frozen=True, kw_only=True, repr=False)`.
+    A spec holds a formula and options, and no data. `cv`, `Tuned`, `Pipeline` and `compare` take
+    specs. Each model's lower-case function makes one and fits it: `lm(formula, data)` is
+    `LM(formula).fit(data)`. To write your own, see "Adding a model" in the manual.
+
+    Examples:
+        >>> spec = bh.LM("medv ~ lstat")
+        >>> spec.fit(bh.dataset("Boston")), bh.cv(spec, bh.dataset("Boston"))
     """
+
+    _documented = "fit capabilities"
 
     # Rows of weight zero stay in its frame, to get fitted values. Other models never see them.
     keeps_weightless_rows: ClassVar[bool] = False
@@ -69,11 +77,17 @@ class Spec(Configured, Generic[FitT]):
     folds: FoldsOption | None = None
 
     def fit(self, data: Data, groups: str | None = None, time: str | None = None) -> FitT:
-        """Fit to a table or, if the model can stream, to a LazyFrame or a Parquet glob.
+        """Fit the model. The spec is left as it is.
 
-        `groups` and `time` name columns, as in `cv`. Wherever the fit holds rows out, to tune or to
-        stop early, each group stays whole and later rows are predicted from earlier ones. The
-        column of groups is left out of `.`.
+        Args:
+            data: A polars or pandas frame, an Arrow table, a dict of columns, or a file's path. A
+                model that streams also takes a LazyFrame or a Parquet glob.
+
+        Returns:
+            An immutable fit.
+
+        Examples:
+            >>> bh.Boost("lifeExp ~ .").fit(bh.dataset("gapminder"), groups="country")
         """
         with serial_blas:
             if is_stream(data):
@@ -145,7 +159,7 @@ class Spec(Configured, Generic[FitT]):
 
 @dataclass(frozen=True, repr=False)
 class Model(Spec[FitT]):
-    """A spec for one kind of model."""
+    """A spec for one kind of model. Subclasses are frozen, keyword-only dataclasses."""
 
     formula: str
 

@@ -30,8 +30,13 @@ class Saveable(Record):
     """A record that may be the whole of a file."""
 
     def save(self, path: PathLike) -> None:
-        """Write to a file that `betahat.load` opens, or refuse. A failure leaves any old file
-        whole.
+        """Write a file that `bh.load` opens. A failure leaves any old file whole.
+
+        Args:
+            path: The file, by custom ending in ".bh".
+
+        Examples:
+            >>> bh.lm("medv ~ lstat", bh.dataset("Boston")).save("line.bh")
         """
         refuse_input(path)
         arrays: list[Array] = []

@@ -224,11 +224,19 @@ class LMFit(LeastSquaresFit, LinearFit, tag="lm.fit"):
 class LM(RowsModel[LMFit], tag="lm"):
     """Least squares, as R's `lm`.
 
-    `weights` names a column of precision weights. A column is dropped as aliased if the earlier
-    ones leave less than `tol` of its length. `contrasts` maps a factor's name to its contrast.
-
     As in fixest, `"y ~ x | firm + year"` absorbs factors, and `"y ~ x | firm | price ~ z"`
     instruments `price` by two-stage least squares.
+
+    Args:
+        weights: A column, or an expression such as `"1 / x"`, of precision weights.
+        tol: A column is dropped as aliased if the earlier ones leave less than this of its length.
+
+    Returns:
+        A fit. With absorbed factors or instruments, it is a `PanelLMFit`.
+
+    Examples:
+        >>> fit = bh.lm("medv ~ lstat + poly(rm, 2)", bh.dataset("Boston"))
+        >>> fit.summary(), fit.tidy(conf_int=True)
     """
 
     weights: str | None = None

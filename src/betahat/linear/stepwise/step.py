@@ -97,8 +97,8 @@ class StepFit(Fit, tag="step.fit"):
     def glance(self) -> pl.DataFrame:
         return self.best.glance()
 
-    def augment(self, data: Data = None) -> Any:
-        return self.best.augment(data)
+    def augment(self, data: Data = None, **options: Any) -> Any:
+        return self.best.augment(data, **options)
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return super().tables() | {"steps": self.steps}
