@@ -16,6 +16,7 @@ from typing import Any, get_args
 SHARED_OPTIONS = {
     "formula": 'As in R: `"y ~ x + log(z)"`, or `"y ~ ."` for every other column.',
     "spec": 'A model without its data, such as `bh.LM("y ~ x")`.',
+    "fit": "A fitted model.",
     "data": "A polars or pandas frame, an Arrow table, a dict of columns, or a file's path.",
     "weights": 'A column\'s name, or an expression such as `"1 / x"`, that weights the rows.',
     "contrasts": 'The coding of factors by name: "treatment", "sum", "helmert" or "poly".',

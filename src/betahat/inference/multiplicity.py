@@ -18,14 +18,20 @@ AdjustMethod: TypeAlias = Literal[
 
 
 def p_adjust(p: Any, method: AdjustMethod = "holm", n: int | None = None) -> Floats:
-    """Adjust p-values for their number, as R's `p.adjust`. Missing values stay, and do not count.
+    """Adjust p-values for their number, as R's `p.adjust`.
 
-    "holm", "hochberg", "hommel" and "bonferroni" hold the chance of any false rejection; "BH" (or
-    "fdr") and "BY" hold the expected share of them. `n` is the number of tests, if `p` has only the
-    smallest.
+    Args:
+        p: The p-values. Missing ones stay, and do not count.
+        method: "holm", "hochberg", "hommel" and "bonferroni" hold the chance of any false
+            rejection; "BH" (or "fdr") and "BY" hold the expected share of them; "none" does
+            nothing.
+        n: The number of tests, if `p` has only the smallest.
 
-    >>> p_adjust([0.01, 0.04, 0.03])
-    array([0.03, 0.06, 0.06])
+    Returns:
+        An array, in the order of `p`.
+
+    Examples:
+        >>> bh.p_adjust([0.01, 0.04, 0.03], "BH")
     """
     adjust, values = _METHODS[checked("method", method, AdjustMethod)], as_column("p", p)
     if isinstance(values, Factor) or ((values < 0) | (values > 1)).any():

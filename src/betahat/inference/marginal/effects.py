@@ -50,14 +50,22 @@ def average_predictions(
     level: float = 0.95,
     df: float | None = None,
 ) -> MarginalTable:
-    """The mean prediction over the training rows, or those of `data`, as `avg_predictions`.
+    """The mean prediction over some rows, as `avg_predictions` in R's marginaleffects.
 
-    `by` names columns whose groups are averaged apart. `at` gives every row each combination of
-    some values in turn, as in `at={"age": [30, 50]}`. `weights` names a column that weighs the
-    rows. Errors are by the delta method, from the fit's covariance or from `vcov`; tests have the
-    fit's degrees of freedom, or `df`. A model without coefficients gives estimates alone.
+    Args:
+        by: Columns whose groups of rows are averaged apart.
+        at: Values that every row is given in turn, as `{"age": [30, 50]}`.
+        data: The rows to average over; by default the training rows.
+        type: "response", the scale of `predict`, or "link".
+        weights: A column that weights the rows. The fit's own are not used unless they are named.
+        df: Degrees of freedom, in place of the fit's.
 
-    >>> average_predictions(fit, by="sex", at={"age": range(20, 70, 5)}).plot()
+    Returns:
+        Estimates, with errors by the delta method if the model has coefficients.
+
+    Examples:
+        >>> fit = bh.lm("Price ~ Weight * Origin", bh.dataset("Cars93"))
+        >>> bh.average_predictions(fit, by="Origin", at={"Weight": [2500, 3500]}).table
     """
     population = _Population(Averager(fit, vcov, data, type), by, at, data, weights)
     averages = population.predictions()
@@ -84,10 +92,23 @@ def marginal_effects(
     """How the prediction changes with each column, on average over the rows, as `avg_slopes`.
 
     A number gets its mean slope, through every term that reads it. A factor, or a column of zeros
-    and ones, gets the mean difference of each level from the first. `variables` names the columns;
-    by default, all the predictors. The other options are those of `average_predictions`.
+    and ones, gets the mean difference of each level from the first.
 
-    >>> marginal_effects(fit, "age", by="sex").table
+    Args:
+        variables: The columns; by default all the predictors.
+        by: Columns whose groups of rows are averaged apart.
+        at: Values that every row is given in turn, as `{"age": [30, 50]}`.
+        data: The rows to average over; by default the training rows.
+        type: "response", the scale of `predict`, or "link".
+        weights: A column that weights the rows. The fit's own are not used unless they are named.
+        df: Degrees of freedom, in place of the fit's.
+
+    Returns:
+        Estimates by `term` and `contrast`, with errors if the model has coefficients.
+
+    Examples:
+        >>> fit = bh.glm("class ~ V1 + log(V3)", bh.dataset("biopsy"), family="binomial")
+        >>> bh.marginal_effects(fit).table
     """
     population = _Population(Averager(fit, vcov, data, type), by, at, data, weights)
     columns = population.columns

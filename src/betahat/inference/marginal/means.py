@@ -45,11 +45,18 @@ class MarginalMeans(MarginalTable):
     _documented = "pairs"
 
     def pairs(self, adjust: Adjustment = "tukey", level: float | None = None) -> pl.DataFrame:
-        """Each mean less each later one, within each group of `by`, as emmeans' `pairs`.
+        """A table of each mean less each later one, within each group of `by`, as in emmeans.
 
-        `adjust` makes a group's p-values and intervals hold jointly: "tukey", "sidak", or a method
-        of `p_adjust`, whose intervals are Bonferroni's. Means that were brought back from a log or
-        logit scale give ratios, or odds ratios. Other differences stay on the link's scale.
+        Means that were brought back from a log or logit scale give ratios, or odds ratios. Other
+        differences stay on the link's scale.
+
+        Args:
+            adjust: What makes a group's p-values and intervals hold jointly: "tukey", "sidak", or a
+                method of `p_adjust`, whose intervals are Bonferroni's.
+            level: The confidence level; by default that of the means.
+
+        Examples:
+            >>> bh.marginal_means(bh.lm("Price ~ Type", bh.dataset("Cars93")), "Type").pairs("holm")
         """
         level = self.level if level is None else checked("level", level, OpenShare)
         count, adjust = len(self.cells), checked("adjust", adjust, Adjustment)
@@ -79,15 +86,25 @@ def marginal_means(
     level: float = 0.95,
     data: Data = None,
 ) -> MarginalMeans:
-    """The model's mean at each level of a factor, or each cell of "a:b", as `emmeans`.
+    """The model's mean at each level of a factor, as R's `emmeans`.
 
-    The levels of the other factors weigh equally, and numeric columns stand at their means. `at`
-    gives columns other values, as in `at={"age": [30, 50]}`. `by` names the factors within whose
-    levels `pairs` compares. Means are taken on the link's scale, and `type="response"` brings them
-    back from it, and from a response such as `log(y)`. Of several classes, and of a model without
-    coefficients, the predictions themselves are averaged. A loaded fit needs its rows as `data`.
+    The levels of the other factors weigh equally, and numeric columns stand at their means. Of
+    several classes, and of a model without coefficients, the predictions themselves are averaged.
 
-    >>> marginal_means(fit, "dose", by="sex").pairs()
+    Args:
+        factors: A factor, or several as in "a:b".
+        by: Factors within whose levels `pairs` compares.
+        at: Other values for some columns, as `{"age": [30, 50]}`.
+        type: Means are taken on the "link" scale. "response" brings them back from it, and from a
+            response such as `log(y)`.
+        data: The training rows, which a loaded fit needs.
+
+    Returns:
+        The means with their errors and intervals, in `table`.
+
+    Examples:
+        >>> fit = bh.lm("Price ~ DriveTrain * Origin + Weight", bh.dataset("Cars93"))
+        >>> bh.marginal_means(fit, "DriveTrain", by="Origin").pairs()
     """
     level, asked = checked("level", level, OpenShare), checked("type", type, Scale | None)
     averager = Averager(fit, vcov, data, "link")
@@ -128,10 +145,17 @@ def tukey(
     vcov: Vcov | None = None,
     data: Data = None,
 ) -> pl.DataFrame:
-    """Differences between the levels of a factor, with intervals and p-values that hold jointly.
+    """Differences between a factor's `marginal_means`, with the signs and names of `TukeyHSD`.
 
-    `term` is a factor, or several as in "a:b"; by default, each factor in turn. It compares
-    `marginal_means`, with the signs and names of `TukeyHSD`.
+    Args:
+        term: A factor, or several as in "a:b"; by default each factor in turn.
+        data: The training rows, which a loaded fit needs.
+
+    Returns:
+        A table with a row per pair, whose intervals and p-values hold jointly.
+
+    Examples:
+        >>> bh.tukey(bh.lm("Price ~ Type + Origin", bh.dataset("Cars93")), "Type")
     """
     level, averager = checked("level", level, OpenShare), Averager(fit, vcov, data, "link")
     if _scale_of_averaging(averager, None) != "link":

@@ -51,6 +51,7 @@ class RegressionTable(Result):
     level: float
 
     _documented = "table to_markdown to_html to_latex"
+    _plots = "`coefficients` of its models, side by side"
 
     @property
     def table(self) -> pl.DataFrame:
@@ -71,9 +72,11 @@ class RegressionTable(Result):
         return Summary(formats.as_text(self.sheet))
 
     def to_markdown(self) -> str:
+        """The table as the text of a Markdown table."""
         return formats.as_markdown(self.sheet)
 
     def to_html(self) -> str:
+        """The table as the text of an HTML element."""
         return formats.as_html(self.sheet)
 
     _repr_html_ = to_html
@@ -83,7 +86,14 @@ class RegressionTable(Result):
         return formats.as_latex(self.sheet)
 
     def save(self, path: PathLike) -> None:
-        """Write it in the format of the file's ending: .txt, .md, .html, .tex or .docx."""
+        """Write the table to a file.
+
+        Args:
+            path: Its ending gives the format: .txt, .md, .html, .tex or .docx.
+
+        Examples:
+            >>> bh.regression_table(bh.lm("medv ~ lstat", bh.dataset("Boston"))).save("table.docx")
+        """
         write = writer_for(path)
         with atomic_write(path) as stream:
             write(self.sheet, stream)
@@ -113,14 +123,26 @@ def regression_table(
 ) -> RegressionTable:
     """Models side by side, to print, to plot, or to save as Markdown, HTML, LaTeX or Word.
 
-    `statistic` goes beneath each estimate: "std_error", "conf_int" (Wald's, at `level`),
-    "statistic", "p_value" or None. `stars` may list the p-values for one star, two and so on.
-    `exponentiate` gives odds or other ratios, of all the models or of those named. `omit` and
-    `keep` name coefficients or whole terms, and `keep` also orders them. `rename` gives new names
-    to coefficients and to the rows at the foot. `fit_statistics` names columns of `glance`. Each
-    fit has its own covariance, unless `vcov` gives one for all.
+    Args:
+        models: A dict of fits by name, a list of them, or one.
+        statistic: What goes beneath each estimate: "std_error", "conf_int" (Wald's), "statistic",
+            "p_value" or None.
+        stars: False, or the p-values for one star, two and so on.
+        exponentiate: Give odds or other ratios, of all the models or of those named.
+        rename: New names for coefficients, and for the rows at the foot.
+        omit: Coefficients or whole terms to leave out.
+        keep: The only ones to show, in this order.
+        fit_statistics: The columns of `glance()` to show.
+        digits: The number of decimals.
+        title: Text above the table.
+        notes: Lines of text below it.
 
-    >>> regression_table({"Simple": simple, "Full": full}, omit="(Intercept)").save("table.docx")
+    Returns:
+        The table. `table` has its cells as text, and `tidy()` its numbers.
+
+    Examples:
+        >>> full = bh.lm("medv ~ lstat + rm", bh.dataset("Boston"))
+        >>> bh.regression_table({"Simple": full.update(". ~ lstat"), "Full": full}).to_markdown()
     """
     fits, level = _named(models), checked("level", level, OpenShare)
     statistic, limits = checked("statistic", statistic, Beneath | None), _star_limits(stars)

@@ -53,6 +53,7 @@ class GlmnetFit(Fit, tag="glmnet.fit"):
     predict_options = ("lam",)
     has_linear_predictor = True
     _documented = "family lambdas converged coef coef_at selected_terms path coef_path"
+    _plots = "`path`, `coefficients`"
 
     @property
     def chosen_lambda(self) -> float:
@@ -66,7 +67,12 @@ class GlmnetFit(Fit, tag="glmnet.fit"):
     def coef_at(self, lam: Lambda, data: Data = None) -> Coefficients:
         """The coefficients by R's names; for the multinomial, a dict of them for each class.
 
-        A lambda off the path is solved for exactly. For that, a loaded fit may need its `data`.
+        Args:
+            lam: Any lambda, which is solved for exactly; for `cv_glmnet` also "min" or "1se".
+            data: The training rows, which a loaded fit may need for a lambda off its path.
+
+        Examples:
+            >>> bh.glmnet("medv ~ .", bh.dataset("Boston")).coef_at(0.5)
         """
         names = self.blueprint.layout.names
         each = [dict(zip(names, row, strict=True)) for row in self._solution(lam, data).tolist()]
@@ -105,7 +111,14 @@ class GlmnetFit(Fit, tag="glmnet.fit"):
         )
 
     def tidy(self, lam: Lambda = None) -> pl.DataFrame:
-        """A row for the intercept, and for each column that is in use."""
+        """A table with a row for the intercept, and for each column that is in use.
+
+        Args:
+            lam: A lambda, "min" or "1se", as in `coef_at`.
+
+        Examples:
+            >>> bh.glmnet("medv ~ .", bh.dataset("Boston")).tidy(0.5)
+        """
         solution = self._solution(lam)
         shown = solution != 0
         shown[:, : self.blueprint.intercept] = True
@@ -274,6 +287,7 @@ class CVGlmnetFit(GlmnetFit, tag="cv_glmnet.fit"):
     std_errors: Floats
 
     _documented = "errors std_errors lambda_min lambda_1se"
+    _plots = "`cv`"
 
     @property
     def lambda_min(self) -> float:

@@ -31,6 +31,7 @@ class FitBySize(Fit):
     has_linear_predictor = True
     predict_options = ("size",)
     _documented = "best_size steps coef coef_at selected_terms"
+    _plots = "`coefficients`"
 
     @property
     def best_size(self) -> int:
@@ -60,7 +61,14 @@ class FitBySize(Fit):
         return self.coef_at(None)
 
     def coef_at(self, size: Size) -> dict[str, float]:
-        """The least-squares coefficients of the columns that are in."""
+        """The least-squares coefficients of the columns that are in, by name.
+
+        Args:
+            size: The number of columns beside the intercept.
+
+        Examples:
+            >>> bh.best_subset("medv ~ .", bh.dataset("Boston")).coef_at(3)
+        """
         columns, values = self._model(size)
         return dict(zip(self._names(columns), values.tolist(), strict=True))
 
@@ -70,6 +78,14 @@ class FitBySize(Fit):
         return terms_of(self.blueprint, self._model(None)[0])
 
     def tidy(self, size: Size = None) -> pl.DataFrame:
+        """A table of `term, estimate`.
+
+        Args:
+            size: The number of columns beside the intercept; by default `best_size`.
+
+        Examples:
+            >>> bh.best_subset("medv ~ .", bh.dataset("Boston")).tidy(3)
+        """
         columns, values = self._model(size)
         return pl.DataFrame({"term": self._names(columns), "estimate": values})
 
