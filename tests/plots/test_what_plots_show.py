@@ -234,3 +234,39 @@ def test_chances_of_zero_and_one_have_the_plots_of_classes():
     result = bh.cv(bh.Tree("y ~ x"), {"x": x, "y": (x > 0.2) * 1.0}, 3)
     for kind in ("roc", "calibration", "confusion"):
         assert result.plot(kind).axes
+
+
+def legend_texts(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_intervals_of_two_factors_stand_side_by_side():
+    fit = bh.lm("Price ~ DriveTrain + Origin", bh.dataset("Cars93"))
+    ax = fit.plot("curve", column="DriveTrain", by="Origin").axes[0]
+    usa, imported = (np.array(bars.get_segments()) for bars in ax.collections)
+    np.testing.assert_allclose(imported[:, 0, 0] - usa[:, 0, 0], 0.2)
+    rows = {"DriveTrain": ["4WD", "Front", "Rear"], "Origin": "non-USA"}
+    np.testing.assert_allclose(imported[:, :, 1], fit.predict(rows, interval="confidence")[:, 1:])
+
+
+@pytest.mark.parametrize(
+    ("by", "values"), [("chas", ["0", "1"]), ("rm", ["5.593", "6.208", "7.148"])]
+)
+def test_a_curve_for_each_of_a_few_values_of_a_number(by, values):
+    fit = bh.lm(f"medv ~ {by} * lstat", BOSTON)
+    ax = fit.plot("curve", by=by).axes[0]
+    assert legend_texts(ax) == values
+    for line, value in zip(ax.lines, values, strict=True):
+        x, y = line.get_data()
+        np.testing.assert_allclose(y, fit.predict({"lstat": x, by: float(value)}))
+
+
+def test_curves_by_a_date_are_named_by_dates():
+    fit = bh.lm("price ~ x + day", SALES.with_columns(x=np.arange(96) % 7))
+    assert legend_texts(fit.plot("curve", by="day").axes[0])[0] == "2001-11-01"
+
+
+@pytest.mark.parametrize("options", [{"level": 95}, {"column": 3}, {"column": "rm", "by": "rm"}])
+def test_options_are_checked(options):
+    with pytest.raises(bh.OptionError, match="must"):
+        bh.lm("medv ~ rm", BOSTON).plot("curve", **options)

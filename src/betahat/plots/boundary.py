@@ -16,7 +16,6 @@ from betahat.plots.registry import innermost, plot
 from betahat.plots.wording import joined, shown_note
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import OptionError
-from betahat.runtime.records import checked
 from betahat.svm.model import SVMFit
 
 # The fewest and the most.
@@ -34,7 +33,7 @@ def _has_plane(fit: Fit) -> bool:
 def boundary(fit: Fit, ax: Axes, columns: Sequence[str] | None = None, data: Data = None) -> None:
     """By default on the model's first two columns of numbers."""
     frame, table = rows.scored_rows(fit, data)
-    names = checked("columns", columns, Sequence[str] | None) or rows.smooth_columns(fit, table, 2)
+    names = columns or rows.smooth_columns(fit, table, 2)
     if len(set(names)) != 2 or any(
         rows.is_stepped(fit, table, rows.model_column(fit, n)) for n in names
     ):
@@ -55,21 +54,15 @@ def boundary(fit: Fit, ax: Axes, columns: Sequence[str] | None = None, data: Dat
         rows.mark_dates(axis, table, name)
     assert isinstance(frame.response, Factor)
     shown = _with_every_class(frame.response)
-    handles, labels = marks.grouped_points(ax, x[shown], y[shown], frame.response[shown])
+    legend = marks.grouped_points(ax, x[shown], y[shown], frame.response[shown])
     machine = innermost(fit)
     if isinstance(machine, SVMFit) and count == 2:
-        handles.append(_margins(ax, across, up, fit.predict_array(grid, "link")))
-        labels.append("margin")
+        legend[_margins(ax, across, up, fit.predict_array(grid, "link"))] = "margin"
     if isinstance(machine, SVMFit) and data is None:
         ringed = shown[np.isin(frame.rows[shown], machine.support)]
         size = 3.5 * marks.point_style(len(shown))["s"]
-        handles.append(
-            ax.scatter(
-                x[ringed], y[ringed], size, facecolors="none", edgecolors=style.INK, linewidths=0.6
-            )
-        )
-        labels.append("support vector")
-    style.legend(ax, handles, labels, place="beside")
+        legend[marks.rings(ax, x[ringed], y[ringed], size)] = "support vector"
+    style.legend(ax, legend, place="beside")
     note = joined(rows.held_note(fit, 2), shown_note(len(shown), len(x)))
     style.caption(ax, "Decision boundary", names[0], names[1], note=note)
 

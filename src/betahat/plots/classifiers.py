@@ -1,5 +1,7 @@
 """How well classes are told apart. Each plot serves a fit, a validation or a curve."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,10 +14,13 @@ from betahat.core.prediction import Prediction
 from betahat.core.scores import Truth, aligned, as_classified
 from betahat.data.factor import Factor
 from betahat.data.table import Data
-from betahat.plots import marks, rows, style
+from betahat.plots import marks, rows, series, style
 from betahat.plots.registry import plot
+from betahat.plots.series import Series
 from betahat.plots.wording import joined, short, short_names
+from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import OptionError
+from betahat.runtime.records import Count
 from betahat.workflow.classification import roc_curve
 from betahat.workflow.classification.calibration import Calibration
 from betahat.workflow.classification.calibration import calibration as calibration_of
@@ -28,14 +33,23 @@ from betahat.workflow.resampling.cross_validation import Validation
 Classifier: TypeAlias = Fit | Validation | Comparison
 
 _MOST_CURVES = 8
+_UNIT, _PERCENTS = (-0.02, 1.02), np.linspace(0, 1, 101)
 _HELD_OUT = "On held-out predictions"
 _BY_SCORE = "Share of the rows, highest scores first"
+
+
+def validation_of(result: Validation | Comparison) -> tuple[Validation, str]:
+    """Its own or its winner's, and a note that says which."""
+    if isinstance(result, Validation):
+        return result, _HELD_OUT
+    name, best = result.winner
+    return best, f"{short(name)}, on held-out predictions"
 
 
 def _class_count(result: Any) -> int:
     if isinstance(result, Fit):
         return len(result.classes or ())
-    validation = result.winner[1] if isinstance(result, Comparison) else result
+    validation, _ = validation_of(result)
     truth = validation.truth.values
     # Predictions of 0 and 1 that are chances have the scores of two classes.
     return len(truth.levels) if isinstance(truth, Factor) else 2 * ("auc" in validation.scores)
@@ -72,11 +86,8 @@ def _outcomes(result: Classifier, data: Data) -> tuple[Truth, Prediction, str]:
             link = result.predict_array(table, "link")
             prediction = prediction._replace(values=np.column_stack([-link, link]))
         return truth, prediction, rows.which_rows(data)
-    if isinstance(result, Comparison):
-        name, best = result.winner
-        note = f"{short(name)}, on held-out predictions"
-        return *as_classified(best.truth, best.held_out[0]), note
-    return *as_classified(result.truth, result.held_out[0]), _HELD_OUT
+    validation, note = validation_of(result)
+    return *as_classified(validation.truth, validation.held_out[0]), note
 
 
 def _refuse_data(result: object, data: Data) -> None:
@@ -101,8 +112,7 @@ def _curves(result: Classifier | Roc, data: Data) -> tuple[dict[str, Roc], str]:
         if isinstance(result, Fit):
             return roc_curve.roc(classes.codes == code, scores[:, code], weights=truth.weights)
         # A validation's own curve does not rank one fold's base rate against another's.
-        validation = result.winner[1] if isinstance(result, Comparison) else result
-        return validation.roc(classes.names[code])
+        return validation_of(result)[0].roc(classes.names[code])
 
     if len(classes.levels) == 2:
         return {"": curve(1)}, f"{note}. Positive class: {short(classes.names[1])}"
@@ -111,45 +121,62 @@ def _curves(result: Classifier | Roc, data: Data) -> tuple[dict[str, Roc], str]:
     return curves, f"{note}. {which} against the rest"
 
 
-def _draw(ax: Axes, curves: dict[str, Roc], x: str, y: str, area: str, **looks: Any) -> None:
-    lines, names = [], []
-    for at, (name, curve) in enumerate(
-        zip(short_names(list(curves), 22), curves.values(), strict=True)
-    ):
-        across, up = map(curve.counts.rate, (x, y))
-        # Before any row is called positive, precision is undefined. The line begins level.
-        up[0] = up[1] if np.isnan(up[0]) else up[0]
-        lines.append(
-            marks.curve(ax, across, up, color=style.color(at), zorder=3 - at / 99, **looks)
-        )
-        value = curve.auc if area == "AUC" else curve.average_precision
-        names.append(f"{name}  {area} {value:.3f}".strip())
-    style.legend(ax, lines, names, place="lower right" if area == "AUC" else "best")
-    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+def _draw(
+    ax: Axes,
+    curves: dict[str, Roc],
+    points: Callable[[Roc], Sequence[Floats]],
+    score: Callable[[Roc], str] = lambda _: "",
+    place: str = "best",
+    **looks: Any,
+) -> None:
+    """A line through the `points` of each curve, with its `score` in the legend."""
+    names, lines = short_names(list(curves), 20), []
+    for name, curve in zip(names, curves.values(), strict=True):
+        x, y = points(curve)
+        lines.append(Series(f"{name}  {score(curve)}".strip(), x, y))
+    style.legend(ax, series.lines(ax, lines, **looks), place=place)
+
+
+def _rates(x: str, y: str, curve: Roc) -> tuple[Floats, Floats]:
+    up = curve.counts.rate(y)
+    # Before any row is called positive, precision is undefined. The line begins level.
+    up[0] = up[1] if np.isnan(up[0]) else up[0]
+    return curve.counts.rate(x), up
 
 
 @plot("roc", Roc, Fit, Validation, Comparison, when=_ranks)
 def roc(result: Classifier | Roc, ax: Axes, data: Data = None) -> None:
     curves, note = _curves(result, data)
     marks.diagonal(ax)
-    _draw(ax, curves, "false_positive_rate", "recall", "AUC")
+    rates = partial(_rates, "false_positive_rate", "recall")
+    _draw(ax, curves, rates, lambda curve: f"AUC {curve.auc:.3f}", "lower right")
+    ax.set(xlim=_UNIT, ylim=_UNIT)
     style.caption(ax, "ROC curve", "False positive rate", "True positive rate", note)
 
 
 @plot("precision_recall", Roc, Fit, Validation, Comparison, when=_ranks)
 def precision_recall(result: Classifier | Roc, ax: Axes, data: Data = None) -> None:
     curves, note = _curves(result, data)
-    _draw(ax, curves, "recall", "precision", "AP", drawstyle="steps-pre")
+    rates = partial(_rates, "recall", "precision")
+    _draw(ax, curves, rates, lambda curve: f"AP {curve.average_precision:.3f}", ds="steps-pre")
     if len(curves) == 1:
         marks.guide(ax, y=next(iter(curves.values())).counts.rate("precision")[-1])
+    ax.set(xlim=_UNIT, ylim=_UNIT)
     style.caption(ax, "Precision against recall", "Recall", "Precision", note)
+
+
+def _gains(curve: Roc) -> Floats:
+    """At each percent of the rows. Among tied scores the positives come evenly."""
+    called, found = (np.append(0, each) for each in curve.gains["share", "gain"])
+    return np.interp(_PERCENTS, called, found)
 
 
 @plot("gain", Roc, Fit, Validation, Comparison, when=_ranks)
 def gain(result: Classifier | Roc, ax: Axes, data: Data = None) -> None:
     curves, note = _curves(result, data)
     marks.diagonal(ax)
-    _draw_gains(ax, curves, "gain")
+    _draw(ax, curves, lambda curve: (_PERCENTS, _gains(curve)))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     style.caption(ax, "Cumulative gain", _BY_SCORE, "Share of the positives found", note)
 
@@ -158,40 +185,22 @@ def gain(result: Classifier | Roc, ax: Axes, data: Data = None) -> None:
 def lift(result: Classifier | Roc, ax: Axes, data: Data = None) -> None:
     curves, note = _curves(result, data)
     marks.guide(ax, y=1)
-    _draw_gains(ax, curves, "lift")
-    style.caption(ax, "Lift", _BY_SCORE, "Positives found, against chance", note)
-
-
-def _draw_gains(ax: Axes, curves: dict[str, Roc], column: str) -> None:
-    """At each percent of the rows. Among tied scores the positives come evenly."""
-    shares, lines = np.linspace(0, 1, 101), []
-    for at, curve in enumerate(curves.values()):
-        called, found = (np.append(0, each) for each in curve.gains["share", "gain"])
-        gains = np.interp(shares, called, found)
-        x, y = (shares, gains) if column == "gain" else (shares[1:], gains[1:] / shares[1:])
-        lines.append(marks.curve(ax, x, y, color=style.color(at), zorder=3 - at / 99))
+    _draw(ax, curves, lambda curve: (_PERCENTS[1:], _gains(curve)[1:] / _PERCENTS[1:]))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    if len(curves) > 1:
-        style.legend(ax, lines, short_names(list(curves), 22))
+    style.caption(ax, "Lift", _BY_SCORE, "Positives found, against chance", note)
 
 
 @plot("det", Roc, Fit, Validation, Comparison, when=_ranks)
 def detection_error(result: Classifier | Roc, ax: Axes, data: Data = None) -> None:
-    """Both rates on the scale of normal quantiles."""
+    """Both rates on the scale of normal quantiles. A rate of zero is drawn along the edge."""
     curves, note = _curves(result, data)
+    rates = partial(_rates, "false_positive_rate", "false_negative_rate")
+    _draw(ax, curves, lambda curve: special.ndtri(np.clip(rates(curve), 0.0005, 0.9995)))
     ticks = np.array([0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95])
-    lines = []
-    for at, curve in enumerate(curves.values()):
-        rates = np.array([curve.counts.rate(f"false_{s}_rate") for s in ("positive", "negative")])
-        # A rate of zero is drawn along the edge.
-        x, y = special.ndtri(rates.clip(0.0005, 0.9995))
-        lines.append(marks.curve(ax, x, y, color=style.color(at)))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_ticks(special.ndtri(ticks), [f"{100 * tick:g}%" for tick in ticks])
     ax.set(xlim=(-3.4, 2.1), ylim=(-3.4, 2.1))
-    ax.axline((0, 0), slope=-1, color=style.GREY, linewidth=1, linestyle="--")
-    if len(curves) > 1:
-        style.legend(ax, lines, list(curves))
+    marks.diagonal(ax, slope=-1)
     style.caption(ax, "Detection error", "False positive rate", "False negative rate", note)
 
 
@@ -206,22 +215,20 @@ def cost(
     reward_tn: float = 0,
 ) -> None:
     curves, note = _curves(result, data)
-    lines, names = [], []
+    costs, lines = (cost_fp, cost_fn, reward_tp, reward_tn), []
     for at, (name, curve) in enumerate(curves.items()):
-        table = curve.costs(cost_fp, cost_fn, reward_tp, reward_tn)
-        x, y, color = table["threshold"].to_numpy(), table["cost"].to_numpy(), style.color(at)
-        lines.append(marks.curve(ax, x, y, color=color, drawstyle="steps-post"))
-        best = curve.best_threshold(cost_fp, cost_fn, reward_tp, reward_tn)
-        ax.scatter([best], [y.min()], color=color, edgecolors="white", s=50, zorder=4)
-        names.append(f"{short(name, 14)}  cheapest at {best:.3g}".strip())
-    style.legend(ax, lines, names)
+        x, y = curve.costs(*costs)["threshold", "cost"].to_numpy().T
+        best = curve.best_threshold(*costs)
+        ax.scatter([best], [y.min()], color=style.color(at), edgecolors="white", s=50, zorder=4)
+        lines.append(Series(f"{short(name, 14)}  cheapest at {best:.3g}".strip(), x, y))
+    style.legend(ax, series.lines(ax, lines, drawstyle="steps-post"))
     measure = f"Cost (false positive {cost_fp:g}, false negative {cost_fn:g})"
     style.caption(ax, "Cost against threshold", "Threshold", measure, note)
 
 
 @plot("calibration", Calibration, Roc, Fit, Validation, Comparison, when=_has_two_probabilities)
 def calibration(
-    result: Classifier | Roc | Calibration, ax: Axes, data: Data = None, bins: int = 10
+    result: Classifier | Roc | Calibration, ax: Axes, data: Data = None, bins: Count = 10
 ) -> None:
     _refuse_data(result, data)
     if isinstance(result, Roc | Calibration):
@@ -254,9 +261,7 @@ def confusion(result: Classifier | Confusion, ax: Axes, data: Data = None) -> No
     counts, size = result.counts, len(result.classes)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
     texts = [[f"{n:,.0f}" if n or size <= 8 else "" for n in row] for row in counts[:30, :30]]
-    image = marks.shaded_table(
-        ax, shares, texts if size <= 30 else None, cmap=style.SHADES, vmin=0, vmax=1
-    )
+    image = marks.shaded_table(ax, shares, texts if size <= 30 else None, is_signed=False)
     marks.color_key(ax, image, "Share of the actual class", PercentFormatter(1))
     style.resize(ax, width=min(max(6.4, 0.3 * size + 2), 12))
     if size <= 60:

@@ -20,7 +20,7 @@ from betahat.plots.registry import plot
 from betahat.plots.wording import joined, short, shown_note
 from betahat.runtime.arrays import Ints
 from betahat.runtime.errors import OptionError
-from betahat.runtime.records import Count, checked
+from betahat.runtime.records import Count
 
 
 @plot("clusters", KMeansFit)
@@ -28,7 +28,7 @@ def clusters(fit: KMeansFit, ax: Axes, columns: Sequence[str] | None = None) -> 
     """On two columns, or else on the first two principal components of what was clustered."""
     rows = marks.sample_rows(len(fit.labels))
     points, centers = fit.points()[rows], fit.centers
-    names = list(checked("columns", columns, Sequence[str] | None) or fit.names)
+    names = list(columns or fit.names)
     if columns is not None and (len(names) != 2 or not set(names) <= set(fit.names)):
         raise OptionError("columns must name two of the columns that were clustered.")
     if len(names) == 1:
@@ -42,10 +42,10 @@ def clusters(fit: KMeansFit, ax: Axes, columns: Sequence[str] | None = None) -> 
         points, centers = axes.scores, axes.transform(centers / fit.scale)
         names = axis_names(axes, range(2))
     groups = as_factor(fit.labels[rows].astype(np.float64))
-    handles, labels = marks.grouped_points(ax, points[:, 0], points[:, 1], groups)
-    looks = {"marker": "X", "s": 90, "color": style.INK, "edgecolors": "white", "zorder": 4}
-    handles.append(ax.scatter(centers[:, 0], centers[:, 1], **looks))  # type: ignore[arg-type]
-    style.legend(ax, handles, [*labels, "centre"], "Cluster", place="beside")
+    legend = marks.grouped_points(ax, points[:, 0], points[:, 1], groups)
+    x, y = centers.T
+    legend[ax.scatter(x, y, 90, style.INK, marker="X", edgecolors="white", zorder=4)] = "centre"
+    style.legend(ax, legend, "Cluster", "beside")
     style.caption(ax, "Clusters", names[0], names[1], note=shown_note(len(rows), len(fit.labels)))
 
 
@@ -100,12 +100,16 @@ def choice_of_k(choice: KChoice, axes: list[Axes]) -> None:
 
 @plot("dendrogram", Dendrogram)
 def dendrogram(
-    tree: Dendrogram, ax: Axes, k: int | None = None, height: float | None = None, leaves: int = 80
+    tree: Dendrogram,
+    ax: Axes,
+    k: int | None = None,
+    height: float | None = None,
+    leaves: Count = 80,
 ) -> None:
     """Coloured by the cut at `k` or `height`. Past `leaves`, only the last merges are drawn."""
     count = len(tree.linkage) + 1
     groups = None if k is None and height is None else tree.cut(k=k, height=height)
-    first = max(0, count - max(2, checked("leaves", leaves, Count)))
+    first = max(0, count - max(2, leaves))
     pairs = tree.linkage[:, :2].astype(int)
     ends = _ends(pairs, first)
     # For each node that is drawn: its place, its height, and its group or -1.
@@ -132,11 +136,9 @@ def dendrogram(
     ax.grid(False, axis="x")
     style.resize(ax, width=max(6.4, 1.5 + 0.115 * len(ends)))
     if groups is not None and groups.max() < 12:
-        sizes = np.bincount(groups)
-        handles = [Line2D([], [], color=style.color(at)) for at in range(len(sizes))]
-        style.legend(
-            ax, handles, [f"{at} (n = {n:,})" for at, n in enumerate(sizes)], "Cluster", "beside"
-        )
+        sizes = enumerate(np.bincount(groups))
+        legend = {Line2D([], [], color=style.color(at)): f"{at} (n = {n:,})" for at, n in sizes}
+        style.legend(ax, legend, "Cluster", "beside")
     note = joined(f"{tree.method} linkage", "Brackets count the rows in a branch" * bool(first))
     style.caption(ax, "Dendrogram", y="Height", note=note)
 

@@ -10,7 +10,6 @@ from matplotlib.colors import Normalize
 from matplotlib.patches import Circle
 
 from betahat.data.dict_source import as_column
-from betahat.data.factor import as_factor
 from betahat.data.table import Data
 from betahat.decomposition.factor_analysis.model import FactorFit
 from betahat.decomposition.pca.fit import PCAFit
@@ -21,7 +20,7 @@ from betahat.plots.registry import plot
 from betahat.plots.wording import joined, shown_note
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, OptionError
-from betahat.runtime.records import Count, checked
+from betahat.runtime.records import Count, Share
 
 _MOST_LABELS = 60
 
@@ -32,7 +31,7 @@ def _has_plane(fit: PCAFit) -> bool:
 
 def _axes(fit: PCAFit, components: int | Sequence[int], count: int | None = None) -> Ints:
     """Positions, from the numbers of components."""
-    numbers = np.atleast_1d(checked("components", components, int | Sequence[int]))
+    numbers = np.atleast_1d(components)
     if len(numbers) != (count or len(numbers) or 1) or not set(numbers) <= set(
         range(1, fit.components + 1)
     ):
@@ -56,9 +55,9 @@ def _plane(fit: PCAFit, ax: Axes, axes: Ints, title: str, note: str) -> None:
 
 
 @plot("scree", PCAFit)
-def scree(fit: PCAFit, ax: Axes, top: int = 15) -> None:
+def scree(fit: PCAFit, ax: Axes, top: Count = 15) -> None:
     percents = fit.eigenvalues["percent"].to_numpy()
-    shown = percents[: checked("top", top, Count)]
+    shown = percents[:top]
     bars = ax.bar(np.arange(len(shown)) + 1, shown, 0.7, color=style.BLUE)
     if len(shown) <= 15:
         ax.bar_label(bars, fmt="%.1f", size=style.SMALL, padding=2)
@@ -71,7 +70,7 @@ def scree(fit: PCAFit, ax: Axes, top: int = 15) -> None:
 
 
 @plot("cumulative", PCAFit)
-def cumulative(fit: PCAFit, ax: Axes, share: float = 0.9) -> None:
+def cumulative(fit: PCAFit, ax: Axes, share: Share = 0.9) -> None:
     totals = fit.eigenvalues["cumulative"].to_numpy()
     counts = np.arange(len(totals)) + 1
     marks.curve(ax, counts, totals, marker="o" if len(totals) <= 30 else "", markersize=4)
@@ -97,13 +96,13 @@ def _arrows(ax: Axes, tips: Floats, colors: object) -> None:
 
 @plot("variables", PCAFit, when=_has_plane)
 def correlation_circle(
-    fit: PCAFit, ax: Axes, components: Sequence[int] = (1, 2), top: int = 20
+    fit: PCAFit, ax: Axes, components: Sequence[int] = (1, 2), top: Count = 20
 ) -> None:
     axes = _axes(fit, components, 2)
     variables, extra = fit.variables, fit.supplementary
     assert variables.contrib is not None and variables.cor is not None
     shares = _contributions(fit, variables.contrib, axes)
-    shown = np.argsort(-shares, kind="stable")[: checked("top", top, Count)]
+    shown = marks.largest(shares, top)
     shading = ScalarMappable(Normalize(shares[shown].min(), shares[shown].max()), style.GRADED)
     marks.color_key(ax, shading, "Contribution (%)")
     tips, names = variables.cor[shown][:, axes], [variables.names[at] for at in shown]
@@ -130,12 +129,12 @@ def contributions(
     ax: Axes,
     components: int | Sequence[int] = 1,
     of: Literal["variables", "individuals"] = "variables",
-    top: int = marks.MOST_BARS,
+    top: Count = marks.MOST_BARS,
 ) -> None:
     axes = _axes(fit, components)
-    points = getattr(fit, checked("of", of, Literal["variables", "individuals"]))
+    points = getattr(fit, of)
     shares = _contributions(fit, points.contrib, axes)
-    note = marks.bars(ax, points.names, shares, checked("top", top, Count), of)
+    note = marks.bars(ax, points.names, shares, top, of)
     marks.guide(ax, x=100 / len(shares), color=style.RED)
     title = f"Contributions to {' and '.join(f'PC{axis + 1}' for axis in axes)}"
     style.caption(ax, title, "Contribution (%)", note=joined("Dashed: an equal share", note))
@@ -159,35 +158,19 @@ def _scatter(fit: PCAFit, ax: Axes, axes: Ints, color: object) -> str:
         if len(given) not in (len(x), fit.table.height):
             raise DataError(f"color has {len(given):,} values for {len(x):,} rows.")
         values = given[rows if len(given) == len(x) else fit.rows[rows]]
-    if isinstance(values, np.ndarray) and _is_graded(values, name):
-        looks = marks.point_style(len(rows))
-        marks.color_key(
-            ax, ax.scatter(x[rows], y[rows], c=values, cmap=style.GRADED, **looks), name
-        )
-    else:
-        groups = as_factor(values)
-        if np.count_nonzero(groups.counts) > marks.MOST_GROUPS:
-            codes = marks.commonest(groups, len(style.COLORS))
-            groups = groups.with_levels([groups.levels[code] for code in codes])
-        style.legend(ax, *marks.grouped_points(ax, x[rows], y[rows], groups), name, "beside")
+    marks.color_key(ax, marks.colored_points(ax, x[rows], y[rows], values), name)
     return shown_note(len(rows), len(x))
-
-
-def _is_graded(values: Floats, name: str) -> bool:
-    """A few whole numbers, such as clusters, are groups."""
-    distinct = np.unique(values[~np.isnan(values)])
-    return name == "cos²" or len(distinct) > 12 or bool((distinct % 1).any())
 
 
 def _labelled_rows(fit: PCAFit, axes: Ints, count: int | None) -> tuple[Floats, list[str]]:
     """The rows farthest from the origin. By default all of a small table whose rows have names."""
     scores = fit.scores[:, axes]
-    if checked("labels", count, int | None) is None:
+    if count is None:
         named = len(scores) <= marks.MOST_POINTS and fit.row_labels is not None
         count = 0 if not named else len(scores) if len(scores) <= _MOST_LABELS else 15
     if not count:
         return scores[:0], []
-    rows = np.argsort(-(scores**2).sum(axis=1), kind="stable")[:count]
+    rows = marks.largest((scores**2).sum(axis=1), count)
     return scores[rows], [fit.individuals.names[row] for row in rows]
 
 
@@ -205,15 +188,8 @@ def individuals(
     colors = [style.INK] * len(names)
     for extra in filter(None, (fit.supplementary_levels, fit.supplementary_individuals)):
         places = extra.coord[:_MOST_LABELS, axes]
-        ax.scatter(
-            places[:, 0],
-            places[:, 1],
-            marker="D",
-            s=30,
-            facecolors="white",
-            edgecolors=style.RED,
-            zorder=3,
-        )
+        x, y = places.T
+        ax.scatter(x, y, 30, "white", marker="D", edgecolors=style.RED, zorder=3)
         points, names = np.vstack([places, points]), [*extra.names[: len(places)], *names]
         colors[:0] = [style.RED] * len(places)
     _plane(fit, ax, axes, "Individuals", note)
@@ -227,12 +203,12 @@ def biplot(
     components: Sequence[int] = (1, 2),
     color: object = None,
     labels: int | None = None,
-    top: int = 12,
+    top: Count = 12,
 ) -> None:
     axes = _axes(fit, components, 2)
     note = _scatter(fit, ax, axes, color)
     coord = fit.variables.coord[:, axes]
-    shown = np.argsort(-(coord**2).sum(axis=1), kind="stable")[: checked("top", top, Count)]
+    shown = marks.largest((coord**2).sum(axis=1), top)
     # One stretch for both axes keeps the angles between arrows true.
     reach = np.abs(fit.scores[:, axes]).max(axis=0) / (np.abs(coord[shown]).max(axis=0) + 1e-300)
     tips, ink = coord[shown] * 0.8 * reach.min(), style.RED if color is None else style.INK
@@ -262,23 +238,23 @@ def discriminants(fit: LDAFit, ax: Axes, data: Data = None) -> None:
     frame = frame.take(marks.sample_rows(frame.height))
     scores, classes = fit.transform(frame.used_table).to_numpy(), classes_of(frame)
     if scores.shape[1] > 1:
-        handles, names = marks.grouped_points(ax, scores[:, 0], scores[:, 1], classes)
+        legend = marks.grouped_points(ax, scores[:, 0], scores[:, 1], classes)
     else:
-        edges, handles, names = np.histogram_bin_edges(scores, 30), [], []
+        edges, legend = np.histogram_bin_edges(scores, 30), {}
         for code in marks.commonest(classes, marks.MOST_GROUPS).tolist():
             counts = np.histogram(scores[classes.codes == code], edges)[0]
-            handles.append(ax.stairs(counts, edges, fill=True, color=style.color(code), alpha=0.5))
-            names.append(classes.names[code])
-    style.legend(ax, handles, names)
+            bars = ax.stairs(counts, edges, fill=True, color=style.color(code), alpha=0.5)
+            legend[bars] = classes.names[code]
+    style.legend(ax, legend)
     style.caption(ax, "Linear discriminants", "LD1", "LD2" if scores.shape[1] > 1 else "Rows")
 
 
 @plot("loadings", PCAFit, FactorFit)
-def loadings(fit: PCAFit | FactorFit, ax: Axes, top: int = 30) -> None:
+def loadings(fit: PCAFit | FactorFit, ax: Axes, top: Count = 30) -> None:
     values = fit.loadings[:, :8]
-    shown = np.sort(np.argsort(-(values**2).sum(axis=1))[: checked("top", top, Count)])
+    shown = np.sort(marks.largest((values**2).sum(axis=1), top))
     texts = [[f"{value:z.2f}" for value in row] for row in values[shown]]
-    marks.shaded_table(ax, values[shown], texts, cmap=style.SIGNED, vmin=-1, vmax=1)
+    marks.shaded_table(ax, values[shown], texts)
     marks.name_rows(ax, [fit.names[at] for at in shown])
     stem = "PC" if isinstance(fit, PCAFit) else "Factor "
     marks.name_columns(ax, [f"{stem}{at + 1}" for at in range(values.shape[1])])

@@ -1,8 +1,9 @@
 """What any fit can show, since it needs only predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
+import polars as pl
 from matplotlib.axes import Axes
 
 from betahat.core.fit import Fit
@@ -10,14 +11,16 @@ from betahat.core.scores import Truth
 from betahat.data.factor import Column, Factor, level_names
 from betahat.data.table import Data, Table
 from betahat.explain.importance import loss_name
-from betahat.plots import marks, rows, style
+from betahat.plots import marks, rows, series, style
 from betahat.plots.registry import plot
+from betahat.plots.series import Series
 from betahat.plots.wording import joined, short, shown_note
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import OptionError
-from betahat.runtime.records import Count, checked
+from betahat.runtime.records import Count, OpenShare
 
 _CURVE_POINTS = 200
+_BAND_ALPHAS = {"confidence": 0.3, "prediction": 0.12}
 MOST_SHUFFLED = 60
 
 
@@ -42,7 +45,8 @@ def predicted(fit: Fit, ax: Axes, data: Data = None) -> None:
 def against_actual(ax: Axes, truth: Truth, predictions: Floats | None, note: str) -> None:
     assert predictions is not None and not isinstance(truth.values, Factor)
     marks.cloud(ax, predictions, truth.values)
-    marks.diagonal(ax, float(np.nanmean(predictions)))
+    middle = float(np.nanmean(predictions))
+    marks.diagonal(ax, (middle, middle))
     name = short(truth.name)
     style.caption(ax, "Predicted against actual", f"Predicted {name}", f"Actual {name}", note)
 
@@ -54,39 +58,66 @@ def fitted_curve(
     column: str | None = None,
     by: str | None = None,
     data: Data = None,
-    level: float = 0.95,
+    level: OpenShare = 0.95,
 ) -> None:
-    """The prediction along one column, with a line for each level of `by`."""
+    """The prediction along one column, with a line for each of a few values of `by`."""
     frame, table = rows.scored_rows(fit, data)
-    default = rows.smooth_columns(fit, table, 1) or fit.blueprint.columns
+    numbers = [name for name in rows.smooth_columns(fit, table, 2) if name != by]
+    default = numbers or [name for name in fit.blueprint.columns if name != by] or [by or ""]
     column = rows.model_column(fit, default[0] if column is None else column)
-    along = rows.values_along(fit, table, column, _CURVE_POINTS)
-    stepped = rows.is_stepped(fit, table, column)
-    x = marks.name_columns(ax, rows.labels_of(along)) if stepped else along
     many_classes = len(fit.classes or ()) > 2
-    if by is not None and (
-        many_classes or not rows.is_stepped(fit, table, rows.model_column(fit, by))
-    ):
-        raise OptionError("by must name a factor, in a model of a number or of two classes.")
-    if not stepped and not many_classes:
+    if by is not None and (many_classes or rows.model_column(fit, by) == column):
+        raise OptionError("by must name a second column, in a model of a number or of two classes.")
+    along = rows.values_along(fit, table, column, _CURVE_POINTS)
+    x, draw = horizontal_axis(ax, fit, table, column, along)
+    notes = [rows.held_note(fit, 1 + (by is not None)), rows.levels_note(table, column, len(x))]
+    if draw is series.lines and not many_classes:
         observed = frame.y if fit.classes else frame.means()[0]
         marks.cloud(ax, np.asarray(table.column(column)), observed, muted=True)
-    lines, notes = Lines(ax, np.asarray(x), stepped), [rows.held_note(fit, 1 + (by is not None))]
-    if stepped:
-        notes.append(rows.levels_note(table, column, len(along)))
+    if by is not None:
+        values, curves = rows.few_values(table, by), []
+        for at, name in enumerate(rows.labels_of(table, by, values)):
+            grid = rows.typical_rows(fit, table, {column: along, by: values[np.full(len(x), at)]})
+            # Bands of both kinds for several lines would hide each other.
+            limits = _limits(fit, grid, fit.bands[0], level) if fit.bands else ()
+            curves.append(Series(name, x, fit.predict(grid, "response"), limits))
+        legend = draw(ax, curves)
+        notes.append(rows.levels_note(table, by, len(values)))
+    elif many_classes:
+        shares = fit.predict_array(rows.typical_rows(fit, table, {column: along}), "prob").T
+        legend = draw(ax, series.most_affected(x, shares, level_names(fit.classes or ())))
+        notes.append(shown_note(len(legend), len(shares), "classes", "The most affected"))
     else:
-        rows.mark_dates(ax.xaxis, table, column)
-    if by is None:
-        lines.add_fit(fit, rows.typical_rows(fit, table, {column: along}), level)
-    else:
-        groups = rows.values_along(fit, table, by, 0, most_levels=len(style.COLORS))
-        notes.append(rows.levels_note(table, by, len(groups)))
-        for at, name in enumerate(rows.labels_of(groups)):
-            varied: dict[str, Column] = {column: along, by: groups[np.full(len(along), at)]}
-            lines.add_fit(fit, rows.typical_rows(fit, table, varied), level, name)
-    lines.explain(by or "")
-    note = joined(*notes, lines.note)
-    style.caption(ax, f"Fit along {short(column)}", column, outcome_name(fit), note)
+        grid = rows.typical_rows(fit, table, {column: along})
+        draw(ax, [Series("", x, fit.predict(grid, "response"))])
+        legend = _bands(ax, fit, grid, x, level, is_curve=draw is series.lines)
+    style.legend(ax, legend, by or "")
+    style.caption(ax, f"Fit along {short(column)}", column, outcome_name(fit), joined(*notes))
+
+
+def _bands(ax: Axes, fit: Fit, grid: Table, x: Array, level: float, is_curve: bool) -> style.Legend:
+    legend = {}
+    for kind in fit.bands:
+        low, high = _limits(fit, grid, kind, level)
+        shade, width = (ax.fill_between, 0) if is_curve else (ax.vlines, 7)
+        band = shade(x, low, high, color=style.BLUE, alpha=_BAND_ALPHAS[kind], linewidth=width)
+        legend[band] = f"{100 * level:g}% {kind}"
+    return legend
+
+
+def _limits(fit: Fit, grid: Table, kind: str, level: float) -> list[Floats]:
+    bands = fit.predict(grid, "response", interval=kind, level=level)
+    return [bands["lower"].to_numpy(), bands["upper"].to_numpy()]
+
+
+def horizontal_axis(
+    ax: Axes, fit: Fit, table: Table, name: str, values: Column
+) -> tuple[Array, Callable[[Axes, list[Series]], style.Legend]]:
+    """Where these values of a column stand, and what draws estimates there."""
+    if isinstance(values, Factor) or rows.is_stepped(fit, table, name):
+        return marks.name_columns(ax, rows.labels_of(table, name, values)), series.dots
+    rows.mark_dates(ax.xaxis, table, name)
+    return values, series.lines
 
 
 def outcome_name(fit: Fit) -> str:
@@ -97,70 +128,18 @@ def outcome_name(fit: Fit) -> str:
     return f"Probability of {names[1]}" if len(names) == 2 else "Probability"
 
 
-class Lines:
-    """Predictions along one column: lines, or for a factor points, each with its bands."""
-
-    def __init__(self, ax: Axes, x: Array, stepped: bool) -> None:
-        self.ax, self.x, self.stepped = ax, x, stepped
-        self.count = 0
-        self.handles: list[object] = []
-        self.names: list[str] = []
-        self.note = ""
-        if stepped:
-            ax.set_xlim(-0.5, len(x) - 0.5)
-
-    def add(self, values: Floats, name: str | None) -> str:
-        """Draw one line, and return its colour."""
-        position, self.count = self.count, self.count + 1
-        color = style.color(position)
-        looks = {"linestyle": style.dashes(position)}
-        if self.stepped:
-            looks = {"linestyle": "", "marker": style.marker(position)}
-        (line,) = self.ax.plot(self.x, values, color=color, zorder=3, **looks)  # type: ignore[arg-type]
-        if name is not None:
-            self.handles.append(line)
-            self.names.append(name)
-        return color
-
-    def add_classes(self, shares: Floats, names: Sequence[str]) -> None:
-        """A line for each class; of many, for those whose probability changes most."""
-        shown = np.sort(np.argsort(-np.ptp(shares, axis=1), kind="stable")[: len(style.COLORS)])
-        for at in shown:
-            self.add(shares[at], names[at])
-        self.note = shown_note(len(shown), len(names), "classes", "The most affected")
-
-    def add_fit(self, fit: Fit, table: Table, level: float, name: str | None = None) -> None:
-        if fit.classes is not None and len(fit.classes) > 2:
-            self.add_classes(fit.predict_array(table, "prob").T, level_names(fit.classes))
-            return
-        color = self.add(fit.predict(table, "response"), name)
-        # Bands of both kinds for several lines would hide each other.
-        for interval in fit.bands[: None if name is None else 1]:
-            alpha = 0.3 if interval == "confidence" else 0.12
-            bands = fit.predict(table, "response", interval=interval, level=level)
-            ends = (self.x, bands["lower"].to_numpy(), bands["upper"].to_numpy())
-            band: object = (
-                self.ax.vlines(*ends, color=color, alpha=1.5 * alpha, linewidth=7)
-                if self.stepped
-                else self.ax.fill_between(*ends, color=color, alpha=alpha, linewidth=0, zorder=2)
-            )
-            if name is None:
-                self.handles.append(band)
-                self.names.append(f"{100 * level:g}% {interval}")
-
-    def explain(self, title: str = "") -> None:
-        if self.handles:
-            style.legend(self.ax, self.handles, self.names, title)
-
-
 @plot("importance", Fit, when=lambda fit: fit.blueprint.columns)
 def importance(
-    fit: Fit, ax: Axes, data: Data = None, metric: str | None = None, top: int = marks.MOST_BARS
+    fit: Fit, ax: Axes, data: Data = None, metric: str | None = None, top: Count = marks.MOST_BARS
 ) -> None:
     table = fit.importance(data, metric=metric, most_terms=MOST_SHUFFLED)
-    values = table["importance"].to_numpy()
-    note = marks.bars(ax, table["term"].to_list(), values, checked("top", top, Count))
     screened = shown_note(table.height, len(fit.blueprint.columns), "columns", "for the likeliest")
     source = "On held-out rows" if data is None else rows.which_rows(data)
     measure = f"Rise in {loss_name(fit, metric)} when the column is shuffled"
-    style.caption(ax, "Importance", measure, note=joined(source, screened, note))
+    importance_bars(ax, table, top, measure, joined(source, screened))
+
+
+def importance_bars(ax: Axes, table: pl.DataFrame, top: int, measure: str, note: str = "") -> None:
+    """Of a table of terms and their sizes."""
+    shown = marks.bars(ax, table["term"].to_list(), table.to_series(1).to_numpy(), top)
+    style.caption(ax, "Importance", measure, note=joined(note, shown))

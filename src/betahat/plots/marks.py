@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
-from betahat.data.factor import Factor
+from betahat.data.factor import Column, Factor, as_factor
 from betahat.plots import style
 from betahat.plots.wording import short, short_names, shown_note
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
@@ -35,9 +36,14 @@ def sample_rows(count: int, most: int = MOST_POINTS) -> Ints:
     return generator(0, "plot").integers(bounds[:-1], bounds[1:])
 
 
+def largest(sizes: Array, count: int) -> Ints:
+    """The positions of the largest, in order. Missing values come last."""
+    return np.argsort(-sizes, kind="stable")[:count]
+
+
 def commonest(groups: Factor, most: int) -> Codes:
     """The codes of the commonest levels that occur, in their own order."""
-    codes = np.argsort(-groups.counts, kind="stable")[:most]
+    codes = largest(groups.counts, most)
     return np.sort(codes[groups.counts[codes] > 0]).astype(np.int32)
 
 
@@ -83,23 +89,37 @@ def _cell(values: Floats, count: int) -> Ints:
     return np.minimum(((values - low) * (count / (values.max() - low))).astype(int), count - 1)
 
 
-def grouped_points(
-    ax: Axes, x: Floats, y: Floats, groups: Factor, **overrides: Any
-) -> tuple[list[Any], list[str]]:
-    """A colour and a marker for each level. Returns the legend's handles and names."""
-    handles, names = [], []
-    codes = commonest(groups, MOST_GROUPS)
-    looks = point_style(len(x)) | overrides
+def grouped_points(ax: Axes, x: Floats, y: Floats, groups: Factor, **looks: Any) -> style.Legend:
+    """A colour and a marker for each level; of very many, for the commonest."""
+    is_many = np.count_nonzero(groups.counts) > MOST_GROUPS
+    codes = commonest(groups, len(style.COLORS) if is_many else MOST_GROUPS)
+    legend, looks = {}, point_style(len(x)) | looks
     for code in codes.tolist():
         rows, color, marker = groups.codes == code, style.color(code), style.marker(code)
         ax.scatter(x[rows], y[rows], color=color, marker=marker, **looks)
-        handles.append(Line2D([], [], color=color, marker=marker, linestyle=""))
-        names.append(groups.names[code])
+        legend[Line2D([], [], color=color, marker=marker, linestyle="")] = groups.names[code]
     if (rest := ~np.isin(groups.codes, codes)).any():
         ax.scatter(x[rest], y[rest], color=style.FAINT, zorder=0.9, **looks)
-        handles.append(Line2D([], [], color=style.FAINT, marker="o", linestyle=""))
-        names.append("other or missing")
-    return handles, names
+        legend[Line2D([], [], color=style.FAINT, marker="o", linestyle="")] = "other or missing"
+    return legend
+
+
+def colored_points(ax: Axes, x: Floats, y: Floats, by: Column | None, **looks: Any) -> Any:
+    """By level, or in shades of a number. Returns the legend or the shading, for `color_key`."""
+    looks = point_style(len(x)) | looks
+    if by is None:
+        ax.scatter(x, y, color=style.BLUE, **looks)
+        return {}
+    if not isinstance(by, Factor):
+        distinct = np.unique(by[np.isfinite(by)])
+        # A few whole numbers, such as clusters, are groups.
+        if len(distinct) > 12 or (distinct % 1).any():
+            return ax.scatter(x, y, c=by, cmap=style.GRADED, plotnonfinite=True, **looks)
+    return grouped_points(ax, x, y, as_factor(by), **looks)
+
+
+def rings(ax: Axes, x: Array, y: Array, size: float) -> Any:
+    return ax.scatter(x, y, size, facecolors="none", edgecolors=style.INK, linewidths=0.7, zorder=4)
 
 
 def curve(ax: Axes, x: Array, y: Array, **looks: Any) -> Line2D:
@@ -113,19 +133,26 @@ def curve(ax: Axes, x: Array, y: Array, **looks: Any) -> Line2D:
     return ax.plot(x, y, **{"color": style.BLUE, **looks})[0]
 
 
-def banded(ax: Axes, x: Array, y: Array, error: Array, color: str = style.BLUE) -> Line2D:
-    ax.fill_between(x, y - error, y + error, color=color, alpha=0.18, linewidth=0)
-    return ax.plot(x, y, color=color, marker="o" if len(x) <= 30 else "", markersize=4)[0]
-
-
 def guide(ax: Axes, *, x: float | None = None, y: float = 0, **looks: Any) -> Line2D:
     """A quiet line of reference."""
     looks = {"color": style.GREY, "linewidth": 1, "linestyle": "--", "zorder": 1.5, **looks}
     return ax.axhline(y, **looks) if x is None else ax.axvline(x, **looks)
 
 
-def diagonal(ax: Axes, through: float = 0) -> None:
-    ax.axline((through, through), slope=1, color=style.GREY, linewidth=1, linestyle="--")
+def diagonal(ax: Axes, through: tuple[float, float] = (0, 0), slope: float = 1) -> None:
+    ax.axline(through, slope=slope, color=style.GREY, linewidth=1, linestyle="--")
+
+
+def rug(axis: Axis, values: Floats) -> None:
+    ax = axis.axes
+    if axis is ax.xaxis:
+        ax.vlines(values, 0, 0.025, transform=ax.get_xaxis_transform(), color=style.GREY, lw=0.8)
+    else:
+        ax.hlines(values, 0, 0.02, transform=ax.get_yaxis_transform(), color=style.GREY, lw=0.8)
+
+
+def write_after(ax: Axes, text: str, x: float, y: float) -> None:
+    ax.annotate(text, (x, y), (4, 0), textcoords="offset points", va="center", size=style.SMALL)
 
 
 def trend(ax: Axes, x: Floats, y: Floats) -> None:
@@ -160,25 +187,25 @@ def name_columns(ax: Axes, names: Sequence[object]) -> Ints:
     if len(labels) > 20:
         slanted = {"rotation": 90, "size": 7}
     ax.set_xticks(np.arange(len(labels)), labels, **slanted)  # type: ignore[arg-type]
+    ax.set_xlim(-0.6, len(labels) - 0.4)
     return np.arange(len(labels))
 
 
 def bars(ax: Axes, names: Sequence[object], values: Floats, top: int, noun: str = "columns") -> str:
     """The largest values as bars. Returns a note if some were left out."""
-    order = np.argsort(-np.nan_to_num(values), kind="stable")[:top]
+    order = largest(values, top)
     ax.barh(name_rows(ax, [names[at] for at in order]), values[order], 0.7, color=style.BLUE)
     ax.grid(False, axis="y")
     return shown_note(len(order), len(values), noun, "The largest")
 
 
 def shaded_table(
-    ax: Axes, values: Floats, texts: Sequence[Sequence[str]] | None, **looks: Any
+    ax: Axes, values: Floats, texts: Sequence[Sequence[str]] | None, is_signed: bool = True
 ) -> Any:
-    """Cells shaded by values between -1 and 1, with a text in each."""
-    image = ax.imshow(values, aspect="auto", interpolation="nearest", **looks)
-    ax.grid(False)
-    ax.spines[:].set_visible(False)
-    ax.tick_params(length=0)
+    """Cells shaded by values up to 1 in size, with a text in each."""
+    cmap, low = (style.SIGNED, -1) if is_signed else (style.SHADES, 0)
+    image = ax.imshow(values, cmap, aspect="auto", interpolation="nearest", vmin=low, vmax=1)
+    style.bare(ax)
     for row, line in enumerate(texts or ()):
         for column, text in enumerate(line):
             ink = "white" if abs(values[row, column]) > 0.55 else style.INK
@@ -187,12 +214,16 @@ def shaded_table(
     return image
 
 
-def color_key(ax: Axes, shading: Any, label: str, format: Any = None) -> None:
-    key = ax.figure.colorbar(shading, cax=ax.inset_axes((1.03, 0.15, 0.03, 0.7)), format=format)
+def color_key(ax: Axes, colors: Any, label: str, format: Any = None) -> None:
+    """Say beside the axes what the colours mean, given a legend or a shading."""
+    if isinstance(colors, dict):
+        style.legend(ax, colors, label, "beside")
+        return
+    key = ax.figure.colorbar(colors, cax=ax.inset_axes((1.03, 0.15, 0.03, 0.7)), format=format)
     key.set_label(short(label, 36), size=9)
     key.solids.set_alpha(1)  # type: ignore[union-attr]
-    key.ax.spines[:].set_visible(False)
-    key.ax.tick_params(labelsize=style.SMALL, length=0)
+    key.ax.tick_params(labelsize=style.SMALL)
+    style.bare(key.ax)
 
 
 def settle(ax: Axes) -> None:

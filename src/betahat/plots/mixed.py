@@ -4,15 +4,16 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
-from scipy import special
 
 from betahat.data.table import Data
 from betahat.inference.tables import critical_value
 from betahat.mixed.fit import MixedFit
-from betahat.plots import marks, style
+from betahat.plots import marks, series, style
 from betahat.plots.registry import plot
-from betahat.runtime.arrays import Floats
+from betahat.plots.residuals import against, normal_quantiles
+from betahat.plots.wording import intervals_note, joined, shown_note
 from betahat.runtime.errors import OptionError, listing
+from betahat.runtime.records import OpenShare
 
 _MOST_NAMED, _MOST_SHOWN = 40, 400
 
@@ -24,32 +25,20 @@ def diagnostics(fit: MixedFit, axes: list[Axes], data: Data = None) -> None:
     qq(fit, axes[1], data)
     caterpillar(fit, axes[2], names=False)
     modes = _effects(fit, None, None)["estimate"].to_numpy()
-    _normal_quantiles(axes[3], modes, "Q-Q of random effects", "Conditional mode")
+    normal_quantiles(axes[3], modes, "Q-Q of random effects", "Conditional mode")
 
 
 @plot("residuals", MixedFit)
 def residuals(fit: MixedFit, ax: Axes, data: Data = None) -> None:
     frame = fit.training_frame(data).counted()
-    fitted, scaled = fit._link(frame), fit.pearson_residuals(frame)
-    marks.cloud(ax, fitted, scaled)
-    marks.guide(ax)
-    marks.trend(ax, fitted, scaled)
-    name = "Fitted value" if fit.link_name == "identity" else "Linear predictor"
-    style.caption(ax, "Residuals against fitted", name, "Scaled residual")
+    names = "Fitted value" if fit.link_name == "identity" else "Linear predictor", "Scaled residual"
+    against(ax, fit._link(frame), fit.pearson_residuals(frame), "Residuals against fitted", *names)
 
 
 @plot("qq", MixedFit)
 def qq(fit: MixedFit, ax: Axes, data: Data = None) -> None:
     scaled = fit.pearson_residuals(fit.training_frame(data).counted())
-    _normal_quantiles(ax, scaled, "Normal Q-Q", "Scaled residual")
-
-
-def _normal_quantiles(ax: Axes, values: Floats, title: str, name: str) -> None:
-    expected = special.ndtri((np.arange(len(values)) + 0.5) / len(values))
-    marks.cloud(ax, expected, np.sort(values))
-    (low, high), quartile = np.quantile(values, [0.25, 0.75]), special.ndtri(0.75)
-    ax.axline((-quartile, low), (quartile, high), color=style.GREY, linewidth=1, linestyle="--")
-    style.caption(ax, title, "Normal quantile", name)
+    normal_quantiles(ax, scaled, "Normal Q-Q", "Scaled residual")
 
 
 @plot("caterpillar", MixedFit)
@@ -58,7 +47,7 @@ def caterpillar(
     ax: Axes,
     group: str | None = None,
     term: str | None = None,
-    level: float = 0.95,
+    level: OpenShare = 0.95,
     names: bool = True,
 ) -> None:
     """One random effect at each level, in order, with its conditional interval."""
@@ -68,14 +57,12 @@ def caterpillar(
     middle = shown["estimate"].to_numpy()
     margin = critical_value(level, np.inf) * shown["std_error"].to_numpy()
     positions = marks.name_rows(ax, shown["level"].to_list()) if is_named else table.height - ranks
-    ax.hlines(positions, middle - margin, middle + margin, color=style.BLUE, alpha=0.45)
-    ax.plot(middle, positions, "o", color=style.BLUE, markersize=4 if is_named else 2)
+    effects = series.Series("", positions, middle, (middle - margin, middle + margin))
+    series.dots(ax, [effects], upright=False, size=4 if is_named else 2)
     marks.guide(ax, x=0)
     if not is_named:
         ax.yaxis.set_major_locator(MaxNLocator(integer=True))
-    note = f"With {100 * level:g}% intervals"
-    if len(ranks) < table.height:
-        note += f", at {len(ranks)} of {table.height:,} levels"
+    note = joined(intervals_note(level), shown_note(len(ranks), table.height, "levels"))
     title = f"Random effects of {table['group'][0]}"
     style.caption(ax, title, table["term"][0], "" if is_named else "Rank", note)
 

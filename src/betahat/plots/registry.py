@@ -14,7 +14,9 @@ from betahat.core.fit import Fit
 from betahat.data.table import as_table
 from betahat.linear.stepwise.step import StepFit
 from betahat.plots.style import SIZE, STYLE, dress, keep_text_literal
-from betahat.runtime.errors import OptionError, listing, suggestion
+from betahat.plots.wording import one_of
+from betahat.runtime.errors import OptionError, listing
+from betahat.runtime.records import checked
 from betahat.workflow.wrappers import CompositeFit
 
 Panels = tuple[int, int]
@@ -24,7 +26,7 @@ Painter = TypeVar("Painter", bound=Callable[..., None])
 @dataclass(frozen=True)
 class Plot:
     kind: str
-    # Takes the result, the axes, and options by name.
+    # Takes the result, the axes, and options by name, which are checked against their types.
     paint: Callable[..., None]
     result_type: type
     applies: Callable[[Any], object]
@@ -125,11 +127,10 @@ def _choose(result: object, kind: str | None, options: dict[str, Any]) -> tuple[
     if name not in kinds:
         raise OptionError(f"This result has no plot '{kind}'. It has: {listing(kinds, 30)}.")
     chosen, source = kinds[name]
-    known = list(inspect.signature(chosen.paint).parameters)[2:]
-    for option in options.keys() - known:
-        raise OptionError(
-            f"The plot '{name}' has no option '{option}'. {suggestion(option, known)}"
-        )
+    known = dict(list(inspect.signature(chosen.paint).parameters.items())[2:])
+    for option, value in options.items():
+        one_of(option, known, f"The plot '{name}' has no option")
+        options[option] = checked(option, value, known[option].annotation)
     while result is not source and options.get("data") is not None:
         # New rows reach an inner fit as its own did.
         if isinstance(result, CompositeFit):

@@ -1,5 +1,6 @@
 """The rows that a fit is shown on: its own, the caller's, or made-up ones along a column."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,14 +8,15 @@ import polars as pl
 from matplotlib.axis import Axis
 
 from betahat.core.fit import Fit
-from betahat.data.factor import Column, Factor, as_factor
+from betahat.core.numbers import format_numbers
+from betahat.data.factor import Column, Factor, level_name
 from betahat.data.table import Data, Table
 from betahat.formula.frame import Frame
 from betahat.plots.marks import MOST_GROUPS, commonest, sample_rows
-from betahat.plots.style import date_axis
-from betahat.plots.wording import shown_note
+from betahat.plots.style import COLORS, date_axis
+from betahat.plots.wording import one_of, shown_note
 from betahat.runtime.arrays import Floats
-from betahat.runtime.errors import DataError, OptionError, suggestion
+from betahat.runtime.errors import DataError
 
 # In the made-up rows of one plot.
 _MOST_VALUES = 1_000_000
@@ -33,10 +35,7 @@ def scored_rows(fit: Fit, data: Data) -> tuple[Frame, Table]:
 
 
 def model_column(fit: Fit, name: str) -> str:
-    if name not in fit.blueprint.columns:
-        hint = suggestion(str(name), fit.blueprint.columns)
-        raise OptionError(f"The model does not use a column '{name}'. {hint}")
-    return name
+    return one_of(name, fit.blueprint.columns, "The model does not use a column")
 
 
 def is_stepped(fit: Fit, table: Table, name: str) -> bool:
@@ -53,17 +52,25 @@ def smooth_columns(fit: Fit, table: Table, count: int) -> list[str]:
     return [name for name, _ in zip(names, range(count), strict=False)]
 
 
-def values_along(
-    fit: Fit, table: Table, name: str, count: int, most_levels: int = MOST_GROUPS
-) -> Column:
+def values_along(fit: Fit, table: Table, name: str, count: int) -> Column:
     """Evenly spaced values over a column's range, or its commonest levels in their order."""
     column = table.column(name)
-    if isinstance(column, Factor):
-        codes = commonest(column, most_levels)
-        return Factor(codes, column.levels, column.ordered, column.declared)
-    if is_stepped(fit, table, name):
-        return np.unique(column[~np.isnan(column)])
+    if isinstance(column, Factor) or is_stepped(fit, table, name):
+        return few_values(table, name, MOST_GROUPS)
     return np.linspace(np.nanmin(column), np.nanmax(column), count)
+
+
+def few_values(table: Table, name: str, most: int = len(COLORS)) -> Column:
+    """The commonest levels, or the distinct numbers; of more, three quantiles that occur."""
+    column = table.column(name)
+    if isinstance(column, Factor):
+        return Factor(commonest(column, most), column.levels, column.ordered, column.declared)
+    seen = column[~np.isnan(column)]
+    if len(distinct := np.unique(seen)) <= most:
+        return distinct
+    quantiles = np.unique(np.quantile(seen, [0.1, 0.5, 0.9], method="nearest"))
+    # In a column of mostly one value, those are all the same.
+    return quantiles if len(quantiles) > 1 else distinct[[0, len(distinct) // 2, -1]]
 
 
 def levels_note(table: Table, name: str, shown: int) -> str:
@@ -87,9 +94,21 @@ def mark_dates(axis: Axis, table: Table, name: str) -> None:
         date_axis(axis)
 
 
-def labels_of(values: Column) -> list[str]:
-    levels = as_factor(values)
-    return [levels.names[code] for code in levels.codes]
+def labels_of(table: Table, name: str, values: Column) -> list[str]:
+    """Some values of a column, as text."""
+    if isinstance(values, Factor):
+        return [values.names[code] for code in values.codes]
+    if is_date(table, name):
+        return [date_text(days) for days in values]
+    short = format_numbers(values) if (values % 1).any() else []
+    return short if len(set(short)) == len(values) else list(map(level_name, values.tolist()))
+
+
+def date_text(days: float) -> str:
+    """A time halfway between two days, as a tree's cuts are, is named by the later."""
+    if days % 0.5 == 0:
+        return str(np.datetime64(math.ceil(days), "D"))
+    return str(np.datetime64(round(days * 1440), "m")).replace("T", " ")
 
 
 def typical_rows(fit: Fit, table: Table, varied: Mapping[str, Column]) -> Table:

@@ -13,24 +13,25 @@ from betahat.data.dict_source import as_column
 from betahat.data.factor import Column, Factor
 from betahat.explain.shapley import Explanation
 from betahat.plots import marks, style
+from betahat.plots.fits import importance_bars
 from betahat.plots.registry import plot
-from betahat.plots.wording import joined, short, shown_note
+from betahat.plots.wording import joined, one_of, short, shown_note
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.errors import DataError, OptionError, suggestion
+from betahat.runtime.errors import DataError
 from betahat.runtime.records import Count, Range, checked
 
 _SWARM_ROWS, _SWARM_BINS = 1_500, 80
 
 
 @plot("beeswarm", Explanation, usual=True)
-def beeswarm(result: Explanation, ax: Axes, top: int = 15) -> None:
+def beeswarm(result: Explanation, ax: Axes, top: Count = 15) -> None:
     """A point for each row and predictor, coloured by the predictor's own value."""
     shown, note = _shown_rows(result, _SWARM_ROWS)
-    names = result.tidy()["term"].head(checked("top", top, Count)).to_list()
+    names = result.tidy()["term"].head(top).to_list()
     looks = marks.point_style(2 * len(shown))
     for place, name in zip(marks.name_rows(ax, names), names, strict=True):
         values = _values(result, name)[shown]
-        shades = style.GRADED.with_extremes(bad=style.MUTED)(_ranks(_column(result, name)[shown]))
+        shades = style.GRADED(_ranks(_column(result, name)[shown]))
         ax.scatter(values, place + _swarm(values), c=shades, **looks)
     ax.grid(False, axis="y")
     marks.guide(ax, x=0)
@@ -62,7 +63,7 @@ def _ranks(column: Column) -> Floats:
 
 @plot("waterfall", Explanation)
 def waterfall(
-    result: Explanation, ax: Axes, row: int = 0, top: int = 10, title: str | None = None
+    result: Explanation, ax: Axes, row: int = 0, top: Count = 10, title: str | None = None
 ) -> None:
     """From the base up to one row's prediction. Rows count from 0."""
     row = checked("row", row, Annotated[int, Range(at_least=0, below=result.data.height)])
@@ -70,7 +71,7 @@ def waterfall(
     if np.isnan(total):
         raise DataError(f"The row {row} has no prediction, so there is nothing to explain.")
     order = np.argsort(-np.abs(values), kind="stable")
-    first, rest = np.split(order, [checked("top", top, Count) + (len(order) == top + 1)])
+    first, rest = np.split(order, [top + (len(order) == top + 1)])
     names = [_with_value(result.data.to_series(int(at)), row) for at in first]
     steps = np.append(values[first], [values[rest].sum()] * bool(len(rest)))
     places = marks.name_rows(ax, names + [f"{len(rest):,} others"] * bool(len(rest)))
@@ -78,9 +79,8 @@ def waterfall(
     colors = [style.BLUE if step > 0 else style.RED for step in steps]
     ax.barh(places, steps, 0.7, left=starts, color=colors)
     for place, start, step in zip(places, starts, steps, strict=True):
-        text, end = f"{'+' * int(step > 0)}{format_number(step, 3)}", max(start, start + step)
-        where = {"textcoords": "offset points", "va": "center"}
-        ax.annotate(text, (end, place), (3, 0), size=style.SMALL, **where)  # type: ignore[arg-type]
+        text = f"{'+' * int(step > 0)}{format_number(step, 3)}"
+        marks.write_after(ax, text, max(start, start + step), place)
     ax.use_sticky_edges = False
     ax.margins(x=0.14)
     ax.grid(False, axis="y")
@@ -118,29 +118,15 @@ def dependence(
         x = along
         if result.data[column].dtype in (pl.Date, pl.Datetime):
             style.date_axis(ax.xaxis)
-    _coloured_points(ax, x, values, None if by is None else _column(result, by)[shown], by or "")
+    colors = None if by is None else _column(result, by)[shown]
+    marks.color_key(ax, marks.colored_points(ax, x, values, colors), by or "")
     marks.guide(ax)
     style.caption(ax, f"The effect of {short(column)}", column, _effect_name(result), note)
 
 
-def _coloured_points(ax: Axes, x: Floats, y: Floats, colors: Column | None, name: str) -> None:
-    looks = marks.point_style(len(x))
-    if colors is None:
-        ax.scatter(x, y, color=style.BLUE, **looks)
-    elif isinstance(colors, Factor):
-        style.legend(ax, *marks.grouped_points(ax, x, y, colors), name)
-    else:
-        shades = style.GRADED.with_extremes(bad=style.MUTED)
-        marks.color_key(
-            ax, ax.scatter(x, y, c=colors, cmap=shades, plotnonfinite=True, **looks), name
-        )
-
-
 @plot("importance", Explanation)
-def importance(result: Explanation, ax: Axes, top: int = marks.MOST_BARS) -> None:
-    names, sizes = result.tidy()
-    note = marks.bars(ax, names.to_list(), sizes.to_numpy(), checked("top", top, Count))
-    style.caption(ax, "Importance", "Mean absolute SHAP value", note=note)
+def importance(result: Explanation, ax: Axes, top: Count = marks.MOST_BARS) -> None:
+    importance_bars(ax, result.tidy(), top, "Mean absolute SHAP value")
 
 
 def _shown_rows(result: Explanation, most: int) -> tuple[Ints, str]:
@@ -152,9 +138,7 @@ def _shown_rows(result: Explanation, most: int) -> tuple[Ints, str]:
 
 
 def _column(result: Explanation, name: str) -> Column:
-    if name not in result.data.columns:
-        hint = suggestion(str(name), result.data.columns)
-        raise OptionError(f"The model does not use a column '{name}'. {hint}")
+    one_of(name, result.data.columns, "The model does not use a column")
     return as_column(name, result.data.get_column(name))
 
 

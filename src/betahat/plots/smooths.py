@@ -1,24 +1,23 @@
 """Generalised additive models: each smooth with its band, rug and partial residuals."""
 
-from functools import partial
 from math import isqrt
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy import special
 
 from betahat.data.factor import Factor
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
 from betahat.inference.tables import critical_value
-from betahat.plots import marks, style
+from betahat.plots import marks, series, style
 from betahat.plots.fits import fitted_curve
 from betahat.plots.registry import Panels, plot
+from betahat.plots.residuals import against, normal_quantiles
 from betahat.plots.wording import joined, short
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import OptionError, suggestion
-from betahat.runtime.records import OpenShare, checked
+from betahat.runtime.records import OpenShare
 from betahat.smooth.fit import GAMFit
 from betahat.smooth.loess import LoessFit
 from betahat.smooth.terms import Smooth, numbers_at
@@ -35,7 +34,7 @@ def _chosen(fit: GAMFit, term: str | None) -> list[int]:
         if len(names) > _MOST_PANELS:
             raise OptionError(f"The model has {len(names):,} smooths. Name one with term=.")
         return list(range(len(names)))
-    wanted = checked("term", term, str).replace(" ", "")
+    wanted = term.replace(" ", "")
     found = [at for at, name in enumerate(names) if wanted in _spellings(name)]
     if not found:
         raise OptionError(f"The model has no smooth '{term}'. {suggestion(term, names)}")
@@ -60,29 +59,26 @@ def smooths(
     axes: Any,
     term: str | None = None,
     data: Data = None,
-    level: float = 0.95,
+    level: OpenShare = 0.95,
     residuals: bool = True,
 ) -> None:
     """On the scale of the link. A loaded fit has a rug and residuals only if it is given `data`."""
     frame = None if data is None and fit.training.frame is None else fit.training_frame(data)
-    shows_residuals = frame is not None and checked("residuals", residuals, bool)
-    working = fit.resid("working", data) if shows_residuals else None
+    working = fit.resid("working", data) if residuals and frame is not None else None
     axes, chosen = list(np.ravel(axes)), _chosen(fit, term)
     for ax, at in zip(axes, chosen, strict=False):
         smooth, span = fit.smooth_terms[at], fit.terms.spans[at]
         title = f"{short(smooth.name, 32)}, edf {fit.column_edf[span].sum():.3g}"
         names = [fit.blueprint.variables[position].name for position in smooth.covariates]
-        caption = partial(style.caption, ax, title)
         if not smooth.margins:
-            _random_effects(ax, fit.coefficients[span])
-            caption("Normal quantile", "Effect")
+            normal_quantiles(ax, fit.coefficients[span], title, "Effect")
         elif len(names) == 1:
-            note = _curve(ax, fit, at, frame, working, checked("level", level, OpenShare))
-            caption(names[0], "Effect", note)
+            note = _curve(ax, fit, at, frame, working, level)
+            style.caption(ax, title, names[0], "Effect", note)
         else:
             _surface(ax, smooth, fit.coefficients[span], frame)
             held = [f"{name} at the middle of its range" for name in names[2:]]
-            caption(names[0], names[1], joined(*held, _by_note(fit, smooth)))
+            style.caption(ax, title, names[0], names[1], joined(*held, _by_note(fit, smooth)))
     for ax in axes[len(chosen) :]:
         ax.set_visible(False)
 
@@ -106,7 +102,7 @@ def _curve(
     basis, coefficients = smooth.at([x]).T, fit.coefficients[span]
     errors = np.linalg.norm(basis @ fit.covariance_root(span)[span], axis=1)
     values, margins = basis @ coefficients, critical_value(level, fit.df_for(None)) * errors
-    marks.banded(ax, x, values, margins).set_zorder(3)
+    series.banded(ax, x, values, margins)
     marks.guide(ax)
     if frame is not None:
         rows = _own_rows(smooth, frame)
@@ -114,9 +110,7 @@ def _curve(
         if working is not None and not _by_note(fit, smooth):
             partials = smooth.combined(coefficients[:, None]).at([seen])[0] + working[rows]
             _partial_residuals(ax, seen, partials, (values - margins, values + margins))
-        rug = seen[marks.sample_rows(len(seen), _RUG_MARKS)]
-        place = ax.get_xaxis_transform()
-        ax.vlines(rug, 0, 0.025, transform=place, color=style.GREY, linewidth=0.6)
+        marks.rug(ax.xaxis, seen[marks.sample_rows(len(seen), _RUG_MARKS)])
     return joined(f"With a {100 * level:g}% band", _by_note(fit, smooth))
 
 
@@ -155,20 +149,11 @@ def _surface(ax: Axes, smooth: Smooth, coefficients: Floats, frame: Frame | None
     ax.grid(False)
 
 
-def _random_effects(ax: Axes, effects: Floats) -> None:
-    quantiles = special.ndtri((np.arange(len(effects)) + 0.5) / len(effects))
-    marks.cloud(ax, quantiles, np.sort(effects))
-    ax.axline((0, effects.mean()), slope=effects.std(), color=style.GREY, linewidth=1, ls="--")
-
-
 @plot("residuals", GAMFit)
 def against_predictor(fit: GAMFit, ax: Axes, data: Data = None) -> None:
     predictor = fit.predict(data, "link")[fit.training_frame(data).rows]
-    residuals = fit.resid("deviance", data)
-    marks.cloud(ax, predictor, residuals)
-    marks.guide(ax)
-    marks.trend(ax, predictor, residuals)
-    style.caption(ax, "Residuals against fitted", "Linear predictor", "Deviance residual")
+    names = "Linear predictor", "Deviance residual"
+    against(ax, predictor, fit.resid("deviance", data), "Residuals against fitted", *names)
 
 
 plot("curve", LoessFit, usual=True)(fitted_curve)

@@ -1,8 +1,7 @@
 """One look for every plot. The caller's own matplotlib settings are left as they were."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -14,6 +13,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from betahat.plots.wording import short, short_names
 
+# What is drawn, and its name.
+Legend: TypeAlias = dict[Any, Any]
+
 # Okabe and Ito's colours, which stay apart under each kind of colour blindness.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999933")
 BLUE, RED, GREEN, *_ = COLORS
@@ -23,6 +25,7 @@ DENSITY = LinearSegmentedColormap.from_list("density", ["#86BDE0", BLUE, "#04294
 MUTED_DENSITY = LinearSegmentedColormap.from_list("muted", [FAINT, GREY])
 # Dark enough throughout for thin arrows.
 GRADED = LinearSegmentedColormap.from_list("graded", ["#E6B23C", "#3B9C8B", "#2A2A7A"])
+GRADED = GRADED.with_extremes(bad=MUTED)
 SIGNED = LinearSegmentedColormap.from_list("signed", [RED, "#FFFFFF", BLUE])
 _MARKERS = "os^Dv<>PX"
 _DASHES = ("-", "--", ":", "-.")
@@ -82,6 +85,12 @@ def dress(ax: Axes) -> None:
     ax.set_axisbelow(True)
 
 
+def bare(ax: Axes) -> None:
+    ax.grid(False)
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+
+
 def keep_text_literal(ax: Axes) -> None:
     """A name with two dollar signs is not mathematics, also on axes that the caller made."""
     for text in ax.findobj(Text):
@@ -112,16 +121,15 @@ def caption(ax: Axes, title: str, x: str = "", y: str = "", note: str = "") -> N
     ax.set(xlabel=short(x, 56), ylabel=short(y, 42))
 
 
-def legend(
-    ax: Axes, handles: Sequence[Any], names: Sequence[object], title: str = "", place: str = "best"
-) -> None:
+def legend(ax: Axes, names: Legend, title: str = "", place: str = "best") -> None:
     """`place` is matplotlib's name for one, or "beside", where any long legend goes."""
-    labels = short_names(names, 36)
+    if not any(labels := short_names(list(names.values()), 36)):
+        return
     beside, where = place == "beside" or len(labels) > 5, dict[str, Any](loc=place)
     if beside:
         where = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(labels) // 17}
     # The names come afterwards, since matplotlib would pass over one that starts with _.
-    drawn = ax.legend(handles, [" "] * len(labels), title=short(title) or None, **where)
+    drawn = ax.legend(list(names), [" "] * len(labels), title=short(title) or None, **where)
     for text, label in zip(drawn.get_texts(), labels, strict=True):
         text.set_text(label)
     if beside:

@@ -9,10 +9,8 @@ from matplotlib.axes import Axes
 from betahat.core.numbers import format_p_values
 from betahat.plots import marks, rows, style
 from betahat.plots.registry import plot
-from betahat.plots.wording import joined, short, short_names, shown_note
+from betahat.plots.wording import joined, one_of, short, short_names, shown_note
 from betahat.runtime.arrays import Floats
-from betahat.runtime.errors import OptionError, suggestion
-from betahat.runtime.records import checked
 from betahat.survival.cox_fit import CoxFit
 from betahat.survival.kaplan_meier import KaplanMeierFit
 
@@ -41,17 +39,16 @@ def kaplan_meier(
     fit: KaplanMeierFit, ax: Axes, bands: bool | None = None, times: Any = None
 ) -> None:
     """The largest groups, with censored rows marked, above the numbers at risk at `times`."""
-    shown = np.sort(np.argsort(-fit.sizes, kind="stable")[: len(style.COLORS)])
-    bands = len(shown) <= 3 if checked("bands", bands, bool | None) is None else bands
-    table, handles = fit.table, []
+    shown = np.sort(marks.largest(fit.sizes, len(style.COLORS)))
+    bands = len(shown) <= 3 if bands is None else bands
+    table, legend = fit.table, {}
     for position, group in enumerate(shown):
         curve = table.filter(group=fit.group_names[group]) if "group" in table else table
-        handles.append(_steps(ax, curve, position, bool(bands)))
+        legend[_steps(ax, curve, position, bands)] = fit.group_names[group]
         if (censored := curve.filter(curve["censored"] > 0)).height <= _MOST_CENSORED_MARKS:
             ax.plot(*censored["time", "estimate"], "|", color=style.color(position), markersize=5)
-    names = [fit.group_names[group] for group in shown]
-    if len(shown) > 1:
-        style.legend(ax, handles, names, place="upper right")
+    style.legend(ax, legend, place="upper right")
+    names = list(legend.values())
     ticks = [tick for tick in ax.get_xticks() if 0 <= tick <= fit.times.max()]
     counts = fit.survival(ticks if times is None else times)
     by_group = counts["at_risk"].to_numpy().reshape(len(fit.sizes), -1)
@@ -89,14 +86,11 @@ def predicted_curves(fit: CoxFit, ax: Axes, column: str | None = None, data: Any
     """Curves by the levels or three quantiles of one column, with the others at typical values."""
     _, table = rows.scored_rows(fit, data)
     column = rows.model_column(fit, fit.blueprint.columns[0] if column is None else column)
-    values = rows.values_along(fit, table, column, 0, most_levels=len(style.COLORS))
-    if not rows.is_stepped(fit, table, column):
-        seen = np.asarray(table.column(column))
-        values = np.unique(np.quantile(seen, [0.1, 0.5, 0.9], method="nearest"))
+    values = rows.few_values(table, column)
     curves = fit.survival(rows.typical_rows(fit, table, {column: values}))
     size = curves.height // len(values)
     handles = [_steps(ax, curves.slice(at * size, size), at, False) for at in range(len(values))]
-    style.legend(ax, handles, rows.labels_of(values), column)
+    style.legend(ax, dict(zip(handles, rows.labels_of(table, column, values), strict=True)), column)
     style.caption(ax, "Predicted survival", "Time", "Survival", rows.held_note(fit, 1))
 
 
@@ -105,8 +99,7 @@ def proportionality(fit: CoxFit, ax: Axes, term: str | None = None, data: Any = 
     """A coefficient's scaled Schoenfeld residuals, whose trend is its effect at each time."""
     times, *columns = fit.resid("scaled_schoenfeld", data)
     residuals = {column.name: column.to_numpy() for column in columns}
-    if (name := columns[0].name if term is None else term) not in residuals:
-        raise OptionError(f"The model has no coefficient '{name}'. {suggestion(name, residuals)}")
+    name = one_of(term or columns[0].name, residuals, "The model has no coefficient")
     marks.cloud(ax, times.to_numpy(), residuals[name])
     marks.trend(ax, times.to_numpy(), residuals[name])
     marks.guide(ax, y=fit.coef[name])

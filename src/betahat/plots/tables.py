@@ -17,7 +17,7 @@ from betahat.plots.registry import plot
 from betahat.plots.wording import joined, short, shown_note
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import OptionError
-from betahat.runtime.records import Count, checked
+from betahat.runtime.records import Count
 from betahat.workflow.exploration import Exploration
 
 _MOST_GAPPY_COLUMNS = 40
@@ -26,7 +26,7 @@ _USUAL_PAIRS, _MOST_PAIRS, _MOST_PAIRED_ROWS = 8, 15, 2_000
 
 
 @plot("missing", Exploration)
-def missing(result: Exploration, ax: Axes, top: int = 15) -> None:
+def missing(result: Exploration, ax: Axes, top: Count = 15) -> None:
     """The commonest patterns of missing values, over the columns that have any."""
     names, patterns, counts = result.missing_patterns
     if not names:
@@ -34,16 +34,14 @@ def missing(result: Exploration, ax: Axes, top: int = 15) -> None:
         style.resize(ax, height=1.2)
         style.caption(ax, "Missing values", note="There are none")
         return
-    shown = patterns[: checked("top", top, Count), :_MOST_GAPPY_COLUMNS]
+    shown = patterns[:top, :_MOST_GAPPY_COLUMNS]
     colors = ListedColormap(["#E4EEF6", style.RED])
     edges = (np.arange(size + 1) - 0.5 for size in shown.shape[::-1])
     ax.pcolormesh(*edges, shown, cmap=colors, vmin=0, vmax=1, edgecolors="white", linewidth=1.5)
     total = counts.sum()
     marks.name_rows(ax, [f"{count:,} ({count / total:.1%})" for count in counts[: len(shown)]])
     marks.name_columns(ax, names[:_MOST_GAPPY_COLUMNS])
-    ax.grid(False)
-    ax.spines[:].set_visible(False)
-    ax.tick_params(length=0)
+    style.bare(ax)
     style.resize(ax, height=2.2 + 0.24 * len(shown))
     note = joined(
         "Orange is missing",
@@ -94,29 +92,25 @@ def _edges(distinct: Floats, height: int) -> Floats:
 def pairs(
     result: Exploration, ax: Axes, columns: Sequence[str] | None = None, by: str | None = None
 ) -> None:
-    """Each column against each other, with histograms between. `by` colours the rows by level."""
-    given = checked("columns", columns, Sequence[str] | None)
-    names = given or [name for name in result.measures if name != by][:_USUAL_PAIRS]
+    """Each column against each other, with histograms between. `by` colours the rows."""
+    names = columns or [name for name in result.measures if name != by][:_USUAL_PAIRS]
     if not 2 <= len(names) <= _MOST_PAIRS:
         raise OptionError(f"A pairs plot shows from 2 to {_MOST_PAIRS} columns.")
     table, shown = result.table, marks.sample_rows(result.table.height, _MOST_PAIRED_ROWS)
     values = [expect_numbers(name, table.column(name), table)[shown] for name in names]
-    groups = None if by is None else table.factor(checked("by", by, str))[shown]
+    colors = None if by is None else table.column(by)[shown]
     looks = marks.point_style(len(shown) * len(names))
     style.resize(ax, *2 * [min(2.5 + 1.1 * len(names), 12)])
     for (row, y), (column, x) in product(enumerate(values), repeat=2):
         panel = _pairs_panel(ax, table, names, row, column)
         if row == column:
             _histogram_within(panel, x[np.isfinite(x)])
-        elif groups is None:
-            panel.scatter(x, y, color=style.BLUE, **looks)
         else:
-            key = marks.grouped_points(panel, x, y, groups, **looks)
-    if groups is not None:
-        style.legend(ax, *key, by or "", place="beside")
+            key = marks.colored_points(panel, x, y, colors, **looks)
+    marks.color_key(ax, key, by or "")
     ax.set_axis_off()
     note = joined(
-        "" if given else shown_note(len(names), len(result.measures), "columns", "The first"),
+        "" if columns else shown_note(len(names), len(result.measures), "columns", "The first"),
         shown_note(len(shown), table.height, "rows"),
     )
     style.caption(ax, "Pairs of columns", note=note)
@@ -146,19 +140,18 @@ def _histogram_within(panel: Axes, values: Floats) -> None:
 
 
 @plot("correlation", Correlation)
-def correlation(result: Correlation, ax: Axes, top: int = 30) -> None:
+def correlation(result: Correlation, ax: Axes, top: Count = 30) -> None:
     """The `top` columns with the strongest correlations, with like ones together."""
     from scipy.cluster import hierarchy
 
     sizes = np.abs(np.nan_to_num(result.matrix))
-    shown = np.argsort(-(sizes**2).sum(axis=0), kind="stable")[: checked("top", top, Count)]
+    shown = marks.largest((sizes**2).sum(axis=0), top)
     if len(shown) > 2:
         apart = 1 - sizes[np.ix_(shown, shown)][np.triu_indices(len(shown), 1)]
         shown = shown[hierarchy.leaves_list(hierarchy.linkage(apart.clip(0), "average"))]
     values, names = result.matrix[np.ix_(shown, shown)], [result.columns[at] for at in shown]
     texts = [[f"{value:z.2f}" for value in row] for row in values] if len(shown) <= 15 else None
-    image = marks.shaded_table(ax, values, texts, cmap=style.SIGNED, vmin=-1, vmax=1)
-    marks.color_key(ax, image, "")
+    marks.color_key(ax, marks.shaded_table(ax, values, texts), "")
     style.resize(ax, width=7.2 if len(shown) > 10 else None)
     marks.name_rows(ax, names)
     marks.name_columns(ax, names)

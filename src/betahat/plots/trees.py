@@ -1,6 +1,5 @@
 """Trees and their ensembles."""
 
-import math
 import textwrap
 from typing import Any
 
@@ -13,11 +12,12 @@ from betahat.core.numbers import format_number
 from betahat.data.factor import level_names
 from betahat.data.table import Data
 from betahat.explain.importance import loss_name
-from betahat.plots import marks, rows, style
+from betahat.plots import marks, rows, series, style
+from betahat.plots.fits import importance_bars
 from betahat.plots.registry import plot
 from betahat.plots.wording import short
 from betahat.runtime.errors import OptionError
-from betahat.runtime.records import Count, checked
+from betahat.runtime.records import Count
 from betahat.trees.boost_fit import BoostFit
 from betahat.trees.fit import TreesFit
 from betahat.trees.forest_fit import ForestFit
@@ -32,9 +32,9 @@ _MOST_SHARES = 4
 
 @plot("tree", TreeFit, usual=True)
 @plot("tree", TreesFit)
-def tree(fit: TreesFit, ax: Axes, depth: int = 3, tree: int = 0) -> None:
+def tree(fit: TreesFit, ax: Axes, depth: Count = 3, tree: int = 0) -> None:
     """One tree, counted from 0, down to a depth. Each box opens with the rule that leads to it."""
-    table = fit.nodes(tree, checked("depth", depth, Count))
+    table = fit.nodes(tree, depth)
     nodes = {node["node"]: node for node in table.iter_rows(named=True)}
     places, leaves = _places(nodes)
     if leaves > _MOST_LEAVES:
@@ -85,16 +85,9 @@ def _rule(fit: TreesFit, node: dict[str, Any], parent: dict[str, Any]) -> list[s
     if test[0] in "<≥":
         is_date = frame is not None and name in frame.table and rows.is_date(frame.table, name)
         # A comparison stays with its number.
-        test = f"{test[0]}\xa0{_date_text(parent['threshold']) if is_date else test[2:]}"
+        test = f"{test[0]}\xa0{rows.date_text(parent['threshold']) if is_date else test[2:]}"
     rule = f"{short(name, _LINE_LENGTH)} {short(test, 10_000)}"
     return textwrap.wrap(rule, _LINE_LENGTH, max_lines=3, placeholder="…")
-
-
-def _date_text(days: float) -> str:
-    """A cut between two days is named by the later."""
-    if days % 0.5 == 0:
-        return str(np.datetime64(math.ceil(days), "D"))
-    return str(np.datetime64(round(days * 1440), "m")).replace("T", " ")
 
 
 def _words(node: dict[str, Any], rule: list[str]) -> str:
@@ -126,16 +119,13 @@ def importance(
     method: str | None = None,
     data: Data = None,
     metric: str | None = None,
-    top: int = marks.MOST_BARS,
+    top: Count = marks.MOST_BARS,
 ) -> None:
     has_rows = data is not None or fit.training.frame is not None
     method = method or ("permutation" if has_rows else "gain")
-    table = fit.importance(method, data, metric=metric)
-    values = table["importance"].to_numpy()
-    note = marks.bars(ax, table["term"].to_list(), values, checked("top", top, Count))
     loss = "error" if metric is None else loss_name(fit, metric)
     measure = "Gain from its splits" if method == "gain" else f"Rise in {loss} when it is shuffled"
-    style.caption(ax, "Importance", measure, note=note)
+    importance_bars(ax, fit.importance(method, data, metric=metric), top, measure)
 
 
 @plot("error", ForestFit)
@@ -150,25 +140,15 @@ def forest_error(fit: ForestFit, ax: Axes) -> None:
 @plot("error", BoostFit)
 def boosting_error(fit: BoostFit, ax: Axes) -> None:
     history = fit.history
-    rounds = history["round"].to_numpy()
-    lines = {"Training": marks.curve(ax, rounds, history["train_loss"].to_numpy(), color=style.RED)}
-    if history["held_out_loss"].count():
-        lines["Held out"] = marks.curve(ax, rounds, history["held_out_loss"].to_numpy())
-        lines[f"Kept: {fit.rounds:,}"] = marks.guide(ax, x=fit.rounds)
-    style.legend(ax, list(lines.values()), list(lines))
-    style.count_axis(ax)
+    rounds, training, held_out = history["round", "train_loss", "held_out_loss"].to_numpy().T
+    held = held_out if history["held_out_loss"].count() else None
+    series.errors_by_size(ax, rounds, training, held, kept=fit.rounds)
     style.caption(ax, "Loss by round", "Rounds", "Loss")
 
 
 @plot("complexity", TreeFit)
 def pruning(fit: TreeFit, ax: Axes) -> None:
-    table = fit.cp_table
-    splits = table["n_splits"].to_numpy()
-    lines = {"In sample": marks.curve(ax, splits, table["rel_error"].to_numpy(), color=style.RED)}
-    if "cv_error" in table.columns:
-        errors = table["cv_error"].to_numpy(), table["cv_std_error"].to_numpy()
-        lines["Cross-validated"] = marks.banded(ax, splits, *errors)
-        lines[f"Kept: {fit.n_leaves - 1:,}"] = marks.guide(ax, x=fit.n_leaves - 1)
-    style.legend(ax, list(lines.values()), list(lines))
-    style.count_axis(ax)
+    table = {column.name: column.to_numpy() for column in fit.cp_table}
+    held_out = table.get("cv_error"), table.get("cv_std_error")
+    series.errors_by_size(ax, table["n_splits"], table["rel_error"], *held_out, fit.n_leaves - 1)
     style.caption(ax, "Error against complexity", "Splits", "Error, relative to no split")

@@ -1,11 +1,12 @@
-"""Users' names cut to fit a plot, and the notes under its title."""
+"""Users' names cut to fit a plot, the notes under its title, and refusals."""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from os.path import commonprefix
 
 from betahat.core.display import printable
+from betahat.runtime.errors import OptionError, suggestion
 
 _QUOTED = re.compile(r"`((?:[^`\\]|\\.)+)`")
 
@@ -51,3 +52,13 @@ def shown_note(shown: int, count: int, noun: str = "rows", how: str = "A sample 
 
 def joined(*notes: str) -> str:
     return ". ".join(filter(None, notes))
+
+
+def intervals_note(level: float) -> str:
+    return f"With {100 * level:g}% intervals"
+
+
+def one_of(name: str, known: Collection[str], refusal: str) -> str:
+    if name not in known:
+        raise OptionError(f"{refusal} '{name}'. {suggestion(name, known)}")
+    return name
