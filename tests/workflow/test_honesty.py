@@ -161,8 +161,6 @@ def test_no_default_model_sees_the_response_that_it_predicts(roles):
     before = bh.compare("y ~ x + z", data | {"y": x + noise}, folds=3, **roles)
     held = before.validations["null"].folds == 1
     after = bh.compare("y ~ x + z", data | {"y": np.where(held, -5, x + noise)}, folds=3, **roles)
-    assert len(before.validations) >= 10
-    # The stack's weights rest on other folds' predictions, and those were trained on this fold.
-    del before.validations["stack"]
+    assert len(before.validations) >= 10 and "stack" in before.validations
     for name, run in before.validations.items():
         assert after.validations[name].predictions[held] == pytest.approx(run.predictions[held])

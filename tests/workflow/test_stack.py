@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 import pytest
@@ -7,9 +5,9 @@ from scipy.optimize import minimize
 from support import assert_close
 
 import betahat as bh
-from betahat.core.prediction import Prediction
 from betahat.core.scores import Truth
-from betahat.workflow.stacking.weights import held_out_stack
+from betahat.workflow.comparing.stack_row import validated_stack
+from betahat.workflow.stacking.weights import stacking_weights
 
 BOSTON, IRIS = bh.dataset("Boston"), bh.dataset("iris")
 
@@ -92,22 +90,35 @@ def test_bad_options(arguments, message):
         bh.Stack(*arguments)
 
 
-@pytest.mark.parametrize("time", [None, "age"])
-def test_no_row_has_a_say_in_its_own_weights(time):
+def stack_row(rows, **options):
     specs = {x: bh.LM(f"medv ~ {x}") for x in ("rm", "lstat")}
-    runs = list(bh.compare(specs, BOSTON, folds=4, time=time).validations.values())
-    study, outcomes = runs[0].study, [run.outcome for run in runs]
-    fold = study.folds.assignment[0]
-    changed = replace(study, truth=Truth("medv", study.truth.values + 50 * (fold == 2)))
-    (before,), (after,) = (held_out_stack(outcomes, one).held_out for one in (study, changed))
-    moved = set(fold[study.scored][before.values != after.values])
-    assert moved == ({3, 4} if time else {0, 1, 3})
+    return validated_stack(bh.compare(specs, rows, **options).validations)
 
 
-def test_a_wild_member_spoils_no_weight():
-    specs = {x: bh.LM(f"medv ~ {x}") for x in ("rm", "lstat")}
-    runs = list(bh.compare(specs, BOSTON, folds=4).validations.values())
-    tame = [run.outcome for run in runs]
-    wild = replace(tame[0], held_out=(Prediction(np.full(506, 1e30)),))
-    expected, found = (held_out_stack(each, runs[0].study) for each in (tame, [wild, *tame]))
-    assert_close(found.held_out[0].values, expected.held_out[0].values)
+@pytest.mark.parametrize(
+    "options",
+    [{"folds": 2}, {"folds": 4}, {"folds": 5, "repeats": 2}, {"folds": "loo"}, {"time": "age"}],
+    ids=str,
+)
+def test_no_fold_has_a_say_in_its_own_weights(options):
+    before = stack_row(BOSTON, **options)
+    for fold in (0, 1, before.folds.max()):
+        held = before.folds == fold
+        changed = BOSTON.with_columns(pl.col("medv") + 50 * held.reshape(506, -1)[:, 0])
+        found, expected = (
+            run.predictions.reshape(506, -1)[:, 0][held.reshape(506, -1)[:, 0]]
+            for run in (stack_row(changed, **options), before)
+        )
+        assert_close(found, expected)
+
+
+def test_the_stack_beats_members_that_know_different_things():
+    single = bh.cv(bh.LM("medv ~ lstat"), BOSTON, 5).scores["rmse"]
+    assert stack_row(BOSTON, folds=5).scores["rmse"] < 0.95 * single
+
+
+@pytest.mark.parametrize("error", [1e30, np.nan])
+def test_a_wild_or_failed_member_spoils_no_weight(error):
+    truth, tame = Truth("y", np.zeros(50)), np.random.default_rng(0).normal(size=(50, 2))
+    found = stacking_weights(truth, np.column_stack([np.full(50, error), tame]))
+    assert_close(found, [0, *stacking_weights(truth, tame)])

@@ -29,10 +29,12 @@ from betahat.workflow.comparing.lineup import (
     given_candidates,
 )
 from betahat.workflow.comparing.optimism import corrected_scores
-from betahat.workflow.comparing.running import affordable, stacked, validated
+from betahat.workflow.comparing.running import affordable, validated
+from betahat.workflow.comparing.stack_row import validated_stack
 from betahat.workflow.pipelines.pipeline import Pipeline
 from betahat.workflow.pipelines.steps import Impute
 from betahat.workflow.resampling.cross_validation import Validation
+from betahat.workflow.resampling.fold_predictions import OutOfTimeError
 from betahat.workflow.resampling.plan import ValidationPlan, plan_validation, table_with_roles
 from betahat.workflow.resampling.split_fits import describe_failure
 from betahat.workflow.stacking.stack import Stack, weights_by_name
@@ -41,6 +43,8 @@ from betahat.workflow.wrappers import Composition
 
 # With more rows than this, five folds rank the default models well enough, in half the time.
 _ROWS_FOR_TEN_FOLDS = 300
+# The part of a budget that is kept for the fits that weigh the stack.
+_STACK_SHARE = 0.25
 # The models whose fits can be read, the plainest first.
 _SIMPLE_MODELS = (
     *("Null", "LM", "GLM", "Multinom", "Cox", "LDA", "Step", "Forward", "Glmnet", "CVGlmnet"),
@@ -274,15 +278,19 @@ def compare(
     metric = chosen_score(metric, study.truth, probabilities)
 
     specs, too_slow = affordable(lineup, study, budget, automatic)
-    validations, failures = validated(specs, study, deadline)
+    for_stack = _STACK_SHARE * budget if budget and automatic else 0.0
+    validations, failures = validated(specs, study, deadline - for_stack)
     failures = lineup.failures | failures
     if not validations:
         raise next(iter(failures.values()))
     skipped = {name: describe_failure(error) for name, error in failures.items()} | too_slow
     for name, reason in () if automatic else skipped.items():
         warn(f"{name} was skipped: {reason}")
-    if automatic:
-        validations |= stacked(validations, study)
+    if automatic and len(validations.keys() - {BASELINE}) > 1 and study.truth.kind != "survival":
+        try:
+            validations["stack"] = validated_stack(validations, deadline)
+        except OutOfTimeError as error:
+            skipped["stack"] = str(error)
     losses = {
         name: SCORES[metric].loss(run.measure(metric).value) for name, run in validations.items()
     }

@@ -6,15 +6,12 @@ from typing import Any
 from betahat.core.spec import Spec
 from betahat.runtime.threads import thread_count
 from betahat.workflow.comparing.lineup import (
-    BASELINE,
     Candidates,
 )
 from betahat.workflow.resampling.cross_validation import Validation
 from betahat.workflow.resampling.fold_predictions import predict_held_out
 from betahat.workflow.resampling.plan import ValidationPlan
 from betahat.workflow.resampling.split_fits import Entry
-from betahat.workflow.stacking.stack import Stack
-from betahat.workflow.stacking.weights import held_out_stack
 
 # Without a budget, a default model may take this long on one core, or this long for each row. So
 # the models whose cost grows only as the rows do are never skipped for the table's height.
@@ -33,15 +30,6 @@ def validated(
         else:
             failures[name] = outcome.failure
     return validations, failures
-
-
-def stacked(validations: dict[str, Validation], study: ValidationPlan) -> dict[str, Validation]:
-    """The stack of the default models, from the held-out predictions that they already have."""
-    if len(validations.keys() - {BASELINE}) < 2 or study.truth.kind == "survival":
-        return {}
-    spec = Stack({name: run.spec for name, run in validations.items()})
-    outcome = held_out_stack([run.outcome for run in validations.values()], study)
-    return {"stack": Validation(spec, study, outcome)}
 
 
 def affordable(

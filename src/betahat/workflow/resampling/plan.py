@@ -16,7 +16,7 @@ from betahat.data.table import Data, Table, as_table
 from betahat.formula.blueprint import Dropped, Variable
 from betahat.formula.frame import Frame
 from betahat.formula.parts import groupings
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, counted, listing, warn
 from betahat.runtime.records import Count, Seed, checked
 from betahat.workflow.resampling.repeats import repeat_notes
@@ -194,6 +194,10 @@ def shared_observations(frames: Sequence[Frame]) -> SharedRows:
         rows, truth = rows[truth.weights > 0], truth.take(truth.weights > 0)
     table = whole if len(rows) == whole.height else whole.take(rows, resampled=False)
     return SharedRows(tuple(frames), rows, table, truth, count - len(rows))
+
+
+def one_split(is_held_out: Bools) -> Folds:
+    return Folds(is_held_out.astype(np.int32)[None], 2, in_time_order=True)
 
 
 def with_folds(

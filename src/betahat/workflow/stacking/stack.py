@@ -27,7 +27,7 @@ from betahat.runtime.threads import parallel_map
 from betahat.workflow.resampling.fold_predictions import predict_held_out
 from betahat.workflow.resampling.plan import plan_validation, shared_frame
 from betahat.workflow.resampling.split_fits import Entry, describe_failure
-from betahat.workflow.stacking.weights import stacking_weights, weighted_mean
+from betahat.workflow.stacking.weights import row_fits, stacking_weights, weighted_mean
 from betahat.workflow.wrappers import Composition, in_response_units, option_names, require_options
 
 
@@ -205,5 +205,5 @@ class Stack(Composition[StackFit], tag="Stack"):
 
 
 def weights_by_name(truth: Truth, held_out: Mapping[str, Prediction]) -> dict[str, float]:
-    weights = stacking_weights(truth, list(held_out.values()))
+    weights = stacking_weights(truth, row_fits(truth, list(held_out.values())))
     return dict(zip(held_out, weights.tolist(), strict=True))

@@ -12,43 +12,15 @@ import numpy as np
 from scipy.optimize import nnls
 
 from betahat.core.prediction import Prediction
-from betahat.core.scores import Truth, of_shares
+from betahat.core.scores import Truth
 from betahat.data.factor import Factor
 from betahat.numerics.step_halving import descend
 from betahat.runtime.arrays import Floats
 from betahat.runtime.threads import serial_blas
-from betahat.workflow.resampling.fold_predictions import Outcome
-from betahat.workflow.resampling.plan import ValidationPlan
 
 # A member with less than this share of the largest weight is not worth fitting and keeping.
 _LEAST_WEIGHT = 0.01
 _LEAST_PROBABILITY = 1e-12
-# Leave-one-out has a fold for each row, so neighbouring folds share their weights.
-_MOST_PARTS = 20
-
-
-def stacking_weights(truth: Truth, members: Sequence[Prediction]) -> Floats:
-    """One for each member."""
-    return _weights(truth, _evidence(truth, members))
-
-
-def held_out_stack(members: Sequence[Outcome], study: ValidationPlan) -> Outcome:
-    """The stack's own held-out predictions. No row has a say in the weights that it is given.
-
-    In time order the weights come from earlier folds, so those of the first fold are equal.
-    """
-    truth, folds, by_repeat = study.scored_truth, study.folds, []
-    levels = None if study.classes is None else study.classes.levels
-    for repeat, assignment in enumerate(folds.assignment[:, study.scored]):
-        predictions = [member.held_out[repeat] for member in members]
-        parts = assignment.astype(np.int64) * min(folds.count, _MOST_PARTS) // folds.count
-        evidence, weights = _evidence(truth, predictions), np.zeros((len(members), len(parts)))
-        for part in np.unique(parts):
-            known = parts < part if folds.in_time_order else parts != part
-            weights[:, parts == part] = _weights(truth.take(known), evidence[known])[:, None]
-        values = weighted_mean(predictions, weights)
-        by_repeat.append(of_shares(values, levels) if levels else Prediction(values))
-    return Outcome(tuple(by_repeat), seconds=sum(member.seconds for member in members))
 
 
 def weighted_mean(members: Sequence[Prediction], weights: Floats) -> Floats:
@@ -57,7 +29,7 @@ def weighted_mean(members: Sequence[Prediction], weights: Floats) -> Floats:
     return np.ascontiguousarray(np.transpose(sum(map(np.multiply, by_row_last, weights))))
 
 
-def _evidence(truth: Truth, members: Sequence[Prediction]) -> Floats:
+def row_fits(truth: Truth, members: Sequence[Prediction]) -> Floats:
     """A column for each member: its errors, or the probability that it gave each true class."""
     values, actual = [np.asarray(member.values) for member in members], truth.values
     if not isinstance(actual, Factor):
@@ -66,17 +38,18 @@ def _evidence(truth: Truth, members: Sequence[Prediction]) -> Floats:
     return np.maximum(given, _LEAST_PROBABILITY)
 
 
-def _weights(truth: Truth, evidence: Floats) -> Floats:
-    count = evidence.shape[1]
-    if not len(evidence):
-        return np.full(count, 1 / count)
-    shares = np.broadcast_to(truth.shares, len(evidence))
+def stacking_weights(truth: Truth, fits: Floats) -> Floats:
+    """From `row_fits`. A member whose column is missing gets none; with no rows, they are equal."""
+    weights, kept = np.zeros(fits.shape[1]), ~np.isnan(fits).any(axis=0)
+    if not len(fits) or not kept.any():
+        return weights + 1 / len(weights)
+    shares = np.broadcast_to(truth.shares, len(fits))
     solve = _least_log_loss if isinstance(truth.values, Factor) else _least_squares
     with serial_blas:
-        weights = solve(evidence, shares)
+        weights[kept] = solve(fits[:, kept], shares)
         kept = weights >= _LEAST_WEIGHT * weights.max()
         if weights[~kept].any():
-            weights[kept], weights[~kept] = solve(evidence[:, kept], shares), 0
+            weights[kept], weights[~kept] = solve(fits[:, kept], shares), 0
     return weights
 
 

@@ -9,11 +9,10 @@ import polars as pl
 from betahat.core.copies import grouping_copies
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Delegate
-from betahat.core.folds import Folds, FoldsOption, fold_column, holdout, most_folds
+from betahat.core.folds import FoldsOption, fold_column, holdout, most_folds
 from betahat.core.function_scores import function_name
 from betahat.core.scores import SCORES, Metric, Truth, chosen_score, require_score
 from betahat.core.spec import Capabilities, Spec
-from betahat.data.factor import Factor
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats
@@ -22,6 +21,7 @@ from betahat.runtime.progress import progress
 from betahat.runtime.records import Count, OpenShare, Record, Seed, require
 from betahat.workflow.resampling.plan import (
     ValidationPlan,
+    one_split,
     plan_validation,
     shared_observations,
     shared_rows,
@@ -233,12 +233,10 @@ class Tuned(Composition[TunedFit], tag="Tuned"):
         frames = self._frames(frame.table) if "formula" in (self.grid or {}) else [frame]
         if (share := self.holdout) is None:
             return plan_validation(frames, self.folds, self.repeats, self.seed)
-
-        def draw_folds(table: Table, classes: Factor | None) -> Folds:
-            held = holdout(table, share, strata=classes, seed=self.seed)
-            return Folds(held.astype(np.int32)[None], 2, in_time_order=True)
-
-        return with_folds(shared_observations(grouping_copies(frames)), draw_folds)
+        return with_folds(
+            shared_observations(grouping_copies(frames)),
+            lambda table, classes: one_split(holdout(table, share, strata=classes, seed=self.seed)),
+        )
 
     def fit_frame(self, frame: Frame) -> TunedFit:
         space = self._space(frame)
