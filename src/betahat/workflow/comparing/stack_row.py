@@ -29,6 +29,7 @@ def validated_stack(members: Mapping[str, Validation], deadline: float = np.inf)
     runs = list(members.values())
     study, by_repeat = runs[0].study, []
     truth, folds = study.scored_truth, study.folds
+    levels = None if study.classes is None else study.classes.levels
     for repeat, assignment in enumerate(folds.assignment[:, study.scored]):
         predictions = [run.held_out[repeat] for run in runs]
         parts = assignment.astype(np.int64) * min(folds.count, _MOST_PARTS) // folds.count
@@ -41,9 +42,7 @@ def validated_stack(members: Mapping[str, Validation], deadline: float = np.inf)
         for part, rows, fits in sources:
             weights[:, parts == part] = stacking_weights(truth.take(rows), fits[rows])[:, None]
         values = weighted_mean(predictions, weights)
-        by_repeat.append(
-            Prediction(values) if classes is None else of_shares(values, classes.levels)
-        )
+        by_repeat.append(of_shares(values, levels) if levels else Prediction(values))
     outcome = Outcome(tuple(by_repeat), seconds=sum(run.outcome.seconds for run in runs))
     return Validation(Stack({name: run.spec for name, run in members.items()}), study, outcome)
 
