@@ -160,3 +160,9 @@ def test_plots_of_several_models_and_of_odds_ratios():
         result.plot("coefficients", ax=(ax := Figure().add_subplot()), **options)
         assert ax.get_xscale() == "log" and ax.get_title("left") == "Odds ratios"
         assert_close(ax.lines[0].get_xdata(), np.exp(LOGIT.estimates[1:]))
+
+
+def test_a_factors_new_name_labels_its_levels():
+    fit = bh.lm("Price ~ 0 + DriveTrain", bh.dataset("Cars93"))
+    table = bh.regression_table(fit, rename={"DriveTrain": "Drive", "DriveTrain4WD": "All wheels"})
+    assert table.tidy()["term"].to_list() == ["All wheels", "Drive: Front", "Drive: Rear"]

@@ -129,7 +129,8 @@ def regression_table(
             "p_value" or None.
         stars: False, or the p-values for one star, two and so on.
         exponentiate: Give odds or other ratios, of all the models or of those named.
-        rename: New names for coefficients, and for the rows at the foot.
+        rename: New names for coefficients and for the rows at the foot. A factor's new name
+            labels its coefficients as "Name: level".
         omit: Coefficients or whole terms to leave out.
         keep: The only ones to show, in this order.
         fit_statistics: The columns of `glance()` to show.
@@ -155,11 +156,10 @@ def regression_table(
         for name, fit in fits.items()
         for column in model_columns(name, fit, vcov, level, name in as_ratios)
     ]
-    terms = _chosen_terms(columns, fits.values(), keep, omit)
+    members = _members(columns, fits.values())
+    terms = _chosen_terms(columns, members, keep, omit)
     feet = [_model_rows(columns), _fit_rows(columns, fit_statistics, digits)]
-    new_names = checked("rename", rename, Mapping[str, str] | None) or {}
-    known = [*_all_terms(columns), *(label for foot in feet for label in foot)]
-    _among("rename", list(new_names), known)
+    new_names = _new_names(rename, members, [label for foot in feet for label in foot])
     numbers = [_shown(column, terms, new_names) for column in columns]
     labels = dict.fromkeys(new_names.get(term, term) for term in terms)
     sections = [_coefficient_rows(numbers, labels, statistic, limits, digits)]
@@ -204,16 +204,34 @@ def _all_terms(columns: Sequence[ModelColumn]) -> list[str]:
     return list(dict.fromkeys(term for c in columns for term in c.coefficients["term"]))
 
 
-def _chosen_terms(
-    columns: Sequence[ModelColumn], fits: Iterable[Fit], keep: Names | None, omit: Names
-) -> list[str]:
-    """The coefficients to show, in order."""
-    every = _all_terms(columns)
-    members = {term: {term} for term in ("(Intercept)", *every)}
+def _members(columns: Sequence[ModelColumn], fits: Iterable[Fit]) -> dict[str, set[str]]:
+    """The coefficients that each name stands for: itself, or those of a whole term."""
+    members = {term: {term} for term in ("(Intercept)", *_all_terms(columns))}
     for blueprint in (final_model(fit).blueprint for fit in fits):
         labels = ("(Intercept)", *blueprint.term_labels)
         for name, term in zip(blueprint.layout.names, blueprint.layout.assign, strict=True):
             members.setdefault(labels[term], set()).add(name)
+    return members
+
+
+def _new_names(rename: Any, members: dict[str, set[str]], feet: list[str]) -> dict[str, str]:
+    given = checked("rename", rename, Mapping[str, str] | None) or {}
+    # An interaction's coefficients do not begin with its name.
+    known = [term for term, own in members.items() if all(name.startswith(term) for name in own)]
+    _among("rename", list(given), known + feet)
+    levels = {
+        name: f"{new}: {name.removeprefix(old)}"
+        for old, new in given.items()
+        for name in members.get(old, ())
+    }
+    return levels | given
+
+
+def _chosen_terms(
+    columns: Sequence[ModelColumn], members: dict[str, set[str]], keep: Names | None, omit: Names
+) -> list[str]:
+    """The coefficients to show, in order."""
+    every = _all_terms(columns)
     dropped = set[str]().union(*(members[name] for name in _among("omit", omit, members)))
     if keep is not None:
         kept = (t for name in _among("keep", keep, members) for t in every if t in members[name])
