@@ -24,8 +24,8 @@ SHADES = LinearSegmentedColormap.from_list("shades", ["#F4F8FB", "#56B4E9", BLUE
 DENSITY = LinearSegmentedColormap.from_list("density", ["#86BDE0", BLUE, "#04294A"])
 MUTED_DENSITY = LinearSegmentedColormap.from_list("muted", [FAINT, GREY])
 # Dark enough throughout for thin arrows.
-GRADED = LinearSegmentedColormap.from_list("graded", ["#E6B23C", "#3B9C8B", "#2A2A7A"])
-GRADED = GRADED.with_extremes(bad=MUTED)
+_GRADES = ["#E6B23C", "#3B9C8B", "#2A2A7A"]
+GRADED = LinearSegmentedColormap.from_list("graded", _GRADES).with_extremes(bad=MUTED)
 SIGNED = LinearSegmentedColormap.from_list("signed", [RED, "#FFFFFF", BLUE])
 _MARKERS = "os^Dv<>PX"
 _DASHES = ("-", "--", ":", "-.")
