@@ -126,7 +126,18 @@ class ClusterAgreement(Result, Saveable, tag="compare_clusters"):
 
 
 def compare_clusters(first: Any, second: Any) -> ClusterAgreement:
-    """The cross-table and adjusted Rand index of two sets of labels, or k-means fits."""
+    """How far two clusterings of the same rows agree.
+
+    Args:
+        first: A label for each row, or a k-means fit.
+        second: Another.
+
+    Returns:
+        Their cross-table, and the Rand index with and without adjustment for chance.
+
+    Examples:
+        >>> bh.compare_clusters([0, 0, 1, 1, 2], ["a", "a", "b", "c", "c"]).adjusted_rand
+    """
     one, other = read_labels("first", first), read_labels("second", second)
     if len(one) != len(other):
         raise DataError(f"The clusterings differ in length: {len(one):,} and {len(other):,} rows.")

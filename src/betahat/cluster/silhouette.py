@@ -40,6 +40,7 @@ class Silhouette(Result, Saveable, tag="silhouette"):
     row_labels: tuple[str, ...] | None
 
     _documented = "widths labels neighbors mean"
+    _plots = "`silhouette`"
 
     @property
     def labels(self) -> Array:
@@ -102,7 +103,19 @@ def silhouette(
     scale: bool = False,
     metric: Metric | None = None,
 ) -> Silhouette:
-    """The silhouette of any clustering. `data` is data or distances, as for `hclust`."""
+    """How well each row sits in its cluster, for any clustering.
+
+    Args:
+        data: A table or distances, as for `hclust`.
+        labels: A cluster for each row.
+        metric: As in `dist`; by default Euclidean.
+
+    Returns:
+        The `widths`, from -1 to 1, and their `mean`.
+
+    Examples:
+        >>> bh.silhouette(bh.dataset("iris"), bh.dataset("iris")["Species"]).tidy()
+    """
     return silhouette_of(distances_or_space(data, metric, columns, scale, None), labels)
 
 

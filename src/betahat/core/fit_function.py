@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, overload
 
-from betahat.core.docstrings import SHARED_OPTIONS, document_function, options_of, spec_docstrings
+from betahat.core.docstrings import document_spec, options_of
 from betahat.core.spec import FitT, Spec
 from betahat.data.table import Data
 from betahat.formula.weights import with_weights_as_column
@@ -46,5 +46,5 @@ def fit_function(
     signature = declared.replace(parameters=[formula, data, *rest, *roles])
     fit.__name__ = fit.__qualname__ = name
     fit.__module__ = spec.__module__
-    document_function(fit, signature, spec_docstrings(spec), SHARED_OPTIONS)
+    document_spec(fit, spec, signature)
     return fit

@@ -91,7 +91,18 @@ def _encode(value: Any, arrays: list[Array]) -> Any:
 
 
 def load(path: PathLike) -> Any:
-    """Open a model that `save` wrote. Nothing in the file is run, and all of it is checked."""
+    """Open a file that `save` wrote, in this release or any earlier one.
+
+    Args:
+        path: The file. Nothing in it is run, and all of it is checked.
+
+    Returns:
+        What was saved. It holds no training rows, so methods that need them take `data`.
+
+    Examples:
+        >>> bh.lm("medv ~ lstat", bh.dataset("Boston")).save("line.bh")
+        >>> bh.load("line.bh").predict({"lstat": [5, 10]})
+    """
     try:
         with zipfile.ZipFile(Path(path).expanduser()) as archive:
             _require_size(path, sum(entry.file_size for entry in archive.infolist()))

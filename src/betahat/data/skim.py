@@ -34,10 +34,17 @@ _SCHEMA = {
 
 
 def skim(data: Data, by: str | Sequence[str] | None = None) -> pl.DataFrame:
-    """A row per column: its type, missing share, quantiles or top levels, and a small histogram.
+    """Describe each column of a table.
 
-    Quantiles are R's default kind. For dates, `top` gives the first and the last. With `by`, each
-    column has a row for each group of those columns, whose values come first.
+    Args:
+        by: One column or several, for a row for each of their groups.
+
+    Returns:
+        A table with a row per column: its type, missing share, quantiles (R's default kind) or top
+        levels, and a small histogram. For dates, `top` gives the first and the last.
+
+    Examples:
+        >>> bh.skim(bh.dataset("iris"), by="Species")
     """
     table, by = borrowed_table(data).borrowed(), checked("by", by, str | Sequence[str] | None)
     keys = list(dict.fromkeys([by] if isinstance(by, str) else by or ()))

@@ -48,6 +48,7 @@ class Correlation(Result):
     ties: Bools | None
 
     _documented = "columns matrix counts adjusted table"
+    _plots = "`correlation`"
 
     @property
     def table(self) -> pl.DataFrame:
@@ -55,7 +56,11 @@ class Correlation(Result):
         return _square_table(self.columns, self.matrix)
 
     def tidy(self, level: float = 0.95) -> pl.DataFrame:
-        """A row per pair, with its t test and Fisher's interval, as R's `cor.test`."""
+        """A row per pair, with its t test and Fisher's interval, as R's `cor.test`.
+
+        Examples:
+            >>> bh.cor(bh.dataset("iris")).tidy(level=0.99)
+        """
         pairs = np.triu_indices(len(self.columns), 1)
         estimates, counts = self.matrix[pairs], self.counts[pairs]
         df = counts - 2 - self.adjusted
@@ -108,10 +113,20 @@ def cor(
     partial: bool | str | Sequence[str] = False,
     missing: Missing = "pairwise",
 ) -> Correlation:
-    """Correlations between every two of the numeric columns, or of those named.
+    """Correlations between every two columns.
 
-    Each pair uses the rows that have both, or with `missing="drop"` those that have all. `partial`
-    names columns to adjust for, or is True for all the others; it uses complete rows.
+    Args:
+        columns: By default all the numeric ones.
+        method: "pearson" or "spearman".
+        partial: Columns to adjust for, or True for all the others. It uses complete rows.
+        missing: Each pair uses the rows that have both ("pairwise"), or those that have all
+            ("drop").
+
+    Returns:
+        The `matrix`, with names in `table` and each pair's test in `tidy()`.
+
+    Examples:
+        >>> bh.cor(bh.dataset("Cars93"), ["Price", "Weight"], partial="Horsepower").tidy()
     """
     table, partial = borrowed_table(data), checked("partial", partial, bool | str | Sequence[str])
     given = () if isinstance(partial, bool) else (partial,) if isinstance(partial, str) else partial
@@ -139,7 +154,16 @@ def cov(
     method: Method = "pearson",
     missing: Missing = "pairwise",
 ) -> pl.DataFrame:
-    """Covariances with the divisor n - 1, after a column `term` of names. See `cor`."""
+    """Covariances between every two columns, with the divisor n - 1.
+
+    It shares options with `cor`.
+
+    Returns:
+        A table of the matrix, after a column `term` of names.
+
+    Examples:
+        >>> bh.cov(bh.dataset("iris"))
+    """
     table = borrowed_table(data)
     names = _chosen(table, columns)
     if not names:

@@ -62,7 +62,14 @@ class Crosstab(Result):
         return self._labelled(np.vstack([wide, wide.sum(axis=0)]), "Sum")
 
     def proportions(self, within: Literal["row", "column"] | None = None) -> pl.DataFrame:
-        """Shares that sum to one over the whole table, or within each row or each column."""
+        """A table of shares that sum to one.
+
+        Args:
+            within: Within each "row" or each "column"; by default over the whole table.
+
+        Examples:
+            >>> bh.crosstab(bh.dataset("Cars93"), "Origin", "AirBags").proportions("row")
+        """
         within = checked("within", within, Literal["row", "column"] | None)
         axis = {None: None, "row": 1, "column": 0}[within]
         return self._labelled(self.counts / self.counts.sum(axis=axis, keepdims=True))
@@ -100,7 +107,12 @@ class Crosstab(Result):
     ) -> SignificanceTest:
         """Fisher's exact test, as R's `fisher.test`; of a 2 x 2 table, with the odds ratio.
 
-        Where the possible tables are too many to list, it warns and simulates them from `seed`.
+        Args:
+            seed: Where the possible tables are too many to list, it warns and simulates them from
+                this.
+
+        Examples:
+            >>> bh.crosstab(bh.dataset("Cars93"), "Origin", "Man.trans.avail").fisher().p_value
         """
         from betahat.descriptive.fisher import fisher_test  # scipy.stats is slow to import.
 
@@ -183,7 +195,17 @@ def crosstab(
 ) -> Crosstab:
     """Count the rows at each pair of levels, and test independence as R's `chisq.test` does.
 
-    `weights` names a column of counts. `correct` applies Yates's correction to a 2 x 2 table.
+    Args:
+        row: The column whose levels go down the table.
+        column: The one whose levels go across.
+        weights: A column of counts.
+        correct: Apply Yates's correction to a 2 x 2 table.
+
+    Returns:
+        The counts in `table`, with the test's `statistic`, `df` and `p_value`.
+
+    Examples:
+        >>> bh.crosstab(bh.dataset("Cars93"), "Origin", "Man.trans.avail").with_margins()
     """
     table = borrowed_table(data)
     names = [checked("A column", name, str) for name in (row, column)]

@@ -27,13 +27,19 @@ def t_test(
     alternative: Alternative = "two-sided",
     level: float = 0.95,
 ) -> SignificanceTest:
-    """Test the first group's mean less the second's against `mu`, as R's `t.test`.
+    """Test a mean, or the first group's mean less the second's, as R's `t.test`.
 
-    "y ~ g" has two groups, whose variances may differ unless `equal_var`. "y ~ 1" is one sample.
-    `paired` names the column that pairs the rows of the two groups. `alternative` may be "less" or
-    "greater".
+    Args:
+        formula: `"y ~ g"` for two groups, or `"y ~ 1"` for one sample; or that sample's values.
+        paired: The column that pairs the rows of the two groups.
+        equal_var: Take the groups' variances as equal, in place of Welch's test.
+        mu: The value under the null hypothesis.
 
-    >>> t_test("Price ~ Origin", bh.dataset("Cars93")).p_value
+    Returns:
+        The test, with its estimate and interval.
+
+    Examples:
+        >>> bh.t_test("Price ~ Origin", bh.dataset("Cars93")).p_value
     """
     samples = read_samples("t_test", formula, data, paired=paired)
     mu, level = checked("mu", mu, float), checked("level", level, OpenShare)
@@ -98,11 +104,18 @@ def wilcox_test(
 ) -> SignificanceTest:
     """The rank sum test of two groups, or the signed rank test of one sample or of pairs.
 
-    As in R's `wilcox.test`, the p-value is exact for samples under 50 without ties, or zeros.
-    Otherwise it is the normal approximation, with a continuity correction if `correct`. The
-    formula and the other options are those of `t_test`.
+    It shares options with `t_test`.
 
-    >>> wilcox_test("Price ~ Origin", bh.dataset("Cars93")).p_value
+    Args:
+        exact: Whether the p-value is exact, or by the normal approximation. As in R's
+            `wilcox.test`, it is exact by default for samples under 50 without ties or zeros.
+        correct: Give that approximation a continuity correction.
+
+    Returns:
+        The test.
+
+    Examples:
+        >>> bh.wilcox_test("Price ~ Origin", bh.dataset("Cars93")).p_value
     """
     samples = read_samples("wilcox_test", formula, data, paired=paired, by_ranks=True)
     sides, correct = checked_alternative(alternative), checked("correct", correct, bool)
@@ -135,7 +148,14 @@ def wilcox_test(
 def kruskal_test(formula: str, data: Data) -> SignificanceTest:
     """Test by ranks whether any number of groups differ, as R's `kruskal.test`.
 
-    >>> kruskal_test("Price ~ Type", bh.dataset("Cars93")).p_value
+    Args:
+        formula: As `"y ~ g"`.
+
+    Returns:
+        The test.
+
+    Examples:
+        >>> bh.kruskal_test("Price ~ Type", bh.dataset("Cars93")).p_value
     """
     samples = read_samples("kruskal_test", formula, data, any_number=True, by_ranks=True)
     _require_variation(samples, np.concatenate(samples.values))
@@ -153,9 +173,14 @@ def kruskal_test(formula: str, data: Data) -> SignificanceTest:
 def shapiro_test(formula: Any, data: Data = None) -> SignificanceTest:
     """Test whether 3 to 5,000 values are normal, as R's `shapiro.test`.
 
-    It takes "y ~ 1" and a table, or the values themselves.
+    Args:
+        formula: `"y ~ 1"`, or the values themselves.
 
-    >>> shapiro_test(fit.residuals).p_value
+    Returns:
+        The test.
+
+    Examples:
+        >>> bh.shapiro_test(bh.lm("Price ~ Weight", bh.dataset("Cars93")).residuals).p_value
     """
     samples = read_samples("shapiro_test", formula, data)
     values, (least, most) = samples.values[0], _SHAPIRO_SIZES

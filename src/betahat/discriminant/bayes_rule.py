@@ -63,6 +63,13 @@ BayesFitT = TypeVar("BayesFitT", bound=BayesFit, covariant=True)
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class BayesModel(Model[BayesFitT]):
+    """A classifier by Bayes' rule.
+
+    Args:
+        prior: The probability of each class, as a dict or in the order of the classes; by default
+            their shares of the rows.
+    """
+
     prior: Prior = None
 
     def __post_init__(self) -> None:

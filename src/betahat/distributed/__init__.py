@@ -13,10 +13,20 @@ _CONNECT_SECONDS = 5
 
 @contextmanager
 def use(client: Any) -> Iterator[Any]:
-    """Inside `with use(client):` the work runs on a Dask cluster, with the same results.
+    """Inside `with bh.use(client):` the work runs on a Dask cluster, with the same results.
 
-    `client` is a `distributed.Client`, a cluster or a scheduler's address. Folds, candidates,
-    groups, resamples, a forest's trees and the files of a glob become the cluster's tasks.
+    Folds, candidates, groups, resamples, a forest's trees and the files of a glob become its tasks.
+
+    Args:
+        client: A `distributed.Client`, a cluster or a scheduler's address.
+
+    Returns:
+        A context manager.
+
+    Examples:
+        >>> from distributed import Client
+        >>> with Client(processes=False, dashboard_address=None) as client, bh.use(client):
+        ...     bh.cv(bh.Tree("medv ~ ."), bh.dataset("Boston"))
     """
     dask = import_extra("distributed", "dask")
     from betahat.distributed.cluster import ClusterExecutor

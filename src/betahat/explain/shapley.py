@@ -55,6 +55,7 @@ class Explanation(Result):
     exact: bool
 
     _documented = "values base prediction scale exact data explained_class for_class reasons"
+    _plots = "`beeswarm`, `waterfall` of one row, `dependence`, `importance`"
 
     @cached_property
     def matrix(self) -> Floats:
@@ -88,7 +89,14 @@ class Explanation(Result):
         return None if self.classes is None else self.classes.labels()
 
     def for_class(self, level: Level) -> Self:
-        """With three or more classes, every row's values for this one."""
+        """With three or more classes, the explanation of one of them for every row.
+
+        Args:
+            level: The class.
+
+        Examples:
+            >>> bh.shap(bh.tree("Species ~ .", bh.dataset("iris"))).for_class("setosa").values
+        """
         if self.classes is None:
             raise OptionError("for_class is for a model with an output for each of many classes.")
         name, names = level_name(level), self.classes.names
@@ -108,8 +116,17 @@ class Explanation(Result):
         return self.scale.replace(_OWN_CLASS, own)
 
     def reasons(self, top: int = 3) -> pl.DataFrame:
-        """For each row `reason_1, value_1, effect_1` and so on: a predictor, its value as text,
-        and its SHAP value. A predictor of no effect is no reason.
+        """A table of each row's strongest predictors. One of no effect is no reason.
+
+        Args:
+            top: Their number.
+
+        Returns:
+            `reason_1, value_1, effect_1` and so on: a predictor, its value as text, and its SHAP
+            value.
+
+        Examples:
+            >>> bh.shap(bh.lm("medv ~ .", bh.dataset("Boston"))).reasons(2)
         """
         rows, reasons = np.arange(len(self.matrix)), []
         names = pl.Series([*self.data.columns, None], dtype=pl.String)
@@ -151,17 +168,21 @@ class Explanation(Result):
 def shap(
     fit: Fit, data: Data = None, *, background: Data = None, samples: int = 100, seed: int = 0
 ) -> Explanation:
-    """Split each prediction for `data`, or for the training rows, among the predictors.
+    """Split each prediction among the predictors, by their SHAP values.
 
-    The result has `values`, a table with a column per predictor, and `base`, the mean prediction
-    over the training rows or over the rows of `background`. They add up to the prediction, on the
-    link's scale where the model has one.
+    Args:
+        data: The rows to explain; by default the training rows.
+        background: The rows that they are measured against; by default the training rows.
+        samples: The values are exact for trees, forests, boosting, and linear and additive models.
+            For the rest they are estimated from so many background rows.
 
-    The values are exact for trees, forests, boosting, and linear and additive models. For the rest
-    they are estimated from `samples` background rows, in orders drawn from `seed`.
+    Returns:
+        `values`, a table with a column per predictor, and `base`, the background's mean prediction.
+        They add up to the prediction, on the link's scale where the model has one.
 
-        >>> boston = bh.dataset("Boston")
-        >>> bh.shap(bh.boost("medv ~ .", boston), boston).plot("beeswarm")
+    Examples:
+        >>> why = bh.shap(bh.boost("medv ~ .", bh.dataset("Boston"), rounds=50))
+        >>> why.values, why.plot("waterfall", row=7)
     """
     if not isinstance(fit, Fit):
         raise OptionError(

@@ -55,7 +55,14 @@ _enclosing_loops: ContextVar[tuple["_Loop[Any, Any]", ...]] = ContextVar("loops"
 
 
 def set_threads(n: int) -> None:
-    """Use at most `n` threads, BLAS included. Results do not depend on it."""
+    """Limit the threads that betahat uses, BLAS included. Results do not depend on it.
+
+    Args:
+        n: The most threads. Until it is set: `BETAHAT_THREADS`, `OMP_NUM_THREADS`, or every core.
+
+    Examples:
+        >>> bh.set_threads(2)
+    """
     global _budget
     if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
         raise OptionError(f"The number of threads must be a whole number from 1 up, not {n!r}.")

@@ -20,6 +20,12 @@ from betahat.trees.nodes import Ensemble
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class BoostFit(TreesFit, tag="boost.fit"):
+    """What `boost` gives.
+
+    Examples:
+        >>> bh.boost("medv ~ .", bh.dataset("Boston"), rounds=50).history
+    """
+
     family: Family
     # The scores before the first tree, one for each tree of a round.
     start: Floats
@@ -30,6 +36,7 @@ class BoostFit(TreesFit, tag="boost.fit"):
 
     predict_options = ("rounds",)
     _documented = "family rounds history"
+    _plots = "`error` by round"
 
     @property
     def rounds(self) -> int:

@@ -55,6 +55,7 @@ class TreesFit(Fit):
     saved_covers: Array | None = None
 
     _documented = "n_trees nodes"
+    _plots = "`importance`, one `tree`"
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -127,11 +128,15 @@ class TreesFit(Fit):
         seed: int = 0,
         most_terms: int | None = None,
     ) -> pl.DataFrame:
-        """`term, importance`, largest first. The data may come first, as for any fit.
+        """How much the model relies on each term. The data may come first, as for any fit.
 
-        "permutation", the default, is the rise in `metric` when a term is shuffled: on `data`, or
-        else on held-out training rows. "gain" is the fall in impurity, or loss, from its splits,
-        which flatters terms with many values. It is all that a loaded fit has without `data`.
+        Args:
+            method: "permutation", the default, is the rise in `metric` when a term is shuffled.
+                "gain" is the fall in impurity or loss from its splits, which flatters terms with
+                many values; it is all that a loaded fit has without `data`.
+
+        Examples:
+            >>> bh.tree("medv ~ .", bh.dataset("Boston")).importance("gain")
         """
         if data is None and not (isinstance(method, str) and method.isalpha()):
             method, data = None, method
@@ -184,7 +189,15 @@ class TreesFit(Fit):
         return replace(self, saved_covers=self.covers)
 
     def nodes(self, tree: int = 0, max_depth: int | None = None) -> pl.DataFrame:
-        """One tree, counted from 0: a row per node, each followed by its descendants."""
+        """One tree as a table: a row per node, each followed by its descendants.
+
+        Args:
+            tree: Which, counted from 0.
+            max_depth: Leave out the nodes below this depth.
+
+        Examples:
+            >>> bh.forest("medv ~ .", bh.dataset("Boston"), trees=20).nodes(3, max_depth=2)
+        """
         number = checked("tree", tree, Annotated[int, Range(at_least=0, below=self.n_trees)])
         one = self.ensemble.trees(number, number + 1)
         outline = rules.outline(one, self.features, checked("max_depth", max_depth, Seed | None))

@@ -33,6 +33,12 @@ _DRAWS = 100
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class ForestFit(TreesFit, tag="forest.fit"):
+    """What `forest` gives.
+
+    Examples:
+        >>> bh.forest("Species ~ .", bh.dataset("iris"), trees=50).oob_confusion
+    """
+
     mtry: int
     # The mean squared error, or the share misclassified, of the rows that were ever out of bag;
     # and the same for the best constant.
@@ -53,6 +59,7 @@ class ForestFit(TreesFit, tag="forest.fit"):
         "mtry oob_error predict_quantiles oob_predictions oob_probabilities oob_confusion samples "
         "history"
     )
+    _plots = "`error` as trees are added"
 
     def from_totals(self, totals: Floats, offset: Floats | None) -> Floats:
         means, votes = super().from_totals(totals, offset), getattr(self.spec, "smoothing", 0)
@@ -70,9 +77,14 @@ class ForestFit(TreesFit, tag="forest.fit"):
         level: float = 0.95,
         **options: Any,
     ) -> Any:
-        """As for any fit. `interval="prediction"` gives the table `fit, lower, upper`.
+        """One prediction for each row. For the training rows, `oob_predictions` are the honest
+        ones.
 
-        Without `data` it predicts the training rows from all trees; see `oob_predictions`.
+        Args:
+            interval: "prediction" for an interval that holds a new response.
+
+        Examples:
+            >>> bh.forest("medv ~ .", bh.dataset("Boston"), trees=50).predict(interval="prediction")
         """
         if checked("interval", interval, Literal["prediction"] | None) is None:
             return super().predict(data, type, **options)
@@ -87,7 +99,14 @@ class ForestFit(TreesFit, tag="forest.fit"):
     def predict_quantiles(
         self, data: Data = None, probabilities: Sequence[float] = (0.1, 0.5, 0.9)
     ) -> pl.DataFrame:
-        """Quantiles of the response given each row, a column for each."""
+        """A table of the response's quantiles given each row.
+
+        Args:
+            probabilities: One for each column of the table.
+
+        Examples:
+            >>> bh.forest("medv ~ .", bh.dataset("Boston"), trees=50).predict_quantiles()
+        """
         wanted = checked("probabilities", probabilities, Sequence[Share])
         _, *lines = self._means_and_quantiles(data, wanted)
         return pl.DataFrame(dict(zip(map(str, wanted), lines, strict=True)))

@@ -30,7 +30,11 @@ _MOST_SPARE_FORESTS = 100
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Imputer(Result, Saveable, tag="imputer"):
-    """What it takes to fill new rows. A row's result never depends on the other new rows."""
+    """What `imputer` gives. A new row's result never depends on the other new rows.
+
+    Examples:
+        >>> bh.imputer(bh.dataset("Cars93"), "mean").tidy()
+    """
 
     method: Method
     models: tuple[ColumnModel, ...]
@@ -55,7 +59,11 @@ class Imputer(Result, Saveable, tag="imputer"):
         return {m.name: m.oob_error for m in self.models if not np.isnan(m.oob_error)}
 
     def transform(self, data: Data) -> Any:
-        """The rows with their gaps filled, in the caller's frame type and column types."""
+        """The rows with their gaps filled, in the caller's frame type and column types.
+
+        Args:
+            data: A table with the columns that were learned from.
+        """
         table = borrowed_table(data)
         return refill(data, table, self._filled(table), self._indicators(table))
 
@@ -117,12 +125,23 @@ def impute(
     *,
     columns: Sequence[str] | None = None,
 ) -> Any:
-    """The data with their missing values filled. Types and observed cells do not change.
+    """Fill a table's missing values, once.
 
-    "forest" predicts each column from the others in turn until the values settle (missForest);
-    "mean" takes the mean or the mode. `indicators` adds a logical `<column>_missing` for each
-    distinct pattern of gaps. Before a model, use the pipeline step `Impute`, which cannot leak.
-    For coefficients, intervals and tests, use `MultipleImputation`.
+    Before a model, use the pipeline step `Impute`, which cannot leak. For coefficients, intervals
+    and tests, use `MultipleImputation`.
+
+    Args:
+        method: "forest" predicts each column from the others in turn until the values settle
+            (missForest). "mean" takes the mean or the mode.
+        indicators: Add a logical `<column>_missing` for each distinct pattern of gaps.
+        trees: The number in each forest.
+        columns: Those to fill and to use; by default all.
+
+    Returns:
+        The table in its own frame type. Types and observed cells do not change.
+
+    Examples:
+        >>> bh.impute(bh.dataset("Cars93").select("Weight", "Luggage.room"), trees=20)
     """
     table = borrowed_table(data)
     names = _chosen(table, columns)
@@ -140,7 +159,17 @@ def imputer(
     *,
     columns: Sequence[str] | None = None,
 ) -> Imputer:
-    """Learn as `impute` does. The result has `oob_errors`, and `transform` fills new rows."""
+    """Learn how to fill missing values, to do so in new rows too.
+
+    It shares options with `impute`.
+
+    Returns:
+        An imputer, whose `transform` fills rows.
+
+    Examples:
+        >>> cars = bh.dataset("Cars93").select("Weight", "Luggage.room")
+        >>> bh.imputer(cars, trees=20).transform(cars[:20])
+    """
     table = borrowed_table(data)
     names = _chosen(table, columns)
     return fit_imputer(table, names, method=method, trees=trees, indicators=indicators, seed=seed)

@@ -23,6 +23,12 @@ _PRINTED_NODES, _PRINTED_STEPS = 127, 30
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class TreeFit(TreesFit, tag="tree.fit"):
+    """What `tree` gives.
+
+    Examples:
+        >>> bh.tree("Species ~ .", bh.dataset("iris")).nodes()
+    """
+
     figures: NodeFigures
     # The complexity that the tree is pruned at.
     cp: float
@@ -32,6 +38,7 @@ class TreeFit(TreesFit, tag="tree.fit"):
     incomplete: Bools
 
     _documented = "cp n_nodes n_leaves depth cp_table prune rules"
+    _plots = "`tree`, `complexity`"
 
     @property
     def n_nodes(self) -> int:
@@ -61,9 +68,14 @@ class TreeFit(TreesFit, tag="tree.fit"):
         return table.cast({"n_splits": pl.Int64})
 
     def prune(self, cp: float | None = None, *, leaves: int | None = None) -> Self:
-        """The tree that a larger `cp` would have given, or the one with so many `leaves`.
+        """A smaller tree, from the nested sequence of best subtrees.
 
-        The nested sequence of best subtrees can skip a size. The next larger is then returned.
+        Args:
+            cp: Take the one that this larger `cp` would have given.
+            leaves: Or the one with so many leaves; the next larger if the sequence skips that size.
+
+        Examples:
+            >>> bh.tree("medv ~ .", bh.dataset("Boston")).prune(leaves=4)
         """
         if (cp is None) == (leaves is None):
             raise OptionError("Prune by either cp or leaves, as prune(0.05) or prune(leaves=5).")
@@ -119,7 +131,14 @@ class TreeFit(TreesFit, tag="tree.fit"):
         return pl.DataFrame({"nobs": self.nobs, **sizes, "cp": self.cp, **score})
 
     def rules(self, max_depth: int | None = None) -> str:
-        """The tree as indented rules, numbered as rpart numbers them. A star marks a leaf."""
+        """The tree as indented text, numbered as rpart numbers it. A star marks a leaf.
+
+        Args:
+            max_depth: Leave out the nodes below this depth.
+
+        Examples:
+            >>> print(bh.tree("medv ~ .", bh.dataset("Boston")).rules(2))
+        """
         numbers: dict[int, int] = {}
         lines, codes = [], self.ensemble.codes
         for node in self.nodes(max_depth=max_depth).iter_rows(named=True):

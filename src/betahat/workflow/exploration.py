@@ -51,6 +51,7 @@ class Exploration(Result):
     _failures: dict[str, str] = field(default_factory=dict)
 
     _documented = "skim missing_patterns correlation pca k_choice clusters findings report"
+    _plots = "`missing`, `distribution`, `pairs`"
 
     @cached_property
     def skim(self) -> pl.DataFrame:
@@ -236,12 +237,23 @@ class Exploration(Result):
         return Summary(self.size, "", *parts, *self.findings)
 
     def report(self, path: PathLike) -> None:
-        """Write one self-contained HTML file."""
+        """Write the findings, plots and tables as one HTML file, which loads nothing else.
+
+        Examples:
+            >>> bh.explore(bh.dataset("iris")[:, :2]).report("iris.html")
+        """
         import_module("betahat.report").write_report(self, path)
 
 
 def explore(data: Data, seed: int = 0) -> Exploration:
-    """Skim a table, and look for gaps, correlations, principal components and clusters in it."""
+    """Skim a table, and look for gaps, correlations, principal components and clusters in it.
+
+    Returns:
+        Those parts, each computed when first used, and in `findings` what stands out.
+
+    Examples:
+        >>> bh.explore(bh.dataset("iris")).findings
+    """
     table = as_table(data)
     if not table.height or not table.names:
         raise DataError("The table has no rows to explore.")

@@ -135,7 +135,14 @@ class GroupedFit(Result, Saveable, tag="fit_by"):
         return answers
 
     def tidy(self, **options: Any) -> pl.DataFrame:
-        """Each fit's `tidy`, after the group columns."""
+        """Each fit's `tidy`, after the group columns.
+
+        Args:
+            **options: Those of that `tidy`, such as `conf_int`.
+
+        Examples:
+            >>> bh.fit_by(bh.LM("lifeExp ~ year"), bh.dataset("gapminder"), "continent").tidy()
+        """
         return self._stacked(
             self.batched and self.batched.tidy(**options), lambda fit: fit.tidy(**options)
         )
@@ -205,7 +212,16 @@ class GroupedFit(Result, Saveable, tag="fit_by"):
         )
 
     def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
-        """One prediction per row, by its group's model; missing where that could not be fitted."""
+        """One prediction per row, by its group's model; missing where that could not be fitted.
+
+        Args:
+            type: As in `Fit.predict`.
+            **options: The others of the model's `predict`.
+
+        Examples:
+            >>> fits = bh.fit_by(bh.LM("lifeExp ~ year"), bh.dataset("gapminder"), "country")
+            >>> fits.predict({"country": ["Peru", "Chad"], "year": [2010, 2010]})
+        """
         table = self._table(data)
         batched = None if options or type not in (None, "response", "link") else self.batched
         wanted = self._fitted() if batched is None else self._separate()
@@ -246,10 +262,17 @@ class GroupedFit(Result, Saveable, tag="fit_by"):
 
 
 def fit_by(spec: Spec[Any], data: Data, by: str | Sequence[str]) -> GroupedFit:
-    """Fit a spec to each group of rows that share their values of the `by` columns.
+    """Fit a spec to each group of rows.
 
-    A group that cannot be fitted is listed in `failures`, and the others carry on. `.` in the
-    formula leaves the group columns out.
+    Args:
+        by: The column or columns whose values make the groups. They are left out of `.`.
+
+    Returns:
+        The fits by key, as `fits["Rwanda"]`. A group that cannot be fitted is in `failures`.
+
+    Examples:
+        >>> fits = bh.fit_by(bh.LM("lifeExp ~ year"), bh.dataset("gapminder"), by="country")
+        >>> fits.glance(), fits["Rwanda"].summary()
     """
     require_spec(spec)
     names = checked("by", (by,) if isinstance(by, str) else by, Sequence[str])

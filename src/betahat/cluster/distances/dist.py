@@ -125,8 +125,18 @@ def dist(
 ) -> Dist:
     """The distance between each pair of rows.
 
-    "correlation" is one less the correlation of the two rows. "gower" uses factors too. As in R, a
-    pair is compared on the columns that both rows have, and a sum is scaled up for the rest.
+    As in R, a pair is compared on the columns that both rows have, and a sum is scaled up for the
+    rest.
+
+    Args:
+        metric: "euclidean", "squared_euclidean", "manhattan", "maximum"; "correlation", which is
+            one less that of the two rows; or "gower", which uses factors too.
+
+    Returns:
+        The distances. `condensed` lists the pairs as R and SciPy do.
+
+    Examples:
+        >>> bh.dist(bh.dataset("USArrests"), scale=True).matrix()
     """
     return condensed_from(measure_space(as_table(data), metric, columns, scale, row_labels))
 

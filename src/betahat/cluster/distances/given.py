@@ -33,7 +33,17 @@ DistanceSource: TypeAlias = Dist | MetricSpace
 
 
 def as_dist(distances: Any) -> Dist:
-    """Check a square matrix or table of distances, or a condensed vector such as SciPy's."""
+    """Check distances that were computed elsewhere.
+
+    Args:
+        distances: A square matrix or table, or a condensed vector such as SciPy's.
+
+    Returns:
+        The distances, as `dist` gives them.
+
+    Examples:
+        >>> bh.hclust(bh.as_dist([2, 6, 5])).heights
+    """
     if isinstance(distances, Dist):
         return distances
     source = _array_or_table(distances)

@@ -42,6 +42,7 @@ class Dendrogram(Result, Saveable, tag="hclust"):
     table: Table | None = field(default=None, metadata=UNSAVED)
 
     _documented = "linkage method metric heights order cut cophenetic row_labels"
+    _plots = "`dendrogram`"
 
     @property
     def nobs(self) -> int:
@@ -65,9 +66,14 @@ class Dendrogram(Result, Saveable, tag="hclust"):
         return np.argsort(starts[: self.nobs]), joins
 
     def cut(self, k: int | None = None, height: float | None = None) -> Ints:
-        """A label for each row, from 0 in order of first appearance.
+        """An array with a label for each row, from 0 in order of first appearance.
 
-        Give `k` for exactly that many clusters, or `height` to make every merge up to it.
+        Args:
+            k: The number of clusters.
+            height: Or the height up to which every merge is made.
+
+        Examples:
+            >>> bh.hclust(bh.dataset("USArrests")).cut(k=4)
         """
         if (k is None) == (height is None):
             raise OptionError("Cut by either k or height: one of them, and not both.")
@@ -120,7 +126,15 @@ class Dendrogram(Result, Saveable, tag="hclust"):
     def augment(
         self, data: Data = None, *, k: int | None = None, height: float | None = None
     ) -> Any:
-        """The clustered rows, with the `cluster` that cutting at `k` or `height` gives them."""
+        """The clustered rows, with the `cluster` of each.
+
+        Args:
+            k: The number of clusters.
+            height: Or the height up to which every merge is made.
+
+        Examples:
+            >>> bh.hclust(bh.dataset("USArrests")).augment(k=4)
+        """
         table = self.table if data is None else as_table(data)
         if table is None:
             raise DataError("This tree does not hold its rows. Pass them as data=.")

@@ -59,10 +59,18 @@ def hclust(
 ) -> Dendrogram:
     """Merge the closest clusters until one is left, as R's `hclust(dist(data), method)` does.
 
-    `data` is read as distances if it is what `dist` returns, a condensed vector, or a square array
-    or table with zeros down its diagonal, which must then be symmetric. Anything else is data,
-    measured by `metric` (Euclidean by default); naming `columns` always makes it so.
-    "ward" is "ward.D2".
+    Args:
+        data: A table or array. It is read as distances if it is what `dist` returns, a condensed
+            vector, or a square with zeros down its diagonal, unless `columns` are named.
+        method: "complete", "single", "average", "mcquitty", "ward.D2" (or "ward"), "ward.D",
+            "centroid" or "median".
+        metric: As in `dist`; by default Euclidean.
+
+    Returns:
+        The tree, which `cut` turns into clusters. `linkage` is in SciPy's format.
+
+    Examples:
+        >>> bh.hclust(bh.dataset("USArrests"), "average", scale=True).cut(k=4)
     """
     method = "ward.D2" if checked("method", method, Method) == "ward" else method
     source = distances_or_space(data, metric, columns, scale, row_labels)

@@ -43,6 +43,7 @@ class KChoice(Result, Saveable, tag="choose_k"):
     dropped: Dropped
 
     _documented = "table best_k"
+    _plots = "`choose_k`"
 
     @property
     def table(self) -> pl.DataFrame:
@@ -89,7 +90,18 @@ def choose_k(
     scale: bool = False,
     seed: int = 0,
 ) -> KChoice:
-    """Run k-means for each of `ks`, by default 1 to 10, and tabulate the fit and the silhouette."""
+    """Run k-means for several numbers of clusters.
+
+    Args:
+        ks: Those numbers; by default 1 to 10.
+        starts: The searches for each.
+
+    Returns:
+        A `table` of sums of squares and mean silhouettes, and the k with the widest as `best_k`.
+
+    Examples:
+        >>> bh.choose_k(bh.dataset("iris"), range(1, 6)).table
+    """
     if isinstance(ks, int | np.integer):
         raise OptionError(f"ks lists the numbers of clusters to try, as in range(1, {ks + 1}).")
     listed = checked("ks", ks, Sequence[Count] | None)

@@ -46,6 +46,7 @@ class KMeansFit(Analysis, tag="kmeans"):
         "k labels centers sizes within_ss total_within_ss between_ss total_ss converged points "
         "predict silhouette"
     )
+    _plots = "`clusters`, `silhouette`"
 
     @property
     def k(self) -> int:
@@ -154,11 +155,21 @@ def kmeans(
     max_iter: int = MOST_ROUNDS,
     seed: int = 0,
 ) -> KMeansFit:
-    """Split the rows into k clusters with the least sum of squares that `starts` searches find.
+    """Split the complete rows into clusters with the least sum of squares.
 
-    `centers`, an array or a table in the data's units, replaces the random starts, and its rows
-    number the clusters. Otherwise they are numbered from 0 in order of first appearance.
-    Incomplete rows are dropped.
+    Args:
+        k: Their number.
+        starts: The searches from random centres, of which the best is kept.
+        centers: An array or table, in the data's units, to start from instead. Its rows number the
+            clusters, which are otherwise numbered from 0 in order of first appearance.
+        max_iter: The most rounds of a search.
+
+    Returns:
+        A fit. `labels` has a cluster for each of `rows`, and sums of squares are after any scaling.
+
+    Examples:
+        >>> fit = bh.kmeans(bh.dataset("iris"), 3)
+        >>> fit.centers, fit.sizes, fit.augment()
     """
     k = checked("k", k, Count | None)
     starts, seed = checked("starts", starts, Count), checked("seed", seed, Seed)

@@ -13,10 +13,17 @@ def dataset_files() -> dict[str, Path]:
 
 
 def dataset(name: str) -> pl.DataFrame:
-    """A built-in data set, with R's factors as Enum columns in R's level order.
+    """A built-in data set.
 
-    The names, in any letter case: Boston, Cars93, biopsy, USArrests, iris, diamonds, gapminder,
-    Smarket, Wage, NCI60, LetterRecognition, sleepstudy, cbpp.
+    Args:
+        name: In any letter case: Boston, Cars93, biopsy, USArrests, iris, diamonds, gapminder,
+            Smarket, Wage, NCI60, LetterRecognition, sleepstudy or cbpp.
+
+    Returns:
+        A polars frame, with R's factors as Enum columns in R's level order.
+
+    Examples:
+        >>> bh.dataset("Boston").head()
     """
     files = dataset_files()
     for known, file in files.items():

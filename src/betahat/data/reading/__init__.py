@@ -56,20 +56,33 @@ def read(
 ) -> pl.DataFrame:
     """Read delimited text (also compressed), Parquet, Arrow, Excel, R, Stata, SPSS or SAS.
 
-    `path` may also be a folder or a glob of Parquet files. Every option is worked out from the file
-    unless it is given. Where the file is ambiguous, the message names the option that settles it.
+    Every option is worked out from the file unless it is given. Where the file is ambiguous, the
+    message names the option that settles it.
 
-    missing: the values that mean missing, in place of NA and ?. An empty cell always does.
-    header: False if there is none; the columns are then V1, V2, ...
-    skip, skip_footer: how many rows to leave out above the header, and at the end.
-    keep_empty_rows: True to read a row of empty cells as missing values, and not leave it out.
-    row_names: keep R's row names or pandas' index, in a column of this name.
-    types: "text", "number", "date" or "auto", by column. Dates that are numbers count as in Excel.
-    separator, decimal, encoding: of text. The separator " " stands for any run of spaces and tabs.
-    quote: False if quotes are characters like any other, and True if they surely enclose cells.
-    day_first: whether 01/02/2024 is in February.
-    century: the first of the hundred years that a two-digit year lies in, such as 1900 or 1950.
-    sheet: a workbook's sheet or a table in an .RData file, by name or position from 0.
+    Args:
+        path: A file, or a folder or glob of Parquet files.
+        missing: The values that mean missing, in place of NA and ?. An empty cell always does.
+        header: False if there is none; the columns are then V1, V2 and so on.
+        skip: How many rows to leave out above the header.
+        skip_footer: How many to leave out at the end.
+        keep_empty_rows: Read a row of empty cells as missing values, and do not leave it out.
+        row_names: Keep R's row names or pandas' index, in a column of this name.
+        types: "text", "number", "date" or "auto", by column. Dates that are numbers count as in
+            Excel.
+        separator: That between cells. " " stands for any run of spaces and tabs.
+        quote: False if quotes are characters like any other, and True if they surely enclose cells.
+        decimal: The decimal mark, "." or ",".
+        day_first: Whether 01/02/2024 is in February.
+        century: The first of the hundred years that a two-digit year lies in, such as 1950.
+        encoding: That of the text, such as "cp1251".
+        sheet: A workbook's sheet or a table in an .RData file, by name or position from 0.
+
+    Returns:
+        A polars frame.
+
+    Examples:
+        >>> bh.dataset("iris").write_csv("iris.csv", separator=";")
+        >>> bh.read("iris.csv", missing=-99)
     """
     missing = [missing] if isinstance(missing, str | float | int) else missing
     arguments = locals()

@@ -50,6 +50,7 @@ class FactorFit(Analysis, tag="factor_analysis"):
         "loadings loading_table uniquenesses communalities factor_correlation correlation "
         "converged df statistic p_value scores transform"
     )
+    _plots = "`loadings`"
 
     @property
     def factors(self) -> int:
@@ -81,7 +82,14 @@ class FactorFit(Analysis, tag="factor_analysis"):
 
     @by_blocks
     def transform(self, data: Data = None, method: ScoreMethod = "regression") -> Floats:
-        """Scores for every row of `data`, or of the analysed table; NaN for an incomplete one."""
+        """An array of each row's scores; NaN for an incomplete row.
+
+        Args:
+            method: "regression" (Thomson's) or "bartlett".
+
+        Examples:
+            >>> bh.factor_analysis(bh.dataset("Boston"), 2).transform(method="bartlett")
+        """
         weights = self._weights(checked("method", method, ScoreMethod))
         if data is None:
             return self._sample().spread(self.analysed().times(self.center, self.scale, weights)[0])
@@ -114,7 +122,14 @@ class FactorFit(Analysis, tag="factor_analysis"):
         return pl.DataFrame({**own, "percent": 100 * self.communalities.mean()})
 
     def augment(self, data: Data = None, method: ScoreMethod = "regression") -> Any:
-        """Every row of `data`, or of the analysed table, with scores as Factor1, Factor2, ..."""
+        """Every row of a table, with its scores as `Factor1`, `Factor2` and so on.
+
+        Args:
+            method: As in `transform`.
+
+        Examples:
+            >>> bh.factor_analysis(bh.dataset("Boston"), 2).augment()
+        """
         table = self.table if data is None else as_table(data)
         scores = self.transform(None if data is None else table, method)
         return table.export(dict(zip(self._factor_names(), scores.T, strict=True)))
@@ -165,10 +180,18 @@ class FactorFit(Analysis, tag="factor_analysis"):
 def factor_analysis(
     data: Data, factors: int, columns: Names = None, *, rotation: RotationName = "varimax"
 ) -> FactorFit:
-    """Explain the columns' correlations by a few common factors, as R's `factanal`.
+    """Explain the correlations in the complete rows by a few common factors, as R's `factanal`.
 
-    Factors are ordered by their sum of squared loadings, and each one's loadings have a positive
-    sum. Incomplete rows are dropped.
+    Args:
+        factors: Their number.
+        rotation: "varimax", "promax" or "none".
+
+    Returns:
+        A fit. Factors are ordered by their sum of squared loadings, and each one's loadings have a
+        positive sum. A small `p_value` says that they are too few.
+
+    Examples:
+        >>> bh.factor_analysis(bh.dataset("Boston"), 3, rotation="promax").loading_table
     """
     factors, rotation = (
         checked("factors", factors, Count),

@@ -52,6 +52,9 @@ class PCAFit(Analysis, tag="pca"):
         "supplementary supplementary_levels supplementary_individuals transform project "
         "reconstruct covariance complete"
     )
+    _plots = (
+        "`scree`, `cumulative`, `variables`, `contributions`, `individuals`, `biplot`, `loadings`"
+    )
 
     @property
     def components(self) -> int:
@@ -107,13 +110,21 @@ class PCAFit(Analysis, tag="pca"):
 
     @by_blocks
     def transform(self, data: Data) -> Floats:
-        """The scores of every row of `data`; NaN for an incomplete one that is not filled."""
+        """An array of each row's scores; NaN for an incomplete row that is not filled.
+
+        Args:
+            data: A table, or a LazyFrame or Parquet glob to stream.
+        """
         if data is None:
             return self._sample().spread(self.scores.copy())
         return self._times(data, self.loadings)[0]
 
     def project(self, data: Data) -> Projection:
-        """The coordinates and cos² of those rows of `data` that can be scored."""
+        """The coordinates and cos² of the rows that can be scored.
+
+        Args:
+            data: A table with the columns that were analysed.
+        """
         if data is None:
             sample, coord, squares = self._sample(), self.scores, self.row_squares
             assert squares is not None
@@ -130,7 +141,14 @@ class PCAFit(Analysis, tag="pca"):
         )
 
     def reconstruct(self, k: int | None = None, data: Data = None) -> Floats:
-        """The analysed rows, or those of `data`, in their own units from the first k components."""
+        """An array of the rows in their own units, as the first components give them.
+
+        Args:
+            k: The number of components; by default all that were kept.
+
+        Examples:
+            >>> bh.pca(bh.dataset("USArrests")).reconstruct(2)
+        """
         k = self._first(k)
         scores = self.scores if data is None else self.transform(data)
         with serial_blas:
@@ -164,8 +182,15 @@ class PCAFit(Analysis, tag="pca"):
         return super()._times(table, matrix)
 
     def covariance(self, k: int | None = None, *, scaled: bool = False) -> Floats:
-        """The covariance matrix from the first k components: in the data's units, or `scaled`
-        as the columns were analysed, which is the correlation matrix if they were scaled.
+        """The covariance matrix that the first components give.
+
+        Args:
+            k: The number of components; by default all that were kept.
+            scaled: Of the columns as they were analysed, which gives correlations if they were
+                scaled.
+
+        Examples:
+            >>> bh.pca(bh.dataset("USArrests")).covariance(2, scaled=True)
         """
         require_room(len(self.names), len(self.names))
         coord = self.variables.coord[:, : self._first(k)]

@@ -69,16 +69,24 @@ def pca(
     missing: Missing = "drop",
     row_labels: str | None = None,
 ) -> PCAFit:
-    """Principal components of every numeric column, or of `columns`, which may include factors.
+    """Principal component analysis, as R's `prcomp` and FactoMineR's `PCA`.
 
-    `components` is how many to keep, or the share of variance that they must reach. `ddof=1` gives
-    `prcomp`'s scores and `ddof=0` FactoMineR's. `supplementary` columns and `supplementary_rows`
-    (labels, or positions from 0) are placed on the axes without shaping them. Incomplete rows are
-    dropped, or with `missing="mean"` filled. `missing="complete"` estimates the missing cells and
-    so many `components` together, and the fit's `complete()` gives the table without gaps.
-    `row_labels` names a column that names the rows.
+    Args:
+        data: A table or array. A LazyFrame or a Parquet glob is read in blocks, and `transform`
+            then gives its scores.
+        components: How many to keep, or the share of variance that they must reach; by default all.
+        ddof: Variances divide by n less this: 1 gives `prcomp`'s scores, and 0 FactoMineR's.
+        supplementary: Columns that are placed on the axes without shaping them.
+        supplementary_rows: The same for rows, by label or by position from 0.
+        missing: "drop" incomplete rows, fill gaps with the "mean", or "complete" them together with
+            so many `components`; the fit's `complete()` then gives the table without gaps.
 
-    A LazyFrame or a Parquet glob is read in blocks; `transform` then gives its scores.
+    Returns:
+        A fit, whose `loadings` and `scores` have a column per kept component.
+
+    Examples:
+        >>> fit = bh.pca(bh.dataset("USArrests"), components=0.8)
+        >>> fit.eigenvalues, fit.loading_table, fit.plot("biplot")
     """
     options = _Options(scale=scale, components=components, ddof=ddof, missing=missing)
     if is_stream(data):

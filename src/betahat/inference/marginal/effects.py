@@ -94,14 +94,10 @@ def marginal_effects(
     A number gets its mean slope, through every term that reads it. A factor, or a column of zeros
     and ones, gets the mean difference of each level from the first.
 
+    It shares options with `average_predictions`.
+
     Args:
         variables: The columns; by default all the predictors.
-        by: Columns whose groups of rows are averaged apart.
-        at: Values that every row is given in turn, as `{"age": [30, 50]}`.
-        data: The rows to average over; by default the training rows.
-        type: "response", the scale of `predict`, or "link".
-        weights: A column that weights the rows. The fit's own are not used unless they are named.
-        df: Degrees of freedom, in place of the fit's.
 
     Returns:
         Estimates by `term` and `contrast`, with errors if the model has coefficients.

@@ -33,6 +33,7 @@ class Calibration(Result):
     log_loss: float
 
     _documented = "table brier log_loss"
+    _plots = "`calibration`"
 
     @classmethod
     def of(cls, scored: Scored, bins: int) -> "Calibration":
@@ -105,5 +106,16 @@ def calibration(
     positive: Level | None = None,
     weights: Any = None,
 ) -> Calibration:
-    """The positive class's predicted and observed shares by bin, and the Brier and log scores."""
+    """How well predicted probabilities came true.
+
+    Args:
+        probability: That of the positive class, for each row.
+        weights: One for each row.
+
+    Returns:
+        The predicted and observed shares by bin in `table`, and the Brier and log scores.
+
+    Examples:
+        >>> bh.calibration([0, 0, 1, 0, 1, 1], [0.1, 0.2, 0.4, 0.6, 0.7, 0.9], bins=2).table
+    """
     return Calibration.of(Scored.read(truth, probability, positive, weights), bins)

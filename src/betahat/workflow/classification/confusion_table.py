@@ -63,6 +63,7 @@ class Confusion(Result):
     weighted: bool = False
 
     _documented = "counts table by_class accuracy precision recall specificity f1 kappa"
+    _plots = "`confusion`"
 
     @classmethod
     def of(
@@ -166,9 +167,17 @@ class Confusion(Result):
 def confusion(
     truth: Any, predicted: Any, *, positive: Level | None = None, weights: Any = None
 ) -> Confusion:
-    """Count predicted classes against true ones. Of two classes, the second is the positive one.
+    """Count predicted classes against true ones.
 
-    With two classes, `predicted` may be logical, as in `probability > 0.5`.
+    Args:
+        predicted: A class for each row. With two classes it may be logical, as `probability > 0.5`.
+        weights: One for each row.
+
+    Returns:
+        The counts, and the positive class's rates or, without one, their means over the classes.
+
+    Examples:
+        >>> bh.confusion(["no", "no", "yes", "yes"], ["no", "yes", "yes", "yes"]).precision
     """
     actual, predicted, weights = read_rows(truth, "predicted", predicted, weights)
     guessed = _as_classes_of(actual, predicted, positive)

@@ -37,6 +37,7 @@ class Roc(Result):
         "auc auc_interval test table detection_error precision_recall average_precision costs "
         "best_threshold calibration gains"
     )
+    _plots = "`roc`, `precision_recall`, `det`, `gain`, `lift`, `cost`, `calibration`"
 
     @property
     def classes(self) -> tuple[str, str]:
@@ -66,13 +67,26 @@ class Roc(Result):
         return float(sum(s * n / (n - 1) for s, n in zip(squares, sizes, strict=True)) ** 0.5)
 
     def auc_interval(self, level: float = 0.95) -> tuple[float, float]:
-        """DeLong's confidence interval, cut off at 0 and 1."""
+        """The two ends of DeLong's confidence interval, cut off at 0 and 1.
+
+        Examples:
+            >>> bh.roc([0, 0, 1, 0, 1, 1], [1, 2, 3, 4, 5, 6]).auc_interval(0.9)
+        """
         self._require_spread()
         half = special.ndtri(0.5 + checked("level", level, OpenShare) / 2) * self.auc_std_error
         return max(float(self.auc - half), 0.0), min(float(self.auc + half), 1.0)
 
     def test(self, other: "Roc", *, paired: bool = True) -> float:
-        """DeLong's two-sided p-value for equal areas. Paired curves score the same rows."""
+        """DeLong's two-sided p-value for equal areas.
+
+        Args:
+            other: Another curve.
+            paired: Whether both score the same rows.
+
+        Examples:
+            >>> biopsy = bh.dataset("biopsy")
+            >>> bh.roc(biopsy["class"], biopsy["V1"]).test(bh.roc(biopsy["class"], biopsy["V2"]))
+        """
         if not isinstance(other, Roc):
             raise OptionError(f"Expected the result of bh.roc, not a {type(other).__name__}.")
         self._require_spread()
@@ -169,7 +183,11 @@ class Roc(Result):
     def costs(
         self, cost_fp: float = 1, cost_fn: float = 1, reward_tp: float = 0, reward_tn: float = 0
     ) -> pl.DataFrame:
-        """The mean cost of a row, less any rewards, at each threshold."""
+        """A table of the mean cost of a row, less any rewards, at each threshold.
+
+        Examples:
+            >>> bh.roc([0, 0, 1, 0, 1, 1], [1, 2, 3, 4, 5, 6]).costs(cost_fn=5)
+        """
         require_stakes(cost_fp, cost_fn, reward_tp, reward_tn)
         tp, fp, tn, fn = self.counts
         total = fp * float(cost_fp) + fn * cost_fn - tp * reward_tp - tn * reward_tn
@@ -181,13 +199,20 @@ class Roc(Result):
         """The cheapest threshold; of several, the middle one. Use it on held-out scores.
 
         It is infinite if it is cheapest to put every row in one class.
+
+        Examples:
+            >>> bh.roc([0, 0, 1, 0, 1, 1], [1, 2, 3, 4, 5, 6]).best_threshold(cost_fn=5)
         """
         costs = self.costs(cost_fp, cost_fn, reward_tp, reward_tn)["cost"].to_numpy()
         cheapest = np.flatnonzero(costs <= costs.min() + 1e-13 * np.abs(costs).max())
         return float(self.thresholds[cheapest[len(cheapest) // 2]])
 
     def calibration(self, bins: int = 10) -> Calibration:
-        """If the scores are probabilities, how well they came true."""
+        """If the scores are probabilities, how well they came true.
+
+        Examples:
+            >>> bh.roc([0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9]).calibration(bins=2)
+        """
         return Calibration.of((self.pooled or self).scored, bins)
 
     def tidy(self) -> pl.DataFrame:
@@ -240,8 +265,17 @@ def require_stakes(cost_fp: float, cost_fn: float, reward_tp: float, reward_tn: 
 
 
 def roc(truth: Any, score: Any, *, positive: Level | None = None, weights: Any = None) -> Roc:
-    """How well a score tells two classes apart. A higher score always means the positive class.
+    """How well a score tells two classes apart: the ROC curve.
 
-    That is the second of the truth's levels, unless `positive` names a class.
+    Args:
+        score: One for each row. A higher score always means the positive class.
+        weights: One for each row.
+
+    Returns:
+        The curve, with its area as `auc` and every rate at every threshold in `table`.
+
+    Examples:
+        >>> biopsy = bh.dataset("biopsy")
+        >>> bh.roc(biopsy["class"], biopsy["V1"]).auc
     """
     return Roc(Scored.read(truth, score, positive, weights))

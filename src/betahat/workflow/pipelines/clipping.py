@@ -63,10 +63,15 @@ class Clipping(Transform, tag="Clip.learned"):
 
 @dataclass(frozen=True, repr=False)
 class Clip(PipelineStep, tag="Clip"):
-    """Holds `columns` within the range of their training values, leaving out the wild ones.
+    """A pipeline step that holds columns within their training range, less its wild values.
 
-    A value is wild if it lies beyond the middle 98% by ten times their range. By default the
-    columns are the numeric predictors that have one.
+    A value is wild if it lies beyond the middle 98% by ten times their range.
+
+    Args:
+        columns: By default the numeric predictors that have a wild value.
+
+    Examples:
+        >>> bh.Pipeline(bh.Clip(["crim"]), bh.LM("medv ~ .")).fit(bh.dataset("Boston"))
     """
 
     columns: Sequence[str] | None = None

@@ -83,11 +83,17 @@ class LevelEncoding(Transform, tag="EncodeLevels.learned"):
 
 @dataclass(frozen=True, repr=False)
 class EncodeLevels(PipelineStep, tag="EncodeLevels"):
-    """Replaces factors of many levels by the response's shrunken mean at each (Micci-Barreca 2001).
+    """A pipeline step that replaces factors by the response's shrunken mean at each level.
 
-    A training row's value comes from the rows of other folds. A missing value is a level, and a
-    factor whose levels differ no more than by chance is left out. By default the `factors` are
-    those with over 15 levels and under 30 rows for each, or with over 500 levels.
+    A training row's value comes from the rows of other folds (Micci-Barreca 2001). A missing value
+    is a level, and a factor whose levels differ no more than by chance is left out.
+
+    Args:
+        factors: By default those with over 15 levels and under 30 rows for each, or over 500
+            levels.
+
+    Examples:
+        >>> bh.Pipeline(bh.EncodeLevels(), bh.LM("lifeExp ~ country")).fit(bh.dataset("gapminder"))
     """
 
     factors: Sequence[str] | None = None

@@ -86,9 +86,15 @@ class PipelineStep(Configured):
 
 @dataclass(frozen=True, repr=False)
 class Impute(PipelineStep, tag="Impute"):
-    """Fills the predictors' gaps: with the mean or the mode, or by forests (missForest).
+    """A pipeline step that fills the predictors' gaps. It never sees the response.
 
-    It never sees the response. `indicators` adds a term for each pattern of gaps.
+    Args:
+        method: By the "mean" or the mode, or by "forest" (missForest).
+        indicators: Add a term for each pattern of gaps.
+        trees: The number in each forest.
+
+    Examples:
+        >>> bh.Pipeline(bh.Impute(), bh.LM("Price ~ Luggage.room")).fit(bh.dataset("Cars93"))
     """
 
     method: Method = "mean"
@@ -131,7 +137,11 @@ class Impute(PipelineStep, tag="Impute"):
 
 @dataclass(frozen=True, repr=False)
 class Scale(PipelineStep, tag="Scale"):
-    """Gives each numeric variable of the formula mean 0 and standard deviation 1."""
+    """A pipeline step that gives each numeric variable mean 0 and standard deviation 1.
+
+    Examples:
+        >>> bh.Pipeline(bh.Scale(), bh.LM("medv ~ .")).fit(bh.dataset("Boston")).coef
+    """
 
     def learn(self, stage: Stage) -> tuple[Transform, Stage]:
         frame, table = stage.frame(stage.formula), stage.table
@@ -165,9 +175,14 @@ def _centers_and_spreads(columns: list[Floats], height: int) -> tuple[Floats, Fl
 
 @dataclass(frozen=True, repr=False)
 class PCA(PipelineStep, tag="PCA"):
-    """Replaces the numeric terms by their principal components. Terms with factors stay.
+    """A pipeline step that replaces the numeric terms by their principal components.
 
-    `components` is a count, or the share of variance to reach; by default, all.
+    Args:
+        components: A count, or the share of variance to reach; by default all.
+        scale: Give each column a variance of one first.
+
+    Examples:
+        >>> bh.Pipeline(bh.PCA(0.9), bh.LM("medv ~ .")).fit(bh.dataset("Boston")).transform()
     """
 
     components: Annotated[float, Range(above=0, below=1)] | Count | None = None
@@ -205,9 +220,13 @@ class PCA(PipelineStep, tag="PCA"):
 
 @dataclass(frozen=True, repr=False)
 class Select(PipelineStep, tag="Select"):
-    """Keeps the terms that a lasso or stepwise fit keeps.
+    """A pipeline step that keeps the terms which a lasso or stepwise fit keeps.
 
-    In the formula of `spec`, `.` stands for the terms that reach this step.
+    Args:
+        spec: That model. In its formula, `.` stands for the terms that reach this step.
+
+    Examples:
+        >>> bh.Pipeline(bh.Select(bh.Step("medv ~ .")), bh.LM("medv ~ .")).fit(bh.dataset("Boston"))
     """
 
     spec: Spec[Any]

@@ -49,6 +49,7 @@ class BiasVariance(Result):
     notes: tuple[str, ...]
 
     _documented = "x curves notes noise bias_squared variance mse table"
+    _plots = "`bias_variance`"
 
     @property
     def noise(self) -> float:
@@ -114,9 +115,22 @@ def bias_variance(
     simulations: int = 200,
     seed: int = 0,
 ) -> BiasVariance:
-    """Fit a spec of `y ~ x` to simulated samples, and split its error into three parts.
+    """Fit a model to simulated samples, and split its error into noise, bias and variance.
 
-    A sample is `n_train` points drawn from `x` with replacement, and `truth(x)` plus normal noise.
+    Args:
+        spec: A spec of `y ~ x`.
+        truth: The function that gives the true mean at an array of points.
+        x: The points that samples are drawn from, with replacement, and that errors are measured
+            at.
+        sigma: The standard deviation of the normal noise.
+        n_train: The number of points in a sample.
+        simulations: The number of samples.
+
+    Returns:
+        The three parts and their sum `mse`, as means over `x`, and by point in `table`.
+
+    Examples:
+        >>> bh.bias_variance(bh.LM("y ~ x"), lambda x: x**2, range(10), simulations=20).glance()
     """
     sigma, n_train = checked("sigma", sigma, NonNegative), checked("n_train", n_train, _Several)
     simulations, seed = checked("simulations", simulations, _Several), checked("seed", seed, Seed)

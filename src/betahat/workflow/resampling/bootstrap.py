@@ -59,6 +59,7 @@ class Bootstrap(Result):
     notes: tuple[str, ...]
 
     _documented = "fit replicates out_of_bag notes scores std_errors"
+    _plots = "`coefficients`"
 
     @property
     def scores(self) -> dict[str, float]:
@@ -71,7 +72,11 @@ class Bootstrap(Result):
         return {series.name: _mean_and_spread(series)[1] for series in self.out_of_bag}
 
     def tidy(self, level: float = 0.95) -> pl.DataFrame:
-        """A row per estimate, with its bootstrap standard error and percentile interval."""
+        """A row per estimate, with its bootstrap standard error and percentile interval.
+
+        Examples:
+            >>> bh.bootstrap(bh.LM("medv ~ rm"), bh.dataset("Boston"), times=50).tidy(0.9)
+        """
         tail = (1 - checked("level", level, OpenShare)) / 2
         rows = []
         for term, estimate in self.estimates.items():
@@ -128,10 +133,19 @@ def bootstrap(
     groups: str | None = None,
     statistic: Statistic | None = None,
 ) -> Bootstrap:
-    """Refit to `times` resamples of the rows, or of whole `groups`, drawn with replacement.
+    """Refit to resamples of the rows, drawn with replacement.
 
-    In place of a spec, it takes a function of a table. `statistic` is a function of a spec's fit,
-    to resample in place of its coefficients. Either returns a number, or a list or a dict of them.
+    Args:
+        spec: A spec; or a function of a table that returns a number, or a list or dict of them.
+        times: The number of resamples.
+        groups: A column whose groups of rows are drawn whole.
+        statistic: Such a function of a spec's fit, to resample in place of its coefficients.
+
+    Returns:
+        The `replicates`, with their errors and intervals in `tidy()`, and out-of-bag `scores`.
+
+    Examples:
+        >>> bh.bootstrap(lambda rows: rows["medv"].median(), bh.dataset("Boston"), times=200).tidy()
     """
     times = checked("times", times, Annotated[int, Range(at_least=2)])
     seed = checked("seed", seed, Seed)

@@ -63,6 +63,10 @@ class Validation(Result):
     _measured: dict[str, Measure] = field(default_factory=dict)
 
     _documented = "scores std_errors predictions folds chosen notes confusion roc calibration"
+    _plots = (
+        "`predicted` for numbers; for classes `confusion`, `roc`, `precision_recall`, `det`, "
+        "`gain`, `lift`, `cost`, `calibration`"
+    )
 
     @property
     def held_out(self) -> tuple[Prediction, ...]:
@@ -189,7 +193,9 @@ class Validation(Result):
         """The ROC curve of the held-out probabilities, in the first repeat.
 
         Their mean over repeats would be that of an ensemble, and would flatter the model.
-        Of more than two classes, name the one to set against the rest.
+
+        Examples:
+            >>> bh.cv(bh.LDA("Species ~ ."), bh.dataset("iris")).roc("virginica").auc
         """
         pooled = self._scored(positive)
         truth, prediction = as_classified(self.truth, self.held_out[0])
@@ -198,7 +204,11 @@ class Validation(Result):
         return Roc(pooled._replace(ranking=ranking), Roc(pooled))
 
     def calibration(self, bins: int = 10, positive: str | None = None) -> Calibration:
-        """The held-out probabilities against how often the class came true, in the first repeat."""
+        """The held-out probabilities against how often the class came true, in the first repeat.
+
+        Examples:
+            >>> bh.cv(bh.LDA("class ~ V1"), bh.dataset("biopsy")).calibration(bins=5).table
+        """
         return Calibration.of(self._scored(positive), bins)
 
     def _scored(self, positive: str | None) -> Scored:
@@ -249,9 +259,17 @@ def cv(
 ) -> Validation:
     """Score a spec on rows that it was not fitted to. Everything is learned anew in each fold.
 
-    `folds` is a count, "loo", or the name of a column. Classes are stratified. Each of the `groups`
-    stays in one fold. With `time`, each fold is predicted from earlier rows alone. `metric` adds
-    a function of the true values and the predictions to the scores.
+    Classes are stratified.
+
+    Args:
+        metric: A function of the true values and the predictions, to add to the scores.
+
+    Returns:
+        The `scores` with their `std_errors`, and each row's held-out prediction.
+
+    Examples:
+        >>> bh.cv(bh.LM("medv ~ ."), bh.dataset("Boston"), repeats=3).scores
+        >>> bh.cv(bh.LM("lifeExp ~ log(gdpPercap)"), bh.dataset("gapminder"), groups="country")
     """
     frame = require_spec(spec).prepare(table_with_roles(data, folds, groups, time))
     study = plan_validation([frame], folds, repeats, seed)

@@ -44,6 +44,7 @@ class LearningCurve(Result):
     notes: tuple[str, ...]
 
     _documented = "metric table notes"
+    _plots = "`learning`"
 
     def tidy(self) -> pl.DataFrame:
         return self.table
@@ -77,7 +78,14 @@ def learning_curve(
 ) -> LearningCurve:
     """Cross-validate on parts of each fold's training rows. Every size is scored on the same rows.
 
-    A size is a share of those rows, or above 1 a count. With `time`, a part is the latest rows.
+    Args:
+        sizes: Shares of those rows, or above 1 counts. With `time`, a part is the latest rows.
+
+    Returns:
+        The training and held-out scores at each size, in `table`.
+
+    Examples:
+        >>> bh.learning_curve(bh.LM("medv ~ ."), bh.dataset("Boston"), [0.2, 0.5, 1.0]).table
     """
     sizes = list(dict.fromkeys(checked("sizes", sizes, Sequence[_Size])))
     frame = require_spec(spec).prepare(table_with_roles(data, folds, groups, time))

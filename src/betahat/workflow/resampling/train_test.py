@@ -19,11 +19,19 @@ def split(
     *,
     time: str | None = None,
 ) -> tuple[Any, Any]:
-    """`(train, test)`, in the caller's frame type and row order.
+    """Divide a table's rows into those to train on and those to test on.
 
-    Each level of `strata`, or each stretch of a numeric one, gives its share of the test rows.
-    Each of the `groups` stays on one side. With `time`, the test rows are the latest; with
-    both, they are the groups that begin latest.
+    Args:
+        test: The test rows' share.
+        strata: A column of which each level, or each stretch of numbers, gives its share.
+        groups: A column whose groups each stay on one side.
+        time: A column by which the test rows, or the test groups' first rows, are the latest.
+
+    Returns:
+        `(train, test)`, in the caller's frame type and row order.
+
+    Examples:
+        >>> train, test = bh.split(bh.dataset("iris"), test=0.25, strata="Species")
     """
     table = borrowed_table(data).with_roles(groups=groups, time=time)
     held = holdout(

@@ -27,9 +27,15 @@ _creating_study = threading.Lock()
 
 @dataclass(frozen=True, repr=False)
 class Between(Configured, tag="Between"):
-    """A range to search, ends included. It holds whole numbers only, if both its ends are ints.
+    """A range for `Tuned` to search. A grid search takes five points of it.
 
-    A grid search takes five points of it.
+    Args:
+        low: Its first value.
+        high: Its last. If both are ints, it holds whole numbers only.
+        log: Space the values evenly in their logarithms.
+
+    Examples:
+        >>> bh.Tuned(bh.Tree("medv ~ ."), {"cp": bh.Between(0.001, 0.1, log=True)})
     """
 
     low: int | float
