@@ -3,7 +3,6 @@
 The public names are listed in `__init__.pyi`, and each is imported on first use.
 """
 
-import gc
 import sys
 from importlib import import_module
 from types import ModuleType
@@ -11,9 +10,9 @@ from types import ModuleType
 import lazy_loader
 
 from betahat.runtime import r_habits as _habits
+from betahat.runtime.collector import collector_paused as _collector_paused
 
 __version__ = "0.1.0"
-_MANY_MODULES = 100
 _R_SPELLINGS = _habits.METHODS | _habits.RENAMED
 _import_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
@@ -21,19 +20,9 @@ _import_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 def __getattr__(name: str) -> object:
     if name not in __all__ and (spelling := _R_SPELLINGS.get(name)):
         raise AttributeError(f"In betahat, write {spelling} for {name}.")
-    # Importing makes many objects and no garbage, so collecting meanwhile only costs time.
-    collecting, loaded = gc.isenabled(), len(sys.modules)
-    gc.disable()
-    try:
+    with _collector_paused():
         value = globals()[name] = _import_name(name)
         import_module("betahat.core.docstrings").document_export(value)
-    finally:
-        if collecting and len(sys.modules) > loaded + _MANY_MODULES and not gc.get_freeze_count():
-            # This moves them to the oldest generation, sparing them a visit in each younger one.
-            gc.freeze()
-            gc.unfreeze()
-        if collecting:
-            gc.enable()
     return value
 
 

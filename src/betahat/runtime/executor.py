@@ -48,6 +48,11 @@ def use_executor(executor: Executor) -> Iterator[None]:
         _executor.reset(token)
 
 
+def runs_here() -> bool:
+    """Whether tasks run in this process."""
+    return _executor.get() is _on_threads
+
+
 def run_tasks(
     work: Callable[[Shared, Task], Result],
     shared: Shared,
@@ -83,9 +88,8 @@ def run_each(
             deliver(result)
             advance(1)
 
-        executor = _executor.get()
-        if light and executor is _on_threads:
+        if light and runs_here():
             for task in tasks:
                 deliver_and_count(work(shared, task))
         else:
-            executor(work, shared, tasks, deliver_and_count)
+            _executor.get()(work, shared, tasks, deliver_and_count)

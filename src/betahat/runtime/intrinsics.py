@@ -16,6 +16,7 @@ index: Any = np.uintp
 integer: Any = np.int64
 
 _INT = ir.IntType(32)
+_TWO_TO_THE_53 = 2.0**53
 
 
 def _element_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -108,4 +109,4 @@ def random_share(seed: Any, position: int) -> float:
     bits = np.uint64(seed) + np.uint64(position) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
+    return float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11))) / _TWO_TO_THE_53

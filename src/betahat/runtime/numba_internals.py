@@ -6,17 +6,22 @@ It is imported only under the releases that it is tested with.
 import hashlib
 import pickle
 import re
+import secrets
+import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, cached_property
+from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numba
-from numba.core import caching, codegen, compiler, serialize
+from numba.core import caching, codegen, compiler, serialize, targetconfig
+from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
+from betahat.runtime.collector import collector_paused
 from betahat.runtime.errors import BetahatError
 from betahat.runtime.files import atomic_write
 from betahat.runtime.progress import announce
@@ -24,6 +29,9 @@ from betahat.runtime.progress import announce
 _PACKAGE = Path(__file__).parent.parent
 _OWN_IMPORT = re.compile(r"^from betahat\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 _SHARED_PARTS: dict[bool, dict[Any, Any]] = {False: {}, True: {}}
+
+# Called with the name of a kernel that Python needs and the cache lacks. It may raise to refuse.
+before_compiling: ContextVar[Callable[[str], None] | None] = ContextVar("compiling", default=None)
 
 
 def tuned(jit: Callable[..., Any], *, allocates: bool, is_helper: bool) -> Any:
@@ -41,6 +49,10 @@ def tuned(jit: Callable[..., Any], *, allocates: bool, is_helper: bool) -> Any:
 
 class _Compiler(compiler.Compiler):
     """Numba's compiler, made repeatable and spared work that nothing uses."""
+
+    def compile_extra(self, function: Any) -> Any:
+        with collector_paused():
+            return super().compile_extra(function)
 
     def define_pipelines(self) -> Any:
         state, reorder = self.state, bool(self.state.flags.fastmath)
@@ -82,39 +94,74 @@ class KernelCache(caching.NullCache):
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+        self._source, self._name = Path(function.__code__.co_filename), function.__qualname__
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        entry = self._entry(signature)
         # A missing or damaged file can fail in any way.
-        with suppress(Exception), self._file(signature, context).open("rb") as stream:
-            if stream.read(len(self._stamp)) == self._stamp:
+        with suppress(Exception):
+            if content := entry.read():
                 # Numba would import its whole compiler here, a fifth of a short script's time.
                 rtsys.initialize(context)
-                return compiler.CompileResult._rebuild(context, *pickle.load(stream))
+                return compiler.CompileResult._rebuild(context, *pickle.loads(content))
         announce("Compiling for this processor. This happens once per model after installing.")
+        is_outermost = targetconfig.ConfigStack.top_or_none() is None
+        if is_outermost and (notify := before_compiling.get()):
+            notify(entry.name)
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         # The last part serves callees that use Python objects. None do, and it is slow to load.
         *parts, _environments = compiled._reduce()
-        with (
-            suppress(RuntimeError, BetahatError),  # No folder is writable, or the disk is full.
-            atomic_write(self._file(signature, compiled.target_context)) as stream,
-        ):
-            stream.write(self._stamp + serialize.dumps((*parts, ())))
+        self._entry(signature).write(serialize.dumps((*parts, ())))
 
-    def _file(self, signature: Any, context: Any) -> Path:
-        variant = repr((signature, context.codegen().magic_tuple(), numba.config.BOUNDSCHECK))
-        return Path(f"{self._prefix}.{hashlib.sha256(variant.encode()).hexdigest()[:16]}.nbc")
+    def _entry(self, signature: Any) -> "CacheEntry":
+        return CacheEntry(self._source, self._name, signature, _fingerprint(self._source))
 
-    @cached_property
-    def _prefix(self) -> Path:
-        place = caching.CompileResultCacheImpl(self._function)
-        return Path(place.locator.get_cache_path(), place.filename_base)
 
-    @property
-    def _stamp(self) -> bytes:
-        return _fingerprint(Path(self._function.__code__.co_filename))
+class CacheEntry:
+    """A file of the cache, for this processor. It counts only if it begins with `fingerprint`."""
+
+    def __init__(self, source: Path, label: str, key: object, fingerprint: bytes) -> None:
+        processor = cpu_target.target_context.codegen().magic_tuple()
+        variant = repr((key, processor, sys.implementation.cache_tag, numba.config.BOUNDSCHECK))
+        digest = hashlib.sha256(variant.encode()).hexdigest()[:16]
+        self.name = re.sub(r"[<>]", "", f"{source.stem}.{label}.{digest}.nbc")
+        self._source, self._fingerprint = source, fingerprint
+
+    def read(self) -> bytes | None:
+        for folder in cache_folders(self._source)[0]:
+            with suppress(OSError):
+                if (content := (folder / self.name).read_bytes()).startswith(self._fingerprint):
+                    return content.removeprefix(self._fingerprint)
+        return None
+
+    def write(self, content: bytes) -> None:
+        if folder := cache_folders(self._source)[1]:
+            # The disk may be full. On Windows, another process may have the old file open.
+            with suppress(BetahatError), atomic_write(folder / self.name) as stream:
+                stream.write(self._fingerprint + content)
+
+
+@cache
+def cache_folders(source: Path) -> tuple[list[Path], Path | None]:
+    """Where to read the code of a source file, and where to write it, if anywhere.
+
+    They are Numba's folders, up to the first writable one. Numba would not read the others, so an
+    image's cache would be of no use to any user but the one who built it.
+    """
+    locators = [caching.InTreeCacheLocator, caching.UserWideCacheLocator]
+    folders = []
+    for locator in [caching.UserProvidedCacheLocator] * bool(numba.config.CACHE_DIR) + locators:
+        # It asks for a function only to note its line.
+        folders.append(Path(locator(tuned, str(source)).get_cache_path()))
+        with suppress(OSError):
+            folders[-1].mkdir(parents=True, exist_ok=True)
+            # Not by `tempfile`, which on Windows tries again and again where it is refused.
+            (probe := folders[-1] / f".betahat-{secrets.token_hex(6)}.part").touch()
+            probe.unlink()
+            return folders, folders[-1]
+    return folders, None
 
 
 @cache

@@ -1,7 +1,6 @@
 """Many models on the same folds."""
 
 import importlib
-import time as clock
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +18,7 @@ from betahat.core.result import Result
 from betahat.core.scores import SCORES, Metric, chosen_score, require_score
 from betahat.core.spec import Spec
 from betahat.data.table import Data, Table, as_table
+from betahat.runtime.clock import Deadline
 from betahat.runtime.errors import DataError, OptionError, listing, suggestion, warn
 from betahat.runtime.files import PathLike
 from betahat.runtime.records import Positive, checked
@@ -29,7 +29,7 @@ from betahat.workflow.comparing.lineup import (
     given_candidates,
 )
 from betahat.workflow.comparing.optimism import corrected_scores
-from betahat.workflow.comparing.running import affordable, validated
+from betahat.workflow.comparing.running import affordable, compile_models, validated
 from betahat.workflow.comparing.stack_row import validated_stack
 from betahat.workflow.pipelines.pipeline import Pipeline
 from betahat.workflow.pipelines.steps import Impute
@@ -253,13 +253,15 @@ def compare(
     is skipped and named. `metric` names a score, or is a function of true values and predictions.
     There are ten `folds`, or five for the default models on more than 300 rows.
     `budget` is in seconds: the quickest models go first, and no fit begins after it has run out.
+    It leaves out the time to compile them, as does the table's column of seconds.
     """
     budget, given = checked("budget", budget, Positive | None), formula_or_dict_of_specs
     arguments: dict[str, Any] = {"models": given, "folds": folds, "seed": seed, "repeats": repeats}
     arguments |= {"groups": groups, "time": time, "metric": metric, "budget": budget}
-    deadline = np.inf if budget is None else clock.time() + budget
     require_score(metric)
     automatic = isinstance(given, str)
+    deadline = Deadline(budget)
+    before_stack = Deadline(budget * (1 - _STACK_SHARE)) if budget and automatic else deadline
     if not automatic and not (isinstance(given, Mapping) and given):
         raise OptionError("compare takes a formula, or a dict from names to specs.")
     table = as_table(data)
@@ -278,8 +280,9 @@ def compare(
     metric = chosen_score(metric, study.truth, probabilities)
 
     specs, too_slow = affordable(lineup, study, budget, automatic)
-    for_stack = _STACK_SHARE * budget if budget and automatic else 0.0
-    validations, failures = validated(specs, study, deadline - for_stack)
+    if automatic:
+        compile_models(lineup, list(specs), study)
+    validations, failures = validated(specs, study, before_stack)
     failures = lineup.failures | failures
     if not validations:
         raise next(iter(failures.values()))
@@ -295,7 +298,7 @@ def compare(
         name: SCORES[metric].loss(run.measure(metric).value) for name, run in validations.items()
     }
     ranked = {name: validations[name] for name in sorted(losses, key=losses.__getitem__)}
-    if clock.time() < deadline:
+    if not deadline.has_passed:
         # To fit a stack again would take as long as the whole comparison.
         winner = next(run for name, run in ranked.items() if not (automatic and name == "stack"))
         lineup.name_determining(determining_columns(winner))

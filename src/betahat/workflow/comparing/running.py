@@ -3,11 +3,17 @@
 import math
 from typing import Any
 
+import numpy as np
+
+from betahat.core.capabilities import task_of
 from betahat.core.spec import Spec
+from betahat.data.factor import Factor
+from betahat.data.table import Table
+from betahat.runtime.clock import Deadline
+from betahat.runtime.executor import runs_here
+from betahat.runtime.precompiling import precompile
 from betahat.runtime.threads import thread_count
-from betahat.workflow.comparing.lineup import (
-    Candidates,
-)
+from betahat.workflow.comparing.lineup import Candidates
 from betahat.workflow.resampling.cross_validation import Validation
 from betahat.workflow.resampling.fold_predictions import predict_held_out
 from betahat.workflow.resampling.plan import ValidationPlan
@@ -17,10 +23,33 @@ from betahat.workflow.resampling.split_fits import Entry
 # the models whose cost grows only as the rows do are never skipped for the table's height.
 _MOST_SECONDS = 150.0
 _MOST_SECONDS_PER_ROW = 2.5e-3
+# The models are compiled by fitting them to about this many rows.
+_SAMPLE_ROWS = 300
+
+
+def compile_models(lineup: Candidates, names: list[str], study: ValidationPlan) -> None:
+    """Compile the default models on every core, the first time that they meet such a table."""
+    if not runs_here():
+        return
+    tasks = {}
+    # The slowest to fit are mostly the slowest to compile.
+    for name in reversed(names):
+        frame = lineup.frames[name]
+        has_factors = any(isinstance(column, Factor) for column in frame.predictors)
+        tasks[f"{name} {task_of(frame)} {has_factors}"] = lineup.untuned.get(
+            name, lineup.specs[name]
+        )
+    height = study.table.height
+    rows = np.arange(0, height, max(1, height // _SAMPLE_ROWS))
+    precompile(_fit_and_predict, study.table.take(rows), tasks)
+
+
+def _fit_and_predict(table: Table, spec: Spec[Any]) -> None:
+    spec.fit(table).predict_for_scoring(table)
 
 
 def validated(
-    specs: dict[str, Spec[Any]], study: ValidationPlan, deadline: float
+    specs: dict[str, Spec[Any]], study: ValidationPlan, deadline: Deadline
 ) -> tuple[dict[str, Validation], dict[str, Exception]]:
     results = predict_held_out(list(map(Entry, specs.values())), study, "Comparing", deadline)
     validations, failures = {}, {}

@@ -13,6 +13,7 @@ import numpy as np
 from betahat.core.prediction import Prediction
 from betahat.core.scores import of_shares
 from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.clock import NEVER, Deadline
 from betahat.workflow.resampling.cross_validation import Validation
 from betahat.workflow.resampling.fold_predictions import Outcome, OutOfTimeError, predict_held_out
 from betahat.workflow.resampling.plan import ValidationPlan, one_split
@@ -24,7 +25,7 @@ from betahat.workflow.stacking.weights import row_fits, stacking_weights, weight
 _MOST_PARTS = 20
 
 
-def validated_stack(members: Mapping[str, Validation], deadline: float = np.inf) -> Validation:
+def validated_stack(members: Mapping[str, Validation], deadline: Deadline = NEVER) -> Validation:
     """Its predictions are weighted means of the members' held-out ones."""
     runs = list(members.values())
     study, by_repeat = runs[0].study, []
@@ -48,7 +49,7 @@ def validated_stack(members: Mapping[str, Validation], deadline: float = np.inf)
 
 
 def _from_halves(
-    runs: Sequence[Validation], study: ValidationPlan, parts: Ints, deadline: float
+    runs: Sequence[Validation], study: ValidationPlan, parts: Ints, deadline: Deadline
 ) -> Iterator[tuple[int, Ints, Floats]]:
     """For each part, the rows that may give its weights, and the members' `row_fits`."""
     count, entries = parts.max() + 1, [Entry(run.spec) for run in runs]

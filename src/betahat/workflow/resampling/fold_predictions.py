@@ -1,6 +1,5 @@
 """Held-out predictions of many specs on one study's folds, as a single set of parallel tasks."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from betahat.core.spec import Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Table
 from betahat.runtime.arrays import Array, Floats
+from betahat.runtime.clock import NEVER, Deadline, working_time
 from betahat.runtime.errors import BetahatError, DataError, collect_warnings
 from betahat.runtime.executor import run_tasks
 from betahat.runtime.threads import serial_blas
@@ -42,7 +42,7 @@ class Outcome:
     notes: tuple[str, ...] = ()
     # For each split, what the fit chose by tuning.
     choices: tuple[dict[str, Any], ...] = ()
-    # Summed over the folds.
+    # Summed over the folds, without compiling.
     seconds: float = 0.0
     failure: Exception | None = None
 
@@ -51,16 +51,15 @@ class _FoldTask(NamedTuple):
     entries: Sequence[Entry]
     table: Table
     folds: Folds
-    deadline: float
+    deadline: Deadline
 
 
 def predict_held_out(
-    entries: Sequence[Entry], study: ValidationPlan, label: str, deadline: float = np.inf
+    entries: Sequence[Entry], study: ValidationPlan, label: str, deadline: Deadline = NEVER
 ) -> list[list[Outcome]]:
     """For each entry, an outcome per value. A failure is recorded, and stops no other.
 
-    After `deadline`, which is by `time.time`, only the first entry's folds begin. So list the quick
-    entries first.
+    After `deadline`, only the first entry's folds begin. So list the quick entries first.
     """
     work = _FoldTask(entries, study.table, study.folds, deadline)
     count = len(study.folds.assignment) * study.folds.tested
@@ -73,7 +72,7 @@ def predict_held_out(
                 found[at] = _known(shortcut, study)
         attempts = {at: known for at, known in enumerate(found) if isinstance(known, dict)}
         tasks = [(at, n) for at, known in attempts.items() for n in range(count) if n not in known]
-        if deadline == np.inf:
+        if not deadline.is_set:
             # Mixed, so that progress is even, and Python code runs beside compiled code.
             tasks.sort(key=lambda task: task[1])
         results = run_tasks(_by_refitting, work, tasks, label) if tasks else []
@@ -97,11 +96,11 @@ def _has_shortcut(entry: Entry) -> bool:
 
 def _by_shortcut(work: _FoldTask, at: int) -> _Shortcut:
     """What is wrong, a refit will tell."""
-    started, predictions = time.perf_counter(), None
+    started, predictions = working_time(), None
     with collect_warnings() as messages, suppress(BetahatError), serial_blas:
-        if time.time() <= work.deadline:
+        if not work.deadline.has_passed:
             predictions = work.entries[at].spec.predict_held_out(work.table, work.folds)
-    return _Shortcut(predictions, messages, time.perf_counter() - started)
+    return _Shortcut(predictions, messages, working_time() - started)
 
 
 def _known(shortcut: _Shortcut, study: ValidationPlan) -> Outcome | dict[int, SplitFit]:
@@ -126,7 +125,7 @@ def _by_split(means: Floats, study: ValidationPlan) -> list[Prediction | None]:
 
 def _by_refitting(work: _FoldTask, task: tuple[int, int]) -> SplitFit:
     entry, split = work.entries[task[0]], work.folds.splits[task[1]]
-    if task[0] and time.time() > work.deadline:
+    if task[0] and work.deadline.has_passed:
         return SplitFit([OutOfTimeError("the time budget ran out")] * len(entry.path or [None]))
     train, test = (work.table.take(rows(split)) for rows in (work.folds.train, work.folds.test))
     return attempt(entry, train, test)

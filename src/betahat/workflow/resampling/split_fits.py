@@ -1,6 +1,5 @@
 """One fit to some rows and its predictions of others. A failure is recorded, never raised."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
@@ -17,6 +16,7 @@ from betahat.core.spec import Spec
 from betahat.data.factor import Factor, is_missing
 from betahat.data.table import Table
 from betahat.runtime.arrays import Ints
+from betahat.runtime.clock import working_time
 from betahat.runtime.errors import BetahatError, DataError, collect_warnings, counted
 from betahat.workflow.wrappers import choices_of
 
@@ -52,7 +52,7 @@ def attempt(
     entry: Entry, train: Table, test: Table, inspect: Callable[[Fit], dict[str, Any]] = choices_of
 ) -> SplitFit:
     """Fit to some rows and predict others. Of the fit, only what `inspect` finds is kept."""
-    (spec, path, classes_only), started, made = entry, time.perf_counter(), SplitFit([])
+    (spec, path, classes_only), started, made = entry, working_time(), SplitFit([])
     try:
         with collect_warnings() as made.warnings:
             if path is None:
@@ -68,7 +68,7 @@ def attempt(
         if path is not None and len(path) > 1:
             # One bad value must not take the rest of its path with it.
             made.results = [attempt(Entry(spec, (one,)), train, test).results[0] for one in path]
-    made.seconds = time.perf_counter() - started
+    made.seconds = working_time() - started
     return made
 
 
