@@ -92,7 +92,7 @@ def document_export(export: Any) -> None:
     """Complete one of the package's public names, as it is first used."""
     if inspect.isfunction(export) and "__signature__" not in vars(export):
         names = _SHARES_OPTIONS.findall(export.__doc__ or "")
-        siblings = (export.__globals__[name].__doc__ for name in names)
+        siblings = (inspect.unwrap(export).__globals__[name].__doc__ for name in names)
         document(export, inspect.signature(export), [export.__doc__], siblings)
     elif hasattr(export, "with_options"):
         document_spec(export, export, options_of(export))

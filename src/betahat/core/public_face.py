@@ -2,11 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, ClassVar
 
+import polars as pl
+
 from betahat.core.docstrings import document_method, public_names
+from betahat.data.result_table import printed_whole
 from betahat.runtime.errors import OptionError, listing
+
+_published: set[tuple[type, str]] = set()
 
 
 def is_ours(kind: type) -> bool:
@@ -35,16 +40,32 @@ class PublicFace(metaclass=_ShowsPublicNames):
         super().__init_subclass__(**options)
         cls.__signature__ = None  # type: ignore[attr-defined]
         for name in public_names(cls):
-            method = getattr(cls, name, None)
-            if inspect.isfunction(method) and "__signature__" not in vars(method):
-                owners = [base for base in cls.__mro__ if name in vars(base)]
-                if is_ours(owners[0]):
-                    document_method([vars(base)[name] for base in owners])
-                    setattr(owners[0], name, _explaining_options(method))
+            owners = [base for base in cls.__mro__ if name in vars(base)]
+            if owners and is_ours(owners[0]) and (owners[0], name) not in _published:
+                _published.add((owners[0], name))
+                _publish(name, owners)
 
     def __dir__(self) -> list[str]:
         shown = shown_names(type(self))
         return [name for name in super().__dir__() if name in shown or name.startswith("__")]
+
+
+def _publish(name: str, owners: list[type]) -> None:
+    """Complete a public attribute of the first class, which overrides those of the others."""
+    member = vars(owners[0])[name]
+    if inspect.isfunction(member):
+        document_method([vars(base)[name] for base in owners])
+        setattr(owners[0], name, _explaining_options(_tabulating(member)))
+    elif isinstance(member, property):
+        setattr(owners[0], name, member.getter(_tabulating(member.fget)))
+    elif isinstance(member, cached_property):
+        member.func = _tabulating(member.func)
+
+
+def _tabulating(function: Any) -> Any:
+    """Tables to read print whole. Those that give back the caller's rows are declared otherwise."""
+    returned = function.__annotations__.get("return")
+    return printed_whole(function) if returned in (pl.DataFrame, pl.DataFrame | None) else function
 
 
 def option_names(method: Callable[..., Any]) -> list[str]:

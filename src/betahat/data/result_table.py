@@ -13,7 +13,7 @@ import polars as pl
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A larger table is shortened as any polars frame is.
-_MOST_ROWS, _MOST_COLUMNS = 200, 50
+_MOST_ROWS, _MOST_COLUMNS, _MOST_CELLS = 200, 50, 3_000
 _MOST_CHARACTERS = 500
 _WIDTH_WITHOUT_TERMINAL = 120
 _printing = threading.Lock()
@@ -52,8 +52,9 @@ class ResultTable(pl.DataFrame):
     def _limits_lifted(self) -> Iterator[None]:
         """Polars takes its limits from the whole process, so they are lifted just meanwhile."""
         config = pl.Config
+        is_short = self.height <= _MOST_ROWS and self.height * self.width <= _MOST_CELLS
         limits: dict[str, tuple[Callable[[int | None], object], int | None]] = {
-            "FMT_MAX_ROWS": (config.set_tbl_rows, -1 if self.height <= _MOST_ROWS else None),
+            "FMT_MAX_ROWS": (config.set_tbl_rows, -1 if is_short else None),
             "FMT_MAX_COLS": (config.set_tbl_cols, -1 if self.width <= _MOST_COLUMNS else None),
             "FMT_STR_LEN": (config.set_fmt_str_lengths, _MOST_CHARACTERS),
             "FMT_TABLE_CELL_LIST_LEN": (config.set_fmt_table_cell_list_len, _MOST_COLUMNS),

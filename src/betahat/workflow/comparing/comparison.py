@@ -71,6 +71,10 @@ class Comparison(Result):
         "table best tied simplest fit corrected_scores validations metric skipped suspects notes "
         "report"
     )
+    _plots = (
+        "`comparison`; `predicted` for numbers; for classes `confusion`, `roc`, "
+        "`precision_recall`, `det`, `gain`, `lift`, `cost`, `calibration`"
+    )
 
     @property
     def automatic(self) -> bool:
@@ -135,10 +139,16 @@ class Comparison(Result):
         return min(near, key=lambda name: _complexity(self.validations[name].spec))
 
     def fit(self, model: str) -> Fit:
-        """One of the models, by its name in `table`, fitted to all the rows.
+        """One of the models, fitted to all the rows.
 
         It predicts rows with new levels, by default as a class or a mean, and gives prediction
         intervals or sets from its held-out errors. A default model fills gaps in new rows.
+
+        Args:
+            model: Its name in `table`.
+
+        Examples:
+            >>> bh.compare({"line": bh.LM("medv ~ .")}, bh.dataset("Boston")).fit("line")
         """
         if checked("model", model, str) not in self.validations:
             hint = suggestion(model, self.validations)
@@ -175,7 +185,11 @@ class Comparison(Result):
         ]
 
     def report(self, path: PathLike) -> None:
-        """Write the findings, plots and tables as one HTML file."""
+        """Write the findings, plots and tables as one HTML file, which loads nothing else.
+
+        Examples:
+            >>> bh.compare({"line": bh.LM("medv ~ rm")}, bh.dataset("Boston")).report("boston.html")
+        """
         # By name, so that comparing depends on no drawing code.
         importlib.import_module("betahat.report").write_report(self, path)
 
@@ -246,14 +260,23 @@ def compare(
     metric: Metric | None = None,
     budget: float | None = None,
 ) -> Comparison:
-    """Cross-validate several models on the same rows and folds, and rank them by `metric`.
+    """Cross-validate several models on the same rows and folds, and rank them.
 
-    Given a formula, the models are all that suit its response, each tuned inside the folds, with
-    the null model as baseline and a stack of them all. A model that fails, or would take too long,
-    is skipped and named. `metric` names a score, or is a function of true values and predictions.
-    There are ten `folds`, or five for the default models on more than 300 rows.
-    `budget` is in seconds: the quickest models go first, and no fit begins after it has run out.
-    It leaves out the time to compile them, as does the table's column of seconds.
+    A model that fails, or would take too long, is skipped and named.
+
+    Args:
+        formula_or_dict_of_specs: Specs by name; or a formula, for all the models that suit its
+            response, each tuned inside the folds, with the null model and a stack of them all.
+        folds: As in `cv`; by default ten, or five for a formula on more than 300 rows.
+        budget: Seconds. The quickest models go first, and no fit begins after it has run out.
+
+    Returns:
+        The ranking in `table`, the winner fitted to all rows as `best`, and in `corrected_scores`
+        what to expect of it.
+
+    Examples:
+        >>> models = {"line": bh.LM("medv ~ ."), "tree": bh.Tree("medv ~ .")}
+        >>> bh.compare(models, bh.dataset("Boston")).table
     """
     budget, given = checked("budget", budget, Positive | None), formula_or_dict_of_specs
     arguments: dict[str, Any] = {"models": given, "folds": folds, "seed": seed, "repeats": repeats}
