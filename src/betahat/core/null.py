@@ -6,10 +6,11 @@ from typing import Literal, get_args
 import numpy as np
 import polars as pl
 
-from betahat.core.capabilities import Task
-from betahat.core.fit import Fit, Training
+from betahat.core.capabilities import Capabilities, Task
+from betahat.core.fit import Fit
 from betahat.core.fit_function import fit_function
-from betahat.core.spec import Candidate, Capabilities, Model
+from betahat.core.spec import Candidate, Model
+from betahat.core.training import Training
 from betahat.data.factor import Factor, level_names
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
@@ -34,7 +35,7 @@ class NullFit(Fit, tag="null.fit"):
             return np.tile(self.estimates, (frame.height, 1))
         if self.spec.link == "log":
             return np.full(frame.height, self.estimates[0]) * np.exp(_offset(frame))
-        return np.full(frame.height, self.estimates[0]) + _offset(frame)
+        return frame.with_offset(np.full(frame.height, self.estimates[0]))
 
     def tidy(self) -> pl.DataFrame:
         terms = ("(Intercept)",) if self.classes is None else level_names(self.classes)

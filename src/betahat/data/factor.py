@@ -227,3 +227,16 @@ def date_options(example: str) -> str:
     order = ["day_first=True or day_first=False"] * _order_matters(example)
     century = ["century=1900 or century=2000"] * bool(_SHORT_YEAR.fullmatch(example))
     return ", and ".join(order + century)
+
+
+def combinations_of(codes: Array) -> tuple[Array, Codes]:
+    """The distinct rows of a matrix of codes, in order, and which of them each row is."""
+    which = np.zeros(len(codes), np.int64)
+    for column in codes.T:
+        which = which * (column.max(initial=0) + 2) + column + 1
+        if which.max(initial=0) > 4 * len(which):
+            which = np.unique(which, return_inverse=True)[1]
+    which = (np.cumsum(np.bincount(which) > 0) - 1)[which]
+    examples = np.zeros(which.max(initial=-1) + 1, np.int64)
+    examples[which] = np.arange(len(codes))
+    return codes[examples], which.astype(np.int32)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from betahat.core.capabilities import task_of
+from betahat.core.capabilities import Capabilities, task_of
 from betahat.core.display import Summary, frame_grid, named_values
-from betahat.core.fit import Training
 from betahat.core.fit_function import fit_function
 from betahat.core.prediction import takes_new_levels
-from betahat.core.spec import Candidate, Capabilities
+from betahat.core.spec import Candidate
+from betahat.core.training import Training
 from betahat.data.table import Data
 from betahat.discriminant.bayes_rule import BayesModel, classes_of
 from betahat.discriminant.gaussian import (

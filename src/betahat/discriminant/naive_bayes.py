@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Training
 from betahat.core.fit_function import fit_function
-from betahat.core.spec import Capabilities
+from betahat.core.training import Training
 from betahat.data.factor import Factor
 from betahat.discriminant.bayes_rule import BayesFit, BayesModel, classes_of
 from betahat.formula.blueprint import Blueprint, Variable

@@ -7,10 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from betahat.core.fit import Training
+from betahat.core.capabilities import Capabilities
 from betahat.core.fit_function import fit_function
 from betahat.core.folds import stable_order
-from betahat.core.spec import Capabilities
+from betahat.core.training import Training
 from betahat.discriminant.bayes_rule import BayesModel, classes_of
 from betahat.discriminant.gaussian import (
     GaussianFit,

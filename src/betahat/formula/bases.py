@@ -85,6 +85,24 @@ def lanczos(points: Floats, weights: Floats, degree: int) -> tuple[list[float], 
     return shifts, norms
 
 
+def gauss_rule(points: Floats, weights: Floats, degree: int) -> tuple[Floats, Floats]:
+    """At most `degree + 1` points, and their weights, that sum every polynomial up to twice that
+    degree as the given ones do (Golub and Welsch 1969).
+    """
+    if not has_distinct(points, degree + 2):
+        distinct, positions = np.unique(points, return_inverse=True)
+        return distinct, np.bincount(positions, weights, len(distinct)).astype(np.float64)
+    shifts, (total, *couplings) = lanczos(points, weights, degree)
+    nodes, vectors = np.linalg.eigh(np.diag(shifts) + np.diag(couplings, -1))
+    return nodes, np.square(total * vectors[0])
+
+
+def merged_gauss_rules(
+    degree: int, first: tuple[Floats, Floats], second: tuple[Floats, Floats]
+) -> tuple[Floats, Floats]:
+    return gauss_rule(np.append(first[0], second[0]), np.append(first[1], second[1]), degree)
+
+
 def orthogonal_polynomials(x: Floats, recurrence: Sequence[Sequence[float]]) -> Floats:
     """The polynomials of degree 1 and up at `x`, one a column."""
     (middle, *shifts), norms = recurrence

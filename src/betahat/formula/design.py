@@ -21,7 +21,8 @@ from betahat.formula.terms import require_parts
 from betahat.numerics.block_gram import BlockGram
 from betahat.numerics.products import times_transpose
 from betahat.runtime.addresses import addresses
-from betahat.runtime.arrays import Codes, Floats, Ints
+from betahat.runtime.arrays import Array, Codes, Floats, Ints
+from betahat.runtime.folding import folded
 from betahat.runtime.limits import require_room
 from betahat.runtime.records import checked
 from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges, serial_blas
@@ -164,6 +165,19 @@ class Design:
         multiply(self.storage, self.blocks.index, self.start, vectors, sums)
         return self.blocks.from_cells(sums[0] if values.ndim == 1 else sums.T, squared=squared)
 
+    def sums_by_group(self, groups: Array, multipliers: Floats, count: int) -> Floats:
+        """The rows times their multipliers, summed within groups: a column for each group."""
+        require_room(count, self.width)
+        groups, multipliers = groups.astype(np.int32), np.require(multipliers, None, ["C", "W"])
+
+        def of_range(part: tuple[int, int]) -> Floats:
+            sums, own = np.zeros((self.width, count)), slice(*part)
+            for rows, block in self.rows(*part).dense_blocks():
+                kernels.add_by_group(block, groups[own][rows], multipliers[own][rows], sums)
+            return sums
+
+        return folded(of_range, row_ranges(self.height, max(2 * _TASK_ROWS, 2 * count)), np.add)
+
     def gram(self, weights: Floats | None = None, response: Floats | None = None) -> Floats:
         """X'WX, for weights that are not negative. A response joins X as its last column."""
         blocks, extra = self.blocks, int(response is not None)
@@ -188,10 +202,8 @@ class Design:
         positions, large, rest = self.blocks.split
         require_room(large.size, rest.size)
         ones = np.ones(self.height) if weights is None else weights
-        border, by_dense = (
-            np.zeros((large.size, rest.size)),
-            np.zeros((large.size, len(rest.dense_places))),
-        )
+        border = np.zeros((large.size, rest.size))
+        by_dense = np.zeros((large.size, len(rest.dense_places)))
         size, scale = self._block_rows(), np.sqrt(ones)
         for (_, dense, others, other_entries), (_, _, cells, entries) in zip(
             self.select(rest).row_blocks(scale, response, size),
@@ -242,14 +254,10 @@ class Design:
     ) -> Iterator[tuple[slice, Floats, Ints, Floats]]:
         """Ranges of rows, each with what `load_rows` gives. The arrays are reused."""
         index, size = self.blocks.index, size or self._block_rows()
-        dense, ones = (
-            np.empty((size, 1 + len(index.sources) + (response is not None))),
-            np.ones(size),
-        )
-        cells, entries = (
-            np.empty((len(index.slots), size), np.int64),
-            np.empty((len(index.slots), size)),
-        )
+        dense = np.empty((size, 1 + len(index.sources) + (response is not None)))
+        ones = np.ones(size)
+        cells = np.empty((len(index.slots), size), np.int64)
+        entries = np.empty((len(index.slots), size))
         if scale is not None:
             self._require_one_per_row(scale)
         for start, stop in row_ranges(self.height, size):

@@ -308,3 +308,11 @@ def complete_gram(by_dense: Floats, places: Ints, gram: Floats) -> None:
     for first in range(len(gram)):
         for at in range(by_dense.shape[1]):
             gram[first, places[at]] = gram[places[at], first] = by_dense[first, at]
+
+
+@kernel(allocates=False)
+def add_by_group(block: Floats, groups: Codes, multipliers: Floats, sums: Floats) -> None:
+    """`block` and `sums` have a row for each column."""
+    for column in range(len(block)):
+        for row in range(len(groups)):
+            sums[column, np.uint32(groups[row])] += multipliers[row] * block[column, row]

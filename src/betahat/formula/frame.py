@@ -118,6 +118,9 @@ class Frame:
         """Values for these rows, placed among all of the table's rows."""
         return spread_rows(values, self.kept, self.table.height, fill)
 
+    def with_offset(self, predictor: Floats) -> Floats:
+        return predictor if self.offset is None else predictor + self.offset
+
     def __getstate__(self) -> dict[str, object]:
         """A design holds addresses, which mean nothing in another process."""
         return {name: value for name, value in vars(self).items() if name != "design"}
@@ -156,10 +159,8 @@ def replay(
         raise DataError(f"The data lack columns that the model needs: {listing(absent)}.")
     table.columns(blueprint.columns)
     outcome = [blueprint.response] if with_response and blueprint.response else []
-    variables, count = (
-        [*blueprint.variables, *blueprint.offsets, *outcome],
-        len(blueprint.variables),
-    )
+    variables = [*blueprint.variables, *blueprint.offsets, *outcome]
+    count = len(blueprint.variables)
     given = [evaluate_variable(variable, table) for variable in variables]
     case_weights = read_weights(weights, table)
     needed = given if case_weights is None else [*given, case_weights]

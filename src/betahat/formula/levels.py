@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import pairwise, product
 from typing import Any
 
@@ -15,7 +14,7 @@ from betahat.data.factor import (
     Factor,
     Level,
     as_factor,
-    distinct_numbers,
+    combinations_of,
     level_name,
     level_names,
     recode,
@@ -24,7 +23,7 @@ from betahat.data.factor import (
 from betahat.formula.training_rows import Tally
 from betahat.formula.values import Memory, UnsuitableError, Value, flag, numbers, scalar, whole
 from betahat.runtime import limits
-from betahat.runtime.arrays import Bools, Codes, Floats, Ints
+from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import suggestion
 
 
@@ -109,22 +108,15 @@ def interaction(first: Value, *others: Value) -> Factor:
 def group(first: Value, *others: Value) -> Factor:
     """A level for each combination that occurs, named as in 'a:b'."""
     factors = [to_factor(value) for value in (first, *others)]
-    own = np.array([item.codes for item in factors])
-    codes = reduce(crossed_codes, own, np.zeros(1, np.int32))
-    examples = np.empty(codes.max(initial=-1) + 2, np.int64)
-    examples[codes] = np.arange(len(codes))
-    chosen = zip(factors, own[:, examples[:-1]], strict=True)
+    distinct, codes = combinations_of(np.array([item.codes for item in factors]).T)
+    is_whole = (distinct >= 0).all(axis=1)
+    codes = recode(codes, np.where(is_whole, is_whole.cumsum() - 1, MISSING))
+    chosen = zip(factors, distinct[is_whole].T, strict=True)
     parts = (np.array(item.names, object)[at] for item, at in chosen)
     names = tuple(map(":".join, zip(*parts, strict=True)))
     if len(set(names)) < len(names):
         raise UnsuitableError("two combinations have the same name")
     return Factor(codes, names)
-
-
-def crossed_codes(first: Codes, second: Codes) -> Codes:
-    """A code for each pair that occurs, in order. Missing stays missing."""
-    cells = first * (second.max(initial=0) + 1.0) + second
-    return distinct_numbers(np.where((first < 0) | (second < 0), np.nan, cells))[1]
 
 
 def relevel(remember: Memory, x: Value, ref: Value) -> Factor:

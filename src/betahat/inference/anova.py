@@ -10,7 +10,7 @@ from scipy import special
 
 from betahat.data.table import Data
 from betahat.inference.nesting import require_nested
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.inference.terms import AnovaType, term_gains, wald_gains, with_sum_contrasts
 from betahat.numerics.tails import f_tails
 from betahat.runtime.errors import DataError, OptionError, listing, warn

@@ -19,7 +19,7 @@ from betahat.runtime.errors import DataError, OptionError, counted, warn
 from betahat.runtime.records import Range, Record, checked
 
 if TYPE_CHECKING:
-    from betahat.inference.protocol import ParametricFit
+    from betahat.inference.parametric import ParametricFit
 
 # With fewer, tests reject far too often (Cameron and Miller 2015, section 6).
 _FEW_CLUSTERS = 10

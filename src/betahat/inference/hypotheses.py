@@ -15,7 +15,7 @@ from betahat.core.result import Result
 from betahat.data.table import Data
 from betahat.inference.anova import require_testable
 from betahat.inference.covariances import Vcov
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.inference.tables import chi_squared, wald_tests
 from betahat.numerics.tails import f_tails
 from betahat.runtime.arrays import Bools, Floats

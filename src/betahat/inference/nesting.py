@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.data.table import Data, as_table
 from betahat.formula.frame import Frame
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.regression.least_squares import least_squares
 from betahat.regression.rows import Batch, Rows, log_odds_offset
 from betahat.runtime.arrays import Floats

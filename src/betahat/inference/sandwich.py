@@ -9,11 +9,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.data.factor import Factor
+from betahat.data.factor import Factor, combinations_of
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
-from betahat.formula.levels import crossed_codes
-from betahat.inference.score_kernels import add_scores
 from betahat.regression.rows import Rows
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.errors import DataError, listing
@@ -22,12 +20,12 @@ from betahat.runtime.limits import require_room
 from betahat.runtime.threads import parallel_map, row_ranges
 
 if TYPE_CHECKING:
-    from betahat.inference.protocol import ParametricFit
+    from betahat.inference.parametric import ParametricFit
 
 RobustType: TypeAlias = Literal["HC0", "HC1", "HC2", "HC3"]
 # A leverage this near to one is one, but for rounding.
 LEAST_SLACK = 1e-10
-_TASK_COLUMNS, _TASK_ROWS = 512, 1 << 16
+_TASK_COLUMNS = 512
 
 
 class RowScores(NamedTuple):
@@ -69,7 +67,7 @@ class Sandwich:
         meats, counts = [], []
         for size in range(1, len(clusters) + 1):
             for chosen in combinations(clusters, size):
-                groups = reduce(_intersection, chosen)
+                groups = chosen[0] if size == 1 else _intersection(chosen)
                 counts.append(count_observed(groups, self.frame))
                 if counts[-1] == self.fit.nobs:
                     meat = _meat(self.design, self.multipliers)
@@ -92,18 +90,11 @@ class Sandwich:
         return self.around(meat), lag
 
     def _sums_within(self, groups: Codes) -> Floats:
-        count, sets, width = int(groups.max()) + 1, len(self.multipliers), self.design.width
-        require_room(count, sets * width)
-        groups = np.require(groups, np.int32, ["C", "W"])
-
-        def of_range(part: tuple[int, int]) -> Floats:
-            sums, own = np.zeros((count, sets, width)), slice(*part)
-            for rows, columns in self.design.rows(*part).dense_blocks():
-                multipliers = np.ascontiguousarray(self.multipliers[:, own][:, rows])
-                add_scores(groups[own][rows], multipliers, np.ascontiguousarray(columns), sums)
-            return sums.reshape(count, sets * width)
-
-        return folded(of_range, row_ranges(len(groups), max(_TASK_ROWS, 4 * count)), np.add)
+        count = int(groups.max()) + 1
+        require_room(count, self.bread.shape[0])
+        return np.vstack(
+            [self.design.sums_by_group(groups, own, count) for own in self.multipliers]
+        ).T
 
     def _total_of_slopes(self, sums: Floats) -> Floats:
         """The sum of the uncentred scores, without the intercept's unless it is alone."""
@@ -136,9 +127,9 @@ def count_observed(groups: Factor, frame: Frame) -> int:
     return int(np.count_nonzero(sizes))
 
 
-def _intersection(first: Factor, second: Factor) -> Factor:
-    codes = crossed_codes(first.codes, second.codes)
-    return Factor(codes, tuple(range(codes.max() + 1)))
+def _intersection(clusters: Sequence[Factor]) -> Factor:
+    distinct, codes = combinations_of(np.array([each.codes for each in clusters]).T)
+    return Factor(codes, tuple(range(len(distinct))))
 
 
 def _automatic_lag(series: Floats) -> int:

@@ -48,8 +48,16 @@ def chi_squared(gaps: Floats, covariance: Floats) -> float:
     return float(np.sum((gaps / errors @ axes) ** 2 / spreads))
 
 
+def score_test(score: Floats, information: Floats, least: float) -> tuple[float, int]:
+    """Chi-squared and its degrees of freedom, over the directions with more than `least`."""
+    values, vectors = np.linalg.eigh(information)
+    is_tested = values > least
+    parts = (score @ vectors[:, is_tested]) ** 2 / values[is_tested]
+    return float(parts.sum()), len(parts)
+
+
 def likelihood_columns(
-    nobs: Any, df_residual: Any, parameters: int, log_lik: Any, deviance: Any
+    nobs: Any, df_residual: Any, parameters: int, log_lik: Any, deviance: Any, bic_count: Any
 ) -> dict[str, Any]:
     """For `glance`, of one fit or of many at once."""
     return {
@@ -57,7 +65,7 @@ def likelihood_columns(
         "df_residual": df_residual,
         "log_lik": log_lik,
         "aic": 2 * parameters - 2 * log_lik,
-        "bic": np.log(nobs) * parameters - 2 * log_lik,
+        "bic": np.log(bic_count) * parameters - 2 * log_lik,
         "deviance": deviance,
     }
 

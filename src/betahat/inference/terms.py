@@ -11,7 +11,7 @@ import numpy as np
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
 from betahat.inference.column_space import Addition
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.runtime.errors import DataError, OptionError, collect_warnings, listing
 from betahat.runtime.threads import check_cancelled
 

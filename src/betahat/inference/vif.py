@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from betahat.inference.anova import require_one_predictor
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.numerics.triangular import qr_triangle
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, listing, warn

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -18,17 +18,14 @@ from betahat.formula.frame import Frame, replay
 from betahat.formula.quadratic_forms import quadratic_forms
 from betahat.formula.weights import weights_if_present
 from betahat.inference.column_space import ColumnSpace
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.inference.sandwich import RowScores
 from betahat.numerics.block_gram import GramFactor
 from betahat.numerics.triangular import combined_length
-from betahat.regression.rows import Batch
-from betahat.runtime.arrays import Floats
-from betahat.runtime.errors import counted
+from betahat.regression.rows import Batch, ResidualType
+from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.records import checked, require
 from betahat.runtime.threads import serial_blas
-
-ResidualType: TypeAlias = Literal["deviance", "pearson", "working", "response"]
 
 _QUARTILE_NAMES = ("Min", "1Q", "Median", "3Q", "Max")
 
@@ -62,7 +59,7 @@ class LinearFit(ParametricFit):
     # The residuals that `augment` gives beside the usual ones.
     further_residuals: ClassVar[tuple[str, ...]] = ()
     usual_new_levels = "error"
-    _documented = "fitted residuals resid diagnostics qr"
+    _documented = "fitted resid diagnostics qr"
 
     @property
     def rank(self) -> int:
@@ -71,14 +68,6 @@ class LinearFit(ParametricFit):
     @property
     def bands(self) -> tuple[str, ...]:
         return ("confidence",) if self.df_residual else ()
-
-    @property
-    def parameters(self) -> int:
-        return self.rank + 1
-
-    @property
-    def test_df(self) -> float:
-        return self.df_residual
 
     @property
     def studentises(self) -> bool:
@@ -128,16 +117,6 @@ class LinearFit(ParametricFit):
     def effects(self) -> Floats:
         return self.r_factor @ self.coefficients[self.kept]
 
-    @property
-    def fitted(self) -> Floats:
-        """The mean of each training row that the fit used."""
-        return self._mean(self._linear_predictor(self.training_frame()))
-
-    @property
-    def residuals(self) -> Floats:
-        """As R's `residuals`: for a glm, the deviance residuals."""
-        return self.row_parts(Batch.of(self.training_frame())).usual
-
     def resid(self, type: ResidualType, data: Data = None) -> Floats:
         """Residuals of a given type, for the complete rows of `data` or those of training."""
         with np.errstate(all="ignore"):
@@ -147,24 +126,15 @@ class LinearFit(ParametricFit):
     def row_parts(self, batch: Batch) -> RowParts:
         raise NotImplementedError
 
-    def was_fitted_to(self, frame: Frame) -> bool:
-        if not super().was_fitted_to(frame):
-            return False
-        residuals = self.row_parts(Batch.of(frame)).deviance
-        return self.has_deviance(float(residuals @ residuals))
+    def deviance_on(self, frame: Frame) -> float:
+        return float(np.square(self.row_parts(Batch.of(frame)).deviance).sum())
 
-    def untestable(self) -> str | None:
-        if self.test_df == 0:
-            return f"The fit is exact: {counted(self.nobs, 'row')} leave no degrees of freedom."
-        if self.test_df < np.inf and self.dispersion * self.df_residual <= self._rounding():
-            return "The fit is essentially perfect: its residuals are only rounding."
-        return None
-
-    def _rounding(self) -> float:
+    def _is_only_rounding(self) -> bool:
         coefficients = self.coefficients[self.kept]
         coefficients[:1] += self.factor.shift @ coefficients
         effects = self.factor.times(coefficients)
-        return 1e-26 * self._total_deviance + 1e-30 * float(effects @ effects)
+        rounding = 1e-26 * self._total_deviance + 1e-30 * float(effects @ effects)
+        return self.dispersion * self.df_residual <= rounding
 
     def diagnostics(self, data: Data = None) -> pl.DataFrame:
         """The columns that `augment` adds, for the rows used alone. `row` counts from 0."""
@@ -209,9 +179,9 @@ class LinearFit(ParametricFit):
             variances += design.times(self._padded(np.sqrt(diagonal), 0)) ** 2
         return variances
 
-    def _null_direction_size(self) -> float:
-        assert self.null_direction is not None
-        return combined_length(self.null_direction[self.kept], self.r_factor)
+    def _are_undetermined(self, frame: Frame, null_direction: Floats) -> Bools:
+        size = combined_length(null_direction[self.kept], self.r_factor)
+        return super()._are_undetermined(frame, null_direction / size)
 
     def _residual_summary(self, title: str) -> Summary | None:
         quartiles = self._residual_quartiles()
@@ -240,11 +210,9 @@ class LinearFit(ParametricFit):
 def gram_seconds(frame: Frame) -> float:
     """Roughly what one least-squares step costs on one core."""
     layout = frame.blueprint.layout
-    numeric, slots, rank = (
-        1 + len(layout.numeric),
-        len(layout.slots),
-        min(layout.width, frame.height),
-    )
+    numeric = 1 + len(layout.numeric)
+    slots = len(layout.slots)
+    rank = min(layout.width, frame.height)
     split = all_blocks(layout).split
     rank = rank if split is None else min(rank, split.rest.count)
     per_row = 10 + 2 * numeric + numeric**2 / 40 + slots * (slots + numeric / 4)

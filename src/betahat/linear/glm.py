@@ -3,51 +3,42 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Self, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 import numpy as np
 import polars as pl
 
-from betahat.core.capabilities import task_of
+from betahat.core.capabilities import Capabilities, task_of
 from betahat.core.display import Summary
-from betahat.core.fit import Training
 from betahat.core.fit_function import fit_function
 from betahat.core.folds import Folds
 from betahat.core.numbers import format_number, format_numbers
 from betahat.core.prediction import Prediction
-from betahat.core.spec import Candidate, Capabilities
+from betahat.core.spec import Candidate
+from betahat.core.training import Training
 from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.inference.column_space import ColumnSpace
 from betahat.inference.family_fit import FamilyFit
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.linear.fit import LinearFit, RowParts, gram_seconds
 from betahat.regression.families import (
-    Binomial,
     Family,
     FamilyName,
     NegativeBinomial,
-    family_named,
 )
-from betahat.regression.irls import (
-    IRLS,
-    IRLSFit,
-    intercept_deviance,
-    pearson_squares,
-    working_weights,
-)
+from betahat.regression.goodness import Goodness
+from betahat.regression.irls import IRLS, IRLSFit, pearson_squares, working_weights
 from betahat.regression.links import LinkName, Means
-from betahat.regression.response import read_family_response
+from betahat.regression.response import FamilyModel
 from betahat.regression.rows import Batch, Rows
 from betahat.regression.streamed import RowsModel
 from betahat.regression.theta import estimate_theta
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import (
+    BetahatWarning,
     ConvergenceWarning,
-    OptionError,
-    SeparationWarning,
-    listing,
     warn,
 )
 from betahat.runtime.records import OpenShare, Positive, Range, require
@@ -68,89 +59,38 @@ class GeneralizedFit(FamilyFit):
     """What follows from a family, with absorbed factors or without."""
 
     spec: "GLM"
-    iterations: int
-    converged: bool
     # Whether some fitted means are at the end of their range, under a link that can reach it.
     at_edge: bool = False
     # Whether the inverse link's pole lies among the rows, where the deviance has many minima.
     across_pole: bool = False
-    # Of the negative binomial alone. A theta that was given has no standard error.
-    theta: float | None = None
+    # A theta that was given has no standard error.
     theta_std_error: float | None = None
 
+    if_separated = "Merge or drop such terms, or use glmnet."
+    if_not_converged = "Try the family's default link, or raise max_iter."
     _documented = (
-        "null_deviance dispersion iterations converged at_edge across_pole theta theta_std_error"
+        "null_deviance dispersion iterations converged at_edge across_pole theta_std_error"
     )
-
-    @property
-    def family(self) -> Family:
-        return _with_theta(self.spec.response_family, self.theta)
-
-    @property
-    def parameters(self) -> int:
-        return (
-            self.mean_parameters + self.family.extra_parameters + (self.theta_std_error is not None)
-        )
-
-    @property
-    def test_df(self) -> float:
-        return self.df_residual if self.family.estimates_dispersion else np.inf
 
     @property
     def df_null(self) -> int:
         return self.nobs - (self.blueprint.intercept or self.blueprint.intercept_absorbed)
 
-    @property
-    def model_kind(self) -> str:
-        theta = "" if self.spec.theta is None else f" and theta {self.spec.theta}"
-        return f"{self.spec.family} glm with the {self.link_name} link{theta}"
-
-    def gain_over(self, other: Self) -> float:
-        # Where each has its own theta, their deviances are on different scales.
-        return (
-            super().gain_over(other) if self.theta is None else 2 * (self.log_lik - other.log_lik)
-        )
-
     def glance(self) -> pl.DataFrame:
-        own = ["null_deviance", "df_null", "dispersion", "converged"]
-        own += [] if self.theta is None else ["theta", "theta_std_error"]
-        return pl.DataFrame(self.likelihood_columns | {name: getattr(self, name) for name in own})
+        theta = () if self.theta is None else ("theta", "theta_std_error")
+        return self._glance_with("null_deviance", "df_null", "dispersion", "converged", *theta)
 
-    def problems(self) -> list[str]:
-        """What is wrong with the fit, in words."""
-        if self.separated:
-            return [
-                f"Separation: no finite estimate exists for {listing(self.separated)}, as some "
-                "responses are predicted perfectly. Those estimates and their p-values mean "
-                "nothing; deviances still hold. Merge or drop such terms, or use glmnet."
-            ]
-        if not self.converged:
-            return [
-                f"The fit did not converge in {self.iterations} iterations. "
-                "Try the family's default link, or raise max_iter."
-            ]
-        if self.at_edge:
-            return [
-                f"The best fit under the {self.family.link.name} link puts some means at the edge "
-                "of their range, so its standard errors and p-values do not hold. "
-                "Try the family's default link."
-            ]
-        if self.across_pole:
-            return [
-                "The linear predictor changes sign among the rows, so under the inverse link the "
-                "means pass through infinity, and other minima may be lower. Try the log link."
-            ]
-        if self.theta == np.inf:
-            return [
-                "The counts vary no more than Poisson counts do, so theta is infinite and this is "
-                "the Poisson fit. Use family='poisson'."
-            ]
-        return []
-
-    def with_warnings(self) -> Self:
-        for problem in self.problems():
-            warn(problem, SeparationWarning if self.separated else ConvergenceWarning)
-        return self
+    def problems(self) -> dict[str, type[BetahatWarning]]:
+        at_edge = (
+            f"The best fit under the {self.link_name} link puts some means at the edge of their "
+            "range, so its standard errors and p-values do not hold. Try the family's default link."
+        )
+        across_pole = (
+            "The linear predictor changes sign among the rows, so under the inverse link the means "
+            "pass through infinity, and other minima may be lower. Try the log link."
+        )
+        own = at_edge if self.at_edge else across_pole if self.across_pole else None
+        return super().problems() or ({own: ConvergenceWarning} if own else {})
 
     def brief(self) -> Summary:
         return Summary(super().brief(), "", *self._deviance_lines(4), *self.problems())
@@ -167,13 +107,6 @@ class GeneralizedFit(FamilyFit):
             f"AIC: {format_number(self.aic, digits)}",
             *theta,
         ]
-
-    def check(self) -> None:
-        super().check()
-        require(self.classes is None or len(self.classes) == 2, "classes")
-        has_theta = isinstance(self.spec.response_family, NegativeBinomial)
-        require(has_theta == (self.theta is not None) and (self.theta or 1) > 0, "theta")
-        require(has_theta or self.theta_std_error is None, "theta")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -245,7 +178,7 @@ class GLMFit(GeneralizedFit, LinearFit, tag="glm.fit"):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class GLM(RowsModel[GLMFit], tag="glm"):
+class GLM(FamilyModel[GLMFit], RowsModel[GLMFit], tag="glm"):
     """A generalised linear model, as R's `glm`.
 
     A binomial response is two classes, 0 and 1, a share with its trials as `weights`, or
@@ -262,26 +195,11 @@ class GLM(RowsModel[GLMFit], tag="glm"):
     epsilon: OpenShare = 1e-8
     max_iter: Annotated[int, Range(at_least=2)] = 100
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        family = family_named(self.family, self.link)
-        if self.theta is not None and not isinstance(family, NegativeBinomial):
-            raise OptionError("theta is an option of family='negative_binomial' alone.")
-
-    @property
-    def response_family(self) -> Family:
-        return _with_theta(family_named(self.family, self.link), self.theta)
-
     @property
     def capabilities(self) -> Capabilities:
-        can = Capabilities(
-            tasks=("regression",), parts=("absorbed",), offset=True, link=True, batches=True
+        return Capabilities(
+            tasks=self.family_tasks, parts=("absorbed",), offset=True, link=True, batches=True
         )
-        is_binomial = isinstance(self.response_family, Binomial)
-        return replace(can, tasks=("regression", "binary", "trials")) if is_binomial else can
-
-    def read_response(self, frame: Frame) -> Frame:
-        return read_family_response(frame, self.response_family, self.family)
 
     def fit_frame(self, frame: Frame) -> GLMFit:
         if not frame.blueprint.parts:
@@ -298,7 +216,7 @@ class GLM(RowsModel[GLMFit], tag="glm"):
         else:
             theta = estimate_theta(rows, family)
             # As tightly as the alternation with theta would have left it.
-            fit = self._fit_family(rows, training, _with_theta(family, theta.estimate), 1e-13)
+            fit = self._fit_family(rows, training, replace(family, theta=theta.estimate), 1e-13)
             converged = fit.converged and theta.converged
             fit = replace(fit, theta_std_error=theta.std_error, converged=converged)
         return fit.with_warnings()
@@ -306,35 +224,27 @@ class GLM(RowsModel[GLMFit], tag="glm"):
     def _fit_family(self, rows: Rows, training: Training, family: Family, epsilon: float) -> GLMFit:
         nobs, irls = training.nobs, IRLS(rows, family, epsilon)
         estimate = irls.fit(self.max_iter)
-        df_residual = nobs - len(estimate.solution.kept)
-        total_weight, total, has_offset = rows.total(_response_sums)
-        likelihood_dispersion = family.likelihood_dispersion(estimate.deviance, nobs, total_weight)
-        mean = total / total_weight if rows.layout.intercept and not has_offset else None
-        pearson, saturated, null_deviance = rows.total(
-            partial(_closing_sums, family, estimate, likelihood_dispersion, mean)
-        )
-        if rows.layout.intercept and has_offset:
-            null_deviance = intercept_deviance(rows, family, epsilon)
-        dispersion = pearson / df_residual if df_residual else np.nan
-        direction = estimate.first.null_direction
+        dispersion, df_residual = 1.0, nobs - len(estimate.solution.kept)
+        if family.estimates_dispersion:
+            dispersion = rows.total(partial(_pearson, family, estimate))[0] / (
+                df_residual or np.nan
+            )
         return GLMFit(
             spec=self,
             training=training,
             coefficients=rows.unshift(estimate.coefficients),
             kept=estimate.solution.kept,
             factor=estimate.solution.factor,
-            null_direction=None if direction is None else rows.unshift(direction),
-            deviance=max(estimate.deviance, 0.0),
-            null_deviance=null_deviance,
-            dispersion=dispersion if family.estimates_dispersion else 1.0,
-            log_lik=saturated - estimate.deviance / (2 * likelihood_dispersion or 1),
+            null_direction=estimate.first.null_direction,
+            dispersion=dispersion,
+            **Goodness(rows, family, rows.layout.intercept).fields(estimate.deviance, nobs),
             weights_at=None if estimate.weights_at is None else rows.unshift(estimate.weights_at),
             iterations=estimate.iterations,
             converged=estimate.converged,
             at_edge=estimate.at_edge,
             across_pole=estimate.across_pole,
             separated=tuple(rows.layout.names[at] for at in irls.separated_columns(estimate)),
-            theta=family.theta if isinstance(family, NegativeBinomial) else None,
+            theta=family.theta,
         )
 
     def predict_held_out(self, table: Table, folds: Folds) -> list[Prediction | None] | None:
@@ -362,33 +272,10 @@ class GLM(RowsModel[GLMFit], tag="glm"):
         return {"glm": Candidate(cls(formula, family="binomial"))} if suits else {}
 
 
-def _with_theta(family: Family, theta: float | None) -> Family:
-    return family if theta is None else NegativeBinomial(family.link, theta)
-
-
-def _response_sums(batch: Batch) -> tuple[float, float, int]:
-    weight = len(batch.y) if batch.weights is None else batch.weights.sum()
-    return float(weight), float(batch.weighted(batch.y).sum()), batch.offset is not None
-
-
-def _closing_sums(
-    family: Family, estimate: IRLSFit, dispersion: float, mean: float | None, batch: Batch
-) -> tuple[float, float, float]:
-    """Pearson's statistic, the saturated log-likelihood, and the deviance of a constant mean.
-
-    With no `mean`, that last is the deviance of the offset alone.
-    """
-    pearson = 0.0
-    with np.errstate(all="ignore"):
-        if family.estimates_dispersion:
-            means = (family.means(at, batch) for at in (estimate.coefficients, estimate.weights_at))
-            pearson = float(pearson_squares(family, batch, *means).sum())
-        if mean is not None:
-            null_predictor = family.link.forward(np.array([mean]))
-        else:
-            null_predictor = np.zeros(1) if batch.offset is None else batch.offset
-        null_deviance = family.deviance(batch, family.link.inverse(null_predictor))
-        return pearson, family.saturated_log_lik(batch, dispersion), null_deviance
+@np.errstate(all="ignore")
+def _pearson(family: Family, estimate: IRLSFit, batch: Batch) -> tuple[float]:
+    means = (family.means(at, batch) for at in (estimate.coefficients, estimate.weights_at))
+    return (float(pearson_squares(family, batch, *means).sum()),)
 
 
 glm = fit_function(GLM, "glm")

@@ -194,5 +194,4 @@ def _own_predictors(frame: Frame, rows: Rows, coefficients: Floats, assignment: 
         return np.take_along_axis(by_fold, assignment[slice(*part), None], axis=1)[:, 0]
 
     parts = row_ranges(frame.height, _BLOCK_VALUES // len(coefficients))
-    means = np.concatenate(parallel_map(predict, parts))
-    return means if frame.offset is None else means + frame.offset
+    return frame.with_offset(np.concatenate(parallel_map(predict, parts)))

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast
 import numpy as np
 import polars as pl
 
-from betahat.core.capabilities import task_of
+from betahat.core.capabilities import Capabilities, task_of
 from betahat.core.display import Summary
-from betahat.core.fit import Training
 from betahat.core.fit_function import fit_function
 from betahat.core.folds import Folds
 from betahat.core.numbers import format_number, format_p_values
 from betahat.core.prediction import PredictionType
-from betahat.core.spec import Candidate, Capabilities
+from betahat.core.spec import Candidate
+from betahat.core.training import Training
 from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.formula.inverse import response_inverse
-from betahat.inference.protocol import Interval, ParametricFit
+from betahat.inference.parametric import Interval, ParametricFit
 from betahat.inference.terms import term_gains
 from betahat.linear.fit import LinearFit, RowParts, gram_seconds
 from betahat.numerics.tails import f_tails
@@ -77,6 +77,10 @@ class LeastSquaresFit(ParametricFit):
         """The response less `fitted`."""
         frame = self.training_frame()
         return frame.y - self._linear_predictor(frame)
+
+    @property
+    def estimates_dispersion(self) -> bool:
+        return True
 
     @property
     def sigma(self) -> float:
@@ -271,14 +275,13 @@ class LM(RowsModel[LMFit], tag="lm"):
             constant /= np.sqrt(constant @ constant)
             effects -= constant * (constant @ effects)
         (log_weights,) = (0.0,) if self.weights is None else rows.total(_log_weights)
-        direction = solution.null_direction
         return LMFit(
             spec=self,
             training=training,
             coefficients=coefficients,
             kept=solution.kept,
             factor=solution.factor,
-            null_direction=None if direction is None else rows.unshift(direction),
+            null_direction=solution.null_direction,
             deviance=float(rss),
             null_deviance=float(rss + effects @ effects),
             dispersion=float(rss / (nobs - rank)) if nobs > rank else np.nan,

@@ -3,24 +3,25 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
 from scipy import special
 
-from betahat.core.capabilities import task_of
+from betahat.core.capabilities import Capabilities, task_of
 from betahat.core.display import Grid, Summary
-from betahat.core.fit import Training
 from betahat.core.fit_function import fit_function
-from betahat.core.numbers import SIGNIFICANCE_CODES, format_number, format_numbers
-from betahat.core.spec import Candidate, Capabilities, Model
+from betahat.core.numbers import SIGNIFICANCE_CODES, format_numbers
+from betahat.core.spec import Candidate, Model
+from betahat.core.training import Training
 from betahat.data.factor import level_names
 from betahat.formula.contrasts import Contrast
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.formula.learn import with_numbered_classes
-from betahat.inference.protocol import ParametricFit, Scale
+from betahat.inference.iterative import IterativeFit
+from betahat.inference.protocol import Scale
 from betahat.inference.sandwich import RowScores
 from betahat.inference.tables import (
     coefficient_grid,
@@ -38,27 +39,24 @@ from betahat.regression.rows import Batch, Rows
 from betahat.runtime import limits
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import (
-    ConvergenceWarning,
     FormulaError,
-    SeparationWarning,
     listing,
-    warn,
 )
 from betahat.runtime.records import Count, require
 from betahat.runtime.threads import serial_blas
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class MultinomFit(ParametricFit, tag="multinom.fit"):
+class MultinomFit(IterativeFit, tag="multinom.fit"):
     """`coefficients` has a column for each class after the first: its log odds against that."""
 
     total_weight: float
-    iterations: int
-    converged: bool
     # Can cost more than the fit, so it waits until asked for. Set when saving.
     saved_covariance: Floats | None = None
 
     usual_new_levels = "error"
+    if_separated = "For finite estimates, use glmnet."
+    if_not_converged = "Raise max_iter."
     _documented = "iterations converged fitted residuals"
 
     @property
@@ -71,9 +69,8 @@ class MultinomFit(ParametricFit, tag="multinom.fit"):
         return self.nobs * self.coefficients.shape[1] - self.parameters
 
     @property
-    def likelihood_columns(self) -> dict[str, Any]:
-        bic = self.deviance + np.log(self.total_weight) * self.parameters
-        return super().likelihood_columns | {"bic": bic}
+    def bic_count(self) -> float:
+        return self.total_weight
 
     @property
     def link_name(self) -> str:
@@ -148,18 +145,13 @@ class MultinomFit(ParametricFit, tag="multinom.fit"):
     def _residuals(self, frame: Frame) -> Floats:
         return (frame.y[:, None] == np.arange(len(self.levels))) - self._predict(frame)
 
-    def was_fitted_to(self, frame: Frame) -> bool:
-        deviance = deviance_and_score(self.coefficients, Batch.of(frame))[0]
-        return super().was_fitted_to(frame) and self.has_deviance(deviance)
+    def deviance_on(self, frame: Frame) -> float:
+        return deviance_and_score(self.coefficients, Batch.of(frame))[0]
 
     def _labelled(self, columns: dict[str, Floats]) -> pl.DataFrame:
         names, others = self.blueprint.layout.names, self.levels[1:]
         levels = pl.Series("level", [level for level in others for _ in names], pl.String)
         return term_table(names * len(others), columns).insert_column(0, levels)
-
-    def glance(self) -> pl.DataFrame:
-        own = {"null_deviance": self.null_deviance, "converged": self.converged}
-        return pl.DataFrame(self.likelihood_columns | own)
 
     def _link(self, frame: Frame) -> Floats:
         values = self._class_scores(frame)[1:].T
@@ -172,17 +164,6 @@ class MultinomFit(ParametricFit, tag="multinom.fit"):
         if frame is not self.training.frame:
             self._warn_if_undetermined(frame)
         return class_scores(self.coefficients, frame.design, frame.offset)
-
-    def problems(self) -> list[str]:
-        """What is wrong with the fit, in words."""
-        if self.separated:
-            return [
-                f"Separation: no finite estimate exists for {listing(self.separated, 6)}, as some "
-                "classes are told apart perfectly. Those estimates and their p-values mean "
-                "nothing; deviances and predictions still hold. For finite estimates, use glmnet."
-            ]
-        stopped = f"The fit did not converge in {self.iterations} iterations. Raise max_iter."
-        return [] if self.converged else [stopped]
 
     def brief(self) -> Summary:
         columns = [self.levels[1:], *map(format_numbers, self._by_class(self.estimates).T)]
@@ -208,12 +189,7 @@ class MultinomFit(ParametricFit, tag="multinom.fit"):
         )
 
     def _closing_lines(self) -> Summary:
-        return Summary(
-            *self.aliasing_notes(),
-            f"Residual Deviance: {format_number(self.deviance, 7)}",
-            f"AIC: {format_number(self.aic, 7)}",
-            *self.problems(),
-        )
+        return Summary(*self.aliasing_notes(), super()._closing_lines())
 
     def for_saving(self) -> Self:
         return replace(self, saved_covariance=self.with_vcov("iid").vcov)
@@ -259,13 +235,13 @@ class Multinom(Model[MultinomFit], tag="multinom"):
             )
         likelihood = MultinomialLikelihood(Rows.of(frame), len(levels))
         found = likelihood.maximise(self.max_iter)
-        fit = MultinomFit(
+        return MultinomFit(
             spec=self,
             training=Training.of(frame),
             coefficients=found.coefficients,
             kept=likelihood.solution.kept,
             log_lik=-float(found.deviance) / 2,
-            null_direction=likelihood.null_direction(),
+            null_direction=likelihood.solution.unit_null_direction(),
             deviance=float(found.deviance),
             null_deviance=_null_deviance(likelihood, frame),
             total_weight=float(likelihood.totals.sum()),
@@ -275,10 +251,7 @@ class Multinom(Model[MultinomFit], tag="multinom"):
                 f"{levels[1 + at // layout.width]}:{layout.names[at % layout.width]}"
                 for at in found.separated
             ),
-        )
-        for problem in fit.problems():
-            warn(problem, SeparationWarning if fit.separated else ConvergenceWarning)
-        return fit
+        ).with_warnings()
 
     def estimated_seconds(self, frame: Frame) -> float:
         classes = len(frame.blueprint.classes or ())
@@ -296,9 +269,8 @@ class Multinom(Model[MultinomFit], tag="multinom"):
 def _null_deviance(likelihood: MultinomialLikelihood, frame: Frame) -> float:
     totals = likelihood.totals
     if frame.offset is not None:
-        return float(
-            MultinomialLikelihood(likelihood.rows.intercept_only(), len(totals)).maximise().deviance
-        )
+        rows = likelihood.rows.null_model(frame.blueprint.intercept)
+        return float(MultinomialLikelihood(rows, len(totals)).maximise().deviance)
     shares = totals / totals.sum() if frame.blueprint.intercept else 1 / len(totals)
     return float(-2 * special.xlogy(totals, shares).sum())
 

@@ -12,7 +12,7 @@ from betahat.formula.design import Design
 from betahat.formula.layout import Layout
 from betahat.numerics.lbfgs import information_factor, lbfgs, minimise
 from betahat.numerics.softmax import softmax, softmax_in_place
-from betahat.numerics.triangular import combined_length, invert_upper
+from betahat.numerics.triangular import invert_upper
 from betahat.regression.least_squares import LeastSquares, solve, zero_response
 from betahat.regression.rows import Batch, Rows, log_odds_offset, row_weights
 from betahat.runtime import limits
@@ -143,10 +143,7 @@ class MultinomialLikelihood:
                 f"coefficients, past the limit of {limits.GRAM_COLUMNS:,}. Use glmnet."
             )
         self.solution: LeastSquares = solve(rows, zero_response, _ALIASING_TOLERANCE, kept=columns)
-        self.basis = np.zeros((rows.layout.width, len(self.solution.kept)))
-        self.basis[self.solution.kept] = invert_upper(self.solution.factor.in_order) * np.sqrt(
-            self.mean_weight
-        )
+        self.basis = self.solution.orthonormalising() * np.sqrt(self.mean_weight)
         # Never zero, even for a class whose rows all have no weight.
         self._shares = np.maximum(self.totals, self.mean_weight / 2)
         self._shares /= self._shares.sum()
@@ -201,14 +198,6 @@ class MultinomialLikelihood:
             found.converged,
             separated,
         )
-
-    def null_direction(self) -> Floats | None:
-        """For the design itself, scaled so that its columns' parts have a total length of one."""
-        if self.solution.null_direction is None:
-            return None
-        direction = self.rows.unshift(self.solution.null_direction)
-        r = self.solution.factor.unshifted()
-        return direction / combined_length(direction[self.solution.kept], r)
 
     def covariance(self, coefficients: Floats) -> Floats:
         """Of the coefficients, class after class; zero where aliased."""

@@ -2,22 +2,24 @@
 Duan's (1983) smearing estimate of the mean.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from betahat.data.table import Table
+from betahat.formula.bases import gauss_rule, merged_gauss_rules
 from betahat.formula.inverse import Inverse, response_inverse
-from betahat.inference.protocol import Interval
+from betahat.inference.parametric import Interval
 from betahat.linear.lm import LeastSquaresFit
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError
-from betahat.runtime.linalg import linalg
+from betahat.runtime.folding import folded
 from betahat.runtime.records import checked
-from betahat.runtime.threads import serial_blas
+from betahat.runtime.threads import row_ranges, serial_blas
 
-_POINTS = 32
+_DEGREE, _TASK_ROWS = 31, 4096
 
 
 def on_original_scale(
@@ -78,30 +80,20 @@ def _smeared(fit: LeastSquaresFit, table: Table, undo: Inverse) -> Inverse:
 def residual_quadrature(fit: LeastSquaresFit) -> Floats:
     """A few values (first row) and their shares (second) that average as the residuals do.
 
-    This is Gauss's rule for the residuals' own distribution, by the Lanczos process. It matches 63
-    moments, so it averages an exponential to within rounding, and a saved fit needs no rows.
+    This is Gauss's rule for the residuals' own distribution. It matches 63 moments, so it averages
+    an exponential to within rounding, and a saved fit needs no rows.
     """
     if fit.residual_quadrature is not None:
         return fit.residual_quadrature
     if fit.training.frame is None:
         raise DataError("Smearing needs the residuals, which a fit to streamed rows does not keep.")
     residuals, weights = fit.residuals, fit.training_frame().weights
+    scaled = residuals if weights is None else (residuals * np.sqrt(weights))[weights > 0]
+
+    def rule_of(part: tuple[int, int]) -> tuple[Floats, Floats]:
+        own = scaled[slice(*part)]
+        return gauss_rule(own, np.full(len(own), 1 / len(scaled)), _DEGREE)
+
     with serial_blas:
-        scaled = residuals if weights is None else (residuals * np.sqrt(weights))[weights > 0]
-        return _gauss_rule(scaled)
-
-
-def _gauss_rule(residuals: Floats) -> Floats:
-    current, previous = np.full(len(residuals), len(residuals) ** -0.5), np.zeros(len(residuals))
-    middles, spreads = [], [0.0]
-    least_spread = 1e-8 * np.abs(residuals).max()
-    while True:
-        following = residuals * current - spreads[-1] * previous
-        middles.append(float(following @ current))
-        following -= middles[-1] * current
-        spread = float(np.linalg.norm(following))
-        if len(middles) == _POINTS or spread <= least_spread:
-            values, vectors = linalg.eigh_tridiagonal(middles, spreads[1:])
-            return np.array([values, vectors[0] ** 2])
-        spreads.append(spread)
-        previous, current = current, following / spread
+        parts = row_ranges(len(scaled), _TASK_ROWS)
+        return np.array(folded(rule_of, parts, partial(merged_gauss_rules, _DEGREE)))

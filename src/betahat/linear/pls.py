@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Fit, Training
+from betahat.core.fit import Fit
 from betahat.core.fit_function import fit_function
 from betahat.core.prediction import Prediction
-from betahat.core.spec import Capabilities, Model
+from betahat.core.spec import Model
+from betahat.core.training import Training
 from betahat.data.table import Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
@@ -197,10 +199,8 @@ def _components(
 
     The columns are taken times `multipliers`. Each component is scaled to a sum of squares of one.
     """
-    covariances, squares = (
-        multipliers * moments.with_response,
-        multipliers**2 * moments.squares[:-1],
-    )
+    covariances = multipliers * moments.with_response
+    squares = multipliers**2 * moments.squares[:-1]
     rotations, loadings = np.empty((2, most, len(multipliers)))
     effects: list[float] = []
     for count in range(most if moments.squares[-1] else 0):

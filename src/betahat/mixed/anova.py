@@ -12,7 +12,7 @@ from betahat.data.table import Data
 from betahat.formula.frame import Frame
 from betahat.inference.column_space import plain_column_space
 from betahat.inference.nesting import require_nested
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.inference.tables import chi_squared
 from betahat.inference.terms import sum_coded, wald_gains
 from betahat.mixed.fit import MixedFit
@@ -107,10 +107,8 @@ def between_models(fits: Sequence[ParametricFit], test: str | None, data: Data) 
         else fit
         for fit in fits
     ]
-    parameters, log_liks = (
-        np.array([fit.parameters for fit in fits]),
-        np.array([fit.log_lik for fit in fits]),
-    )
+    parameters = np.array([fit.parameters for fit in fits])
+    log_liks = np.array([fit.log_lik for fit in fits])
     df, statistics = np.diff(parameters), np.maximum(2 * np.diff(log_liks), 0)
     p_values = np.where(df > 0, special.chdtrc(df, statistics), np.nan)
     columns = {

@@ -14,11 +14,12 @@ from betahat.core.numbers import format_number
 from betahat.core.prediction import PredictionType
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
-from betahat.inference.protocol import Interval, ParametricFit
-from betahat.mixed.newton import Minimum
+from betahat.inference.iterative import IterativeFit
+from betahat.inference.parametric import Interval, ParametricFit
+from betahat.mixed.newton import CovarianceMinimum
 from betahat.mixed.terms import RandomTerm, fixed_part, random_terms
 from betahat.runtime.arrays import Floats
-from betahat.runtime.errors import BetahatWarning, ConvergenceWarning, OptionError, listing, warn
+from betahat.runtime.errors import BetahatWarning, OptionError, listing
 from betahat.runtime.records import Count, OpenShare, Seed, checked, require
 from betahat.runtime.threads import serial_blas
 
@@ -26,7 +27,7 @@ IntervalMethod: TypeAlias = Literal["profile", "bootstrap"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class MixedFit(ParametricFit):
+class MixedFit(IterativeFit):
     """`deviance` is the criterion that was minimised: minus twice the log-likelihood, or REML's."""
 
     fixed_covariance: Floats
@@ -37,16 +38,16 @@ class MixedFit(ParametricFit):
     mode_errors: Floats
     # The rank of each term's covariance.
     ranks: tuple[int, ...]
-    converged: bool
     # The rows' variance on the link's scale that is fixed, random and residual.
     variance_parts: tuple[float, float, float]
     # Of the scaled residuals, once the rows are gone.
     saved_quartiles: Floats | None = None
 
     predict_options = ("random",)
+    if_not_converged = "Try fewer random terms."
     _documented = (
         "variances correlations random_effects variance_intervals singular converged icc "
-        "r_squared_marginal r_squared_conditional"
+        "r_squared_marginal r_squared_conditional fitted residuals"
     )
 
     @cached_property
@@ -65,9 +66,11 @@ class MixedFit(ParametricFit):
         return [(a, b) for a, b in combinations(range(len(terms)), 2) if terms[a] is terms[b]]
 
     @property
-    def has_residual(self) -> bool:
-        """Whether `dispersion` was estimated."""
-        raise NotImplementedError
+    def test_df(self) -> float:
+        return np.inf
+
+    def untestable(self) -> None:
+        """A response that it would fit exactly is refused."""
 
     @property
     def covariance(self) -> Floats:
@@ -75,7 +78,7 @@ class MixedFit(ParametricFit):
 
     @property
     def parameters(self) -> int:
-        return len(self.kept) + len(self.components) + len(self.correlated) + self.has_residual
+        return len(self.kept) + len(self.components) + len(self.correlated) + self.family_parameters
 
     @property
     def df_residual(self) -> int:
@@ -85,8 +88,10 @@ class MixedFit(ParametricFit):
     def variances(self) -> pl.DataFrame:
         """`group, term, variance, sd`, and last any residual variance."""
         rows: list[tuple[str, str | None]] = [(t.group_name, name) for t, name in self.components]
-        values = np.append(self.random_covariance.diagonal(), [self.dispersion] * self.has_residual)
-        rows += [("Residual", None)] * self.has_residual
+        values = np.append(
+            self.random_covariance.diagonal(), [self.dispersion] * self.estimates_dispersion
+        )
+        rows += [("Residual", None)] * self.estimates_dispersion
         return _labelled(rows, ["group", "term"], variance=values, sd=np.sqrt(values))
 
     @property
@@ -185,7 +190,7 @@ class MixedFit(ParametricFit):
     def by_maximum_likelihood(self, frame: Frame) -> Self:
         return self
 
-    def minimised(self, frame: Frame) -> tuple[Any, Minimum[Any]]:
+    def minimised(self, frame: Frame) -> tuple[Any, CovarianceMinimum[Any]]:
         """The deviance by ML as a function, and its minimum."""
         raise NotImplementedError
 
@@ -238,13 +243,15 @@ class MixedFit(ParametricFit):
         vars(fit)["terms"] = self.terms  # For the variance of a new group.
         return ParametricFit.predict(fit, data, type, interval=interval, level=level, **options)
 
-    def _link(self, frame: Frame, random: bool = True) -> Floats:
-        if not (checked("random", random, bool) and frame.blueprint.parts):
-            return super()._link(frame)
-        return super()._link(frame) + self.random_predictor(frame, self.modes)
+    def _linear_predictor(self, frame: Frame) -> Floats:
+        random = self.random_predictor(frame, self.modes) if frame.blueprint.parts else 0
+        return super()._linear_predictor(frame) + random
 
-    def _predict(self, frame: Frame, random: bool = True) -> Floats:
-        return self._link(frame, random)
+    def _link(self, frame: Frame, random: bool = True) -> Floats:
+        self._warn_if_undetermined(frame)
+        if checked("random", random, bool):
+            return self._linear_predictor(frame)
+        return super()._linear_predictor(frame)
 
     def random_predictor(self, frame: Frame, effects: Floats) -> Floats:
         total, start = np.zeros(frame.height), 0
@@ -264,10 +271,7 @@ class MixedFit(ParametricFit):
         raise NotImplementedError
 
     def problems(self) -> dict[str, type[BetahatWarning]]:
-        """What the user should know before trusting the fit, each with its kind of warning."""
-        found: dict[str, type[BetahatWarning]] = {}
-        if not self.converged:
-            found["The fit did not converge. Try fewer random terms."] = ConvergenceWarning
+        found = super().problems()
         causes = listing(
             f"{term.label} has {'perfectly correlated effects' if rank else 'a variance of zero'}"
             for term, rank in zip(self.terms, self.ranks, strict=True)
@@ -276,11 +280,6 @@ class MixedFit(ParametricFit):
         if causes:
             found[f"Singular fit: {causes}. A simpler model fits as well."] = BetahatWarning
         return found
-
-    def with_warnings(self) -> Self:
-        for problem, category in self.problems().items():
-            warn(problem, category)
-        return self
 
     def _criterion_line(self) -> str:
         values = {"AIC": self.aic, "BIC": self.bic, "Log-likelihood": self.log_lik}

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from betahat.formula.frame import Frame
-from betahat.numerics.triangular import invert_upper
 from betahat.regression.least_squares import LeastSquares
 from betahat.regression.rows import Rows
 from betahat.runtime.arrays import Floats
@@ -22,11 +21,8 @@ class FixedDesign:
 
     def __init__(self, rows: Rows, solution: LeastSquares, length: float = 1.0) -> None:
         self.kept, self._shift = solution.kept, rows.shift
-        self._inverse = np.zeros((rows.layout.width, len(self.kept)))
-        self._inverse[self.kept] = length * invert_upper(solution.factor.in_order)
-        self.rescaling = rows.unshift(self._inverse)
-        direction = solution.null_direction
-        self.null_direction = None if direction is None else rows.unshift(direction)
+        self._inverse = length * solution.orthonormalising()
+        self.rescaling, self.null_direction = rows.unshift(self._inverse), solution.null_direction
 
     def columns(self, frame: Frame) -> Floats:
         """A line for each column."""

@@ -6,30 +6,27 @@ from typing import Annotated, Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from betahat.core.capabilities import Task, task_of
+from betahat.core.capabilities import Capabilities, task_of
 from betahat.core.fit_function import fit_function
 from betahat.core.numbers import format_number
-from betahat.core.spec import Candidate, Capabilities
+from betahat.core.spec import Candidate
 from betahat.formula.frame import Frame
 from betahat.inference.family_fit import FamilyFit
 from betahat.mixed.fit import MixedFit
 from betahat.mixed.laplace import LaplaceDeviance, LaplaceState
 from betahat.mixed.model import MixedModel, explained_variances, shared_fields
-from betahat.mixed.newton import Minimum, Newton
+from betahat.mixed.newton import CovarianceMinimum, CovarianceSearch
 from betahat.mixed.terms import random_terms, require_estimable
-from betahat.regression.families import Binomial, Family, NegativeBinomial, family_named
+from betahat.regression.families import Binomial, Family, NegativeBinomial
 from betahat.regression.links import LinkName
-from betahat.regression.response import read_family_response
+from betahat.regression.response import FamilyModel
 from betahat.regression.rows import Batch, row_weights
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import (
-    BetahatWarning,
     DataError,
     OptionError,
-    SeparationWarning,
-    listing,
 )
-from betahat.runtime.records import Range, require
+from betahat.runtime.records import Range
 
 MixedFamily: TypeAlias = Literal["binomial", "poisson", "negative_binomial", "gamma"]
 
@@ -40,39 +37,17 @@ _NEARLY_POISSON = 1e4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class GlmerFit(FamilyFit, MixedFit, tag="glmer.fit"):
+class GlmerFit(MixedFit, FamilyFit, tag="glmer.fit"):
     spec: "Glmer"
-    # Of the negative binomial alone.
-    theta: float | None = None
-
-    _documented = "theta"
-
-    @property
-    def family(self) -> Family:
-        family = self.spec.response_family
-        return family if self.theta is None else NegativeBinomial(family.link, self.theta)
-
-    @property
-    def has_residual(self) -> bool:
-        return self.family.estimates_dispersion
-
-    @property
-    def parameters(self) -> int:
-        return super().parameters + (self.theta is not None)
-
-    @property
-    def model_kind(self) -> str:
-        return f"{self.spec.family} glmer with the {self.link_name} link"
 
     def glance(self) -> pl.DataFrame:
         own = [] if self.theta is None else [pl.Series("theta", [self.theta])]
         return super().glance().hstack(own)
 
     def pearson_residuals(self, frame: Frame) -> Floats:
-        batch, means = Batch.of(frame), self.family.link.inverse(self._link(frame))
-        return self.family.residuals(batch, means)["pearson"] / self.dispersion**0.5
+        return self._residuals(frame)["pearson"] / self.dispersion**0.5
 
-    def minimised(self, frame: Frame) -> tuple[LaplaceDeviance, Minimum[LaplaceState]]:
+    def minimised(self, frame: Frame) -> tuple[LaplaceDeviance, CovarianceMinimum[LaplaceState]]:
         return self.spec.minimised(frame)
 
     def drawn_response(
@@ -88,37 +63,19 @@ class GlmerFit(FamilyFit, MixedFit, tag="glmer.fit"):
             if batch.trials is None:
                 return successes / trials
             return np.column_stack([successes, trials - successes])
-        if self.has_residual:
+        if self.estimates_dispersion:
             return stream.gamma(1 / self.dispersion, means * self.dispersion)
         if self.theta is not None and self.theta < np.inf:
             means = stream.gamma(self.theta, means / self.theta)
         return stream.poisson(means).astype(np.float64)
 
-    def problems(self) -> dict[str, type[BetahatWarning]]:
-        found = super().problems()
-        if self.separated:
-            separation = (
-                f"Separation: no finite estimate exists for {listing(self.separated)}, as some "
-                "responses are predicted perfectly. Merge or drop such terms."
-            )
-            found[separation] = SeparationWarning
-        if self.theta == np.inf:
-            found["The counts vary no more than Poisson's, so theta is infinite."] = BetahatWarning
-        return found
-
     def _criterion_line(self) -> str:
         theta = "" if self.theta is None else f"  Theta: {format_number(self.theta, 5)}"
         return super()._criterion_line() + theta
 
-    def check(self) -> None:
-        super().check()
-        require(self.classes is None or len(self.classes) == 2, "classes")
-        has_theta = self.spec.family == "negative_binomial"
-        require(has_theta == (self.theta is not None) and (self.theta or 1) > 0, "theta")
-
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Glmer(MixedModel[GlmerFit], tag="glmer"):
+class Glmer(FamilyModel[GlmerFit], MixedModel[GlmerFit], tag="glmer"):
     """A generalised linear mixed model, as lme4's `glmer` and `glmer.nb`.
 
     The random terms are `lmer`'s, and the responses, links and weights are `glm`'s. The likelihood
@@ -133,25 +90,11 @@ class Glmer(MixedModel[GlmerFit], tag="glmer"):
     link: LinkName | None = None
     quadrature: Annotated[int, Range(at_least=1, at_most=100)] = 1
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        family_named(self.family, self.link)
-
-    @property
-    def response_family(self) -> Family:
-        return family_named(self.family, self.link)
-
     @property
     def capabilities(self) -> Capabilities:
-        counted: tuple[Task, ...] = ("binary", "trials") if self.family == "binomial" else ()
-        return Capabilities(
-            tasks=("regression", *counted), parts=("random",), offset=True, link=True
-        )
+        return Capabilities(tasks=self.family_tasks, parts=("random",), offset=True, link=True)
 
-    def read_response(self, frame: Frame) -> Frame:
-        return read_family_response(frame, self.response_family, self.family)
-
-    def minimised(self, frame: Frame) -> tuple[LaplaceDeviance, Minimum[LaplaceState]]:
+    def minimised(self, frame: Frame) -> tuple[LaplaceDeviance, CovarianceMinimum[LaplaceState]]:
         terms, family = random_terms(frame.blueprint), self.response_family
         require_estimable(terms, frame.height, family.estimates_dispersion)
         if self.quadrature > 1 and [term.width for term in terms] != [1]:
@@ -160,14 +103,12 @@ class Glmer(MixedModel[GlmerFit], tag="glmer"):
         if y.min() == y.max():
             raise DataError(f"The response is {y[0]:g} in every row, so there is nothing to fit.")
         model = LaplaceDeviance(terms, frame, family, self.quadrature)
-        newton = Newton(model, model.design)
+        newton = CovarianceSearch(model, model.design)
         found = newton.minimise(model.start)
         if isinstance(family, NegativeBinomial):
             # That was the Poisson fit, which is the limit of a large theta.
-            point, others = (
-                found.point,
-                np.append(found.point.others, np.log(_NEARLY_POISSON * y.mean())),
-            )
+            point = found.point
+            others = np.append(point.others, np.log(_NEARLY_POISSON * y.mean()))
             if model(point.root, others, point.state).deviance < point.state.deviance:
                 found = newton.minimise(np.append(point.others, 0.0))
         return model, found
@@ -185,7 +126,7 @@ class Glmer(MixedModel[GlmerFit], tag="glmer"):
             fixed_covariance=model.fixed.covariance(spread @ spread.T),
             variance_parts=(fixed, random, _link_variance(family, dispersion, centre, random)),
             separated=model.separated,
-            theta=family.theta if isinstance(family, NegativeBinomial) else None,
+            theta=family.theta,
             **fields,
         ).with_warnings()
 

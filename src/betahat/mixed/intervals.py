@@ -60,7 +60,9 @@ def bootstrap_limits(fit: MixedFit, frame: Frame, level: float, repeats: int, se
 def profile_limits(fit: MixedFit, frame: Frame, level: float) -> Floats:
     profile, best = _Profile(fit, frame), fit.by_maximum_likelihood(frame)
     size, estimates = len(fit.components), np.nan_to_num(best.spreads)
-    constraints = [partial(_with_sd, at) for at in range(size)] + [_with_sigma] * fit.has_residual
+    constraints = [partial(_with_sd, at) for at in range(size)] + [
+        _with_sigma
+    ] * fit.estimates_dispersion
     units = np.append(profile.units, estimates[size : len(constraints)] / 8)
     critical, limits = special.ndtri((1 + level) / 2), []
     with progress("Profiling", len(estimates)) as advance, np.errstate(all="ignore"):
@@ -105,7 +107,8 @@ class _Profile:
     def __init__(self, fit: MixedFit, frame: Frame) -> None:
         self.model, found = fit.minimised(frame)
         self.design, self.best = self.model.design, found.point
-        self.is_linear, self.has_residual = isinstance(self.model, LinearDeviance), fit.has_residual
+        self.is_linear = isinstance(self.model, LinearDeviance)
+        self.estimates_dispersion = fit.estimates_dispersion
         self.places = np.nonzero(np.equal.outer(self.design.owners, self.design.owners))
         # Away from zero, where the deviance has no slope in Λ.
         self.origin = self.best.axes * np.maximum(self.best.lengths, 0.3)
@@ -126,10 +129,10 @@ class _Profile:
         change, count = np.zeros(self.origin.shape, coordinates.dtype), len(self.places[0])
         change[self.places], others = coordinates[:count], coordinates[count:].copy()
         power = 1 if self.is_linear else 2
-        sigma = np.exp(others[-1] / power) if self.has_residual else 1.0
+        sigma = np.exp(others[-1] / power) if self.estimates_dispersion else 1.0
         root = self.design.rescaling @ self.origin @ change * (sigma if self.is_linear else 1)
         root, sigma = constraint(root, sigma)
-        if self.has_residual:
+        if self.estimates_dispersion:
             others[-1] = power * np.log(sigma)
         return self.inverse_rescaling @ root / (sigma if self.is_linear else 1), others
 
@@ -145,10 +148,8 @@ class _Profile:
         ratio, by_others = 1.0, state.gradient
         if self.is_linear:  # Undo the profiling of the residual variance.
             ratio, rows = state.dispersion * np.exp(-2 * others[0]), self.model.df
-            deviance, by_others = (
-                deviance + rows * (ratio - 1 - np.log(ratio)),
-                [2 * rows * (1 - ratio)],
-            )
+            deviance = deviance + rows * (ratio - 1 - np.log(ratio))
+            by_others = [2 * rows * (1 - ratio)]
         inverse = axes / lengths
         by_root = 2 * inverse @ (state.expected - ratio * state.observed) @ inverse.T @ root
         steps = coordinates + 1j * _COMPLEX_STEP * np.eye(len(coordinates))

@@ -13,11 +13,11 @@ import numpy as np
 from betahat.formula.frame import Frame
 from betahat.mixed.design import RandomDesign
 from betahat.mixed.fixed import FixedDesign
-from betahat.mixed.likelihood import RowLikelihood
 from betahat.mixed.quadrature import AtModes, Quadrature
 from betahat.mixed.terms import RandomTerm
 from betahat.regression.families import Family, NegativeBinomial
 from betahat.regression.irls import IRLS
+from betahat.regression.row_likelihood import RowLikelihood
 from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats
 

@@ -23,10 +23,8 @@ class LinearDeviance:
 
     def __init__(self, terms: list[RandomTerm], frame: Frame, reml: bool) -> None:
         rows, batch = Rows.of(frame), Batch.of(frame)
-        solution, weights = (
-            solve(rows, response_less_offset, ALIASING_TOLERANCE),
-            row_weights(batch),
-        )
+        solution = solve(rows, response_less_offset, ALIASING_TOLERANCE)
+        weights = row_weights(batch)
         self.fixed, self.design = FixedDesign(rows, solution), RandomDesign(terms, frame, weights)
         self.reml, self.df = reml, frame.height - reml * len(solution.kept)
         self.least_squares = solution.effects

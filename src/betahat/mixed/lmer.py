@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from betahat.core.capabilities import task_of
+from betahat.core.capabilities import Capabilities, task_of
 from betahat.core.display import Grid, Summary
 from betahat.core.fit_function import fit_function
 from betahat.core.numbers import format_number
-from betahat.core.spec import Candidate, Capabilities
+from betahat.core.spec import Candidate
 from betahat.data.factor import Factor
 from betahat.data.table import Data
 from betahat.formula.design import Design
@@ -23,7 +23,7 @@ from betahat.inference.sandwich import RowScores
 from betahat.mixed.fit import MixedFit
 from betahat.mixed.linear_deviance import LinearDeviance, LinearState, exact_fit
 from betahat.mixed.model import MixedModel, explained_variances, shared_fields
-from betahat.mixed.newton import Minimum, Newton
+from betahat.mixed.newton import CovarianceMinimum, CovarianceSearch
 from betahat.mixed.terms import enclosing_levels, random_terms, require_estimable
 from betahat.regression.rows import Batch
 from betahat.runtime.arrays import Floats, Ints
@@ -41,8 +41,16 @@ class LmerFit(MixedFit, tag="lmer.fit"):
     covariance_slopes: Floats
 
     @property
-    def has_residual(self) -> bool:
+    def estimates_dispersion(self) -> bool:
         return True
+
+    @property
+    def residuals(self) -> Floats:
+        """The response less `fitted`, which has each group's own effects."""
+        return self.training_frame().y - self.fitted
+
+    def _predict(self, frame: Frame, random: bool = True) -> Floats:
+        return self._link(frame, random)
 
     def contrast_df(self, contrasts: Floats | None) -> Any:
         if contrasts is None:
@@ -119,7 +127,7 @@ class LmerFit(MixedFit, tag="lmer.fit"):
         with collect_warnings():
             return self.spec.with_options(reml=False).fit_frame(frame)  # type: ignore[return-value]
 
-    def minimised(self, frame: Frame) -> tuple[LinearDeviance, Minimum[LinearState]]:
+    def minimised(self, frame: Frame) -> tuple[LinearDeviance, CovarianceMinimum[LinearState]]:
         return _minimised(frame, reml=False)
 
     def drawn_response(
@@ -181,11 +189,11 @@ class Lmer(MixedModel[LmerFit], tag="lmer"):
         return {"lmer": Candidate(cls(mixed))} if mixed and task_of(frame) == "regression" else {}
 
 
-def _minimised(frame: Frame, reml: bool) -> tuple[LinearDeviance, Minimum[LinearState]]:
+def _minimised(frame: Frame, reml: bool) -> tuple[LinearDeviance, CovarianceMinimum[LinearState]]:
     terms = random_terms(frame.blueprint)
     require_estimable(terms, frame.height, has_residual=True)
     model = LinearDeviance(terms, frame, reml)
-    found = Newton(model, model.design, LinearState.covariance).minimise(np.zeros(0))
+    found = CovarianceSearch(model, model.design, LinearState.covariance).minimise(np.zeros(0))
     if found.point.state.dispersion * model.df < _EXACT_FIT * model.gram[-1, -1]:
         raise exact_fit()
     return model, found

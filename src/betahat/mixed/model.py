@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from betahat.core.fit import Training
 from betahat.core.spec import FitT, Model
+from betahat.core.training import Training
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.formula.syntax import quoted
 from betahat.mixed.design import RandomDesign
 from betahat.mixed.fixed import FixedDesign
-from betahat.mixed.newton import Minimum
+from betahat.mixed.newton import CovarianceMinimum
 from betahat.runtime.arrays import Floats
 
 
@@ -32,7 +32,11 @@ class MixedModel(Model[FitT]):
 
 
 def shared_fields(
-    frame: Frame, fixed: FixedDesign, design: RandomDesign, found: Minimum[Any], scale: float
+    frame: Frame,
+    fixed: FixedDesign,
+    design: RandomDesign,
+    found: CovarianceMinimum[Any],
+    scale: float,
 ) -> dict[str, Any]:
     """The fields of any `MixedFit` that follow from its minimum. Λ is in units of `scale`."""
     state, whitened = found.point.state, found.point.reported_root
@@ -55,7 +59,11 @@ def shared_fields(
 
 
 def explained_variances(
-    frame: Frame, design: RandomDesign, found: Minimum[Any], coefficients: Floats, scale: float
+    frame: Frame,
+    design: RandomDesign,
+    found: CovarianceMinimum[Any],
+    coefficients: Floats,
+    scale: float,
 ) -> tuple[float, float]:
     """The variance of the fixed part over the rows, and the mean variance of the random part."""
     root = scale * found.point.reported_root

@@ -54,7 +54,7 @@ State = TypeVar("State", bound=Evaluation)
 Criterion = Callable[[Floats, Floats, Any], State]
 
 
-class Point(NamedTuple, Generic[State]):
+class Covariances(NamedTuple, Generic[State]):
     axes: Floats
     lengths: Floats
     others: Floats
@@ -70,8 +70,8 @@ class Point(NamedTuple, Generic[State]):
 
 
 @dataclass(frozen=True, eq=False)
-class Minimum(Generic[State]):
-    point: Point[State]
+class CovarianceMinimum(Generic[State]):
+    point: Covariances[State]
     converged: bool
     # Times its transpose, the covariance of the coordinates: Λ's free entries, then the others.
     spread: Floats
@@ -79,7 +79,7 @@ class Minimum(Generic[State]):
     slopes: Floats
 
 
-class Newton(Generic[State]):
+class CovarianceSearch(Generic[State]):
     """`watch` takes from a state something whose derivatives are wanted at the minimum."""
 
     def __init__(
@@ -93,7 +93,7 @@ class Newton(Generic[State]):
         self.count, self._diagonal = len(rows), np.flatnonzero(rows == columns)
         self._same_column = 2.0 * (columns[:, None] == columns)
 
-    def minimise(self, others: Floats) -> Minimum[State]:
+    def minimise(self, others: Floats) -> CovarianceMinimum[State]:
         """From several starts, if the first leaves some variance in doubt and they cost little."""
         size = len(self.design.columns)
         with np.errstate(all="ignore"), progress("Fitting", _USUAL_STEPS) as self._advance:
@@ -113,11 +113,11 @@ class Newton(Generic[State]):
                         best = found
             return best
 
-    def _point(self, root: Floats, others: Floats, near: State | None) -> Point[State]:
+    def _point(self, root: Floats, others: Floats, near: State | None) -> Covariances[State]:
         axes, lengths = principal_axes(root, self.design.blocks)
-        return Point(axes, lengths, others, self.criterion(axes * lengths, others, near))
+        return Covariances(axes, lengths, others, self.criterion(axes * lengths, others, near))
 
-    def _rescaled(self, point: Point[State]) -> Point[State]:
+    def _rescaled(self, point: Covariances[State]) -> Covariances[State]:
         """Multiplicative updates (MacKay 1992), which cross orders of magnitude in one step."""
         for _ in range(_MOST_RESCALINGS):
             scales = np.abs(point.state.expected.diagonal()) ** -0.5
@@ -134,7 +134,7 @@ class Newton(Generic[State]):
                 break
         return point
 
-    def _descend(self, point: Point[State]) -> Minimum[State]:
+    def _descend(self, point: Covariances[State]) -> CovarianceMinimum[State]:
         """Steps with the information, until they are short or shrink slowly."""
         sizes, earlier = [np.inf, np.inf], None
         for _ in range(_USUAL_STEPS):
@@ -149,7 +149,7 @@ class Newton(Generic[State]):
                 break
         return self._finish(point)
 
-    def _finish(self, point: Point[State]) -> Minimum[State]:
+    def _finish(self, point: Covariances[State]) -> CovarianceMinimum[State]:
         """Steps with the Hessian, which also finds the way down from a saddle."""
         for _ in range(_MOST_STEPS):
             if point.state.is_rough:
@@ -171,11 +171,11 @@ class Newton(Generic[State]):
             if size < _NEAR / 3 or fall < _NEGLIGIBLE:
                 break
         spread = scales[:, None] * directions * np.sqrt(2 / np.abs(curvatures).clip(_DIFFERENCE))
-        return Minimum(point, bool(gain < _ACCEPTABLE), spread, slopes)
+        return CovarianceMinimum(point, bool(gain < _ACCEPTABLE), spread, slopes)
 
     def _search(
-        self, point: Point[State], step: Floats, least_gain: float | None = None
-    ) -> Point[State] | None:
+        self, point: Covariances[State], step: Floats, least_gain: float | None = None
+    ) -> Covariances[State] | None:
         """Halve the step until the deviance falls; by default, until it does not rise."""
         deviance = point.state.deviance
         rounding = 1e-13 * (abs(deviance) + self.design.columns.shape[1])
@@ -188,12 +188,12 @@ class Newton(Generic[State]):
             step = step / 2
         return None
 
-    def _triangle(self, point: Point[State], step: Floats) -> Floats:
+    def _triangle(self, point: Covariances[State], step: Floats) -> Floats:
         triangle = np.diag(point.lengths)
         triangle[self.rows, self.columns] += step[: self.count]
         return triangle
 
-    def _scales(self, point: Point[State]) -> Floats:
+    def _scales(self, point: Covariances[State]) -> Floats:
         """What the size of a step is relative to."""
         return np.concatenate([np.maximum(point.lengths[self.rows], 1), np.ones(len(point.others))])
 
@@ -201,14 +201,14 @@ class Newton(Generic[State]):
         by_root = lapack.dtrtri(triangle, lower=1)[0].T @ (state.expected - state.observed)
         return np.concatenate([2 * by_root[self.rows, self.columns], state.gradient])
 
-    def _slope(self, point: Point[State]) -> Floats:
+    def _slope(self, point: Covariances[State]) -> Floats:
         """The gradient, but for the pull on axes that cannot get shorter."""
         gradient = self._gradient(np.diag(point.lengths), point.state)
         held = self._diagonal[point.lengths <= _SHORTEST_AXIS]
         gradient[held] = np.minimum(gradient[held], 0)
         return gradient
 
-    def _information(self, point: Point[State]) -> Floats:
+    def _information(self, point: Covariances[State]) -> Floats:
         lengths, state = point.lengths[self.rows], point.state
         units = np.concatenate([lengths, np.ones(len(point.others))])
         matrix = state.information()
@@ -217,7 +217,7 @@ class Newton(Generic[State]):
         matrix[: self.count, : self.count] += self._same_column * pull
         return matrix / units / units[:, None]
 
-    def _hessian(self, point: Point[State], scales: Floats) -> tuple[Floats, Floats]:
+    def _hessian(self, point: Covariances[State], scales: Floats) -> tuple[Floats, Floats]:
         """By differences of the gradient, and with it the derivatives of what is watched."""
         gradient = self._gradient(np.diag(point.lengths), point.state)
         watched = self.watch(point.state)

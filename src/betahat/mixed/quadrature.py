@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from betahat.mixed.design import RandomDesign
-from betahat.mixed.likelihood import RowLikelihood
+from betahat.regression.row_likelihood import RowLikelihood
 from betahat.runtime.arrays import Floats
 
 

@@ -8,14 +8,15 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from betahat.core.capabilities import task_of
+from betahat.core.capabilities import Capabilities, task_of
 from betahat.core.display import Summary
-from betahat.core.fit import Fit, Training
+from betahat.core.fit import Fit
 from betahat.core.fit_function import fit_function
 from betahat.core.folds import Folds
 from betahat.core.points import PointEncoding, encoding_of, reading_seconds, suits_points
 from betahat.core.prediction import Prediction, in_original_units
-from betahat.core.spec import Candidate, Capabilities, Model
+from betahat.core.spec import Candidate, Model
+from betahat.core.training import Training
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Table
 from betahat.formula.frame import Frame

@@ -44,10 +44,8 @@ class BlockGram:
         """Each row of `vectors` times the matrix, without its response."""
         in_block, outside = vectors[:, self.eliminated], vectors[:, self.rest[:-1]]
         border, corner = self.border[:, :-1], self.corner[:-1, :-1]
-        first, second = (
-            in_block * self.diagonal + outside @ border.T,
-            in_block @ border + outside @ corner,
-        )
+        first = in_block * self.diagonal + outside @ border.T
+        second = in_block @ border + outside @ corner
         return np.ascontiguousarray(self.joined(first.T, second.T).T)
 
     def dense(self) -> Floats:

@@ -21,11 +21,9 @@ def leading_pairs(matrix: Floats, count: int, most: int) -> tuple[Floats, Floats
     eigenvalue is found as often as it is wanted.
     """
     size, step, solved = len(matrix), max(count, _LEAST_BLOCK), 0
-    basis, images, projected = (
-        np.empty((most, size)),
-        np.empty((most, size)),
-        np.zeros((most, most)),
-    )
+    basis = np.empty((most, size))
+    images = np.empty((most, size))
+    projected = np.zeros((most, most))
     block = generator(0, "lanczos").standard_normal((step, size))
     for stop in range(step, most + 1, step):
         check_cancelled()

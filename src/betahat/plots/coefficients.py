@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.inference.side_by_side.columns import ratio_name
 from betahat.linear.penalized.fit import GlmnetFit
 from betahat.linear.pls import PLSFit

@@ -89,11 +89,9 @@ class CrossProducts(Record, tag="glmnet.cross_products"):
         )
         if squares is None:
             return None
-        sums, products, empty = (
-            self.sums - held_out.sums,
-            self.products - held_out.products,
-            squares == 0,
-        )
+        sums = self.sums - held_out.sums
+        products = self.products - held_out.products
+        empty = squares == 0
         sums[empty] = products[empty] = products[:, empty] = 0
         return type(self)(self.shift, self.weight - held_out.weight, sums, products)
 

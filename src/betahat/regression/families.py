@@ -1,13 +1,13 @@
 """Families: the response's side of a generalised linear model (McCullagh and Nelder 1989)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from scipy import special
 
 from betahat.regression.links import Link, LinkName, Means, link_named
-from betahat.regression.rows import Batch, row_weights
+from betahat.regression.rows import Batch, ResidualType, row_weights
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import OptionError, listing
 
@@ -21,7 +21,6 @@ FamilyName: TypeAlias = Literal[
     "quasipoisson",
     "negative_binomial",
 ]
-ResidualType: TypeAlias = Literal["deviance", "pearson", "working", "response"]
 
 _TINY = 1e-300
 # Its cube is still a number.
@@ -40,6 +39,8 @@ class Family:
     estimates_dispersion: ClassVar[bool] = True
     # The parameters that the likelihood has beside the coefficients.
     extra_parameters: ClassVar[int] = 1
+    # Of the negative binomial alone.
+    theta: float | None = field(default=None, init=False)
 
     def allows(self, y: Floats) -> Bools:
         return np.ones(y.shape, dtype=np.bool_)
@@ -53,6 +54,17 @@ class Family:
 
     def variance(self, means: Means) -> Floats:
         raise NotImplementedError
+
+    def variance_slope(self, means: Means) -> Floats:
+        """Its derivative by the mean. A complex step has no differences to lose digits in."""
+        step: Any = 1e-100j
+        moved = means._replace(mean=means.mean + step, complement=means.complement - step)
+        return self.variance(moved).imag / step.imag
+
+    @property
+    def is_canonical(self) -> bool:
+        """If so, the observed information is the expected."""
+        return self.link.name == self.links[0] and not isinstance(self, NegativeBinomial)
 
     def difference(self, y: Floats, means: Means) -> Floats:
         return y - means.mean
@@ -122,9 +134,8 @@ class Family:
     def deviance(self, batch: Batch, means: Means) -> Any:
         """Infinite where the means are not allowed. For rows of means, a deviance for each."""
         total = batch.weighted(self.unit_deviance(batch.y, means)).sum(axis=-1)
-        return np.where(np.isfinite(total) & self.allows_means(means).all(axis=-1), total, np.inf)[
-            ()
-        ]
+        is_allowed = np.isfinite(total) & self.allows_means(means).all(axis=-1)
+        return np.where(is_allowed, total, np.inf)[()]
 
 
 def _y_log_ratio(y: Floats, mean: Floats) -> Floats:
@@ -336,8 +347,13 @@ _FAMILIES: dict[str, type[Family]] = {
 }
 
 
-def family_named(name: FamilyName, link: LinkName | None = None) -> Family:
+def family_named(
+    name: FamilyName, link: LinkName | None = None, theta: float | None = None
+) -> Family:
     family = _FAMILIES[name]
     if link is not None and link not in family.links:
         raise OptionError(f"The {name} family has no {link} link. It has: {listing(family.links)}.")
-    return family(link_named(link or family.links[0]))
+    if theta is not None and family is not NegativeBinomial:
+        raise OptionError("theta is an option of family='negative_binomial' alone.")
+    chosen = link_named(link or family.links[0])
+    return family(chosen) if theta is None else NegativeBinomial(chosen, theta)

@@ -61,7 +61,7 @@ def working_response(
     return weights, response
 
 
-def _working_response(
+def working_problem(
     family: Family, coefficients: Floats | None, batch: Batch
 ) -> tuple[Floats, Floats]:
     predictor = family.predictor(coefficients, batch)
@@ -213,7 +213,7 @@ class IRLS:
         return float(total), None if isinstance(gram, float) or total == np.inf else gram
 
     def _solve(self, coefficients: Floats | None, gram: Gram | None) -> LeastSquares:
-        problem = partial(_working_response, self.family, coefficients)
+        problem = partial(working_problem, self.family, coefficients)
         return solve(self.rows, problem, _ALIASING_TOLERANCE, gram=gram, kept=self._kept)
 
     def _allowed_start(self, coefficients: Floats) -> Iterate:
@@ -267,14 +267,6 @@ class IRLS:
             root, diagonal = solution.factor.inverse()
             variances[solution.kept] = np.square(root).sum(axis=1) + diagonal
         return variances[self._kept]
-
-
-def intercept_deviance(rows: Rows, family: Family, tolerance: float) -> float:
-    """Of the intercept and the offset alone; infinite if they cannot keep the means in range."""
-    try:
-        return IRLS(rows.intercept_only(), family, tolerance).fit().deviance
-    except DataError:
-        return np.inf
 
 
 def _deviance_scale(family: Family, batch: Batch) -> tuple[float]:

@@ -14,11 +14,14 @@ import numpy as np
 
 from betahat.formula.blocks import all_blocks
 from betahat.formula.design import Design
+from betahat.formula.frame import spread_rows
 from betahat.formula.layout import Layout
 from betahat.numerics.block_gram import BlockGram, GramFactor, eliminate, unshifted_factor
 from betahat.numerics.double_double import DoubleDouble, residuals_of, weighted_cross
 from betahat.numerics.triangular import (
+    combined_length,
     inflation,
+    invert_upper,
     ordered_cholesky,
     qr_triangle,
     skip_aliased,
@@ -47,7 +50,7 @@ Gram: TypeAlias = Floats | BlockGram
 
 @dataclass(frozen=True, eq=False)
 class LeastSquares:
-    """All of it refers to the shifted design."""
+    """All but `null_direction` refers to the shifted design."""
 
     # Zero where aliased.
     coefficients: Floats
@@ -69,6 +72,16 @@ class LeastSquares:
     def effects(self) -> Floats:
         """R b, whose sum of squares is that of the fitted values."""
         return self.factor.times(self.coefficients[self.kept])
+
+    def orthonormalising(self) -> Floats:
+        """R⁻¹, with zeros where aliased: the shifted design times this has orthonormal columns."""
+        return spread_rows(invert_upper(self.factor.in_order), self.kept, len(self.coefficients), 0)
+
+    def unit_null_direction(self) -> Floats | None:
+        """Scaled so that its columns' parts have a total length of one."""
+        if (direction := self.null_direction) is None:
+            return None
+        return direction / combined_length(direction[self.kept], self.factor.unshifted())
 
 
 def has_gram(rows: Rows) -> bool:
@@ -236,7 +249,9 @@ def _by_cholesky(
         return solution if len(kept) == len(settled) else None
     if solution.null_direction is not None and len(kept) < np.count_nonzero(squares):
         # The Gram matrix cannot tell `tol` from rounding, so ask the rows themselves.
-        (left,) = rows.total(partial(_squared_length, problem, solution.null_direction))
+        (left,) = rows.total(
+            partial(_squared_length, problem, _null_direction(factor, kept, lengths))
+        )
         is_aliased = (lengths > 0) & ~np.isin(np.arange(len(lengths)), kept)
         if left > ((least[is_aliased] / lengths[is_aliased]).min(initial=tol) / 10) ** 2:
             return None
@@ -255,12 +270,17 @@ def _solution(
     r = factor[:, :-1] if len(kept) == width else factor.take(kept, axis=1)
     coefficients = np.zeros(width)
     coefficients[kept] = solve_upper(r, factor[:, -1])
-    direction = None
-    if len(kept) < width:
-        direction = generator(0, "aliased").uniform(1, 2, width) / np.where(lengths > 0, lengths, 1)
-        direction[kept] = 0
-        direction[kept] = -solve_upper(r, factor[:, :-1] @ direction)
+    direction = rows.unshift(_null_direction(factor, kept, lengths)) if len(kept) < width else None
     return LeastSquares(coefficients, kept, GramFactor(r, rows.shift[kept]), direction, from_gram)
+
+
+def _null_direction(factor: Floats, kept: Ints, lengths: Floats) -> Floats:
+    """For the shifted design."""
+    direction = generator(0, "aliased").uniform(1, 2, len(lengths))
+    direction /= np.where(lengths > 0, lengths, 1)
+    direction[kept] = 0
+    direction[kept] = -solve_upper(factor.take(kept, axis=1), factor[:, :-1] @ direction)
+    return direction
 
 
 def qr_factor(rows: Rows, problem: WeightedResponse) -> Floats:

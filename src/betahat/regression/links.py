@@ -31,6 +31,8 @@ class Link:
     forward: Callable[[Floats], Floats]
     # Gives NaN outside the link's domain.
     inverse: Callable[[Floats], Means]
+    # The mean's second derivative over its first, from the linear predictor and the mean.
+    curvature: Callable[[Floats, Floats], Floats | float]
 
     def __reduce__(self) -> tuple[object, ...]:
         return link_named, (self.name,)
@@ -89,21 +91,38 @@ def _inverse_sqrt(predictor: Floats) -> Means:
     return _means(np.where(predictor > 0, predictor**2, np.nan), 2 * predictor)
 
 
-_LINKS = {
-    link.name: link
-    for link in (
-        Link("identity", np.positive, lambda eta: _means(eta, np.ones_like(eta))),
-        Link("log", np.log, _inverse_log),
-        Link("logit", special.logit, _inverse_logit),
-        Link("probit", special.ndtri, _inverse_probit),
-        Link("cloglog", lambda mu: np.log(-np.log1p(-mu)), _inverse_cloglog),
-        Link("cauchit", lambda mu: np.tan(np.pi * (mu - 0.5)), _inverse_cauchit),
-        Link("inverse", np.reciprocal, lambda eta: _means(1 / eta, -1 / eta**2)),
-        Link("1/mu^2", lambda mu: 1 / mu**2, lambda eta: _means(eta**-0.5, -0.5 * eta**-1.5)),
-        Link("sqrt", np.sqrt, _inverse_sqrt),
-    )
-}
+def _inverse_identity(predictor: Floats) -> Means:
+    return _means(predictor, np.ones_like(predictor))
+
+
+def _inverse_reciprocal(predictor: Floats) -> Means:
+    return _means(1 / predictor, -1 / predictor**2)
+
+
+def _inverse_reciprocal_square(predictor: Floats) -> Means:
+    return _means(predictor**-0.5, -0.5 * predictor**-1.5)
+
+
+def _cloglog(mean: Floats) -> Floats:
+    return np.log(-np.log1p(-mean))
+
+
+def _cauchit(mean: Floats) -> Floats:
+    return np.tan(np.pi * (mean - 0.5))
+
+
+_LINKS = (
+    Link("identity", np.positive, _inverse_identity, lambda eta, mu: 0.0),
+    Link("log", np.log, _inverse_log, lambda eta, mu: 1.0),
+    Link("logit", special.logit, _inverse_logit, lambda eta, mu: 1 - 2 * mu),
+    Link("probit", special.ndtri, _inverse_probit, lambda eta, mu: -eta),
+    Link("cloglog", _cloglog, _inverse_cloglog, lambda eta, mu: -np.expm1(np.minimum(eta, 10))),
+    Link("cauchit", _cauchit, _inverse_cauchit, lambda eta, mu: -2 * eta / (1 + eta**2)),
+    Link("inverse", np.reciprocal, _inverse_reciprocal, lambda eta, mu: -2 / eta),
+    Link("1/mu^2", lambda mu: 1 / mu**2, _inverse_reciprocal_square, lambda eta, mu: -1.5 / eta),
+    Link("sqrt", np.sqrt, _inverse_sqrt, lambda eta, mu: 1 / eta),
+)
 
 
 def link_named(name: LinkName) -> Link:
-    return _LINKS[name]
+    return next(link for link in _LINKS if link.name == name)

@@ -1,17 +1,44 @@
-"""Reading a response as a family needs it."""
+"""The specs that take a family, and reading a response as the family needs it."""
 
 import numpy as np
 
+from betahat.core.capabilities import Task
+from betahat.core.spec import FitT, Model
 from betahat.data.factor import Factor, number_text
 from betahat.formula.frame import Frame, read_weights
 from betahat.formula.learn import with_classes
 from betahat.formula.weights import weights_if_present
-from betahat.regression.families import Binomial, Family, Poisson
+from betahat.regression.families import Binomial, Family, FamilyName, Poisson, family_named
+from betahat.regression.links import LinkName
 from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError, warn
 
 # Weights and variances take up to the sixth power of a mean.
 _EXTREME = 1e50
+
+
+class FamilyModel(Model[FitT]):
+    """A subclass declares `family` and `link` as options, and `theta` if it takes that."""
+
+    family: FamilyName
+    link: LinkName | None
+    theta: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        family_named(self.family, self.link, self.theta)
+
+    @property
+    def response_family(self) -> Family:
+        return family_named(self.family, self.link, self.theta)
+
+    @property
+    def family_tasks(self) -> tuple[Task, ...]:
+        is_binomial = isinstance(self.response_family, Binomial)
+        return ("regression", "binary", "trials") if is_binomial else ("regression",)
+
+    def read_response(self, frame: Frame) -> Frame:
+        return read_family_response(frame, self.response_family, self.family)
 
 
 def read_family_response(frame: Frame, family: Family, name: str) -> Frame:

@@ -7,7 +7,7 @@ other machines. For that, what it passes in must pickle: module-level functions 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from betahat.runtime.folding import folded
 
 Measure = TypeVar("Measure")
 Sums = TypeVar("Sums", bound=tuple[Any, ...])
+ResidualType: TypeAlias = Literal["deviance", "pearson", "working", "response"]
 
 _CENTRE_ROWS = 256
 
@@ -102,6 +103,11 @@ class Rows:
             typical = frame.take(counted[:: len(counted) // _CENTRE_ROWS + 1])
         return cls(batch, frame.design.layout, frame.height, typical.design.centering())
 
+    @classmethod
+    def of_batch(cls, batch: Batch) -> "Rows":
+        """Under the shift that its design has."""
+        return cls(batch, batch.design.layout, len(batch.y), batch.design.shift)
+
     def reduce(
         self, measure: Callable[[Batch], Measure], combine: Callable[[Measure, Measure], Measure]
     ) -> Measure:
@@ -118,9 +124,9 @@ class Rows:
     def unshifted(self) -> "Rows":
         return replace(self, shift=np.zeros_like(self.shift))
 
-    def intercept_only(self) -> "Rows":
-        """The rows of the null model, which is empty if this one has no intercept."""
-        layout = Layout((), (), self.layout.intercept)
+    def null_model(self, intercept: bool) -> "Rows":
+        """The same rows with an intercept alone, or with no column."""
+        layout = Layout((), (), intercept)
         null = self.changed(partial(_with_empty_design, layout))
         return replace(null, layout=layout, shift=np.zeros(layout.width))
 

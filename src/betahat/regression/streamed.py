@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from betahat.core.capabilities import require_capabilities, require_response_kind
-from betahat.core.fit import Training
 from betahat.core.spec import FitT, Model
+from betahat.core.training import Training
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
 from betahat.formula.refusals import blaming_gaps

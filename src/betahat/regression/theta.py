@@ -36,10 +36,8 @@ def estimate_theta(rows: Rows, family: NegativeBinomial) -> Theta:
         return Theta(np.inf, np.nan, True)
     theta = squares / excess
     for _ in range(_MOST_ROUNDS):
-        earlier, (theta, information) = (
-            theta,
-            _newton_theta(rows, family, coefficients, counts, theta),
-        )
+        earlier = theta
+        theta, information = _newton_theta(rows, family, coefficients, counts, theta)
         if theta >= _LARGEST:
             return Theta(np.inf, np.nan, True)
         if converged := abs(np.log(theta / earlier)) < _TOLERANCE * max(1, theta / 10):

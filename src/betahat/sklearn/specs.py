@@ -12,8 +12,10 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from betahat.core.fit import Fit, Training
-from betahat.core.spec import Capabilities, Model
+from betahat.core.capabilities import Capabilities
+from betahat.core.fit import Fit
+from betahat.core.spec import Model
+from betahat.core.training import Training
 from betahat.data.factor import Factor
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame

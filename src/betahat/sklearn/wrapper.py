@@ -21,9 +21,10 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.fit import Fit
 from betahat.core.null import Null
-from betahat.core.spec import Capabilities, Spec
+from betahat.core.spec import Spec
 from betahat.data.factor import Column, Factor
 from betahat.data.scans import all_finite
 from betahat.data.sources import ArraySource

@@ -4,7 +4,7 @@ Wood 2012), as mgcv's is."""
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.formula.quadratic_forms import quadratic_forms
 from betahat.inference.family_fit import FamilyFit
-from betahat.inference.protocol import Interval, ParametricFit
+from betahat.inference.parametric import Interval, ParametricFit
 from betahat.inference.sandwich import RowScores
 from betahat.inference.tables import (
     coefficient_grid,
@@ -25,12 +25,11 @@ from betahat.inference.tables import (
     term_table,
     wald_tests,
 )
-from betahat.regression.families import Family, NegativeBinomial, ResidualType
-from betahat.regression.irls import working_weights
 from betahat.regression.response import noise_variances
+from betahat.regression.row_likelihood import RowLikelihood
 from betahat.regression.rows import Batch
 from betahat.runtime.arrays import Bools, Floats, Ints
-from betahat.runtime.errors import DataError, OptionError, listing, warn
+from betahat.runtime.errors import DataError, OptionError
 from betahat.runtime.records import checked, require
 from betahat.runtime.threads import parallel_map, serial_blas
 from betahat.smooth import checks, tables
@@ -54,29 +53,16 @@ class GAMFit(FamilyFit, tag="gam.fit"):
     # The degrees of freedom that estimating the smoothing parameters adds; zero under GCV.
     smoothing_df: float
     adj_r_squared: float
-    iterations: int
-    converged: bool
-    # Whether the linear predictor of some rows is on its way to infinity.
-    is_separated: bool = False
-    theta: float | None = None
 
+    if_not_converged = "Try the family's default link, method='REML', or a lower k."
     _documented = (
-        "smooths edf deviance_explained adj_r_squared null_deviance dispersion theta converged "
-        "fitted residuals resid k_check concurvity"
+        "smooths edf deviance_explained adj_r_squared null_deviance dispersion converged resid "
+        "k_check concurvity"
     )
-
-    @property
-    def _gam(self) -> "GAM":
-        return cast("GAM", self.spec)
 
     @cached_property
     def terms(self) -> AdditiveTerms:
         return AdditiveTerms(self.blueprint, self.smooth_terms)
-
-    @property
-    def family(self) -> Family:
-        family = self._gam.response_family
-        return family if self.theta is None else NegativeBinomial(family.link, self.theta)
 
     # Degrees of freedom.
 
@@ -116,20 +102,11 @@ class GAMFit(FamilyFit, tag="gam.fit"):
 
     @property
     def parameters(self) -> Any:
-        estimates_theta = self.theta is not None and self._gam.theta is None
-        return self._corrected_edf + self.family.extra_parameters + estimates_theta
+        return self._corrected_edf + self.family_parameters
 
     @property
     def mean_parameters(self) -> Any:
         return self.edf
-
-    @property
-    def df_residual(self) -> Any:
-        return self.nobs - self.edf
-
-    @property
-    def test_df(self) -> float:
-        return self.df_residual if self.family.estimates_dispersion else np.inf
 
     @property
     def comparison_df(self) -> float:
@@ -144,59 +121,31 @@ class GAMFit(FamilyFit, tag="gam.fit"):
         root[:1] -= self.shift @ root
         return self._padded(root, 0)
 
-    @property
-    def covariance(self) -> Floats:
-        root = self.inverse_factor[self.kept]
-        return self.dispersion * (root @ root.T)
-
     def link_gradient(self, frame: Frame) -> Design:
         return self.terms.design(frame)
 
+    def _row_likelihood(self, frame: Frame) -> RowLikelihood:
+        return RowLikelihood(self.family, 1.0, Batch.of(frame), self._linear_predictor(frame))
+
     def row_scores(self, frame: Frame) -> RowScores:
-        batch, means = Batch.of(frame), self.family.link.inverse(self._linear_predictor(frame))
-        return RowScores(self.link_gradient(frame), self.family.scores(batch, means)[None])
+        return RowScores(self.link_gradient(frame), self._row_likelihood(frame).scores[None])
 
     def leverages(self, frame: Frame) -> Floats:
-        batch, means = Batch.of(frame), self.family.link.inverse(self._linear_predictor(frame))
-        weights = working_weights(self.family, batch, means)
+        weights = self._row_likelihood(frame).weights
         return weights * self.unscaled_variance(self.link_gradient(frame))
 
     def unscaled_noise(self, frame: Frame) -> Floats | float:
-        if self._gam.family != "gaussian" or self.link_name != "identity":
+        if self.spec.family != "gaussian" or self.link_name != "identity":
             raise self._lacks("prediction intervals, but confidence intervals only")
-        return noise_variances(self._gam.weights, frame)
-
-    def gain_over(self, other: Self) -> float:
-        # Where each has its own theta, their deviances are on different scales.
-        by_likelihood = 2 * (self.log_lik - other.log_lik)
-        return super().gain_over(other) if self.theta is None else by_likelihood
-
-    def was_fitted_to(self, frame: Frame) -> bool:
-        residuals = self._residuals(frame, "deviance")
-        return super().was_fitted_to(frame) and bool(
-            np.isclose(residuals @ residuals, self.deviance, 1e-6, 1e-12 * self._total_deviance)
-        )
-
-    def untestable(self) -> str | None:
-        if self.test_df < np.inf and self.deviance <= 1e-20 * self._total_deviance:
-            return "The fit is essentially perfect: its residuals are only rounding."
-        return None
+        return noise_variances(self.spec.weights, frame)
 
     @property
-    def model_kind(self) -> str:
-        return f"{self._gam.family} gam with the {self.link_name} link"
-
-    @property
-    def coefficient_names(self) -> tuple[str, ...]:
+    def column_names(self) -> tuple[str, ...]:
         return self.terms.names
 
     @property
     def coefficient_terms(self) -> Ints:
         return self.terms.layout.assign
-
-    @property
-    def aliased(self) -> list[str]:
-        return np.delete(self.terms.names, self.kept).tolist()
 
     @property
     def bands(self) -> tuple[str, ...]:
@@ -211,18 +160,12 @@ class GAMFit(FamilyFit, tag="gam.fit"):
     def _linear_predictor(self, frame: Frame) -> Floats:
         terms, coefficients = self._summed
         parts = parallel_map(lambda part: terms.design(part).times(coefficients), parts_of(frame))
-        return np.concatenate(parts) + (0 if frame.offset is None else frame.offset)
+        return frame.with_offset(np.concatenate(parts))
 
-    def _warn_if_undetermined(self, frame: Frame) -> None:
-        if self.null_direction is None:
-            return
-        terms, direction = self.terms.summed(self.null_direction)
-        sizes = np.sqrt(self.information.diagonal()) * self.null_direction[self.kept]
-        if (np.abs(terms.design(frame).times(direction)) > 1e-4 * (np.abs(sizes).max() + 1)).any():
-            warn(
-                "The training data do not determine some of these predictions, which take the "
-                f"aliased coefficients as zero: {listing(self.aliased, 4)}."
-            )
+    def _are_undetermined(self, frame: Frame, null_direction: Floats) -> Bools:
+        terms, direction = self.terms.summed(null_direction)
+        sizes = np.sqrt(self.information.diagonal()) * null_direction[self.kept]
+        return np.abs(terms.design(frame).times(direction)) > 1e-4 * (np.abs(sizes).max() + 1)
 
     def predict(
         self,
@@ -270,25 +213,6 @@ class GAMFit(FamilyFit, tag="gam.fit"):
         root[columns] = spreads[:, None] * vectors * np.sqrt(values.clip(0))
         return root
 
-    @property
-    def fitted(self) -> Floats:
-        """The mean of each training row that the fit used."""
-        return self._mean(self._linear_predictor(self.training_frame()))
-
-    @property
-    def residuals(self) -> Floats:
-        """The deviance residuals, as R's `residuals`."""
-        return self.resid("deviance")
-
-    def resid(self, type: ResidualType, data: Data = None) -> Floats:
-        """Residuals of a given type, for the complete rows of `data` or those of training."""
-        return self._residuals(self.training_frame(data), checked("type", type, ResidualType))
-
-    def _residuals(self, frame: Frame, kind: ResidualType) -> Floats:
-        with np.errstate(all="ignore"):
-            means = self.family.link.inverse(self._linear_predictor(frame))
-            return self.family.residuals(Batch.of(frame), means)[kind]
-
     # Tables.
 
     @cached_property
@@ -307,8 +231,7 @@ class GAMFit(FamilyFit, tag="gam.fit"):
 
     def glance(self) -> pl.DataFrame:
         own = ["edf", "deviance_explained", "adj_r_squared", "null_deviance", "dispersion"]
-        own += ["converged"] if self.theta is None else ["converged", "theta"]
-        return pl.DataFrame(self.likelihood_columns | {name: getattr(self, name) for name in own})
+        return self._glance_with(*own, "converged", *([] if self.theta is None else ["theta"]))
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return super().tables() | {"smooths": self.smooths}
@@ -335,7 +258,7 @@ class GAMFit(FamilyFit, tag="gam.fit"):
         too, fit again with twice the `k`. A loaded fit needs its rows as `data`.
         """
         frame = self.own_frame(data)
-        residuals = self._residuals(frame, "deviance")
+        residuals = self._residuals(frame)["deviance"]
         found = [checks.residual_pattern(smooth, frame, residuals) for smooth in self.smooth_terms]
         indices, p_values = np.reshape(found, (-1, 2)).T
         sizes = pl.Series("k", [smooth.size for smooth in self.smooth_terms], pl.Int64)
@@ -351,23 +274,9 @@ class GAMFit(FamilyFit, tag="gam.fit"):
         with serial_blas:
             return checks.concurvity(self.terms, self.own_frame(data), self.coefficients)
 
-    def problems(self) -> list[str]:
-        """What is wrong with the fit, in words."""
-        if self.is_separated:
-            return [
-                "Separation: some responses are predicted perfectly, so not all estimates are "
-                "finite, and their errors and p-values mean nothing. Merge or drop such terms."
-            ]
-        if not self.converged:
-            return [
-                f"The fit did not converge in {self.iterations} iterations. Try the family's "
-                "default link, method='REML', or a lower k."
-            ]
-        return []
-
     def _family_line(self) -> str:
         theta = "" if self.theta is None else f" (theta = {format_number(self.theta)})"
-        return f"Family: {self._gam.family}{theta}   Link function: {self.link_name}"
+        return f"Family: {self.spec.family}{theta}   Link function: {self.link_name}"
 
     def brief(self) -> Summary:
         edf = [self.column_edf[span].sum() for span in self.terms.spans]
@@ -405,27 +314,22 @@ class GAMFit(FamilyFit, tag="gam.fit"):
             "---",
             SIGNIFICANCE_CODES,
             *self.covariance_notes(),
-            f"Aliased with earlier columns: {listing(self.aliased)}" if self.aliased else None,
+            *self.aliasing_notes(),
             "",
             f"R-sq.(adj) = {format_number(self.adj_r_squared, 3)}   "
             f"Deviance explained = {format_number(100 * self.deviance_explained, 3)}%",
             f"Scale est. = {format_number(self.dispersion, 5)}   n = {self.nobs:,}   "
-            f"Smoothness by {self._gam.method}",
+            f"Smoothness by {cast('GAM', self.spec).method}",
             self.untestable(),
             *self.problems(),
         )
 
     def check(self) -> None:
         self.terms.check()
-        columns, count = np.arange(self.terms.layout.width), len(self.kept)
-        require(self.coefficients.shape == columns.shape, "coefficients")
-        require(np.array_equal(self.kept, np.intersect1d(self.kept, columns)), "columns")
-        direction, chosen = self.null_direction, self.chosen_covariance
-        require(direction is None or direction.shape == columns.shape, "null direction")
-        require(self.information.shape == (count, count), "information")
-        require(chosen is None or chosen.matrix.shape == (count, count), "covariance")
+        super().check()
+        count = len(self.kept)
+        require(
+            self.coefficients.ndim == 1 and self.information.shape == (count, count), "information"
+        )
         require(self.shift.shape == self.penalty.shape == (count,), "penalty")
         require(np.isfinite(self._shifted_root).all(), "information")
-        require(self.classes is None or len(self.classes) == 2, "classes")
-        has_theta = isinstance(self._gam.response_family, NegativeBinomial)
-        require(has_theta == (self.theta is not None) and (self.theta or 1) > 0, "theta")

@@ -15,19 +15,13 @@ import numpy as np
 from betahat.formula.frame import spread_rows
 from betahat.numerics.step_halving import descend
 from betahat.regression.families import Family, Gaussian, NegativeBinomial
+from betahat.regression.irls import STILL_MOVING, working_problem
 from betahat.regression.least_squares import solve
 from betahat.regression.rows import Rows
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 from betahat.smooth.criteria import PenalizedFit, WorkingModel, minimize
-from betahat.smooth.working_sums import (
-    THETA_DIFFERENCE,
-    Method,
-    Refinement,
-    Sums,
-    first_problem,
-    working_sums,
-)
+from betahat.smooth.working_sums import THETA_DIFFERENCE, Method, Refinement, Sums, working_sums
 
 _ALIASING_TOLERANCE = 1e-6
 _MOST_ITERATIONS, _MOST_PLAIN_ITERATIONS = 200, 8
@@ -54,8 +48,8 @@ class Estimate:
 
     coefficients: Floats
     last_step: Floats
-    null_direction: Floats | None
-    kept: Ints
+    # The columns by which that step still moved the linear predictor.
+    moving: Ints
     # Over the kept columns of the shifted design.
     solution: PenalizedFit
     family: Family
@@ -71,14 +65,14 @@ class PenalizedIRLS:
         self, rows: Rows, nobs: int, family: Family, diagonals: Floats, method: Method
     ) -> None:
         self.rows, self.nobs, self.method = rows, nobs, method
-        self.estimates_theta = isinstance(family, NegativeBinomial) and family.theta == np.inf
+        self.estimates_theta = family.theta == np.inf
         self.family = NegativeBinomial(family.link, 1.0) if self.estimates_theta else family
         self.is_least_squares = isinstance(family, Gaussian) and family.link.name == "identity"
         self.first = Sums(*rows.total(partial(working_sums, self.family, None, None)))
         self.start = _balanced_smoothing(self.first.gram.diagonal()[:-1], diagonals)
         first_solution = solve(
             rows,
-            partial(first_problem, self.family),
+            partial(working_problem, self.family, None),
             _ALIASING_TOLERANCE,
             gram=self.first.gram,
             penalty=np.exp(self.start) @ diagonals,
@@ -115,18 +109,11 @@ class PenalizedIRLS:
     def _estimate(
         self, fit: PenalizedFit, coefficients: Floats, iterations: int, *, converged: bool
     ) -> Estimate:
-        unshift, direction = self.rows.unshift, self.null_direction
-        return Estimate(
-            unshift(self._padded(coefficients)),
-            unshift(self._padded(fit.step)),
-            None if direction is None else unshift(direction),
-            self.kept,
-            fit,
-            self.family,
-            self.method,
-            iterations,
-            converged,
-        )
+        step = self._padded(fit.step)
+        sizes = np.abs(step) * np.sqrt(self.first.gram.diagonal()[:-1] / self.nobs)
+        final, step = self.rows.unshift(self._padded(coefficients)), self.rows.unshift(step)
+        moving = np.flatnonzero(sizes >= min(STILL_MOVING, sizes.max()))
+        return Estimate(final, step, moving, fit, self.family, self.method, iterations, converged)
 
     def _is_near(self, fit: PenalizedFit, iteration: int) -> bool:
         is_near = fit.gain < _NEAR * self.nobs * fit.scale or iteration > _MOST_PLAIN_ITERATIONS

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from betahat.core.capabilities import task_of
-from betahat.core.fit import Training
+from betahat.core.capabilities import Capabilities, task_of
 from betahat.core.fit_function import fit_function
-from betahat.core.spec import Candidate, Capabilities
+from betahat.core.spec import Candidate
+from betahat.core.training import Training
 from betahat.data.table import Data
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
@@ -18,22 +18,15 @@ from betahat.formula.parser import parse_formula
 from betahat.formula.syntax import Call, walk
 from betahat.formula.terms import formula_text, require_parts
 from betahat.regression.families import (
-    Binomial,
-    Family,
     FamilyName,
-    NegativeBinomial,
-    family_named,
 )
 from betahat.regression.links import LinkName
-from betahat.regression.response import read_family_response
+from betahat.regression.response import FamilyModel
 from betahat.regression.rows import Rows
 from betahat.regression.streamed import RowsModel
 from betahat.runtime.errors import (
-    ConvergenceWarning,
     FormulaError,
     OptionError,
-    SeparationWarning,
-    warn,
 )
 from betahat.runtime.records import Positive
 from betahat.smooth.construction import build_smooths, require_smoothable, term_size
@@ -58,7 +51,7 @@ _MOST_COEFFICIENTS = {"gaussian": 300, "binomial": 100}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class GAM(RowsModel[GAMFit], tag="gam"):
+class GAM(FamilyModel[GAMFit], RowsModel[GAMFit], tag="gam"):
     """A generalised additive model, as mgcv's `gam(method = "REML")`.
 
     Beside any terms of a glm, the formula takes `s(x)`, `s(x, z)`, `te(x, z)` and `ti(x, z)`. Their
@@ -84,34 +77,22 @@ class GAM(RowsModel[GAMFit], tag="gam"):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        has_theta = isinstance(family_named(self.family, self.link), NegativeBinomial)
-        if self.theta is not None and not has_theta:
-            raise OptionError("theta is an option of family='negative_binomial' alone.")
-        if has_theta and self.theta is None and self.method == "GCV":
+        if self.response_family.theta == np.inf and self.method == "GCV":
             raise OptionError("GCV cannot estimate theta. Give theta, or use method='REML'.")
         for node in walk(parse_formula(self.formula).predictors):
             if isinstance(node, Call) and node.function in ("s", "te", "ti"):
                 smooth_options(str(node))
 
     @property
-    def response_family(self) -> Family:
-        family = family_named(self.family, self.link)
-        return family if self.theta is None else NegativeBinomial(family.link, self.theta)
-
-    @property
     def capabilities(self) -> Capabilities:
-        is_binomial = isinstance(self.response_family, Binomial)
         return Capabilities(
-            tasks=("regression", "binary", "trials") if is_binomial else ("regression",),
+            tasks=self.family_tasks,
             parts=("smooth",),
             offset=True,
             link=True,
             # The knots of a thin plate spline are values of its covariates.
             keeps_rows=True,
         )
-
-    def read_response(self, frame: Frame) -> Frame:
-        return read_family_response(frame, self.response_family, self.family)
 
     def fit_frame(self, frame: Frame) -> GAMFit:
         return self._fit(Held([frame]), Rows.of(frame), Training.of(frame))
@@ -129,29 +110,25 @@ class GAM(RowsModel[GAMFit], tag="gam"):
         if not terms.layout.width:
             raise FormulaError("The formula has neither terms nor an intercept.")
         rows = additive_rows(frames, terms, parametric)
-        estimate = PenalizedIRLS(
-            rows, nobs, self.response_family, terms.penalties, self.method
-        ).fit()
-        solution, family = estimate.solution, estimate.family
-        fit = GAMFit(
+        irls = PenalizedIRLS(rows, nobs, self.response_family, terms.penalties, self.method)
+        estimate = irls.fit()
+        solution = estimate.solution
+        return GAMFit(
             spec=self,
             training=training,
             smooth_terms=tuple(smooths),
             coefficients=estimate.coefficients,
-            kept=estimate.kept,
-            null_direction=estimate.null_direction,
+            kept=irls.kept,
+            null_direction=irls.null_direction,
             information=solution.model.information,
-            shift=rows.shift[estimate.kept],
+            shift=rows.shift[irls.kept],
             penalty=solution.penalty,
             smoothing_df=uncertainty_edf(solution) if self.method == "REML" else 0.0,
             iterations=estimate.iterations,
             converged=estimate.converged,
-            theta=family.theta if isinstance(family, NegativeBinomial) else None,
-            **goodness_of_fit(frames, parametric, terms, estimate, nobs)._asdict(),
-        )
-        for problem in fit.problems():
-            warn(problem, SeparationWarning if fit.is_separated else ConvergenceWarning)
-        return fit
+            theta=estimate.family.theta,
+            **goodness_of_fit(frames, parametric, terms, estimate, nobs),
+        ).with_warnings()
 
     def estimated_seconds(self, frame: Frame) -> float:
         """From the frame that `prepare` gives."""

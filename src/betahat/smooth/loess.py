@@ -8,12 +8,14 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary
-from betahat.core.fit import Fit, Training
+from betahat.core.fit import Fit
 from betahat.core.fit_function import fit_function
 from betahat.core.numbers import format_number
 from betahat.core.prediction import PredictionType
-from betahat.core.spec import Capabilities, Model
+from betahat.core.spec import Model
+from betahat.core.training import Training
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
 from betahat.inference.tables import critical_value
@@ -194,10 +196,8 @@ class Loess(Model[LoessFit], tag="loess"):
         scales = np.array([_trimmed_sd(row) if is_scaled else 1.0 for row in points])
         points /= scales[:, None]
         weights = np.ones(len(y)) if frame.weights is None else frame.weights
-        smoother, robustness = (
-            LocalRegression(points, weights, self.span, self.degree),
-            np.ones(len(y)),
-        )
+        smoother = LocalRegression(points, weights, self.span, self.degree)
+        robustness = np.ones(len(y))
         # The farthest neighbour has no weight.
         if smoother.neighbors <= (needed := len(smoother.monomials)):
             raise DataError(

@@ -92,10 +92,8 @@ def thin_plate_splines(
     """The functions and their penalty. `distinct` has a row for each covariate."""
     if len(distinct) == 1:
         return _of_one_covariate(distinct[0], means, spreads, size)
-    monomials, radial = (
-        _monomials(distinct, means, spreads),
-        _radial(distinct, distinct, spreads.max()),
-    )
+    monomials = _monomials(distinct, means, spreads)
+    radial = _radial(distinct, distinct, spreads.max())
     by_knot = _truncated(radial.dot, monomials, size)
     weights = np.zeros((len(by_knot) + len(monomials), size))
     weights[: len(by_knot), : by_knot.shape[1]] = by_knot / (radial @ by_knot).std(axis=0)

@@ -1,7 +1,4 @@
-"""What one pass over the rows gives penalised IRLS (Wood 2011, sections 3.2 to 3.4).
-
-The weights' derivatives are central differences, so they need nothing more of a family or a link.
-"""
+"""What one pass over the rows gives penalised IRLS (Wood 2011, sections 3.2 to 3.4)."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -11,7 +8,9 @@ from scipy import special
 
 from betahat.formula.quadratic_forms import quadratic_forms
 from betahat.regression.families import Family, Gamma, NegativeBinomial
-from betahat.regression.irls import working_response, working_weights
+from betahat.regression.irls import working_response
+from betahat.regression.links import LINKS_THAT_END_AT_ZERO
+from betahat.regression.row_likelihood import RowLikelihood
 from betahat.regression.rows import Batch
 from betahat.runtime.arrays import Floats
 
@@ -48,35 +47,12 @@ class Refinement:
     theta_direction: Floats | None
 
 
-def _differences(family: Family, predictor: Floats) -> Any:
-    """The steps for numerical derivatives, which must not cross zero under a power link."""
-    is_power = family.link.name in ("identity", "inverse", "1/mu^2", "sqrt")
-    return _DIFFERENCE * np.abs(predictor) if is_power else _DIFFERENCE
-
-
-def _observed_weights(family: Family, batch: Batch, predictor: Floats) -> tuple[Floats, Floats]:
-    """Half the deviance's second and third derivatives by each row's linear predictor."""
-    step = _differences(family, predictor)
-    below, middle, above = (
-        family.scores(batch, family.link.inverse(predictor + side * step)) for side in (-1, 0, 1)
-    )
-    return (below - above) / (2 * step), (2 * middle - below - above) / step**2
-
-
-def _weight_slopes(family: Family, batch: Batch, predictor: Floats) -> Floats:
-    step = _differences(family, predictor)
-    below, above = (family.link.inverse(predictor + side * step) for side in (-1, 1))
-    change = working_weights(family, batch, above) - working_weights(family, batch, below)
-    return change / (2 * step)
-
-
-def _is_canonical(family: Family) -> bool:
-    return family.link.name == family.links[0] and not isinstance(family, NegativeBinomial)
-
-
-def first_problem(family: Family, batch: Batch) -> tuple[Floats, Floats]:
-    predictor = family.predictor(None, batch)
-    return working_response(family, batch, predictor, family.link.inverse(predictor), True)
+def _observed_weight_slopes(family: Family, batch: Batch, predictor: Floats) -> Floats:
+    """By central differences, which must not cross zero under a power link."""
+    is_power = family.link.name in ("identity", *LINKS_THAT_END_AT_ZERO)
+    step = _DIFFERENCE * np.abs(predictor) if is_power else _DIFFERENCE
+    below, above = (RowLikelihood(family, 1.0, batch, predictor + side * step) for side in (-1, 1))
+    return (above.observed_weights - below.observed_weights) / (2 * step)
 
 
 def working_sums(
@@ -84,19 +60,19 @@ def working_sums(
 ) -> Sums:
     with np.errstate(all="ignore"):
         predictor, design = family.predictor(coefficients, batch), batch.design
-        means = family.link.inverse(predictor)
-        weights, response = working_response(family, batch, predictor, means, coefficients is None)
-        sums = Sums(family.deviance(batch, means), design.gram(weights, response))
+        rows, is_start = RowLikelihood(family, 1.0, batch, predictor), coefficients is None
+        weights, response = working_response(family, batch, predictor, rows.means, is_start)
+        sums = Sums(rows.deviance, design.gram(weights, response))
         if refinement is None:
             return sums
-        if not _is_canonical(family):
-            observed, slopes = map(np.nan_to_num, _observed_weights(family, batch, predictor))
-            excess = observed - weights
-            sums = sums._replace(
-                excess=design.gram(excess.clip(0)) - design.gram((-excess).clip(0))
-            )
-        if _is_canonical(family) or refinement.method == "GCV":
-            slopes = np.nan_to_num(_weight_slopes(family, batch, predictor))
+        if not family.is_canonical:
+            excess = np.nan_to_num(rows.observed_weights) - weights
+            above, below = design.gram(excess.clip(0)), design.gram(-excess.clip(max=0))
+            sums = sums._replace(excess=above - below)
+        if family.is_canonical or refinement.method == "GCV":
+            slopes = np.nan_to_num(rows.weight_slopes())
+        else:
+            slopes = np.nan_to_num(_observed_weight_slopes(family, batch, predictor))
         forms = quadratic_forms(design, refinement.root)
         sums = sums._replace(weight_effect=design.cross(slopes * forms))
         if isinstance(family, Gamma) and refinement.method == "REML":
@@ -118,11 +94,11 @@ def _by_theta(
     family: Family, batch: Batch, predictor: Floats, forms: Floats, moves: Floats
 ) -> Floats:
     assert isinstance(family, NegativeBinomial)
-    means, values = family.link.inverse(predictor), []
+    values = []
     for side in (-1, 0, 1):
         near = replace(family, theta=family.theta * np.exp(side * THETA_DIFFERENCE))
-        determinant = forms @ _observed_weights(near, batch, predictor)[0]
-        determinant += moves @ near.scores(batch, means)
-        misfit = near.deviance(batch, means) - 2 * near.saturated_log_lik(batch, 1.0)
+        rows = RowLikelihood(near, 1.0, batch, predictor)
+        determinant = forms @ rows.observed_weights + moves @ rows.scores
+        misfit = rows.deviance - 2 * near.saturated_log_lik(batch, 1.0)
         values.append((misfit + determinant) / 2)
     return np.array(values)

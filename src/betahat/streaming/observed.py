@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.data.table import Table
-from betahat.formula.bases import has_distinct, lanczos
+from betahat.formula.bases import gauss_rule, merged_gauss_rules
 from betahat.formula.training_rows import Observed
 from betahat.runtime.arrays import Floats, Ints
 from betahat.streaming.blocks import Stream
@@ -51,7 +51,7 @@ class StreamObserved(Observed):
 
     def centered_points(self, degree: int) -> tuple[Floats, Floats]:
         return self._reduce(
-            partial(_block_points, self.mean, degree), partial(_joined_points, degree)
+            partial(_block_points, self.mean, degree), partial(merged_gauss_rules, degree)
         )
 
     def quantiles(self, shares: Floats) -> Floats:
@@ -148,23 +148,4 @@ class _Ranked(NamedTuple):
 
 
 def _block_points(mean: float, degree: int, values: Floats) -> tuple[Floats, Floats]:
-    return _condensed(values - mean, np.ones(len(values)), degree)
-
-
-def _joined_points(
-    degree: int, first: tuple[Floats, Floats], second: tuple[Floats, Floats]
-) -> tuple[Floats, Floats]:
-    return _condensed(np.append(first[0], second[0]), np.append(first[1], second[1]), degree)
-
-
-def _condensed(points: Floats, weights: Floats, degree: int) -> tuple[Floats, Floats]:
-    """At most `degree + 1` points that sum every polynomial up to twice that degree alike.
-
-    They are the Gauss quadrature rule of the given ones, by Golub and Welsch's method.
-    """
-    if not has_distinct(points, degree + 2):
-        distinct, positions = np.unique(points, return_inverse=True)
-        return distinct, np.bincount(positions, weights, len(distinct)).astype(np.float64)
-    shifts, (total, *couplings) = lanczos(points, weights, degree)
-    nodes, vectors = np.linalg.eigh(np.diag(shifts) + np.diag(couplings, -1))
-    return nodes, np.square(total * vectors[0])
+    return gauss_rule(values - mean, np.ones(len(values)), degree)

@@ -57,11 +57,9 @@ def sample_frame(blueprint: Blueprint, response: ResponseSample | Tally, weighte
     if isinstance(response, Tally):
         codes = np.flatnonzero(response.counts).astype(np.int32)
         values = Factor(codes, response.levels, response.ordered, response.declared)
-        values, weights, rows = (
-            values.with_levels(blueprint.classes or ()),
-            None,
-            np.arange(len(codes)),
-        )
+        values = values.with_levels(blueprint.classes or ())
+        weights = None
+        rows = np.arange(len(codes))
     else:
         values = response.values if response.values.shape[1] > 1 else response.values[:, 0].copy()
         weights, rows = response.weights if weighted else None, response.rows

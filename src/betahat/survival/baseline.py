@@ -11,7 +11,7 @@ from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.limits import require_room
 from betahat.runtime.records import Record, require
 from betahat.survival.curves import check_combinations, combination_names, steps_at
-from betahat.survival.partial_likelihood import PartialLikelihood, Point
+from betahat.survival.partial_likelihood import PartialLikelihood, RiskPoint
 from betahat.survival.risk_sets import positions_among, strata_codes
 
 
@@ -26,7 +26,7 @@ class Baseline(Record, tag="cox.baseline"):
     hazards: Floats
 
     @classmethod
-    def of(cls, likelihood: PartialLikelihood, point: Point) -> "Baseline":
+    def of(cls, likelihood: PartialLikelihood, point: RiskPoint) -> "Baseline":
         sets, is_kept = likelihood.sets, likelihood.event_counts > 0
         is_kept[sets.bounds[1:] - 1] = True
         kept = np.flatnonzero(is_kept)
@@ -64,7 +64,7 @@ def _strata_variables(blueprint: Blueprint) -> list[Variable]:
 
 def hazard_variances(
     likelihood: PartialLikelihood,
-    point: Point,
+    point: RiskPoint,
     covariance: Floats,
     x: Floats,
     strata: Ints,

@@ -4,25 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.core.capabilities import task_of
-from betahat.core.fit import Training
+from betahat.core.capabilities import Capabilities, task_of
 from betahat.core.fit_function import fit_function
-from betahat.core.spec import Candidate, Capabilities, Model
+from betahat.core.spec import Candidate, Model
+from betahat.core.training import Training
 from betahat.formula.frame import Frame
 from betahat.numerics.triangular import ordered_cholesky
+from betahat.regression.newton import ALIASING_TOLERANCE, Newton
 from betahat.runtime.arrays import Floats
-from betahat.runtime.errors import DataError, SeparationWarning, listing, warn
+from betahat.runtime.errors import DataError
 from betahat.runtime.threads import map_columns
 from betahat.survival.baseline import Baseline
 from betahat.survival.cox_fit import CoxFit
-from betahat.survival.newton import maximise
 from betahat.survival.partial_likelihood import PartialLikelihood, Ties
 from betahat.survival.risk_sets import require_events
-
-# Of a column's sum of squares over the events.
-_ALIASING_TOLERANCE = 1e-11
-# Of the linear predictor. After convergence, only an infinite estimate still moves it this much.
-_STILL_MOVING = 0.01
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -42,40 +37,29 @@ class Cox(Model[CoxFit], tag="cox"):
 
     def fit_frame(self, frame: Frame) -> CoxFit:
         require_events(frame)
-        centre, design = _centre(frame), frame.design
+        centre = _centre(frame)
         likelihood = PartialLikelihood(frame, centre, self.ties)
-        null = likelihood.at(np.zeros(design.width))
-        if null.objective == np.inf:
+        if (null := likelihood.start).objective == np.inf:
             raise DataError("The offset is too large to be the logarithm of a relative hazard.")
-        score, information = likelihood.score_and_information(null)
-        expected = likelihood.expected(null) * likelihood.weights
-        squares = likelihood.design.cross(expected, squared=True)
-        kept = ordered_cholesky(information.copy(), _ALIASING_TOLERANCE * squares)[1]
-        found = maximise(likelihood, kept, null, (score, information))
-        is_moving = np.abs(found.next_step) * np.sqrt(squares / expected.sum()) > _STILL_MOVING
-        if separated := tuple(np.array(design.layout.names, object)[is_moving]):
-            warn(
-                f"No finite estimate exists for {listing(separated)}: the likelihood rises for "
-                "ever, as when a level has no event. Its test and interval mean nothing.",
-                SeparationWarning,
-            )
-        best, null_information = found.best, information[np.ix_(kept, kept)]
+        score, information = likelihood.derivatives(null)
+        # Aliasing is judged against each column's sum of squares over the events.
+        squares = likelihood.design.cross(
+            likelihood.expected(null) * likelihood.weights, squared=True
+        )
+        kept = ordered_cholesky(information, ALIASING_TOLERANCE * squares)[1]
+        found, null_information = Newton(likelihood, kept), information[kept][:, kept]
         fit = CoxFit(
             spec=self,
             training=Training.of(frame),
-            coefficients=best.coefficients,
             kept=kept,
-            log_lik=-best.objective / 2,
-            deviance=best.objective,
             null_deviance=null.objective,
-            separated=separated,
             ties=self.ties,
             centre=centre,
-            inverse_information=found.inverse_information,
             events=int(likelihood.status.sum()),
             score_statistic=float(score[kept] @ np.linalg.solve(null_information, score[kept])),
-            baseline=Baseline.of(likelihood, best),
-        )
+            baseline=Baseline.of(likelihood, found.path.last),
+            **found.fields(frame.blueprint.layout.names),
+        ).with_warnings()
         is_sampled = frame.weights is not None and (frame.weights % 1).any() and len(kept)
         return fit.with_vcov("HC0") if is_sampled else fit
 

@@ -12,28 +12,28 @@ from scipy.special import chdtrc
 from betahat.core.concordance import concordance
 from betahat.core.display import Summary, frame_grid
 from betahat.core.numbers import format_number
-from betahat.data.factor import Column
+from betahat.data.factor import Column, combinations_of
 from betahat.data.table import Data, Table
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.iterative import IterativeFit
 from betahat.inference.sandwich import RowScores
+from betahat.regression.newton import Newton
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.limits import require_room
 from betahat.runtime.records import checked, require
 from betahat.survival.baseline import Baseline, hazard_variances
 from betahat.survival.curves import chi_squared_line, survival_columns
-from betahat.survival.newton import maximise
-from betahat.survival.partial_likelihood import PartialLikelihood, Point, Ties
+from betahat.survival.partial_likelihood import PartialLikelihood, RiskPoint, Ties
 from betahat.survival.proportionality import TimeTransform, proportionality_tests
-from betahat.survival.risk_sets import combinations_of, read_times, strata_codes
+from betahat.survival.risk_sets import read_times, strata_codes
 
 RowResidual: TypeAlias = Literal["martingale", "deviance"]
 ColumnResidual: TypeAlias = Literal["score", "dfbeta", "schoenfeld", "scaled_schoenfeld"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class CoxFit(ParametricFit, tag="cox.fit"):
+class CoxFit(IterativeFit, tag="cox.fit"):
     """It predicts the hazard relative to a row at `centre`, which has the baseline hazard."""
 
     ties: Ties
@@ -45,6 +45,7 @@ class CoxFit(ParametricFit, tag="cox.fit"):
     # With its standard error. Set when saving, since the rows stay behind.
     saved_concordance: tuple[float, float] | None = None
 
+    separation_cause = "the likelihood rises for ever, which a level with no event can cause"
     _documented = (
         "events null_deviance concordance tests residuals resid proportionality survival "
         "baseline_hazard"
@@ -59,9 +60,8 @@ class CoxFit(ParametricFit, tag="cox.fit"):
         return "log"
 
     @property
-    def likelihood_columns(self) -> dict[str, Any]:
-        bic = self.deviance + np.log(self.events) * self.parameters
-        return super().likelihood_columns | {"bic": bic}
+    def bic_count(self) -> float:
+        return self.events
 
     def link_gradient(self, frame: Frame) -> Design:
         return frame.design.shifted(self.centre)
@@ -69,7 +69,7 @@ class CoxFit(ParametricFit, tag="cox.fit"):
     def _mean(self, predictor: Floats) -> Floats:
         return np.exp(predictor.clip(-700, 700))
 
-    def _likelihood(self, frame: Frame) -> tuple[PartialLikelihood, Point]:
+    def _likelihood(self, frame: Frame) -> tuple[PartialLikelihood, RiskPoint]:
         likelihood = PartialLikelihood(frame, self.centre, self.ties)
         return likelihood, likelihood.at(self.coefficients)
 
@@ -79,15 +79,11 @@ class CoxFit(ParametricFit, tag="cox.fit"):
         return RowScores(residuals, likelihood.weights[None])
 
     def submodel_deviances(self, frame: Frame, subsets: Sequence[Ints]) -> list[float]:
-        likelihood = self._likelihood(frame)[0]
-        null = likelihood.at(np.zeros_like(self.coefficients))
-        derivatives = likelihood.score_and_information(null)
-        return [maximise(likelihood, each, null, derivatives).best.objective for each in subsets]
+        likelihood = PartialLikelihood(frame, self.centre, self.ties)
+        return [Newton(likelihood, columns).path.last.objective for columns in subsets]
 
-    def was_fitted_to(self, frame: Frame) -> bool:
-        return super().was_fitted_to(frame) and self.has_deviance(
-            self._likelihood(frame)[1].objective
-        )
+    def deviance_on(self, frame: Frame) -> float:
+        return self._likelihood(frame)[1].objective
 
     @cached_property
     def _concordance(self) -> tuple[float, float]:
@@ -166,10 +162,8 @@ class CoxFit(ParametricFit, tag="cox.fit"):
         is known. For `conf_int`, a loaded fit needs its rows as `training`.
         """
         table = self.table_or_training(data)
-        frame, at = (
-            self.frame_for(table),
-            read_times(self.baseline.event_times if times is None else times),
-        )
+        frame = self.frame_for(table)
+        at = read_times(self.baseline.event_times if times is None else times)
         require_room(table.height, 6 * len(at))
         risks, strata = self._predict(frame), self.baseline.strata_of(frame)
         hazards = risks[:, None] * self.baseline.at(strata, at)
@@ -194,8 +188,7 @@ class CoxFit(ParametricFit, tag="cox.fit"):
         return results | {"resid": frame.spread(self.residuals)} if frame and is_own else results
 
     def glance(self) -> pl.DataFrame:
-        own = {"null_deviance": self.null_deviance, "events": self.events}
-        return pl.DataFrame(self.likelihood_columns | own | {"concordance": self.concordance})
+        return self._glance_with("null_deviance", "events", "concordance")
 
     def summary(self) -> Summary:
         value, error = (format_number(each, 3) for each in self._concordance)
@@ -214,6 +207,7 @@ class CoxFit(ParametricFit, tag="cox.fit"):
             "",
             f"Concordance: {value} (standard error {error})",
             *tests,
+            *self.problems(),
         )
 
     def for_saving(self) -> Self:

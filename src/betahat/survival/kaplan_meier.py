@@ -8,11 +8,13 @@ import numpy as np
 import polars as pl
 from scipy.special import chdtrc
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Fit, Training
+from betahat.core.fit import Fit
 from betahat.core.fit_function import fit_function
-from betahat.core.spec import Capabilities, Model
-from betahat.data.factor import Factor
+from betahat.core.spec import Model
+from betahat.core.training import Training
+from betahat.data.factor import Factor, combinations_of
 from betahat.data.table import Table
 from betahat.formula.blueprint import Blueprint, Variable
 from betahat.formula.evaluate import Evaluation
@@ -36,7 +38,6 @@ from betahat.survival.log_rank import log_rank
 from betahat.survival.risk_sets import (
     RiskSets,
     all_times,
-    combinations_of,
     factor_codes,
     positions_among,
     read_times,

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.data.factor import combinations_of
 from betahat.formula.frame import Frame
+from betahat.inference.tables import score_test
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.limits import require_room
-from betahat.survival.risk_sets import RiskSets, combinations_of, strata_codes
+from betahat.survival.risk_sets import RiskSets, strata_codes
 
 
 class LogRank(NamedTuple):
@@ -37,7 +39,5 @@ def log_rank(frame: Frame, groups: Codes, weights: Floats, order: Ints) -> LogRa
     total = at_risk.sum(axis=0)
     shares, spread = at_risk / total, events * (total - events) / np.maximum(total - 1, 1)
     expected, covariance = shares @ events, np.diag(shares @ spread) - (shares * spread) @ shares.T
-    values, vectors = np.linalg.eigh(covariance)
-    is_tested = values > 1e-10 * max(values[-1], 1)
-    parts = ((observed - expected) @ vectors[:, is_tested]) ** 2 / values[is_tested]
-    return LogRank(expected, float(parts.sum()), int(is_tested.sum()))
+    least = 1e-10 * max(covariance.trace(), 1)
+    return LogRank(expected, *score_test(observed - expected, covariance, least))

@@ -3,21 +3,19 @@
 The information is one weighted Gram matrix of the rows, less a sum over the times of events.
 """
 
+from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from betahat.data.factor import combinations_of
 from betahat.formula.frame import Frame
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Floats
 from betahat.runtime.folding import folded
-from betahat.runtime.intrinsics import index
 from betahat.runtime.kernel import kernel
-from betahat.runtime.limits import require_room
-from betahat.runtime.threads import row_ranges
-from betahat.survival.risk_sets import RiskSets, combinations_of, strata_codes
+from betahat.survival.risk_sets import RiskSets, strata_codes
 
 Ties: TypeAlias = Literal["efron", "breslow"]
-_TASK_ROWS = 32_768
 # Beyond this total risk, or its reciprocal, the derivatives could overflow.
 _LARGEST = 1e280
 
@@ -36,7 +34,7 @@ class TieSums(NamedTuple):
     g2_over_r2: Floats
 
 
-class Point(NamedTuple):
+class RiskPoint(NamedTuple):
     """The likelihood at some coefficients."""
 
     coefficients: Floats
@@ -69,16 +67,16 @@ class PartialLikelihood:
         self.design, self.is_efron = frame.design.shifted(centre), ties == "efron"
         self.offset = 0.0 if frame.offset is None else frame.offset
         self.weights = np.ones(frame.height) if frame.weights is None else frame.weights
+        self.mean_weight = 1.0 if frame.weights is None else float(frame.weights.mean())
         self.status = np.ascontiguousarray(frame.y[:, 1])
         self.strata, codes = combinations_of(strata_codes(frame))
         self.sets = sets = RiskSets.of(frame.y, codes if frame.blueprint.parts else None)
-        require_room(2 * len(sets), self.design.width)
         self.events = self.status * self.weights
         self.event_sums = self.design.cross(self.events)
         self.event_counts, self.event_weights = map(sets.exiting, (self.status, self.events))
 
     @np.errstate(all="ignore")
-    def at(self, coefficients: Floats) -> Point:
+    def at(self, coefficients: Floats) -> RiskPoint:
         predictor = self.design.times(coefficients)
         predictor += self.offset
         risks = np.exp(predictor)
@@ -88,37 +86,46 @@ class PartialLikelihood:
         log_lik = self.events @ predictor - self.event_weights @ np.log(total) - sums[0].sum()
         is_in_range = np.isfinite(log_lik) and total.min() > 1 / _LARGEST and total.max() < _LARGEST
         objective = -2 * float(log_lik) if is_in_range else np.inf
-        return Point(coefficients, objective, risks, total, TieSums(*sums))
+        return RiskPoint(coefficients, objective, risks, total, TieSums(*sums))
 
-    def _while_at_risk(self, point: Point, usual: Floats, gone: Floats) -> Floats:
+    @cached_property
+    def start(self) -> RiskPoint:
+        return self.at(np.zeros(self.design.width))
+
+    @cached_property
+    def _derivatives_at_start(self) -> tuple[Floats, Floats]:
+        return self.score_and_information(self.start)
+
+    def derivatives(self, point: RiskPoint) -> tuple[Floats, Floats]:
+        return (
+            self._derivatives_at_start if point is self.start else self.score_and_information(point)
+        )
+
+    def shortened(self, point: RiskPoint, step: Floats) -> Floats:
+        return step
+
+    def _while_at_risk(self, point: RiskPoint, usual: Floats, gone: Floats) -> Floats:
         """Each row's risk, times a sum over its sets. An event is partly gone from its own set."""
         own = (gone / point.total_risks).take(self.sets.exits, axis=-1) * self.status
         return point.risks * (self.sets.while_at_risk(usual / point.total_risks) - own)
 
-    def expected(self, point: Point, factors: Floats | float = 1.0) -> Floats:
+    def expected(self, point: RiskPoint, factors: Floats | float = 1.0) -> Floats:
         """Each row's expected number of events, with those of each set times its factor."""
         ties = point.ties
         return self._while_at_risk(point, factors * ties.one_over_r, factors * ties.g_over_r)
 
-    def set_means(self, point: Point) -> SetMeans:
+    def set_means(self, point: RiskPoint) -> SetMeans:
         sets, risks = self.sets, point.risks * self.weights
         places = sets.exits + len(sets) * self.status.astype(np.int64)
 
-        def of_range(part: tuple[int, int]) -> Floats:
-            sums, rows = np.zeros((self.design.width, 2 * len(sets))), slice(*part)
-            for at, block in self.design.rows(*part).dense_blocks():
-                _scatter(block, places[rows][at], risks[rows][at], sums)
-                if sets.entries is not None:
-                    _scatter(block, sets.entries[rows][at], -risks[rows][at], sums)
-            return sums
-
-        parts = row_ranges(len(risks), max(_TASK_ROWS, 2 * len(sets)))
-        others, events = np.hsplit(folded(of_range, parts, np.add), 2)
+        others, events = np.hsplit(self.design.sums_by_group(places, risks, 2 * len(sets)), 2)
+        if sets.entries is not None:
+            others -= self.design.sums_by_group(sets.entries, risks, len(sets))
         at_risk = sets.from_the_end(others + events)
         return SetMeans(at_risk / point.total_risks, events / point.total_risks)
 
     def score_and_information(
-        self, point: Point, means: SetMeans | None = None, factors: Floats | float = 1.0
+        self, point: RiskPoint, means: SetMeans | None = None, factors: Floats | float = 1.0
     ) -> tuple[Floats, Floats]:
         """With each set's part times its factor, which must not be negative."""
         means, ties = means or self.set_means(point), point.ties
@@ -140,13 +147,13 @@ class PartialLikelihood:
             )
         return observed - expected_sums.sum(axis=1), gram - between
 
-    def schoenfeld_residuals(self, point: Point, means: SetMeans) -> Floats:
+    def schoenfeld_residuals(self, point: RiskPoint, means: SetMeans) -> Floats:
         """A column for each row: an event less the mean of its risk set (Schoenfeld 1982)."""
         sums = means.mixed(point.ties.one_over_r, point.ties.g_over_r)
         centres = sums / np.where(self.event_counts, self.event_weights, 1)
         return (self.design.to_array().T - centres[:, self.sets.exits]) * self.status
 
-    def score_residuals(self, point: Point) -> Floats:
+    def score_residuals(self, point: RiskPoint) -> Floats:
         """A column for each row: its part in the score, for a weight of one (Lin and Wei 1989)."""
         means, ties = self.set_means(point), point.ties
         usual = means.mixed(ties.one_over_r2, ties.g_over_r2)
@@ -174,10 +181,3 @@ def _tie_sums(counts: Floats, weights: Floats, shares: Floats, efron: bool, sums
             one2, g1, g2 = one2 + inverse**2, g1 + gone * inverse**2, g2 + (gone * inverse) ** 2
         for which, total in enumerate((log_r, one, g, one2, g1, g2)):
             sums[which, at] = total * weights[at] / max(steps, 1)
-
-
-@kernel(allocates=False)
-def _scatter(block: Floats, places: Ints, risks: Floats, sums: Floats) -> None:
-    for column in range(len(block)):
-        for row in range(len(places)):
-            sums[column, index(places[row])] += risks[row] * block[column, row]

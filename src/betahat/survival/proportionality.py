@@ -7,9 +7,10 @@ import polars as pl
 from scipy.special import chdtrc
 
 from betahat.formula.frame import Frame
+from betahat.inference.tables import score_test
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
-from betahat.survival.partial_likelihood import PartialLikelihood, Point
+from betahat.survival.partial_likelihood import PartialLikelihood, RiskPoint
 from betahat.survival.risk_sets import RiskSets
 
 TimeTransform: TypeAlias = Literal["km", "rank", "identity", "log"]
@@ -36,7 +37,11 @@ def transformed_times(y: Floats, times: Floats, transform: TimeTransform) -> Flo
 
 
 def proportionality_tests(
-    frame: Frame, likelihood: PartialLikelihood, point: Point, kept: Ints, transform: TimeTransform
+    frame: Frame,
+    likelihood: PartialLikelihood,
+    point: RiskPoint,
+    kept: Ints,
+    transform: TimeTransform,
 ) -> pl.DataFrame:
     """Each coefficient gains a slope on the transformed time, and those of a term are tested."""
     if not len(kept):
@@ -51,9 +56,8 @@ def proportionality_tests(
     groups = [(frame.blueprint.term_labels[term - 1], terms == term) for term in np.unique(terms)]
     rows = []
     for name, columns in [*groups, ("GLOBAL", terms > 0)]:
-        values, vectors = np.linalg.eigh(information[np.ix_(columns, columns)])
-        is_tested = values > _LEAST_INFORMATION
-        statistic = float(((score[columns] @ vectors[:, is_tested]) ** 2 / values[is_tested]).sum())
-        df = int(is_tested.sum())
+        statistic, df = score_test(
+            score[columns], information[columns][:, columns], _LEAST_INFORMATION
+        )
         rows.append((name, statistic, df, float(chdtrc(df, statistic)) if df else None))
     return pl.DataFrame(rows, ["term", "statistic", "df", "p_value"], orient="row")

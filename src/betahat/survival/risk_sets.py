@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from betahat.core.folds import stable_order
-from betahat.data.factor import Factor
+from betahat.data.factor import Factor, combinations_of
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError
@@ -94,19 +94,6 @@ def strata_codes(frame: Frame) -> Array:
 def factor_codes(factors: list[Any], frame: Frame) -> Array:
     codes = [factor.codes for factor in factors if isinstance(factor, Factor)]
     return np.array(codes, np.int32).reshape(len(codes), frame.height).T
-
-
-def combinations_of(codes: Array) -> tuple[Array, Codes]:
-    """The distinct rows of a matrix of codes, in order, and which of them each row is."""
-    which = np.zeros(len(codes), np.int64)
-    for column in codes.T:
-        which = which * (column.max() + 2) + column + 1
-        if which.max() > 4 * len(which):
-            which = np.unique(which, return_inverse=True)[1]
-    which = (np.cumsum(np.bincount(which) > 0) - 1)[which]
-    examples = np.zeros(which.max() + 1, np.int64)
-    examples[which] = np.arange(len(codes))
-    return codes[examples], which.astype(np.int32)
 
 
 def positions_among(known: Array, codes: Array) -> Ints:

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import polars as pl
 
-from betahat.core.capabilities import task_of
+from betahat.core.capabilities import Capabilities, task_of
 from betahat.core.class_weights import ClassWeights, row_class_weights
 from betahat.core.display import Summary, frame_grid, named_values
-from betahat.core.fit import Fit, Training
+from betahat.core.fit import Fit
 from betahat.core.fit_function import fit_function
 from betahat.core.numbers import format_number
 from betahat.core.points import (
@@ -22,7 +22,8 @@ from betahat.core.points import (
     suits_points,
 )
 from betahat.core.prediction import Prediction
-from betahat.core.spec import Candidate, Capabilities, Model
+from betahat.core.spec import Candidate, Model
+from betahat.core.training import Training
 from betahat.data.factor import MISSING, Factor, Level, level_names
 from betahat.data.table import Table
 from betahat.formula.frame import Frame

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Fit, Training
+from betahat.core.fit import Fit
 from betahat.core.fit_function import fit_function
 from betahat.core.points import PointEncoding, averaged_over_levels, encoding_of
-from betahat.core.spec import Capabilities, Model
+from betahat.core.spec import Model
+from betahat.core.training import Training
 from betahat.data.factor import Factor, Level, level_names
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats, Ints

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from betahat.core.capabilities import task_of
+from betahat.core.capabilities import Capabilities, task_of
 from betahat.core.class_weights import ClassWeights, row_class_weights
-from betahat.core.fit import Training
 from betahat.core.fit_function import fit_function
 from betahat.core.prediction import Prediction
-from betahat.core.spec import Candidate, Capabilities, Model
+from betahat.core.spec import Candidate, Model
+from betahat.core.training import Training
 from betahat.data.factor import number_text
 from betahat.data.table import Table
 from betahat.formula.frame import Frame

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from betahat.core.fit import Training
+from betahat.core.capabilities import Capabilities
 from betahat.core.fit_function import fit_function
-from betahat.core.spec import Candidate, Capabilities, Model
+from betahat.core.spec import Candidate, Model
+from betahat.core.training import Training
 from betahat.data.factor import Column
 from betahat.data.table import Table
 from betahat.formula.frame import Frame

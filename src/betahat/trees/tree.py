@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from betahat.core.fit import Training
+from betahat.core.capabilities import Capabilities
 from betahat.core.fit_function import fit_function
 from betahat.core.folds import FoldsOption, Split, frame_folds
 from betahat.core.prediction import Prediction
-from betahat.core.spec import Candidate, Capabilities, Model
+from betahat.core.spec import Candidate, Model
+from betahat.core.training import Training
 from betahat.data.factor import is_missing
 from betahat.data.table import Table
 from betahat.formula.frame import Frame

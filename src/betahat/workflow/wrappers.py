@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.configured import Configured
 from betahat.core.display import Summary
 from betahat.core.fit import Fit
 from betahat.core.prediction import Prediction, PredictionType
-from betahat.core.spec import Capabilities, FitT, Spec
+from betahat.core.spec import FitT, Spec
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.frame import Frame, replay_variable
 from betahat.formula.inverse import response_inverse

@@ -13,7 +13,8 @@ from betahat.formula.frame import Frame
 from betahat.inference.covariances import Vcov
 from betahat.inference.delegation import final_model, rows_for_final_model
 from betahat.inference.hypotheses import Estimates
-from betahat.inference.protocol import ParametricFit, Scale
+from betahat.inference.parametric import ParametricFit
+from betahat.inference.protocol import Scale
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import OptionError, collect_warnings
 from betahat.runtime.limits import require_room

@@ -9,9 +9,11 @@ import polars as pl
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit
 from betahat.core.result import Result
+from betahat.data.factor import are_logical
 from betahat.inference.delegation import final_model
 from betahat.inference.marginal.averages import Averages, DeltaMethod
-from betahat.inference.protocol import ParametricFit, Scale
+from betahat.inference.parametric import ParametricFit
+from betahat.inference.protocol import Scale
 from betahat.inference.tables import wald_tests
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import listing, warn
@@ -124,7 +126,8 @@ def outcome_name(fit: Fit, scale: Scale) -> str:
     assert response is not None
     name, classes = response.name, response.level_names
     if classes:
-        name = f"P({name} = {classes[1]})" if len(classes) == 2 else f"P({name})"
+        names_class = len(classes) == 2 and not are_logical(response.levels or ())
+        name = f"P({name} = {classes[1]})" if names_class else f"P({name})"
     elif fit.blueprint.response_kind == "survival":
         name = "relative hazard"
     link = model.link_name if isinstance(model, ParametricFit) else "link"

@@ -9,7 +9,7 @@ from betahat.core.fit import Fit
 from betahat.formula.inverse import Inverse, response_inverse
 from betahat.inference.delegation import final_model
 from betahat.inference.marginal.result import Columns, outcome_name
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.regression.links import link_named
 from betahat.runtime.arrays import Floats
 

@@ -9,7 +9,7 @@ from betahat.core.fit import Fit
 from betahat.formula.parts import PartKind
 from betahat.inference.covariances import Vcov
 from betahat.inference.delegation import final_model
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.runtime.errors import OptionError, listing
 
 NUMBERS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")

@@ -135,8 +135,9 @@ class BatchedFits:
 
     def _likelihood_columns(self, log_lik: Floats) -> dict[str, Array]:
         parameters = self.coefficients.shape[1] + self.family.extra_parameters
+        sizes = self.grouping.sizes
         return likelihood_columns(
-            self.grouping.sizes, self.df_residual, parameters, log_lik, self.deviance
+            sizes, self.df_residual, parameters, log_lik, self.deviance, sizes
         )
 
     def row_results(self) -> dict[str, Floats]:
@@ -170,8 +171,7 @@ class BatchedFits:
             return np.einsum("ij,ij->i", frame.design.rows(*part).to_array(), own)
 
         parts = row_ranges(frame.height, TASK_VALUES // self.coefficients.shape[1])
-        values = np.concatenate(parallel_map(predict, parts))
-        values = values if frame.offset is None else values + frame.offset
+        values = frame.with_offset(np.concatenate(parallel_map(predict, parts)))
         with np.errstate(all="ignore"):
             return frame.spread(values if link else self.family.link.inverse(values).mean)
 

@@ -18,12 +18,8 @@ from betahat.linear.fit import RowParts
 from betahat.linear.glm import GLM, GLMFit, generalized_parts
 from betahat.numerics.step_halving import USUAL_FLOOR, relative_change
 from betahat.regression.families import Family, Gaussian
-from betahat.regression.irls import (
-    intercept_deviance,
-    is_separating,
-    pearson_squares,
-    working_response,
-)
+from betahat.regression.goodness import intercept_deviance
+from betahat.regression.irls import is_separating, pearson_squares, working_response
 from betahat.regression.links import Means
 from betahat.regression.rows import Rows
 from betahat.runtime.arrays import Array, Bools, Floats
@@ -157,8 +153,7 @@ class BatchedGLM(BatchedFits):
         else:
             null = _irls(self.spec, replace(stack, columns=stack.columns[:1]))
             for at in np.flatnonzero(~null.is_ordinary):
-                own = batch.rows(*grouping.bounds[at : at + 2])
-                rows = Rows(own, own.design.layout, len(own.y), own.design.shift)
-                null.deviance[at] = intercept_deviance(rows, family, self.spec.epsilon)
+                rows = Rows.of_batch(batch.rows(*grouping.bounds[at : at + 2]))
+                null.deviance[at] = intercept_deviance(rows, family)
             return null.deviance
         return _deviances(family, stack, family.link.inverse(predictor))

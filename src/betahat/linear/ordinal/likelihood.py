@@ -1,44 +1,29 @@
-"""The likelihood of a cumulative link model, P(y <= k) = F(threshold[k] - x'b), and its maximum by
-Newton's method (McCullagh 1980, "Regression models for ordinal data").
+"""The likelihood of a cumulative link model, P(y <= k) = F(threshold[k] - x'b)
+(McCullagh 1980, "Regression models for ordinal data").
 
 A vector of parameters has the slopes, and then the thresholds.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from betahat.formula.frame import Frame
-from betahat.numerics.step_halving import Descent, descend
 from betahat.numerics.triangular import ordered_cholesky
 from betahat.regression.cross_products import require_finite
 from betahat.regression.links import link_named
+from betahat.regression.newton import ALIASING_TOLERANCE, Newton
 from betahat.regression.rows import Batch, Rows, row_weights
-from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.kernel import kernel
 from betahat.runtime.limits import require_room
 
 OrdinalLink: TypeAlias = Literal["logit", "probit", "cloglog"]
 
-# A column is aliased if the earlier ones leave less than this share of its information.
-ALIASING_TOLERANCE = 1e-11
-_TOLERANCE, _MOST_ITERATIONS = 1e-10, 100
-# Keeps the information invertible where separation has all but emptied a direction.
-_RIDGE = 1e-14
 # A step moves no linear predictor by more than this beyond the largest. Newton's own step can throw
 # the rows of a rare level far into a tail, where the likelihood has no curvature to steer by.
 _LONGEST_STEP = 10.0
-# In standard errors at the start.
-_STILL_MOVING = 1e-3
-
-# The derivative of the log of each link's density, from the argument and the distribution there.
-_LOG_DENSITY_SLOPES: dict[OrdinalLink, Callable[[Floats, Floats], Floats]] = {
-    "logit": lambda _, below: 1 - 2 * below,
-    "probit": lambda z, _: -z,
-    "cloglog": lambda z, _: 1 - np.exp(np.minimum(z, 10)),
-}
 
 
 class RowDerivatives(NamedTuple):
@@ -60,7 +45,7 @@ def row_derivatives(link: OrdinalLink, parameters: Floats, batch: Batch) -> RowD
     ends = thresholds.take([classes - 1, classes], mode="clip") - batch.predictor(slopes)
     below, above, density = link_named(link).inverse(ends)
     out = np.empty((len(RowDerivatives._fields), len(classes)))
-    distribution = below, above, density, _LOG_DENSITY_SLOPES[link](ends, below)
+    distribution = below, above, density, np.asarray(link_named(link).curvature(ends, below))
     _differentiate(classes, len(thresholds), row_weights(batch).copy(), *distribution, out)
     return RowDerivatives(*out)
 
@@ -116,11 +101,8 @@ def _sum_by_threshold(
 @np.errstate(over="ignore", invalid="ignore")
 def _sums(link: OrdinalLink, parameters: Floats, batch: Batch) -> tuple[float, Floats, Floats]:
     """The deviance, the score and the observed information."""
-    rows, width, size = (
-        row_derivatives(link, parameters, batch),
-        batch.design.width,
-        len(parameters),
-    )
+    rows = row_derivatives(link, parameters, batch)
+    width, size = batch.design.width, len(parameters)
     places = size - width + 2
     by_predictor = np.zeros((places, len(batch.y)))
     score, among_thresholds = np.zeros(places), np.zeros((places, places))
@@ -176,37 +158,17 @@ class CumulativeLikelihood:
         kept = ordered_cholesky(information, ALIASING_TOLERANCE * information.diagonal())[1]
         return kept[kept >= count] - count
 
-    def with_thresholds(self, columns: Ints) -> Ints:
-        return np.concatenate([columns, np.arange(self.width, self.size)])
+    def derivatives(self, point: Evaluation) -> tuple[Floats, Floats]:
+        return point.score, point.information
 
-    def maximise(self, columns: Ints) -> Descent[Evaluation]:
+    def shortened(self, point: Evaluation, step: Floats) -> Floats:
+        both = np.column_stack([step, point.coefficients])[: self.width]
+        change, reach = np.abs(self.design.times(both)).max(axis=0)
+        return step / max(1, change / (_LONGEST_STEP + reach))
+
+    def maximise(self, columns: Ints) -> Newton[Evaluation]:
         """Over the thresholds and the slopes of these columns."""
-        free = self.with_thresholds(columns)
-
-        def newton(point: Evaluation) -> Floats:
-            step = np.zeros(self.size)
-            step[free] = self.covariance(point, free) @ point.score[free]
-            both = np.column_stack([step, point.coefficients])[: self.width]
-            change, reach = np.abs(self.design.times(both)).max(axis=0)
-            return point.coefficients + step / max(1, change / (_LONGEST_STEP + reach))
-
-        return descend(
-            self.start, newton, self.at, tolerance=_TOLERANCE, max_iterations=_MOST_ITERATIONS
-        )
-
-    def covariance(self, point: Evaluation, free: Ints) -> Floats:
-        scale = np.sqrt(self.start.information.diagonal()[free])
-        scales = scale * scale[:, None]
-        scaled = point.information[free][:, free] / scales + _RIDGE * np.eye(len(free))
-        return np.linalg.inv(scaled) / scales
-
-    def is_infinite(self, last: Evaluation, free: Ints, covariance: Floats) -> Bools:
-        """At the maximum, only a separated estimate still moves, or has lost its information."""
-        information = self.start.information.diagonal()[free]
-        steps = covariance @ last.score[free] * np.sqrt(information / self.mean_weight)
-        return (np.abs(steps) > _STILL_MOVING) | (
-            covariance.diagonal() * information > 1e-2 / _RIDGE
-        )
+        return Newton(self, np.concatenate([columns, np.arange(self.width, self.size)]))
 
     def uncentring(self) -> Floats:
         """The matrix that gives the parameters of the design itself."""

@@ -4,23 +4,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary, named_values
-from betahat.core.fit import Training
 from betahat.core.fit_function import fit_function
-from betahat.core.numbers import format_number
-from betahat.core.spec import Capabilities, Model
+from betahat.core.spec import Model
+from betahat.core.training import Training
 from betahat.data.factor import level_names
 from betahat.data.table import Data
 from betahat.formula.contrasts import Contrast
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.formula.learn import with_numbered_classes
-from betahat.inference.protocol import ParametricFit, Scale
+from betahat.inference.iterative import IterativeFit
+from betahat.inference.protocol import Scale
 from betahat.inference.sandwich import RowScores
 from betahat.linear.ordinal.likelihood import (
     CumulativeLikelihood,
@@ -32,13 +32,13 @@ from betahat.linear.ordinal.proportionality import score_tests
 from betahat.regression.links import link_named
 from betahat.regression.rows import Batch
 from betahat.runtime.arrays import Bools, Floats, Ints
-from betahat.runtime.errors import ConvergenceWarning, DataError, SeparationWarning, listing, warn
+from betahat.runtime.errors import DataError, listing
 from betahat.runtime.records import require
 from betahat.runtime.threads import serial_blas
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class OrdinalFit(ParametricFit, tag="ordinal.fit"):
+class OrdinalFit(IterativeFit, tag="ordinal.fit"):
     """`coefficients` has the slopes and then the thresholds, as do `tidy` and `vcov`.
 
     A positive slope favours the later classes.
@@ -47,8 +47,6 @@ class OrdinalFit(ParametricFit, tag="ordinal.fit"):
     spec: "Ordinal"
     inverse_information: Floats
     total_weight: float
-    iterations: int
-    converged: bool
 
     usual_new_levels = "error"
     _documented = "thresholds proportionality iterations converged"
@@ -106,13 +104,8 @@ class OrdinalFit(ParametricFit, tag="ordinal.fit"):
         return f"ordinal {self.spec.link}"
 
     @property
-    def df_residual(self) -> int:
-        return self.nobs - self.parameters
-
-    @property
-    def likelihood_columns(self) -> dict[str, Any]:
-        bic = self.deviance + np.log(self.total_weight) * self.parameters
-        return super().likelihood_columns | {"bic": bic}
+    def bic_count(self) -> float:
+        return self.total_weight
 
     def _derivatives(self, frame: Frame) -> RowDerivatives:
         return row_derivatives(self.spec.link, self.coefficients, Batch.of(frame))
@@ -147,15 +140,13 @@ class OrdinalFit(ParametricFit, tag="ordinal.fit"):
 
     def submodel_deviances(self, frame: Frame, subsets: Sequence[Ints]) -> list[float]:
         likelihood = CumulativeLikelihood(frame, self.spec.link)
-        return [likelihood.maximise(columns).last.objective for columns in subsets]
+        return [likelihood.maximise(columns).path.last.objective for columns in subsets]
 
-    def was_fitted_to(self, frame: Frame) -> bool:
-        terms = Batch.of(frame).weighted(np.log(self._derivatives(frame).probabilities))
-        return super().was_fitted_to(frame) and self.has_deviance(-2 * terms.sum())
+    def deviance_on(self, frame: Frame) -> float:
+        return -2 * Batch.of(frame).weighted(np.log(self._derivatives(frame).probabilities)).sum()
 
     def _linear_predictor(self, frame: Frame) -> Floats:
-        predictor = frame.design.times(self.coefficients[: self._width])
-        return predictor if frame.offset is None else predictor + frame.offset
+        return frame.with_offset(frame.design.times(self.coefficients[: self._width]))
 
     def _mean(self, predictor: Floats) -> Floats:
         ends = self.coefficients[self._width :] - predictor[:, None]
@@ -163,20 +154,6 @@ class OrdinalFit(ParametricFit, tag="ordinal.fit"):
         # Each difference is taken in the nearer tail, where it keeps its digits.
         inner = np.where(below[:, :-1] > 0.5, -np.diff(above), np.diff(below))
         return np.hstack([below[:, :1], inner, above[:, -1:]])
-
-    def glance(self) -> pl.DataFrame:
-        own = {"null_deviance": self.null_deviance, "converged": self.converged}
-        return pl.DataFrame(self.likelihood_columns | own)
-
-    def problems(self) -> list[str]:
-        """What is wrong with the fit, in words."""
-        if self.separated:
-            return [
-                f"Separation: no finite estimate exists for {listing(self.separated, 6)}, as some "
-                "classes are told apart perfectly. Those estimates and their p-values mean "
-                "nothing; deviances and predictions still hold."
-            ]
-        return [] if self.converged else [f"It did not converge in {self.iterations} iterations."]
 
     def brief(self) -> Summary:
         return Summary(
@@ -192,13 +169,6 @@ class OrdinalFit(ParametricFit, tag="ordinal.fit"):
 
     def summary(self) -> Summary:
         return Summary(self.heading(), self.coefficient_summary(), self._closing_lines())
-
-    def _closing_lines(self) -> Summary:
-        return Summary(
-            f"Residual Deviance: {format_number(self.deviance, 7)}",
-            f"AIC: {format_number(self.aic, 7)}",
-            *self.problems(),
-        )
 
     def check(self) -> None:
         count, columns = len(self.classes or ()) - 1, np.arange(self._width)
@@ -246,29 +216,20 @@ class Ordinal(Model[OrdinalFit], tag="ordinal"):
     def fit_frame(self, frame: Frame) -> OrdinalFit:
         training, likelihood = Training.of(frame), CumulativeLikelihood(frame, self.link)
         kept = likelihood.unaliased_columns()
-        found, free = likelihood.maximise(kept), likelihood.with_thresholds(kept)
-        null = likelihood.start if frame.offset is None else likelihood.maximise(kept[:0]).last
-        covariance = likelihood.covariance(found.last, free)
-        is_infinite = likelihood.is_infinite(found.last, free, covariance)
-        uncentring, names = likelihood.uncentring(), _parameter_names(training)
-        among_free = uncentring[free][:, free]
-        fit = OrdinalFit(
+        found = likelihood.maximise(kept)
+        null = likelihood.start if frame.offset is None else likelihood.maximise(kept[:0]).path.last
+        fields, uncentring = found.fields(_parameter_names(training)), likelihood.uncentring()
+        among_free = uncentring[found.free][:, found.free]
+        return OrdinalFit(
             spec=self,
             training=training,
-            coefficients=uncentring @ found.last.coefficients,
+            coefficients=uncentring @ fields.pop("coefficients"),
             kept=kept,
-            log_lik=-float(found.last.objective) / 2,
-            deviance=float(found.last.objective),
             null_deviance=float(null.objective),
-            separated=tuple(names[at] for at in free[is_infinite]),
-            inverse_information=among_free @ covariance @ among_free.T,
+            inverse_information=among_free @ fields.pop("inverse_information") @ among_free.T,
             total_weight=float(likelihood.totals.sum()),
-            iterations=found.iterations,
-            converged=bool(found.converged),
-        )
-        for problem in fit.problems():
-            warn(problem, SeparationWarning if fit.separated else ConvergenceWarning)
-        return fit
+            **fields,
+        ).with_warnings()
 
 
 def _is_text(frame: Frame, name: str) -> bool:

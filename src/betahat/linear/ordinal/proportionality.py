@@ -9,8 +9,9 @@ import polars as pl
 from scipy import special
 
 from betahat.formula.frame import Frame
-from betahat.linear.ordinal.likelihood import ALIASING_TOLERANCE, RowDerivatives
+from betahat.linear.ordinal.likelihood import RowDerivatives
 from betahat.numerics.triangular import ordered_cholesky
+from betahat.regression.newton import ALIASING_TOLERANCE
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.limits import require_room
 

@@ -13,13 +13,12 @@ from betahat.data.factor import Factor
 from betahat.data.table import Table
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.inference.sandwich import RowScores
 from betahat.linear.panel.levels import AbsorbedLevels, absorbed_factors, absorbed_positions
 from betahat.runtime.arrays import Floats, Ints
-from betahat.runtime.errors import DataError, collect_warnings, counted, listing
+from betahat.runtime.errors import DataError, collect_warnings, listing
 from betahat.runtime.records import UNSAVED, require
-from betahat.runtime.threads import serial_blas
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -61,21 +60,12 @@ class PanelFit(ParametricFit):
         return len(self.kept) + self.levels.parameters
 
     @property
-    def df_residual(self) -> int:
-        return self.nobs - self.mean_parameters
-
-    @property
     def robust_df(self) -> float:
         return self.test_df
 
     @cached_property
     def r_factor(self) -> Floats:
         return self.triangle
-
-    @property
-    def covariance(self) -> Floats:
-        root = self.inverse_factor[self.kept]
-        return self.dispersion * (root @ root.T)
 
     def row_scores(self, frame: Frame) -> RowScores:
         fit = self if frame is self.training.frame else self._fitted_again(frame.table)
@@ -98,20 +88,16 @@ class PanelFit(ParametricFit):
             twin = self._fitted_again(table)
         except DataError:
             return None
-        is_same = twin.nobs == self.nobs and self.has_deviance(twin.deviance)
+        rounding = 1e-12 * self._total_deviance
+        is_same = twin.nobs == self.nobs and np.isclose(
+            twin.deviance, self.deviance, 1e-7, rounding
+        )
         return twin.training.frame if is_same else None
 
     def _fitted_again(self, table: Table) -> Self:
         """Only fitting tells which rows are used, and what the factors leave of their columns."""
         with collect_warnings():
             return self.spec.with_options(formula=self.blueprint.formula).fit(table)
-
-    def untestable(self) -> str | None:
-        if self.df_residual <= 0:
-            return f"The fit is exact: {counted(self.nobs, 'row')} leave no degrees of freedom."
-        if self.test_df < np.inf and self.deviance <= 1e-18 * self._total_deviance:
-            return "The fit is essentially perfect: its residuals are only rounding."
-        return None
 
     def link_gradient(self, frame: Frame) -> Design:
         """About the columns' means, since the absorbed effects make up for a change there."""
@@ -131,13 +117,7 @@ class PanelFit(ParametricFit):
             own = self.training.frame
             is_training = own is not None and frame.table.source is own.table.source
             predictor += self.levels.of_rows(frame, warns=not is_training)
-        return predictor if frame.offset is None else predictor + frame.offset
-
-    @property
-    def fitted(self) -> Floats:
-        """The mean of each training row that the fit used."""
-        with serial_blas:
-            return self._mean(self._linear_predictor(self.training_frame()))
+        return frame.with_offset(predictor)
 
     def heading(self) -> Summary:
         sizes = ", ".join(f"{name} ({count:,})" for name, count in self.absorbed_levels.items())

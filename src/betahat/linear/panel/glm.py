@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary
-from betahat.core.fit import Training
 from betahat.core.numbers import format_number
+from betahat.core.training import Training
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.linear.glm import GLM, GeneralizedFit
@@ -19,24 +19,18 @@ from betahat.linear.panel.fit import PanelFit
 from betahat.linear.panel.kernels import add_effects
 from betahat.linear.panel.levels import AbsorbedLevels
 from betahat.linear.panel.projection import TOLERANCE
-from betahat.linear.panel.within import (
-    Within,
-    regress,
-    rows_of,
-    weighted_squares,
-    without_intercept,
-)
+from betahat.linear.panel.within import Within, regress, weighted_squares, without_intercept
 from betahat.numerics.step_halving import Descent, descend
 from betahat.regression.families import Family, NegativeBinomial
+from betahat.regression.goodness import Goodness
 from betahat.regression.irls import (
     SEPARATION_PROBES,
     STILL_MOVING,
-    intercept_deviance,
     is_separating,
     working,
     working_response,
 )
-from betahat.regression.rows import Batch
+from betahat.regression.rows import Batch, Rows
 from betahat.regression.theta import Theta, estimate_theta
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError
@@ -54,7 +48,7 @@ class PanelGLMFit(GeneralizedFit, PanelFit, tag="PanelGLMFit"):
 
     spec: GLM
 
-    _documented = "pseudo_r_squared residuals"
+    _documented = "pseudo_r_squared"
 
     @property
     def covariance(self) -> Floats:
@@ -67,13 +61,6 @@ class PanelGLMFit(GeneralizedFit, PanelFit, tag="PanelGLMFit"):
         """McFadden's, against an intercept alone; NaN where the dispersion is estimated."""
         null_log_lik = self.log_lik - (self.null_deviance - self.deviance) / 2
         return np.nan if self.family.estimates_dispersion else 1 - self.log_lik / null_log_lik
-
-    @property
-    def residuals(self) -> Floats:
-        """The deviance residuals."""
-        frame = self.training_frame()
-        means = self.family.link.inverse(self._linear_predictor(frame))
-        return self.family.residuals(Batch.of(frame), means)["deviance"]
 
     def glance(self) -> pl.DataFrame:
         return super().glance().with_columns(pseudo_r_squared=self.pseudo_r_squared)
@@ -189,21 +176,14 @@ class _WithinIRLS:
         family = self.family
         assert isinstance(family, NegativeBinomial)
         for _ in range(_THETA_ROUNDS):
-            theta = estimate_theta(rows_of(replace(self.batch, offset=path.last.predictor)), family)
+            theta = estimate_theta(
+                Rows.of_batch(replace(self.batch, offset=path.last.predictor)), family
+            )
             if np.isclose(theta.estimate, family.theta, _THETA_TOLERANCE, 0):
                 return theta, path
             self.family = family = replace(family, theta=theta.estimate)
             path = self.minimise(self.evaluate(path.last.coefficients), spec.epsilon, spec.max_iter)
         return theta._replace(converged=False), path
-
-
-def _null_deviance(batch: Batch, family: Family, epsilon: float) -> float:
-    if batch.offset is not None:
-        design = Design.of_columns([], len(batch.y), intercept=True)
-        return intercept_deviance(rows_of(replace(batch, design=design)), family, epsilon)
-    mean = np.average(batch.y, weights=batch.weights, keepdims=True)
-    means = family.link.inverse(family.link.forward(mean))
-    return float(batch.reduce(lambda part: family.deviance(part, means), np.add))
 
 
 def fit_panel_glm(spec: GLM, frame: Frame) -> PanelGLMFit:
@@ -224,19 +204,14 @@ def fit_panel_glm(spec: GLM, frame: Frame) -> PanelGLMFit:
     solution, iterations, weights = irls.solution, irls.iterations, path.previous.weights
     df = frame.height - levels.parameters - len(solution.kept)
     dispersion = weighted_squares(last.residuals, weights) / df if df > 0 else np.nan
-    total_weight = frame.height if batch.weights is None else batch.weights.sum()
-    scale = family.likelihood_dispersion(last.objective, frame.height, total_weight)
-    with np.errstate(all="ignore"):
-        saturated = batch.reduce(lambda part: family.saturated_log_lik(part, scale), np.add)
+    goodness = Goodness(Rows.of_batch(batch), family, intercept=True)
     separated = irls.separated(path, frame.blueprint.layout.names)
     return PanelGLMFit(
         spec=spec,
         training=Training.of(frame),
         coefficients=last.coefficients[:width],
         kept=solution.kept,
-        log_lik=float(saturated - last.objective / (2 * scale or 1)),
-        deviance=max(last.objective, 0.0),
-        null_deviance=_null_deviance(batch, family, spec.epsilon),
+        **goodness.fields(last.objective, frame.height),
         dispersion=dispersion if family.estimates_dispersion else 1.0,
         separated=separated,
         levels=within.stated(levels, last.coefficients[width:]),
@@ -247,6 +222,6 @@ def fit_panel_glm(spec: GLM, frame: Frame) -> PanelGLMFit:
         score_multipliers=last.weights * last.residuals,
         iterations=iterations,
         converged=path.converged and (theta is None or theta.converged),
-        theta=family.theta if isinstance(family, NegativeBinomial) else None,
+        theta=family.theta,
         theta_std_error=None if theta is None else theta.std_error,
     )

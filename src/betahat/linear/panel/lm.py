@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary
-from betahat.core.fit import Training
 from betahat.core.numbers import format_p_values
+from betahat.core.training import Training
 from betahat.formula.frame import Frame
 from betahat.linear.lm import LM, LeastSquaresFit, normal_log_lik
 from betahat.linear.panel.fit import PanelFit
@@ -29,14 +29,6 @@ class PanelLMFit(LeastSquaresFit, PanelFit, tag="PanelLMFit"):
     tests: tuple[InstrumentTest, ...] = ()
 
     _documented = "within_r_squared instrument_tests"
-
-    @property
-    def parameters(self) -> int:
-        return self.mean_parameters + 1
-
-    @property
-    def test_df(self) -> float:
-        return max(self.df_residual, 0)
 
     @property
     def within_r_squared(self) -> float:
@@ -100,10 +92,8 @@ def fit_panel_lm(spec: LM, frame: Frame) -> PanelLMFit:
     triangle, centre = solution.factor.triangle, within.means[:width]
     if frame.blueprint.intercept:
         coefficients[0] += within.means[-1] - centre @ coefficients
-        triangle, columns = (
-            unshifted_factor(triangle, centre[solution.kept]),
-            columns + centre[:, None],
-        )
+        triangle = unshifted_factor(triangle, centre[solution.kept])
+        columns = columns + centre[:, None]
     df -= len(solution.kept)
     log_weights = 0.0 if weights is None else np.log(weights).sum()
     return PanelLMFit(

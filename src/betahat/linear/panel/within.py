@@ -62,7 +62,7 @@ class Within:
         if factors or frame.blueprint.intercept:
             map_columns(centre, range(frame.blueprint.intercept, len(self.columns)), frame.height)
         self.lengths, origins = self.norms(weights), np.abs(self.means) * np.sqrt(total)
-        given = rows_of(Batch(design, response, weights))
+        given = Rows.of_batch(Batch(design, response, weights))
         require_squarable(given, response_less_offset, np.hypot(self.lengths, origins))
         if self.indicators is not None:
             self.effects[:, self.indicators.largest] = self.means[:, None]
@@ -107,10 +107,6 @@ def _dense(design: Design, response: Floats) -> Floats:
     return columns
 
 
-def rows_of(batch: Batch) -> Rows:
-    return Rows(batch, batch.design.layout, len(batch.y), batch.design.shift)
-
-
 def weighted_squares(values: Floats, weights: Floats | None) -> float:
     return float(
         values @ values if weights is None else np.einsum("i,i,i", weights, values, values)
@@ -126,7 +122,7 @@ def regress(
 ) -> LeastSquares:
     """Over the columns of which the earlier ones leave more than their `bounds`, or over `kept`."""
     design = Design.of_columns(list(columns), len(response))
-    rows = rows_of(Batch(design, response, weights))
+    rows = Rows.of_batch(Batch(design, response, weights))
     is_settled = kept is not None
     while True:
         solution = solve(rows, response_less_offset, _ROUNDING, kept=kept)

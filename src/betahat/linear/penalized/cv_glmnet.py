@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from betahat.core.capabilities import task_of
-from betahat.core.fit import Training
 from betahat.core.fit_function import fit_function
 from betahat.core.folds import Folds, FoldsOption, Split, frame_folds
 from betahat.core.spec import Candidate
+from betahat.core.training import Training
 from betahat.data.factor import Factor
 from betahat.formula.frame import Frame
 from betahat.linear.penalized.fit import CVGlmnetFit

@@ -243,8 +243,7 @@ class GlmnetFit(Fit, tag="glmnet.fit"):
         """A row for each output."""
         solution = self._solution(lam)
         columns = solution.T if self._levels else solution[0]
-        values = np.atleast_2d(frame.design.times(columns).T)
-        return values if frame.offset is None else values + frame.offset
+        return frame.with_offset(np.atleast_2d(frame.design.times(columns).T))
 
     def _link(self, frame: Frame, lam: Lambda = None) -> Floats:
         predictors = self._predictors(frame, lam)

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from betahat.core.capabilities import COMMON_TASKS
-from betahat.core.fit import Training
+from betahat.core.capabilities import COMMON_TASKS, Capabilities
 from betahat.core.fit_function import fit_function
 from betahat.core.prediction import Prediction
-from betahat.core.spec import Capabilities, Model
+from betahat.core.spec import Model
+from betahat.core.training import Training
 from betahat.data.factor import Factor
 from betahat.data.table import Table
 from betahat.formula.blueprint import Blueprint

@@ -96,10 +96,8 @@ class _Expansion(NamedTuple):
         for rows, block in batch.design.select(self.used.columns).dense_blocks(
             spread=len(self.used)
         ):
-            block, shares = (
-                _weighted(block, weights[rows]),
-                curvature[:, rows][:, weights[rows] > 0],
-            )
+            block = _weighted(block, weights[rows])
+            shares = curvature[:, rows][:, weights[rows] > 0]
             products = np.empty((len(self.used), block.shape[1]))
             for share, (own, positions) in zip(shares, self._by_output(), strict=True):
                 columns = block[positions]

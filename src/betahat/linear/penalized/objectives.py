@@ -36,11 +36,9 @@ class FromCrossProducts:
     is_quadratic = True
 
     def __init__(self, cross_products: CrossProducts, layout: Layout) -> None:
-        self.cross_products, self.layout, self.loss = (
-            cross_products,
-            layout,
-            loss_named("gaussian", 0),
-        )
+        self.cross_products = cross_products
+        self.layout = layout
+        self.loss = loss_named("gaussian", 0)
         self.shift, self.response_shift = cross_products.shift[:-1], cross_products.shift[-1]
         self.variances = cross_products.variances[:-1]
         self.response_means = cross_products.sums[-1:] / cross_products.weight

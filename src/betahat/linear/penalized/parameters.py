@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.formula.blocks import Blocks
 from betahat.formula.layout import Layout
-from betahat.regression.rows import Batch
+from betahat.regression.rows import Batch, add_sums
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.folding import folded
 from betahat.runtime.threads import row_ranges
@@ -105,8 +105,4 @@ class Parameters:
         blocks = self.blocks(batch, fits)
         if len(blocks) == 1:
             return measure(batch)
-        return folded(lambda block: measure(batch.rows(*block)), blocks, _added)
-
-
-def _added(left: _Sums, right: _Sums) -> _Sums:
-    return tuple(map(np.add, left, right))
+        return folded(lambda block: measure(batch.rows(*block)), blocks, add_sums)

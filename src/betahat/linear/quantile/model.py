@@ -8,23 +8,24 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.display import Grid, Summary, frame_grid
-from betahat.core.fit import Training
 from betahat.core.fit_function import fit_function
 from betahat.core.numbers import format_numbers
 from betahat.core.prediction import PredictionType
-from betahat.core.spec import Capabilities, Model
+from betahat.core.spec import Model
+from betahat.core.training import Training
 from betahat.data.factor import Column
 from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.formula.quadratic_forms import quadratic_forms
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.inference.sandwich import RowScores
 from betahat.inference.tables import term_table
 from betahat.linear.quantile.problem import DensityMethod, QuantileProblem, check_loss
-from betahat.numerics.triangular import combined_length, invert_upper, ordered_cholesky
+from betahat.numerics.triangular import invert_upper, ordered_cholesky
 from betahat.regression.least_squares import response_less_offset
 from betahat.regression.rows import Batch
 from betahat.runtime.arrays import Floats
@@ -114,6 +115,10 @@ class QuantileFit(ParametricFit, tag="quantile_regression.fit"):
         return "quantile regression"
 
     @property
+    def df_residual(self) -> int:
+        return self.nobs - len(self.kept)
+
+    @property
     def test_df(self) -> float:
         return self.df_residual
 
@@ -159,14 +164,12 @@ class QuantileFit(ParametricFit, tag="quantile_regression.fit"):
             raise OptionError("This needs a fit of one quantile. Take one, as in fit.at(0.5).")
         return frame.design
 
-    def was_fitted_to(self, frame: Frame) -> bool:
+    def deviance_on(self, frame: Frame) -> float:
         losses = check_loss(self._residuals(frame), np.array(self.quantiles)).sum(axis=1)
-        deviance = float(Batch.of(frame).weighted(losses).sum())
-        return super().was_fitted_to(frame) and self.has_deviance(deviance)
+        return float(Batch.of(frame).weighted(losses).sum())
 
     def _each_predictor(self, frame: Frame) -> Floats:
-        predictors = frame.design.times(self._by_quantile)
-        return predictors if frame.offset is None else predictors + frame.offset[:, None]
+        return frame.with_offset(frame.design.times(self._by_quantile).T).T
 
     def _residuals(self, frame: Frame) -> Floats:
         return frame.y[:, None] - self._each_predictor(frame)
@@ -276,16 +279,12 @@ class QuantileRegression(Model[QuantileFit], tag="quantile_regression"):
         ]
         null_losses = [_null_loss(frame, quantile) for quantile in self.quantiles]
         coefficients = np.column_stack([problem.coefficients(fitted) for fitted in fits])
-        kept, direction = problem.solution.kept, problem.solution.null_direction
-        if direction is not None:
-            direction = problem.rows.unshift(direction)
-            direction /= combined_length(direction[kept], problem.solution.factor.unshifted())
         return QuantileFit(
             spec=self,
             training=Training.of(frame),
             coefficients=coefficients if len(fits) > 1 else coefficients[:, 0],
-            kept=kept,
-            null_direction=direction,
+            kept=problem.solution.kept,
+            null_direction=problem.solution.unit_null_direction(),
             **_loss_fields(np.array(losses), np.array(null_losses), self.quantiles, frame.nobs),
         )
 

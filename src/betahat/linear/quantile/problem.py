@@ -11,7 +11,6 @@ from scipy import special
 
 from betahat.formula.frame import Frame
 from betahat.linear.quantile.simplex import Vertex, minimise, through
-from betahat.numerics.triangular import invert_upper
 from betahat.regression.least_squares import response_less_offset, solve, zero_response
 from betahat.regression.rows import Batch, Rows
 from betahat.runtime.arrays import Bools, Floats
@@ -40,8 +39,7 @@ class QuantileProblem:
         if not len(kept):
             raise DataError("The model has no intercept and no column other than zeros.")
         require_room(frame.height, len(kept))
-        to_columns = np.zeros((frame.design.width, len(kept)))
-        to_columns[kept] = invert_upper(self.solution.factor.in_order)
+        to_columns = self.solution.orthonormalising()
         self.x = frame.design.shifted(self.rows.shift).times(to_columns).T
         # Turns coefficients of `x` into those of the design itself.
         self.to_columns = self.rows.unshift(to_columns)

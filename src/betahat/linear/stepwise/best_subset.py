@@ -8,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Training
 from betahat.core.fit_function import fit_function
 from betahat.core.prediction import Prediction
-from betahat.core.spec import Capabilities, Model
+from betahat.core.spec import Model
+from betahat.core.training import Training
 from betahat.data.table import Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
@@ -193,11 +194,9 @@ class BestSubset(Model[BestSubsetFit], tag="best_subset"):
 
 def _fit_subsets(found: CrossProducts, is_chosen: Bools) -> tuple[Floats, Floats]:
     """The coefficients of the design itself and the residual sum of squares, for each line."""
-    gram, with_response, total = (
-        found.products[:-1, :-1],
-        found.products[-1, :-1],
-        found.products[-1, -1],
-    )
+    gram = found.products[:-1, :-1]
+    with_response = found.products[-1, :-1]
+    total = found.products[-1, -1]
     systems, each = gram * (is_chosen[:, :, None] & is_chosen[:, None]), np.arange(len(gram))
     # A column that is out gets a zero. The ridge is for an exact fit that took an aliased one.
     systems[:, each, each] = np.where(gram.diagonal() > 0, gram.diagonal() * (1 + ROUNDING), 1)

@@ -40,10 +40,8 @@ class _Search(NamedTuple):
 
 def best_subsets(scatter: Floats, most: int) -> Bools:
     """Which columns are in, for each size from zero to `most`. `scatter` has the response last."""
-    width, lengths = (
-        len(scatter) - 1,
-        np.sqrt(np.where(scatter.diagonal() > 0, scatter.diagonal(), 1)),
-    )
+    width = len(scatter) - 1
+    lengths = np.sqrt(np.where(scatter.diagonal() > 0, scatter.diagonal(), 1))
     search = _Search(
         np.zeros((width + 1, width + 1, width + 1)),
         np.tile(np.arange(width), (width + 1, 1)),

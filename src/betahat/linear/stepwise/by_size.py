@@ -108,5 +108,4 @@ class FitBySize(Fit):
     def _predict(self, frame: Frame, size: Size = None) -> Floats:
         coefficients, (columns, values) = np.zeros(frame.design.width), self._model(size)
         coefficients[columns] = values
-        predictor = frame.design.times(coefficients)
-        return predictor if frame.offset is None else predictor + frame.offset
+        return frame.with_offset(frame.design.times(coefficients))

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Training
 from betahat.core.fit_function import fit_function
 from betahat.core.folds import Folds, FoldsOption, Split, frame_folds
-from betahat.core.spec import Capabilities, Model
+from betahat.core.spec import Model
+from betahat.core.training import Training
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.linear.penalized.held_out import (

@@ -8,11 +8,12 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Delegate, Fit
 from betahat.core.fit_function import fit_function
 from betahat.core.prediction import PredictionType
-from betahat.core.spec import Capabilities, Model
+from betahat.core.spec import Model
 from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame

@@ -16,7 +16,7 @@ from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.inference.anova import wald_table
 from betahat.inference.covariances import NeweyWest, Vcov
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.inference.terms import wald_gains, with_sum_contrasts
 from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.errors import DataError, OptionError, collect_warnings, listing, warn

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, NamedTuple
 
-from betahat.core.spec import Capabilities, Model, Spec
+from betahat.core.capabilities import Capabilities
+from betahat.core.spec import Model, Spec
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.blueprint import Blueprint
 from betahat.formula.frame import Frame, replay
 from betahat.formula.learn import learn
-from betahat.inference.protocol import ParametricFit
+from betahat.inference.parametric import ParametricFit
 from betahat.runtime.errors import DataError, OptionError, collect_warnings, listing, warn
 from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import Count, Range, Seed

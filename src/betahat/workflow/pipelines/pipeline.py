@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary
-from betahat.core.fit import Delegate, Training
+from betahat.core.fit import Delegate
 from betahat.core.null import Null
 from betahat.core.prediction import Prediction
-from betahat.core.spec import Capabilities, Spec
+from betahat.core.spec import Spec
+from betahat.core.training import Training
 from betahat.data.table import Table
 from betahat.formula.frame import Frame, find_gaps
 from betahat.formula.syntax import names_in

@@ -8,13 +8,14 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Fit, Training
+from betahat.core.fit import Fit
 from betahat.core.folds import FoldsOption, fold_column, most_folds
 from betahat.core.prediction import Prediction, PredictionType, most_probable
 from betahat.core.scores import Truth, aligned, of_shares
-from betahat.core.spec import Capabilities, Spec
-from betahat.core.training import training_notes
+from betahat.core.spec import Spec
+from betahat.core.training import Training, training_notes
 from betahat.data.factor import Factor
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.frame import Frame

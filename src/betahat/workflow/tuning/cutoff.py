@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary
 from betahat.core.fit import Delegate, Fit
 from betahat.core.folds import FoldsOption, fold_column, most_folds
 from betahat.core.numbers import format_number
 from betahat.core.prediction import Prediction, PredictionType
-from betahat.core.spec import Capabilities, Spec
+from betahat.core.spec import Spec
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Data, Table
 from betahat.formula.frame import Frame

@@ -6,13 +6,14 @@ from typing import Any, Literal, Self
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.copies import grouping_copies
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Delegate
 from betahat.core.folds import FoldsOption, fold_column, holdout, most_folds
 from betahat.core.function_scores import function_name
 from betahat.core.scores import SCORES, Metric, Truth, chosen_score, require_score
-from betahat.core.spec import Capabilities, Spec
+from betahat.core.spec import Spec
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats

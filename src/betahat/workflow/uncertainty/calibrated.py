@@ -12,12 +12,13 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary
 from betahat.core.fit import Fit
 from betahat.core.folds import FoldsOption, fold_column, most_folds
 from betahat.core.prediction import Prediction, PredictionType, most_probable
 from betahat.core.scores import of_shares
-from betahat.core.spec import Capabilities, Spec
+from betahat.core.spec import Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Data, Table
 from betahat.formula.frame import Frame

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from betahat.core.capabilities import Capabilities
 from betahat.core.conformal import ConformalScores
 from betahat.core.display import Summary
 from betahat.core.fit import Delegate, Fit
 from betahat.core.folds import FoldsOption, fold_column, most_folds, role_codes
-from betahat.core.spec import Capabilities, Spec
+from betahat.core.spec import Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Data, Table
 from betahat.formula.frame import Frame

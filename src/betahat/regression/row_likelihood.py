@@ -1,26 +1,12 @@
-"""The rows' likelihood given the random effects, with its derivatives by the linear predictor."""
+"""A family's likelihood at some linear predictor, with its first three derivatives by that."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from betahat.regression.families import Binomial, Family, Gamma, NegativeBinomial
-from betahat.regression.links import Means
+from betahat.regression.families import Family
 from betahat.regression.rows import Batch
 from betahat.runtime.arrays import Floats
-
-# The mean's second derivative over its first, from the linear predictor and the means.
-_LINK_CURVATURES: dict[str, Callable[[Floats, Means], Floats | float]] = {
-    "identity": lambda eta, means: 0.0,
-    "log": lambda eta, means: 1.0,
-    "logit": lambda eta, means: means.complement - means.mean,
-    "probit": lambda eta, means: -eta,
-    "cloglog": lambda eta, means: -np.expm1(eta),
-    "cauchit": lambda eta, means: -2 * eta / (1 + eta**2),
-    "inverse": lambda eta, means: -2 / eta,
-    "sqrt": lambda eta, means: 1 / eta,
-}
 
 
 class RowLikelihood:
@@ -29,8 +15,7 @@ class RowLikelihood:
     def __init__(self, family: Family, dispersion: float, batch: Batch, predictor: Floats) -> None:
         self.family, self.dispersion, self.batch = family, dispersion, batch
         self.predictor, self.means = predictor, family.link.inverse(predictor)
-        is_usual_link = family.link.name == family.links[0]
-        self.is_canonical = is_usual_link and not isinstance(family, NegativeBinomial)
+        self.is_canonical = family.is_canonical
 
     @cached_property
     def deviance(self) -> float:
@@ -42,10 +27,8 @@ class RowLikelihood:
         return np.where(self.family.allows_means(self.means), each / self.dispersion, np.inf)
 
     @cached_property
-    def _ratio(self) -> Floats | float:
+    def _ratio(self) -> Floats:
         """The mean's slope over its variance."""
-        if self.is_canonical:
-            return -1.0 if isinstance(self.family, Gamma) else 1.0
         return self.means.slope / self.family.variance(self.means)
 
     def _precise(self, values: Floats) -> Floats:
@@ -71,18 +54,11 @@ class RowLikelihood:
 
     @cached_property
     def _curvature(self) -> Floats | float:
-        return _LINK_CURVATURES[self.family.link.name](self.predictor, self.means)
+        return self.family.link.curvature(self.predictor, self.means.mean)
 
     @cached_property
     def _log_ratio_slope(self) -> Floats:
-        family, mean = self.family, self.means.mean
-        if isinstance(family, Binomial):
-            variance_slope = self.means.complement - mean
-        elif isinstance(family, Gamma):
-            variance_slope = 2 * mean
-        else:
-            variance_slope = 1 + 2 * mean / getattr(family, "theta", np.inf)
-        return self._curvature - self._ratio * variance_slope
+        return self._curvature - self._ratio * self.family.variance_slope(self.means)
 
     def weight_slopes(self) -> Floats:
         """The derivative of `weights`."""
