@@ -47,7 +47,7 @@ class MixedFit(IterativeFit):
     if_not_converged = "Try fewer random terms."
     _documented = (
         "variances correlations random_effects variance_intervals singular converged icc "
-        "r_squared_marginal r_squared_conditional fitted residuals"
+        "r_squared_marginal r_squared_conditional fitted"
     )
 
     @cached_property

@@ -39,6 +39,7 @@ class LmerFit(MixedFit, tag="lmer.fit"):
     spec: "Lmer"
     # How `fixed_covariance` changes with one standard error of each of some independent parameters.
     covariance_slopes: Floats
+    _documented = "residuals"
 
     @property
     def estimates_dispersion(self) -> bool:
