@@ -13,13 +13,13 @@ from betahat.runtime import r_habits as _habits
 from betahat.runtime.collector import collector_paused as _collector_paused
 
 __version__ = "0.1.0"
-_R_SPELLINGS = _habits.METHODS | _habits.RENAMED
+_R_SPELLINGS = _habits.NOT_FUNCTIONS | _habits.OTHER_FUNCTIONS | _habits.RENAMED
 _import_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__ and (spelling := _R_SPELLINGS.get(name)):
-        raise AttributeError(f"In betahat, write {spelling} for {name}.")
+        raise _habits.advice(name, spelling)
     with _collector_paused():
         value = globals()[name] = _import_name(name)
         import_module("betahat.core.docstrings").document_export(value)

@@ -8,6 +8,7 @@ import numpy as np
 from betahat.core.public_face import PublicFace
 from betahat.formula.weights import is_values
 from betahat.runtime.errors import OptionError, suggestion
+from betahat.runtime.r_habits import our_option
 from betahat.runtime.records import Record, checked, field_types
 
 
@@ -19,7 +20,7 @@ class Configured(PublicFace, Record):
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         for name in options:
             if name not in cls.__dataclass_fields__:
-                hint = suggestion(name, field_types(cls))
+                hint = suggestion(our_option(name, field_types(cls)) or name, field_types(cls))
                 raise OptionError(f"{cls.__name__} has no option '{name}'. {hint}")
         return super().__new__(cls)
 

@@ -1,7 +1,7 @@
 """A fit: a spec, what training learned about the columns, and plain arrays."""
 
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -154,9 +154,7 @@ class Fit(Result, Saveable):
             >>> fit.predict({"V1": [2, 8], "V2": [1, 7]}, "class")
         """
         kind = self._prediction_type(type)
-        for name in options.keys() - self.predict_options:
-            known = *option_names(self.predict), *self.predict_options
-            raise unknown_option("This model's predict", name, known)
+        self._refuse_options(options.keys() - self.predict_options)
         table = self.table_or_training(data)
         if self.classes is None or kind == "link":
             return self.predict_array(table, kind, **options)
@@ -167,6 +165,13 @@ class Fit(Result, Saveable):
             return np.ascontiguousarray(shares[:, 1])
         columns = dict(zip(level_names(self.classes), shares.T, strict=True))
         return pl.DataFrame(columns, nan_to_null=True)
+
+    def _refuse_options(self, unknown: Iterable[str]) -> None:
+        """Refuse the options that `predict` had no use for."""
+        for name in unknown:
+            regions = () if self.conformal is None else ("interval", "level")
+            known = *option_names(self.predict), *self.predict_options, *regions
+            raise unknown_option("This model's predict", name, known)
 
     def predict_array(self, table: Table, kind: PredictionType, **options: Any) -> Array:
         """Predictions as one array: codes for "class", and a column per class for "prob"."""

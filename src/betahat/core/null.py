@@ -51,10 +51,17 @@ class NullFit(Fit, tag="null.fit"):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Null(Model[NullFit], tag="null"):
-    """Predicts the response's mean, or its class shares, and ignores the predictors.
+    """The baseline: it predicts the response's mean, or its class shares, for every row.
 
-    An offset is added to the mean. With `link="log"` it is the log of an exposure, which multiplies
-    one rate.
+    Args:
+        link: An offset is added to the mean ("identity"), or is the log of an exposure that
+            multiplies one rate ("log").
+
+    Returns:
+        A fit.
+
+    Examples:
+        >>> bh.null("Species ~ .", bh.dataset("iris")).tidy()
     """
 
     weights: str | None = None

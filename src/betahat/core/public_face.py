@@ -10,6 +10,7 @@ import polars as pl
 from betahat.core.docstrings import document_method, public_names
 from betahat.data.result_table import printed_whole
 from betahat.runtime.errors import OptionError, listing
+from betahat.runtime.r_habits import our_option
 
 _published: set[tuple[type, str]] = set()
 
@@ -74,8 +75,10 @@ def option_names(method: Callable[..., Any]) -> list[str]:
 
 
 def unknown_option(method: str, name: str, known: Iterable[str]) -> OptionError:
-    takes = listing(dict.fromkeys(option for option in known if option != "options"), 20)
-    return OptionError(f"{method} has no option '{name}'. It takes: {takes or 'none'}.")
+    names = [option for option in dict.fromkeys(known) if option != "options"]
+    meant = f" Did you mean '{ours}'?" if (ours := our_option(name, names)) else ""
+    takes = listing(names, 20) or "none"
+    return OptionError(f"{method} has no option '{name}'.{meant} It takes: {takes}.")
 
 
 def _explaining_options(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ import polars as pl
 from betahat.core.display import Summary
 from betahat.core.docstrings import contents
 from betahat.core.public_face import PublicFace, is_ours
-from betahat.runtime.r_habits import RENAMED, Misspelt
+from betahat.runtime.r_habits import NOT_METHODS, RENAMED, correct_habits
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -67,5 +67,4 @@ class Result(PublicFace):
         return self.brief()._repr_html_()
 
 
-for _name, _spelling in (RENAMED | {"anova": "bh.anova(fit)"}).items():
-    setattr(Result, _name, Misspelt(_name, _spelling))
+correct_habits(Result, RENAMED | NOT_METHODS)

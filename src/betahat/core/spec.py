@@ -30,6 +30,7 @@ from betahat.formula.syntax import DOT, Chain, Group, Name, substitute_dot
 from betahat.formula.terms import require_parts
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import FormulaError, OptionError
+from betahat.runtime.r_habits import NOT_FUNCTIONS, correct_habits
 from betahat.runtime.threads import serial_blas
 
 if TYPE_CHECKING:
@@ -155,6 +156,11 @@ class Spec(Configured, Generic[FitT]):
         Group k has the table's rows `rows[bounds[k] : bounds[k + 1]]`. It may leave some out.
         """
         return None
+
+
+correct_habits(
+    Spec, {name: f"fit = spec.fit(data), then {ours}" for name, ours in NOT_FUNCTIONS.items()}
+)
 
 
 @dataclass(frozen=True, repr=False)

@@ -44,6 +44,7 @@ class LDAFit(GaussianFit, tag="lda.fit"):
     directions: Floats
 
     _documented = "scaling explained transform"
+    _plots = "`discriminants`"
 
     @property
     def scaling(self) -> pl.DataFrame:
@@ -58,7 +59,7 @@ class LDAFit(GaussianFit, tag="lda.fit"):
 
     @takes_new_levels
     def transform(self, data: Data = None) -> pl.DataFrame:
-        """The discriminants of each row of `data`, or of the training table."""
+        """A table of each row's discriminants: `LD1`, `LD2` and so on."""
         frame = self.frame_for(self.table_or_training(data))
         with serial_blas:
             scores = frame.spread(self._project(frame, self.directions))
@@ -109,11 +110,12 @@ class LDAFit(GaussianFit, tag="lda.fit"):
 class LDA(BayesModel[LDAFit], tag="lda"):
     """Linear discriminant analysis, as R's `MASS::lda`: normal classes with one covariance.
 
-    `prior` gives the probability of each class, as a dict or in the order of the classes. By
-    default it is their shares of the rows.
+    Returns:
+        A fit. `scaling` has the discriminants' coefficients, and `transform` their values.
 
-    >>> fit = bh.lda("Species ~ .", bh.dataset("iris"))
-    >>> fit.scaling, fit.transform(), fit.predict(type="prob")
+    Examples:
+        >>> fit = bh.lda("Species ~ .", bh.dataset("iris"))
+        >>> fit.scaling, fit.transform(), fit.predict(type="prob")
     """
 
     contrasts: Mapping[str, Contrast] | None = None

@@ -100,10 +100,14 @@ class NaiveBayesFit(BayesFit, tag="naive_bayes.fit"):
 class NaiveBayes(BayesModel[NaiveBayesFit], tag="naive_bayes"):
     """Naive Bayes, as R's `e1071::naiveBayes`. A missing predictor is left out of its own row only.
 
-    `laplace` is added to the count of every level in every class. `prior` gives the probability of
-    each class, as a dict or in the order of the classes; by default, their shares of the rows.
+    Args:
+        laplace: It is added to the count of every level in every class.
 
-    >>> bh.naive_bayes("Species ~ .", bh.dataset("iris")).tidy()
+    Returns:
+        A fit, whose `tidy()` has each predictor's distribution in each class.
+
+    Examples:
+        >>> bh.naive_bayes("Species ~ .", bh.dataset("iris")).tidy()
     """
 
     laplace: NonNegative = 0.0

@@ -60,10 +60,11 @@ class QDAFit(GaussianFit, tag="qda.fit"):
 class QDA(BayesModel[QDAFit], tag="qda"):
     """Quadratic discriminant analysis, as R's `MASS::qda`: each class has its own covariance.
 
-    `prior` gives the probability of each class, as a dict or in the order of the classes. By
-    default it is their shares of the rows.
+    Returns:
+        A fit.
 
-    >>> bh.qda("Species ~ .", bh.dataset("iris")).predict(type="prob")
+    Examples:
+        >>> bh.qda("Species ~ .", bh.dataset("iris")).predict(type="prob")
     """
 
     contrasts: Mapping[str, Contrast] | None = None

@@ -308,7 +308,14 @@ def _cells(predictors: Sequence[Column], factors: tuple[CellFactor, ...]) -> Cod
 def model_matrix(
     formula: str, data: Data, *, contrasts: Mapping[str, Contrast] | None = None
 ) -> pl.DataFrame:
-    """R's `model.matrix`: the same columns, names and order, for the complete rows."""
+    """The columns that a formula makes of a table, as R's `model.matrix`.
+
+    Returns:
+        A table of the complete rows, with R's names and order of columns.
+
+    Examples:
+        >>> bh.model_matrix("~ Species * Sepal.Width", bh.dataset("iris"))
+    """
     chosen = checked("contrasts", contrasts, Mapping[str, Contrast] | None)
     with serial_blas:
         require_parts("model_matrix", checked("formula", formula, str), ())

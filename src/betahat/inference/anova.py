@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from scipy import special
 
+from betahat.data.result_table import printed_whole
 from betahat.data.table import Data
 from betahat.inference.nesting import require_nested
 from betahat.inference.parametric import ParametricFit
@@ -27,15 +28,27 @@ _WALD = ("term", "df", "statistic", "p_value")
 _GLM_STEPS = ("term", "df", "deviance", "df_residual", "residual_deviance", "statistic", "p_value")
 
 
+@printed_whole
 def anova(
     *fits: ParametricFit, type: AnovaType = 1, test: TestName | None = None, data: Data = None
 ) -> pl.DataFrame:
     """Test each term of one fit, or each of several nested fits against the one before it.
 
-    `type` 1 adds the terms in the formula's order, 2 tests each after all that do not contain it,
-    and 3 after all others, whatever the contrasts. The test is F where the dispersion is estimated,
-    and otherwise chi-squared. After `with_vcov` the tests are Wald's, under that covariance. A
-    loaded fit may need its rows as `data`.
+    After `with_vcov` the tests are Wald's, under that covariance.
+
+    Args:
+        *fits: One fit with coefficients, or several of the same rows.
+        type: 1 adds the terms in the formula's order, 2 tests each after all that do not contain
+            it, and 3 after all others, whatever the contrasts.
+        test: "F" or "chisq"; by default F where the dispersion is estimated.
+        data: The training rows, which a loaded fit may need.
+
+    Returns:
+        A table with a row per term or model, with its `df`, `statistic` and `p_value`.
+
+    Examples:
+        >>> fit = bh.lm("Price ~ Horsepower + Type", bh.dataset("Cars93"))
+        >>> bh.anova(fit, type=2), bh.anova(fit.update(". ~ . - Type"), fit)
     """
     kind, test = checked("type", type, AnovaType), checked("test", test, TestName | None)
     if not fits:

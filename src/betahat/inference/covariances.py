@@ -27,13 +27,15 @@ _FEW_CLUSTERS = 10
 
 @dataclass(frozen=True, repr=False)
 class NeweyWest(Configured, tag="NeweyWest"):
-    """Errors that allow for correlation over time, as `sandwich::NeweyWest(prewhite = FALSE)`.
+    """A `vcov` that allows for correlation over time, as `sandwich::NeweyWest(prewhite = FALSE)`.
 
-    `lag` is the furthest lag with any weight; by default Newey and West's (1994) rule chooses it.
-    `time` names the column that orders the rows. Rows of one time are summed, as Driscoll and
-    Kraay (1998) do for a panel.
+    Args:
+        lag: The furthest lag with any weight; by default Newey and West's (1994) rule chooses it.
+        time: The column that orders the rows. Rows of one time are summed, as Driscoll and Kraay
+            (1998) do for a panel.
 
-    >>> fit.with_vcov(NeweyWest(lag=4, time="quarter"))
+    Examples:
+        >>> bh.lm("Today ~ Lag1", bh.dataset("Smarket")).with_vcov(bh.NeweyWest(lag=4))
     """
 
     lag: Annotated[int, Range(at_least=0)] | None = None

@@ -99,10 +99,20 @@ def linear_hypothesis(
     level: float = 0.95,
     data: Data = None,
 ) -> HypothesisTest:
-    """Test equations such as "x1 = 2 * x2", each alone and all together, as in `car`.
+    """Test equations in the coefficients, each alone and all together, as in R's `car`.
 
-    A term's name says that all its coefficients are zero. `hypotheses` may also be a matrix with a
-    column per coefficient, whose product with them is `rhs`.
+    Args:
+        fit: A fit with coefficients.
+        hypotheses: Equations such as `"x1 = 2 * x2"`; a term's name, for all its coefficients being
+            zero; or a matrix with a column per coefficient.
+        rhs: What that matrix times the coefficients should be; by default zeros.
+        data: The training rows, which a loaded fit needs for `vcov`.
+
+    Returns:
+        The joint Wald test, with each equation's estimate and interval in `table`.
+
+    Examples:
+        >>> bh.linear_hypothesis(bh.lm("medv ~ rm + chas", bh.dataset("Boston")), "rm = 2 * chas")
     """
     require_testable(fit, "linear_hypothesis")
     estimates = Estimates(fit, vcov, data)

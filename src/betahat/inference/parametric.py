@@ -39,6 +39,7 @@ class ParametricFit(CoefficientProtocol):
         "coef vcov vcov_table with_vcov robust_vcov clusters aliased separated deviance "
         "df_residual log_lik aic bic"
     )
+    _plots = "`coefficients`"
 
     @property
     def estimates(self) -> Floats:
@@ -69,10 +70,10 @@ class ParametricFit(CoefficientProtocol):
     def with_vcov(self, vcov: Vcov | None, data: Data = None) -> Self:
         """The same fit, with another covariance for all its errors, tests, intervals and plots.
 
-        `vcov` is "HC0" to "HC3", clusters as "~ firm" or "~ firm + year", `NeweyWest()`, a matrix,
-        or "iid" for the model's own. `save` and `update` keep it. A loaded fit needs `data`.
+        `save` and `update` keep it.
 
-        >>> bh.lm("lifeExp ~ year", bh.dataset("gapminder")).with_vcov("~ country").summary()
+        Examples:
+            >>> bh.lm("lifeExp ~ year", bh.dataset("gapminder")).with_vcov("~ country").summary()
         """
         if vcov is None:
             return self
@@ -81,7 +82,14 @@ class ParametricFit(CoefficientProtocol):
             return replace(self, chosen_covariance=estimate_covariance(self, vcov, data))
 
     def robust_vcov(self, type: Vcov = "HC3", data: Data = None) -> Floats:
-        """The matrix that `with_vcov` would use; by default that of `sandwich::vcovHC`."""
+        """The matrix that `with_vcov` would use.
+
+        Args:
+            type: Any `vcov` that it takes; by default that of `sandwich::vcovHC`.
+
+        Examples:
+            >>> bh.lm("medv ~ lstat", bh.dataset("Boston")).robust_vcov("HC1")
+        """
         return self.with_vcov(type, data).vcov
 
     def refit(self, spec: Spec[Self], data: Data) -> Self:
@@ -158,11 +166,16 @@ class ParametricFit(CoefficientProtocol):
         exponentiate: bool = False,
         data: Data = None,
     ) -> pl.DataFrame:
-        """A row per coefficient; NaN where it is aliased.
+        """A row per coefficient: `term, estimate, std_error, statistic, p_value`; NaN if aliased.
 
-        A glm's intervals are by profile likelihood, unless `conf_int` is "wald" or there is a
-        `vcov`, as in `with_vcov`. `exponentiate` gives odds or rate ratios. A loaded fit may need
-        `data`.
+        Args:
+            conf_int: Add `conf_low` and `conf_high`. A glm's are by profile likelihood, unless this
+                is "wald" or there is a `vcov`.
+            exponentiate: Give estimates and limits as odds, rate or hazard ratios.
+            data: The training rows, which a loaded fit may need.
+
+        Examples:
+            >>> bh.lm("medv ~ .", bh.dataset("Boston")).tidy(conf_int=True, vcov="HC3")
         """
         if (flaw := self.untestable()) is not None:
             warn(f"{flaw} Its standard errors and tests mean nothing.")
@@ -213,7 +226,12 @@ class ParametricFit(CoefficientProtocol):
         level: float = 0.95,
         **options: Any,
     ) -> Any:
-        """One prediction per row. With `interval`, a table of `fit`, `lower` and `upper`."""
+        """One prediction for each row, missing where the row cannot be predicted.
+
+        Args:
+            interval: "confidence" for the mean or, with normal errors, "prediction" for a new
+                response.
+        """
         if checked("interval", interval, Interval | None) is None or options:
             return super().predict(data, type, **options)
         if self._prediction_type(type or self._default_type()) not in ("response", "link"):

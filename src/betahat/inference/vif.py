@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from betahat.data.result_table import printed_whole
 from betahat.inference.anova import require_one_predictor
 from betahat.inference.parametric import ParametricFit
 from betahat.numerics.triangular import qr_triangle
@@ -11,11 +12,20 @@ from betahat.runtime.errors import DataError, listing, warn
 from betahat.runtime.threads import serial_blas
 
 
+@printed_whole
 def vif(fit: ParametricFit) -> pl.DataFrame:
     """How much the other terms inflate the variance of each, as `car::vif`.
 
-    For a term of several columns this is Fox and Monette's generalised factor. `adjusted` is its
-    root of order 2 df: the inflation of a standard error, comparable between terms of any size.
+    Args:
+        fit: A fit with coefficients.
+
+    Returns:
+        A table of `term, vif, df, adjusted`. For a term of several columns, `vif` is Fox and
+        Monette's generalised factor. `adjusted` is its root of order 2 df: the inflation of a
+        standard error, comparable between terms of any size.
+
+    Examples:
+        >>> bh.vif(bh.lm("medv ~ .", bh.dataset("Boston")))
     """
     require_one_predictor(fit, "vif")
     if fit.aliased:

@@ -60,6 +60,7 @@ class LinearFit(ParametricFit):
     further_residuals: ClassVar[tuple[str, ...]] = ()
     usual_new_levels = "error"
     _documented = "fitted resid diagnostics qr"
+    _plots = "`diagnostics`, or singly `residuals`, `qq`, `scale_location`, `leverage`"
 
     @property
     def rank(self) -> int:
@@ -118,7 +119,14 @@ class LinearFit(ParametricFit):
         return self.r_factor @ self.coefficients[self.kept]
 
     def resid(self, type: ResidualType, data: Data = None) -> Floats:
-        """Residuals of a given type, for the complete rows of `data` or those of training."""
+        """An array of residuals, one for each complete row.
+
+        Args:
+            type: "deviance", "pearson", "working" or "response".
+
+        Examples:
+            >>> bh.lm("medv ~ lstat", bh.dataset("Boston")).resid("pearson")
+        """
         with np.errstate(all="ignore"):
             parts = self.row_parts(Batch.of(self.training_frame(data)))
         return getattr(parts, checked("type", type, ResidualType))
@@ -137,7 +145,9 @@ class LinearFit(ParametricFit):
         return self.dispersion * self.df_residual <= rounding
 
     def diagnostics(self, data: Data = None) -> pl.DataFrame:
-        """The columns that `augment` adds, for the rows used alone. `row` counts from 0."""
+        """What `augment` adds, for the rows used alone: `row` (from 0), `fitted`, `resid`, `hat`,
+        `cooks_d`, `std_resid`, `student_resid`.
+        """
         from betahat.linear.influence import diagnostics
 
         frame = self.own_frame(data)
@@ -162,7 +172,7 @@ class LinearFit(ParametricFit):
         return frame.spread(self._mean(self._link(frame)))
 
     def qr(self, data: Data = None) -> QR:
-        """The factors of the model matrix, less aliased columns, with rows times root weights."""
+        """`q, r` of the model matrix, less aliased columns, with rows times root weights."""
         frame = self.own_frame(data)
         matrix = frame.design.to_array()[:, self.kept]
         if (weights := self.row_parts(Batch.of(frame)).weights) is not None:

@@ -182,9 +182,24 @@ class GLM(FamilyModel[GLMFit], RowsModel[GLMFit], tag="glm"):
     """A generalised linear model, as R's `glm`.
 
     A binomial response is two classes, 0 and 1, a share with its trials as `weights`, or
-    `cbind(successes, failures)`. Iterations stop when the deviance changes by less than `epsilon`.
-    The negative binomial's `theta` is estimated, as by `MASS::glm.nb`, unless it is given.
-    Factors after a bar are absorbed, as in fixest: `"count ~ x | firm + year"`.
+    `cbind(successes, failures)`. An exposure is written `offset(log(years))`. Factors after a bar
+    are absorbed, as in fixest: `"count ~ x | firm + year"`.
+
+    Args:
+        family: "gaussian", "binomial", "quasibinomial", "poisson", "quasipoisson",
+            "negative_binomial", "gamma" or "inverse_gaussian".
+        link: "identity", "log", "logit", "probit", "cloglog", "cauchit", "inverse", "1/mu^2" or
+            "sqrt"; by default the family's usual one.
+        theta: The negative binomial's shape. By default it is estimated, as by `MASS::glm.nb`.
+        epsilon: Iterations stop when the deviance changes by less than this share.
+        max_iter: The most iterations.
+
+    Returns:
+        A fit, which predicts means. With absorbed factors it is a `PanelGLMFit`.
+
+    Examples:
+        >>> fit = bh.glm("class ~ V1 + V3", bh.dataset("biopsy"), family="binomial")
+        >>> fit.tidy(conf_int=True, exponentiate=True)
     """
 
     family: FamilyName = "gaussian"

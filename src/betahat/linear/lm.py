@@ -116,10 +116,16 @@ class LeastSquaresFit(ParametricFit):
         smearing: bool = False,
         **options: Any,
     ) -> Any:
-        """One prediction per row. With `interval`, a table of `fit`, `lower` and `upper`.
+        """One prediction for each row, missing where the row cannot be predicted.
 
-        For a response such as `log(price)`, `scale="original"` gives prices: their median, or with
-        `smearing` their mean.
+        Args:
+            scale: For a response such as `log(price)`, "model" gives logs, and "original" gives
+                median prices.
+            smearing: Give mean prices instead, by Duan's correction.
+
+        Examples:
+            >>> fit = bh.lm("log(medv) ~ lstat", bh.dataset("Boston"))
+            >>> fit.predict({"lstat": [5, 10]}, interval="prediction", scale="original")
         """
         scale = scale and checked("scale", scale, Literal["model", "original"])
         if smearing is False and scale != "original":

@@ -208,10 +208,20 @@ class MultinomFit(IterativeFit, tag="multinom.fit"):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Multinom(Model[MultinomFit], tag="multinom"):
-    """Multinomial logistic regression, as R's `nnet::multinom`. The first class is the baseline.
+    """Multinomial logistic regression, as R's `nnet::multinom`.
 
-    `weights` names a column that says how many cases each row stands for. An offset adds to the
-    log odds of every class but the first; `offset(cbind(...))` has a column for each class.
+    An offset adds to the log odds of every class but the first; `offset(cbind(...))` has a column
+    for each class.
+
+    Args:
+        weights: A column that says how many cases each row stands for.
+        max_iter: The most iterations.
+
+    Returns:
+        A fit, whose coefficients are each class's log odds against the first.
+
+    Examples:
+        >>> bh.multinom("Species ~ Sepal.Length", bh.dataset("iris")).tidy(exponentiate=True)
     """
 
     weights: str | None = None

@@ -48,6 +48,7 @@ class PLSFit(Fit, tag="pls.fit"):
     has_linear_predictor = True
     predict_options = ("components",)
     _documented = "components coef coef_at explained"
+    _plots = "`explained`, `coefficients`"
 
     @property
     def components(self) -> int:
@@ -59,6 +60,14 @@ class PLSFit(Fit, tag="pls.fit"):
         return self.coef_at(None)
 
     def coef_at(self, components: int | None) -> dict[str, float]:
+        """The coefficients by R's names, in the columns' own units.
+
+        Args:
+            components: The number of components.
+
+        Examples:
+            >>> bh.pls("medv ~ .", bh.dataset("Boston")).coef_at(2)
+        """
         return dict(zip(self.blueprint.layout.names, self._at(components).tolist(), strict=True))
 
     @property
@@ -69,7 +78,14 @@ class PLSFit(Fit, tag="pls.fit"):
         return pl.DataFrame({"components": np.arange(1, self.components + 1), **shares})
 
     def tidy(self, components: int | None = None) -> pl.DataFrame:
-        """`scaled` is the coefficient of the column as the components saw it, as R gives it."""
+        """A row per coefficient. `scaled` is that of the column as the components saw it, as in R.
+
+        Args:
+            components: The number of components; by default all of the fit's.
+
+        Examples:
+            >>> bh.pls("medv ~ .", bh.dataset("Boston")).tidy(2)
+        """
         values = self._at(components)
         columns = {"estimate": values, "scaled": values * np.append(np.nan, self.scales)}
         return term_table(self.blueprint.layout.names, columns)
@@ -106,14 +122,21 @@ class PLSFit(Fit, tag="pls.fit"):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class PLS(Model[PLSFit], tag="pls"):
-    """Partial least squares, as R's `pls::plsr`: regression on a few combinations of the columns,
-    each chosen for its covariance with the response.
+    """Partial least squares, as R's `pls::plsr`.
 
-    By default there are as many `components` as the data allow, which gives least squares. `Tuned`
-    chooses their number from one fit per fold. `scale` gives each column a variance of one first.
+    It regresses on a few combinations of the columns, each chosen for its covariance with the
+    response.
 
-    >>> bh.pls("medv ~ .", bh.dataset("Boston"), components=3).explained
-    >>> bh.Tuned(bh.PLS("medv ~ .")).fit(bh.dataset("Boston")).best_params
+    Args:
+        components: Their number; by default all that the data allow, which gives least squares.
+            `Tuned` chooses it from one fit per fold.
+        scale: Give each column a variance of one first.
+
+    Returns:
+        A fit that holds the model of each number of components up to its own.
+
+    Examples:
+        >>> bh.pls("medv ~ .", bh.dataset("Boston"), components=3).explained
     """
 
     components: Count | None = None

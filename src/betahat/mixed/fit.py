@@ -49,6 +49,7 @@ class MixedFit(IterativeFit):
         "variances correlations random_effects variance_intervals singular converged icc "
         "r_squared_marginal r_squared_conditional fitted"
     )
+    _plots = "`diagnostics`, or singly `residuals`, `qq`; `caterpillar` of the random effects"
 
     @cached_property
     def terms(self) -> list[RandomTerm]:
@@ -154,10 +155,16 @@ class MixedFit(IterativeFit):
         seed: int = 0,
         data: Data = None,
     ) -> pl.DataFrame:
-        """Intervals for the standard deviations, and then for the correlations.
+        """A table of intervals for the standard deviations, and then for the correlations.
 
-        "profile" inverts the likelihood ratio test, by ML. "bootstrap" takes percentiles of refits
-        to `repeats` responses drawn from the model. A loaded fit needs its rows as `data`.
+        Args:
+            method: "profile" inverts the likelihood ratio test, by ML. "bootstrap" takes
+                percentiles of refits to responses drawn from the model.
+            repeats: The number of those refits.
+
+        Examples:
+            >>> fit = bh.lmer("Reaction ~ Days + (1 | Subject)", bh.dataset("sleepstudy"))
+            >>> fit.variance_intervals(level=0.9)
         """
         from betahat.mixed.intervals import bootstrap_limits, profile_limits
 
@@ -227,10 +234,16 @@ class MixedFit(IterativeFit):
         random: bool = True,
         **options: Any,
     ) -> Any:
-        """One prediction per row. A known group gets its own effects, and a new one none.
+        """One prediction for each row. A known group gets its own effects, and a new one none.
 
-        `random=False` gives every row the population's prediction, and needs no groups in `data`.
-        With it, `interval` is "confidence" for that, or "prediction" for a row of a new group.
+        Args:
+            interval: With `random=False`, "confidence" for the population's mean, or "prediction"
+                for a row of a new group.
+            random: If False, every row gets the population's prediction, and needs no groups.
+
+        Examples:
+            >>> fit = bh.lmer("Reaction ~ Days + (1 | Subject)", bh.dataset("sleepstudy"))
+            >>> fit.predict({"Days": [0, 9]}, random=False, interval="prediction")
         """
         if checked("random", random, bool):
             if interval is not None:

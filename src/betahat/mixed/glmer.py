@@ -78,12 +78,20 @@ class GlmerFit(MixedFit, FamilyFit, tag="glmer.fit"):
 class Glmer(FamilyModel[GlmerFit], MixedModel[GlmerFit], tag="glmer"):
     """A generalised linear mixed model, as lme4's `glmer` and `glmer.nb`.
 
-    The random terms are `lmer`'s, and the responses, links and weights are `glm`'s. The likelihood
-    is Laplace's approximation. With one scalar random term, `quadrature` may ask for more nodes,
-    which matters where groups have few binary rows or small counts.
+    The random terms are `lmer`'s, and the responses are `glm`'s.
 
-    >>> formula = "cbind(incidence, size - incidence) ~ period + (1 | herd)"
-    >>> bh.glmer(formula, bh.dataset("cbpp"), family="binomial").summary()
+    Args:
+        family: "binomial", "poisson", "negative_binomial" or "gamma".
+        link: As in `glm`.
+        quadrature: The number of nodes; one is Laplace's approximation. More need a single scalar
+            random term, and matter where groups have few binary rows or small counts.
+
+    Returns:
+        A fit, whose `coef` and `vcov` are the fixed effects'.
+
+    Examples:
+        >>> formula = "cbind(incidence, size - incidence) ~ period + (1 | herd)"
+        >>> bh.glmer(formula, bh.dataset("cbpp"), family="binomial").summary()
     """
 
     family: MixedFamily = "binomial"

@@ -153,11 +153,18 @@ class Lmer(MixedModel[LmerFit], tag="lmer"):
     """A linear mixed model, as lme4's `lmer`, with lmerTest's degrees of freedom.
 
     Random terms are written `(1 | g)`, `(x | g)`, `(0 + f | g)`, `(x || g)`, `(1 | a/b)` or
-    `(1 | a:b)`, and any number of them may be crossed or nested. `reml=False` fits by maximum
-    likelihood. `weights` names a column that each row's residual variance is divided by.
+    `(1 | a:b)`, and any number of them may be crossed or nested.
 
-    >>> fit = bh.lmer("Reaction ~ Days + (Days | Subject)", bh.dataset("sleepstudy"))
-    >>> fit.variances
+    Args:
+        weights: A column that each row's residual variance is divided by.
+        reml: If False, fit by maximum likelihood.
+
+    Returns:
+        A fit, whose `coef` and `vcov` are the fixed effects'. `tidy()` adds Satterthwaite's `df`.
+
+    Examples:
+        >>> fit = bh.lmer("Reaction ~ Days + (Days | Subject)", bh.dataset("sleepstudy"))
+        >>> fit.variances, fit.random_effects
     """
 
     reml: bool = True

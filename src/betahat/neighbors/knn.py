@@ -36,13 +36,20 @@ _LEAST_VARIANCE_LEFT = 1e-3
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class KNN(Model["KNNFit"], tag="knn"):
-    """Predicts the class shares, or the mean, of the `k` nearest training rows.
+    """Predicts the class shares, or the mean, of the nearest training rows.
 
-    Every row as near as the k-th one votes. A tied vote goes to the class whose voters are nearer
-    on average, and then to the first level. `scale` divides numeric columns by their standard
-    deviations. With `weighting="distance"` a vote counts by one over its distance, and rows that
-    match the query exactly take all of it. `smoothing` adds that many votes, divided as the
-    training rows are among the classes, so that no probability is zero.
+    Args:
+        k: Their number. Every row as near as the k-th votes. A tied vote goes to the class whose
+            voters are nearer on average, and then to the first level.
+        scale: Divide numeric columns by their standard deviations.
+        weighting: Votes are "uniform", or count by one over their "distance"; then rows that match
+            exactly take all of the vote.
+
+    Returns:
+        A fit, which keeps its training rows.
+
+    Examples:
+        >>> bh.knn("Species ~ .", bh.dataset("iris"), k=7).predict(type="prob")
     """
 
     k: Count = 5

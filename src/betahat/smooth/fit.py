@@ -59,6 +59,7 @@ class GAMFit(FamilyFit, tag="gam.fit"):
         "smooths edf deviance_explained adj_r_squared null_deviance dispersion converged resid "
         "k_check concurvity"
     )
+    _plots = "`smooths`, `residuals`"
 
     @cached_property
     def terms(self) -> AdditiveTerms:
@@ -176,16 +177,18 @@ class GAMFit(FamilyFit, tag="gam.fit"):
         level: float = 0.95,
         **options: Any,
     ) -> Any:
-        """One prediction per row. With `interval`, a table of `fit`, `lower` and `upper`.
+        """One prediction for each row, missing where the row cannot be predicted.
 
         `type="terms"` gives a table with each term's share of the linear predictor, which the
         intercept and any offset complete. An `interval` adds `<term>_lower` and `<term>_upper`.
+
+        Examples:
+            >>> bh.gam("wage ~ s(age)", bh.dataset("Wage")).predict({"age": [30, 50]}, "terms")
         """
         if type != "terms":
             return super().predict(data, type, interval=interval, level=level, **options)
         checked("interval", interval, Literal["confidence"] | None)
-        for name in options:
-            raise OptionError(f"This model's predict has no option '{name}'.")
+        self._refuse_options(options)
         frame = self.frame_for(self.table_or_training(data))
         with serial_blas:
             columns = self._term_values(frame, level if interval else None)
@@ -255,7 +258,7 @@ class GAMFit(FamilyFit, tag="gam.fit"):
         """Whether each basis is large enough, as `k.check`: `term, k, edf, k_index, p_value`.
 
         A `k_index` well below 1 means that neighbouring residuals are alike. If `edf` is near `k`
-        too, fit again with twice the `k`. A loaded fit needs its rows as `data`.
+        too, fit again with twice the `k`.
         """
         frame = self.own_frame(data)
         residuals = self._residuals(frame)["deviance"]
@@ -268,8 +271,7 @@ class GAMFit(FamilyFit, tag="gam.fit"):
     def concurvity(self, data: Data = None) -> pl.DataFrame:
         """The share of each smooth that the rest of the model could stand in for, from 0 to 1.
 
-        `worst` is over all its possible shapes, and `observed` is for the fitted one. A loaded fit
-        needs its rows as `data`.
+        In the table, `worst` is over all its possible shapes, and `observed` is for the fitted one.
         """
         with serial_blas:
             return checks.concurvity(self.terms, self.own_frame(data), self.coefficients)

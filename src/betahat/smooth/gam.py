@@ -56,13 +56,21 @@ class GAM(FamilyModel[GAMFit], RowsModel[GAMFit], tag="gam"):
 
     Beside any terms of a glm, the formula takes `s(x)`, `s(x, z)`, `te(x, z)` and `ti(x, z)`. Their
     options are `k`, the size of the basis; `bs`, one of "tp", "cr", "cc", "ps" and "re"; `by`, a
-    factor or a number; and `fx=TRUE` for no penalty. `family`, `link`, `weights` and `theta` are as
-    in `glm`. `method` chooses the smoothness, and with `select` a term can shrink to nothing.
+    factor or a number; and `fx=TRUE` for no penalty.
 
-    The fit has `smooths`, a table of degrees of freedom and tests, and `plot()` draws each smooth.
+    Args:
+        family: As in `glm`.
+        link: As in `glm`.
+        method: What chooses the smoothness: "REML" or "GCV".
+        select: Let a smooth shrink to nothing.
+        theta: As in `glm`.
 
-    >>> fit = bh.gam("wage ~ s(age) + year + education", bh.dataset("Wage"))
-    >>> fit.summary()
+    Returns:
+        A fit. `tidy()` has the parametric terms, and `smooths` the others' tests.
+
+    Examples:
+        >>> fit = bh.gam("wage ~ s(age) + year + education", bh.dataset("Wage"))
+        >>> fit.summary(), fit.smooths
     """
 
     family: FamilyName = "gaussian"

@@ -45,6 +45,7 @@ class LoessFit(Fit, tag="loess.fit"):
     robustness: Floats
 
     _documented = "fitted residuals edf sigma df_residual robustness"
+    _plots = "`curve`, with its band"
 
     @property
     def _smoother(self) -> LocalRegression:
@@ -128,7 +129,14 @@ class LoessFit(Fit, tag="loess.fit"):
         level: float = 0.95,
         **options: Any,
     ) -> Any:
-        """One prediction per row. With `interval`, a table of `fit`, `lower` and `upper`."""
+        """One prediction for each row, missing where the row cannot be predicted.
+
+        Args:
+            interval: "confidence" for the mean, or "prediction" for a new response.
+
+        Examples:
+            >>> bh.loess("medv ~ lstat", bh.dataset("Boston")).predict(interval="confidence")
+        """
         wanted = checked("interval", interval, Literal["confidence", "prediction"] | None)
         if wanted is None or options:
             return super().predict(data, type, **options)
@@ -174,12 +182,17 @@ class LoessFit(Fit, tag="loess.fit"):
 class Loess(Model[LoessFit], tag="loess"):
     """Local regression on one to four numeric predictors, as R's `loess(surface = "direct")`.
 
-    Each prediction fits a polynomial of `degree` to the nearest `span` of the rows. With `robust`,
-    rows far from the curve lose their weight, as under R's `family = "symmetric"`. Several
-    predictors are divided by their trimmed standard deviations, unless `normalize` is False.
+    Args:
+        span: The share of the rows, nearest first, that each prediction is fitted to.
+        degree: That of the local polynomial: 0, 1 or 2.
+        robust: Rows far from the curve lose their weight, as under R's `family = "symmetric"`.
+        normalize: Divide several predictors by their trimmed standard deviations.
 
-    >>> fit = bh.loess("wage ~ age", bh.dataset("Wage"), span=0.5)
-    >>> fit.predict({"age": [30, 50]}, interval="confidence")
+    Returns:
+        A fit, which keeps its training rows.
+
+    Examples:
+        >>> bh.loess("medv ~ lstat", bh.dataset("Boston"), span=0.5).predict({"lstat": [5, 10]})
     """
 
     span: Positive = 0.75

@@ -22,10 +22,22 @@ from betahat.survival.risk_sets import require_events
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Cox(Model[CoxFit], tag="cox"):
-    """Proportional hazards for `Surv(time, status)` or `Surv(start, stop, status)`, as `coxph`.
+    """Proportional hazards, as R's `coxph`.
 
-    Each level of `strata(g)` has a baseline hazard of its own. Whole `weights` count rows. Others
-    are taken as sampling weights, and make the errors robust.
+    Args:
+        formula: Its response is `Surv(time, status)` or `Surv(start, stop, status)`. Each level of
+            `strata(g)` has a baseline hazard of its own.
+        ties: "efron" or "breslow".
+        weights: A column. Whole numbers count rows; others are sampling weights, and make the
+            errors robust.
+
+    Returns:
+        A fit that predicts relative hazards. `tidy(exponentiate=True)` has the hazard ratios.
+
+    Examples:
+        >>> trial = {"weeks": [6, 13, 21, 30, 10, 12, 14, 24], "died": [1, 1, 0, 1, 1, 1, 0, 1]}
+        >>> fit = bh.cox("Surv(weeks, died) ~ arm", trial | {"arm": list("aaaabbbb")})
+        >>> fit.tidy(exponentiate=True), fit.proportionality()
     """
 
     ties: Ties = "efron"

@@ -50,6 +50,7 @@ class CoxFit(IterativeFit, tag="cox.fit"):
         "events null_deviance concordance tests residuals resid proportionality survival "
         "baseline_hazard"
     )
+    _plots = "`survival`, `proportionality`"
 
     @property
     def covariance(self) -> Floats:
@@ -116,9 +117,15 @@ class CoxFit(IterativeFit, tag="cox.fit"):
         return self.resid()
 
     def resid(self, type: RowResidual | ColumnResidual = "martingale", data: Data = None) -> Any:
-        """A residual per row that was used or, for the other types, a column per coefficient.
+        """An array with a residual per row that was used, or a table with a column per coefficient.
 
-        Schoenfeld's have a row per event, in the order of strata and `time`.
+        Args:
+            type: "martingale" or "deviance"; for a table, "score", "dfbeta", "schoenfeld" or
+                "scaled_schoenfeld". Schoenfeld's have a row per event, in the order of strata and
+                time.
+
+        Examples:
+            >>> bh.cox("Surv(Reaction) ~ Days", bh.dataset("sleepstudy")).resid("dfbeta")
         """
         kind = checked("type", type, RowResidual | ColumnResidual)
         likelihood, point = self._likelihood(self.own_frame(data))
@@ -143,7 +150,14 @@ class CoxFit(IterativeFit, tag="cox.fit"):
         return pl.DataFrame(times | dict(zip(names, values, strict=True)))
 
     def proportionality(self, transform: TimeTransform = "km", data: Data = None) -> pl.DataFrame:
-        """Tests of whether each term's effect changes with time, and then all, as `cox.zph`."""
+        """A table of tests that each term's effect, and all, are constant in time, as `cox.zph`.
+
+        Args:
+            transform: The scale of time: "km", "rank", "identity" or "log".
+
+        Examples:
+            >>> bh.cox("Surv(Reaction) ~ Days", bh.dataset("sleepstudy")).proportionality("rank")
+        """
         frame, transform = self.own_frame(data), checked("transform", transform, TimeTransform)
         return proportionality_tests(frame, *self._likelihood(frame), self.kept, transform)
 
@@ -156,10 +170,17 @@ class CoxFit(IterativeFit, tag="cox.fit"):
         level: float = 0.95,
         training: Data = None,
     ) -> pl.DataFrame:
-        """Each row's chance of lasting beyond each time: `row, time, estimate`.
+        """Each row's chance of lasting beyond each time: a table of `row, time, estimate`.
 
-        The default times are those of the events. After the last time that was observed, nothing
-        is known. For `conf_int`, a loaded fit needs its rows as `training`.
+        Args:
+            times: By default those of the events. After the last that was observed, nothing is
+                known.
+            conf_int: Add `conf_low` and `conf_high`.
+            training: The training rows, which a loaded fit needs for that.
+
+        Examples:
+            >>> fit = bh.cox("Surv(Reaction) ~ Days", bh.dataset("sleepstudy"))
+            >>> fit.survival({"Days": [0, 9]}, times=[250, 300], conf_int=True)
         """
         table = self.table_or_training(data)
         frame = self.frame_for(table)

@@ -71,6 +71,7 @@ class KaplanMeierFit(Fit, tag="kaplan_meier.fit"):
     df: int
 
     _documented = "table medians survival statistic df p_value"
+    _plots = "`survival`"
 
     @property
     def p_value(self) -> float:
@@ -105,7 +106,14 @@ class KaplanMeierFit(Fit, tag="kaplan_meier.fit"):
         return self._by_group(sizes, {name: values[is_shown] for name, values in columns.items()})
 
     def survival(self, times: Any) -> pl.DataFrame:
-        """Each curve at these times. After its last time it is unknown, unless it is zero."""
+        """A table of each curve's values. After its last time it is unknown, unless it is zero.
+
+        Args:
+            times: The times at which to read the curves.
+
+        Examples:
+            >>> bh.kaplan_meier("Surv(Reaction) ~ 1", bh.dataset("sleepstudy")).survival([250, 300])
+        """
         asked, curves = read_times(times), np.arange(len(self.groups))
         estimates = steps_at(self.bounds, self.times, self.estimates, curves, asked, before=1.0)
         variances = steps_at(self.bounds, self.times, self.log_variances, curves, asked, before=0.0)
@@ -172,10 +180,21 @@ class KaplanMeierFit(Fit, tag="kaplan_meier.fit"):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class KaplanMeier(Model[KaplanMeierFit], tag="kaplan_meier"):
-    """A curve for each combination of the predictors' values, as `survfit`, and `survdiff`'s test.
+    """Survival curves and the log-rank test, as R's `survfit` and `survdiff`.
 
-    The bands are symmetric on `scale`. `strata(g)` adjusts the test, and leaves the curves alone.
-    Whole `weights` count rows. Others are sampling weights: the bands are robust, with no test.
+    Args:
+        formula: As `"Surv(time, status) ~ g"`, for a curve for each combination of the predictors'
+            values. `strata(g)` adjusts the test, and leaves the curves alone.
+        weights: A column. Whole numbers count rows; others are sampling weights, which give robust
+            bands and no test.
+        scale: That on which the bands are symmetric: "log", "log-log" or "plain".
+
+    Returns:
+        A fit. `table` has the curves, and `statistic` and `p_value` are the test's.
+
+    Examples:
+        >>> trial = {"weeks": [6, 13, 21, 30, 10, 12, 14, 24], "died": [1, 1, 0, 1, 1, 1, 0, 1]}
+        >>> bh.kaplan_meier("Surv(weeks, died) ~ arm", trial | {"arm": list("aaaabbbb")}).medians
     """
 
     weights: str | None = None

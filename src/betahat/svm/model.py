@@ -58,10 +58,28 @@ _BLOCK_ROWS = 1024
 class SVM(Model["SVMFit"], tag="svm"):
     """A support vector machine, as e1071's `svm`: C-classification or epsilon regression.
 
-    `gamma` defaults to one over the number of columns. `scale` standardises the numeric columns
-    and a numeric response, so that `epsilon` is in standard deviations. `class_weights` multiplies
-    the cost by class: a dict, or "inverse" for one over each class's size. Each machine caches at
-    most `cache_mb` megabytes of kernel rows. `seed` draws the folds that calibrate probabilities.
+    Args:
+        kernel: "radial", "linear", "polynomial" or "sigmoid".
+        cost: The price of violating the margin.
+        gamma: The kernel's multiple of `u'v` or `|u - v|²`; by default one over the number of
+            columns.
+        degree: That of the polynomial kernel.
+        coef0: The constant in the polynomial and sigmoid kernels.
+        epsilon: In regression, errors up to this are free. With `scale` it is in standard
+            deviations.
+        scale: Standardise the numeric columns and a numeric response.
+        class_weights: Multiples of the cost: a dict by class, "inverse" for one over each class's
+            size, or "balanced" for that scaled to a mean of 1.
+        tolerance: How far a decision value may be from meeting the conditions for the optimum.
+        max_iter: The most steps for each machine.
+        cache_mb: The most megabytes of kernel rows that each machine caches.
+        seed: Draws the folds that calibrate probabilities.
+
+    Returns:
+        A fit, with a machine for each pair of classes. `coef` and `margin` need the linear kernel.
+
+    Examples:
+        >>> bh.svm("Species ~ .", bh.dataset("iris"), cost=2).predict(type="prob")
     """
 
     kernel: Literal["linear", "polynomial", "radial", "sigmoid"] = "radial"

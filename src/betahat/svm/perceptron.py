@@ -121,11 +121,19 @@ class PerceptronFit(Fit, tag="perceptron.fit"):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Perceptron(Model[PerceptronFit], tag="perceptron"):
-    """Rosenblatt's perceptron, for at most `max_iter` passes over the rows.
+    """Rosenblatt's perceptron. With more than two classes there is one for each pair, and they
+    vote.
 
-    It works on standardised columns, and visits the rows in an order set by their values. If the
-    classes do not separate, it keeps the weights that made the fewest errors. With more than two
-    classes there is one for each pair, and they vote.
+    It works on standardised columns, and visits the rows in an order set by their values.
+
+    Args:
+        max_iter: The most passes over the rows.
+
+    Returns:
+        A fit. If the classes do not separate, it has the weights that made the fewest errors.
+
+    Examples:
+        >>> bh.perceptron("Species ~ .", bh.dataset("iris")[:100]).coef
     """
 
     max_iter: Count = 1000

@@ -87,8 +87,13 @@ class ThresholdFit(Fit, tag="threshold.fit"):
 class Threshold(Model[ThresholdFit], tag="threshold"):
     """Cuts one column in two, and predicts each side's commonest class, with the fewest errors.
 
-    Of equally good cuts it takes the lowest, on the first such column. Probabilities are the class
-    shares on each side.
+    Of equally good cuts it takes the lowest, on the first such column.
+
+    Returns:
+        A fit. Its probabilities are the class shares on each side.
+
+    Examples:
+        >>> bh.threshold("class ~ V1 + V2", bh.dataset("biopsy")).tidy()
     """
 
     capabilities = Capabilities(tasks=("binary", "multiclass"))

@@ -113,6 +113,11 @@ class CompositeFit(Fit):
         return table
 
     def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
+        """One prediction for each row, missing where the row cannot be predicted.
+
+        Args:
+            **options: The others of its model's `predict`, such as `interval`.
+        """
         if type is None and self.classes and self.training.predicts_classes:
             type = "class"
         return self.inner.predict(self.for_inner(self.table_or_training(data)), type, **options)
@@ -124,6 +129,15 @@ class CompositeFit(Fit):
         return self.inner.predict_for_scoring(self.for_inner(table), **options)
 
     def tidy(self, **options: Any) -> pl.DataFrame:
+        """The table of its model's `tidy`.
+
+        Args:
+            **options: Those that it takes, such as `conf_int`.
+
+        Examples:
+            >>> fit = bh.Pipeline(bh.Scale(), bh.LM("medv ~ .")).fit(bh.dataset("Boston"))
+            >>> fit.tidy(conf_int=True)
+        """
         return self.inner.tidy(**options)
 
     def glance(self) -> pl.DataFrame:

@@ -33,6 +33,7 @@ class MarginalTable(Result):
     level: float
 
     _documented = "table notes"
+    _plots = "`estimates`"
 
     @property
     def keys(self) -> list[str]:

@@ -62,10 +62,10 @@ class OrdinalFit(IterativeFit, tag="ordinal.fit"):
         return dict(list(super().coef.items())[self._width :])
 
     def proportionality(self, data: Data = None) -> pl.DataFrame:
-        """Score tests that each term, and all of them, have the same slopes at every threshold.
+        """A table of score tests that each term, and all, have the same slopes at every threshold.
 
         Under the logit link that is the assumption of proportional odds. A small p-value speaks
-        against it, and for `multinom`. A loaded fit needs its rows as `data`.
+        against it, and for `multinom`.
         """
         if len(self.thresholds) < 2:
             raise DataError("Two classes have one threshold, so there are no slopes to compare.")
@@ -184,12 +184,18 @@ class OrdinalFit(IterativeFit, tag="ordinal.fit"):
 class Ordinal(Model[OrdinalFit], tag="ordinal"):
     """Regression of ordered classes, as R's `MASS::polr`: link(P(y <= k)) = threshold[k] - x'b.
 
-    The response is a factor whose levels are in order, or a few whole numbers. `link` is "logit"
-    (proportional odds), "probit" or "cloglog" (proportional hazards). `weights` says how many
-    cases each row stands for.
+    The response is a factor whose levels are in order, or a few whole numbers.
 
-    >>> fit = bh.ordinal("cut ~ log(price) + carat", bh.dataset("diamonds"))
-    >>> fit.thresholds, fit.proportionality()
+    Args:
+        link: "logit" (proportional odds), "probit" or "cloglog" (proportional hazards).
+        weights: A column that says how many cases each row stands for.
+
+    Returns:
+        A fit. A positive slope favours the later classes, and `tidy()` ends with the thresholds.
+
+    Examples:
+        >>> fit = bh.ordinal("cut ~ log(price) + carat", bh.dataset("diamonds")[::50])
+        >>> fit.thresholds, fit.proportionality()
     """
 
     link: OrdinalLink = "logit"

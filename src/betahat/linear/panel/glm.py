@@ -44,7 +44,11 @@ _THETA_ROUNDS, _THETA_TOLERANCE = 50, 1e-6
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class PanelGLMFit(GeneralizedFit, PanelFit, tag="PanelGLMFit"):
-    """What `glm` gives for `y ~ x | firm + year`."""
+    """What `glm` gives for `y ~ x | firm + year`.
+
+    Examples:
+        >>> bh.glm("incidence ~ period | herd", bh.dataset("cbpp"), family="poisson").absorbed
+    """
 
     spec: GLM
 

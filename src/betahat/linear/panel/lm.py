@@ -22,7 +22,11 @@ _WEAK = 10
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class PanelLMFit(LeastSquaresFit, PanelFit, tag="PanelLMFit"):
-    """What `lm` gives for `y ~ x | firm + year` or `y ~ x | price ~ z`."""
+    """What `lm` gives for `y ~ x | firm + year` or `y ~ x | price ~ z`.
+
+    Examples:
+        >>> bh.lm("lifeExp ~ log(pop) | country + year", bh.dataset("gapminder")).absorbed
+    """
 
     # What the absorbed factors alone leave of the total sum of squares.
     within_deviance: float

@@ -37,10 +37,18 @@ _FOLD_SLACK, _LOOSEST_SLACK = 1e3, 1e-6
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class CVGlmnet(PenalizedModel[CVGlmnetFit], tag="cv_glmnet"):
-    """`Glmnet` with lambda chosen by cross-validation, as R's `cv.glmnet`.
+    """`glmnet` with lambda chosen by cross-validation, as R's `cv.glmnet`.
 
-    `folds` is a count, "loo", or the name of a column. The fit predicts at the lambda with the
-    least error (`rule="min"`), or the largest within one standard error of that (`rule="1se"`).
+    Args:
+        rule: The fit answers at the lambda with the least error ("min"), or at the largest within
+            one standard error of that ("1se").
+
+    Returns:
+        A fit, whose `path` has each lambda's held-out error.
+
+    Examples:
+        >>> fit = bh.cv_glmnet("medv ~ .", bh.dataset("Boston"), folds=5)
+        >>> fit.lambda_1se, fit.selected_terms, fit.coef_at("min")
     """
 
     folds: FoldsOption = 10

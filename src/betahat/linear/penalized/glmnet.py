@@ -52,7 +52,22 @@ _SEARCHED_LAMBDAS = 30
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class PenalizedModel(Model[FitT]):
-    """The options and the fitting that `Glmnet` and `CVGlmnet` share."""
+    """The options and the fitting that `Glmnet` and `CVGlmnet` share.
+
+    Args:
+        family: "gaussian", "binomial", "poisson" or "multinomial"; by default the response decides.
+        alpha: 1 is the lasso, 0 is ridge, and between them is the elastic net.
+        lambdas: One penalty or several; by default a path from the one that leaves every column
+            out.
+        n_lambdas: The most lambdas on that path. It ends early once the fit stops improving.
+        lambda_min_ratio: Its last lambda over its first: 0.0001, or 0.01 with more columns than
+            rows.
+        standardize: Penalise each column in units of its standard deviation.
+        penalty_factor: Multiples of the penalty, as a dict by term or column, or a list with one
+            for each. 0 is no penalty.
+        tol: Iterations stop at this relative gain.
+        max_iter: The most iterations for each lambda.
+    """
 
     family: PenalizedFamily | None = None
     alpha: Share = 1.0
@@ -203,11 +218,14 @@ def _require_variation(objective: Objective, blueprint: Blueprint, lenient: bool
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Glmnet(PenalizedModel[GlmnetFit], RowsModel[GlmnetFit], tag="glmnet"):
-    """The lasso (`alpha=1`), ridge (`alpha=0`) and the elastic net between, as R's `glmnet`.
+    """The lasso, ridge and the elastic net along a path of lambdas, as R's `glmnet`.
 
-    `family` follows the response unless it is given. Without `lambdas`, the path has up to
-    `n_lambdas`, from the one that leaves every column out down to `lambda_min_ratio` of that.
-    `penalty_factor` maps terms or columns to multiples of the penalty, or lists one for each.
+    Returns:
+        A fit, which answers at its smallest lambda unless it is given another.
+
+    Examples:
+        >>> fit = bh.glmnet("medv ~ .", bh.dataset("Boston"), alpha=0.5)
+        >>> fit.path, fit.coef_at(0.5)
     """
 
     def fit_rows(self, rows: Rows, training: Training) -> GlmnetFit:

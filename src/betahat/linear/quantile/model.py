@@ -64,13 +64,22 @@ class QuantileFit(ParametricFit, tag="quantile_regression.fit"):
     usual_new_levels = "error"
     has_deviance_tests = False
     _documented = "quantiles at fitted residuals"
+    _plots = "`coefficients` across several quantiles"
 
     @property
     def quantiles(self) -> tuple[float, ...]:
         return self.spec.quantiles
 
     def at(self, quantile: float) -> Self:
-        """The fit of just one of the quantiles."""
+        """The fit of just one quantile.
+
+        Args:
+            quantile: One of `quantiles`.
+
+        Examples:
+            >>> boston = bh.dataset("Boston")
+            >>> bh.quantile_regression("medv ~ rm", boston, quantile=[0.1, 0.9]).at(0.9)
+        """
         if quantile not in self.quantiles:
             raise OptionError(
                 f"This fit has the quantiles {listing(self._labels)}, not {quantile}."
@@ -244,14 +253,20 @@ class QuantileFit(ParametricFit, tag="quantile_regression.fit"):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class QuantileRegression(Model[QuantileFit], tag="quantile_regression"):
-    """A linear model of a `quantile` of the response, or of each of several, as R's `rq`.
+    """A linear model of a quantile of the response, solved exactly, as R's `quantreg::rq`.
 
-    The solution is exact. Its errors allow each row its own spread, and `se` says how the density
-    at the quantile is estimated: "nid" from fits of two nearby quantiles, or "kernel" from the
-    residuals. `weights` multiply the rows' losses.
+    Args:
+        quantile: A probability, or a list of them.
+        se: How the errors, which allow each row its own spread, find the density at the quantile:
+            "nid" from fits of two nearby quantiles, or "kernel" from the residuals.
+        weights: A column that multiplies the rows' losses.
 
-    >>> fit = bh.quantile_regression("medv ~ lstat", bh.dataset("Boston"), quantile=[0.1, 0.9])
-    >>> fit.predict({"lstat": [5, 10]}), fit.at(0.9).tidy()
+    Returns:
+        A fit. Of several quantiles, `predict` has a column for each.
+
+    Examples:
+        >>> fit = bh.quantile_regression("medv ~ lstat", bh.dataset("Boston"), quantile=[0.1, 0.9])
+        >>> fit.predict({"lstat": [5, 10]}), fit.tidy()
     """
 
     quantile: OpenShare | Sequence[OpenShare] = 0.5

@@ -44,6 +44,7 @@ class BestSubsetFit(FitBySize, tag="best_subset.fit"):
     saved_best: LMFit | None = None
 
     _documented = "best"
+    _plots = "`criterion`"
 
     @cached_property
     def best_size(self) -> int:
@@ -130,12 +131,20 @@ class BestSubsetFit(FitBySize, tag="best_subset.fit"):
 class BestSubset(Model[BestSubsetFit], tag="best_subset"):
     """The least-squares model of each size that fits best, as R's `leaps::regsubsets`.
 
-    The search is exact, over at most 50 columns; each of a factor's counts as one. Sizes go up to
-    `max_size`, and the fit predicts with the one that is best by `criterion`: "bic", "cp" or
-    "adj_r_squared". `size` fixes it instead, and `Tuned` chooses that by cross-validation.
+    The search is exact, over at most 50 columns; each of a factor's counts as one.
 
-    >>> fit = bh.best_subset("medv ~ .", bh.dataset("Boston"))
-    >>> fit.steps, fit.coef_at(3), fit.best.summary()
+    Args:
+        max_size: The most columns in a model, beside the intercept; by default all.
+        criterion: What chooses the size: "bic", "cp" or "adj_r_squared".
+        size: A fixed size instead. `Tuned` chooses it by cross-validation.
+
+    Returns:
+        A fit. `steps` has each size's terms and criteria, and `best` is the chosen model as an
+        `lm`.
+
+    Examples:
+        >>> fit = bh.best_subset("medv ~ .", bh.dataset("Boston"))
+        >>> fit.steps, fit.coef_at(3), fit.best.summary()
     """
 
     max_size: Count | None = None

@@ -54,6 +54,8 @@ class ForwardFit(FitBySize, tag="forward.fit"):
     std_errors: Floats
     total_weight: float
 
+    _plots = "`complexity`, `criterion`, `path`"
+
     @property
     def best_size(self) -> int:
         """The one with the least cross-validated error."""
@@ -116,8 +118,16 @@ class ForwardFit(FitBySize, tag="forward.fit"):
 class Forward(Model[ForwardFit], tag="forward"):
     """Add, one at a time, the column that lowers the residual sum of squares most.
 
-    The selection is redone inside each of the `folds`, and the fit predicts with the size that does
-    best there. There may be far more columns than rows. By default it takes at most 200 steps.
+    The selection is redone inside each fold. There may be far more columns than rows.
+
+    Args:
+        max_steps: The most columns to add; by default 200.
+
+    Returns:
+        A fit that predicts with `best_size`, the size that does best on the held-out rows.
+
+    Examples:
+        >>> bh.forward("medv ~ . * .", bh.dataset("Boston"), max_steps=20).steps
     """
 
     max_steps: Count | None = None

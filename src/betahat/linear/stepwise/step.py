@@ -62,6 +62,7 @@ class StepFit(Fit, tag="step.fit"):
     criteria: Floats
 
     _documented = "best selected_terms steps coef"
+    _plots = "`steps`, and those of its model"
 
     @property
     def steps(self) -> pl.DataFrame:
@@ -84,12 +85,26 @@ class StepFit(Fit, tag="step.fit"):
         return self.best.coef
 
     def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
+        """The predictions of `best`.
+
+        Args:
+            **options: Those of its `predict`, such as `interval`.
+        """
         return self.best.predict(data, type, **options)
 
     def predict_array(self, table: Table, kind: PredictionType, **options: Any) -> Array:
         return self.best.predict_array(table, kind, **options)
 
     def tidy(self, *arguments: Any, **options: Any) -> pl.DataFrame:
+        """The coefficients of `best`. Their p-values ignore the search, and so are too small.
+
+        Args:
+            *arguments: As for its `tidy`.
+            **options: Those of its `tidy`, such as `conf_int`.
+
+        Examples:
+            >>> bh.step("medv ~ .", bh.dataset("Boston")).tidy(conf_int=True)
+        """
         return self.best.tidy(*arguments, **options)
 
     def delegate(self) -> Delegate:
@@ -140,8 +155,23 @@ class _Move(NamedTuple):
 class Step(Model[StepFit], tag="step"):
     """Add or drop one term at a time while that lowers AIC or BIC, as R's `step`.
 
-    The formula is the largest model. A forward search starts from `keep`, the terms that always
-    stay; the others start from the whole formula, unless `start` lists other terms.
+    Args:
+        formula: The largest model.
+        direction: "both", "backward" or "forward".
+        criterion: "aic" or "bic".
+        family: "gaussian", "binomial", "poisson", "gamma" or "inverse_gaussian".
+        link: As in `glm`.
+        keep: Terms that always stay.
+        start: The terms to start from; by default the whole formula, or `keep` for a forward
+            search.
+
+    Returns:
+        A fit that predicts as `best`, the lm or glm of the terms that remain. `steps` has the
+        moves.
+
+    Examples:
+        >>> fit = bh.step("medv ~ .", bh.dataset("Boston"), criterion="bic")
+        >>> fit.steps, fit.best.summary()
     """
 
     direction: Literal["both", "backward", "forward"] = "both"

@@ -28,13 +28,21 @@ _VALUES_WORTH_THREADS = 100_000
 class MultipleImputation(Composition[Any], tag="MultipleImputation"):
     """Estimates, errors and tests that allow for the gaps in a table, as R's mice gives.
 
-    It fills the gaps of the formula's columns `m` times by chained equations, with `iterations`
-    passes each, fits `spec` to every completed table, and pools by Rubin's rules. `spec` is any
-    model with coefficients and their covariance. `auxiliary` names further columns that say
-    something about the missing values. The fit's `tidy()` adds `df` and `fmi`.
+    It fills the formula's columns by chained equations, fits the model to every completed table,
+    and pools the fits by Rubin's rules.
 
-        >>> cars = bh.dataset("Cars93")
-        >>> bh.MultipleImputation(bh.LM("Price ~ Luggage.room + Weight")).fit(cars).tidy()
+    Args:
+        spec: Any model with coefficients and their covariance.
+        m: The number of completed tables.
+        iterations: The passes over the incomplete columns, for each of them.
+        auxiliary: Further columns that say something about the missing values.
+
+    Returns:
+        A fit like the model's, whose `tidy()` adds `df` and `fmi`.
+
+    Examples:
+        >>> spec = bh.MultipleImputation(bh.LM("Price ~ Luggage.room + Weight"), m=5)
+        >>> spec.fit(bh.dataset("Cars93")).tidy()
     """
 
     spec: Spec[Any]
@@ -65,7 +73,7 @@ class MultipleImputation(Composition[Any], tag="MultipleImputation"):
         return replace(self.spec.capabilities, path=None, batches=False)
 
     def fit(self, data: Data, groups: str | None = None, time: str | None = None) -> PooledFit:
-        """It does not `prepare` the complete rows, of which there may be none."""
+        """Impute, fit and pool. No row need be complete."""
         with serial_blas:
             return self._pooled(as_table(data).with_roles(groups=groups, time=time))
 

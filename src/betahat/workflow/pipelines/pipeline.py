@@ -68,10 +68,20 @@ class _FilledFrame(Frame):
 
 @dataclass(frozen=True, init=False, repr=False)
 class Pipeline(Composition[PipelineFit], tag="Pipeline"):
-    """`Pipeline(Impute(), PCA(components=5), LM("y ~ ."))`: any steps, and then a spec.
+    """Steps that learn from the predictors, and then a model, as one spec.
 
-    The steps act on the predictors of that spec's formula. To tune a step's option, name it alone,
-    as "components", or with its step, as "pca.components".
+    To tune a step's option, name it alone, as "components", or with its step, as "pca.components".
+
+    Args:
+        *parts: Any of `Impute`, `EncodeLevels`, `Clip`, `Scale`, `PCA` and `Select`; then a spec.
+        **named: The same as `steps` and `spec`.
+
+    Returns:
+        A fit that takes rows as they come. `model` is the model's own fit, whose plots it has too.
+
+    Examples:
+        >>> pipeline = bh.Pipeline(bh.Impute(), bh.PCA(components=5), bh.LM("medv ~ ."))
+        >>> pipeline.fit(bh.dataset("Boston")).coef
     """
 
     steps: tuple[PipelineStep, ...]

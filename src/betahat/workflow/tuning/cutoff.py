@@ -80,10 +80,17 @@ class CutoffFit(CompositeFit, tag="Cutoff.fit"):
 
 @dataclass(frozen=True, repr=False)
 class Cutoff(Composition[CutoffFit], tag="Cutoff"):
-    """Says the positive class where the probability of `spec` is at least `threshold`.
+    """A classifier that says the positive class where its probability reaches a threshold.
 
-    Without a threshold, it takes the one that is cheapest on predictions held out by `folds`.
-    For a model without probabilities, the threshold is on its decision value.
+    Args:
+        spec: A model of two classes. If it has no probabilities, its decision value is used.
+        threshold: By default the one that is cheapest on predictions held out by `folds`.
+
+    Returns:
+        A fit, with the `threshold` and the plots of its `model`.
+
+    Examples:
+        >>> bh.Cutoff(bh.LDA("class ~ V1 + V2"), cost_fn=10).fit(bh.dataset("biopsy")).threshold
     """
 
     spec: Spec[Any]

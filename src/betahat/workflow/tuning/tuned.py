@@ -59,6 +59,7 @@ class TunedFit(CompositeFit, tag="Tuned.fit"):
     maximised: bool = False
 
     _documented = "metric best best_params results"
+    _plots = "`tuning`, and those of its model"
 
     @property
     def best(self) -> Any:
@@ -132,13 +133,24 @@ class UnsavedMetric(Record, tag="Tuned.unsaved_metric"):
 
 @dataclass(frozen=True, repr=False)
 class Tuned(Composition[TunedFit], tag="Tuned"):
-    """A spec with the options in `grid`, or the formula, chosen by cross-validation.
+    """A spec whose options, or formula, are chosen by cross-validation.
 
-    `grid` maps each option to a list or a `Between`; without one, the model's usual values are
-    searched. A "random" or "bayes" search makes `trials` tries. `holdout` scores on one split with
-    that share held out, in place of folds. `rule="1se"` takes the simplest setting within a
-    standard error of the best: simplest as the model knows it, or else first in its list. With
-    `extend`, a grid of positive numbers whose best value is at an edge is carried on past it.
+    Args:
+        grid: A list or a `Between` for each option, or for "formula"; by default the model's usual
+            values.
+        search: "grid" tries every combination. "random" and "bayes" try some.
+        trials: How many they try.
+        rule: Take the "best" setting, or the simplest within a standard error of it ("1se"):
+            simplest as the model knows it, or else first in its list.
+        holdout: Score on one split with this share held out, in place of folds.
+        extend: Carry a grid of positive numbers on past an edge that has the best value.
+
+    Returns:
+        A fit with the chosen setting. The scores in `results` chose it, which flatters them;
+        `cv(Tuned(...))` gives honest ones.
+
+    Examples:
+        >>> bh.Tuned(bh.KNN("medv ~ ."), {"k": range(1, 10)}).fit(bh.dataset("Boston")).best_params
     """
 
     spec: Spec[Any]

@@ -67,10 +67,17 @@ class CalibratedFit(CompositeFit, tag="Calibrated.fit"):
 
 @dataclass(frozen=True, repr=False)
 class Calibrated(Composition[CalibratedFit], tag="Calibrated"):
-    """A classifier whose probabilities are corrected by predictions that `folds` held out.
+    """A classifier whose probabilities are corrected by held-out predictions. None is zero.
 
-    "platt" fits a logistic curve to the log odds. "isotonic" fits any rising curve, and needs a
-    thousand rows or so. Neither gives a probability of zero.
+    Args:
+        method: "platt" fits a logistic curve to the log odds. "isotonic" fits any rising curve, and
+            needs a thousand rows or so.
+
+    Returns:
+        A fit around the `model`.
+
+    Examples:
+        >>> bh.Calibrated(bh.NaiveBayes("class ~ V1 + V2")).fit(bh.dataset("biopsy")).predict()
     """
 
     spec: Spec[Any]

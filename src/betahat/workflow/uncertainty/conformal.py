@@ -167,11 +167,17 @@ class ConformalFit(CompositeFit, tag="Conformal.fit"):
 
 @dataclass(frozen=True, repr=False)
 class Conformal(Composition[ConformalFit], tag="Conformal"):
-    """`spec`, with intervals or sets that hold a new row's response as often as they say.
+    """A model with intervals or sets that hold a new row's response as often as they say.
 
-    Its fit takes `predict(data, interval="prediction", level=0.95)`, or for classes
-    `predict(data, type="set", level=0.95)`. They rest on the errors of predictions that were held
-    out by `folds`, so give `fit` the `groups` or `time` of your rows.
+    They rest on the errors of held-out predictions, so give `fit` the `groups` or `time` of your
+    rows.
+
+    Returns:
+        A fit that takes `predict(data, interval="prediction", level=0.95)`, or for classes
+        `predict(data, type="set", level=0.95)`, a table of booleans.
+
+    Examples:
+        >>> bh.Conformal(bh.LM("medv ~ .")).fit(bh.dataset("Boston")).predict(interval="prediction")
     """
 
     spec: Spec[Any]
