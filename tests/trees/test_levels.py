@@ -36,7 +36,7 @@ def loss(fit, table):
 
 
 @every_model
-@pytest.mark.parametrize("levels", [12, 40, 300, 2000])
+@pytest.mark.parametrize("levels", [2, 12, 40, 2000])
 @pytest.mark.parametrize(
     "response", [pl.col("y"), pl.col("y") > 0, pl.col("y").clip(-1, 1).round().cast(str)]
 )
@@ -44,6 +44,54 @@ def test_levels_of_noise_cost_nothing(model, levels, response):
     table = table_of(6000, levels).with_columns(response)
     with_it, without = (model(f, table[:2000]) for f in ("y ~ x + z + g", "y ~ x + z"))
     assert loss(with_it, table[2000:]) < 1.03 * loss(without, table[2000:])
+
+
+@every_model
+@pytest.mark.parametrize("levels", [2, 3, 5, 8, 30, 400, 1704])
+def test_levels_of_noise_cost_a_real_table_nothing(model, levels):
+    table = bh.dataset("gapminder")
+    stream = np.random.default_rng(levels)
+    codes = stream.integers(levels, size=len(table))
+    table = table.select(pl.exclude("lifeExp"), y="lifeExp", noise=codes.astype(str))
+    table = table[stream.permutation(len(table))]
+    columns = "y ~ continent + year + pop + gdpPercap"
+    with_it, without = (model(f, table[:1100]) for f in (f"{columns} + noise", columns))
+    assert loss(with_it, table[1100:]) < 1.03 * loss(without, table[1100:])
+
+
+def test_few_levels_of_noise_seldom_pass_for_signal():
+    table, kept = table_of(600, 1), 0
+    for seed in range(60):
+        g = np.random.default_rng(seed).integers(2 + seed % 7, size=600).astype(str)
+        kept += not bh.forest("y ~ x + z + g", table.with_columns(g=g), trees=1).level_means
+    assert kept <= 2
+
+
+SIGNALS = {
+    "with a number": lambda a, b, c, x, z: a * x,
+    "with a curve": lambda a, b, c, x, z: a * np.cos(2 * x),
+    "with two numbers": lambda a, b, c, x, z: 2 * a * np.sign(x * z),
+    "with a factor": lambda a, b, c, x, z: a * b,
+    "with two factors": lambda a, b, c, x, z: a * b * c,
+    "in the spread": lambda a, b, c, x, z: (a + 1) * np.sin(1e4 * x),
+}
+
+
+@every_model
+@pytest.mark.parametrize("signal", SIGNALS)
+def test_a_factor_without_a_mean_effect_is_told_from_noise(model, signal):
+    stream = np.random.default_rng(1)
+    (a, b, c, d), (x, z, e) = stream.choice([-1, 1], (4, 2000)), stream.normal(size=(3, 2000))
+    table = pl.DataFrame({"a": a, "b": b, "c": c, "d": d}).cast(pl.String)
+    fit = model("y ~ .", table.with_columns(x=x, z=z, y=x + SIGNALS[signal](a, b, c, x, z) + e / 3))
+    left_out = {"abcd"[means.position] for means in fit.level_means}
+    assert "d" in left_out
+    assert not left_out & set({"with a factor": "ab", "with two factors": "abc"}.get(signal, "a"))
+
+
+def test_a_factor_that_goes_with_another_column_is_kept():
+    table = table_of(1000, 2).with_columns(g=pl.col("x") * 2 + pl.col("g").cast(int) > 0)
+    assert bh.forest("y ~ x + z + g", table, trees=5).level_means == ()
 
 
 @every_model

@@ -4,7 +4,7 @@ leaves (Chen and Guestrin 2016) and sampled rows (Friedman 2002).
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from betahat.core.fit_function import fit_function
 from betahat.core.prediction import Prediction
 from betahat.core.spec import Candidate, Model
 from betahat.core.training import Training
-from betahat.data.factor import number_text
+from betahat.data.factor import Column, number_text
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.formula.learn import with_classes
@@ -23,10 +23,11 @@ from betahat.runtime.errors import DataError, FormulaError, OptionError, warn
 from betahat.runtime.records import Count, NonNegative, OpenShare, Range, Seed
 from betahat.trees.boost_fit import BoostFit
 from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target, require_room_for_classes
+from betahat.trees.depthwise.node import TreeResponse
 from betahat.trees.fit import warn_if_unsplit
 from betahat.trees.leafwise.booster import Booster, BoostingProblem
 from betahat.trees.leafwise.histograms import lay_out
-from betahat.trees.leafwise.losses import LOSSES, Family, best_constant, means
+from betahat.trees.leafwise.losses import LOSSES, Family, Loss, best_constant, means
 from betahat.trees.leafwise.monotone import column_directions
 from betahat.trees.leafwise.planning import TreeOptions
 from betahat.trees.leafwise.stopping import (
@@ -36,7 +37,9 @@ from betahat.trees.leafwise.stopping import (
     run,
     signed_weights,
 )
-from betahat.trees.level_means import encode_frame, screens_levels, source_columns
+from betahat.trees.level_means import Encoded, encode_frame, has_many_levels, source_columns
+from betahat.trees.nodes import Ensemble
+from betahat.trees.noise_factors import noise_factors
 from betahat.trees.search.binning import KEYS, PHASES, ChangePointData, bin_columns, coarsened
 
 Fraction = Annotated[float, Range(above=0, at_most=1)]
@@ -45,6 +48,7 @@ _MOST_ROUNDS = 5_000
 _USUAL_LEAVES, _RANDOM_DEPTH = 31, 6
 _ROWS_TO_SAMPLE = 80
 _LEAST_ROWS_PER_BIN = 4
+_PILOT_ROUNDS = 16
 # The run on all rows divides each round among a few trees, to have about so many in all.
 _REFIT_TREES, _TREES_PER_ROUND = 500, (2, 6)
 # It also goes a quarter further, having a quarter more rows.
@@ -56,6 +60,13 @@ _DOMAINS = {
     "tweedie": ("zero or more", lambda y: y >= 0),
     "gamma": ("above zero", lambda y: y > 0),
 }
+
+
+class _Response(NamedTuple):
+    target: TreeResponse
+    family: Family
+    offset: Floats | None
+    weights: Floats
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -149,11 +160,27 @@ class Boost(Model[BoostFit], tag="boost"):
         weights = self._row_weights(frame)
         stops_early = self.rounds is None or bool(self.early_stopping)
         signed = signed_weights(frame, weights, self.seed) if stops_early else [weights]
-        problem, boosters, encodes = None, [], screens_levels(frame)
+        assert frame.response is not None
+        family, rows = self._family(frame, weights), int(np.count_nonzero(weights))
+        directions = column_directions(frame, self.monotone or {})
+        response = _Response(as_target(frame.response), family, frame.offset, weights)
+        noise, encodes = [], has_many_levels(frame)
+        # With plenty of rows, boosted trees are too shallow to run out of real splits.
+        if rows < PLENTY_OF_ROWS:
+            target = self._less_offset(response, weights)
+            noise = noise_factors(frame, target, weights, self.seed, _pilot)
+
+        def problem_of(trained_on: Bools, never_held_out: Bools) -> BoostingProblem:
+            training = weights * trained_on
+            target = self._less_offset(response, training)
+            encoded = encode_frame(frame, target, training, self.seed, left_out=noise)
+            return self._problem(response, encoded, directions, never_held_out)
+
+        problem, boosters = None, []
         for each in signed:
             # Level means must not know the held-out rows, so with them each set has its own.
             if problem is None or encodes:
-                problem = self._problem(frame, weights, each > 0, np.min(signed, axis=0) > 0)
+                problem = problem_of(each > 0, np.min(signed, axis=0) > 0)
             boosters.append(Booster(problem, each))
         assert problem is not None
         patience = self._patience(problem.options.learning_rate) if stops_early else None
@@ -164,11 +191,10 @@ class Boost(Model[BoostFit], tag="boost"):
                 f"The held-out loss was still falling after {_MOST_ROUNDS:,} rounds. "
                 "Raise learning_rate, or set rounds."
             )
-        rows = int(np.count_nonzero(weights))
         # In time order the held-out rows are the latest, which the future is most like.
         if stops_early and (rows < PLENTY_OF_ROWS or frame.table.time):
             if encodes:
-                problem = self._problem(frame, weights, weights > 0, weights > 0)
+                problem = problem_of(weights > 0, weights > 0)
             if self._randomizes(rows) and self.learning_rate is None:
                 problem = _in_smaller_steps(problem, rounds)
             boosters = [Booster(problem, weights)]
@@ -183,7 +209,7 @@ class Boost(Model[BoostFit], tag="boost"):
             gains=gains,
             level_means=problem.encoded.means,
             cross_fitted=problem.encoded.columns if problem.encoded.means else None,
-            family=self._family(frame, weights),
+            family=family,
             start=boosters[0].start,
             losses=history,
             trees_per_round=problem.trees_per_round,
@@ -235,28 +261,29 @@ class Boost(Model[BoostFit], tag="boost"):
             directions=directions,
         )
 
-    def _problem(
-        self, frame: Frame, weights: Floats, trained_on: Bools, never_held_out: Bools
-    ) -> BoostingProblem:
-        assert frame.response is not None
-        target, family = as_target(frame.response), self._family(frame, weights)
+    def _loss(self, family: Family) -> Loss:
         loss = LOSSES[family]
-        loss = loss._replace(parameter=self.quantile or self.power or loss.parameter)
-        directions = column_directions(frame, self.monotone or {})
-        y, _, classes = target
-        training = weights * trained_on
-        if frame.offset is not None:
-            # A level's mean is of what the offset leaves unexplained.
-            start = best_constant(loss, y, training, frame.offset, 1)
-            target = target._replace(response=y - means(family, start + frame.offset[:, None]))
-        encoded = encode_frame(frame, target, training, self.seed)
+        return loss._replace(parameter=self.quantile or self.power or loss.parameter)
+
+    def _less_offset(self, response: _Response, weights: Floats) -> TreeResponse:
+        """Levels are judged by what an offset leaves unexplained."""
+        target, family, offset, _ = response
+        if offset is None:
+            return target
+        start = best_constant(self._loss(family), target.response, weights, offset, 1)
+        return target._replace(response=target.response - means(family, start + offset[:, None]))
+
+    def _problem(
+        self, response: _Response, encoded: Encoded, directions: Ints, never_held_out: Bools
+    ) -> BoostingProblem:
+        (y, _, classes), family, offset, weights = response
         directions = directions[source_columns(encoded.means, len(directions))]
         rows = int(np.count_nonzero(weights))
         random, mean_weight = self._randomizes(rows), float(weights.sum()) / rows
         guide = ChangePointData(y, np.flatnonzero(never_held_out))
         # Every bin costs time at every split, so few rows get fewer.
-        columns, most = encoded.columns, min(KEYS, frame.height // _LEAST_ROWS_PER_BIN)
-        binned = bin_columns(columns, frame.height, ranked=False, most=most, guide=guide)
+        columns, most = encoded.columns, min(KEYS, len(y) // _LEAST_ROWS_PER_BIN)
+        binned = bin_columns(columns, len(y), ranked=False, most=most, guide=guide)
         binnings = [binned, *(coarsened(binned, phase) for phase in range(PHASES * random))]
         # These hessians have the response's units, so no fixed amount of them is small.
         has_units = family in ("poisson", "tweedie")
@@ -264,9 +291,9 @@ class Boost(Model[BoostFit], tag="boost"):
         return BoostingProblem(
             encoded=encoded,
             binnings=[(each, lay_out(each)) for each in binnings],
-            loss=loss,
+            loss=self._loss(family),
             y=y,
-            offset=frame.offset,
+            offset=offset,
             outputs=classes if classes > 2 else 1,
             options=self._tree_options(rows, family, directions),
             l1=self.l1,
@@ -313,6 +340,17 @@ class Boost(Model[BoostFit], tag="boost"):
         )
         per_tree = 3e-5 + 1e-9 * (features * (searched + 0.7 * frame.height) + 15 * frame.height)
         return passes * rounds * (classes if classes > 2 else 1) * per_tree
+
+
+def _pilot(columns: Sequence[Column], y: Floats, weights: Floats) -> Ensemble:
+    spec = Boost("y ~ .", rounds=_PILOT_ROUNDS, learning_rate=0.3, min_leaf=3, colsample=0.8)
+    directions = np.zeros(len(columns), dtype=np.int64)
+    response = _Response(as_target(y), "gaussian", None, weights)
+    problem = spec._problem(response, Encoded((), list(columns)), directions, weights > 0)
+    booster = Booster(problem, weights)
+    for _ in range(_PILOT_ROUNDS):
+        booster.advance()
+    return booster.result(_PILOT_ROUNDS)[0]
 
 
 def _in_smaller_steps(problem: BoostingProblem, rounds: int) -> BoostingProblem:

@@ -19,18 +19,20 @@ from betahat.runtime.errors import OptionError, counted
 from betahat.runtime.records import Count, NonNegative, Range, Seed
 from betahat.runtime.seeds import task_seeds
 from betahat.trees import out_of_bag
-from betahat.trees.bagging import Bag, Sampler, Strata, forest_rule, grow_bag
+from betahat.trees.bagging import Bag, Sampler, Strata, bootstrap_of, forest_rule, grow_bag
 from betahat.trees.depthwise.growing import as_target
 from betahat.trees.depthwise.node import GrowthRule, TreeResponse
 from betahat.trees.features import describe_features
 from betahat.trees.fit import warn_if_unsplit
 from betahat.trees.forest_fit import ForestFit
 from betahat.trees.level_means import encode_frame
+from betahat.trees.nodes import Ensemble
+from betahat.trees.noise_factors import noise_factors
 from betahat.trees.sampling import SampleSize, as_positions, check_sizes, given_counts, plan_strata
 from betahat.trees.search.binning import Binned, bin_columns
 
 _USUAL_TREES = 500
-_TREES_TO_CHOOSE_MTRY = 40
+_TREES_TO_CHOOSE_MTRY, _PILOT_TREES = 40, 16
 _MANY_ROWS = 10_000
 
 
@@ -113,7 +115,8 @@ class Forest(Model[ForestFit], tag="forest"):
         sampler = self._sampler(frame)
         # Weights that did not decide the draws count in the trees.
         target = as_target(frame.response, None if self.samples is None else frame.weights)
-        means, columns = encode_frame(frame, target, frame.weights, self.seed)
+        noise = noise_factors(frame, target, frame.weights, self.seed, pilot_forest)
+        means, columns = encode_frame(frame, target, frame.weights, self.seed, left_out=noise)
         binned = bin_columns(columns, frame.height, ranked=True)
         rule = self._rule(len(columns), target.classes)
         # Out-of-bag rows share groups and times with the rest, and would reward memorising them.
@@ -177,6 +180,14 @@ class Forest(Model[ForestFit], tag="forest"):
         mtry = self._rule(_feature_count(frame), len(frame.blueprint.classes or ())).mtry
         trees = self.trees + 4 * _TREES_TO_CHOOSE_MTRY * (self.mtry == "oob")
         return 2e-9 * trees * frame.height * math.log2(frame.height + 1) * (mtry + 3)
+
+
+def pilot_forest(columns: Sequence[Column], y: Floats, weights: Floats) -> Ensemble:
+    binned = bin_columns(columns, len(y), ranked=True)
+    seeds = task_seeds(0, 2 * _PILOT_TREES, "pilot")
+    sampler = Sampler(len(y), seeds, bootstrap_of(np.arange(len(y))))
+    rule = forest_rule(math.ceil(len(columns) / 2), 0, min_leaf=3)
+    return grow_bag(binned, as_target(y, weights), rule, sampler).ensemble
 
 
 def _feature_count(frame: Frame) -> int:

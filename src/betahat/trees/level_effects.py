@@ -1,16 +1,27 @@
 """Quick tests of whether, and how, a response differs between the levels of a factor."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.core.folds import Folds
-from betahat.data.factor import Column, Factor
+from betahat.core.folds import Folds, make_folds
+from betahat.data.factor import Column, Factor, as_factor
+from betahat.data.table import Table
 from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.errors import DataError
+from betahat.runtime.seeds import generator
+from betahat.trees.depthwise.node import TreeResponse
 
+# Interactions are sought with so many other columns, in so many outcomes.
+PARTNERS, _INTERACTING_OUTCOMES = 30, 3
+# More classes than this are projected on so many random directions.
+_MOST_OUTCOMES = 16
+_FOLDS = 10
 _BINS, _SAMPLED_ROWS = 16, 2_000
 _SWEEPS = 3
 # A column enters the additive model if it explains so many times what noise would.
@@ -62,10 +73,107 @@ class FoldedLevels(Levels):
 
 
 class Component(NamedTuple):
-    # The variance between levels, in its standard errors if there were none.
-    z: float
+    # Of the hypothesis that there is no variance between levels.
+    p_value: float
     # The variance within levels over that between them: the rows that the overall mean counts as.
     prior_rows: float
+
+
+_NO_COMPONENT = Component(1.0, np.inf)
+
+
+class LevelTests:
+    """The tests on the rows of a table that have weight.
+
+    `table` has any groups or time, which the folds respect.
+    """
+
+    def __init__(
+        self,
+        columns: Sequence[Column],
+        target: TreeResponse,
+        weights: Floats | None,
+        table: Table | None,
+        seed: int,
+    ) -> None:
+        weights = np.ones(len(target.response)) if weights is None else weights
+        self.columns, self.rows = columns, np.flatnonzero(weights)
+        self.weights = weights[self.rows] / weights[self.rows].mean()
+        # What a barely significant effect is worth falls with the rows, and what one more feature
+        # costs does not. So, as with the BIC, more rows need more evidence.
+        self.significance = 1 / max(len(self.rows), 100)
+        self.folds = _folds(table, self.rows, seed)
+        self.groups = None
+        if table is not None and table.groups:
+            self.groups = as_factor(table.column(table.groups)[self.rows]).codes.astype(np.intp) + 1
+        self.outcomes = [standardized(line, self.weights) for line in _outcomes(target, self.rows)]
+
+    @cached_property
+    def bins(self) -> list[Levels]:
+        return [coarse_bins(column[self.rows], self.weights) for column in self.columns]
+
+    @cached_property
+    def strongest(self) -> list[int]:
+        """The columns, from the clearest effect of their own to the least clear."""
+        strengths = [f_ratio(bins, self.outcomes[0]) for bins in self.bins]
+        return np.argsort(strengths, kind="stable")[::-1].tolist()
+
+    def levels(self, at: int) -> FoldedLevels:
+        """With room for missing and for new levels."""
+        factor = as_factor(self.columns[at])
+        keys = factor.codes[self.rows].astype(np.intp) + 1
+        return FoldedLevels(keys, len(factor.levels) + 2, self.weights, self.folds)
+
+    def residuals(self, without: Collection[int], outcomes: Sequence[Floats]) -> list[Floats]:
+        """For each outcome, from an additive model of the other columns."""
+        others = [bins for at, bins in enumerate(self.bins) if at not in without]
+        return [additive_residuals(others, outcome) for outcome in outcomes]
+
+    def differs(self, at: int, outcomes: Sequence[Floats]) -> bool:
+        """Whether a factor of few levels has an effect on any, with Bonferroni's correction."""
+        p_values = (anova_p_value(self.bins[at], self.groups, outcome) for outcome in outcomes)
+        return any(p_value < self.significance / len(outcomes) for p_value in p_values)
+
+    def interactions(self, at: int, residuals: Sequence[Floats]) -> Iterator[Component]:
+        """Those that are significant, with Bonferroni's correction."""
+        levels, outcomes = self.levels(at), some_outcomes(residuals)
+        partners = [other for other in self.strongest if other != at][:PARTNERS]
+        for outcome in outcomes:
+            within = outcome - levels.means(outcome)[levels.keys]
+            for other in partners:
+                is_factor = isinstance(self.columns[other], Factor)
+                test = cell_component if is_factor else slope_component
+                found = test(levels, self.bins[other], within)
+                if found.p_value < self.significance / (len(outcomes) * len(partners)):
+                    yield found
+
+
+def some_outcomes(outcomes: Sequence[Floats]) -> Sequence[Floats]:
+    return outcomes[:: math.ceil(len(outcomes) / _INTERACTING_OUTCOMES)]
+
+
+def _folds(table: Table | None, rows: Ints, seed: int) -> Folds:
+    if table is not None and (table.groups or table.time):
+        own = table.take(rows)
+        if own.groups:
+            # Folds that also kept time would leave most rows out.
+            own.time = None
+        # A single group cannot be divided, and says nothing of how groups differ.
+        with suppress(DataError):
+            return make_folds(own, _FOLDS, seed=seed)
+    order = generator(seed, "level means").permutation(len(rows))
+    return Folds((order % _FOLDS).astype(np.int32)[None], _FOLDS)
+
+
+def _outcomes(target: TreeResponse, rows: Ints) -> Floats:
+    """Lines of numbers whose means tell the levels apart."""
+    response = target.response[rows]
+    if target.classes <= 2:
+        return response[None]
+    if target.classes <= _MOST_OUTCOMES:
+        return np.eye(target.classes)[:, response.astype(np.intp)]
+    directions = generator(0, "classes").normal(size=(_MOST_OUTCOMES, target.classes))
+    return directions[:, response.astype(np.intp)]
 
 
 def variance_component(levels: FoldedLevels, centred: Floats) -> Component:
@@ -81,18 +189,46 @@ def variance_component(levels: FoldedLevels, centred: Floats) -> Component:
     sums, scale = levels.by_fold(centred), 1 / (levels.totals + _THIN_ROWS)
     covariance, variance = scale @ pairs(sums), 2 * np.square(scale) @ pairs(np.square(sums))
     if covariance <= 0 or variance <= _TINY:
-        return Component(0.0, np.inf)
-    weights, total = levels.by_fold(1.0), np.mean(levels.weights * np.square(centred))
-    between, count = covariance / (scale @ pairs(weights)), np.square(scale) @ pairs(weights)
-    variance = min(variance, _ROBUST_LIMIT * 2 * count * total**2)
-    return Component(covariance / variance**0.5, max(float(total / between) - 1, 0.01))
+        return _NO_COMPONENT
+    by_level, total = scale * pairs(levels.by_fold(1.0)), np.mean(levels.weights * centred**2)
+    variance = min(variance, _ROBUST_LIMIT * 2 * (scale @ by_level) * total**2)
+    # Among few levels the statistic is skewed, as a chi-square with Satterthwaite's degrees.
+    degrees = (scale @ by_level) ** 2 / np.sum(np.square(scale * by_level))
+    chi_square = degrees + covariance * math.sqrt(2 * degrees / variance)
+    prior_rows = max(float(total * by_level.sum() / covariance) - 1, 0.01)
+    return Component(_chi_square_tail(chi_square, max(degrees - 1, 1)), prior_rows)
 
 
-def frequency_z(levels: Levels, centred: Floats) -> float:
+def anova_p_value(levels: Levels, groups: Ints | None, centred: Floats) -> float:
+    """Of the analysis of variance. Among few levels it is sharper than `variance_component`."""
+    present = np.flatnonzero(levels.totals)
+    weighted = levels.weights * centred
+    variance = weighted @ weighted / (levels.weights @ levels.weights)
+    if variance <= _TINY:
+        return 1.0
+    if groups is not None:
+        # Kish's design effect.
+        by_cell = np.bincount(groups * len(present) + present.searchsorted(levels.keys), weighted)
+        variance *= np.maximum(by_cell @ by_cell / (weighted @ weighted), 1)
+    squares = np.square(levels.sums(centred)[present]) / levels.sums(levels.weights)[present]
+    return _chi_square_tail(squares.sum() / variance, max(len(present) - 1, 1))
+
+
+def _chi_square_tail(statistic: float, degrees: float) -> float:
+    """Its cube root is nearly normal (Wilson and Hilferty 1931)."""
+    variance = 2 / (9 * degrees)
+    return normal_tail((math.cbrt(statistic / degrees) - 1 + variance) / math.sqrt(variance))
+
+
+def normal_tail(z: float) -> float:
+    return math.erfc(z / math.sqrt(2)) / 2
+
+
+def frequency_p_value(levels: Levels, centred: Floats) -> float:
     """Whether rare levels differ from common ones, with errors clustered by level."""
     sizes = np.log(np.maximum(levels.totals, _TINY))
     scores = (sizes - np.average(sizes, weights=levels.totals)) * levels.sums(centred)
-    return abs(scores.sum()) / max(np.linalg.norm(scores), _TINY)
+    return 2 * normal_tail(abs(scores.sum()) / max(np.linalg.norm(scores), _TINY))
 
 
 def slope_component(levels: FoldedLevels, bins: Levels, within: Floats) -> Component:
@@ -105,7 +241,7 @@ def cell_component(levels: FoldedLevels, other: Levels, within: Floats) -> Compo
     """The same for another factor's effects, if there are rows enough for the combinations."""
     size = levels.size * other.size
     if size > len(within):
-        return Component(0.0, np.inf)
+        return _NO_COMPONENT
     for margin in (other, levels):
         within = within - margin.means(within)[margin.keys]
     cells = replace(levels, keys=levels.keys * other.size + other.keys, size=size)

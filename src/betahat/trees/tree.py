@@ -25,14 +25,18 @@ from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target, grow_tre
 from betahat.trees.depthwise.node import GrowthRule
 from betahat.trees.features import feature_columns
 from betahat.trees.fit import warn_if_unsplit
-from betahat.trees.level_means import HARMLESS_LEVELS, Encoded, encode_frame, screens_levels
+from betahat.trees.forest import pilot_forest
+from betahat.trees.level_means import Encoded, encode_frame, has_many_levels
 from betahat.trees.nodes import Ensemble
+from betahat.trees.noise_factors import noise_factors
 from betahat.trees.pruning import NodeFigures
 from betahat.trees.routing import leaves_of
 from betahat.trees.search.binning import bin_columns
 from betahat.trees.tree_fit import TreeFit
 
 _USUAL_MIN_LEAF, _USUAL_MIN_SPLIT = 7, 20
+# CART takes a subset's gain at face value, so fewer levels mislead it than a forest.
+_FEW_LEVELS = 4
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -76,9 +80,12 @@ class Tree(Model[TreeFit], tag="tree"):
         return frame
 
     def fit_frame(self, frame: Frame) -> TreeFit:
-        grower = _Grower(
-            self, frame, np.ones(frame.height) if frame.weights is None else frame.weights
-        )
+        assert frame.response is not None
+        weights, noise = np.ones(frame.height) if frame.weights is None else frame.weights, []
+        if self.level_means:
+            target = as_target(frame.response)
+            noise = noise_factors(frame, target, weights, self.seed, pilot_forest, _FEW_LEVELS)
+        grower = _Grower(self, frame, weights, noise)
         cp = 0.0 if isinstance(self.cp, str) else self.cp
         tree, figures = pruning.prune(*grower.grow(grower.weights, cp)[:2], cp)
         sequence = pruning.nested_sequence(tree, figures, cp)
@@ -135,13 +142,12 @@ class Tree(Model[TreeFit], tag="tree"):
 class _Grower:
     """Grows trees on some of a frame's rows. The columns are ranked once for all of them."""
 
-    def __init__(self, spec: Tree, frame: Frame, weights: Floats) -> None:
+    def __init__(self, spec: Tree, frame: Frame, weights: Floats, noise: list[int]) -> None:
         assert frame.response is not None
-        self.spec, self.frame, self.weights = spec, frame, weights
+        self.spec, self.frame, self.weights, self.noise = spec, frame, weights, noise
         self.target = as_target(frame.response, frame.weights)
-        # CART takes a subset's gain at face value, so fewer levels mislead it than a forest.
         self.means, self.columns = (
-            encode_frame(frame, self.target, weights, spec.seed, HARMLESS_LEVELS)
+            encode_frame(frame, self.target, weights, spec.seed, _FEW_LEVELS, noise)
             if spec.level_means
             else Encoded((), feature_columns(frame))
         )
@@ -198,8 +204,8 @@ class _Grower:
             if not weights.any():
                 raise DataError("A fold holds every row of positive weight. Ask for other folds.")
             # Level means must not know the held-out rows.
-            encodes = self.spec.level_means and screens_levels(frame)
-            grower = _Grower(self.spec, frame, weights) if encodes else self
+            encodes = self.spec.level_means and has_many_levels(frame, _FEW_LEVELS)
+            grower = _Grower(self.spec, frame, weights, self.noise) if encodes else self
             tree, figures, leaves = grower.grow(weights, 0.0)
             held = leaves[test], self.target.response[test], self.weights[test]
             by_node = pruning.held_out_losses(tree, figures, *held, self.spec.risk == "log_loss")
