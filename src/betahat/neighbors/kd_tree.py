@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.neighbors.heaps import FARTHEST, OTHER_LEVEL, Nearest, offer
+from betahat.neighbors.nearest import OTHER_LEVEL, Nearest, offer
 from betahat.numerics.distances import run_distances
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.intrinsics import lowest_bit
 from betahat.runtime.kernel import helper, kernel
-from betahat.runtime.lanes import DOUBLES, false_bits, largest, load, where
+from betahat.runtime.lanes import DOUBLES, false_bits, lane, load, where
 from betahat.runtime.threads import parallel_map
 
 LEAF_SIZE = 96
@@ -18,7 +18,6 @@ _BRANCH_SIZE = 32_768
 # The fewest points that choose a node's cut.
 _SAMPLE = 8
 _QUERY_BITS = (1 << 31) - 1
-_PLACES = np.arange(DOUBLES, dtype=np.float64)
 # The columns of `KDTree.nodes`. A leaf's left child is 0, and a right child follows the left.
 _START, _STOP, _LEFT, _COLUMN = range(4)
 
@@ -263,17 +262,11 @@ def _search(
 def _offer_run(
     nearest: Nearest, query: np.uint64, distances: Any, points: Ints, bound: float
 ) -> float:
-    """Nearest first, so that the bound soon rules out the rest. Return the new bound."""
-    if not false_bits(distances > bound):
-        return bound
-    closeness = where(distances < FARTHEST, 0.0 - distances, -FARTHEST)
-    closeness = where(load(_PLACES, 0) < len(points), closeness, -np.inf)
-    bound = min(bound, 2 * FARTHEST)
-    while false_bits(closeness < -bound):
-        best = largest(closeness)
-        farther = closeness < best
-        equals, closeness = false_bits(farther), where(farther, closeness, -np.inf)
-        while equals:
-            bound = min(offer(nearest, query, -best, points[lowest_bit(equals)]), 2 * FARTHEST)
-            equals &= equals - np.uint64(1)
+    """Offer those of some points that are within `bound`. Return the new bound."""
+    near = false_bits(distances > bound)
+    while near:
+        place = lowest_bit(near)
+        near &= near - np.uint64(1)
+        if place < len(points):
+            bound = offer(nearest, query, lane(distances, place), points[place])
     return bound

@@ -8,8 +8,8 @@ from typing import TypeAlias
 import numpy as np
 
 from betahat.neighbors.brute_force import BruteForce
-from betahat.neighbors.heaps import Nearest, sort_heaps
 from betahat.neighbors.kd_tree import LEAF_SIZE, build_tree, in_leaf_order, search_tree
+from betahat.neighbors.nearest import Nearest
 from betahat.runtime.arrays import Floats, Ints, frozen
 from betahat.runtime.progress import progress
 from betahat.runtime.threads import parallel_map, row_ranges
@@ -70,7 +70,6 @@ class Index:
             nearest = Nearest.empty(len(rows), k, width)
             own = self._scale[None] if scales is None else frozen(scales[rows] * self._measured)
             method(frozen(queries.take(rows, axis=0)), own, nearest)
-            sort_heaps(nearest)
             whole, needed = nearest.sizes <= width, int(nearest.sizes.max())
             deliver(*((rows, nearest) if needed <= width else (rows[whole], nearest.take(whole))))
             return rows[~whole], needed

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.neighbors.heaps import TIED, Nearest
+from betahat.neighbors.nearest import TIED, Nearest
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 
