@@ -14,6 +14,8 @@ from betahat.runtime.lanes import DOUBLES, filled, load, store, where
 # The numbers in a cache line.
 _LINE = 8
 _RUN = 1024
+# The side of a tile of cross products. Its nine sums and its values fit AVX2's sixteen registers.
+SIDE = 3
 
 
 class ColumnReader(NamedTuple):
@@ -162,32 +164,33 @@ def _total(values: Floats) -> float:
 @helper(reorder=True, inline=False)
 def _add_tiles(block: Floats, upper: Floats, starts: Ints, coming: int) -> None:
     """Meanwhile the rows from `coming` on are fetched, a few lines for each tile."""
-    (width, size), side = block.shape, len(upper) // TILE_ROWS
+    (width, size), side = block.shape, len(upper) // SIDE
     lines = width * size // (_LINE * side * (side + 1) // 2) + 1
     column = row = 0
-    for top in range(0, width, TILE_ROWS):
-        for left in range(top, width, TILE_ROWS):
+    for top in range(0, width, SIDE):
+        for left in range(top, width, SIDE):
             for _ in range(lines):
                 prefetch(floats_at(starts[min(column, width - 1)], coming, size), row)
                 column, row = (column, row + _LINE) if row + _LINE < size else (column + 1, 0)
             tile = _tile(block, tile_rows(top, width), tile_rows(left, width))
-            for i in range(TILE_ROWS):
-                for j in range(TILE_ROWS):
+            for i in range(SIDE):
+                for j in range(SIDE):
                     upper[index(top + i), index(left + j)] += tile[i][j]
 
 
 @helper(reorder=True)
 def _tile(x: Floats, down: Any, across: Any) -> Any:
-    """Four columns against four, so that each value loaded serves four sums."""
-    a = b = c = d = (0.0, 0.0, 0.0, 0.0)
+    """Three columns against three, so that each value loaded serves three sums."""
+    a = b = c = (0.0, 0.0, 0.0)
     for row in range(x.shape[1]):
-        values = x[across[0], row], x[across[1], row], x[across[2], row], x[across[3], row]
-        a, b = _plus(a, x[down[0], row], values), _plus(b, x[down[1], row], values)
-        c, d = _plus(c, x[down[2], row], values), _plus(d, x[down[3], row], values)
-    return a, b, c, d
+        values = x[across[0], row], x[across[1], row], x[across[2], row]
+        a = _plus(a, x[down[0], row], values)
+        b = _plus(b, x[down[1], row], values)
+        c = _plus(c, x[down[2], row], values)
+    return a, b, c
 
 
 @helper(reorder=True)
 def _plus(sums: Any, factor: float, values: Any) -> Any:
-    (a, b, c, d), (w, x, y, z) = sums, values
-    return a + factor * w, b + factor * x, c + factor * y, d + factor * z
+    (a, b, c), (x, y, z) = sums, values
+    return a + factor * x, b + factor * y, c + factor * z

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from betahat.numerics.column_kernels import add_scatter
+from betahat.numerics.column_kernels import SIDE, add_scatter
 from betahat.numerics.columns import NumericColumns
-from betahat.numerics.distances import TILE_ROWS
 from betahat.numerics.moments import ColumnMoments, safer_units
 from betahat.runtime.arrays import Floats, aligned
 
@@ -20,7 +19,7 @@ Reduce: TypeAlias = Callable[
 # Up to here, BLAS would spend more time packing than multiplying.
 FEW_COLUMNS = 128
 # An odd number of cache lines, so that the columns of a block fall in different cache sets.
-_TILED_ROWS = 424
+_TILED_ROWS = 216
 _CENTERING_ROWS = 64
 
 
@@ -68,7 +67,7 @@ def _of_rows(units: Floats | None, values: NumericColumns, start: int, stop: int
 def _sums_by_tiles(
     values: NumericColumns, shift: Floats, units: Floats, start: int, stop: int
 ) -> tuple[Floats, Floats]:
-    width, padded = values.width, -(-values.width // TILE_ROWS) * TILE_ROWS
+    width, padded = values.width, -(-values.width // SIDE) * SIDE
     sums, upper = np.zeros(width), np.zeros((padded, padded))
     block = aligned(width, _TILED_ROWS, zeroed=False)
     add_scatter(values.reader(shift, units), start, stop, block, sums, upper)
