@@ -17,13 +17,12 @@ from betahat.linear.penalized.fit import CVGlmnetFit
 from betahat.linear.penalized.glmnet import PenalizedModel
 from betahat.linear.penalized.held_out import (
     FoldScore,
-    held_out_deviances,
     is_light,
     pooled,
+    score_fold,
     weighted_to,
 )
 from betahat.linear.penalized.objectives import FromCrossProducts, FromRows, Objective
-from betahat.linear.penalized.problem import SolvedPath
 from betahat.regression.cross_products import CrossProducts
 from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Bools, Floats
@@ -66,7 +65,7 @@ class CVGlmnet(PenalizedModel[CVGlmnetFit], tag="cv_glmnet"):
         )
         study = _FoldInputs(self, frame, folds, pinned, fields["lambdas"], cross_products)
         light = is_light(frame, problem.objective.loss.outputs)
-        outcomes = run_tasks(_score_fold, study, splits, "Cross-validating", light=light)
+        outcomes = run_tasks(_run_fold, study, splits, "Cross-validating", light=light)
         results = [outcome for outcome in outcomes if outcome]
         if failures := [failed_at for _, failed_at in results if failed_at is not None]:
             warn(
@@ -145,30 +144,27 @@ def _learnable(frame: Frame, folds: Folds, family: str) -> tuple[list[Split], Bo
     return folds.splits, pinned
 
 
-def _score_fold(study: _FoldInputs, split: Split) -> tuple[FoldScore, float | None] | None:
+def _run_fold(study: _FoldInputs, split: Split) -> tuple[FoldScore, float | None] | None:
     """With the lambda at which it failed, if it did. None if either side has no weight."""
-    spec, frame, batch = study.spec, study.frame, Batch.of(study.frame)
-    in_train, weights = study.pinned.copy(), row_weights(batch)
+    spec, frame = study.spec, study.frame
+    in_train, weights = study.pinned.copy(), row_weights(Batch.of(frame))
     in_train[study.folds.train(split)] = True
     train, test = np.flatnonzero(in_train), study.folds.test(split)
     test = test[~in_train[test]]
     if not weights[test].any() or not weights[train].any():
         return None
 
-    def solve(objective: Objective) -> SolvedPath:
-        problem = spec.problem(objective, frame.blueprint, lenient=True)
-        tolerance = max(spec.tol, min(spec.tol * _FOLD_SLACK, _LOOSEST_SLACK))
-        return replace(problem, tolerance=tolerance).path(study.lambdas)
-
-    if study.cross_products is not None:
-        trained, held = study.cross_products.split(frame, train, test)
-        path = solve(FromCrossProducts(trained, frame.design.layout))
-        deviances = held.squared_errors(path.parameters, path.coefficients)
+    loss, held = spec.loss_for(frame.blueprint), None
+    if study.cross_products is None:
+        objective: Objective = FromRows(weighted_to(frame, train), loss)
     else:
-        loss = spec.loss_for(frame.blueprint)
-        path = solve(FromRows(weighted_to(frame, train), loss))
-        deviances = held_out_deviances(batch, test, loss, path.parameters, path.coefficients)
-    return FoldScore(float(weights[test].sum()), deviances), path.failed_at
+        trained, held = study.cross_products.split(frame, train, test)
+        objective = FromCrossProducts(trained, frame.design.layout)
+    problem = spec.problem(objective, frame.blueprint, lenient=True)
+    tolerance = max(spec.tol, min(spec.tol * _FOLD_SLACK, _LOOSEST_SLACK))
+    path = replace(problem, tolerance=tolerance).path(study.lambdas)
+    score = score_fold(frame, train, test, loss, path.parameters, path.coefficients, held)
+    return score, path.failed_at
 
 
 cv_glmnet = fit_function(CVGlmnet, "cv_glmnet")

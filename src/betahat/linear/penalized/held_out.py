@@ -5,15 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.data.factor import MISSING, Factor, as_factor
+from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.linear.penalized.losses import Loss
 from betahat.linear.penalized.parameters import Parameters
+from betahat.regression.cross_products import CrossProducts
 from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
 
 # Roughly where a NumPy call on the rows lasts as long as handing over Python's lock.
 _LIGHT_WORK = 60_000
+_SAMPLED_ROWS = 4_096
 
 
 class FoldScore(NamedTuple):
@@ -34,9 +38,22 @@ def weighted_to(frame: Frame, train: Ints) -> Rows:
     return replace(Rows.of(frame), source=replace(batch, weights=weights))
 
 
-def held_out_deviances(
-    batch: Batch, test: Ints, loss: Loss, parameters: Ints, coefficients: Floats
-) -> Floats:
+def score_fold(
+    frame: Frame,
+    train: Ints,
+    test: Ints,
+    loss: Loss,
+    parameters: Ints,
+    coefficients: Floats,
+    held_products: CrossProducts | None = None,
+) -> FoldScore:
+    """The test rows' cross products, if given, spare least squares a pass over them."""
+    batch = Batch.of(frame)
+    weight = float(row_weights(batch)[test].sum())
+    if shares := _shares_if_lacking(frame, train, test):
+        batch = replace(batch, design=_averaging(frame, shares))
+    elif held_products is not None:
+        return FoldScore(weight, held_products.squared_errors(parameters, coefficients))
     used = Parameters(batch.design.layout, loss.outputs, parameters)
     total = np.zeros(len(coefficients))
     for start, stop in used.blocks(batch, len(coefficients)):
@@ -45,7 +62,33 @@ def held_out_deviances(
             block = batch.rows(start, stop)
             predictors = used.predictors(block, coefficients).take(held, axis=2)
             total += loss.held_out_deviance(block.y[held], predictors) @ row_weights(block)[held]
-    return total
+    return FoldScore(weight, total)
+
+
+def _averaging(frame: Frame, shares: dict[int, Floats]) -> Design:
+    """As in `predict`, a level with no share in training is the average of those that have one."""
+    predictors = list(frame.predictors)
+    for at, of_levels in shares.items():
+        factor = as_factor(predictors[at])
+        codes = np.where(of_levels[factor.codes] > 0, factor.codes, MISSING)
+        predictors[at] = replace(factor, codes=codes)
+    return Design.averaging(frame.blueprint.layout, predictors, frame.height, shares)
+
+
+def _shares_if_lacking(frame: Frame, train: Ints, test: Ints) -> dict[int, Floats]:
+    """The levels' shares in training, for each factor with a level that only the test rows have."""
+
+    def totals(factor: Factor, rows: Ints) -> Floats:
+        weights = None if frame.weights is None else frame.weights[rows]
+        return np.bincount(factor.codes[rows], weights, len(factor.levels)).astype(np.float64)
+
+    shares, sample = {}, train[:: 1 + len(train) // _SAMPLED_ROWS]
+    for at, column in enumerate(frame.predictors):
+        if isinstance(column, Factor) and not totals(column, sample).all():
+            trained = totals(column, train)
+            if totals(column, test)[trained == 0].any():
+                shares[at] = trained / trained.sum()
+    return shares
 
 
 def pooled(scores: list[FoldScore], count: int) -> tuple[Floats, Floats]:

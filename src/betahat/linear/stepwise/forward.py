@@ -2,9 +2,8 @@
 Tibshirani and Friedman 2009, section 3.3.2).
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +19,9 @@ from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.linear.penalized.held_out import (
     FoldScore,
-    held_out_deviances,
     is_light,
     pooled,
+    score_fold,
     weighted_to,
 )
 from betahat.linear.penalized.losses import loss_named
@@ -185,40 +184,36 @@ class _ForwardFolds(NamedTuple):
 
 def _run(inputs: _ForwardFolds, split: Split | None) -> ForwardPath | FoldScore | None:
     """With no split, the selection on all the rows."""
-    frame, cross_products, intercept = (
-        inputs.frame,
-        inputs.cross_products,
-        inputs.frame.blueprint.intercept,
-    )
+    frame, folds, most, cross_products = inputs
+    intercept = frame.blueprint.intercept
     if split is None:
         whole = (
             Products.on_demand(Rows.of(frame))
             if cross_products is None
             else Products.stored(cross_products)
         )
-        return select(whole, intercept, inputs.most)
-    train, test = inputs.folds.train(split), inputs.folds.test(split)
+        return select(whole, intercept, most)
+    train, test = folds.train(split), folds.test(split)
     weights = row_weights(Batch.of(frame))
     if not weights[train].any() or not weights[test].any():
         return None
-    products, errors = _fold(frame, cross_products, train, test)
-    columns, coefficients, _ = select(products, intercept, inputs.most)
-    order = np.argsort(columns)
-    return FoldScore(float(weights[test].sum()), errors(columns[order], coefficients[:, order]))
+    products, held = _fold_products(frame, cross_products, train, test)
+    columns, coefficients, _ = select(products, intercept, most)
+    order, loss = np.argsort(columns), loss_named("gaussian", 0)
+    return score_fold(frame, train, test, loss, columns[order], coefficients[:, order], held)
 
 
-def _fold(
+def _fold_products(
     frame: Frame, cross_products: CrossProducts | None, train: Ints, test: Ints
-) -> tuple[Products, Callable[[Ints, Floats], Floats]]:
-    """The training rows' products, and what gives coefficients' squared errors on the others."""
-    by_rows = partial(held_out_deviances, Batch.of(frame), test, loss_named("gaussian", 0))
+) -> tuple[Products, CrossProducts | None]:
+    """Of the training rows, and of the test rows if those come at no cost."""
     if cross_products is None:
-        return Products.on_demand(weighted_to(frame, train)), by_rows
+        return Products.on_demand(weighted_to(frame, train)), None
     is_partition = len(train) + len(test) == frame.height
     if is_partition and (products := Products.less_rows(cross_products, frame, test)):
-        return products, by_rows
+        return products, None
     trained, held = cross_products.split(frame, train, test)
-    return Products.stored(trained), held.squared_errors
+    return Products.stored(trained), held
 
 
 forward = fit_function(Forward, "forward")
