@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
+from betahat.core.public_face import UnknownOption
 from betahat.data.table import Data
 from betahat.runtime.records import Record
 
@@ -28,10 +29,14 @@ def conformalized(predict: Method) -> Method:
 
     @wraps(predict)
     def with_regions(fit: "Fit", *arguments: Any, **options: Any) -> Any:
-        if fit.conformal is not None:
-            asked = dict(zip(("data", "type"), arguments, strict=False)) | options
+        if fit.conformal is None:
+            return predict(fit, *arguments, **options)
+        asked = dict(zip(("data", "type"), arguments, strict=False)) | options
+        try:
             if asked.get("type") == "set" or asked.get("interval") == "prediction":
                 return fit.conformal.predict(fit, **{"data": None, "type": None} | asked)
-        return predict(fit, *arguments, **options)
+            return predict(fit, *arguments, **options)
+        except UnknownOption as error:
+            raise UnknownOption(*error.args, "interval", "level") from None
 
     return with_regions  # type: ignore[return-value]

@@ -16,8 +16,9 @@ from betahat.core.prediction import (
     in_original_units,
     most_probable,
     takes_new_levels,
+    typed_predict,
 )
-from betahat.core.public_face import option_names, unknown_option
+from betahat.core.public_face import UnknownOption, option_names
 from betahat.core.result import Result
 from betahat.core.spec import Model, Spec
 from betahat.core.storage import Saveable
@@ -126,11 +127,13 @@ class Fit(Result, Saveable):
         """The response's levels, or None for a number. Of two, the second is the positive one."""
         return self.blueprint.classes
 
+    @typed_predict
     @by_blocks
     @conformalized
     @takes_new_levels
     def predict(
         self,
+        /,
         data: Data = None,
         type: PredictionType | None = None,
         *,
@@ -169,9 +172,8 @@ class Fit(Result, Saveable):
     def _refuse_options(self, unknown: Iterable[str]) -> None:
         """Refuse the options that `predict` had no use for."""
         for name in unknown:
-            regions = () if self.conformal is None else ("interval", "level")
-            known = *option_names(self.predict), *self.predict_options, *regions
-            raise unknown_option("This model's predict", name, known)
+            known = *option_names(self.predict), *self.predict_options
+            raise UnknownOption("This model's predict", name, *known)
 
     def predict_array(self, table: Table, kind: PredictionType, **options: Any) -> Array:
         """Predictions as one array: codes for "class", and a column per class for "prob"."""

@@ -1,7 +1,7 @@
 """Classes that show users only their documented names, in completion, `help()` and errors."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property, wraps
 from typing import Any, ClassVar
 
@@ -74,11 +74,15 @@ def option_names(method: Callable[..., Any]) -> list[str]:
     return [name for name in inspect.signature(method).parameters if name != "self"]
 
 
-def unknown_option(method: str, name: str, known: Iterable[str]) -> OptionError:
-    names = [option for option in dict.fromkeys(known) if option != "options"]
-    meant = f" Did you mean '{ours}'?" if (ours := our_option(name, names)) else ""
-    takes = listing(names, 20) or "none"
-    return OptionError(f"{method} has no option '{name}'.{meant} It takes: {takes}.")
+class UnknownOption(OptionError):
+    """Its arguments are the method's name, the wrong option, and each of the right ones."""
+
+    def __str__(self) -> str:
+        method, name, *known = self.args
+        names = [option for option in dict.fromkeys(known) if option != "options"]
+        meant = f" Did you mean '{ours}'?" if (ours := our_option(name, names)) else ""
+        takes = listing(names, 20) or "none"
+        return f"{method} has no option '{name}'.{meant} It takes: {takes}."
 
 
 def _explaining_options(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -91,7 +95,7 @@ def _explaining_options(method: Callable[..., Any]) -> Callable[..., Any]:
         except TypeError:
             known = option_names(method)
             for name in () if "options" in known else options.keys() - known:
-                raise unknown_option(method.__name__, name, known) from None
+                raise UnknownOption(method.__name__, name, *known) from None
             raise
 
     return explaining

@@ -11,6 +11,7 @@ import polars as pl
 from betahat.data.factor import Factor, sorted_texts
 from betahat.data.forks import require_polars_threads
 from betahat.data.grouping import sorted_into_groups
+from betahat.data.result_table import printed_whole
 from betahat.data.table import Data, Table, borrowed_table
 from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError
@@ -33,6 +34,7 @@ _SCHEMA = {
 }
 
 
+@printed_whole
 def skim(data: Data, by: str | Sequence[str] | None = None) -> pl.DataFrame:
     """Describe each column of a table.
 

@@ -10,6 +10,7 @@ import polars as pl
 from betahat.core.display import Grid, Summary
 from betahat.core.result import Result
 from betahat.data.factor import Factor
+from betahat.data.result_table import printed_whole
 from betahat.data.table import Data, Table, borrowed_table
 from betahat.descriptive import spearman
 from betahat.descriptive.covariances import Pairs, pairwise
@@ -147,6 +148,7 @@ def cor(
     return Correlation(names, matrix, counts, method, adjusted, listing(given) or "the rest", None)
 
 
+@printed_whole
 def cov(
     data: Data,
     columns: Sequence[str] | None = None,

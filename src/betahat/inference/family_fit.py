@@ -58,7 +58,14 @@ class FamilyFit(IterativeFit):
         return self.resid("deviance")
 
     def resid(self, type: ResidualType, data: Data = None) -> Floats:
-        """Residuals of a given type, for the complete rows of `data` or those of training."""
+        """An array of residuals, one for each complete row.
+
+        Args:
+            type: "deviance", "pearson", "working" or "response".
+
+        Examples:
+            >>> bh.glm("incidence ~ period", bh.dataset("cbpp"), family="poisson").resid("pearson")
+        """
         return self._residuals(self.training_frame(data))[checked("type", type, ResidualType)]
 
     @np.errstate(all="ignore")

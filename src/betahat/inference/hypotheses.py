@@ -12,6 +12,7 @@ from scipy import special
 from betahat.core.display import Summary, frame_grid
 from betahat.core.numbers import format_number, format_p_values
 from betahat.core.result import Result
+from betahat.data.result_table import ResultTable
 from betahat.data.table import Data
 from betahat.inference.anova import require_testable
 from betahat.inference.covariances import Vcov
@@ -147,7 +148,7 @@ def _wald_test(
         raise OptionError("Some of the hypotheses repeat or contradict the others. Leave them out.")
     df = estimates.df(weights)
     own_df = df if df == np.inf else np.array([estimates.df(row[None]) for row in weights])
-    table = pl.DataFrame({"hypothesis": labels, **wald_tests(gaps, errors, own_df, level)})
+    table = ResultTable({"hypothesis": labels, **wald_tests(gaps, errors, own_df, level)})
     if df == np.inf:
         p_value = float(special.chdtrc(count, statistic))
         return HypothesisTest(table, statistic, count, None, p_value)

@@ -8,7 +8,7 @@ import polars as pl
 
 from betahat.core.display import Summary, named_values
 from betahat.core.numbers import SIGNIFICANCE_CODES
-from betahat.core.prediction import PredictionType
+from betahat.core.prediction import PredictionType, typed_predict
 from betahat.core.spec import Spec
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.design import Design
@@ -217,8 +217,10 @@ class ParametricFit(CoefficientProtocol):
         grid = coefficient_grid(self.coefficient_names, tests, "z" if np.isinf(df).all() else "t")
         return Summary(title, grid, "---", SIGNIFICANCE_CODES, *notes, "")
 
+    @typed_predict
     def predict(
         self,
+        /,
         data: Data = None,
         type: PredictionType | None = None,
         *,

@@ -13,7 +13,7 @@ from betahat.core.display import Summary
 from betahat.core.fit_function import fit_function
 from betahat.core.folds import Folds
 from betahat.core.numbers import format_number, format_p_values
-from betahat.core.prediction import PredictionType
+from betahat.core.prediction import PredictionType, typed_predict
 from betahat.core.spec import Candidate
 from betahat.core.training import Training
 from betahat.data.table import Data, Table
@@ -105,8 +105,10 @@ class LeastSquaresFit(ParametricFit):
         found = explained_variance(self.deviance, self.null_deviance, self.df_model, self.test_df)
         return {name: float(value) for name, value in found.items()}
 
+    @typed_predict
     def predict(
         self,
+        /,
         data: Data = None,
         type: PredictionType | None = None,
         *,

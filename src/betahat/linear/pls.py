@@ -11,10 +11,10 @@ from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit
 from betahat.core.fit_function import fit_function
-from betahat.core.prediction import Prediction
+from betahat.core.prediction import Prediction, PredictionType, typed_predict
 from betahat.core.spec import Model
 from betahat.core.training import Training
-from betahat.data.table import Table
+from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
 from betahat.formula.frame import Frame
 from betahat.inference.tables import term_table
@@ -109,6 +109,26 @@ class PLSFit(Fit, tag="pls.fit"):
         if count > self.components:
             raise OptionError(f"components must be at most {self.components}, as were fitted.")
         return self.coefficients[count - 1]
+
+    @typed_predict
+    def predict(
+        self,
+        /,
+        data: Data = None,
+        type: PredictionType | None = None,
+        *,
+        components: int | None = None,
+        **options: Any,
+    ) -> Any:
+        """One prediction for each row, missing where the row cannot be predicted.
+
+        Args:
+            components: Use only the first so many.
+
+        Examples:
+            >>> bh.pls("medv ~ .", bh.dataset("Boston")).predict(components=2)
+        """
+        return super().predict(data, type, components=components, **options)
 
     def _predict(self, frame: Frame, components: int | None = None) -> Floats:
         return frame.design.times(self._at(components))

@@ -11,7 +11,7 @@ import polars as pl
 
 from betahat.core.display import Grid, Summary, frame_grid
 from betahat.core.numbers import format_number
-from betahat.core.prediction import PredictionType
+from betahat.core.prediction import PredictionType, typed_predict
 from betahat.data.table import Data
 from betahat.formula.frame import Frame
 from betahat.inference.iterative import IterativeFit
@@ -224,8 +224,10 @@ class MixedFit(IterativeFit):
     def for_saving(self) -> Self:
         return replace(self, saved_quartiles=self._quartiles)
 
+    @typed_predict
     def predict(
         self,
+        /,
         data: Data = None,
         type: PredictionType | None = None,
         *,
@@ -254,7 +256,7 @@ class MixedFit(IterativeFit):
         blueprint = fixed_part(self.blueprint, keep_slopes=interval == "prediction")
         fit = replace(self, training=replace(self.training, blueprint=blueprint))
         vars(fit)["terms"] = self.terms  # For the variance of a new group.
-        return ParametricFit.predict(fit, data, type, interval=interval, level=level, **options)
+        return super(MixedFit, fit).predict(data, type, interval=interval, level=level, **options)
 
     def _linear_predictor(self, frame: Frame) -> Floats:
         random = self.random_predictor(frame, self.modes) if frame.blueprint.parts else 0

@@ -11,7 +11,7 @@ import polars as pl
 
 from betahat.core.display import Summary, named_values
 from betahat.core.numbers import SIGNIFICANCE_CODES, format_number
-from betahat.core.prediction import PredictionType
+from betahat.core.prediction import PredictionType, typed_predict
 from betahat.data.table import Data
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame
@@ -168,8 +168,10 @@ class GAMFit(FamilyFit, tag="gam.fit"):
         sizes = np.sqrt(self.information.diagonal()) * null_direction[self.kept]
         return np.abs(terms.design(frame).times(direction)) > 1e-4 * (np.abs(sizes).max() + 1)
 
+    @typed_predict
     def predict(
         self,
+        /,
         data: Data = None,
         type: PredictionType | Literal["terms"] | None = None,
         *,

@@ -13,7 +13,7 @@ from betahat.core.display import Summary
 from betahat.core.fit import Fit
 from betahat.core.fit_function import fit_function
 from betahat.core.numbers import format_number
-from betahat.core.prediction import PredictionType
+from betahat.core.prediction import PredictionType, typed_predict
 from betahat.core.spec import Model
 from betahat.core.training import Training
 from betahat.data.table import Data
@@ -120,8 +120,10 @@ class LoessFit(Fit, tag="loess.fit"):
     def bands(self) -> tuple[str, ...]:
         return ("confidence",)
 
+    @typed_predict
     def predict(
         self,
+        /,
         data: Data = None,
         type: PredictionType | None = None,
         *,

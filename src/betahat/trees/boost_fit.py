@@ -1,13 +1,15 @@
 """A fitted boosted model."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary
 from betahat.core.numbers import format_number
+from betahat.core.prediction import PredictionType, typed_predict
+from betahat.data.table import Data
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import counted
@@ -53,6 +55,26 @@ class BoostFit(TreesFit, tag="boost.fit"):
     @property
     def outputs(self) -> int:
         return len(self.start)
+
+    @typed_predict
+    def predict(
+        self,
+        /,
+        data: Data = None,
+        type: PredictionType | None = None,
+        *,
+        rounds: int | None = None,
+        **options: Any,
+    ) -> Any:
+        """One prediction for each row, missing where the row cannot be predicted.
+
+        Args:
+            rounds: Use only the first so many.
+
+        Examples:
+            >>> bh.boost("medv ~ .", bh.dataset("Boston"), rounds=50).predict(rounds=10)
+        """
+        return super().predict(data, type, rounds=rounds, **options)
 
     def _link(self, frame: Frame, rounds: int | None = None) -> Floats:
         scores = self._scores(self._totals(self._first(rounds), frame), frame.offset)

@@ -11,7 +11,7 @@ import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.numbers import format_number
-from betahat.core.prediction import PredictionType, most_probable, takes_new_levels
+from betahat.core.prediction import PredictionType, most_probable, takes_new_levels, typed_predict
 from betahat.data.factor import MISSING, Column, Factor, level_names
 from betahat.data.table import Data
 from betahat.explain.importance import ranked_terms
@@ -68,8 +68,10 @@ class ForestFit(TreesFit, tag="forest.fit"):
         rows = self.oob_counts.sum(axis=1) + 1
         return means + votes / (self.n_trees + votes) * (rows / rows.sum() - means)
 
+    @typed_predict
     def predict(
         self,
+        /,
         data: Data = None,
         type: PredictionType | None = None,
         *,
@@ -77,8 +79,7 @@ class ForestFit(TreesFit, tag="forest.fit"):
         level: float = 0.95,
         **options: Any,
     ) -> Any:
-        """One prediction for each row. For the training rows, `oob_predictions` are the honest
-        ones.
+        """One prediction for each row. For training rows, use `oob_predictions` instead.
 
         Args:
             interval: "prediction" for an interval that holds a new response.
@@ -89,8 +90,7 @@ class ForestFit(TreesFit, tag="forest.fit"):
         if checked("interval", interval, Literal["prediction"] | None) is None:
             return super().predict(data, type, **options)
         self._prediction_type(type)
-        for name in options:
-            raise OptionError(f"This model's predict has no option '{name}'.")
+        self._refuse_options(options)
         tail = (1 - checked("level", level, OpenShare)) / 2
         lines = self._means_and_quantiles(data, [tail, 1 - tail])
         return pl.DataFrame(dict(zip(("fit", "lower", "upper"), lines, strict=True)))

@@ -11,7 +11,7 @@ from betahat.core.capabilities import Capabilities
 from betahat.core.configured import Configured
 from betahat.core.display import Summary
 from betahat.core.fit import Fit
-from betahat.core.prediction import Prediction, PredictionType
+from betahat.core.prediction import Prediction, PredictionType, typed_predict
 from betahat.core.spec import FitT, Spec
 from betahat.data.table import Data, Table, as_table
 from betahat.formula.frame import Frame, replay_variable
@@ -112,7 +112,10 @@ class CompositeFit(Fit):
     def for_inner(self, table: Table) -> Table:
         return table
 
-    def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
+    @typed_predict
+    def predict(
+        self, /, data: Data = None, type: PredictionType | None = None, **options: Any
+    ) -> Any:
         """One prediction for each row, missing where the row cannot be predicted.
 
         Args:

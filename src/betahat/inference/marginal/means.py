@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.core.fit import Fit
+from betahat.data.result_table import printed_whole
 from betahat.data.table import Data
 from betahat.inference.covariances import Vcov
 from betahat.inference.marginal.averages import Averager, Averages, DeltaMethod
@@ -137,6 +138,7 @@ def marginal_means(
     )
 
 
+@printed_whole
 def tukey(
     fit: Fit,
     term: str | None = None,

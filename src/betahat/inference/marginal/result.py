@@ -10,6 +10,7 @@ from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit
 from betahat.core.result import Result
 from betahat.data.factor import are_logical
+from betahat.data.result_table import result_table
 from betahat.inference.delegation import final_model
 from betahat.inference.marginal.averages import Averages, DeltaMethod
 from betahat.inference.parametric import ParametricFit
@@ -34,6 +35,9 @@ class MarginalTable(Result):
 
     _documented = "table notes"
     _plots = "`estimates`"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "table", result_table(self.table))
 
     @property
     def keys(self) -> list[str]:

@@ -9,6 +9,7 @@ import polars as pl
 from betahat.core.display import Grid, Summary, frame_grid
 from betahat.core.fit import Fit
 from betahat.core.numbers import format_numbers
+from betahat.core.prediction import PredictionType, typed_predict
 from betahat.data.factor import level_names
 from betahat.data.table import Data
 from betahat.formula.blueprint import terms_of
@@ -238,6 +239,26 @@ class GlmnetFit(Fit, tag="glmnet.fit"):
                 "data does not hold the rows that this model was fitted to. Pass those, or refit "
                 "with fit.update(data=data)."
             )
+
+    @typed_predict
+    def predict(
+        self,
+        /,
+        data: Data = None,
+        type: PredictionType | None = None,
+        *,
+        lam: Lambda = None,
+        **options: Any,
+    ) -> Any:
+        """One prediction for each row, missing where the row cannot be predicted.
+
+        Args:
+            lam: A lambda, "min" or "1se", as in `coef_at`.
+
+        Examples:
+            >>> bh.glmnet("medv ~ .", bh.dataset("Boston")).predict(lam=0.5)
+        """
+        return super().predict(data, type, lam=lam, **options)
 
     def _predictors(self, frame: Frame, lam: Lambda) -> Floats:
         """A row for each output."""

@@ -12,7 +12,7 @@ from betahat.core.capabilities import Capabilities
 from betahat.core.display import Grid, Summary, frame_grid
 from betahat.core.fit_function import fit_function
 from betahat.core.numbers import format_numbers
-from betahat.core.prediction import PredictionType
+from betahat.core.prediction import PredictionType, typed_predict
 from betahat.core.spec import Model
 from betahat.core.training import Training
 from betahat.data.factor import Column
@@ -197,7 +197,10 @@ class QuantileFit(ParametricFit, tag="quantile_regression.fit"):
     def residuals(self) -> Floats:
         return (self.training_frame().y - self.fitted.T).T
 
-    def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
+    @typed_predict
+    def predict(
+        self, /, data: Data = None, type: PredictionType | None = None, **options: Any
+    ) -> Any:
         """One prediction per row; for several quantiles, a table with a column for each."""
         if not self._is_several or type is not None or options:
             return super().predict(data, type, **options)

@@ -2,13 +2,15 @@
 criteria that compare sizes (Miller 2002, "Subset selection in regression")."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Fit
+from betahat.core.prediction import PredictionType, typed_predict
+from betahat.data.table import Data
 from betahat.formula.blueprint import terms_of
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats, Ints
@@ -104,6 +106,26 @@ class FitBySize(Fit):
         if size >= len(self.rss):
             raise OptionError(f"size must be at most {len(self.rss) - 1:,}, the largest fitted.")
         return self._of_size(size)
+
+    @typed_predict
+    def predict(
+        self,
+        /,
+        data: Data = None,
+        type: PredictionType | None = None,
+        *,
+        size: Size = None,
+        **options: Any,
+    ) -> Any:
+        """One prediction for each row, missing where the row cannot be predicted.
+
+        Args:
+            size: The number of columns beside the intercept; by default `best_size`.
+
+        Examples:
+            >>> bh.best_subset("medv ~ .", bh.dataset("Boston")).predict(size=3)
+        """
+        return super().predict(data, type, size=size, **options)
 
     def _predict(self, frame: Frame, size: Size = None) -> Floats:
         coefficients, (columns, values) = np.zeros(frame.design.width), self._model(size)

@@ -12,7 +12,7 @@ from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary, frame_grid
 from betahat.core.fit import Delegate, Fit
 from betahat.core.fit_function import fit_function
-from betahat.core.prediction import PredictionType
+from betahat.core.prediction import PredictionType, typed_predict
 from betahat.core.spec import Model
 from betahat.data.table import Data, Table
 from betahat.formula.contrasts import Contrast
@@ -84,7 +84,10 @@ class StepFit(Fit, tag="step.fit"):
     def coef(self) -> dict[str, float]:
         return self.best.coef
 
-    def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
+    @typed_predict
+    def predict(
+        self, /, data: Data = None, type: PredictionType | None = None, **options: Any
+    ) -> Any:
         """The predictions of `best`.
 
         Args:

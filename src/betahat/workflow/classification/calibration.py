@@ -13,6 +13,7 @@ from betahat.core.ranking import Ranking
 from betahat.core.result import Result
 from betahat.core.scores import surprise
 from betahat.data.factor import Level
+from betahat.data.result_table import ResultTable
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError
 from betahat.runtime.folding import folded
@@ -80,7 +81,7 @@ def _bins(ranking: Ranking, count: int) -> pl.DataFrame:
     sums = np.array([rows, total, squares, predicted, observed])
     rows, total, squares, predicted, observed = sums[:, sums[1] > 0]
     low, high = _wilson_interval(observed / total, total**2 / squares)
-    return pl.DataFrame(
+    return ResultTable(
         {
             "predicted": predicted / total,
             "observed": observed / total,

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from betahat.core.display import Summary
-from betahat.core.prediction import PredictionType
+from betahat.core.prediction import PredictionType, typed_predict
 from betahat.core.spec import Spec
 from betahat.data.table import Data, Table
 from betahat.formula.design import Design
@@ -162,7 +162,10 @@ class PooledFit(ParametricFit, tag="MultipleImputation.fit"):
     def table_or_training(self, data: Data) -> Table:
         return super().table_or_training(self.incomplete if data is None else data)
 
-    def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
+    @typed_predict
+    def predict(
+        self, /, data: Data = None, type: PredictionType | None = None, **options: Any
+    ) -> Any:
         said = super().predict(data, type, **options)
         if options.get("interval") is None or type == "link":
             return said

@@ -14,6 +14,7 @@ from betahat.core.result import Result
 from betahat.core.scores import Metric, Truth, chosen_score
 from betahat.core.spec import Spec
 from betahat.data.factor import Factor
+from betahat.data.result_table import ResultTable
 from betahat.data.table import Data, Table
 from betahat.runtime.arrays import Ints
 from betahat.runtime.errors import DataError, OptionError
@@ -113,7 +114,7 @@ def learning_curve(
             notes.append(f"Size {size:g} failed: {describe_failure(outcome.failure)}")
     if not rows:
         raise failures[-1]
-    table = pl.DataFrame(sorted(rows), ["rows", "training", "held_out", "std_error"], orient="row")
+    table = ResultTable(sorted(rows), ["rows", "training", "held_out", "std_error"], orient="row")
     return LearningCurve(spec, metric, table, tuple(notes))
 
 

@@ -10,7 +10,7 @@ from betahat.core.display import Summary
 from betahat.core.fit import Delegate, Fit
 from betahat.core.folds import FoldsOption, fold_column, most_folds
 from betahat.core.numbers import format_number
-from betahat.core.prediction import Prediction, PredictionType
+from betahat.core.prediction import Prediction, PredictionType, typed_predict
 from betahat.core.spec import Spec
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Data, Table
@@ -30,10 +30,13 @@ class CutoffFit(CompositeFit, tag="Cutoff.fit"):
 
     _documented = "threshold best_params"
 
-    def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
+    @typed_predict
+    def predict(
+        self, /, data: Data = None, type: PredictionType | None = None, **options: Any
+    ) -> Any:
         if type not in (None, "class"):
             return super().predict(data, type, **options)
-        return Fit.predict(self, data, "class", **options)
+        return super(CompositeFit, self).predict(data, "class", **options)
 
     @property
     def predict_options(self) -> tuple[str, ...]:  # type: ignore[override]

@@ -14,9 +14,8 @@ from scipy.special import expit, logit
 
 from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary
-from betahat.core.fit import Fit
 from betahat.core.folds import FoldsOption, fold_column, most_folds
-from betahat.core.prediction import Prediction, PredictionType, most_probable
+from betahat.core.prediction import Prediction, PredictionType, most_probable, typed_predict
 from betahat.core.scores import of_shares
 from betahat.core.spec import Spec
 from betahat.data.factor import Factor
@@ -40,8 +39,11 @@ class CalibratedFit(CompositeFit, tag="Calibrated.fit"):
     # calibrated ones, in two array rows.
     maps: tuple[Floats, ...]
 
-    def predict(self, data: Data = None, type: PredictionType | None = None, **options: Any) -> Any:
-        return Fit.predict(self, data, type, **options)
+    @typed_predict
+    def predict(
+        self, /, data: Data = None, type: PredictionType | None = None, **options: Any
+    ) -> Any:
+        return super(CompositeFit, self).predict(data, type, **options)
 
     def predict_for_scoring(self, table: Table, **options: Any) -> Prediction:
         assert self.classes is not None
