@@ -71,18 +71,38 @@ class _Response(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Boost(Model[BoostFit], tag="boost"):
-    """Gradient-boosted trees.
+    """Gradient-boosted trees. Options left at None are chosen by the number of rows.
 
-    With `rounds` it runs that many. Without, or with `early_stopping`, it holds rows out and stops
-    once `early_stopping` rounds in a row have not improved their loss. Options left at None are
-    chosen by the number of rows.
+    Args:
+        rounds: Given alone, exactly so many. By default rows are held out, to stop early.
+        learning_rate: The share of each tree's step that is taken.
+        leaves: The most leaves in a tree.
+        max_depth: The most splits from the root to a leaf.
+        min_leaf: The fewest rows in a leaf.
+        subsample: The share of the rows that each tree sees.
+        colsample: The share of the predictors that each tree sees.
+        l1: A penalty on the sizes of the leaves' values.
+        l2: A penalty on their squares.
+        min_gain: The least gain for which a leaf is split.
+        min_child_weight: The least sum of hessians in a leaf.
+        path_smoothing: A node's value is shrunk to its parent's, as if by so many more rows.
+        symmetric: The leaves of a level split on one predictor.
+        early_stopping: Stop after so many rounds without progress on held-out rows; or True or
+            False.
+        family: The loss: "gaussian", "binomial", "multinomial", "poisson", "tweedie", "gamma" or
+            "quantile". By default the response decides.
+        quantile: The one that the "quantile" family predicts; by default 0.5.
+        power: That of the mean which the "tweedie" variance follows; by default 1.5.
+        monotone: `{"x": 1, "z": -1}` keeps the prediction from falling as x rises, and from rising
+            as z does.
+        class_weights: A dict from classes to weights, or "balanced".
 
-    `family` chooses the loss. "quantile" predicts the `quantile` of the response, and "tweedie"
-    has a variance that follows the mean to the `power`. `monotone={"x": 1, "z": -1}` keeps the
-    prediction from falling as x rises, and from rising as z does. `class_weights` is a dict from
-    classes to weights, or "balanced".
+    Returns:
+        A fit. `history` has the loss by round.
 
-        bh.boost("medv ~ .", bh.dataset("Boston"), family="gamma", monotone={"rm": 1})
+    Examples:
+        >>> fit = bh.boost("medv ~ .", bh.dataset("Boston"), rounds=100, monotone={"rm": 1})
+        >>> fit.importance("gain"), fit.partial_dependence("rm")
     """
 
     rounds: Count | None = None

@@ -38,16 +38,28 @@ _MANY_ROWS = 10_000
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Forest(Model[ForestFit], tag="forest"):
-    """A random forest, with R's defaults. `mtry="all"` is bagging.
+    """A random forest, with R's defaults.
 
-    `mtry` is the square root of the predictors, or for a number a third of them if that is more;
-    "oob" takes the best of a few values on out-of-bag rows. Without `min_leaf`, a regression tree
-    splits nodes of more than five rows, and a classification tree grows until it is pure.
+    Args:
+        trees: Their number.
+        mtry: The predictors tried at each split: by default the square root of their number, or for
+            a numeric response a third if that is more. "all" is bagging, and "oob" takes the best
+            of a few values on out-of-bag rows.
+        min_leaf: The fewest rows in a leaf. By default, nodes of numbers are split while they have
+            over five rows, and nodes of classes while they are mixed.
+        max_depth: The most splits from the root to a leaf.
+        sample_size: The rows that each tree draws, with replacement: a count, a share up to 1.0, or
+            a list or dict with one for each stratum.
+        strata: The column to draw within; by default the response.
+        samples: For each tree, the positions of its rows, in place of drawing them.
+        weights: A column in proportion to which rows are drawn.
 
-    Each tree draws `sample_size` rows with replacement, in proportion to `weights`. With a size for
-    each class, or each level of `strata`, it draws within them. `samples` gives each tree's row
-    positions instead, and with that the number of trees. `smoothing` adds that many votes, divided
-    as the training rows are among the classes, so that no probability is zero.
+    Returns:
+        A fit. What begins with `oob_` judges each row by the trees that did not draw it.
+
+    Examples:
+        >>> fit = bh.forest("medv ~ .", bh.dataset("Boston"), trees=100)
+        >>> fit.oob_error, fit.importance()
     """
 
     trees: Annotated[int, Range(at_least=1, at_most=1_000_000)] = _USUAL_TREES

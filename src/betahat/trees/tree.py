@@ -41,16 +41,28 @@ _FEW_LEVELS = 4
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Tree(Model[TreeFit], tag="tree"):
-    """A tree with exact splits, and rpart's defaults.
+    """A classification or regression tree with exact splits, and rpart's defaults.
 
-    `min_leaf` is 7, or a third of a given `min_split`; `min_split` is 20, or twice a given
-    `min_leaf`. A split is kept if it lowers the error by `cp` of the root's. `cp="cv"` chooses that
-    by cross-validation over `folds`: the best, or with `rule="1se"` the simplest that is near it.
-    The error of classes is the share misclassified, or with `risk="log_loss"` the log loss.
+    Args:
+        min_leaf: The fewest rows in a leaf: 7, or a third of a given `min_split`.
+        min_split: The fewest in a node that is split: 20, or twice a given `min_leaf`.
+        max_depth: The most splits from the root to a leaf.
+        cp: A split is kept if it lowers the error by this share of the root's. "cv" chooses it by
+            cross-validation over `folds`.
+        criterion: The impurity: "gini" or "entropy" for classes, and "squared_error" for numbers.
+        rule: Which tree "cv" takes: the best ("min"), or the smallest within a standard error of it
+            ("1se").
+        risk: What a tree of classes is pruned by: the share misclassified ("error"), or "log_loss".
+        level_means: Treat a factor with many levels as a forest does, so that it cannot fit noise.
+        smoothing: Rows added to each node's class shares, divided as the root's are, so that no
+            probability is zero (the m-estimate; Cestnik 1990).
 
-    With `level_means`, a factor with many levels is treated as in a forest, and cannot fit noise.
-    `smoothing` adds that many rows, divided as the root's are, to each node's class shares, so that
-    no probability is zero (the m-estimate; Cestnik 1990).
+    Returns:
+        A fit, which prints its rules.
+
+    Examples:
+        >>> fit = bh.tree("medv ~ .", bh.dataset("Boston"), cp="cv", rule="1se")
+        >>> fit.cp_table, fit.rules()
     """
 
     min_leaf: Count | None = None
