@@ -15,7 +15,7 @@ from functools import cache
 from inspect import Parameter, Signature
 from typing import Any, ForwardRef, get_args
 
-from betahat.core.shared_options import METHOD_OPTIONS, SHARED_OPTIONS
+from betahat.core.shared_options import METHOD_OPTIONS, SHARED_METHODS, SHARED_OPTIONS
 
 _HEADING = re.compile(r"^(Args|Returns|Examples):\n", re.MULTILINE)
 _OPTION = re.compile(r"^    \*{0,2}(\w+): ", re.MULTILINE)
@@ -119,7 +119,8 @@ def document_method(versions: Sequence[Any]) -> None:
 
     `**options` stands for their options, and is shown only if a docstring describes it.
     """
-    docstrings, declared = [each.__doc__ for each in versions], inspect.signature(versions[0])
+    docstrings = [*(each.__doc__ for each in versions), SHARED_METHODS.get(versions[0].__name__)]
+    declared = inspect.signature(versions[0])
     parameters = dict(declared.parameters)
     if rest := parameters.pop("options", None):
         for version in versions[1:]:

@@ -25,7 +25,7 @@ Args:
     level: The confidence level of the intervals.
     vcov: Other standard errors: "HC0" to "HC3", clusters as "~ firm" or "~ firm + year",
         `bh.NeweyWest()`, a matrix, or "iid" for the model's own.
-    alternative: The hypothesis to test for: "two-sided", "less" or "greater".
+    alternative: The hypothesis to test for: "two-sided" (or "two.sided"), "less" or "greater".
     columns: Those to use; by default all the numeric ones. A factor becomes indicators.
     scale: Divide each column by its standard deviation.
     row_labels: A column that names the rows.
@@ -43,3 +43,8 @@ METHOD_OPTIONS = """
 Args:
     data: A table of rows; by default those that were fitted, which a loaded fit lacks.
 """
+# For the results that say no more of these methods.
+SHARED_METHODS = {
+    "tidy": "The result as a table.",
+    "glance": "A table of one row about the whole result.",
+}

@@ -95,7 +95,8 @@ class Boost(Model[BoostFit], tag="boost"):
         power: That of the mean which the "tweedie" variance follows; by default 1.5.
         monotone: `{"x": 1, "z": -1}` keeps the prediction from falling as x rises, and from rising
             as z does.
-        class_weights: A dict from classes to weights, or "balanced".
+        class_weights: A dict from classes to weights; "inverse" for one over each class's size; or
+            "balanced" for that scaled to a mean of 1.
 
     Returns:
         A fit. `history` has the loss by round.
