@@ -17,7 +17,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numba
-from numba.core import caching, codegen, compiler, serialize, targetconfig
+from numba.core import caching, codegen, compiler, serialize, targetconfig, untyped_passes
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
@@ -61,9 +61,27 @@ class _Compiler(compiler.Compiler):
         state.flags.noalias = reorder
         # Numba compiles parts such as `**` once, with the arithmetic of whoever asks first.
         state.targetctx.cached_internal_func = _SHARED_PARTS[reorder]
-        if state.flags.no_cpython_wrapper:
-            state.library = _HelperCode(state.targetctx.codegen(), state.func_id.func_qualname)
-        return super().define_pipelines()
+        code = _HelperCode if state.flags.no_cpython_wrapper else _KernelCode
+        state.library = code(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        (pipeline,) = super().define_pipelines()
+        if not any(step.opname in ("MAKE_FUNCTION", "BUILD_LIST") for step in state.bc):
+            # It has no closures or comprehensions to inline.
+            needless = untyped_passes.InlineClosureLikes
+            pipeline.passes = [step for step in pipeline.passes if step[0] is not needless]
+        return [pipeline]
+
+
+class _KernelCode(codegen.JITCodeLibrary):
+    """The entry from Python, which unpacks each array of each tuple, is left unoptimised."""
+
+    def add_ir_module(self, module: Any) -> None:
+        if module.name == "wrapper":
+            for function in module.functions:
+                if not function.is_declaration:
+                    function.attributes.add("noinline")
+                    function.attributes.add("optnone")
+        super().add_ir_module(module)
 
 
 class _HelperCode(codegen.JITCodeLibrary):
