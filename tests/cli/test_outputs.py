@@ -18,7 +18,6 @@ def file(tmp_path):
     return tmp_path / "t.csv"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="relies on /dev/stdin and /dev/stdout")
 @pytest.mark.parametrize(("data", "stream"), [("-", "stdin"), ("iris", "stdout")])
 def test_a_redirected_file_is_not_replaced(file, data, stream):
     command = [sys.executable, "-m", "betahat", "fit", data, "y ~ x", "--save", str(file)]

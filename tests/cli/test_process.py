@@ -73,4 +73,7 @@ def test_piped_rows_without_a_header_are_never_shifted(tmp_path):
     run("fit", "-", "V2 ~ V1 + V3", "--read", "header=false", "--save", "m", rows=whole)
     predicted = run("predict", "m", "-", rows="3,2\n5,6\n").stdout.split()[1:]
     assert list(map(float, predicted)) == pytest.approx([23, 65])
-    assert "must lack V2" in run("predict", "m", "-", rows=whole).stderr
+    predicted = run("predict", "m", "-", rows=whole).stdout.split()[1:]
+    assert list(map(float, predicted)) == pytest.approx([51, 32, 84, 17])
+    refused = run("predict", "m", "-", rows='"3,2\n5,6\n').stderr
+    assert refused.startswith("Error: Cannot read standard input: line 1")

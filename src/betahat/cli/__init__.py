@@ -14,8 +14,10 @@ _ERROR, _INTERRUPTED = 2, 130
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    # A pipe would get the locale's encoding, which on Windows lacks most characters.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     status = _run(sys.argv[1:])
     # Every file is closed by now, and Python's last collections would take a fifth of a small fit.
     gc.freeze()

@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import betahat as bh
+from betahat.cli.inputs import STANDARD_INPUT
 from betahat.cli.parsing import flags_of
 from betahat.core.catalog import models
 from betahat.core.fit import Fit
@@ -63,8 +64,8 @@ def _as_typed(command: str, token: re.Match[str]) -> str | None:
     flags = flags_of(command)
     if token["formula"]:
         return shlex.quote(token["formula"])
-    if token[0] == "'/dev/stdin'":
-        return "standard input"
+    if token[0] == f"'{STANDARD_INPUT}'":
+        return STANDARD_INPUT
     if token["validation"]:
         return " ".join(flags["cv"]) if command == "fit" else None
     if name := token["name"]:

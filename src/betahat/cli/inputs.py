@@ -4,18 +4,22 @@ import inspect
 import json
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import betahat as bh
 from betahat.data.datasets import dataset_files
-from betahat.data.reading import usable_options
-from betahat.data.table import Data, as_table, is_stream
+from betahat.data.reading import file_source, usable_options
+from betahat.data.reading.piped import Piped
+from betahat.data.table import Data, Table, is_stream
 from betahat.runtime.errors import DataError, OptionError, collect_warnings, suggestion, warn
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "\\t": "\t", "tab": "\t"}
-_STANDARD_INPUT = "-"
+STANDARD_INPUT = "standard input"
 
 
 class Input(NamedTuple):
@@ -104,7 +108,7 @@ def open_data(name: str, given: Mapping[str, Any], **defaults: Any) -> Input:
     if re.match(r"[^/\\~]+~[^/\\]+$", name) and not os.path.exists(name):  # noqa: PTH110
         raise DataError(f"'{name}' looks like a formula. The data come first, then the formula.")
     streams = is_stream(name)
-    names_a_file = name == _STANDARD_INPUT or Path(name).suffix or Path(name).name != name
+    names_a_file = name == "-" or Path(name).suffix or Path(name).name != name
     if not streams and (names_a_file or Path(name).is_file()):
         return _open_file(name, given, defaults)
     if not streams and name.casefold() not in map(str.casefold, dataset_files()):
@@ -115,12 +119,28 @@ def open_data(name: str, given: Mapping[str, Any], **defaults: Any) -> Input:
     return Input(name, repr(name)) if streams else Input(bh.dataset(name), f"bh.dataset({name!r})")
 
 
+def is_file(name: str) -> bool:
+    """Or a pipe; not a glob, a folder or a built-in data set."""
+    return isinstance(located(name), Piped) or Path(name).expanduser().is_file()
+
+
+@cache
+def located(name: str) -> Any:
+    """What to give the reader: the name, or the contents of the pipe that it names."""
+    if name == "-":
+        return Piped(STANDARD_INPUT, "", sys.stdin.buffer.read() if sys.stdin else b"")
+    with suppress(OSError):  # The reader will say what is wrong.
+        if (path := Path(name)).is_fifo():
+            return Piped(name, path.suffix, path.read_bytes())
+    return name
+
+
 def _open_file(name: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Input:
-    path = "/dev/stdin" if name == _STANDARD_INPUT else name
+    path = located(name)
     options = with_overrides(usable_options(path, defaults), given)
     if not options:
         # Unlike a polars frame, a table keeps ordered factors.
-        return Input(as_table(path), repr(path))
+        return Input(Table(file_source(path)), repr(path))
     arguments = [repr(path), *(f"{option}={value!r}" for option, value in options.items())]
     with collect_warnings() as messages:
         data = bh.read(path, **options)

@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from betahat.cli.inputs import open_data
+from betahat.cli.inputs import is_file, located, open_data
 from betahat.core.fit import Fit
 from betahat.data.reading import usable_options
 from betahat.data.reading.dates import warn_of_serials
 from betahat.data.reading.layout import tidy_text
 from betahat.data.reading.options import MISSING_SPELLINGS
-from betahat.data.table import Data, is_stream
+from betahat.data.table import Data
 from betahat.formula.blueprint import Blueprint
 from betahat.runtime.errors import DataError, collect_warnings, listing
 
@@ -51,31 +50,25 @@ def read_new_rows(fit: Fit, name: str, given: Mapping[str, Any], keep: Sequence[
 def _open_aligned(fit: Fit, name: str, given: Mapping[str, Any], options: dict[str, Any]) -> Data:
     """Without a header, the columns must be training's, with or without the response."""
     width, response = fit.training.array_width, fit.blueprint.response
-    chosen, is_file = {**options, **given}, Path(name).is_file()
-    header = (usable_options(name, chosen) if is_file else chosen).get("header")
-    if not (width and response and header is False) or is_stream(name):
+    if not is_file(name):
+        return open_data(name, given, **options).data
+    header = usable_options(located(name), {**options, **given}).get("header")
+    if not (width and response and header is False):
         return _open(name, given, options)
     names = [f"V{at + 1}" for at in range(width)]
     rest = [column for column in names if column not in response.columns]
-
-    def names_of(data: Data) -> list[str]:
-        if data.width not in (width, len(rest)):
-            raise DataError(
-                f"The new rows have {data.width} columns and no header, but training had {width}. "
-                f"Give the same columns in order, with or without {listing(response.columns)}."
-            )
-        return names if data.width == width else rest
-
-    # Types go by position, so the columns are counted first. A pipe can be read only once, and is
-    # taken to be as new rows usually are.
+    # Types go by position, so the columns are counted first.
     with collect_warnings():
-        expected = names_of(_open(name, given, options | {"types": {}})) if is_file else rest
-    position = dict(zip(expected, names, strict=False))
+        count = _open(name, given, options | {"types": {}}).width
+    if count not in (width, len(rest)):
+        raise DataError(
+            f"The new rows have {count} columns and no header, but training had {width}. "
+            f"Give the same columns in order, with or without {listing(response.columns)}."
+        )
+    position = dict(zip(names if count == width else rest, names, strict=False))
     types = {position[one]: kind for one, kind in options["types"].items() if one in position}
     data = _open(name, given, options | {"types": types})
-    if (found := names_of(data))[: len(expected)] != expected:
-        raise DataError(f"Piped rows without a header must lack {listing(response.columns)}.")
-    return data.rename(dict(zip(data.columns, found, strict=True)))
+    return data.rename(dict(zip(data.columns, position, strict=True)))
 
 
 def _open(name: str, given: Mapping[str, Any], options: dict[str, Any]) -> Data:
@@ -83,9 +76,6 @@ def _open(name: str, given: Mapping[str, Any], options: dict[str, Any]) -> Data:
     footer = options.get("skip_footer")
     # Where training had a footer, the reader may refuse one; otherwise every row is a row.
     whole = options | {"skip_footer": None if footer else 0}
-    if not Path(name).is_file():
-        # A pipe can be read only once.
-        return open_data(name, given, **options if footer else whole).data
     try:
         return open_data(name, given, **whole).data
     except DataError:

@@ -1,5 +1,6 @@
 """What the commands print and write."""
 
+import errno
 import glob
 import json
 import os
@@ -10,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 import polars as pl
 
@@ -34,10 +35,9 @@ def check_targets(
 ) -> None:
     """Before any work: each output has a place of its own, which is not an input's."""
     # A glob reads each file that it matches.
-    sources = [Path("/dev/stdin" if name == "-" else name).expanduser() for name in inputs]
+    sources = [Path(name).expanduser() for name in inputs if name != "-"]
     sources += [Path(match) for name in sources for match in glob.glob(str(name), recursive=True)]  # noqa: PTH207
-    # Where standard output goes to a file, that file is an output already.
-    taken = {Path("/dev/stdout").resolve()}
+    taken: set[Path] = set()
     for given in filter(None, [*targets, report]):
         target = given.expanduser().resolve()
         if not target.parent.is_dir():
@@ -46,13 +46,23 @@ def check_targets(
             raise OptionError(f"Cannot write '{given}': it is a folder.")
         if not os.access(target.parent, os.W_OK):
             raise OptionError(f"Cannot write '{given}': its folder is read-only.")
-        if target.exists() and any(path.exists() and target.samefile(path) for path in sources):
+        is_source = target.exists() and any(
+            one.exists() and target.samefile(one) for one in sources
+        )
+        if is_source or ("-" in inputs and _is_redirected(sys.stdin, target)):
             raise OptionError(f"'{given}' is an input. Choose another name for the output.")
-        if target in taken:
+        if target in taken or _is_redirected(sys.stdout, target):
             raise OptionError(f"'{given}' is named for two outputs.")
         taken.add(target)
     if report is not None and report.suffix.lower() not in (".html", ".htm", ""):
         raise OptionError(f"--report writes HTML, not {report.suffix}. End its name with .html.")
+
+
+def _is_redirected(stream: TextIO, file: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(stream.fileno()), file.stat())
+    except (AttributeError, OSError):  # There is no such stream, or no such file.
+        return False
 
 
 def check_prediction_target(out: Path | None, as_json: bool) -> None:
@@ -70,7 +80,8 @@ def _printing() -> Iterator[BinaryIO]:
         sys.stdout.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
+        # Windows says that the argument is invalid.
+        if error.errno not in (errno.EPIPE, errno.EINVAL):
             raise BetahatError(f"Cannot write the output: {error.strerror}.") from error
 
 

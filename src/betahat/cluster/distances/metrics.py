@@ -21,8 +21,9 @@ from betahat.data.table import Table
 from betahat.formula.blueprint import Dropped
 from betahat.formula.frame import refuse_infinite
 from betahat.numerics.distances import in_panels
+from betahat.numerics.double_double import DoubleDouble, weighted_cross
 from betahat.numerics.moments import column_moments, power_of_two
-from betahat.runtime.arrays import Floats
+from betahat.runtime.arrays import Array, Floats
 from betahat.runtime.errors import DataError, OptionError, listing
 from betahat.runtime.progress import progress
 from betahat.runtime.records import checked
@@ -141,10 +142,22 @@ def _coordinates(
     found.deviations(columns.names, scaled=True)  # Refuses a column that cannot be scaled.
     points = values.points(None, found.units)
     # Each step is rounded as in R's `scale`, whose sums are in extended precision, for its ties.
-    points -= (np.nansum(points, axis=0, dtype=np.longdouble) / counts).astype(np.float64)
-    squares = np.nansum(points**2, axis=0, dtype=np.longdouble).astype(np.float64)
-    points /= np.sqrt(squares / (counts - 1))
+    points -= _means(_column_sums(points), counts)
+    points /= np.sqrt(_column_sums(points**2).rounded() / (counts - 1))
     return points, incomplete
+
+
+def _column_sums(points: Floats) -> DoubleDouble:
+    ones = np.ones(len(points))
+    columns = np.nan_to_num(np.array(points.T, order="C"), copy=False)
+    return weighted_cross(columns, ones, DoubleDouble(ones, np.zeros(len(points))))
+
+
+def _means(sums: DoubleDouble, counts: Array) -> Floats:
+    """Rounded once: a guess of so few bits that its product with a count is exact, and the rest."""
+    fractions, exponents = np.frexp(sums.high / counts)
+    guesses = np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
+    return guesses + (sums.high - guesses * counts + sums.low) / counts
 
 
 def _unit(points: Floats, columns: AnalysedColumns, metric: Metric) -> float:

@@ -14,6 +14,7 @@ from betahat.data.forks import require_polars_threads
 from betahat.data.inputs import remember_input
 from betahat.data.reading.columns import without_codes
 from betahat.data.reading.options import ColumnType, Options
+from betahat.data.reading.piped import Piped
 from betahat.data.sources import Source
 from betahat.runtime.errors import BetahatError, DataError, OptionError, suggestion, warn
 from betahat.runtime.files import PathLike
@@ -100,13 +101,13 @@ def read(
     return pl.DataFrame([without_codes(column, options) for column in columns])
 
 
-def usable_options(path: PathLike, options: Mapping[str, Any]) -> dict[str, Any]:
+def usable_options(path: PathLike | Piped, options: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `read`'s options that apply to this file's format."""
     unusable = _UNUSABLE_OPTIONS[_module(_located(path))] if options else ()
     return {name: value for name, value in options.items() if name not in unusable}
 
 
-def file_source(path: PathLike, options: Options | None = None) -> Source:
+def file_source(path: PathLike | Piped, options: Options | None = None) -> Source:
     """It keeps what a polars frame cannot: ordered factors, and refusals of single columns."""
     file = _located(path)
     if file.suffix.lower() in _NOT_TABLES:
@@ -124,16 +125,21 @@ def file_source(path: PathLike, options: Options | None = None) -> Source:
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
         reason = getattr(error, "strerror", 0) or f"it is damaged, or of another format ({cause})."
         raise DataError(f"Cannot read '{path}': {reason}") from error
-    remember_input(file)
+    if isinstance(file, Path):
+        remember_input(file)
     return source
 
 
-def _module(file: Path) -> str:
+def _module(file: Path | Piped) -> str:
+    if isinstance(file, Piped):
+        return "delimited"
     return _MODULES.get(file.suffix.lower(), "delimited") if file.exists() else "arrow_files"
 
 
-def _located(path: PathLike) -> Path:
+def _located(path: PathLike | Piped) -> Path | Piped:
     """A file, or a pattern for Parquet files."""
+    if isinstance(path, Piped):
+        return path
     try:
         file = Path(path).expanduser()
         if file.is_dir():

@@ -22,6 +22,7 @@ from betahat.data.reading.grid import grid_source
 from betahat.data.reading.layout import SAMPLE_ROWS, TextLayout, find_layout
 from betahat.data.reading.numerals import usual_mark
 from betahat.data.reading.options import Options
+from betahat.data.reading.piped import Piped
 from betahat.data.reading.text import (
     Text,
     as_utf8,
@@ -43,11 +44,13 @@ _SAMPLE_BYTES = 4_000
 _LEAST_SAMPLE_ROWS = 12
 
 
-def read(file: Path, options: Options) -> Source:
+def read(file: Path | Piped, options: Options) -> Source:
     decompress = _DECOMPRESS.get(file.suffix.lower())
-    # A pipe, which can be read only once, has no size.
-    is_large = decompress is None and file.stat().st_size > _HEAD_BYTES
-    text: Text = file if is_large else (decompress or bytes)(file.read_bytes())
+    # A named pipe, which can be read only once, has no size.
+    if isinstance(file, Path) and decompress is None and file.stat().st_size > _HEAD_BYTES:
+        text: Text = file
+    else:
+        text = (decompress or bytes)(file.read_bytes())
     try:
         return _read_utf8(as_utf8(text, options.encoding), options)
     except UnicodeError:
