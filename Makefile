@@ -2,10 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-bounds test-stock lint
+.PHONY: demo docs test test-bounds test-stock lint
 
 demo: $(VENV)/installed
 	$(BIN)/betahat compare Boston "medv ~ ." --report report.html
+
+docs: $(VENV)/installed-docs
+	rm -rf site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --doctree-dir site/.doctrees docs site
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n 2
@@ -29,6 +33,6 @@ $(VENV)/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+$(VENV)/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
