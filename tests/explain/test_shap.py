@@ -148,7 +148,7 @@ def test_an_offset_of_boosting_is_a_predictor():
 def test_sampling_is_exact_for_three_columns_and_close_for_more():
     for formula, tolerance in (("y ~ x1 + x2 + g", 1e-10), ("y ~ x1 + x2 + g + w", 0.06)):
         fit = bh.knn(formula, TRAIN, k=7)
-        result = bh.shap(fit, NEW)
+        result = bh.shap(fit, NEW, background=TRAIN)
         expected = by_brute_force(fit.predict, NEW, TRAIN, result.values.columns)
         np.testing.assert_allclose(result.values, expected, atol=tolerance)
         assert not result.exact
@@ -163,16 +163,40 @@ def test_wrappers_stay_exact_and_speak_of_the_given_columns():
         np.testing.assert_allclose(result.values, plain.values, atol=1e-10)
     rotated = bh.Pipeline(bh.PCA(components=2), bh.LM("y ~ x1 + x2 + w")).fit(TRAIN)
     expected = by_brute_force(rotated.predict, NEW, TRAIN, ["x1", "x2", "w"])
-    np.testing.assert_allclose(bh.shap(rotated, NEW).values, expected, atol=1e-10)
+    np.testing.assert_allclose(bh.shap(rotated, NEW, background=TRAIN).values, expected, atol=1e-10)
 
 
 @pytest.mark.parametrize(
-    "spec", [bh.LM("medv ~ . - rad + factor(rad)"), bh.Boost("medv ~ .", rounds=9)]
+    "spec",
+    [
+        bh.LM("medv ~ . - rad + factor(rad)"),
+        bh.LM("medv ~ rm * lstat * factor(chas) + age", weights="dis"),
+        bh.LM("medv ~ ns(lstat, 4) * factor(rad) + log(crim) * cut(age, 3) + offset(log(nox))"),
+        bh.Lmer("medv ~ rm + (0 + rm | rad)"),
+        bh.Pipeline(bh.Scale(), bh.GLM("medv > 22 ~ (rm + age + tax)^2", family="binomial")),
+        bh.Boost("medv ~ .", rounds=9),
+        bh.Stack({"lm": bh.LM("medv ~ rm * age"), "knn": bh.KNN("medv ~ lstat + dis")}),
+    ],
+    ids=repr,
 )
 def test_a_loaded_model_explains_one_row_as_before(spec, tmp_path):
     fit = spec.fit(BOSTON)
     result = bh.shap(reloaded(fit, tmp_path), BOSTON[7])
-    np.testing.assert_allclose(result.values, bh.shap(fit).values[7], atol=1e-10)
+    np.testing.assert_allclose(result.values, bh.shap(fit, BOSTON[:9]).values[7], atol=1e-9)
+
+
+def test_a_sample_of_a_large_table_gives_the_values_of_all_its_rows():
+    rows = make_table(3000)
+    fit = bh.lm("y ~ ns(x1, 3) * poly(x2, 2)", rows)
+    expected = by_brute_force(fit.predict, NEW, rows, ["x1", "x2"])
+    np.testing.assert_allclose(bh.shap(fit, NEW).values, expected, atol=1e-10)
+
+
+def test_synthetic_rows_keep_the_correlations():
+    fit = bh.Stack({"lm": bh.LM("medv ~ rm * lstat")}, shares={"lm": 1}).fit(BOSTON)
+    independent = fit.predict(BOSTON.with_columns(pl.col("rm").mean())).mean()
+    mean = fit.predict().mean()
+    assert abs(bh.shap(fit, BOSTON[:1]).base - mean) < abs(independent - mean) / 4
 
 
 def test_a_loaded_tree_can_be_pruned_and_explained(tmp_path):

@@ -120,6 +120,11 @@ JOBS = {
         .fit(ROWS)
         .conformal.scores
     ),
+    "shap of trees": lambda files: bh.shap(bh.boost("y ~ x + tree", ROWS, rounds=3)).matrix,
+    "sampled shap": lambda files: bh.shap(bh.knn("answer ~ x + z", ROWS), ROWS[:5]).matrix,
+    "importance": lambda files: REFITTED.fit(ROWS).importance()["importance"].to_numpy(),
+    "dependence": lambda files: REFITTED.fit(ROWS).partial_dependence(["x", "z"]).to_numpy(),
+    "given shares": lambda files: bh.Stack({"a": LOGIT}, shares={"a": 1}).fit(ROWS).predict(),
     "own metric": lambda files: (
         bh.cv(
             bh.Tuned(LOGIT, {"link": ["logit", "probit"]}, metric=lambda y, p: abs(y - p).mean()),

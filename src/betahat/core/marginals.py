@@ -1,29 +1,33 @@
-"""Each predictor's distribution in training, column by column, for a fit that has lost its rows."""
+"""A summary of the predictors' distribution in training, for a fit that has lost its rows."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from betahat.core.term_means import term_means
 from betahat.data.factor import Column, Factor, Level, level_names
 from betahat.formula.frame import Frame
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.records import Record, require
 from betahat.runtime.seeds import generator
 
 # The rows that stand for a larger table.
 REFERENCE_ROWS = 100_000
 # How many values stand for a column. The numbers of a wide table share `_ALL_POINTS`.
-_MOST_LEVELS, _MOST_POINTS, _LEAST_POINTS, _ALL_POINTS = 256, 32, 4, 20_000
+_MOST_POINTS, _LEAST_POINTS, _ALL_POINTS = 32, 4, 20_000
 # So that single rows' values stay out of a saved file.
 _ROWS_PER_POINT = 5
+# So many synthetic rows take their correlations from so many real ones, up to so many columns.
+_SYNTHETIC_ROWS, _RANKED_ROWS, _MOST_RANKED = 256, 2_000, 1_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Marginals(Record, tag="marginals"):
-    """A few values of each column, with their shares. They say nothing of which go together."""
+    """A few values of each column, with their shares, and how the columns go together."""
 
     names: tuple[str, ...]
     # Column k has the values from starts[k] up to starts[k + 1]: numbers, or a factor's codes.
@@ -31,6 +35,10 @@ class Marginals(Record, tag="marginals"):
     values: Floats
     shares: Floats
     levels: dict[str, tuple[Level, ...]]
+    # See `term_means`.
+    means: Floats | None = None
+    # For each column, the ranks of some synthetic rows.
+    ranks: Array | None = None
 
     @classmethod
     def of(cls, frame: Frame) -> Self:
@@ -44,22 +52,32 @@ class Marginals(Record, tag="marginals"):
         points = min(max(_ALL_POINTS // max(len(names), 1), _LEAST_POINTS), _MOST_POINTS)
         points = min(points, 1 + frame.height // _ROWS_PER_POINT)
         levels, found = {}, []
-        for name, column in zip(names, table.columns(names), strict=True):
+        for name, column in zip(names, columns := table.columns(names), strict=True):
             if isinstance(column, Factor):
-                codes, shares = _thinned(*_distribution(column.codes, weights))
+                codes, shares = _distribution(column.codes, weights)
                 levels[name] = tuple(column.levels[code] for code in codes if code >= 0)
                 found.append((np.arange(len(codes)) - (codes[0] < 0), shares))
                 continue
             values, shares = _distribution(column, weights)
             # Under `factor(x)`, but not under `cut(x)`, the values are levels that the model holds.
             if np.count_nonzero(~np.isnan(values)) <= most_levels[name]:
-                found.append(_thinned(values, shares))
+                found.append((values, shares))
             else:
                 found.append(_binned(values, shares, points, frame.height))
         values, shares = (np.concatenate([[], *(pair[at] for pair in found)]) for at in (0, 1))
         starts = np.cumsum([0, *(len(pair[0]) for pair in found)])
-        return cls(names=names, starts=starts, values=values, shares=shares, levels=levels)
+        weights = np.ones(frame.height) if weights is None else weights
+        return cls(
+            names=names,
+            starts=starts,
+            values=values,
+            shares=shares,
+            levels=levels,
+            means=term_means(frame),
+            ranks=_synthetic_ranks(columns, weights) if len(names) <= _MOST_RANKED else None,
+        )
 
+    @cached_property
     def distributions(self) -> dict[str, tuple[Column, Floats]]:
         """Each column's values and their shares."""
         found: dict[str, tuple[Column, Floats]] = {}
@@ -70,7 +88,18 @@ class Marginals(Record, tag="marginals"):
             found[name] = values, self.shares[start:stop]
         return found
 
+    def synthetic_rows(self) -> dict[str, Column]:
+        """With the columns' distributions and, if they are known, their rank correlations."""
+        stream, rows = generator(0, "synthetic"), {}
+        for at, (name, (values, shares)) in enumerate(self.distributions.items()):
+            ranks = stream.permutation(_SYNTHETIC_ROWS) if self.ranks is None else self.ranks[at]
+            rows[name] = values[systematic_sample(shares, _SYNTHETIC_ROWS)[ranks]]
+        return rows
+
     def check(self) -> None:
+        if (ranks := self.ranks) is not None:
+            shape = len(self.names), _SYNTHETIC_ROWS
+            require(ranks.shape == shape and ranks.dtype == np.uint8, "ranks")
         starts, count = self.starts, self.values.size
         require(self.values.shape == self.shares.shape == (count,), "marginals")
         require(starts.shape == (len(self.names) + 1,) and starts[0] == 0, "marginals")
@@ -121,11 +150,19 @@ def _distribution(column: np.ndarray, weights: Floats | None) -> tuple[np.ndarra
     return values, np.bincount(places, weights) / weights.sum()
 
 
-def _thinned(values: np.ndarray, shares: Floats) -> tuple[np.ndarray, Floats]:
-    if len(values) <= _MOST_LEVELS:
-        return values, shares
-    kept, counts = np.unique(systematic_sample(shares, _MOST_LEVELS), return_counts=True)
-    return values[kept], counts / _MOST_LEVELS
+def _synthetic_ranks(columns: Sequence[Column], weights: Floats) -> Array:
+    """Each synthetic row is a random blend of all the rows' ranks, so it keeps their correlations
+    and nothing of any one (Iman and Conover 1982).
+    """
+    rows = systematic_sample(weights, min(len(weights), _RANKED_ROWS))
+    scores = np.empty((len(columns), len(rows)))
+    for line, column in zip(scores, columns, strict=True):
+        values = (column.codes if isinstance(column, Factor) else column)[rows]
+        _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+        line[:] = (2 * counts.cumsum() - counts - len(rows))[places]
+    # Whole numbers, so that the sums are exact in any order.
+    blends = generator(0, "synthetic").integers(-1000, 1001, (len(rows), _SYNTHETIC_ROWS))
+    return (scores @ blends).argsort(kind="stable").argsort().astype(np.uint8)
 
 
 def _binned(values: Floats, shares: Floats, points: int, rows: int) -> tuple[Floats, Floats]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from betahat.core.fit import Fit
 from betahat.core.marginals import REFERENCE_ROWS
+from betahat.core.term_means import MOST_INTERACTING, link_terms
 from betahat.data.factor import Column, Factor
 from betahat.data.table import Table
 from betahat.explain.background import Attribution, Background, Predictor, predictor, rows_like
@@ -23,8 +24,6 @@ from betahat.runtime.threads import check_cancelled, row_ranges
 
 Names: TypeAlias = tuple[str, ...]
 
-# A term of more columns has too many subsets, and is left to sampling.
-_MOST_COLUMNS = 6
 # Columns that interact are averaged over as many rows as so many predictions allow, when a column
 # that enters through a curve is counted as having so many values.
 _PREDICTIONS, _CURVE_VALUES, _LEAST_ROWS = 2_000_000, 2_000, 100
@@ -35,11 +34,10 @@ def linear_shapley(fit: Fit, table: Table, background: Background) -> Attributio
     """Of the link of a fit that `has_linear_predictor`."""
     blueprint = fit.blueprint
     terms = [
-        tuple(dict.fromkeys(name for at in term for name in blueprint.variables[at].columns))
-        for term in _terms(blueprint)
+        tuple(dict.fromkeys(name for variable in term for name in variable.columns))
+        for term in link_terms(blueprint)
     ]
-    terms += [offset.columns for offset in blueprint.offsets]
-    if max(map(len, terms), default=0) > _MOST_COLUMNS:
+    if max(map(len, terms), default=0) > MOST_INTERACTING:
         return None
     predict = predictor(fit, link=fit.spec.capabilities.link)
     found = additive_shapley(
@@ -49,16 +47,6 @@ def linear_shapley(fit: Fit, table: Table, background: Background) -> Attributio
     size = np.abs(found.values).sum(axis=1) + np.abs(found.base)
     gaps = np.abs(found.values.sum(axis=1) + found.base - predict(table))
     return None if (gaps > 1e-6 * size).any() else found
-
-
-def _terms(blueprint: Blueprint) -> Iterator[Sequence[int]]:
-    yield from blueprint.terms
-    for part in blueprint.parts:
-        group = () if part.group is None else (part.group,)
-        if part.kind == "smooth":
-            yield sorted(part.variables)
-        elif part.kind != "instruments":
-            yield from ((*term, *group) for term in ((), *part.terms) if term or group)
 
 
 def _linear_columns(blueprint: Blueprint) -> set[str]:
@@ -174,10 +162,10 @@ class _Additive:
         """It ignores the rows to explain, so that each is explained alike in any table."""
         if len(names) == 1:
             return REFERENCE_ROWS
-        sizes = {
-            name: 2 if name in self.linear else len(_distinct([column], len(column))[0])
-            for name, column in self.background.sample(names, _CURVE_VALUES)[0].items()
-        }
+        sizes = dict.fromkeys(names, 2)
+        for name in set(names).difference(self.linear):
+            column = self.background.sample([name], REFERENCE_ROWS)[0][name]
+            sizes[name] = min(len(_distinct([column], len(column))[0]), _CURVE_VALUES)
         partial = (columns for columns in sets if len(columns) < len(names))
         cost = sum(math.prod(sizes[name] for name in columns) for columns in partial)
         return min(max(_PREDICTIONS // cost, _LEAST_ROWS), REFERENCE_ROWS)

@@ -15,14 +15,16 @@ from betahat.formula.frame import evaluate_variable, read_weights
 from betahat.formula.weights import weights_if_present
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, listing, suggestion
+from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import Count, checked
-from betahat.runtime.threads import check_cancelled, parallel_map
+from betahat.runtime.threads import row_ranges
 
 # From some rows and a grid of values: for each row of the grid, their mean prediction there.
 Averager: TypeAlias = Callable[[Any, Table, Table], Floats]
 
 # It averages over at most this many rows, evenly spaced.
 _AVERAGED_ROWS = 2_000
+_BLOCK_VALUES = 100_000
 # Along each column, of one and of two.
 _USUAL_POINTS = {1: 50, 2: 15}
 
@@ -36,15 +38,9 @@ def predictions(fit: Fit, table: Table) -> Floats:
 
 
 def means_by_predicting(fit: Fit, table: Table, grid: Table) -> Floats:
-    weights = row_weights(fit, table)
-
-    def mean_at(position: int) -> Floats:
-        check_cancelled()
-        said = predictions(fit, at_point(table, grid, position))
-        known = ~np.isnan(said[:, 0])
-        return weights[known] @ said[known] / (weights[known].sum() or np.nan)
-
-    return np.array(parallel_map(mean_at, range(grid.height)))
+    curves, weights = _curves(fit, table, grid), row_weights(fit, table)
+    with np.errstate(invalid="ignore"):
+        return (weights @ np.nan_to_num(curves)) / (weights @ ~np.isnan(curves))
 
 
 def partial_dependence(
@@ -91,7 +87,7 @@ def partial_dependence(
     # As in a fold, a level that the model has not seen is averaged over.
     some, points_table = table.take(rows), as_table(grid)
     if checked("individual", individual, bool):
-        by_point = _curves(fit, some, points_table)
+        by_point = _curves(fit, some, points_table).swapaxes(0, 1)
         numbers = fit.training_frame().rows[rows] if data is None else rows
         grid = {".row" if "row" in grid else "row": pl.Series(numbers.repeat(count))} | {
             name: axis.gather(np.tile(np.arange(count), len(rows))) for name, axis in grid.items()
@@ -106,11 +102,16 @@ def partial_dependence(
 
 
 def _curves(fit: Fit, table: Table, grid: Table) -> Floats:
-    """By row, point of the grid and output."""
-    by_point = parallel_map(
-        lambda at: predictions(fit, at_point(table, grid, at)), range(grid.height)
-    )
-    return np.stack(by_point, axis=1) if by_point else np.zeros(0)
+    """By point of the grid, row and output."""
+    blocks = row_ranges(grid.height, _BLOCK_VALUES // (table.height * len(table.names)))
+    return np.concatenate(run_tasks(_at_points, (fit, table, grid), blocks, "Predicting"))
+
+
+def _at_points(shared: tuple[Fit, Table, Table], bounds: tuple[int, int]) -> Floats:
+    fit, table, grid = shared
+    points, rows = np.divmod(np.arange(*np.multiply(bounds, table.height)), table.height)
+    moved = table.take(rows).with_columns({name: grid.column(name)[points] for name in grid.names})
+    return predictions(fit, moved).reshape(-1, table.height, len(fit.classes or [0]))
 
 
 def row_weights(fit: Fit, table: Table) -> Floats:

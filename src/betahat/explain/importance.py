@@ -1,6 +1,7 @@
 """Permutation importance (Breiman 2001): the rise in a loss when a predictor is shuffled."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,15 +12,17 @@ from betahat.core.fit import Fit
 from betahat.core.folds import make_folds
 from betahat.core.prediction import Prediction
 from betahat.core.scores import SCORES, Truth, aligned, chosen_score
+from betahat.core.spec import Spec
 from betahat.data.factor import Column, Factor
 from betahat.data.table import Data, Table
 from betahat.formula.frame import Frame
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError, collect_warnings
+from betahat.runtime.executor import run_tasks
 from betahat.runtime.progress import progress
 from betahat.runtime.records import Count, Seed, checked
 from betahat.runtime.seeds import generator
-from betahat.runtime.threads import check_cancelled
+from betahat.runtime.threads import row_ranges, thread_count
 
 
 class Shuffles(NamedTuple):
@@ -33,6 +36,7 @@ Shuffler: TypeAlias = Callable[[Any, Table, Sequence[Ints]], Shuffles]
 
 _FOLDS = 5
 _SHUFFLES = 3
+_HELD_ROWS = 1_000_000
 # Folds are held out until so many rows are scored; more, to hold so many of a rare class.
 _SCORED_ROWS, _MOST_SCORED_ROWS, _RARE_ROWS = 5_000, 50_000, 500
 
@@ -54,15 +58,22 @@ def importance(
     names = list(fit.blueprint.columns)
     if len(names) > (checked("most_terms", most_terms, Count | None) or len(names)):
         names = _by_association(fit, fit.training_frame(data))[:most_terms]
+    return permutation_importance(fit, data, names, partial(_by_predicting, names), metric, seed)
 
-    def shuffler(fit: Fit, table: Table, orders: Sequence[Ints]) -> Shuffles:
-        def predictions(name: str) -> tuple[str, list[Prediction]]:
-            shuffled = (table.with_columns({name: table.column(name)[order]}) for order in orders)
-            return name, [fit.predict_for_scoring(each) for each in shuffled]
 
-        return Shuffles(fit.predict_for_scoring(table), map(predictions, names))
+def _by_predicting(names: list[str], fit: Fit, table: Table, orders: Sequence[Ints]) -> Shuffles:
+    def by_term() -> Iterator[tuple[str, list[Prediction]]]:
+        # In batches, so that the predictions of a large table are not all held at once.
+        for start, stop in row_ranges(len(names), max(_HELD_ROWS // table.height, thread_count())):
+            yield from run_tasks(_shuffled, (fit, table, orders), names[start:stop], "Shuffling")
 
-    return permutation_importance(fit, data, names, shuffler, metric, seed)
+    return Shuffles(fit.predict_for_scoring(table), by_term())
+
+
+def _shuffled(shared: tuple[Fit, Table, Sequence[Ints]], name: str) -> tuple[str, list[Prediction]]:
+    fit, table, orders = shared
+    shuffled = (table.with_columns({name: table.column(name)[order]}) for order in orders)
+    return name, [fit.predict_for_scoring(each) for each in shuffled]
 
 
 def permutation_importance(
@@ -88,7 +99,6 @@ def permutation_importance(
             weight += mass
             with progress("Shuffling", len(terms)) as advance:
                 for term, predictions in by_term:
-                    check_cancelled()
                     rises = (loss(own, _filled(each, before)) - baseline for each in predictions)
                     totals[term] += mass * sum(rises) / shuffles
                     advance(1)
@@ -130,7 +140,7 @@ def _weighted_rows(frame: Frame) -> Frame:
     return frame
 
 
-def _held_out(fit: Fit, frame: Frame, seed: int) -> Iterator[tuple[Fit, Ints]]:
+def _held_out(fit: Fit, frame: Frame, seed: int) -> Iterable[tuple[Fit, Ints]]:
     """The model fitted without a fold, and rows of that fold. Groups and time are respected."""
     wanted = _SCORED_ROWS
     if isinstance(frame.response, Factor):
@@ -140,12 +150,18 @@ def _held_out(fit: Fit, frame: Frame, seed: int) -> Iterator[tuple[Fit, Ints]]:
     table, stream = grouping_copies([frame])[0].table.take(frame.rows), generator(seed, "scored")
     strata = frame.response if isinstance(frame.response, Factor) else None
     folds = make_folds(table, min(_FOLDS, max(frame.height // 2, 2)), strata=strata, seed=seed)
+    trains, tests = [], []
     # In time order, the last folds have the most to learn from.
     for split in reversed(folds.splits):
-        rows = np.sort(stream.permutation(folds.test(split))[:wanted])
-        yield fit.spec.fit(table.take(folds.train(split))), rows
-        if (wanted := wanted - len(rows)) <= 0:
-            return
+        trains.append(folds.train(split))
+        tests.append(np.sort(stream.permutation(folds.test(split))[:wanted]))
+        if (wanted := wanted - len(tests[-1])) <= 0:
+            break
+    return zip(run_tasks(_refitted, (fit.spec, table), trains, "Refitting"), tests, strict=True)
+
+
+def _refitted(shared: tuple[Spec[Fit], Table], rows: Ints) -> Fit:
+    return shared[0].fit(shared[1].take(rows))
 
 
 def _filled(shuffled: Prediction, before: Prediction) -> Prediction:

@@ -7,6 +7,7 @@ background rows, where no more than two columns interact (Mitchell et al. 2022).
 
 from collections.abc import Sequence
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,15 +17,27 @@ from betahat.data.table import Table
 from betahat.explain.background import Attribution, Background, Predictor, rows_like
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
-from betahat.runtime.progress import progress
+from betahat.runtime.executor import run_each
 from betahat.runtime.seeds import generator
-from betahat.runtime.threads import check_cancelled, parallel_each, row_ranges
+from betahat.runtime.threads import row_ranges
 
 # So few columns are taken in every order.
 _FEW_COLUMNS = 3
 # The background rows are chosen from so many times their number.
 _CANDIDATES = 20
 _BLOCK_VALUES = 1_000_000
+
+
+class _Walks(NamedTuple):
+    """From each background row to each row of the table, in a few orders each."""
+
+    predict: Predictor
+    table: Table
+    # The table's rows and then the background's.
+    columns: dict[str, Column]
+    weights: Floats
+    # By background row and order, each column's place in that order.
+    ranks: Ints
 
 
 def sampled_shapley(
@@ -37,35 +50,34 @@ def sampled_shapley(
 ) -> Attribution:
     """It takes about `2 * samples * len(names)` predictions for each row."""
     others, weights, base = _representatives(predict, table, background, names, samples)
-    ranks = _ranks(len(names), len(weights), seed)
-    orders, steps = ranks.shape[1], np.arange(len(names) + 1)
-    ranks = ranks.reshape(-1, len(names))
+    ranks = _ranks(len(names), len(weights), samples // len(weights), seed)
     columns = {name: _joined(table.column(name), others[name]) for name in names}
     values = np.zeros((table.height, len(names), len(base)))
 
-    def credits(bounds: tuple[int, int]) -> tuple[Ints, Floats]:
-        check_cancelled()
-        row, order = np.divmod(np.arange(*bounds), len(ranks))
-        own, other = row[:, None], table.height + order[:, None] // orders
-        mixed = {
-            name: column[np.where(ranks[order, at, None] < steps, own, other).ravel()]
-            for at, (name, column) in enumerate(columns.items())
-        }
-        said = predict(rows_like(table, 0, mixed)).reshape(len(row), len(steps), -1)
-        changes = np.take_along_axis(np.diff(_carried(said), axis=1), ranks[order, :, None], 1)
-        firsts = np.flatnonzero(np.diff(row, prepend=-1))
-        weighted = changes * (weights[order // orders] / orders)[:, None, None]
-        return row[firsts], np.add.reduceat(weighted, firsts)
+    def add(credited: tuple[Ints, Floats]) -> None:
+        values[credited[0]] += credited[1]
 
-    blocks = row_ranges(table.height * len(ranks), _BLOCK_VALUES // len(steps) ** 2)
-    with progress("Explaining", len(blocks)) as advance:
-
-        def add(credited: tuple[Ints, Floats]) -> None:
-            values[credited[0]] += credited[1]
-            advance(1)
-
-        parallel_each(credits, blocks, add)
+    count = table.height * len(weights) * ranks.shape[1]
+    blocks = row_ranges(count, _BLOCK_VALUES // (len(names) + 1) ** 2)
+    run_each(_credits, _Walks(predict, table, columns, weights, ranks), blocks, add, "Explaining")
     return Attribution(values, base)
+
+
+def _credits(walks: _Walks, bounds: tuple[int, int]) -> tuple[Ints, Floats]:
+    """The rows that some of the walks lead to, and their part in those rows' values."""
+    predict, table, columns, weights, ranks = walks
+    orders, steps = ranks.shape[1], np.arange(len(columns) + 1)
+    row, other, order = np.unravel_index(np.arange(*bounds), (table.height, *ranks.shape[:2]))
+    places = ranks[other, order, :, None]
+    ends = row[:, None], table.height + other[:, None]
+    mixed = {
+        name: column[np.where(places[:, at] < steps, *ends).ravel()]
+        for at, (name, column) in enumerate(columns.items())
+    }
+    said = predict(rows_like(table, 0, mixed)).reshape(len(row), len(steps), -1)
+    changes = np.take_along_axis(np.diff(_carried(said), axis=1), places, 1)
+    firsts = np.flatnonzero(np.diff(row, prepend=-1))
+    return row[firsts], np.add.reduceat(changes * (weights[other] / orders)[:, None, None], firsts)
 
 
 def _representatives(
@@ -84,12 +96,11 @@ def _representatives(
     return {name: column[rows] for name, column in columns.items()}, weights, weights @ said[rows]
 
 
-def _ranks(columns: int, rows: int, seed: int) -> Ints:
-    """By background row and order, each column's place in that order."""
+def _ranks(columns: int, rows: int, pairs: int, seed: int) -> Ints:
     if columns <= _FEW_COLUMNS:
         return np.tile(list(permutations(range(columns))), (rows, 1, 1))
-    ranks = generator(seed, "orders").permuted(np.tile(np.arange(columns), (rows, 1)), axis=1)
-    return np.stack([ranks, columns - 1 - ranks], axis=1)
+    ranks = generator(seed, "orders").permuted(np.tile(range(columns), (rows, pairs, 1)), axis=2)
+    return np.hstack([ranks, columns - 1 - ranks])
 
 
 def _carried(said: Floats) -> Floats:

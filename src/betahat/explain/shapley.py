@@ -15,11 +15,10 @@ from betahat.data.factor import Factor, Level, level_name, level_names
 from betahat.data.table import Data, Table, as_table
 from betahat.explain.background import (
     Attribution,
-    Background,
+    TrainingBackground,
     given_background,
     predictor,
     shared_out,
-    training_background,
 )
 from betahat.explain.importance import ranked_terms
 from betahat.explain.sampling import sampled_shapley
@@ -230,16 +229,10 @@ def _own_background(table: Table) -> Table:
     return table
 
 
-def _background(fit: Fit, reference: Table | None) -> Background:
-    background = training_background(fit) if reference is None else given_background(fit, reference)
-    if background is None:
-        raise DataError("This fit keeps nothing of its training rows. Pass some as background=.")
-    return background
-
-
 def _exact(fit: Fit, table: Table, reference: Table | None) -> _Found | None:
     if (delegate := fit.delegate()) is None:
-        own = fit.shapley_values(table, _background(fit, reference))
+        rows = TrainingBackground(fit) if reference is None else given_background(fit, reference)
+        own = fit.shapley_values(table, rows)
         return own and _Found(Attribution(*own), fit.spec.capabilities.link, is_exact=True)
     inner, convert, sources = delegate
     if sources is None:
@@ -255,8 +248,13 @@ def _exact(fit: Fit, table: Table, reference: Table | None) -> _Found | None:
 def _sampled(fit: Fit, table: Table, reference: Table | None, samples: int, seed: int) -> _Found:
     # With many classes, a link may have a column for each pair of them.
     is_link = fit.spec.capabilities.link and len(fit.classes or ()) <= 2
-    predict, background = predictor(fit, link=is_link), _background(fit, reference)
-    attribution = sampled_shapley(predict, table, background, fit.blueprint.columns, samples, seed)
+    predict = predictor(fit, link=is_link)
+    rows = (
+        TrainingBackground(fit).synthetic()
+        if reference is None
+        else given_background(fit, reference)
+    )
+    attribution = sampled_shapley(predict, table, rows, fit.blueprint.columns, samples, seed)
     return _Found(attribution, is_link, is_exact=False)
 
 

@@ -5,7 +5,7 @@ that go each way.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from betahat.explain.additive import additive_shapley
 from betahat.explain.background import Attribution, Background, rows_like, shared_out
 from betahat.formula.frame import Frame, evaluate_variable, summed
 from betahat.runtime.arrays import Array, Floats, Ints
+from betahat.runtime.executor import run_each
 from betahat.runtime.threads import check_cancelled, parallel_map, row_ranges
 from betahat.trees.features import stack
 from betahat.trees.new_levels import averaged, with_drawn_levels
@@ -125,22 +126,26 @@ class _Explainer:
         ensemble, sizes = self.ensemble, sum_upwards(self.children, np.abs(leaves))
         trees = np.flatnonzero(sizes[ensemble.starts[:-1]])
         calls = np.array_split(trees, 1 + len(leaves) // _NODES_PER_CALL)
-        figures = self.covers, leaves, sizes, self.players, self.points, self.rules
-
-        def fill_tile(bounds: tuple[int, int]) -> None:
-            rows, height = slice(*bounds), bounds[1] - bounds[0]
-            block, tile = (
-                as_block(stack(columns, rows, height)),
-                np.zeros((values.shape[1], height)),
-            )
-            path = Path.empty(self.depth, self.rules.shape[2], height)
-            for some in calls:
-                check_cancelled()
-                add_shapley(ensemble.starts, ensemble.nodes, some, *figures, block, path, tile)
-            values[rows] = tile.T
-
         starts = range(0, len(values), _TILE_ROWS)
-        parallel_map(fill_tile, [(at, min(at + _TILE_ROWS, len(values))) for at in starts])
+        tiles = [slice(at, min(at + _TILE_ROWS, len(values))) for at in starts]
+        waiting = iter(tiles)
+
+        def place(tile: Floats) -> None:
+            values[next(waiting)] = tile.T
+
+        run_each(self._tile, (self, columns, leaves, sizes, calls), tiles, place, "Explaining")
+
+    @staticmethod
+    def _tile(shared: tuple[Any, ...], rows: slice) -> Floats:
+        (own, columns, leaves, sizes, calls), height = shared, rows.stop - rows.start
+        figures = own.covers, leaves, sizes, own.players, own.points, own.rules
+        block = as_block(stack(columns, rows, height))
+        tile = np.zeros((own.players.max() + 1, height))
+        path = Path.empty(own.depth, own.rules.shape[2], height)
+        for some in calls:
+            check_cancelled()
+            add_shapley(own.ensemble.starts, own.ensemble.nodes, some, *figures, block, path, tile)
+        return tile
 
 
 def _gauss_legendre(most: int) -> Floats:

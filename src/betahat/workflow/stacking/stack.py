@@ -23,8 +23,8 @@ from betahat.formula.parser import parse_formula
 from betahat.formula.terms import update_formula
 from betahat.runtime.arrays import Array
 from betahat.runtime.errors import DataError, OptionError, listing, warn
+from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import NonNegative, Seed, checked, field_types, require
-from betahat.runtime.threads import parallel_map
 from betahat.workflow.resampling.fold_predictions import predict_held_out
 from betahat.workflow.resampling.plan import plan_validation, shared_frame
 from betahat.workflow.resampling.split_fits import Entry, describe_failure
@@ -175,7 +175,7 @@ class Stack(Composition[StackFit], tag="Stack"):
         given = self.shares or self._learned_weights(frame)
         weights = {name: given.get(name, 0) / sum(given.values()) for name in self.specs}
         names, table = [name for name in self.specs if weights[name]], frame.used_table
-        fits = parallel_map(lambda name: self.specs[name].fit(table), names)
+        fits = run_tasks(_fitted, table, [self.specs[name] for name in names], "Fitting the stack")
         members = dict(zip(names, fits, strict=True))
         return StackFit(spec=self, training=Training.of(frame), weights=weights, members=members)
 
@@ -203,6 +203,10 @@ class Stack(Composition[StackFit], tag="Stack"):
     def estimated_seconds(self, frame: Frame) -> float:
         fits = 1 if self.shares else most_folds(self.folds, frame)
         return fits * sum(spec.estimated_seconds(frame) for spec in self.specs.values())
+
+
+def _fitted(table: Table, spec: Spec[Fit]) -> Fit:
+    return spec.fit(table)
 
 
 def weights_by_name(truth: Truth, held_out: Mapping[str, Prediction]) -> dict[str, float]:
