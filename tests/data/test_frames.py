@@ -388,5 +388,8 @@ def test_text_sorts_alike_in_short_and_long_columns(copies):
 @pytest.mark.parametrize("row", [1, 7])
 def test_one_row_predicts_as_it_does_among_others(row):
     one = FRAME[row]
-    for data in (one, one.to_pandas(), one.row(0, named=True)):
+    categories = FRAME.to_pandas().astype(
+        dict.fromkeys(FRAME.select(pl.col(pl.String)).columns, "category")
+    )
+    for data in (one, one.to_pandas(), categories.iloc[[row]], one.row(0, named=True)):
         np.testing.assert_allclose(EXPECTED.predict(data), EXPECTED.predict()[row], rtol=1e-14)

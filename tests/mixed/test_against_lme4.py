@@ -94,3 +94,11 @@ def test_profile_intervals():
     assert_close(table["conf_low", "conf_high"][[0, 1, 3, 2]], R["profile"], 2e-4)
     herds = bh.glmer(HERDS, TABLES["cbpp"]).variance_intervals()
     assert_close(herds["conf_low", "conf_high"].row(0), R["herd_profile"], 1e-3)
+
+
+def test_fitted_values_and_residuals_have_the_groups_effects():
+    slopes, herds = bh.lmer(SLOPES, TABLES["sleepstudy"]), bh.glmer(HERDS, TABLES["cbpp"])
+    assert_close(slopes.fitted[:3], [253.663656, 273.329918, 292.996179], 1e-5)
+    assert_close(slopes.residuals[:3], [-4.1036558, -14.6252175, -42.1955792], 1e-4)
+    assert_close(herds.fitted[:3], [0.308164724, 0.141773370, 0.125985555], 1e-3)
+    assert_close(herds.residuals[:3], [-1.437707824, 0.988471952, 2.356688258], 1e-3)

@@ -114,7 +114,7 @@ def test_few_distinct_values_lower_the_default_k():
 def test_separation_is_reported():
     table = DATA.with_columns(yes=pl.when(pl.col("g") == "c").then(0).otherwise("yes"))
     with pytest.warns(bh.SeparationWarning):
-        bh.gam("yes ~ g + s(x2)", table, family="binomial")
+        assert bh.gam("yes ~ g + s(x2)", table, family="binomial").separated == ("gc",)
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def merge_counts(
 ) -> int:
     """Merge three ascending lists that end in infinity, and return the number of distinct scores.
 
-    A score in the first two stands for one row, and a key for the rows in its line of `counts`.
+    A score in the first two stands for one row, and a key for the rows in its row of `counts`.
     """
     negative = positive = key = index(0)
     last, previous, negative_rows, positive_rows = -1, np.nan, 0, 0

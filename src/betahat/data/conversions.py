@@ -35,16 +35,18 @@ def categories_to_factor(
     name: str, categories: Sequence[object], codes: Array, ordered: bool
 ) -> Factor:
     """A factor with declared levels. Those that are not text, numbers or booleans become text."""
-    plain = (
-        level.item() if isinstance(level, np.number | np.bool_) else level for level in categories
-    )
-    levels = tuple(level if isinstance(level, Level) else str(level) for level in plain)
+    levels = tuple(level if type(level) is str else _plain_level(level) for level in categories)
     factor = Factor(codes.astype(np.int32), levels, bool(ordered))
     if len(set(factor.names)) < len(levels):
         twice = Counter(factor.names).most_common(1)[0][0]
         raise DataError(f"Column '{name}' has two categories that both read '{twice}'. Merge them.")
     # One truth value alone is still a logical.
     return factor.with_levels((False, True)) if list(map(type, levels)) == [bool] else factor
+
+
+def _plain_level(category: object) -> Level:
+    level = category.item() if isinstance(category, np.number | np.bool_) else category
+    return level if isinstance(level, Level) else str(level)
 
 
 def text_column(values: list[str | None]) -> Factor:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
@@ -68,17 +68,16 @@ class Factor:
 
     def has_levels(self, levels: Sequence[Level]) -> bool:
         """Without spelling them out, which is slow for many. To Python, True equals 1."""
-        return tuple(levels) == self.levels and [*map(type, levels[:2])] == [
-            *map(type, self.levels[:2])
-        ]
+        has_types = [*map(type, levels[:2])] == [*map(type, self.levels[:2])]
+        return has_types and tuple(levels) == self.levels
 
     def with_levels(self, levels: Sequence[Level]) -> "Factor":
         """The same values under other levels, matched by name. Values left out become missing."""
         if self.has_levels(levels) or (wanted := level_names(levels)) == self.names:
-            return replace(self, levels=tuple(levels))
+            return Factor(self.codes, tuple(levels), self.ordered, self.declared)
         position = {name: code for code, name in enumerate(wanted)}
         recoding = [position.get(name, MISSING) for name in self.names]
-        return replace(self, codes=recode(self.codes, recoding), levels=tuple(levels))
+        return Factor(recode(self.codes, recoding), tuple(levels), self.ordered, self.declared)
 
     def without_unused(self) -> "Factor":
         if self.counts.all():
@@ -98,7 +97,7 @@ Column: TypeAlias = Floats | Factor
 
 def recode(codes: Array, new_codes: Sequence[int] | Array) -> Codes:
     """Map each code through `new_codes`. Missing stays missing."""
-    return np.append(new_codes, MISSING).astype(np.int32).take(codes)
+    return np.concatenate([new_codes, [MISSING]]).astype(np.int32).take(codes)
 
 
 def is_missing(column: Column) -> Bools:

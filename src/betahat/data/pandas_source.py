@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+from betahat.data.conversions import categories_to_factor, text_column
 from betahat.data.factor import Column
 from betahat.data.sources import Kind, Source, by_column
 from betahat.runtime.arrays import Floats, Ints
@@ -51,9 +52,17 @@ class PandasSource(Source):
     def column(self, name: str) -> Column:
         if self._whole is not None:
             return self._whole[self.positions[name]]
+        # For one row, a cell costs a fraction of what its column does.
+        cell = self.frame.iat[0, self.positions[name]] if self.height == 1 else None
         if name in self._plain:
-            return np.ascontiguousarray(self.values(name).values, dtype=np.float64)
-        return super().column(name)
+            values = self.values(name).values if cell is None else cell
+            return np.ascontiguousarray(values, dtype=np.float64)
+        if type(cell) is not str:
+            return super().column(name)
+        if isinstance(dtype := self._types[name], pd.CategoricalDtype):
+            levels = dtype.categories.tolist()
+            return categories_to_factor(name, levels, np.array([levels.index(cell)]), dtype.ordered)
+        return text_column([cell])
 
     def kind(self, name: str) -> Kind:
         if name in self._plain:

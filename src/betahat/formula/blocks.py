@@ -89,7 +89,7 @@ class Blocks:
         return self._gram_costs[0] <= self._gram_costs[1]
 
     @cached_property
-    def split(self) -> "Partition | None":
+    def split(self) -> "Elimination | None":
         """Where one factor has many of the columns, whose block of X'WX is diagonal."""
         plain = (self.layout.mappings[slot] for slot in self.index.slots)
         columns = (np.isin(self.chosen, m.columns) for m in plain if m.matrix is None)
@@ -99,10 +99,10 @@ class Blocks:
         if np.count_nonzero(is_large) < max(_LEAST_ELIMINATED, self.count / 3):
             return None
         large, rest = (Blocks(self.layout, self.chosen[part]) for part in (is_large, ~is_large))
-        return Partition(np.flatnonzero(is_large), large, rest)
+        return Elimination(np.flatnonzero(is_large), large, rest)
 
 
-class Partition(NamedTuple):
+class Elimination(NamedTuple):
     # The large factor's positions among the chosen columns.
     positions: Ints
     large: Blocks

@@ -58,7 +58,7 @@ def lm_held_out(spec: "LM", frame: Frame, folds: Folds) -> Floats | None:
     if folds.count == frame.height and not folds.in_time_order:
         means = [_leaving_one_out(spec, frame)] * len(folds.assignment)
     elif _has_room_for_grams(rows, folds):
-        repeats = (replace(folds, assignment=line[None]) for line in folds.assignment)
+        repeats = (replace(folds, assignment=own[None]) for own in folds.assignment)
         means = [_by_fold(spec, frame, rows, repeat) for repeat in repeats]
     else:
         return None

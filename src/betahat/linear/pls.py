@@ -37,7 +37,7 @@ _MOST_TUNED = 20
 class PLSFit(Fit, tag="pls.fit"):
     """It holds the model of each number of components, up to `components`, which is the default."""
 
-    # For the design itself: a line for one component, one for two, and so on.
+    # For the design itself: a row for one component, one for two, and so on.
     coefficients: Floats
     # What each column was divided by.
     scales: Floats

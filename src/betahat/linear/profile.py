@@ -94,9 +94,9 @@ class _Profiles:
             furthest = abs(estimate) + _EXTREME / np.median(np.abs(values[values != 0]))
             step = abs(estimate) or furthest / _EXTREME
         # How the other coefficients follow this one, and the directions left to them.
-        line = self.root[column]
-        tangent = self.root @ line / (line @ line)
-        basis = _orthogonal_to(self.root, line)
+        own_row = self.root[column]
+        tangent = self.root @ own_row / (own_row @ own_row)
+        basis = _orthogonal_to(self.root, own_row)
         low, high = (
             np.inf
             if is_separated and sign * estimate > 0
@@ -132,9 +132,9 @@ class _Profiles:
         return np.nan if self._is_at_edge(latest) else distance
 
 
-def _orthogonal_to(basis: Floats, line: Floats) -> Floats:
+def _orthogonal_to(basis: Floats, own_row: Floats) -> Floats:
     """The basis with no part along one direction, by a Householder reflection."""
-    normal = line / np.abs(line).max()
+    normal = own_row / np.abs(own_row).max()
     normal[0] += np.copysign(np.linalg.norm(normal), normal[0])
     return basis[:, 1:] - np.outer(basis @ normal, 2 * normal[1:] / (normal @ normal))
 

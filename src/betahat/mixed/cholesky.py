@@ -60,7 +60,7 @@ def _sparse_columns(counts: Ints) -> int:
 class Cholesky:
     """L, with LL' = I + the entries. Its `log_determinant` is NaN unless that is positive definite.
 
-    Right sides are the lines of an array, and are overwritten.
+    Right sides are the rows of an array, and are overwritten.
     """
 
     def __init__(self, pattern: Pattern, entries: Floats) -> None:
@@ -74,24 +74,24 @@ class Cholesky:
         logs[: pattern.sparse] *= -1
         self.log_determinant = np.nan if failed else 2 * float(logs.sum())
 
-    def forward(self, lines: Floats) -> Floats:
+    def forward(self, vectors: Floats) -> Floats:
         """L⁻¹v."""
-        kernels.solve_forward(self.pattern.starts, self.pattern.rows, self.values, lines)
-        self._solve_corner(lines, transposed=False)
-        return lines
+        kernels.solve_forward(self.pattern.starts, self.pattern.rows, self.values, vectors)
+        self._solve_corner(vectors, transposed=False)
+        return vectors
 
-    def backward(self, lines: Floats) -> Floats:
+    def backward(self, vectors: Floats) -> Floats:
         """L⁻ᵀv."""
-        self._solve_corner(lines, transposed=True)
-        kernels.solve_backward(self.pattern.starts, self.pattern.rows, self.values, lines)
-        return lines
+        self._solve_corner(vectors, transposed=True)
+        kernels.solve_backward(self.pattern.starts, self.pattern.rows, self.values, vectors)
+        return vectors
 
     def solve(self, vector: Floats) -> Floats:
         return self.backward(self.forward(vector[None].copy()))[0]
 
-    def _solve_corner(self, lines: Floats, transposed: bool) -> None:
-        if self.pattern.dense and len(lines):
-            ends = lines[:, self.pattern.sparse :]
+    def _solve_corner(self, vectors: Floats, transposed: bool) -> None:
+        if self.pattern.dense and len(vectors):
+            ends = vectors[:, self.pattern.sparse :]
             ends[:] = lapack.dtrtrs(self.corner, ends.T, lower=1, trans=transposed)[0].T
 
     def selected_inverse(self) -> Floats:

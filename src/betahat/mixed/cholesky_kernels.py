@@ -32,7 +32,7 @@ def trace_fill(
     """Find each row's pattern by climbing the elimination tree from its entries.
 
     It advances `ends[j]` for each entry of the factor in column j. Unless `rows` is empty, it also
-    writes the row there, and each given entry's place in `positions`. `tree` is two lines of -1.
+    writes the row there, and each given entry's place in `positions`. `tree` is two rows of -1.
     """
     parents, visited = tree[0], tree[1]
     for row in range(len(first)):
@@ -116,19 +116,19 @@ def invert_on_pattern(
 
 
 @kernel(allocates=False)
-def solve_forward(starts: Array, rows: Array, values: Floats, lines: Floats) -> None:
-    for line in lines:
+def solve_forward(starts: Array, rows: Array, values: Floats, vectors: Floats) -> None:
+    for vector in vectors:
         for column in range(len(starts) - 1):
-            known = line[column] = line[column] * values[starts[column]]
+            known = vector[column] = vector[column] * values[starts[column]]
             for at in range(np.uint32(starts[column] + 1), starts[column + 1]):
-                line[rows[at]] -= values[at] * known
+                vector[rows[at]] -= values[at] * known
 
 
 @kernel(allocates=False)
-def solve_backward(starts: Array, rows: Array, values: Floats, lines: Floats) -> None:
-    for line in lines:
+def solve_backward(starts: Array, rows: Array, values: Floats, vectors: Floats) -> None:
+    for vector in vectors:
         for column in range(len(starts) - 2, -1, -1):
-            total = line[column]
+            total = vector[column]
             for at in range(np.uint32(starts[column] + 1), starts[column + 1]):
-                total -= values[at] * line[rows[at]]
-            line[column] = total * values[starts[column]]
+                total -= values[at] * vector[rows[at]]
+            vector[column] = total * values[starts[column]]

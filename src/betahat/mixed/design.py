@@ -47,7 +47,7 @@ class RandomDesign:
 
         lower = [(a, b) for a in range(len(owners)) for b in range(a + 1)]
         within = [(a, b) for a, b in lower if owners[a] == owners[b]]
-        # The entries of the root's lower triangle that are not always zero, as two lines.
+        # The entries of the root's lower triangle that are not always zero, as two rows.
         self.free: Ints = np.array(list(zip(*within, strict=True)))
         self._in_blocks: Ints = np.array(np.nonzero(np.equal.outer(owners, owners)))
         self._index_entries(within + [(a, b) for a, b in lower if owners[a] != owners[b]])
@@ -84,11 +84,11 @@ class RandomDesign:
         starts = zip(self.bounds, self.owners, strict=False)
         return np.concatenate([effects[start:].take(self._places[at]) for start, at in starts])
 
-    def cross(self, lines: Floats, rows: slice = _ALL, sums: Floats | None = None) -> Floats:
-        """Z'v for each line, which may be of some of the rows, and may be added to earlier sums."""
-        sums = np.zeros((len(lines), self.size)) if sums is None else sums
+    def cross(self, vectors: Floats, rows: slice = _ALL, sums: Floats | None = None) -> Floats:
+        """Z'v for each vector, which may be of some rows only, and may be added to earlier sums."""
+        sums = np.zeros((len(vectors), self.size)) if sums is None else sums
         for codes, column, start in zip(self.codes, self.columns, self.bounds, strict=False):
-            kernels.sum_by_group(codes[rows], column[rows], lines, start, sums)
+            kernels.sum_by_group(codes[rows], column[rows], vectors, start, sums)
         return sums
 
     def times(self, effects: Floats) -> Floats:
@@ -105,9 +105,9 @@ class RandomDesign:
             kernels.sum_by_group(codes, product, weights[None], start, sums)
         return sums[0]
 
-    def scaled(self, root: Floats, lines: Floats) -> Floats:
-        """Λ'v, for each line."""
-        return _mixed(root, self.bounds, lines)
+    def scaled(self, root: Floats, vectors: Floats) -> Floats:
+        """Λ'v, for each vector."""
+        return _mixed(root, self.bounds, vectors)
 
     def factor(self, root: Floats, gram: Floats) -> Cholesky:
         """Of Λ'Z'WZΛ + I."""
@@ -120,7 +120,7 @@ class RandomDesign:
         return matrix
 
     def level_sums(self, left: Floats, right: Floats) -> Floats:
-        """The outer products of two vectors' effects at a level, summed over levels and lines."""
+        """The outer products of two vectors' effects at a level, summed over levels and vectors."""
         sums = np.zeros(self.rescaling.shape)
         kernels.segment_products(self._in_blocks, self.bounds, left, right, sums)
         return sums
@@ -150,11 +150,11 @@ class RandomDesign:
 
     def working_variates(self, spherical: Floats) -> Floats:
         """E u for each free entry (a, b), where E has ones at (a, b) and (b, a) added together."""
-        lines, ends = np.zeros((self.free.shape[1], self.size)), self.bounds.tolist()
-        for line, (a, b) in zip(lines, self.free.T.tolist(), strict=True):
-            line[ends[a] : ends[a + 1]] = spherical[ends[b] : ends[b + 1]]
-            line[ends[b] : ends[b + 1]] += spherical[ends[a] : ends[a + 1]]
-        return lines
+        vectors, ends = np.zeros((self.free.shape[1], self.size)), self.bounds.tolist()
+        for vector, (a, b) in zip(vectors, self.free.T.tolist(), strict=True):
+            vector[ends[a] : ends[a + 1]] = spherical[ends[b] : ends[b + 1]]
+            vector[ends[b] : ends[b + 1]] += spherical[ends[a] : ends[a + 1]]
+        return vectors
 
 
 def _placed_levels(terms: list[RandomTerm], frame: Frame) -> Iterator[tuple[Array, Array]]:
@@ -181,9 +181,9 @@ def _banded_places(codes: Array, crossed: Array) -> Array:
     return np.argsort(order[order < meetings.shape[0]]).astype(np.uint32)
 
 
-def _mixed(matrix: Floats, bounds: Ints, lines: Floats) -> Floats:
-    out = np.zeros(lines.shape)
-    kernels.mix_segments(np.ascontiguousarray(matrix), bounds, lines, out)
+def _mixed(matrix: Floats, bounds: Ints, vectors: Floats) -> Floats:
+    out = np.zeros(vectors.shape)
+    kernels.mix_segments(np.ascontiguousarray(matrix), bounds, vectors, out)
     return out
 
 

@@ -5,10 +5,10 @@ from betahat.runtime.kernel import kernel
 
 
 @kernel(allocates=False)
-def sum_by_group(codes: Array, factor: Floats, lines: Floats, start: int, sums: Floats) -> None:
-    """Add each line times `factor` to its line of `sums`, at `start` plus each row's code."""
-    for line in range(len(lines)):
-        values, totals = lines[line], sums[line, start:]
+def sum_by_group(codes: Array, factor: Floats, vectors: Floats, start: int, sums: Floats) -> None:
+    """Add each vector times `factor` to its vector of `sums`, at `start` plus each row's code."""
+    for vector in range(len(vectors)):
+        values, totals = vectors[vector], sums[vector, start:]
         for row in range(len(codes)):
             totals[codes[row]] += factor[row] * values[row]
 
@@ -20,24 +20,24 @@ def add_from_group(codes: Array, factor: Floats, by_group: Floats, out: Floats) 
 
 
 @kernel(allocates=False)
-def mix_segments(matrix: Floats, bounds: Ints, lines: Floats, out: Floats) -> None:
-    """Add segment a of each line, times `matrix[a, b]`, to segment b of `out`."""
-    for line in range(len(lines)):
+def mix_segments(matrix: Floats, bounds: Ints, vectors: Floats, out: Floats) -> None:
+    """Add segment a of each vector, times `matrix[a, b]`, to segment b of `out`."""
+    for vector in range(len(vectors)):
         for a in range(len(matrix)):
-            source = lines[line, bounds[a] : bounds[a + 1]]
+            source = vectors[vector, bounds[a] : bounds[a + 1]]
             for b in range(len(matrix)):
-                multiple, target = matrix[a, b], out[line, bounds[b] : bounds[b + 1]]
+                multiple, target = matrix[a, b], out[vector, bounds[b] : bounds[b + 1]]
                 for at in range(len(source) if multiple != 0 else 0):
                     target[at] += multiple * source[at]
 
 
 @kernel(reorder=True, allocates=False)
 def segment_products(places: Ints, bounds: Ints, left: Floats, right: Floats, out: Floats) -> None:
-    """For each place (a, b): segment a of `left` times segment b of `right`, over all lines."""
+    """For each place (a, b): segment a of `left` times segment b of `right`, over all vectors."""
     for place in range(places.shape[1]):
         a, b, total = places[0, place], places[1, place], 0.0
-        for line in range(len(left)):
-            first, second = left[line, bounds[a] : bounds[a + 1]], right[line, bounds[b] :]
+        for vector in range(len(left)):
+            first, second = left[vector, bounds[a] : bounds[a + 1]], right[vector, bounds[b] :]
             for at in range(len(first)):
                 total += first[at] * second[at]
         out[a, b] = total

@@ -25,22 +25,22 @@ class FixedDesign:
         self.rescaling, self.null_direction = rows.unshift(self._inverse), solution.null_direction
 
     def columns(self, frame: Frame) -> Floats:
-        """A line for each column."""
+        """A row for each column."""
         require_room(frame.height, len(self.kept))
-        lines = np.empty((len(self.kept), frame.height))
+        vectors = np.empty((len(self.kept), frame.height))
         for rows, block in frame.design.shifted(self._shift).dense_blocks():
-            np.matmul(self._inverse.T, block, out=lines[:, rows])
-        return lines
+            np.matmul(self._inverse.T, block, out=vectors[:, rows])
+        return vectors
 
     def with_residuals(
         self, frame: Frame, y: Floats, fitted: Floats
     ) -> Iterator[tuple[slice, Floats]]:
         """Ranges of rows, each with its columns and then `y` less their product with `fitted`."""
         for rows, block in frame.design.shifted(self._shift).dense_blocks():
-            lines = np.empty((len(self.kept) + 1, block.shape[1]))
-            np.matmul(self._inverse.T, block, out=lines[:-1])
-            np.subtract(y[rows], fitted @ lines[:-1], out=lines[-1])
-            yield rows, lines
+            vectors = np.empty((len(self.kept) + 1, block.shape[1]))
+            np.matmul(self._inverse.T, block, out=vectors[:-1])
+            np.subtract(y[rows], fitted @ vectors[:-1], out=vectors[-1])
+            yield rows, vectors
 
     def covariance(self, matrices: Floats) -> Floats:
         """Of the kept coefficients of the formula, from one or several of these columns'."""

@@ -36,9 +36,9 @@ def bootstrap_limits(fit: MixedFit, frame: Frame, level: float, repeats: int, se
     with progress("Bootstrap", repeats) as advance, collect_warnings():
         for repeat in range(repeats):
             stream = generator(seed, "mixed bootstrap", repeat)
-            lines = root @ stream.standard_normal((len(root), max(levels)))
+            normals = root @ stream.standard_normal((len(root), max(levels)))
             effects = np.concatenate(
-                [line[:size] for line, size in zip(lines, levels, strict=True)]
+                [normal[:size] for normal, size in zip(normals, levels, strict=True)]
             )
             try:
                 drawn = fit.drawn_response(

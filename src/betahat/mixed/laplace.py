@@ -27,7 +27,7 @@ _LONG_MOVE, _ROUGH, _EXACT = 0.02, 3e-3, 1e-9
 _SHAPE_DIFFERENCE = 1e-3
 
 
-class Spread(NamedTuple):
+class ResponseSpread(NamedTuple):
     """How the response varies about its mean."""
 
     family: Family
@@ -60,15 +60,15 @@ class LaplaceDeviance:
         values = others[: len(self.columns)] @ self.columns
         return values if self.batch.offset is None else values + self.batch.offset
 
-    def spread(self, shape: Floats) -> Spread:
+    def spread(self, shape: Floats) -> ResponseSpread:
         """`shape` has one value or none."""
         if not len(shape):
-            return Spread(self.family, 1.0)
+            return ResponseSpread(self.family, 1.0)
         if self.family.estimates_dispersion:
-            return Spread(self.family, float(np.exp(shape[0])))
-        return Spread(NegativeBinomial(self.family.link, float(np.exp(shape[0]))), 1.0)
+            return ResponseSpread(self.family, float(np.exp(shape[0])))
+        return ResponseSpread(NegativeBinomial(self.family.link, float(np.exp(shape[0]))), 1.0)
 
-    def saturated(self, spread: Spread) -> float:
+    def saturated(self, spread: ResponseSpread) -> float:
         """Minus twice the log-likelihood at means equal to the responses."""
         if spread == (self.family, 1.0):
             return self._plain_saturated

@@ -32,9 +32,9 @@ class LinearDeviance:
         require_room(width, self.design.size)
         # Of X and y side by side: with themselves, and with Z.
         self.gram, self.crossed = np.zeros((width, width)), np.zeros((width, self.design.size))
-        for part, lines in self.fixed.with_residuals(frame, y, self.least_squares):
-            weighted = lines if frame.weights is None else lines * weights[part]
-            self.gram += weighted @ lines.T
+        for part, vectors in self.fixed.with_residuals(frame, y, self.least_squares):
+            weighted = vectors if frame.weights is None else vectors * weights[part]
+            self.gram += weighted @ vectors.T
             self.design.cross(weighted, part, self.crossed)
         if not self.gram[-1, -1] > 1e-28 * (batch.weighted(y) @ y):
             raise exact_fit()

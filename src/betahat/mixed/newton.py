@@ -33,7 +33,7 @@ _WEAK_AXIS = 2.5
 _RESTART_AXES, _MOST_EFFECTS_TO_RESTART = (0.3, 30.0, 1.0, 10.0, 3.0, 100.0), 1000
 
 
-class Evaluation(Protocol):
+class CriterionState(Protocol):
     """If ΛΛ' changes by ΛEΛ', the deviance changes by tr E(expected - observed)."""
 
     deviance: float
@@ -49,7 +49,7 @@ class Evaluation(Protocol):
         """Roughly the Hessian, by `RandomDesign.working_variates`' E and the other parameters."""
 
 
-State = TypeVar("State", bound=Evaluation)
+State = TypeVar("State", bound=CriterionState)
 # Takes Λ's root, the other parameters, and the state of a point nearby if there is one.
 Criterion = Callable[[Floats, Floats, Any], State]
 
@@ -96,9 +96,10 @@ class CovarianceSearch(Generic[State]):
     def minimise(self, others: Floats) -> CovarianceMinimum[State]:
         """From several starts, if the first leaves some variance in doubt and they cost little."""
         size = len(self.design.columns)
+        first = _FIRST_AXIS * np.eye(size)
         with np.errstate(all="ignore"), progress("Fitting", _USUAL_STEPS) as self._advance:
-            start = self._point(_FIRST_AXIS * np.eye(size), others, None)
-            best = self._descend(self._rescaled(start))
+            # Without names, so that each point's factor is freed once the next is found.
+            best = self._finish(self._descend(self._rescaled(self._point(first, others, None))))
             errors = np.sqrt(np.square(best.spread[self._diagonal]).sum(axis=1))
             is_clear = best.converged and (best.point.lengths > _WEAK_AXIS * errors).all()
             if is_clear or self.design.size > _MOST_EFFECTS_TO_RESTART:
@@ -108,7 +109,7 @@ class CovarianceSearch(Generic[State]):
                 root = length * (stream.normal(size=(size, size)) if size > 1 else np.ones((1, 1)))
                 start = self._point(root, others, None)
                 if np.isfinite(start.state.deviance):
-                    found = self._descend(start)
+                    found = self._finish(self._descend(start))
                     if found.point.state.deviance < best.point.state.deviance - 1e-7:
                         best = found
             return best
@@ -134,7 +135,7 @@ class CovarianceSearch(Generic[State]):
                 break
         return point
 
-    def _descend(self, point: Covariances[State]) -> CovarianceMinimum[State]:
+    def _descend(self, point: Covariances[State]) -> Covariances[State]:
         """Steps with the information, until they are short or shrink slowly."""
         sizes, earlier = [np.inf, np.inf], None
         for _ in range(_USUAL_STEPS):
@@ -147,7 +148,7 @@ class CovarianceSearch(Generic[State]):
             point = moved
             if size < _NEAR or sizes[-3] / 4 < size < _SHORT:
                 break
-        return self._finish(point)
+        return point
 
     def _finish(self, point: Covariances[State]) -> CovarianceMinimum[State]:
         """Steps with the Hessian, which also finds the way down from a saddle."""

@@ -59,7 +59,9 @@ class Quadrature:
         shares = np.exp(logs - logs.max(axis=0))
         self.penalised = -2 * float((logs.max(axis=0) + np.log(shares.sum(axis=0))).sum())
         self._shares = shares = shares / shares.sum(axis=0)
-        self.scores = sum(share[codes] * line for share, line in zip(shares, scores, strict=True))
+        self.scores = sum(
+            share[codes] * vector for share, vector in zip(shares, scores, strict=True)
+        )
         slopes = 2 * shares * (effects - root[0, 0] * design.cross(scores))
         self.by_modes = slopes.sum(axis=0)
         by_determinant = 1 - errors * (nodes @ slopes) / 2

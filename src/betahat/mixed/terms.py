@@ -47,7 +47,7 @@ class RandomTerm:
         return factor.codes
 
     def columns(self, frame: Frame) -> Floats:
-        """A line for each column."""
+        """A row for each column."""
         if not self.variables:
             return np.ones((1, frame.height))
         labels = [variable.label for variable in frame.blueprint.variables]

@@ -24,7 +24,7 @@ _STEPS = 50
 _MOST_OF_GAP = 0.95
 
 
-class _Point(NamedTuple):
+class _BarrierIterate(NamedTuple):
     coefficients: Floats
     objective: float
 
@@ -67,11 +67,15 @@ def fit_by_log_barrier(
     return coefficients, steps, path.iterations < _STEPS
 
 
-def _evaluate(rows: Rows, family: Family, barrier: float, coefficients: Floats) -> _Point:
-    return _Point(coefficients, *rows.total(partial(_objective, family, barrier, coefficients)))
+def _evaluate(rows: Rows, family: Family, barrier: float, coefficients: Floats) -> _BarrierIterate:
+    return _BarrierIterate(
+        coefficients, *rows.total(partial(_objective, family, barrier, coefficients))
+    )
 
 
-def _propose(rows: Rows, family: Family, barrier: float, kept: Ints, point: _Point) -> Floats:
+def _propose(
+    rows: Rows, family: Family, barrier: float, kept: Ints, point: _BarrierIterate
+) -> Floats:
     problem = partial(_newton_problem, family, barrier, point.coefficients)
     step = solve(rows, problem, 0.0, kept=kept).coefficients
     crossed = rows.reduce(partial(_share_of_gap, family, point.coefficients, step), max)

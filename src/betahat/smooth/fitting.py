@@ -35,7 +35,7 @@ _CANCELLATION = 1e-5
 _THETA_RANGE = (1e-4, 1e7)
 
 
-class Iterate(NamedTuple):
+class AdditiveIterate(NamedTuple):
     coefficients: Floats
     # The penalised deviance.
     objective: float
@@ -43,7 +43,7 @@ class Iterate(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class AdditiveEstimate:
     """Vectors are for the design itself, with zeros where aliased."""
 
     coefficients: Floats
@@ -58,7 +58,7 @@ class Estimate:
     converged: bool
 
 
-class PenalizedIRLS:
+class AdditiveIRLS:
     """A negative binomial family with an infinite theta has it estimated."""
 
     def __init__(
@@ -81,11 +81,11 @@ class PenalizedIRLS:
         self.diagonals = diagonals[:, self.kept]
         self.refinement: Refinement | None = None
 
-    def fit(self) -> Estimate:
+    def fit(self) -> AdditiveEstimate:
         criterion = PenalizedFit.reml if self.method == "REML" else PenalizedFit.gcv
         # The first working response is regressed from zero.
         first = self.first._replace(deviance=self.first.gram[-1, -1])
-        point = Iterate(np.zeros(len(self.kept)), np.inf, first)
+        point = AdditiveIterate(np.zeros(len(self.kept)), np.inf, first)
         log_smoothing, last_move, damping = self.start, np.zeros(len(self.start)), 1.0
         for iteration in range(1, _MOST_ITERATIONS + 1):
             fit = self._solved(point, log_smoothing)
@@ -108,12 +108,14 @@ class PenalizedIRLS:
 
     def _estimate(
         self, fit: PenalizedFit, coefficients: Floats, iterations: int, *, converged: bool
-    ) -> Estimate:
+    ) -> AdditiveEstimate:
         step = self._padded(fit.step)
         sizes = np.abs(step) * np.sqrt(self.first.gram.diagonal()[:-1] / self.nobs)
         final, step = self.rows.unshift(self._padded(coefficients)), self.rows.unshift(step)
         moving = np.flatnonzero(sizes >= min(STILL_MOVING, sizes.max()))
-        return Estimate(final, step, moving, fit, self.family, self.method, iterations, converged)
+        return AdditiveEstimate(
+            final, step, moving, fit, self.family, self.method, iterations, converged
+        )
 
     def _is_near(self, fit: PenalizedFit, iteration: int) -> bool:
         is_near = fit.gain < _NEAR * self.nobs * fit.scale or iteration > _MOST_PLAIN_ITERATIONS
@@ -125,7 +127,7 @@ class PenalizedIRLS:
         least = _TOLERANCE * self.nobs * fit.scale + 1e-20 * self.first.gram[-1, -1]
         return self.refinement is not None and bool(fit.gain < least)
 
-    def _solved(self, point: Iterate, log_smoothing: Floats) -> PenalizedFit:
+    def _solved(self, point: AdditiveIterate, log_smoothing: Floats) -> PenalizedFit:
         sums, kept, square = point.sums, self.kept, np.ix_(self.kept, self.kept)
         information = sums.gram[square]
         model = WorkingModel(
@@ -168,7 +170,9 @@ class PenalizedIRLS:
         step = float(np.clip(-slope / max(curvature, abs(slope) / 2, 1e-300), *room))
         return step, abs(step * slope)
 
-    def _next(self, point: Iterate, fit: PenalizedFit, theta_step: float) -> Iterate:
+    def _next(
+        self, point: AdditiveIterate, fit: PenalizedFit, theta_step: float
+    ) -> AdditiveIterate:
         """The step to `fit`, halved until it lowers the penalised deviance."""
         evaluate = partial(self._evaluate, fit.penalty)
         if point.objective == np.inf:
@@ -183,7 +187,7 @@ class PenalizedIRLS:
             return evaluate(path.last.coefficients)
         return path.last
 
-    def _first_in_range(self, point: Iterate, penalty: Floats) -> Iterate:
+    def _first_in_range(self, point: AdditiveIterate, penalty: Floats) -> AdditiveIterate:
         """Where the first step leaves the family's range, start from the first guesses' mean."""
         if point.objective == np.inf:
             constant = self.first.gram[0, -1] / self.first.gram[0, 0]
@@ -192,10 +196,10 @@ class PenalizedIRLS:
             raise out_of_range(self.family)
         return point
 
-    def _evaluate(self, penalty: Floats, coefficients: Floats) -> Iterate:
+    def _evaluate(self, penalty: Floats, coefficients: Floats) -> AdditiveIterate:
         measure = partial(working_sums, self.family, self._padded(coefficients), self.refinement)
         sums = Sums(*self.rows.total(measure))
-        return Iterate(coefficients, float(sums.deviance + penalty @ coefficients**2), sums)
+        return AdditiveIterate(coefficients, float(sums.deviance + penalty @ coefficients**2), sums)
 
     def _padded(self, values: Floats) -> Floats:
         return spread_rows(values, self.kept, self.rows.layout.width, 0)

@@ -32,7 +32,7 @@ from betahat.runtime.records import Positive
 from betahat.smooth.construction import build_smooths, require_smoothable, term_size
 from betahat.smooth.criteria import uncertainty_edf
 from betahat.smooth.fit import GAMFit
-from betahat.smooth.fitting import PenalizedIRLS
+from betahat.smooth.fitting import AdditiveIRLS
 from betahat.smooth.goodness import goodness_of_fit
 from betahat.smooth.options import smooth_options
 from betahat.smooth.passes import Counted, Frames, Held, additive_rows
@@ -118,7 +118,7 @@ class GAM(FamilyModel[GAMFit], RowsModel[GAMFit], tag="gam"):
         if not terms.layout.width:
             raise FormulaError("The formula has neither terms nor an intercept.")
         rows = additive_rows(frames, terms, parametric)
-        irls = PenalizedIRLS(rows, nobs, self.response_family, terms.penalties, self.method)
+        irls = AdditiveIRLS(rows, nobs, self.response_family, terms.penalties, self.method)
         estimate = irls.fit()
         solution = estimate.solution
         return GAMFit(

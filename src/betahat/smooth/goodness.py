@@ -11,7 +11,7 @@ from betahat.regression.goodness import Goodness
 from betahat.regression.irls import is_separating
 from betahat.regression.rows import Rows
 from betahat.runtime.arrays import Floats
-from betahat.smooth.fitting import Estimate, out_of_range
+from betahat.smooth.fitting import AdditiveEstimate, out_of_range
 from betahat.smooth.passes import Frames, batch_of, total
 from betahat.smooth.terms import AdditiveTerms
 
@@ -20,7 +20,7 @@ Predictor = tuple[AdditiveTerms, Floats]
 
 
 def goodness_of_fit(
-    frames: Frames, parametric: Rows, terms: AdditiveTerms, estimate: Estimate, nobs: int
+    frames: Frames, parametric: Rows, terms: AdditiveTerms, estimate: AdditiveEstimate, nobs: int
 ) -> dict[str, Any]:
     """Those fields of a `GAMFit`. As in mgcv, the null model always has an intercept."""
     family, solution = estimate.family, estimate.solution

@@ -167,7 +167,7 @@ class LoessFit(Fit, tag="loess.fit"):
             self.heading(),
             f"Number of Observations: {self.nobs:,}",
             f"Equivalent Number of Parameters: {format_number(self.edf, 3)}",
-            f"Residual {'Scale Estimate' if self.spec.robust else 'Standard Error'}: "
+            f"Residual {'Scale AdditiveEstimate' if self.spec.robust else 'Standard Error'}: "
             f"{format_number(self.sigma)}",
         )
 

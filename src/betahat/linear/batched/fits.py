@@ -20,7 +20,7 @@ from betahat.inference.tables import (
     term_table,
     wald_tests,
 )
-from betahat.linear.batched.stacks import TASK_VALUES, Grouping, Stack
+from betahat.linear.batched.stacks import TASK_VALUES, Grouping, GroupStack
 from betahat.linear.fit import RowParts
 from betahat.linear.influence import DIAGNOSTICS, influence
 from betahat.linear.lm import LM, explained_variance, least_squares_parts, normal_log_lik
@@ -106,7 +106,7 @@ class BatchedFits:
     def df_residual(self) -> Ints:
         return self.grouping.sizes - self.coefficients.shape[1]
 
-    def _row_parts(self, stack: Stack) -> RowParts:
+    def _row_parts(self, stack: GroupStack) -> RowParts:
         raise NotImplementedError
 
     def tidy(
@@ -147,7 +147,7 @@ class BatchedFits:
         results = {name: np.full(self.frame.table.height, np.nan) for name in names}
         scales = np.array([self.dispersion, self.df_residual, self.deviance])
 
-        def measure(stack: Stack) -> None:
+        def measure(stack: GroupStack) -> None:
             own, rows = self._row_parts(stack), places[stack.grouping.positions]
             dispersion, df, deviance = scales[:, stack.group_range].repeat(
                 stack.grouping.sizes, axis=1
@@ -164,10 +164,10 @@ class BatchedFits:
     def predict(self, table: Table, groups: Ints, link: bool = False) -> Floats:
         """Means, or linear predictors, for rows that each belong to one of the groups."""
         frame = replay(self.frame.blueprint, table)
-        lines = np.searchsorted(self.groups, groups[frame.rows])
+        places = np.searchsorted(self.groups, groups[frame.rows])
 
         def predict(part: tuple[int, int]) -> Floats:
-            own = self.coefficients[lines[slice(*part)]]
+            own = self.coefficients[places[slice(*part)]]
             return np.einsum("ij,ij->i", frame.design.rows(*part).to_array(), own)
 
         parts = row_ranges(frame.height, TASK_VALUES // self.coefficients.shape[1])
@@ -182,7 +182,7 @@ class BatchedLM(BatchedFits):
 
     @classmethod
     def of(cls, spec: LM, frame: Frame, grouping: Grouping) -> Self | None:
-        def solve(stack: Stack) -> tuple[Array, ...]:
+        def solve(stack: GroupStack) -> tuple[Array, ...]:
             *found, effects = stack.solve(*response_less_offset(stack.batch), spec.tol)
             return *found, effects[:, -1], effects[:, int(frame.blueprint.intercept) :].sum(axis=1)
 
@@ -200,7 +200,7 @@ class BatchedLM(BatchedFits):
         )
         return fits.only(is_ordinary)
 
-    def _row_parts(self, stack: Stack) -> RowParts:
+    def _row_parts(self, stack: GroupStack) -> RowParts:
         return least_squares_parts(
             stack.batch, stack.predictor(self.coefficients[stack.group_range])
         )

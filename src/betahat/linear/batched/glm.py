@@ -13,7 +13,7 @@ import polars as pl
 
 from betahat.formula.frame import Frame
 from betahat.linear.batched.fits import BatchedFits, joined
-from betahat.linear.batched.stacks import Grouping, Stack
+from betahat.linear.batched.stacks import Grouping, GroupStack
 from betahat.linear.fit import RowParts
 from betahat.linear.glm import GLM, GLMFit, generalized_parts
 from betahat.numerics.step_halving import USUAL_FLOOR, relative_change
@@ -37,14 +37,14 @@ class _BatchedIRLS(NamedTuple):
     weights_at: Floats
 
 
-def _deviances(family: Family, stack: Stack, means: Means) -> Floats:
+def _deviances(family: Family, stack: GroupStack, means: Means) -> Floats:
     """Infinite for a group whose means are not allowed."""
     units = np.where(family.allows_means(means), family.unit_deviance(stack.batch.y, means), np.nan)
     totals = stack.grouping.totals(stack.batch.weighted(units))
     return np.where(np.isfinite(totals), totals, np.inf)
 
 
-def _irls(spec: GLM, stack: Stack) -> _BatchedIRLS:
+def _irls(spec: GLM, stack: GroupStack) -> _BatchedIRLS:
     family, batch, count = spec.response_family, stack.batch, len(stack.grouping.groups)
     predictor = family.predictor(None, batch)
     means = family.link.inverse(predictor)
@@ -78,7 +78,7 @@ def _irls(spec: GLM, stack: Stack) -> _BatchedIRLS:
     return found
 
 
-def _fit(spec: GLM, stack: Stack) -> tuple[Array, ...]:
+def _fit(spec: GLM, stack: GroupStack) -> tuple[Array, ...]:
     """What `_irls` finds, and Pearson's statistic."""
     family, estimate, totals = spec.response_family, _irls(spec, stack), stack.grouping.totals
     last, before = stack.predictor(estimate.coefficients), stack.predictor(estimate.weights_at)
@@ -117,7 +117,7 @@ class BatchedGLM(BatchedFits):
         )
         return fits.only(is_ordinary)
 
-    def _row_parts(self, stack: Stack) -> RowParts:
+    def _row_parts(self, stack: GroupStack) -> RowParts:
         family, both = self.family, (self.coefficients, self.weights_at)
         means = (family.link.inverse(stack.predictor(each[stack.group_range])) for each in both)
         return generalized_parts(family, stack.batch, *means)
@@ -134,7 +134,7 @@ class BatchedGLM(BatchedFits):
             }
         )
 
-    def _likelihoods(self, stack: Stack) -> tuple[Floats, ...]:
+    def _likelihoods(self, stack: GroupStack) -> tuple[Floats, ...]:
         """Each group's log-likelihood and null deviance."""
         family, batch, grouping = self.family, stack.batch, stack.grouping
         deviance, sizes = self.deviance[stack.group_range], grouping.sizes
@@ -143,7 +143,7 @@ class BatchedGLM(BatchedFits):
         saturated = grouping.totals(family.saturated_log_liks(batch, dispersion.repeat(sizes)))
         return saturated - deviance / (2 * dispersion), self._null_deviances(stack, weight)
 
-    def _null_deviances(self, stack: Stack, weight: Floats) -> Floats:
+    def _null_deviances(self, stack: GroupStack, weight: Floats) -> Floats:
         family, batch, grouping = self.family, stack.batch, stack.grouping
         if not self.frame.blueprint.intercept:
             predictor = stack.predictor(np.zeros_like(self.coefficients[stack.group_range]))

@@ -53,7 +53,7 @@ class Grouping(NamedTuple):
         """The sum in each group of a value for each of `rows`. No group may be empty."""
         return np.add.reduceat(values, self.bounds[:-1], dtype=np.float64)
 
-    def each_stack(self, frame: Frame, work: Callable[["Stack"], Found]) -> list[Found]:
+    def each_stack(self, frame: Frame, work: Callable[["GroupStack"], Found]) -> list[Found]:
         """Work on a few groups at a time, in parallel."""
         starts = np.arange(0, len(self.rows), TASK_VALUES // (frame.blueprint.layout.width + 1))
         cuts = np.unique(np.append(np.searchsorted(self.bounds, starts), len(self.groups)))
@@ -70,7 +70,7 @@ class Grouping(NamedTuple):
             part = Grouping(self.groups[slice(*group_range)], rows, bounds - bounds[0])
             columns = np.ascontiguousarray(batch.design.to_array().T)
             with np.errstate(all="ignore"):
-                return work(Stack(slice(*group_range), part, batch, columns))
+                return work(GroupStack(slice(*group_range), part, batch, columns))
 
         return parallel_map(work_on, pairwise(cuts.tolist()))
 
@@ -95,7 +95,7 @@ class Solved(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Stack:
+class GroupStack:
     # Where its groups stand in the whole grouping.
     group_range: slice
     grouping: Grouping

@@ -61,7 +61,7 @@ def _differentiate(
     log_slope: Floats,
     out: Floats,
 ) -> None:
-    """The four arrays of the distribution have a line for the lower end and one for the upper."""
+    """The four arrays of the distribution have a row for the lower end and one for the upper."""
     for row in range(len(classes)):
         has_lower, has_upper = 1.0 * (classes[row] > 0), 1.0 * (classes[row] < last)
         # The difference is taken in the nearer tail, where it keeps its digits.
@@ -118,7 +118,7 @@ def _sums(link: OrdinalLink, parameters: Floats, batch: Batch) -> tuple[float, F
     return deviance, np.concatenate([products[:, 0], score[1:-1]]), information
 
 
-class Evaluation(NamedTuple):
+class OrdinalPoint(NamedTuple):
     """The likelihood at some parameters. It is a point for `descend`."""
 
     coefficients: Floats
@@ -145,11 +145,11 @@ class CumulativeLikelihood:
         self.start = self.at(np.append(np.zeros(self.width), thresholds))
         require_finite(self.start.information.diagonal())
 
-    def at(self, parameters: Floats) -> Evaluation:
+    def at(self, parameters: Floats) -> OrdinalPoint:
         thresholds = parameters[self.width :]
         if not (thresholds[1:] > thresholds[:-1]).all():
             return self.start._replace(coefficients=parameters, objective=np.inf)
-        return Evaluation(parameters, *self.rows.total(partial(_sums, self.link, parameters)))
+        return OrdinalPoint(parameters, *self.rows.total(partial(_sums, self.link, parameters)))
 
     def unaliased_columns(self) -> Ints:
         count = self.size - self.width
@@ -158,15 +158,15 @@ class CumulativeLikelihood:
         kept = ordered_cholesky(information, ALIASING_TOLERANCE * information.diagonal())[1]
         return kept[kept >= count] - count
 
-    def derivatives(self, point: Evaluation) -> tuple[Floats, Floats]:
+    def derivatives(self, point: OrdinalPoint) -> tuple[Floats, Floats]:
         return point.score, point.information
 
-    def shortened(self, point: Evaluation, step: Floats) -> Floats:
+    def shortened(self, point: OrdinalPoint, step: Floats) -> Floats:
         both = np.column_stack([step, point.coefficients])[: self.width]
         change, reach = np.abs(self.design.times(both)).max(axis=0)
         return step / max(1, change / (_LONGEST_STEP + reach))
 
-    def maximise(self, columns: Ints) -> Newton[Evaluation]:
+    def maximise(self, columns: Ints) -> Newton[OrdinalPoint]:
         """Over the thresholds and the slopes of these columns."""
         return Newton(self, np.concatenate([columns, np.arange(self.width, self.size)]))
 

@@ -79,7 +79,7 @@ class PanelGLMFit(GeneralizedFit, PanelFit, tag="PanelGLMFit"):
         )
 
 
-class _Point(NamedTuple):
+class _WithinIterate(NamedTuple):
     # Those of the columns, and then the levels' effects.
     coefficients: Floats
     objective: float
@@ -106,7 +106,7 @@ class _WithinIRLS:
     def columns(self) -> Floats:
         return self.within.columns[:-1]
 
-    def start(self) -> _Point:
+    def start(self) -> _WithinIterate:
         """The first step or, if that leaves the family's range, a constant."""
         assert self.within.indicators is not None
         point = self.evaluate(self._step())
@@ -125,7 +125,7 @@ class _WithinIRLS:
         add_effects(self.within.indicators.codes, start, coefficients[self.width :], values)
         return values
 
-    def evaluate(self, coefficients: Floats) -> _Point:
+    def evaluate(self, coefficients: Floats) -> _WithinIterate:
         predictor, weights, residuals = np.empty((3, len(self.batch.y)))
         # The columns have lost their own effects, so the levels take those on.
         shifted = coefficients.copy()
@@ -141,9 +141,9 @@ class _WithinIRLS:
             return float(self.family.deviance(batch, means))
 
         objective = sum(parallel_map(deviance, row_ranges(len(predictor), _TASK_ROWS)))
-        return _Point(coefficients, objective, predictor, weights, residuals)
+        return _WithinIterate(coefficients, objective, predictor, weights, residuals)
 
-    def propose(self, point: _Point) -> Floats:
+    def propose(self, point: _WithinIterate) -> Floats:
         within, self.iterations = self.within, self.iterations + 1
         within.columns[-1], within.effects[-1] = point.residuals, 0
         within.project(point.weights, self.tolerance)
@@ -155,7 +155,7 @@ class _WithinIRLS:
         slopes = self.solution.coefficients
         return np.append(slopes, self.within.effects_given(slopes))
 
-    def minimise(self, point: _Point, epsilon: float, most: int) -> Descent[_Point]:
+    def minimise(self, point: _WithinIterate, epsilon: float, most: int) -> Descent[_WithinIterate]:
         for self.tolerance, change in ((_ROUGH_PROJECTION, _ROUGH_CHANGE), (TOLERANCE, epsilon)):
             path = descend(
                 point, self.propose, self.evaluate, tolerance=change, max_iterations=most
@@ -163,7 +163,7 @@ class _WithinIRLS:
             point, most = path.last, max(most - path.iterations, 1)
         return path
 
-    def separated(self, path: Descent[_Point], names: tuple[str, ...]) -> tuple[str, ...]:
+    def separated(self, path: Descent[_WithinIterate], names: tuple[str, ...]) -> tuple[str, ...]:
         """What still drives some rows towards a mean that no finite predictor reaches."""
         before, after = path.previous, path.last
         for probe in range(SEPARATION_PROBES + 1):
@@ -175,7 +175,9 @@ class _WithinIRLS:
         moving = np.flatnonzero(steps * np.ptp(self.columns, axis=1) > STILL_MOVING)
         return tuple(names[at] for at in moving) or ("some absorbed effects",)
 
-    def estimate_theta(self, path: Descent[_Point], spec: GLM) -> tuple[Theta, Descent[_Point]]:
+    def estimate_theta(
+        self, path: Descent[_WithinIterate], spec: GLM
+    ) -> tuple[Theta, Descent[_WithinIterate]]:
         """Alternate between theta at fixed means, and the means."""
         family = self.family
         assert isinstance(family, NegativeBinomial)

@@ -22,7 +22,7 @@ from betahat.runtime.arrays import Floats, Ints
 class RowHessian:
     def __init__(self, objective: FromRows, used: Parameters, at: Floats) -> None:
         self._rows, self._used = objective.rows, used
-        self._point = _Expansion(objective.loss, used, at, objective.weight)
+        self._point = _HessianTerms(objective.loss, used, at, objective.weight)
 
     @property
     def dense_cost(self) -> float:
@@ -60,7 +60,7 @@ def _by_pairs(used: Parameters, grams: tuple[BlockGram, ...], vectors: Floats) -
     return used.gathered(out)
 
 
-class _Expansion(NamedTuple):
+class _HessianTerms(NamedTuple):
     """What one batch adds to each form."""
 
     loss: Loss

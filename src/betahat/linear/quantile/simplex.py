@@ -2,7 +2,7 @@
 Koenker and d'Orey (1987) extend it to quantiles.
 
 A vertex fits as many rows exactly as there are columns: its basis. A pivot frees one of them, and
-moves past as many residuals' zeros as lower the loss. Matrices have a line per column of X.
+moves past as many residuals' zeros as lower the loss. Matrices have a row per column of X.
 """
 
 from typing import NamedTuple
@@ -33,7 +33,7 @@ class _Tableau(NamedTuple):
     x: Floats
     lengths: Floats
     basis: Ints
-    # Line j raises the fitted value of basis row j by one, and leaves those of the others.
+    # Row j raises the fitted value of basis row j by one, and leaves those of the others.
     edges: Floats
     residuals: Floats
     # The sign that each residual has, or last had; zero in the basis.

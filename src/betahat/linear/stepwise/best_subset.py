@@ -37,7 +37,7 @@ _MOST_COLUMNS = 50
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class BestSubsetFit(FitBySize, tag="best_subset.fit"):
     spec: "BestSubset"
-    # A line for every size from zero, over all the columns.
+    # A row for every size from zero, over all the columns.
     is_chosen: Bools
     coefficients: Floats
     # Set when saving.
@@ -202,7 +202,7 @@ class BestSubset(Model[BestSubsetFit], tag="best_subset"):
 
 
 def _fit_subsets(found: CrossProducts, is_chosen: Bools) -> tuple[Floats, Floats]:
-    """The coefficients of the design itself and the residual sum of squares, for each line."""
+    """The coefficients of the design itself and the residual sum of squares, for each subset."""
     gram = found.products[:-1, :-1]
     with_response = found.products[-1, :-1]
     total = found.products[-1, -1]

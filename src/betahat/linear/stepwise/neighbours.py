@@ -39,7 +39,7 @@ class SubsetFit(NamedTuple):
     coefficients: Floats | None = None
 
 
-class Criterion:
+class InformationCriterion:
     """AIC or BIC from a deviance and a rank, as R's `extractAIC` gives it."""
 
     def __init__(self, frame: Frame, family: Family | None, nobs: int, penalty: float) -> None:

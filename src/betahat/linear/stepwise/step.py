@@ -22,8 +22,8 @@ from betahat.linear.fit import LinearFit
 from betahat.linear.glm import GLM
 from betahat.linear.lm import LM
 from betahat.linear.stepwise.neighbours import (
-    Criterion,
     GLMScorer,
+    InformationCriterion,
     LMScorer,
     RefittingScorer,
     Scorer,
@@ -259,10 +259,12 @@ class Step(Model[StepFit], tag="step"):
                 advance(1)
         return path
 
-    def _scorer(self, scope: Scope) -> tuple[Scorer, Criterion]:
+    def _scorer(self, scope: Scope) -> tuple[Scorer, InformationCriterion]:
         model, frame = self._largest, scope.frame
         family, nobs = model.response_family if isinstance(model, GLM) else None, frame.nobs
-        criterion = Criterion(frame, family, nobs, 2.0 if self.criterion == "aic" else np.log(nobs))
+        criterion = InformationCriterion(
+            frame, family, nobs, 2.0 if self.criterion == "aic" else np.log(nobs)
+        )
 
         def scorer(of: Scope) -> Scorer:
             return LMScorer(of) if family is None else GLMScorer(of, family)
