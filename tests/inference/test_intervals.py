@@ -195,3 +195,10 @@ def test_an_interval_stops_where_its_link_ends(family, link, end):
     middle, lower, upper = fit.predict({"x": [30]}, interval="confidence").row(0)
     assert lower < middle < upper
     assert end in (lower, upper)
+
+
+def test_the_studentized_range_keeps_falling_in_its_far_tail():
+    values = np.array([14.8, 21.6])
+    bonferroni = 10 * 2 * stats.t.sf(values, 2992)
+    tails = StudentizedRange(5, 2992).tail(values * np.sqrt(2))
+    assert (tails <= bonferroni * (1 + 1e-9)).all() and (tails > bonferroni / 2).all()

@@ -55,7 +55,9 @@ def frame_grid(frame: pl.DataFrame, digits: int = 4) -> Grid:
     columns = []
     for series in frame:
         values = series.to_list()
-        texts = _column_texts(values, digits) if series.dtype.is_float() else map(str, values)
+        texts = _column_texts(values, digits) if series.dtype.is_float() else [*map(str, values)]
+        if series.name == "p_value":
+            texts = ["< 1e-300" if v == 0 else text for v, text in zip(values, texts, strict=True)]
         columns.append(["" if v is None else text for v, text in zip(values, texts, strict=True)])
     left = [at for at, dtype in enumerate(frame.dtypes) if not dtype.is_numeric()]
     return Grid(frame.columns, list(zip(*columns, strict=True)), left)

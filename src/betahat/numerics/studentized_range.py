@@ -27,11 +27,15 @@ class StudentizedRange:
         steps = np.arange(_POINTS) - (_POINTS - 1) / 2
         self._polynomials = np.linalg.inv(np.vander(steps)) @ windows.T
         self._spreads, self._shares = _spread_rule(df)
+        self._pairs, self._df = count * (count - 1) / 2, df
 
     def tail(self, values: Floats) -> Floats:
-        """The chance of exceeding each value. Chances below about 1e-20 are only bounds."""
+        """The chance of exceeding each value. Below about 1e-20, it is only bounded."""
         parts = row_ranges(len(values), _BLOCK_VALUES // len(self._spreads))
-        return np.concatenate(parallel_map(lambda part: self._tail(values[slice(*part)]), parts))
+        tails = np.concatenate(parallel_map(lambda part: self._tail(values[slice(*part)]), parts))
+        # It lies between the chance for one pair and Bonferroni's bound for them all.
+        of_one_pair = 2 * special.stdtr(self._df, -values / np.sqrt(2))
+        return tails.clip(of_one_pair, self._pairs * of_one_pair)
 
     def _tail(self, values: Floats) -> Floats:
         middles = (
