@@ -31,6 +31,8 @@ class Sample:
     ties: bool = False
     missing: float = 0.0
     held_as: str = "polars"
+    # Which of `id` (ten rows each), `time` and the ordered `grade` it also has.
+    extra: tuple[str, ...] = ()
 
     @cached_property
     def frame(self):
@@ -51,6 +53,12 @@ class Sample:
         for column in columns.values() if self.missing else ():
             column.scatter(np.flatnonzero(stream.random(rows) < self.missing), None)
         classes = pl.Series(["no", "yes"], dtype=pl.Enum(["no", "yes"]))[(y > 0).astype(int)]
+        extra = {
+            "id": stream.permutation(rows) // 10,
+            "time": np.ceil(stream.exponential(500 * np.exp(-y / 4))),
+            "grade": np.digitize(y, [-2, -0.5, 0.5, 2]),
+        }
+        columns |= {name: extra[name] for name in self.extra}
         return pl.DataFrame({**columns, "y": y.round() if self.ties else y, "c": classes})
 
     @cached_property
@@ -82,6 +90,7 @@ class Subject:
     rows: int = 20_000
     # The command that does the same, less its data, and what follows the data.
     command: tuple[str, ...] = ()
+    extra: tuple[str, ...] = ()
 
 
 def on_result(function):
@@ -131,15 +140,23 @@ INFERENCE = {
     **attributes("residuals"),
 }
 EXPLAINED = methods("importance") | methods("partial_dependence", column="x0")
+SHAP = {"shap": lambda fit, s: bh.shap(fit, s.frame[:1000])}
+EFFECTS = {name: INFERENCE[name] for name in ("marginal effects", "marginal means", "conf_int")}
+CLUSTERED = {
+    "marginal effects": on_result(bh.marginal_effects),
+    "clustered": on_result(methodcaller("tidy", vcov="~ f")),
+}
+MIXED = EFFECTS | attributes("random_effects")
 
 
-def model(name, formula, then=None, rows=20_000, **options):
+def model(name, formula, then=None, rows=20_000, extra=(), **options):
     settings = [part for option in options.items() for part in ("--set", "{}={}".format(*option))]
     return Subject(
         lambda s: getattr(bh, name)(formula, s.data, **options),
         {"one row": lambda fit, s: fit.predict(s.first_row), **(then or {})},
         rows,
         ("fit", formula, "--model", name, *settings),
+        extra,
     )
 
 
@@ -174,9 +191,36 @@ SUBJECTS = {
     "cv_glmnet": model("cv_glmnet", NUMBER, methods("coef_at", lam=0.0123)),
     "step": model("step", NUMBER),
     "forward": model("forward", NUMBER),
+    "best_subset": model("best_subset", NUMBER),
+    "pls": model("pls", NUMBER, components=5),
+    "absorbed": model("lm", "y ~ . - c - id - f | id + f", CLUSTERED, extra=("id",)),
+    "absorbed glm": model(
+        "glm", "time ~ . - c - id - f | id + f", CLUSTERED, extra=("id", "time"), family="poisson"
+    ),
+    "lmer": model("lmer", "y ~ . - c - id + (x0 | id)", MIXED, extra=("id",)),
+    "glmer": model("glmer", "c ~ . - y - id + (1 | id)", MIXED, extra=("id",), family="binomial"),
+    "gam": model("gam", "y ~ s(x0) + s(x1) + s(x2) + f + g", EFFECTS),
+    "gam logistic": model("gam", "c ~ te(x0, x1) + s(x2) + f + g", EFFECTS, family="binomial"),
+    "loess": model("loess", "y ~ x0 + x1", rows=1000),
+    "cox": model(
+        "cox",
+        "Surv(time, g != 'g000') ~ . - c - y - g",
+        methods("proportionality") | attributes("concordance"),
+        extra=("time",),
+    ),
+    "kaplan_meier": Subject(
+        lambda s: bh.kaplan_meier("Surv(time, g != 'g000') ~ f", s.data),
+        attributes("medians"),
+        extra=("time",),
+    ),
+    "ordinal": model("ordinal", "grade ~ . - c - y", EFFECTS, extra=("grade",)),
+    "quantile_regression": model("quantile_regression", NUMBER, EFFECTS),
+    "lda": model("lda", CLASS),
+    "qda": model("qda", CLASS),
+    "naive_bayes": model("naive_bayes", CLASS),
     "tree": model("tree", CLASS, EXPLAINED),
     "forest": model("forest", NUMBER, EXPLAINED | on_data("predict_quantiles"), 5000, trees=100),
-    "boost": model("boost", CLASS, EXPLAINED, rounds=100),
+    "boost": model("boost", CLASS, EXPLAINED | SHAP, rounds=100),
     "svm": model("svm", CLASS, rows=2000),
     "knn": model("knn", CLASS, rows=5000),
     "perceptron": model("perceptron", CLASS, max_iter=100),
@@ -190,6 +234,9 @@ SUBJECTS = {
     "Tuned": fitted(bh.Tuned(bh.Tree(NUMBER), {"min_leaf": [5, 50]})),
     "Pipeline": fitted(bh.Pipeline(*STEPS, bh.LM(NUMBER))),
     "Cutoff": fitted(bh.Cutoff(bh.GLM(CLASS, family="binomial"), cost_fn=3)),
+    "Conformal": fitted(bh.Conformal(bh.LM(NUMBER))),
+    "Calibrated": fitted(bh.Calibrated(bh.LDA(CLASS))),
+    "Stack": fitted(bh.Stack({"lm": bh.LM(NUMBER), "tree": bh.Tree(NUMBER)})),
     "compare": Subject(
         lambda s: bh.compare(NUMBER, s.data, folds=3),
         {"report": report},

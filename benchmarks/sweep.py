@@ -9,6 +9,7 @@ import gc
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 
 import betahat as bh
 from benchmarks.harness import time_once
@@ -17,6 +18,7 @@ from benchmarks.subjects import SAVED, SUBJECTS, USUAL, Sample
 # Each is the plain table, changed in one way.
 KINDS = {
     "small": {"rows": 300},
+    "small-pd": {"rows": 300, "held_as": "pandas"},
     "plain": {},
     "pandas": {"held_as": "pandas"},
     "csv": {"held_as": "csv"},
@@ -26,6 +28,8 @@ KINDS = {
     "ties": {"ties": True},
     "wide": {"rows": 300, "numbers": 1000},
     "x10": {"times": 10},
+    "x10-pd": {"times": 10, "held_as": "pandas"},
+    "x10-csv": {"times": 10, "held_as": "csv"},
 }
 
 
@@ -54,16 +58,17 @@ def run(subject, sample, skipped):
 
 def run_command(command, sample):
     line = [sys.executable, "-m", "betahat", command[0], sample.file, *command[1:]]
-    return time_once(lambda: subprocess.run(line, check=True, capture_output=True))
+    timing = time_once(lambda: subprocess.run(line, check=False, capture_output=True))
+    return timing.answer.stderr if timing.answer.returncode else timing
 
 
 def sweep(name, subject, kinds):
     columns = {}
     for kind in kinds:
-        sample = Sample(**{"rows": subject.rows, **KINDS[kind]})
+        sample = Sample(**{"rows": subject.rows, "extra": subject.extra, **KINDS[kind]})
         skipped = () if kind in ("small", "plain", "x10") else ("plot", "report")
-        if not columns or kind == "pandas":  # To compile and import.
-            run(subject, Sample(**{**KINDS[kind], "rows": 300, "times": 1}), skipped)
+        if not columns or sample.held_as == "pandas":  # To compile and import.
+            run(subject, replace(sample, rows=300, times=1), skipped)
         columns[kind] = run(subject, sample, skipped)
         if kind in ("small", "plain", "x10") and subject.command:
             columns[kind]["command"] = run_command(subject.command, sample)
