@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from difflib import get_close_matches
 from functools import cached_property, wraps
 from typing import Any, ClassVar
 
@@ -80,7 +81,8 @@ class UnknownOption(OptionError):
     def __str__(self) -> str:
         method, name, *known = self.args
         names = [option for option in dict.fromkeys(known) if option != "options"]
-        meant = f" Did you mean '{ours}'?" if (ours := our_option(name, names)) else ""
+        nearest = get_close_matches(our_option(name, names) or name, names, n=1)
+        meant = f" Did you mean '{nearest[0]}'?" if nearest else ""
         takes = listing(names, 20) or "none"
         return f"{method} has no option '{name}'.{meant} It takes: {takes}."
 

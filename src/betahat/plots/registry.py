@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from betahat.core.fit import Fit
+from betahat.core.public_face import UnknownOption
 from betahat.data.table import as_table
 from betahat.linear.stepwise.step import StepFit
 from betahat.plots.style import SIZE, STYLE, dress, keep_text_literal
-from betahat.plots.wording import one_of
 from betahat.runtime.errors import OptionError, listing
 from betahat.runtime.records import checked
 from betahat.workflow.wrappers import CompositeFit
@@ -129,7 +129,8 @@ def _choose(result: object, kind: str | None, options: dict[str, Any]) -> tuple[
     chosen, source = kinds[name]
     known = dict(list(inspect.signature(chosen.paint).parameters.items())[2:])
     for option, value in options.items():
-        one_of(option, known, f"The plot '{name}' has no option")
+        if option not in known:
+            raise UnknownOption(f"The plot '{name}'", option, *known)
         options[option] = checked(option, value, known[option].annotation)
     while result is not source and options.get("data") is not None:
         # New rows reach an inner fit as its own did.

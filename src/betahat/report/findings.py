@@ -124,10 +124,11 @@ class Verdict:
             who = "No model clearly predicts" if among > 1 else f"{model} does not clearly predict"
             return f"{who} {self.response} better than the baseline"
         claim = f"{model} predicts {self.response}{' best' * (among > 1)}"
+        claim_with = f"{claim}{',' * (among > 1)} with"
         if (concordance := self.scores.get("concordance")) is not None:
-            return f"{claim}{',' * (among > 1)} with a concordance of {concordance:.3f}"
+            return f"{claim_with} a concordance of {concordance:.3f}"
         if self.is_imbalanced and "auc" in self.scores:
-            return f"{claim}{',' * (among > 1)} with an AUC of {self.scores['auc']:.3f}"
+            return f"{claim_with} an AUC of {self.scores['auc']:.3f}"
         if self.is_imbalanced:
             return f"{claim}{' better than the baseline' * (among == 1)}"
         score = "rmse" if "rmse" in self.scores else "error"
@@ -135,10 +136,12 @@ class Verdict:
         if ours >= theirs:
             return f"{claim}, though its accuracy is no better than the baseline's"
         less = "less error" if score == "rmse" else "fewer mistakes"
-        gain = f"with {_percent(1 - ours / theirs)} {less} than the baseline"
-        return f"{claim}, {gain}" if among > 1 else f"{claim} {gain}"
+        return f"{claim_with} {_percent(1 - ours / theirs)} {less} than the baseline"
 
-    def quality(self) -> list[str]:
+    def findings(self, notes: list[str], *rank: str) -> list[str]:
+        return [*self._quality(), *rank, self._drivers_sentence(), *self._rows_and_notes(notes)]
+
+    def _quality(self) -> list[str]:
         """How good it is, in the terms that suit the response."""
         opening = f"On rows that it was not trained on, {self.name}"
         if "concordance" in self.scores:
@@ -224,14 +227,14 @@ class Verdict:
         """The few terms that matter most."""
         return self.importance.notable_terms[:_DRIVERS]
 
-    def drivers_sentence(self) -> str:
+    def _drivers_sentence(self) -> str:
         if not self.drivers:
             return "No column stands out as driving its predictions."
         text = f"Its predictions depend most on {series(self.drivers)}."
         caution = " That shows association, not cause."
         return text + (caution if self.beats_baseline else " That may well be noise.")
 
-    def rows_and_notes(self, notes: list[str]) -> list[str]:
+    def _rows_and_notes(self, notes: list[str]) -> list[str]:
         """Which rows were dropped and why, and then the other notes."""
         study = self.validation.study
         used, height = len(study.rows), study.whole.height

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 
 from betahat.core.fit import Fit
 from betahat.explain.importance import loss_name
-from betahat.plots import marks, style
+from betahat.plots import marks
+from betahat.plots.fits import importance_bars
 from betahat.plots.registry import plot
-from betahat.plots.wording import joined
 
 _MOST_SHUFFLED = 100
 # Of the largest importance.
@@ -41,6 +41,5 @@ class Importance:
 
 @plot("importance", Importance, when=lambda result: result.table.height)
 def importance(result: Importance, ax: Axes) -> None:
-    terms, values = result.table["term"].to_list(), result.table["importance"].to_numpy()
-    note = joined("On held-out rows", marks.bars(ax, terms, values, marks.MOST_BARS))
-    style.caption(ax, "Importance", f"Rise in {result.loss} when it is shuffled", note=note)
+    measure = f"Rise in {result.loss} when it is shuffled"
+    importance_bars(ax, result.table, marks.MOST_BARS, measure, "On held-out rows")

@@ -47,7 +47,6 @@ def comparison_page(result: Comparison, origin: Origin) -> Page:
     rivals = f"It ranks first of {len(result.validations)} models on {result.metric}"
     if tied := result.tied:
         rivals += f", but cannot be told apart from {series(list(map(words, tied)))}"
-    findings = [*verdict.quality(), f"{rivals}.", verdict.drivers_sentence()]
     ranking = Section("The models compared")
     ranking.text = [
         "Every model was scored on the same rows and folds, with any tuning and imputation done "
@@ -55,22 +54,21 @@ def comparison_page(result: Comparison, origin: Origin) -> Page:
         "the fairer guide. The winner's score in this table is flattered by having been picked. "
         "The figures at the top of the page allow for that."
     ]
-    ranking.plot(result, "comparison")
-    ranking.plot(result, "predicted")
-    ranking.plot(result, "roc")
+    shown = ("comparison", "predicted", "roc")
+    for kind in shown:
+        ranking.plot(result, kind)
     ranking.table(_ranking(result, verdict))
     script = origin.script(*_compare_code(result), "print(comparison)", "fit = comparison.best")
-    sections = [ranking, _held_out(verdict, shown=("predicted", "roc")), *_about_the_model(verdict)]
+    sections = [ranking, _held_out(verdict, shown), *_about_the_model(verdict)]
     subject = f"{validation.spec.formula} · {result.study}"
     # What the losers' fits warned of is no part of the finding.
     losers = tuple(f"{other}: " for other in list(result.validations)[1:])
     notes = [note for note in result.notes if not note.startswith(losers)]
     others = [verdict.free_text.without_cells(n) for n in result.notes if n not in notes]
     sections.append(Section("Notes on the other models", others))
+    findings = verdict.findings(notes, f"{rivals}.")
     headline = verdict.headline(len(result.validations))
-    return Page(
-        headline, subject, [*findings, *verdict.rows_and_notes(notes)], sections, script, origin
-    )
+    return Page(headline, subject, findings, sections, script, origin)
 
 
 def _in_order(scores: Iterable[str], verdict: Verdict) -> list[str]:
@@ -121,7 +119,7 @@ def fit_page(
     verdict = Verdict(
         _model_name(fit), fit, validation, metric, baseline_for(validation), validation.scores
     )
-    findings = [*verdict.quality(), verdict.drivers_sentence()]
+    findings = verdict.findings([*notes, *validation.notes])
     scores = _held_out(verdict)
     baseline = verdict.baseline.scores
     values, errors = validation.scores, validation.std_errors
@@ -136,14 +134,7 @@ def fit_page(
     )
     subject = f"{fit.spec.formula} · {validation.study}"
     sections = [scores, *_about_the_model(verdict)]
-    return Page(
-        verdict.headline(),
-        subject,
-        [*findings, *verdict.rows_and_notes([*notes, *validation.notes])],
-        sections,
-        script,
-        origin,
-    )
+    return Page(verdict.headline(), subject, findings, sections, script, origin)
 
 
 def _model_name(fit: Fit) -> str:

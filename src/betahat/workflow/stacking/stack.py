@@ -97,10 +97,19 @@ class StackFit(Fit, tag="Stack.fit"):
 class Stack(Composition[StackFit], tag="Stack"):
     """The weighted average of several models' means or probabilities.
 
-    `Stack({"lm": LM("y ~ ."), "boost": Boost("y ~ .")})` cross-validates each model on the same
-    `folds`, and finds the weights, none negative and summing to one, with the least held-out
-    squared error or log loss. Then the models that have any weight are fitted to all the rows.
-    `shares` gives the weights instead, by name.
+    It cross-validates each model on the same folds, and finds the weights, none negative and
+    summing to one, with the least held-out squared error or log loss.
+
+    Args:
+        specs: The models by name. They have one response.
+        shares: The weights by name, in place of finding them.
+
+    Returns:
+        A fit. Its `members` are the models that have any weight, fitted to all the rows.
+
+    Examples:
+        >>> stack = bh.Stack({"lm": bh.LM("medv ~ ."), "tree": bh.Tree("medv ~ .")})
+        >>> stack.fit(bh.dataset("Boston")).weights
     """
 
     specs: Mapping[str, Spec[Any]]
