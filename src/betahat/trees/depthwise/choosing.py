@@ -9,7 +9,6 @@ from betahat.trees.depthwise.binned_cuts import Bins, describe_cut, pack_rows, s
 from betahat.trees.depthwise.general_cuts import best_cut
 from betahat.trees.depthwise.node import NO_CUT, Cut, GrowthRule, Node, SplitScratch, rounded
 from betahat.trees.search.binning import KEYS, Binned
-from betahat.trees.search.packed_sums import beats
 from betahat.trees.search.splitting import discounted
 
 # In place of a base: the keys are bins.
@@ -57,7 +56,7 @@ def choose(
     """The best split on these features. Its gain is negative if there is none."""
     deferred = candidates.deferred
     best, count = _choose_by_bins(
-        binned, node, rule, rows, features, deferred, bins, search.amounts
+        binned, node, rule, rows, features, deferred, bins, search.amounts, search.slots
     )
     best_merit = rounded(best.cut.gain)
     # A last turn looks again, among exact values, at a refinable cut between quantized bins. It
@@ -92,13 +91,14 @@ def _choose_by_bins(
     deferred: Ints,
     bins: Bins,
     amounts: Array,
+    slots: Array,
 ) -> tuple[Choice, int]:
     """The best split among the features that can be searched so, and how many others it defers."""
-    packable = not rule.exact and not node.histogram_classes and not node.weighted
+    packable = not rule.exact and not node.weighted
     if packable:
-        pack_rows(node, amounts, bins.pairs)
-    count = free_line = best_score = best_feature = integer(0)
-    best_missing_right = False
+        pack_rows(node, amounts, slots, bins)
+    count = free_part = best_feature = integer(0)
+    best = -1.0, count, not packable
     for turn in range(len(features)):
         feature = index(features[turn])
         if not packable or binned.nominal[feature] or _share_a_bin(binned, feature, rows):
@@ -106,14 +106,12 @@ def _choose_by_bins(
             count += 1
             continue
         column, size = binned.bins[feature], binned.sizes[feature]
-        score, missing_right = search_bins(node, rows, column, size, rule.min_leaf, bins, free_line)
-        if beats(score, best_score):
-            best_score, best_feature, best_missing_right = score, integer(feature), missing_right
-            free_line = 1 - free_line
-    if not best_score:
+        found = search_bins(node, rows, column, size, rule.min_leaf, bins, free_part)
+        if found[0] > best[0]:
+            best, best_feature, free_part = found, integer(feature), 1 - free_part
+    if best[0] < 0:
         return Choice(0, BINS, NO_CUT), count
-    size = binned.sizes[index(best_feature)]
-    cut = describe_cut(node, best_score, best_missing_right, size, bins, 1 - free_line)
+    cut = describe_cut(node, best, binned.sizes[index(best_feature)], bins, 1 - free_part)
     return Choice(best_feature, BINS, cut), count
 
 

@@ -4,13 +4,14 @@ Rows are summed into a histogram by key, the keys that occur are listed in order
 scanned.
 """
 
-import numpy as np
+import math
 
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.intrinsics import bits_float, index, integer, lowest_bit
 from betahat.runtime.kernel import helper
 from betahat.trees.depthwise.node import (
     DRAWS,
+    DRAWS_WORTH_REFINING,
     FIRST_CLASS,
     SUM,
     TIE_BITS,
@@ -24,7 +25,6 @@ from betahat.trees.depthwise.node import (
 from betahat.trees.search.eights import add_four, clear_four
 from betahat.trees.search.sorting import sort_by
 
-_DRAWS_WORTH_REFINING = 12
 _MOST_LEVELS_TO_ENUMERATE = 16
 _POWER_ITERATIONS = 4
 
@@ -33,15 +33,12 @@ _POWER_ITERATIONS = 4
 def best_cut(node: Node, rule: GrowthRule, search: SplitScratch, size: int, nominal: bool) -> Cut:
     """The best cut by `search.keys`, which are below `size`."""
     order, histogram = search.order, search.histogram
-    _fill_histogram(node, search.keys, search.amounts, search.row_slots, histogram)
-    if node.rows >= size:
-        listed = _list_by_scanning(histogram, node.stride, size, order)
-    else:
-        listed = _list_by_bitmap(search.keys, node.rows, size, search.marks, order)
+    _fill_histogram(node, search.keys, search.amounts, histogram, search.marks)
+    listed = _list_keys(size, search.marks, order)
     has_missing = order[0] == 0 and not nominal
     if nominal and listed > 2:
         _order_levels(node, rule, histogram, search.slots, order, search.scores, listed)
-    gain, first, position = -1.0, 0, 0
+    gain, first, position = -1.0, integer(0), integer(0)
     # The missing key goes left with the lowest keys, or else is passed over and so goes right.
     for skipped in range(1 + has_missing):
         found, at = _scan(node, rule, histogram, search.slots, order, skipped, listed)
@@ -62,19 +59,23 @@ def best_cut(node: Node, rule: GrowthRule, search: SplitScratch, size: int, nomi
         # If no row here is missing, new rows that are go with the larger child.
         missing_right=first == 1 if has_missing else heavier_right,
         heavier_right=heavier_right,
-        refinable=draws_beside >= _DRAWS_WORTH_REFINING,
+        refinable=draws_beside >= DRAWS_WORTH_REFINING,
     )
 
 
 @helper
 def _fill_histogram(
-    node: Node, keys: Array, amounts: Array, row_slots: Array, histogram: Floats
+    node: Node, keys: Array, amounts: Array, histogram: Floats, marks: Ints
 ) -> None:
+    """Also set a bit for each key that occurs, and one for each word of those bits."""
     for at in range(node.rows):
-        start = keys[at] * node.stride
+        key = integer(keys[at])
+        start = key * node.stride
         add_four(histogram, start, amounts, at)
         if node.histogram_classes:
-            histogram[index(start + FIRST_CLASS + row_slots[at])] += amounts[at].weight
+            histogram[index(start + FIRST_CLASS + integer(amounts[at].slot))] += amounts[at].weight
+        marks[0, index(key >> 6)] |= 1 << (key & 63)
+        marks[1, index(key >> 12)] |= 1 << (key >> 6 & 63)
 
 
 @helper
@@ -94,23 +95,9 @@ def _clear(
 
 
 @helper
-def _list_by_scanning(histogram: Floats, stride: int, size: int, order: Array) -> int:
-    """List the keys that occur, in ascending order. Returns how many do."""
-    listed = 0
-    for key in range(size):
-        order[index(listed)] = key
-        listed += histogram[index(key * stride + DRAWS)] > 0
-    return listed
-
-
-@helper
-def _list_by_bitmap(keys: Array, rows: int, size: int, marks: Ints, order: Array) -> int:
-    """The same for few rows, by a bit for each key, and a bit for each word of those."""
+def _list_keys(size: int, marks: Ints, order: Array) -> int:
+    """List the marked keys in ascending order, and clear the marks. Returns how many there are."""
     by_key, by_word = marks[0], marks[1]
-    for at in range(rows):
-        key = integer(keys[at])
-        by_key[index(key >> 6)] |= 1 << (key & 63)
-        by_word[index(key >> 12)] |= 1 << (key >> 6 & 63)
     listed = 0
     for group in range((size >> 12) + 1):
         words, by_word[group] = by_word[group], 0
@@ -150,7 +137,7 @@ def _scan(
             total += histogram[index(start + SUM)]
             excess = total - weight * node.mean
             gain = excess * excess * node.weight / (weight * (node.weight - weight))
-        allowed = (min(draws, node.draws - draws) >= rule.min_leaf) & (gain < np.inf)
+        allowed = (min(draws, node.draws - draws) >= rule.min_leaf) & (gain < math.inf)
         # -1 unless it is allowed, without a branch.
         merit = rounded(gain) | (int(allowed) - 1)
         position = at + 1 if merit > best else position
@@ -166,7 +153,7 @@ def _class_gain(node: Node, entropy: bool, slots: Array, weight: float) -> float
         for slot in range(node.histogram_classes):
             left, whole = slots[slot].left, slots[slot].weight
             for part, side in ((left, weight), (whole - left, rest)):
-                gain += part * np.log(part * node.weight / (side * whole)) if part > 0 else 0.0
+                gain += part * math.log(part * node.weight / (side * whole)) if part > 0 else 0.0
         return max(gain, 0.0)
     for slot in range(node.histogram_classes):
         excess = slots[slot].left * node.weight - weight * slots[slot].weight

@@ -25,8 +25,6 @@ from betahat.trees.search.splitting import divide, midpoint, write_subset
 VALUES_PER_CALL = 20_000_000
 # In variances of what is left unexplained.
 _CLEAR_GAIN = 10
-# The code of a leaf of numbers, which means nothing. Routing measures a tenth slower with 0.
-_NUMBER_LEAF = 1 << 12
 # The trees begun, the nodes on the stack, and how much of the output is used.
 PROGRESS = np.dtype(
     [(name, "i8") for name in ("trees", "waiting", "nodes", "subset_bytes", "share_lines")]
@@ -39,7 +37,8 @@ class Work(NamedTuple):
     # One `PROGRESS`.
     progress: Array
     stack: Array
-    # The rows that the current tree drew, each once.
+    # All the rows, in the order of their classes; and those that the current tree drew, each once.
+    by_class: Ints
     rows: Array
     spare: Array
     # Where each tree starts, and each split's gain.
@@ -75,7 +74,7 @@ def grow(
         rows, last = work.rows[entry.start : entry.stop], len(candidates.features)
         # Each node has its own stretch of the tree's random numbers.
         seed, stream = seeds[tree], (entry.number - work.starts[tree]) * (last + 1)
-        node = summarize(target, rule.entropy, samples[tree], rows, search)
+        node = summarize(target, rule.entropy, samples[tree], rows, search.amounts, search.slots)
         choice, tried = Choice(0, BINS, NO_CUT), integer(0)
         if _may_split(node, rule, entry.depth):
             while choice.cut.gain < 0 and tried < last:
@@ -129,8 +128,8 @@ def _push(stack: Array, progress: Any, number: int, start: int, stop: int, depth
 @helper
 def _begin_tree(draws: Codes, varied: Ints, features: Ints, work: Work) -> None:
     progress, count = work.progress[0], 0
-    for row in range(len(draws)):
-        work.rows[index(count)] = row
+    for at in range(len(draws)):
+        work.rows[index(count)] = row = index(work.by_class[at])
         count += draws[row] > 0
     # So that no tree depends on the one before it.
     for at in range(len(varied)):
@@ -200,7 +199,7 @@ def _write_leaf(
 ) -> None:
     code, value = 0, 0.0
     if target.classes == 0:
-        code, value = _NUMBER_LEAF, node.origin + node.mean
+        value = node.origin + node.mean
     elif target.classes == 2:
         value = 1 - node.mean if node.origin else node.mean
     elif node.mean == 0:

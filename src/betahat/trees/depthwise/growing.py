@@ -3,12 +3,12 @@
 import numpy as np
 
 from betahat.data.factor import Column, Factor
-from betahat.runtime.arrays import Array, Codes, Floats, aligned
+from betahat.runtime.arrays import Array, Codes, Floats, Ints, aligned
 from betahat.runtime.errors import DataError
 from betahat.runtime.limits import require_room
 from betahat.runtime.threads import check_cancelled
 from betahat.trees.depthwise import grower
-from betahat.trees.depthwise.binned_cuts import ROOM_FOR_FEW, Bins
+from betahat.trees.depthwise.binned_cuts import FEW_ROWS, GROUP, Bins
 from betahat.trees.depthwise.choosing import Candidates
 from betahat.trees.depthwise.grower import Work
 from betahat.trees.depthwise.node import (
@@ -64,6 +64,7 @@ def grow_trees(
     work = Work(
         progress=np.zeros(1, dtype=grower.PROGRESS),
         stack=np.empty(height + 1, dtype=grower.WAITING),
+        by_class=_in_order_of_class(target),
         rows=np.empty(height + 1, dtype=np.uint32),
         spare=np.empty(height, dtype=np.uint32),
         starts=np.empty(trees + 1, dtype=np.int64),
@@ -95,6 +96,12 @@ def grow_trees(
     return grown, work.gains[: used["nodes"]]
 
 
+def _in_order_of_class(target: TreeResponse) -> Ints:
+    if not target.classes:
+        return np.arange(len(target.response))
+    return np.argsort(target.response.astype(np.min_scalar_type(target.classes)), kind="stable")
+
+
 def _scratch(
     binned: Binned, height: int, keys: int, classes: int, entropy: bool
 ) -> tuple[Candidates, Bins, SplitScratch]:
@@ -107,17 +114,17 @@ def _scratch(
         best_order=np.empty(keys, dtype=np.uint32),
     )
     bins = Bins(
+        few_rows=FEW_ROWS,
+        groups=np.empty(classes, dtype=GROUP),
         pairs=np.empty(height, dtype=np.int64),
         sums=aligned(KEYS, dtype=np.int64),
-        running=aligned(2, KEYS, dtype=np.int64),
-        keys=aligned(2, ROOM_FOR_FEW, dtype=np.int64),
+        running=aligned(2, (classes + 1) // 2, KEYS, dtype=np.int64),
+        keys=aligned(2, KEYS, dtype=np.int64),
     )
     search = SplitScratch(
         amounts=aligned(4 * height).view(AMOUNTS),
         keys=np.empty(height, dtype=np.uint32),
-        row_slots=np.empty(height, dtype=np.uint32),
-        slots=np.zeros(classes, dtype=SLOT),
-        slot_of_class=np.full(classes, -1, dtype=np.int64),
+        slots=np.zeros(classes + 2, dtype=SLOT),
         histogram=aligned(keys * stride),
         marks=np.zeros((2, keys // 64 + 1), dtype=np.int64),
         order=np.zeros(max(keys, to_sort), dtype=np.uint32),

@@ -8,15 +8,17 @@ from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.intrinsics import float_bits, index
 from betahat.runtime.kernel import helper
 
-# What one row adds to a histogram's bin, as one vector.
-AMOUNTS = np.dtype([("draws", "f8"), ("weight", "f8"), ("sum", "f8"), ("padding", "f8")])
+# What one row adds to a histogram's bin, as one vector; and its class's slot.
+AMOUNTS = np.dtype([("draws", "f8"), ("weight", "f8"), ("sum", "f8"), ("slot", "f8")])
 # Where those are in a bin. A weight for each of the node's `histogram_classes` follows them.
 DRAWS, WEIGHT, SUM, FIRST_CLASS = 0, 1, 2, 4
-# A class that occurs in the node: its code, its weight there and left of the cut being tried, and
-# its part in the direction along which levels are ordered.
+# A class that occurs in the node: its code, its first row, its weight there and left of the cut
+# being tried, and its part in the direction along which levels are ordered.
 SLOT = np.dtype(
-    [("code", "i8"), ("weight", "f8"), ("left", "f8"), ("axis", "f8"), ("next_axis", "f8")]
+    [("code", "i8"), ("start", "i8")]
+    + [(name, "f8") for name in ("weight", "left", "axis", "next_axis")]
 )
+DRAWS_WORTH_REFINING = 12
 # Gains that differ only in these last bits are a tie, which the earlier split wins.
 TIE_BITS = 16
 
@@ -63,18 +65,18 @@ class Node(NamedTuple):
     histogram_classes: int
     # The length of a histogram's bin, a multiple of four.
     stride: int
+    # Each two of the `histogram_classes` make a group. Without any, there is one.
+    groups: int
 
 
 class SplitScratch(NamedTuple):
     """Scratch space."""
 
-    # For each of the node's rows: its `AMOUNTS`, its key, and its class's slot.
+    # For each of the node's rows: its `AMOUNTS`, and its key.
     amounts: Array
     keys: Array
-    row_slots: Array
-    # A `SLOT` for each class in the node, in order of appearance; and by code, each one's slot.
+    # A `SLOT` for each class in the node, and two more that start after its last row.
     slots: Array
-    slot_of_class: Ints
     # A bin for each key, and a two-level bitmap of the keys. All are zero between searches.
     histogram: Floats
     marks: Ints
@@ -109,28 +111,30 @@ def rounded(gain: float) -> int:
 
 @helper
 def summarize(
-    target: TreeResponse, entropy: bool, draws: Codes, rows: Array, search: SplitScratch
+    target: TreeResponse, entropy: bool, draws: Codes, rows: Array, all_amounts: Array, slots: Array
 ) -> Node:
-    """Fill in the rows' amounts and the classes' slots."""
-    slots, slot_of_class, origin = search.slots, search.slot_of_class, target.response[rows[0]]
-    count = weight = total = squares = 0.0
-    present = 0
-    for at in range(len(rows)):
-        row, amounts = rows[at], search.amounts[at]
-        drawn, value = float(draws[row]), target.response[row] - origin
-        mass = drawn * target.weights[row] if len(target.weights) else drawn
-        if target.classes:
-            code = index(int(target.response[row]))
-            if slot_of_class[code] < 0:
-                slot_of_class[code], slots[present].code, slots[present].weight = present, code, 0
-                present += 1
-            search.row_slots[at] = slot = index(slot_of_class[code])
-            slots[slot].weight += mass
-            value = 1.0 if slot else 0.0
-        amounts.draws, amounts.weight, amounts.sum = drawn, mass, mass * value
-        count, weight = count + drawn, weight + mass
-        total, squares = total + mass * value, squares + mass * value * value
-    heaviest, sum_of_squares = _release_slots(slots, present, slot_of_class)
+    """Fill in the rows' amounts and the classes' slots. The rows are in the order of the classes."""
+    origin = target.response[rows[0]]
+    count = weight = total = squares = heaviest = weight_squares = 0.0
+    at = present = 0
+    while at < len(rows):
+        slot, code, own_weight = slots[present], target.response[rows[index(at)]], 0.0
+        slot.code, slot.start = code, at
+        while at < len(rows):
+            row, amounts = rows[index(at)], all_amounts[index(at)]
+            if target.classes and target.response[row] != code:
+                break
+            drawn = float(draws[row])
+            value = 1.0 * (present > 0) if target.classes else target.response[row] - origin
+            mass = drawn * target.weights[row] if len(target.weights) else drawn
+            amounts.draws, amounts.weight = drawn, mass
+            amounts.sum, amounts.slot = mass * value, present
+            count, own_weight, at = count + drawn, own_weight + mass, at + 1
+            total, squares = total + mass * value, squares + mass * value * value
+        slot.weight, weight, present = own_weight, weight + own_weight, present + 1
+        heaviest = max(heaviest, own_weight)
+        weight_squares += own_weight * own_weight
+    slots[present].start = slots[present + 1].start = len(rows)
     squared_error = squares - total * total / weight
     separate = present if present > 2 or entropy else 0
     return Node(
@@ -140,20 +144,9 @@ def summarize(
         weighted=len(target.weights) > 0,
         origin=origin,
         mean=total / weight,
-        impurity=weight - sum_of_squares / weight if separate > 1 else squared_error,
+        impurity=weight - weight_squares / weight if separate > 1 else squared_error,
         risk=weight - heaviest if present > 1 else squared_error,
         histogram_classes=separate,
-        stride=FIRST_CLASS + (separate + 3) // 4 * 4,
+        stride=FIRST_CLASS + (separate + 3 & -4),
+        groups=present + 1 >> 1,
     )
-
-
-@helper
-def _release_slots(slots: Array, present: int, slot_of_class: Ints) -> tuple[float, float]:
-    """Mark every class as having no slot. Returns their greatest weight, and the sum of squares."""
-    heaviest = sum_of_squares = 0.0
-    for at in range(present):
-        slot = slots[at]
-        slot_of_class[slot.code] = -1
-        heaviest = max(heaviest, slot.weight)
-        sum_of_squares += slot.weight * slot.weight
-    return heaviest, sum_of_squares

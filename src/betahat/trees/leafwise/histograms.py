@@ -12,17 +12,18 @@ import numpy as np
 from betahat.runtime.arrays import Array, Floats, Ints, aligned
 from betahat.runtime.intrinsics import index, integer, prefetch
 from betahat.runtime.kernel import helper
+from betahat.runtime.lanes import greater, lesser
 from betahat.runtime.threads import parallel_map, row_ranges
 from betahat.trees.search import eights
 from betahat.trees.search.binning import KEYS, Binned
 from betahat.trees.search.eights import LANES, padded
 from betahat.trees.search.packed_sums import (
-    GainParameters,
-    best_cut_in,
-    gain_of,
+    MOST_UNITS,
+    best_of_lanes,
     gradient_of,
     hessian_of,
-    position_of,
+    no_cuts,
+    with_cuts,
 )
 from betahat.trees.search.sorting import sort_by
 from betahat.trees.search.splitting import discounted
@@ -175,17 +176,73 @@ def best_leaf_cut(
         count, missing = order_levels(leaf, running, order, scores), 0
         _sum_in_order(running, order, count, reordered)
         running = reordered
-    terms = GainParameters(least, objective.l1, objective.l2, False, direction)
-    score, missing_right = best_cut_in(running, count, missing, total, terms)
-    if not score:
-        return LeafCut(0.0, 0, False, 0)
-    left = running[index(position_of(score))] - missing_right * missing
-    gain = gain_of(left, total, objective.l1, objective.l2, (leaf.lowest, leaf.highest))
+    best, position, missing_right = -1.0, integer(0), False
+    # The running sums have the missing rows on the left. If there are any, try the right too.
+    for side in range(1 + (missing != 0)):
+        found, at = _scan(objective, running, count, side * missing, total, least, direction)
+        if found > best:
+            best, position, missing_right = found, at, side == 1
+    if best < 0:
+        return LeafCut(0.0, position, missing_right, position)
+    left = running[index(position)] - missing_right * missing
+    sides = _gain_of_step(objective, leaf, left) + _gain_of_step(objective, leaf, total - left)
+    gain = max(sides - _gain_of_step(objective, leaf, total), 0.0)
     if missing == 0:
         # New rows that are missing, or of a level that this leaf lacks, go with the larger child.
         missing_right = 2 * hessian_of(left) < hessian_of(total)
     merit = discounted(gain, count, objective.noise) if nominal else gain
-    return LeafCut(merit, position_of(score), missing_right, left)
+    return LeafCut(merit, position, missing_right, left)
+
+
+@helper
+def _scan(
+    objective: ScaledPenalties,
+    running: Ints,
+    count: int,
+    moved_right: int,
+    total: int,
+    least: int,
+    direction: int,
+) -> tuple[float, int]:
+    """As `best_of_lanes`, up to a factor. Past `count`, `running` is padded with `total`.
+
+    With h1 + h2 = 1, g1² / h1 + g2² / h2 is (g1 + g2)² + (g1 h2 - g2 h1)² / (h1 h2).
+    """
+    l1, least, best = objective.l1, min(least, MOST_UNITS), no_cuts()
+    scale = 1 / (hessian_of(total) + 2 * objective.l2)
+    for at in range(0, count, LANES):
+        left = eights.load(running, at) - moved_right
+        gradients, hessians = eights.low_bits(left >> 32), eights.low_bits(left)
+        rest = hessian_of(total) - hessians
+        g1, g2 = eights.to_singles(gradients), eights.to_singles(gradient_of(total) - gradients)
+        h1 = eights.to_singles(hessians) * scale + objective.l2 * scale
+        h2 = eights.to_singles(rest) * scale + objective.l2 * scale
+        if l1:
+            g1, g2 = g1 - lesser(greater(g1, -l1), l1), g2 - lesser(greater(g2, -l1), l1)
+        contrast, allowed = g1 * h2 - g2 * h1, lesser(hessians, rest) >= least
+        gains = contrast * contrast / (h1 * h2)
+        if l1:
+            gains = gains + (g1 + g2) * (g1 + g2)
+        if direction:
+            # The first cut only sets the missing values apart, and they have no order.
+            allowed = allowed & ((contrast * direction >= 0) | (eights.positions() + at < 1))
+        best = with_cuts(best, at, gains, allowed)
+    return best_of_lanes(best)
+
+
+@helper
+def newton_step(total: int, l1: float, l2: float) -> float:
+    gradient = float(gradient_of(total))
+    return (min(max(gradient, -l1), l1) - gradient) / max(hessian_of(total) + l2, 1.0)
+
+
+@helper
+def _gain_of_step(objective: ScaledPenalties, leaf: Any, total: int) -> float:
+    """Twice the fall in the loss from giving these rows their own step within the leaf's bounds."""
+    l1, l2 = objective.l1, objective.l2
+    step = min(max(newton_step(total, l1, l2), leaf.lowest), leaf.highest)
+    linear = gradient_of(total) * step + l1 * abs(step)
+    return -2 * linear - (hessian_of(total) + l2) * step * step
 
 
 @helper

@@ -12,11 +12,11 @@ import numpy as np
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper
-from betahat.trees.leafwise.histograms import ScaledPenalties, order_levels
+from betahat.trees.leafwise.histograms import ScaledPenalties, newton_step, order_levels
 from betahat.trees.leafwise.shared_state import IN_BAG, Shards, SharedState
 from betahat.trees.nodes import Nodes, split_code
 from betahat.trees.search.binning import Binned
-from betahat.trees.search.packed_sums import hessian_of, newton_step
+from betahat.trees.search.packed_sums import hessian_of
 from betahat.trees.search.splitting import midpoint, write_subset
 
 # The steps: list the rows; then count, search and divide for each split; then update the scores.

@@ -15,9 +15,11 @@ from betahat.runtime.lanes import Lanes, address, load_and_store
 LANES = 8
 load, store = load_and_store(lambda dtype: Lanes(dtype, LANES))
 _FOUR_FLOATS = Lanes(types.float64, 4)
-
-_INTS, _FLOATS, _TRUTHS = (Lanes(t, LANES) for t in (types.int64, types.float64, types.boolean))
-_INT_VECTOR, _FLOAT_VECTOR = (ir.VectorType(t, LANES) for t in (ir.IntType(64), ir.DoubleType()))
+_LONGS, _INTS = Lanes(types.int64, LANES), Lanes(types.int32, LANES)
+_SINGLES, _TRUTHS = Lanes(types.float32, LANES), Lanes(types.boolean, LANES)
+_LONG_VECTOR, _INT_VECTOR, _SINGLE_VECTOR = (
+    ir.VectorType(element, LANES) for element in (ir.IntType(64), ir.IntType(32), ir.FloatType())
+)
 
 
 @intrinsic
@@ -57,17 +59,13 @@ def _unary(given: Any, result: Any, build: Callable[[Any, Any], Any]) -> Any:
     return function
 
 
-def _constant(numbers: list[int]) -> Any:
-    return intrinsic(lambda typing: (_INTS(), lambda *_: _INT_VECTOR(numbers)))
-
-
 def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), LANES)(picks))
+    return builder.shuffle_vector(first, second, _INT_VECTOR(picks))
 
 
 def _running_sums(builder: Any, sums: Any) -> Any:
     for step in (1, 2, 4):
-        earlier = _shuffle(builder, _INT_VECTOR(None), sums, list(range(8 - step, 16 - step)))
+        earlier = _shuffle(builder, _LONG_VECTOR(None), sums, list(range(8 - step, 16 - step)))
         sums = builder.add(sums, earlier)
     return sums
 
@@ -76,12 +74,13 @@ def _count_true(builder: Any, truths: Any) -> Any:
     return builder.zext(builder.ctpop(builder.bitcast(truths, ir.IntType(LANES))), ir.IntType(64))
 
 
-to_floats = _unary(_INTS, _FLOATS, lambda builder, x: builder.sitofp(x, _FLOAT_VECTOR))
-to_bits = _unary(_FLOATS, _INTS, lambda builder, x: builder.bitcast(x, _INT_VECTOR))
-# Constants: zeros(), and positions() for 0 to 7.
-zeros = _constant([0] * LANES)
-positions = _constant(list(range(LANES)))
+# Constants: zeros() as int64, and positions() for 0 to 7 as float32.
+zeros: Any = intrinsic(lambda _: (_LONGS(), lambda *_: _LONG_VECTOR(None)))
+positions: Any = intrinsic(lambda _: (_SINGLES(), lambda *_: _SINGLE_VECTOR([*range(LANES)])))
+# From int64 to int32, and from that to float32.
+low_bits = _unary(_LONGS, _INTS, lambda builder, x: builder.trunc(x, _INT_VECTOR))
+to_singles = _unary(_INTS, _SINGLES, lambda builder, x: builder.sitofp(x, _SINGLE_VECTOR))
 # Across the lanes.
-running_sums = _unary(_INTS, _INTS, _running_sums)
-last_in_all = _unary(_INTS, _INTS, lambda builder, x: _shuffle(builder, x, x, [LANES - 1] * LANES))
+running_sums = _unary(_LONGS, _LONGS, _running_sums)
+last_in_all = _unary(_LONGS, _LONGS, lambda builder, x: _shuffle(builder, x, x, [7] * LANES))
 count_true = _unary(_TRUTHS, types.int64, _count_true)
