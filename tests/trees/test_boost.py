@@ -228,7 +228,7 @@ def test_many_rows_are_predicted_as_few_are(response):
     rows = rows.with_columns(pl.when(~is_gap).then(pl.col(name)) for name in ("carat", "cut"))
     rows = rows.with_columns(pl.col("price") + 3000 * is_gap)
     fit = bh.boost(f"{response} ~ .", rows, rounds=12, leaves=128, min_leaf=2)
-    assert BinnedTrees.of(fit.ensemble, fit.training_columns())
+    assert BinnedTrees.of(fit.ensemble, fit.training_columns(), 10**6)
     # Values on a threshold, and missing ones where training had none.
     edges = fit.nodes().filter(term="depth")["threshold"].append(pl.Series([None], dtype=float))
     new = rows.with_columns(depth=edges[np.arange(rows.height) % len(edges)])

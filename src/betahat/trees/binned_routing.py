@@ -28,7 +28,7 @@ from betahat.trees.nodes import (
 from betahat.trees.search.binning import KEYS, assign_bins
 
 # With fewer, ranking the thresholds and the values costs more than it saves.
-LEAST_ROWS, _LEAST_SPLITS_PER_FEATURE = 2_000, 20
+_LEAST_ROWS, _LEAST_VISITS, _LEAST_SPLITS_PER_FEATURE = 128, 100_000, 20
 _BLOCK_ROWS = 4_096
 
 
@@ -44,8 +44,10 @@ class BinnedTrees:
     first_right: Ints
 
     @classmethod
-    def of(cls, ensemble: Ensemble, columns: Sequence[Column]) -> Self | None:
+    def of(cls, ensemble: Ensemble, columns: Sequence[Column], height: int) -> Self | None:
         """None if the trees do not fit in bytes, or would not gain."""
+        if height < _LEAST_ROWS or height * len(ensemble) < _LEAST_VISITS:
+            return None
         if ensemble.shares.size or np.diff(ensemble.starts).max() > KEYS:
             return None
         splits = np.flatnonzero(ensemble.children)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from betahat.core.prediction import Prediction, in_original_units, most_probable
-from betahat.data.factor import Factor
+from betahat.data.factor import Column, Factor
 from betahat.data.table import Table
 from betahat.explain.importance import Shuffles
 from betahat.runtime.arrays import Array, Floats, Ints
@@ -16,17 +16,16 @@ from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.progress import progress
 from betahat.runtime.seeds import task_seeds
-from betahat.runtime.threads import parallel_map, row_ranges, thread_count
+from betahat.runtime.threads import row_ranges
 from betahat.trees.features import stack
 from betahat.trees.new_levels import with_drawn_levels
 from betahat.trees.nodes import FEATURE_SHIFT, Nodes, has_bit, one_tree
-from betahat.trees.routing import Block, add_trees, as_block, leaf_below, step_down
+from betahat.trees.routing import Block, as_block, leaf_below, step_down, sum_trees
 from betahat.trees.search.sorting import shuffle
 
 if TYPE_CHECKING:
     from betahat.trees.fit import TreesFit
 
-_LEAST_BLOCK_ROWS, _BLOCK_ROWS = 512, 4_096
 # A task shuffles trees on about this many rows in all.
 _TASK_ROWS = 20_000
 
@@ -40,39 +39,27 @@ class _Truth(NamedTuple):
 
 
 def shuffled_terms(fit: "TreesFit", table: Table, orders: Sequence[Ints]) -> Shuffles:
-    """A `Shuffler` that lays the rows out once, and passes over the terms that no split uses."""
+    """A `Shuffler` that evaluates the formula once, and skips the terms that no split uses."""
     frame, variables = fit.frame_for(table), fit.feature_variables
     columns = with_drawn_levels(fit.feature_columns(frame), fit.levels_to_average(frame))
-    whole = as_block(stack(columns, slice(None), frame.height))
-    size = min(_BLOCK_ROWS, max(-(-frame.height // thread_count()), _LEAST_BLOCK_ROWS))
-    blocks = [
-        (slice(start, stop), whole._replace(lines=whole.lines[:, start:stop].copy()))
-        for start, stop in row_ranges(frame.height, size)
-    ]
 
-    def predict() -> Prediction:
-        totals = np.zeros((frame.height, fit.outputs))
-        parallel_map(lambda part: add_trees(fit.ensemble, part[1], totals[part[0]]), blocks)
+    def predict(features: Sequence[Column]) -> Prediction:
+        totals = sum_trees(fit.ensemble, features, frame.height, outputs=fit.outputs)
         said = fit.from_totals(totals, frame.offset)
         if fit.classes is None:
             return Prediction(in_original_units(fit.blueprint, said))
         return Prediction(said, Factor(most_probable(said), fit.classes))
 
-    def reorder(variable: int, order: Ints) -> None:
-        features = np.searchsorted(variables, [variable, variable + 1])
-        for rows, block in blocks:
-            block.of_features(*features)[:] = whole.of_features(*features).take(order[rows], axis=1)
-
     def predictions(variable: int) -> tuple[str, list[Prediction]]:
-        found = []
+        found, shuffled = [], list(columns)
         for order in orders:
-            reorder(variable, order)
-            found.append(predict())
-        reorder(variable, np.arange(frame.height))
+            for feature in np.flatnonzero(variables == variable):
+                shuffled[feature] = columns[feature][order]
+            found.append(predict(shuffled))
         return fit.blueprint.variables[variable].name, found
 
     used = np.unique(variables[fit.ensemble.codes[~fit.ensemble.is_leaf] >> FEATURE_SHIFT])
-    return Shuffles(predict(), map(predictions, used))
+    return Shuffles(predict(columns), map(predictions, used))
 
 
 def out_of_bag(fit: "TreesFit", in_bag: Array, seed: int) -> Floats:

@@ -1,8 +1,7 @@
 """The predictor: sending rows down trees.
 
 A tile of rows goes through one tree at a time, without branches, so that the processor has many
-rows in flight and no wrong guesses to undo. For a small tree, it is quicker to test every row at
-every split with vector instructions than to follow each row's own path.
+rows in flight and no wrong guesses to undo. Many small trees are left to `binned_routing`.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +14,7 @@ from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.threads import parallel_map, row_ranges, thread_count
-from betahat.trees.binned_routing import LEAST_ROWS, BinnedTrees
+from betahat.trees.binned_routing import BinnedTrees
 from betahat.trees.features import stack
 from betahat.trees.nodes import FEATURE_SHIFT, NOMINAL, Ensemble, Nodes, has_bit, one_tree
 
@@ -24,15 +23,13 @@ Result = TypeVar("Result")
 _BLOCK_VALUES = 1 << 20
 _BLOCK_VISITS = 1 << 20
 _VISITS_WORTH_THREADS = 40_000
-_LEAST_TILE, _MOST_TILE = 256, 8192
-# In processor cycles, about: one row's walk; and in a sweep, a node before any of its rows.
-_WALK_COST, _NODE_COST = 40, 4
-_ROWS_PER_CYCLE, _CYCLES_PER_NOMINAL_ROW = 16, 2
-_STEPS_BETWEEN_DROPS = 4
+_LEAST_BLOCK, _MOST_BLOCK, _TILE = 128, 8192, 2048
+_PASSES_BETWEEN_DROPS = 2
 # The lines of the scratch space: the rows of a tile that are to be routed, and by row its leaf;
 # during a walk, the rows still on their way, and where each is.
 _LISTED, _LEAVES, _WALKING, _PLACES = range(4)
 _NOTHING_SKIPPED = np.zeros((0, 0), dtype=np.uint8)
+_NO_TOTALS, _NO_LEAVES = np.zeros((0, 1)), np.zeros((0, 0), dtype=np.int32)
 
 
 class Block(NamedTuple):
@@ -43,10 +40,6 @@ class Block(NamedTuple):
     lines: Floats
     # Turns a split's code into its line.
     shift: int
-
-    def of_features(self, first: int, stop: int) -> Floats:
-        each = 1 + (self.shift < FEATURE_SHIFT)
-        return self.lines[each * first : each * stop]
 
 
 def as_block(stacked: Floats) -> Block:
@@ -63,7 +56,7 @@ def map_blocks(
     work: Callable[[Block, slice], Result], columns: Sequence[Column], height: int, trees: int
 ) -> list[Result]:
     """Call `work` with each block of rows and its range, in parallel."""
-    size = min(_BLOCK_VALUES // max(len(columns), 1), _BLOCK_VISITS // max(trees, 1), _MOST_TILE)
+    size = min(_BLOCK_VALUES // max(len(columns), 1), _BLOCK_VISITS // max(trees, 1), _MOST_BLOCK)
     if height * trees > _VISITS_WORTH_THREADS:
         size = min(size, -(-height // thread_count()))
 
@@ -71,7 +64,7 @@ def map_blocks(
         rows = slice(*bounds)
         return work(as_block(stack(columns, rows, rows.stop - rows.start)), rows)
 
-    return parallel_map(on_range, row_ranges(height, max(size, _LEAST_TILE // 2)))
+    return parallel_map(on_range, row_ranges(height, max(size, _LEAST_BLOCK)))
 
 
 def sum_trees(
@@ -82,39 +75,27 @@ def sum_trees(
     outputs: int = 1,
     skipped: Array = _NOTHING_SKIPPED,
 ) -> Floats:
-    """Each row's sum of leaf values, or of class shares; see `add_trees`."""
-    has_many_rows = height >= LEAST_ROWS and not len(skipped)
-    if has_many_rows and (binned := BinnedTrees.of(ensemble, columns)):
+    """Each row's sum of class shares, or of leaf values, which take the outputs in turn.
+
+    `skipped` has a bitset per tree, set for the rows that it must not judge.
+    """
+    if not len(skipped) and (binned := BinnedTrees.of(ensemble, columns, height)):
         return binned.totals(columns, height, outputs)
     totals = np.zeros((height, ensemble.shares.shape[1] or outputs))
-    map_blocks(
-        lambda block, rows: add_trees(ensemble, block, totals[rows], skipped, rows.start),
-        columns,
-        height,
-        len(ensemble),
-    )
+
+    def add_trees(block: Block, rows: slice) -> None:
+        trees, scratch = (ensemble.starts, ensemble.nodes), np.empty((4, _TILE), dtype=np.uint32)
+        _route(*trees, block, skipped, rows.start, scratch, totals[rows], _NO_LEAVES)
+
+    map_blocks(add_trees, columns, height, len(ensemble))
     return totals
-
-
-def add_trees(
-    ensemble: Ensemble,
-    block: Block,
-    totals: Floats,
-    skipped: Array = _NOTHING_SKIPPED,
-    first_row: int = 0,
-) -> None:
-    """Add what the trees say to `totals`. Trees without shares take its columns in turn.
-
-    `skipped` has a bitset per tree, set for the rows of the table that it must not judge.
-    """
-    scratch = _scratch(ensemble, block)
-    _add_trees(ensemble.starts, ensemble.nodes, block, skipped, first_row, scratch, totals)
 
 
 def find_leaves(ensemble: Ensemble, block: Block) -> Codes:
     """An array row per tree, with each row's leaf counted from that tree's root."""
     leaves = np.empty((len(ensemble), block.lines.shape[1]), dtype=np.int32)
-    _find_leaves(ensemble.starts, ensemble.nodes, block, _scratch(ensemble, block), leaves)
+    trees, scratch = (ensemble.starts, ensemble.nodes), np.empty((4, _TILE), dtype=np.uint32)
+    _route(*trees, block, _NOTHING_SKIPPED, 0, scratch, _NO_TOTALS, leaves)
     return leaves
 
 
@@ -123,64 +104,47 @@ def leaves_of(tree: Ensemble, columns: Sequence[Column], height: int) -> Codes:
     return np.concatenate(map_blocks(lambda b, _: find_leaves(tree, b)[0], columns, height, 1))
 
 
-def _scratch(ensemble: Ensemble, block: Block) -> Array:
-    """A large tree takes more rows at once, since fetching it costs more than fetching them."""
-    tile = min(max(len(ensemble.values) // max(len(ensemble), 1), _LEAST_TILE), _MOST_TILE)
-    return np.empty((4, max(1, min(tile, block.lines.shape[1]))), dtype=np.uint32)
-
-
-@helper
-def _route(tree: Nodes, block: Block, first: int, count: int, scratch: Array) -> None:
-    """Find the leaves of the `count` listed rows of the tile that starts at row `first`."""
-    tile = min(scratch.shape[1], block.lines.shape[1] - first)
-    if tile == 1:
-        scratch[_LEAVES, 0] = leaf_below(tree, block, integer(0), first)
-    elif len(tree.children) == 1 or _sweep_costs_less(tree, tile, _WALK_COST * count):
-        _sweep(tree, block, first, scratch[_LEAVES, :tile])
-    else:
-        _walk(tree, block, first, count, scratch)
-
-
-@helper
-def _sweep_costs_less(tree: Nodes, tile: int, limit: int) -> bool:
-    cost = len(tree.children) * (_NODE_COST + tile // _ROWS_PER_CYCLE)
-    if cost <= limit and len(tree.subsets):
-        for node in range(len(tree.children)):
-            is_nominal = (tree.codes[node] & NOMINAL) * (tree.children[node] > 0)
-            cost += _CYCLES_PER_NOMINAL_ROW * tile * is_nominal
-    return cost <= limit
-
-
-@helper
-def _sweep(tree: Nodes, block: Block, first: int, places: Array) -> None:
-    """Put every split to every row, in the order of the nodes."""
-    for row in range(len(places)):
-        places[row] = 0
-    for node in range(len(tree.children)):
-        child, code, threshold = tree.children[node], tree.codes[node], tree.values[node]
-        if not child:
-            continue
-        line, here = block.lines[index(code >> block.shift), first:], np.uint32(node)
-        if code & NOMINAL:
-            for row in range(len(places)):
-                right = has_bit(tree.subsets, int(threshold + line[row]))
-                places[row] += (places[row] == here) * (child + right - node)
-        else:
-            for row in range(len(places)):
-                moved = np.uint32(child + (line[row] >= threshold))
-                places[row] = moved if places[row] == here else places[row]
+@kernel(allocates=False)
+def _route(
+    starts: Ints,
+    nodes: Nodes,
+    block: Block,
+    skipped: Array,
+    first_row: int,
+    scratch: Array,
+    totals: Floats,
+    leaves: Codes,
+) -> None:
+    """Fill in `leaves`, or if that is empty add to `totals`."""
+    height, listed, found = block.lines.shape[1], scratch[_LISTED], scratch[_LEAVES]
+    for first in range(0, height, _TILE):
+        count = tile = min(_TILE, height - first)
+        output = integer(0)
+        for number in range(len(starts) - 1):
+            if len(skipped) or number == 0:
+                count = _list_rows(skipped, number, first_row + first, tile, listed)
+            tree = one_tree(nodes, starts, number)
+            _walk(tree, block, first, count, scratch)
+            if len(leaves):
+                for row in range(tile):
+                    leaves[number, index(first + row)] = found[row]
+            else:
+                _add_leaves(tree, listed[:count], found, totals[first:], output)
+                output = output + 1 if output + 1 < totals.shape[1] else 0
 
 
 @helper
 def _walk(tree: Nodes, block: Block, first: int, count: int, scratch: Array) -> None:
-    """Move all rows down a level at a time, and now and then drop those that are at a leaf."""
+    """Move the listed rows down two levels at a time, and now and then drop those at a leaf."""
     leaves, rows, places = scratch[_LEAVES], scratch[_WALKING], scratch[_PLACES]
     for at in range(count):
         rows[at], places[at] = scratch[_LISTED, at], 0
     while count:
-        for _ in range(_STEPS_BETWEEN_DROPS):
+        for _ in range(_PASSES_BETWEEN_DROPS if tree.children[0] else 0):
             for at in range(count):
-                places[at] = step_down(tree, block, places[at], first + rows[at])
+                row = first + rows[at]
+                child = step_down(tree, block, integer(places[at]), row)
+                places[at] = step_down(tree, block, child, row)
         kept = 0
         for at in range(count):
             row, node = rows[at], places[at]
@@ -214,29 +178,6 @@ def step_down(tree: Nodes, block: Block, node: int, row: int) -> int:
     return max(integer(node), tree.children[index(node)] + right)
 
 
-@kernel(allocates=False)
-def _add_trees(
-    starts: Ints,
-    nodes: Nodes,
-    block: Block,
-    skipped: Array,
-    first_row: int,
-    scratch: Array,
-    totals: Floats,
-) -> None:
-    height, outputs = totals.shape
-    for first in range(0, height, scratch.shape[1]):
-        count = tile = min(scratch.shape[1], height - first)
-        output = integer(0)
-        for number in range(len(starts) - 1):
-            if len(skipped) or number == 0:
-                count = _list_rows(skipped, number, first_row + first, tile, scratch[_LISTED])
-            tree = one_tree(nodes, starts, number)
-            _route(tree, block, first, count, scratch)
-            _add_leaves(tree, scratch[_LISTED, :count], scratch[_LEAVES], totals[first:], output)
-            output = output + 1 if output + 1 < outputs else 0
-
-
 @helper
 def _list_rows(skipped: Array, tree: int, first: int, tile: int, rows: Array) -> int:
     count = 0
@@ -259,16 +200,3 @@ def _add_leaves(tree: Nodes, rows: Array, leaves: Array, totals: Floats, output:
         else:
             for level in range(totals.shape[1]):
                 totals[row, level] += tree.shares[line, level]
-
-
-@kernel(allocates=False)
-def _find_leaves(starts: Ints, nodes: Nodes, block: Block, scratch: Array, leaves: Codes) -> None:
-    for first in range(0, leaves.shape[1], scratch.shape[1]):
-        count = min(scratch.shape[1], leaves.shape[1] - first)
-        for row in range(count):
-            scratch[_LISTED, row] = row
-        for number in range(len(starts) - 1):
-            tree = one_tree(nodes, starts, number)
-            _route(tree, block, first, count, scratch)
-            for row in range(count):
-                leaves[number, first + row] = scratch[_LEAVES, row]

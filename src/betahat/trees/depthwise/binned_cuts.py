@@ -15,13 +15,11 @@ import numpy as np
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper
-from betahat.runtime.lanes import lesser
 from betahat.trees.depthwise.node import DRAWS_WORTH_REFINING, Cut, Node
 from betahat.trees.search import eights
 from betahat.trees.search.binning import KEYS
 from betahat.trees.search.eights import LANES
 from betahat.trees.search.packed_sums import (
-    MOST_UNITS,
     UNITS,
     best_of_lanes,
     gradient_of,
@@ -89,7 +87,7 @@ def search_bins(
     Cut i follows bin i, or in a small node the bin of row i.
     """
     running, keys, groups = bins.running[index(part)], bins.keys[index(part)], bins.groups
-    is_small, has_missing = _is_small(node, size, bins.few_rows), False
+    is_small, missing = _is_small(node, size, bins.few_rows), 0
     if is_small:
         # Padding follows every bin.
         eights.store(keys, index(node.rows & -LANES), KEYS)
@@ -103,10 +101,12 @@ def search_bins(
             for at in range(index(group.start), index(group.stop)):
                 bins.sums[column[rows[at]]] += bins.pairs[at]
             group.missing = _accumulate(bins.sums, size, running[number])
-        has_missing |= group.missing != 0
+        missing += hessian_of(group.missing)
     best, position, missing_right = -1.0, integer(0), False
-    for side in range(1 + has_missing):
-        gain, at = _scan(node, running, node.rows if is_small else size, groups, side, min_leaf)
+    for side in range(1 + (missing > 0)):
+        # With only the missing rows on the right, a cut is the first one over again.
+        least = min_leaf, max(min_leaf, side * missing + 1)
+        gain, at = _scan(node, running, node.rows if is_small else size, groups, side, least)
         if gain > best:
             best, position, missing_right = gain, at, side == 1
     return best, position, missing_right
@@ -139,7 +139,7 @@ def _sum_by_row(keys: Ints, rows: int, group: Array, pairs: Ints, running: Ints)
 
 @helper
 def _scan(
-    node: Node, running: Ints, cuts: int, groups: Array, missing_right: int, min_leaf: int
+    node: Node, running: Ints, cuts: int, groups: Array, missing_right: int, least: tuple[int, int]
 ) -> tuple[float, int]:
     """A gain here is the node's draws times the fall in Gini's impurity.
 
@@ -149,7 +149,9 @@ def _scan(
     for at in range(0, cuts, LANES):
         left = eights.zeros()
         for number in range(node.groups):
-            left = left + eights.load(running, (number, at)) - groups[number].missing * missing_right
+            left = (
+                left + eights.load(running, (number, at)) - groups[number].missing * missing_right
+            )
         draws = eights.low_bits(left)
         share = eights.to_singles(draws) * per_draw
         squares = share * 0
@@ -160,7 +162,7 @@ def _scan(
             first = eights.to_singles(eights.low_bits(left)) - share * hessian_of(total) - second
             squares = squares + first * first + second * second
         gains = squares / (share * eights.to_singles(whole - draws) * per_draw)
-        best = with_cuts(best, at, gains, lesser(draws, whole - draws) >= min(min_leaf, MOST_UNITS))
+        best = with_cuts(best, at, gains, (draws >= least[0]) & (whole - draws >= least[1]))
     return best_of_lanes(best)
 
 
@@ -180,7 +182,11 @@ def describe_cut(
             first_right = min(first_right, keys[at] + size * (keys[at] <= last_left))
             missing += bins.pairs[at] * (keys[at] == 0)
     else:
-        last_left, first_right, missing = position, position + 1, _sum_left(node, running, integer(0))
+        last_left, first_right, missing = (
+            position,
+            position + 1,
+            _sum_left(node, running, integer(0)),
+        )
         while first_right < size - 1 and _sum_left(node, running, first_right) == left:
             first_right += 1
         below = left - _sum_left(node, running, max(position - 2, integer(0)))

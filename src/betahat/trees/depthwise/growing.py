@@ -22,7 +22,7 @@ from betahat.trees.depthwise.node import (
 from betahat.trees.nodes import Ensemble, Nodes, pure_shares
 from betahat.trees.search.binning import KEYS, Binned
 
-UNLIMITED_DEPTH = 2**31
+UNLIMITED_DEPTH = 2**31 - 1
 _WIDEST_SPAN = 1e100
 
 

@@ -113,7 +113,7 @@ def rounded(gain: float) -> int:
 def summarize(
     target: TreeResponse, entropy: bool, draws: Codes, rows: Array, all_amounts: Array, slots: Array
 ) -> Node:
-    """Fill in the rows' amounts and the classes' slots. The rows are in the order of the classes."""
+    """Fill in the rows' amounts and the classes' slots. The rows are ordered by class."""
     origin = target.response[rows[0]]
     count = weight = total = squares = heaviest = weight_squares = 0.0
     at = present = 0

@@ -12,7 +12,7 @@ from betahat.runtime.seeds import generator
 from betahat.runtime.threads import parallel_map, row_ranges, thread_count
 from betahat.trees.leafwise import grower, losses
 from betahat.trees.leafwise.histograms import HistogramLayout, ScaledPenalties
-from betahat.trees.leafwise.losses import Loss
+from betahat.trees.leafwise.losses import Loss, Quantile
 from betahat.trees.leafwise.planning import TreeData, TreeOptions
 from betahat.trees.leafwise.quantiles import step_to_quantiles
 from betahat.trees.leafwise.shared_state import Shards, SharedState, new_shared_state
@@ -72,11 +72,14 @@ class Booster:
         self._pairs = np.empty((outputs, height), dtype=np.int64)
         # For each output, the units in a gradient of one and in a hessian of one.
         self._scales = np.zeros((outputs, 2))
-        self._scratch = np.empty((2, height if outputs > 1 else 0))
+        self._scratch = np.empty((2, height)) if outputs > 1 else None
+        self._loss = (
+            problem.loss._replace(parameter=float(outputs)) if outputs > 1 else problem.loss
+        )
         self._blocks = row_ranges(height, max(_BLOCK_ROWS // outputs, 4096))
         self._rows = int(np.count_nonzero(counted))
         self._weight_sums = float(counted.sum()), float((counted - weights).sum()) or math.nan
-        terms = losses.constant_terms(problem.loss, problem.y)
+        terms = problem.loss.constant_terms(problem.y)
         by_kind = (counted, counted - weights)
         self._constants = [0.0 if terms is None else float(terms @ each) for each in by_kind]
         self._all_features = np.arange(len(problem.encoded.columns))
@@ -125,7 +128,7 @@ class Booster:
             count = max(1, round(options.colsample * len(features)))
             features = np.sort(self._stream.permutation(features)[:count])
         seed = int(self._stream.integers(2**63)) if options.subsample < 1 else 0
-        scores = self._scores[line, : 0 if self.problem.loss.code == losses.QUANTILE else None]
+        scores = self._scores[line, : 0 if isinstance(self._loss, Quantile) else None]
         symmetric = self._steps % 3 < self.problem.symmetric_thirds
         usual = max(self._sums[line][losses.ABSOLUTE] * self._scales[line, 0], 1.0) / self._rows
         return TreeData(self._pairs[line], scores, features, seed, symmetric, float(usual))
@@ -140,7 +143,7 @@ class Booster:
 
     def _pack(self) -> None:
         problem = self.problem
-        inputs = (problem.loss.code, problem.loss.parameter, problem.y, self.weights, self._scores)
+        inputs = (self._loss, problem.y, self.weights, self._scores)
 
         def on_block(bounds: tuple[int, int]) -> Floats:
             sums = np.zeros((problem.outputs, 5))
@@ -199,7 +202,7 @@ class Booster:
         shared.signals[:], shared.progress[:] = 0, 0
         arguments = (*self._binning(), objective, problem.options, sample, *memory)
         parallel_map(lambda member: grower.grow(member, *arguments), range(self._shards))
-        if problem.loss.code == losses.QUANTILE:
+        if isinstance(self._loss, Quantile):
             self._step_to_quantiles(shared, out.values)
         used = shared.progress[0]
         count = 2 * used["leaves"] - 1

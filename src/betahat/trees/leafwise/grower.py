@@ -188,9 +188,9 @@ def _divide(binned: Binned, shared: SharedState, subsets: Array, shard: int) -> 
         rows, spare = shared.rows[left.start : left.stop], shared.spare[left.start : left.stop]
         if binned.sizes[cut.feature] > KEYS:
             ranks = binned.ranks[binned.rank_lines[cut.feature]]
-            stay = divide(rows, spare, ranks, cut.last_left, cut.missing_right, subset)
+            stay = divide(rows, spare, ranks, cut.last_left, cut.missing_right > 0, subset)
         else:
             bins = binned.bins[cut.feature]
-            stay = divide(rows, spare, bins, cut.last_left, cut.missing_right, subset)
+            stay = divide(rows, spare, bins, cut.last_left, cut.missing_right > 0, subset)
         right.start, right.stop = left.start + stay, left.stop
         left.stop = right.start

@@ -209,6 +209,8 @@ def _scan(
     With h1 + h2 = 1, g1² / h1 + g2² / h2 is (g1 + g2)² + (g1 h2 - g2 h1)² / (h1 h2).
     """
     l1, least, best = objective.l1, min(least, MOST_UNITS), no_cuts()
+    # With only the missing rows on the right, a cut is the first one over again.
+    least_right = max(least, hessian_of(moved_right) + 1)
     scale = 1 / (hessian_of(total) + 2 * objective.l2)
     for at in range(0, count, LANES):
         left = eights.load(running, at) - moved_right
@@ -219,7 +221,7 @@ def _scan(
         h2 = eights.to_singles(rest) * scale + objective.l2 * scale
         if l1:
             g1, g2 = g1 - lesser(greater(g1, -l1), l1), g2 - lesser(greater(g2, -l1), l1)
-        contrast, allowed = g1 * h2 - g2 * h1, lesser(hessians, rest) >= least
+        contrast, allowed = g1 * h2 - g2 * h1, (hessians >= least) & (rest >= least_right)
         gains = contrast * contrast / (h1 * h2)
         if l1:
             gains = gains + (g1 + g2) * (g1 + g2)

@@ -4,9 +4,11 @@ The Tweedie deviance is that of Jorgensen (1987), and the pinball loss that of K
 (1978).
 """
 
-from typing import Literal, NamedTuple, TypeAlias
+import math
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from numba.extending import overload
 
 from betahat.numerics.exponential import LOG2_E, exp2
 from betahat.numerics.softmax import softmax
@@ -18,69 +20,132 @@ from betahat.trees.search.packed_sums import pack
 Family: TypeAlias = Literal[
     "gaussian", "binomial", "multinomial", "poisson", "gamma", "tweedie", "quantile"
 ]
-GAUSSIAN, BINOMIAL, MULTINOMIAL, POISSON, GAMMA, TWEEDIE, QUANTILE = range(7)
 # The columns of the sums that `differentiate` gives. The losses are in the first line alone.
 ABSOLUTE, SQUARES, CURVATURE, TRAINING_LOSS, HELD_OUT_LOSS = range(5)
 
-_LOG_TWO = float(np.log(2))
+_LOG_TWO = math.log(2)
 _ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 _LEAST_MEAN = 1e-12
 
 
-class Loss(NamedTuple):
-    code: int
-    name: str
-    # Newton's step is unbounded where the curvature vanishes, so a leaf's is held to this.
-    longest_step: float
-    # A fall by less than this share of the first loss is no progress. The log loss of separable
-    # classes falls for ever, to no purpose; that of a number may hide any detail above rounding
-    # error under one large effect.
-    resolution: float
-    # The quantile, or the power of the mean that the variance follows.
+# One row's loss, and its first two derivatives.
+Derivatives: TypeAlias = tuple[float, float, float]
+
+
+class _Parameter(NamedTuple):
+    # The quantile, the power of the mean that the variance follows, or the number of classes.
     parameter: float = 0.0
 
 
+class Loss(_Parameter):
+    """A kernel is compiled for each subclass, with that one's `at_row` alone."""
+
+    name = "mean deviance"
+    # Newton's step is unbounded where the curvature vanishes, so a leaf's is held to this.
+    longest_step = 3.0
+    # A fall by less than this share of the first loss is no progress. The log loss of separable
+    # classes falls for ever, to no purpose; that of a number may hide any detail above rounding
+    # error under one large effect.
+    resolution = 1e-12
+
+    def constant_terms(self, y: Floats) -> Floats | None:
+        """The part of each row's loss that no score changes, which `at_row` leaves out."""
+        return None
+
+
+class Gaussian(Loss):
+    name, longest_step, resolution = "mean squared error", np.inf, 1e-20
+
+    def at_row(self, score: float, y: float) -> Derivatives:
+        return (score - y) * (score - y), score - y, 1.0
+
+
+class Quantile(Loss):
+    name, longest_step, resolution = "pinball loss", np.inf, 1e-10
+
+    def at_row(self, score: float, y: float) -> Derivatives:
+        gradient = (1.0 if score > y else 0.0) - self.parameter
+        return gradient * (score - y), gradient, 1.0
+
+
+class Binomial(Loss):
+    name, longest_step, resolution = "log loss", 10.0, 2e-5
+
+    def at_row(self, score: float, y: float) -> Derivatives:
+        odds = _exp(-abs(score))
+        likelier = 1 / (1 + odds)
+        loss = max(score, 0.0) - y * score + _log(1 + odds)
+        return loss, likelier * (1.0 if score > 0 else odds) - y, odds * likelier * likelier
+
+
+class Multinomial(Binomial):
+    def at_row(self, score: float, y: float) -> Derivatives:
+        """The score is one class's log probability."""
+        mean = _exp(score)
+        return -y * score, mean - y, mean * (1 - mean) * (self.parameter / (self.parameter - 1))
+
+
+class Poisson(Loss):
+    def at_row(self, score: float, y: float) -> Derivatives:
+        mean = _exp(score)
+        return 2 * (mean - y * score), mean - y, mean
+
+    def constant_terms(self, y: Floats) -> Floats:
+        return 2 * y * (np.log(np.where(y > 0, y, 1)) - 1)
+
+
+class Gamma(Loss):
+    def at_row(self, score: float, y: float) -> Derivatives:
+        ratio = y * _exp(-score)
+        return 2 * (ratio + score), 1 - ratio, ratio
+
+    def constant_terms(self, y: Floats) -> Floats:
+        return -2 * (1 + np.log(y))
+
+
+class Tweedie(Loss):
+    def at_row(self, score: float, y: float) -> Derivatives:
+        over_one, under_two = self.parameter - 1, 2 - self.parameter
+        observed, expected = y * _exp(-over_one * score), _exp(under_two * score)
+        loss = observed * (2 / over_one) + expected * (2 / under_two)
+        return loss, expected - observed, under_two * expected + over_one * observed
+
+    def constant_terms(self, y: Floats) -> Floats:
+        power = self.parameter
+        return 2 * y ** (2 - power) / ((1 - power) * (2 - power))
+
+
 LOSSES: dict[Family, Loss] = {
-    "gaussian": Loss(GAUSSIAN, "mean squared error", np.inf, 1e-20),
-    "binomial": Loss(BINOMIAL, "log loss", 10.0, 2e-5),
-    "multinomial": Loss(MULTINOMIAL, "log loss", 10.0, 2e-5),
-    "poisson": Loss(POISSON, "mean deviance", 3.0, 1e-12, 1.0),
-    "gamma": Loss(GAMMA, "mean deviance", 3.0, 1e-12, 2.0),
-    "tweedie": Loss(TWEEDIE, "mean deviance", 3.0, 1e-12, 1.5),
-    "quantile": Loss(QUANTILE, "pinball loss", np.inf, 1e-10, 0.5),
+    "gaussian": Gaussian(),
+    "binomial": Binomial(),
+    "multinomial": Multinomial(),
+    "poisson": Poisson(1.0),
+    "gamma": Gamma(2.0),
+    "tweedie": Tweedie(1.5),
+    "quantile": Quantile(0.5),
 }
-_LOG_LINKS = (POISSON, GAMMA, TWEEDIE)
+_LOG_LINKS = (Poisson, Gamma, Tweedie)
 
 
 def best_constant(
     loss: Loss, y: Floats, weights: Floats, offset: Floats | None, outputs: int
 ) -> Floats:
     """The scores that boosting starts from."""
-    if loss.code == MULTINOMIAL:
+    if isinstance(loss, Multinomial):
         totals = np.bincount(y.astype(np.int64), weights, outputs)
         return np.log(np.maximum(totals / totals.sum(), _LEAST_MEAN))
     shift = np.zeros(1) if offset is None else offset
-    if loss.code == QUANTILE:
+    if isinstance(loss, Quantile):
         return np.quantile(y - shift, [loss.parameter], weights=weights, method="inverted_cdf")
-    if loss.code == GAUSSIAN:
+    if isinstance(loss, Gaussian):
         # From one of the values, so that a constant response is met exactly.
         rest = y - shift
         return np.array([rest[0] + np.average(rest - rest[0], weights=weights)])
-    if loss.code in _LOG_LINKS:
+    if isinstance(loss, _LOG_LINKS):
         scaled = weights * np.exp((1 - loss.parameter) * shift)
         return np.log([np.sum(scaled * y) / np.sum(scaled * np.exp(shift)) or _LEAST_MEAN])
     mean = max(float(np.average(y, weights=weights)), _LEAST_MEAN)
     return np.log([mean / max(1 - mean, _LEAST_MEAN)]) - shift.mean()
-
-
-def constant_terms(loss: Loss, y: Floats) -> Floats | None:
-    """The part of each row's deviance that no score changes, which `differentiate` leaves out."""
-    if loss.code == POISSON:
-        return 2 * y * (np.log(np.where(y > 0, y, 1)) - 1)
-    if loss.code == GAMMA:
-        return -2 * (1 + np.log(y))
-    power = loss.parameter
-    return 2 * y ** (2 - power) / ((1 - power) * (2 - power)) if loss.code == TWEEDIE else None
 
 
 def means(family: Family, scores: Floats) -> Floats:
@@ -89,7 +154,7 @@ def means(family: Family, scores: Floats) -> Floats:
         return softmax(scores.T).T
     if family == "binomial":
         return 1 / (1 + np.exp(np.minimum(-scores[:, 0], 700)))
-    return np.exp(scores[:, 0]) if LOSSES[family].code in _LOG_LINKS else scores[:, 0]
+    return np.exp(scores[:, 0]) if isinstance(LOSSES[family], _LOG_LINKS) else scores[:, 0]
 
 
 @helper
@@ -108,45 +173,19 @@ def _log(x: float) -> float:
     return twos * _LOG_TWO + ratio * series
 
 
-@helper(reorder=True)
-def _at_row(code: int, parameter: float, score: float, y: float) -> tuple[float, float, float]:
-    """One row's loss, and its first two derivatives.
+def _at_row(loss: Loss, score: float, y: float) -> Any:
+    """Within a kernel, the loss's `at_row`."""
 
-    A multinomial score is a log probability, and its parameter is the number of classes.
-    """
-    if code == GAUSSIAN:
-        return (score - y) * (score - y), score - y, 1.0
-    if code == BINOMIAL:
-        odds = _exp(-abs(score))
-        likelier = 1 / (1 + odds)
-        loss = max(score, 0.0) - y * score + _log(1 + odds)
-        return loss, likelier * (1.0 if score > 0 else odds) - y, odds * likelier * likelier
-    if code == QUANTILE:
-        gradient = (1.0 if score > y else 0.0) - parameter
-        return gradient * (score - y), gradient, 1.0
-    if code == GAMMA:
-        ratio = y * _exp(-score)
-        return 2 * (ratio + score), 1 - ratio, ratio
-    if code == TWEEDIE:
-        return _tweedie(parameter, score, y)
-    mean = _exp(score)
-    if code == POISSON:
-        return 2 * (mean - y * score), mean - y, mean
-    return -y * score, mean - y, mean * (1 - mean) * (parameter / (parameter - 1))
+
+@overload(_at_row, strict=False, inline="always")
+def _choose_at_row(loss: Any, score: Any, y: Any) -> Any:
+    at_row = helper(reorder=True)(loss.instance_class.at_row)
+    return lambda loss, score, y: at_row(loss, score, y)
 
 
 @helper(reorder=True)
-def _tweedie(power: float, score: float, y: float) -> tuple[float, float, float]:
-    over_one, under_two = power - 1, 2 - power
-    observed, expected = y * _exp(-over_one * score), _exp(under_two * score)
-    loss = observed / over_one + expected / under_two
-    return 2 * loss, expected - observed, under_two * expected + over_one * observed
-
-
-@helper(reorder=True)
-def _log_totals(scores: Floats, start: int, stop: int, scratch: Floats) -> None:
-    """Put the log of each row's sum of exponentials in scratch[0]."""
-    highest, totals = scratch[0, start:stop], scratch[1, start:stop]
+def _log_totals(scores: Floats, start: int, stop: int, highest: Floats, totals: Floats) -> None:
+    """Put the log of each row's sum of exponentials in `highest`."""
     for row in range(len(highest)):
         highest[row], totals[row] = -np.inf, 0.0
     for line in range(len(scores)):
@@ -163,13 +202,12 @@ def _log_totals(scores: Floats, start: int, stop: int, scratch: Floats) -> None:
 
 @kernel(reorder=True, allocates=False)
 def differentiate(
-    code: int,
-    parameter: float,
+    loss: Loss,
     y: Floats,
     weights: Floats,
     scores: Floats,
     bounds: tuple[int, int],
-    scratch: Floats,
+    scratch: Floats | None,
     scales: Floats,
     pairs: Ints,
     sums: Floats,
@@ -177,12 +215,13 @@ def differentiate(
     """Pack some rows' weighted derivatives, an array row per output. Held-out weights are negative.
 
     `scales` turns them into units. Whether the units were large enough shows in `sums`.
+    `scratch` is for the multinomial loss alone.
     """
     start, stop = bounds
-    if code == MULTINOMIAL:
-        _log_totals(scores, start, stop, scratch)
-        parameter = float(len(scores))
-    truths, signed, log_totals = y[start:stop], weights[start:stop], scratch[0, start:stop]
+    if scratch is not None:
+        log_totals = scratch[0, start:stop]
+        _log_totals(scores, start, stop, log_totals, scratch[1, start:stop])
+    truths, signed = y[start:stop], weights[start:stop]
     training = held_out = 0.0
     for line in range(len(scores)):
         values, packed = scores[line, start:stop], pairs[line, start:stop]
@@ -190,15 +229,15 @@ def differentiate(
         absolute = squares = curvature = 0.0
         for row in range(len(values)):
             score, truth, weight = values[row], truths[row], max(signed[row], 0.0)
-            if code == MULTINOMIAL:
+            if scratch is not None:
                 score, truth = score - log_totals[row], 1.0 if truth == line else 0.0
-            loss, first, second = _at_row(code, parameter, score, truth)
+            value, first, second = _at_row(loss, score, truth)
             pair = pack(weight * first * per_gradient, weight * second * per_hessian)
             packed[row] = pair if weight > 0 else 0
-            training += weight * loss
-            held_out += (weight - signed[row]) * loss
+            training += weight * value
+            held_out += (weight - signed[row]) * value
             absolute += abs(weight * first)
-            squares += (weight * first) ** 2
+            squares += (weight * first) * (weight * first)
             curvature += weight * second
         sums[line, ABSOLUTE], sums[line, SQUARES] = absolute, squares
         sums[line, CURVATURE] = curvature

@@ -4,6 +4,7 @@ Key 0 is a missing value. A column with at most 255 distinct values, or levels, 
 byte. Any other is *quantized*, and may also keep each row's exact rank.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -172,7 +173,7 @@ def _choose_bins(
         fits, too_fine = (most / 2, 128.0 * most) if quantized[at] else (np.inf, np.inf)
         # The last turn lays the bins for good. Without a limit, each value gets its own.
         for turns_left in range(_BISECTIONS * quantized[at], -1, -1):
-            resolution = np.sqrt(fits * too_fine) if turns_left else fits
+            resolution = math.sqrt(fits * too_fine) if turns_left else fits
             binned.sizes[feature] = _lay_bins(values, run_starts, observed, resolution, lows, highs)
             if binned.sizes[feature] <= most:
                 fits = resolution
@@ -199,7 +200,7 @@ def _lay_bins(
     values: Floats, run_starts: Ints, count: int, resolution: float, lows: Floats, highs: Floats
 ) -> int:
     """Lay about `resolution` bins, never through equal values. Returns the keys that it takes."""
-    tail_density = _TAIL_SHARE / (2 * np.log(count / 3 + 2))
+    tail_density = _TAIL_SHARE / (2 * math.log(count / 3 + 2))
     start, key = 0, 1
     while start < count:
         if key == KEYS:

@@ -1,6 +1,6 @@
 """What both growers do with a cut: weigh it, write it down, and divide the rows by it."""
 
-import numpy as np
+import math
 
 from betahat.runtime.arrays import Array
 from betahat.runtime.intrinsics import index, integer
@@ -18,7 +18,7 @@ def discounted(gain: float, levels: int, noise: float) -> float:
     The best division of pure noise explains 2 / pi of the variance between its levels. Without
     this, a factor with many levels wins nearly every split, whether or not it says anything.
     """
-    return max(gain - 2 / np.pi * max(levels - _FREE_LEVELS, 0) * noise, 1e-6 * gain)
+    return max(gain - 2 / math.pi * max(levels - _FREE_LEVELS, 0) * noise, 1e-6 * gain)
 
 
 @helper
@@ -47,7 +47,7 @@ def write_subset(
 
 @helper
 def divide(
-    rows: Array, spare: Array, keys: Array, last_left: int, missing_right: int, subset: Array
+    rows: Array, spare: Array, keys: Array, last_left: int, missing_right: bool, subset: Array
 ) -> int:
     """Move the rows that go left to the front, keeping both sides in order. Returns their count.
 
