@@ -8,7 +8,7 @@ many branches, so it compares every row's bin with every other's, many at a time
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,7 +125,7 @@ def _accumulate(sums: Ints, size: int, running: Ints) -> int:
 
 
 @helper
-def _sum_by_row(keys: Ints, rows: int, group: Array, pairs: Ints, running: Ints) -> int:
+def _sum_by_row(keys: Ints, rows: int, group: Any, pairs: Ints, running: Ints) -> int:
     """For each row, the group's sum up to that row's bin. Returns the sum of the missing rows."""
     missing = 0
     for first in range(0, rows, LANES):
