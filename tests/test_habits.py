@@ -60,6 +60,11 @@ def test_a_misspelt_option_lists_the_real_ones(name):
         assert real <= set(re.findall(r"\w+", str(caught.value)))
 
 
+def test_so_does_one_of_a_plot():
+    with pytest.raises(bh.OptionError, match=r"Did you mean 'column'\? It takes: .*by.*level"):
+        bh.lm(FORMULA, IRIS).plot("curve", colum="Species")
+
+
 @pytest.mark.parametrize(
     ("spec", "options"),
     [
@@ -71,5 +76,5 @@ def test_a_misspelt_option_lists_the_real_ones(name):
     ],
 )
 def test_so_it_does_on_every_way_through_predict(spec, options):
-    with pytest.raises(bh.OptionError, match=r"no option 'levl'\. It takes: .*interval, level"):
+    with pytest.raises(bh.OptionError, match=r"no option 'levl'.* It takes: .*interval, level"):
         spec.fit(IRIS).predict(levl=0.9, **options)
