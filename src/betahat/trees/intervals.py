@@ -21,7 +21,7 @@ from betahat.trees.nodes import Ensemble
 from betahat.trees.routing import Block, find_leaves, map_blocks, sum_trees
 from betahat.trees.search.binning import bin_columns
 
-_TREES, _LEAF_ROWS, _LEAST_LEAVES = 30, 25, 8
+_TREES, _LEAF_ROWS, _LEAST_LEAVES = 60, 25, 8
 _STRATUM_ROWS, _MOST_STRATA = 500, 10
 # Evenly spaced in log odds, from about 1 in 100,000.
 _PROBABILITIES = 1 / (1 + np.exp(-np.linspace(-11.5, 11.5, 231)))
