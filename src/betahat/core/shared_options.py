@@ -6,7 +6,8 @@ Args:
     spec: A model without its data, such as `bh.LM("y ~ x")`.
     fit: A fitted model.
     data: A polars or pandas frame, an Arrow table, a dict of columns, or a file's path.
-    weights: A column's name, or an expression such as `"1 / x"`, that weights the rows.
+    weights: A column's name, or an expression such as `"1 / x"`, that weights the rows. A
+        lower-case function also takes a value for each row.
     contrasts: The coding of factors by name: "treatment", "sum", "helmert" or "poly".
     groups: A column whose rows are held out together, wherever rows are held out to
         validate, to tune or to stop early. It is left out of `.`.

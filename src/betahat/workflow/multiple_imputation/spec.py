@@ -25,7 +25,7 @@ _VALUES_WORTH_THREADS = 100_000
 
 
 @dataclass(frozen=True, repr=False)
-class MultipleImputation(Composition[Any], tag="MultipleImputation"):
+class MultipleImputation(Composition[PooledFit], tag="MultipleImputation"):
     """Estimates, errors and tests that allow for the gaps in a table, as R's mice gives.
 
     It fills the formula's columns by chained equations, fits the model to every completed table,
