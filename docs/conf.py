@@ -30,3 +30,5 @@ html_theme = "furo"
 html_title = f"betahat {release}"
 html_show_copyright = False
 html_copy_source = False
+html_static_path = ["static"]
+html_css_files = ["site.css"]

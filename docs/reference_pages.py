@@ -42,10 +42,6 @@ def heading(text: str, rule: str = "=") -> str:
     return f"{text}\n{rule * len(text)}\n"
 
 
-def toctree(pages: list[str], option: str) -> str:
-    return f".. toctree::\n   {option}\n\n" + "".join(f"   {page}\n" for page in pages)
-
-
 def export_page(exports: dict[str, Any], result: type | None) -> list[str]:
     """Of one name, or of a function and its spec, which share a docstring."""
     (name, export), *specs = exports.items()
@@ -70,7 +66,7 @@ def result_page(name: str, result: type) -> list[str]:
         shared = {member: getattr(Fit, member).__doc__ for member in dir(Fit)}
         members = [m for m in members if getattr(result, m).__doc__ != shared.get(m, "")]
         parts.append("What it shares with every fitted model is described under :doc:`Fit`.\n")
-    options = f"   :members: {', '.join(members)}\n   :inherited-members:\n   :undoc-members:\n"
+    options = f"   :members: {', '.join(members)}\n   :undoc-members:\n"
     return [*parts, f".. autoclass:: {name}()\n" + options * bool(members)]
 
 
@@ -94,13 +90,15 @@ def pages() -> dict[str, list[str]]:
         name, export = next(iter(exports.items()))
         names_by_package[export.__module__.split(".")[1]].append(name)
 
-    index = [heading("Reference"), INTRODUCTION, toctree(["results/index", *found], ":hidden:")]
+    index = [heading("Reference"), INTRODUCTION]
     for package, names in sorted(names_by_package.items()):
         index += [heading(package.capitalize(), "-"), ".. autosummary::\n   :nosignatures:\n"]
         index.append("".join(f"   ~{name}\n" for name in names))
     found |= {f"results/{kind.__name__}": result_page(name, kind) for kind, name in results.items()}
-    listed = toctree(sorted(kind.__name__ for kind in results), ":maxdepth: 1")
-    return found | {"index": index, "results/index": [heading("Results"), listed]}
+    names = sorted(kind.__name__ for kind in results)
+    index += [heading("Results", "-"), ", ".join(f":doc:`results/{name}`" for name in names)]
+    # The index leads to each page. In the sidebar too, they would drown the manual's own.
+    return {page: [":orphan:\n", *parts] for page, parts in found.items()} | {"index": index}
 
 
 def write_pages(app: Any) -> None:
