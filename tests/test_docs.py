@@ -2,6 +2,9 @@
 
 import re
 import runpy
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -26,6 +29,14 @@ def test_page_runs(page, capsys):
     printed = capsys.readouterr().out
     assert [shown for shown in blocks(page, "output") if shown not in printed] == []
     assert [name for name in figures(page) if not Path(name).exists()] == []
+
+
+def test_the_commands_of_the_guide_to_deployment():
+    page = ROOT / "docs" / "guides" / "csv-to-deployment.md"
+    exec(blocks(page, "python")[0], {})
+    for command in blocks(page, "sh")[0].splitlines():
+        subprocess.run([sys.executable, "-m", *shlex.split(command)], check=True)
+    assert bh.read("prices.csv").height == bh.read("unsold.csv").height
 
 
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)

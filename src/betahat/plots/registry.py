@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import matplotlib as mpl
@@ -20,6 +21,8 @@ from betahat.runtime.records import checked
 from betahat.workflow.wrappers import CompositeFit
 
 Panels = tuple[int, int]
+Arrangement = Callable[[Any, dict[str, Any]], Panels]
+Paint = Callable[[Any], None]
 Painter = TypeVar("Painter", bound=Callable[..., None])
 
 
@@ -30,11 +33,10 @@ class Plot:
     paint: Callable[..., None]
     result_type: type
     applies: Callable[[Any], object]
-    # Rows and columns of axes. With several, `paint` is given a list of them.
-    panels: Panels
+    # Rows and columns of axes, or a function of the result and the options that gives them.
+    # With several, `paint` is given a list of them.
+    panels: Panels | Arrangement
     usual: bool
-    # Gives `panels` from the result and the options, where it depends on them.
-    arrange: Callable[[Any, dict[str, Any]], Panels] | None
 
 
 _PLOTS: list[Plot] = []
@@ -44,16 +46,13 @@ def plot(
     kind: str,
     *result_types: type,
     when: Callable[[Any], object] = lambda _: True,
-    panels: Panels = (1, 1),
+    panels: Panels | Arrangement = (1, 1),
     usual: bool = False,
-    arrange: Callable[[Any, dict[str, Any]], Panels] | None = None,
 ) -> Callable[[Painter], Painter]:
     """Offer a plot for these results. The `usual` one of the nearest class is the default."""
 
     def register(paint: Painter) -> Painter:
-        _PLOTS.extend(
-            Plot(kind, paint, each, when, panels, usual, arrange) for each in result_types
-        )
+        _PLOTS.extend(Plot(kind, paint, each, when, panels, usual) for each in result_types)
         return paint
 
     return register
@@ -100,14 +99,14 @@ class _ShownOnce(Figure):
 
 def draw(result: object, kind: str | None = None, ax: Any = None, **options: Any) -> Figure:
     """Draw on `ax`, or on a new pyplot figure, and return the figure. It is never shown."""
-    chosen, source = _choose(result, kind, options)
+    paint, panels = _choose(result, kind, options)
     if ax is not None:
-        return _paint(chosen, source, _panels(ax, chosen), options)
+        return _paint(paint, _divided(ax, panels))
     import matplotlib.pyplot as plt
 
     figure = plt.figure(figsize=SIZE, layout="constrained", FigureClass=_ShownOnce)
     try:
-        return _paint_whole(figure, chosen, source, options)
+        return _paint_whole(figure, paint, panels)
     except BaseException:
         plt.close(figure)
         raise
@@ -116,10 +115,11 @@ def draw(result: object, kind: str | None = None, ax: Any = None, **options: Any
 def draw_alone(result: object, kind: str | None = None, **options: Any) -> Figure:
     """Draw on a figure that pyplot does not know of, and that needs no display."""
     figure = Figure(figsize=SIZE, layout="constrained")
-    return _paint_whole(figure, *_choose(result, kind, options), options)
+    return _paint_whole(figure, *_choose(result, kind, options))
 
 
-def _choose(result: object, kind: str | None, options: dict[str, Any]) -> tuple[Plot, Any]:
+def _choose(result: object, kind: str | None, options: dict[str, Any]) -> tuple[Paint, Panels]:
+    """What draws the plot on some axes, and how many it needs."""
     kinds = offered(result)
     if not kinds:
         raise OptionError(f"A {type(result).__name__} has no plots.")
@@ -137,24 +137,23 @@ def _choose(result: object, kind: str | None, options: dict[str, Any]) -> tuple[
         if isinstance(result, CompositeFit):
             options["data"] = result.for_inner(as_table(options["data"]))
         result = inner_fit(result)
-    if chosen.arrange is not None:
-        chosen = replace(chosen, panels=chosen.arrange(source, options))
-    return chosen, source
+    panels = chosen.panels(source, options) if callable(chosen.panels) else chosen.panels
+    return partial(chosen.paint, source, **options), panels
 
 
-def _paint_whole(figure: Figure, chosen: Plot, source: object, options: dict[str, Any]) -> Figure:
+def _paint_whole(figure: Figure, paint: Paint, panels: Panels) -> Figure:
     """On a figure of our own, which a plot may resize."""
-    if chosen.panels != (1, 1):
-        figure.set_size_inches(4.4 * chosen.panels[1], 3.4 * chosen.panels[0])
+    if panels != (1, 1):
+        figure.set_size_inches(4.4 * panels[1], 3.4 * panels[0])
     figure.set(gid="betahat", facecolor="white")
     with mpl.rc_context(STYLE):
-        axes = figure.subplots(*chosen.panels, squeeze=False)
-    return _paint(chosen, source, list(axes.flat), options)
+        axes = figure.subplots(*panels, squeeze=False)
+    return _paint(paint, list(axes.flat))
 
 
-def _panels(given: Any, chosen: Plot) -> list[Axes]:
+def _divided(given: Any, panels: Panels) -> list[Axes]:
     """The caller's axes. Where one is given for several panels, they share its place."""
-    axes, count = list(np.ravel(given)), chosen.panels[0] * chosen.panels[1]
+    axes, count = list(np.ravel(given)), panels[0] * panels[1]
     if not all(isinstance(each, Axes) for each in axes) or len(axes) not in (1, count):
         several = f", or {count} of them" if count > 1 else ""
         raise OptionError(f"ax must be a matplotlib Axes{several}.")
@@ -162,17 +161,17 @@ def _panels(given: Any, chosen: Plot) -> list[Axes]:
         return axes
     place = axes[0].get_subplotspec()
     if place is None:
-        raise OptionError(f"The plot '{chosen.kind}' needs a subplot, or {count} axes.")
-    first, *others = place.subgridspec(*chosen.panels, wspace=0.3, hspace=0.5)
+        raise OptionError(f"This plot needs a subplot, or {count} axes.")
+    first, *others = place.subgridspec(*panels, wspace=0.3, hspace=0.5)
     axes[0].set_subplotspec(first)
     return [axes[0], *(axes[0].figure.add_subplot(cell) for cell in others)]
 
 
-def _paint(chosen: Plot, source: object, axes: list[Axes], options: dict[str, Any]) -> Figure:
+def _paint(paint: Paint, axes: list[Axes]) -> Figure:
     with mpl.rc_context(STYLE):
         for ax in axes:
             dress(ax)
-        chosen.paint(source, axes if len(axes) > 1 else axes[0], **options)
+        paint(axes if len(axes) > 1 else axes[0])
         for ax in axes:
             keep_text_literal(ax)
     figure = axes[0].figure.figure

@@ -53,7 +53,7 @@ def _arrange(fit: GAMFit, options: dict[str, Any]) -> Panels:
     return -(-count // columns), columns
 
 
-@plot("smooths", GAMFit, when=lambda fit: fit.smooth_terms, usual=True, arrange=_arrange)
+@plot("smooths", GAMFit, when=lambda fit: fit.smooth_terms, usual=True, panels=_arrange)
 def smooths(
     fit: GAMFit,
     axes: Any,
