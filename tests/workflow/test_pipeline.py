@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import polars as pl
 import pytest
@@ -186,3 +188,18 @@ def test_imputing_keeps_long_codes_apart():
     codes = [*np.repeat(1_500_000_000_000_000_000 + np.arange(3), 5).tolist(), None]
     data = pl.DataFrame({"id": codes, "y": np.arange(16.0)})
     assert len(bh.Pipeline(bh.Impute(), bh.LM("y ~ factor(id)")).fit(data).coef) == 3
+
+
+def test_cv_of_a_large_pipeline_holds_under_three_copies():
+    stream = np.random.default_rng(0)
+    x = np.where(stream.random((40, 60_000)) < 0.05, np.nan, stream.normal(size=(40, 60_000)))
+    rows = pl.DataFrame({f"x{at}": line for at, line in enumerate(x)})
+    rows = rows.with_columns(y=stream.normal(size=rows.height))
+    spec = bh.Pipeline(bh.Impute(), bh.Scale(), bh.PCA(38), bh.LM("y ~ ."))
+    bh.cv(spec, rows, folds=2)
+    tracemalloc.start()
+    try:
+        bh.cv(spec, rows, folds=5)
+        assert tracemalloc.get_traced_memory()[1] < 3 * x.nbytes
+    finally:
+        tracemalloc.stop()

@@ -134,9 +134,9 @@ class Table:
     def with_columns(self, columns: Mapping[str, Column]) -> "Table":
         """Replace or append columns."""
         names = tuple(dict.fromkeys([*self.names, *columns]))
-        return self._changed(
-            _added={**self._added, **columns}, names=names, _known=frozenset(names)
-        )
+        taken = {name: one for name, one in dict(self._taken).items() if name not in columns}
+        added = {**self._added, **columns}
+        return self._changed(_taken=taken, _added=added, names=names, _known=frozenset(names))
 
     def without(self, dropped: Iterable[str]) -> "Table":
         known = self._known.difference(dropped)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -24,6 +24,8 @@ from betahat.runtime.records import checked, field_types, require
 
 class Composition(Spec[FitT]):
     """A spec around another. `with_options` reaches the options of the specs inside it."""
+
+    has_steps: ClassVar[bool] = False
 
     @property
     def inner(self) -> Spec[Any]:
@@ -53,6 +55,10 @@ class Composition(Spec[FitT]):
 
     def prepare(self, table: Table) -> Frame:
         return self.inner.prepare(table)
+
+    def after_steps(self, train: Table, test: Table) -> tuple[Spec[Any], Table, Table]:
+        """What is left to fit and to predict, once any steps have been learned and applied."""
+        return self, train, test
 
     def estimated_seconds(self, frame: Frame) -> float:
         return self.inner.estimated_seconds(frame)

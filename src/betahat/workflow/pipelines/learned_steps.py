@@ -7,11 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from betahat.data.factor import Column, Factor
-from betahat.data.sources import by_column
 from betahat.data.table import Table
 from betahat.decomposition.pca.fit import PCAFit
 from betahat.formula.blueprint import Blueprint, Variable
-from betahat.formula.frame import Frame, evaluate_variable, replay
+from betahat.formula.frame import evaluate_variable, replay
 from betahat.formula.levels import spelled_numbers
 from betahat.formula.stray_text import expect_numbers
 from betahat.numerics.columns import NumericColumns
@@ -132,11 +131,16 @@ class Rotation(Transform, tag="PCA.learned"):
         return None
 
     def apply(self, table: Table) -> Table:
-        design = design_table(replay(self.blueprint, table, keep_missing=True))
-        return self.with_scores(table, self.pca.transform(design))
+        frame, axes = replay(self.blueprint, table, keep_missing=True), self.pca
+        values = NumericColumns(frame.design.numeric, frame.height)
+        scores = np.empty((axes.components, frame.height))
 
-    def with_scores(self, table: Table, scores: Floats) -> Table:
-        return table.with_columns(dict(zip(self.names, by_column(scores), strict=True)))
+        def project(part: tuple[int, int]) -> None:
+            for rows, block in values.blocks(axes.center, axes.scale, *part):
+                np.matmul(axes.loadings.T, block, out=scores[:, rows])
+
+        parallel_map(project, values.row_ranges())
+        return table.with_columns(dict(zip(self.names, scores, strict=True)))
 
     def __str__(self) -> str:
         share = self.pca.variances[: self.pca.components].sum() / self.pca.total_variance
@@ -149,6 +153,7 @@ class Rotation(Transform, tag="PCA.learned"):
         require(len(self.names) == self.pca.components, "names")
         require(not any(variable.is_factor for variable in self.blueprint.variables), "variables")
         require(not self.blueprint.offsets, "offsets")
+        require(len(self.pca.loadings) == self.blueprint.layout.width, "loadings")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -177,9 +182,3 @@ def with_numbers(table: Table, names: tuple[str, ...]) -> Table:
 
 def with_factors(table: Table, names: tuple[str, ...]) -> Table:
     return table.with_columns({name: table.factor(name) for name in names})
-
-
-def design_table(frame: Frame) -> Table:
-    """The frame's table with the columns of its model matrix, which has no factors."""
-    names = frame.blueprint.layout.names
-    return frame.used_table.with_columns(dict(zip(names, frame.design.numeric, strict=True)))

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
+
+import numpy as np
 
 from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary
@@ -59,13 +61,6 @@ class PipelineFit(CompositeFit, tag="Pipeline.fit"):
         require(Transform not in map(type, self.steps), "steps")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _FilledFrame(Frame):
-    """Its gaps were filled by means to learn which rows can be used. A fit need not do so again."""
-
-    filling: tuple[Transform, Stage]
-
-
 @dataclass(frozen=True, init=False, repr=False)
 class Pipeline(Composition[PipelineFit], tag="Pipeline"):
     """Steps that learn from the predictors, and then a model, as one spec.
@@ -86,6 +81,8 @@ class Pipeline(Composition[PipelineFit], tag="Pipeline"):
 
     steps: tuple[PipelineStep, ...]
     spec: Spec[Any]
+
+    has_steps = True
 
     def __init__(self, *parts: PipelineStep | Spec[Any], **named: Any) -> None:
         if not named:
@@ -149,25 +146,32 @@ class Pipeline(Composition[PipelineFit], tag="Pipeline"):
     def prepare(self, table: Table) -> Frame:
         if (rearranged := self._per_formula()) is not None:
             return rearranged.prepare(table)
-        stage = Stage(table, self.formula, self.weights, self.formula)
-        if not (self._imputes and _has_gaps(stage)):
+        if not self._imputes:
             return self.spec.prepare(table)
-        with collect_warnings() as warnings:
-            _, filled = filling = Impute().learn(stage)
-        frame = self.spec.with_options(formula=filled.formula).prepare(filled.table)
-        frame = replace(frame, table=table.with_roles(reserved=frame.table.reserved))
-        if warnings or frame.table.reserved != table.reserved:
-            return frame
-        parts = {part.name: getattr(frame, part.name) for part in fields(Frame)}
-        return _FilledFrame(**parts, filling=filling)
+        # To find the usable rows, bare numbers need no filling. Any complete column can stand in.
+        stage = self._stage(table)
+        bare = dict.fromkeys(stage.bare_numbers, np.arange(table.height, dtype=np.float64))
+        stage = stage._replace(table=table.with_columns(bare))
+        if _has_gaps(stage):
+            with collect_warnings():
+                _, stage = Impute().learn(stage)
+        frame = self.spec.with_options(formula=stage.formula).prepare(stage.table)
+        given = table if frame.kept is None else table.take(frame.kept)
+        predictors = tuple(
+            given.column(variable.name) if variable.name in bare else column
+            for variable, column in zip(frame.blueprint.variables, frame.predictors, strict=True)
+        )
+        table = table.with_roles(reserved=frame.table.reserved)
+        return replace(frame, table=table, predictors=predictors)
 
-    def _learn_steps(self, frame: Frame) -> tuple[tuple[Transform, ...], Spec[Any], Table]:
+    def _stage(self, table: Table) -> Stage:
+        return Stage(table, self.formula, self.weights, self.formula)
+
+    def _learn_steps(self, stage: Stage) -> tuple[tuple[Transform, ...], Spec[Any], Table]:
         """What the steps learn, and the spec and training rows that they leave."""
-        stage = Stage(frame.used_table, self.formula, self.weights, self.formula)
-        learned: list[Transform] = []
+        learned = []
         for step in self.steps:
-            known = None if learned or step != Impute() else _filling_of(frame, stage)
-            transform, stage = known or step.learn(stage)
+            transform, stage = step.learn(stage)
             learned.append(transform)
         spec = self.spec.with_options(formula=stage.formula)
         # Only the linear models, which are those that take an offset, can do with no predictor.
@@ -179,18 +183,26 @@ class Pipeline(Composition[PipelineFit], tag="Pipeline"):
         if (rearranged := self._per_formula()) is not None:
             inner = rearranged.fit_frame(frame)
             return PipelineFit(spec=self, training=inner.training, inner=inner, steps=())
-        steps, spec, table = self._learn_steps(frame)
+        steps, spec, table = self._learn_steps(self._stage(frame.used_table))
         inner = spec.fit(table)
         blueprint = replace(frame.blueprint, response=inner.blueprint.response)
         training = replace(Training.of(frame), blueprint=blueprint, nobs=inner.nobs)
         return PipelineFit(spec=self, training=training, inner=inner, steps=steps)
 
+    def after_steps(self, train: Table, test: Table) -> tuple[Spec[Any], Table, Table]:
+        if self._per_formula() is not None:
+            return self, train, test
+        # A view of its own, so that each step's input is freed when the next step has replaced it.
+        steps, spec, table = self._learn_steps(
+            self._stage(self.prepare(train.with_columns({})).used_table)
+        )
+        return spec, table, _applied(steps, test)
+
     def predict_path(self, train: Table, test: Table, values: Sequence[Any]) -> list[Prediction]:
-        steps, spec, table = self._learn_steps(self.prepare(train))
+        spec, train, test = self.after_steps(train, test)
         if spec.capabilities.path is None:
-            constant = spec.fit(table).predict_for_scoring(test)
-            return [_as_promised(constant, self)] * len(values)
-        return spec.predict_path(table, _applied(steps, test), values)
+            return [_as_promised(spec.fit(train).predict_for_scoring(test), self)] * len(values)
+        return spec.predict_path(train, test, values)
 
     def estimated_seconds(self, frame: Frame) -> float:
         if not any(isinstance(step, EncodeLevels) for step in self.steps):
@@ -201,7 +213,7 @@ class Pipeline(Composition[PipelineFit], tag="Pipeline"):
     def prepared_by_steps(self, frame: Frame) -> tuple[Spec[Any], Frame]:
         """The spec and the frame that the steps leave."""
         with collect_warnings():
-            _, spec, table = self._learn_steps(frame)
+            _, spec, table = self._learn_steps(self._stage(frame.used_table))
         return spec, spec.prepare(table)
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
@@ -210,13 +222,6 @@ class Pipeline(Composition[PipelineFit], tag="Pipeline"):
         for step in self.steps:
             space |= {_full_name(step, name): v for name, v in step.search_space(frame).items()}
         return space
-
-
-def _filling_of(frame: Frame, stage: Stage) -> tuple[Transform, Stage] | None:
-    """What `prepare` filled, if that was these very rows and this formula's columns."""
-    if not isinstance(frame, _FilledFrame) or frame.kept is not None:
-        return None
-    return frame.filling if frame.filling[1].original == stage.formula else None
 
 
 def _has_gaps(stage: Stage) -> bool:

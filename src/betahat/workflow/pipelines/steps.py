@@ -16,6 +16,7 @@ from betahat.formula.frame import Frame
 from betahat.formula.learn import formula_terms, learn
 from betahat.formula.syntax import Call, Name, Node, children, names_in, quoted
 from betahat.formula.terms import Terms, formula_text, update_formula
+from betahat.formula.weights import weight_names
 from betahat.numerics.columns import NumericColumns
 from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, warn
@@ -28,7 +29,6 @@ from betahat.workflow.pipelines.learned_steps import (
     Scaling,
     Selection,
     Transform,
-    design_table,
     with_factors,
     with_numbers,
 )
@@ -52,6 +52,18 @@ class Stage(NamedTuple):
     @property
     def terms(self) -> Terms:
         return formula_terms(self.formula, self.table, self.weights)
+
+    @property
+    def bare_numbers(self) -> list[str]:
+        """The columns of numbers that the formula reads only as they are."""
+        terms, table = self.terms, self.table
+        calls = (one for one in terms.variables if not isinstance(one, Name))
+        others = filter(None, [terms.response, *terms.offsets, *calls])
+        read = {name for one in others for name in names_in(one)}
+        read.update(weight_names(self.weights))
+        names = [one.name for one in terms.variables if isinstance(one, Name) and not terms.parts]
+        columns = zip(names, table.columns(names), strict=True)
+        return [name for name, x in columns if name not in read and not isinstance(x, Factor)]
 
     def frame(self, formula: str) -> Frame:
         return learn(formula, self.table, weights=self.weights, keep_missing=True)
@@ -199,17 +211,14 @@ class PCA(PipelineStep, tag="PCA"):
         if not numeric:
             raise DataError("PCA needs numeric predictors, and the formula has none.")
         frame = stage.frame(formula_text(None, numeric, intercept=False))
-        design = design_table(frame)
-        axes = pca(
-            design, frame.blueprint.layout.names, scale=self.scale, components=self.components
-        )
+        inputs = frame.blueprint.layout.names
+        design = stage.table.with_columns(dict(zip(inputs, frame.design.numeric, strict=True)))
+        axes = pca(design, inputs, scale=self.scale, components=self.components)
+        # The step keeps no rows.
+        axes = replace(axes, sample=None, training_scores=None, row_squares=None)
         names = tuple(stage.free_name(f"PC{number + 1}") for number in range(axes.components))
         rotation = Rotation(blueprint=frame.blueprint, pca=axes, names=names)
-        formula = _formula(stage.terms, [*map(quoted, names), *others])
-        if len(axes.scores) < stage.table.height:
-            return stage.after(rotation, formula)
-        table = rotation.with_scores(stage.table, axes.scores)
-        return rotation, stage._replace(table=table, formula=formula)
+        return stage.after(rotation, _formula(stage.terms, [*map(quoted, names), *others]))
 
     def search_space(self, frame: Frame) -> dict[str, Sequence[Any]]:
         width = sum(len(v.suffixes) for v in frame.blueprint.variables if not v.is_factor)

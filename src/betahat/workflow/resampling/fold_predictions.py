@@ -27,6 +27,10 @@ from betahat.workflow.resampling.split_fits import (
     is_complete,
     split_fit_notes,
 )
+from betahat.workflow.wrappers import Composition
+
+# From so many values on, a pipeline's own loops keep the threads busy.
+_MANY_VALUES = 2_000_000
 
 
 class OutOfTimeError(BetahatError):
@@ -75,13 +79,21 @@ def predict_held_out(
         if not deadline.is_set:
             # Mixed, so that progress is even, and Python code runs beside compiled code.
             tasks.sort(key=lambda task: task[1])
-        results = run_tasks(_by_refitting, work, tasks, label) if tasks else []
+        in_turn = all(_is_best_in_turn(entry.spec, study) for entry in entries)
+        results = run_tasks(_by_refitting, work, tasks, label, light=in_turn) if tasks else []
     for (at, number), result in zip(tasks, results, strict=True):
         attempts[at][number] = result
     return [
         gather([known[n] for n in range(count)], study) if isinstance(known, dict) else [known]
         for known in found
     ]
+
+
+def _is_best_in_turn(spec: Spec[Any], study: ValidationPlan) -> bool:
+    """A pipeline's fold holds copies of its rows. Around lm or glm it is mostly Python, too."""
+    is_large = study.table.height * len(study.frames[0].predictors) > _MANY_VALUES
+    has_steps = isinstance(spec, Composition) and spec.has_steps
+    return has_steps and (is_large or spec.capabilities.batches)
 
 
 class _Shortcut(NamedTuple):

@@ -18,7 +18,7 @@ from betahat.data.table import Table
 from betahat.runtime.arrays import Ints
 from betahat.runtime.clock import working_time
 from betahat.runtime.errors import BetahatError, DataError, collect_warnings, counted
-from betahat.workflow.wrappers import choices_of
+from betahat.workflow.wrappers import Composition, choices_of
 
 _WARNINGS_SHOWN = 3
 _OPENING_WORDS = 3
@@ -49,16 +49,22 @@ class SplitFit:
 
 
 def attempt(
-    entry: Entry, train: Table, test: Table, inspect: Callable[[Fit], dict[str, Any]] = choices_of
+    entry: Entry, train: Table, test: Table, inspect: Callable[[Fit], dict[str, Any]] | None = None
 ) -> SplitFit:
-    """Fit to some rows and predict others. Of the fit, only what `inspect` finds is kept."""
+    """Fit to some rows and predict others. Of the fit, only its choices are kept, or what
+    `inspect` finds.
+    """
     (spec, path, classes_only), started, made = entry, working_time(), SplitFit([])
     try:
         with collect_warnings() as made.warnings:
             if path is None:
+                if inspect is None and isinstance(spec, Composition):
+                    spec, train, test = spec.after_steps(train, test)
                 fit = spec.fit(train)
+                # The null model may stand in for a classifier that has no probabilities.
+                classes_only |= bool(fit.classes) and not entry.spec.capabilities.probabilities
                 predict = _predict_classes if classes_only else type(fit).predict_for_scoring
-                made.results, made.findings = [predict(fit, test)], inspect(fit)
+                made.results, made.findings = [predict(fit, test)], (inspect or choices_of)(fit)
             else:
                 made.results = [*spec.predict_path(train, test, path)]
     except CancelledError:
