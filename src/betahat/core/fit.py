@@ -10,6 +10,7 @@ import polars as pl
 
 from betahat.core.conformal import ConformalScores, conformalized
 from betahat.core.display import Summary, frame_grid
+from betahat.core.explainable import Explainable
 from betahat.core.prediction import (
     Prediction,
     PredictionType,
@@ -49,7 +50,7 @@ class Delegate(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Fit(Result, Saveable):
+class Fit(Explainable, Result, Saveable):
     """A fitted model. It is immutable, and every model's fit has these names and plots.
 
     Examples:
@@ -71,8 +72,6 @@ class Fit(Result, Saveable):
     usual_new_levels: ClassVar[NewLevels] = "average"
     # The keywords that `predict` passes on to `_predict`, `_classify` and `_link`.
     predict_options: ClassVar[tuple[str, ...]] = ()
-    # Whether its link is coefficients times the formula's terms and parts, plus any offset.
-    has_linear_predictor: ClassVar[bool] = False
 
     _documented = (
         "predict update importance partial_dependence with_new_levels with_threshold spec classes "
@@ -295,70 +294,9 @@ class Fit(Result, Saveable):
         """
         return replace(self, new_levels=checked("new_levels", new_levels, NewLevels))
 
-    def importance(
-        self,
-        data: Data = None,
-        *,
-        metric: str | None = None,
-        seed: int = 0,
-        most_terms: int | None = None,
-    ) -> pl.DataFrame:
-        """How much worse the model predicts when a column is shuffled.
-
-        Args:
-            data: The rows to measure on. By default the model is fitted again, with folds of its
-                training rows held out.
-            metric: The name of a score; by default mean squared error or log loss.
-            most_terms: Shuffle only so many columns, those that go most with the predictions.
-
-        Returns:
-            A table of `term, importance`, largest first.
-
-        Examples:
-            >>> bh.lm("medv ~ .", bh.dataset("Boston")).importance(metric="mae")
-        """
-        # By name, here and below, since what they call is in a later layer.
-        module = importlib.import_module("betahat.explain.importance")
-        return module.importance(self, data, metric=metric, seed=seed, most_terms=most_terms)
-
-    def partial_dependence(
-        self,
-        column: str | Sequence[str],
-        data: Data = None,
-        *,
-        values: Sequence[Any] | None = None,
-        points: int | None = None,
-        individual: bool = False,
-    ) -> pl.DataFrame:
-        """The mean prediction when every row is given each value of a column.
-
-        Args:
-            column: A column's name, or a list of two. Every term that reads it follows.
-            values: The values to try; for two columns, a list (or None) for each. By default a
-                factor's levels, or a number's quantiles.
-            points: The number of those quantiles.
-            individual: Give each row's own curve, after a column `row`, in place of their mean.
-
-        Returns:
-            A table of the values, with `prediction` or, for three or more classes, `prob_<class>`.
-
-        Examples:
-            >>> bh.lm("medv ~ rm * lstat", bh.dataset("Boston")).partial_dependence("rm", points=5)
-        """
-        module = importlib.import_module("betahat.explain.dependence")
-        options = {"values": values, "points": points, "individual": individual}
-        return module.partial_dependence(self, column, data, **options)
-
     def delegate(self) -> Delegate | None:
         """The fit whose means or probabilities it passes on unchanged, if there is one."""
         return None
-
-    def shapley_values(self, table: Table, background: Any) -> tuple[Floats, Floats] | None:
-        """A faster way than sampling, if it has one; see `explain.background.Attribution`."""
-        if not self.has_linear_predictor:
-            return None
-        module = importlib.import_module("betahat.explain.additive")
-        return module.linear_shapley(self, table, background)
 
     def with_threshold(self, threshold: float) -> "Fit":
         """The same classifier of two classes, with another rule for `predict`'s labels.
