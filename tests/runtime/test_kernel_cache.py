@@ -1,14 +1,11 @@
 """The disk cache, seen from fresh processes that run a small copy of the package."""
 
 import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-import betahat
 from betahat.runtime.kernel import USES_INTERNALS
 
 our_cache = pytest.mark.skipif(not USES_INTERNALS, reason="stock Numba has its own cache")
@@ -32,19 +29,15 @@ except IndexError:
 
 
 @pytest.fixture
-def package(tmp_path):
-    folder = tmp_path / "betahat"
-    runtime = Path(betahat.__file__).parent / "runtime"
-    shutil.copytree(runtime, folder / "runtime", ignore=shutil.ignore_patterns("__pycache__"))
-    (folder / "__init__.py").touch()
-    (folder / "constants.py").write_text("ANSWER = 1")
-    (folder / "sample.py").write_text(KERNEL)
-    return folder
+def package(runtime_alone):
+    (runtime_alone / "constants.py").write_text("ANSWER = 1")
+    (runtime_alone / "sample.py").write_text(KERNEL)
+    return runtime_alone
 
 
-def run(package, index=0, **variables):
+def run(package, index=0, before="", **variables):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}
-    command = [sys.executable, "-B", "-c", SCRIPT, str(index)]
+    command = [sys.executable, "-B", "-c", before + SCRIPT, str(index)]
     return subprocess.check_output(
         command, cwd=package.parent, env=inherited | variables, text=True
     ).strip()
@@ -89,3 +82,9 @@ def test_processes_that_compile_at_once_keep_each_others_code(package):
 
     assert run_together() == [[b"8", b"1"], [b"8.0", b"1"]]
     assert run_together() == [[b"8", b"0"], [b"8.0", b"0"]]
+
+
+@our_cache
+def test_a_cache_that_another_user_filled_is_read(package):
+    read_only = "import pathlib\ndef refuse(*_): raise PermissionError\npathlib.Path.touch = refuse"
+    assert [run(package), run(package, before=read_only)] == ["1.0 1", "1.0 0"]

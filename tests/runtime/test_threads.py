@@ -176,3 +176,13 @@ def test_a_warning_points_to_the_callers_line_through_a_cached_property():
     with pytest.warns(bh.SeparationWarning) as caught:
         assert comparison.best.nobs == 20
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(("quota", "expected"), [("150000", 2), ("max", 64), ("9000000", 64)])
+def test_a_containers_quota_limits_the_default(monkeypatch, tmp_path, quota, expected):
+    (tmp_path / "cpu.max").write_text(f"{quota} 100000\n")
+    monkeypatch.setattr(threads, "_CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: range(64), raising=False)
+    for variable in ("BETAHAT_THREADS", "OMP_NUM_THREADS"):
+        monkeypatch.delenv(variable, raising=False)
+    assert threads._default_threads() == expected

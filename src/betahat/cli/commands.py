@@ -165,8 +165,15 @@ def pca(
         result.save(save)
 
 
+def compile() -> None:
+    """Compile every model now, on all cores, so that no first call need wait."""
+    from betahat.cli.compiling import compile_everything
+
+    compile_everything()
+
+
 COMMANDS: dict[str, Callable[..., None]] = {
-    command.__name__: command for command in (compare, fit, predict, explore, pca)
+    command.__name__: command for command in (compare, fit, predict, explore, pca, compile)
 }
 
 

@@ -72,8 +72,8 @@ def parse(words: Sequence[str]) -> Callable[[], None]:
         _parse_without_command(words)
     command = COMMANDS[words[0]]
     names = list(inspect.signature(command).parameters)
-    positional = " ".join(_ARGUMENTS[n][1]["metavar"] for n in names if not _ARGUMENTS[n][0])
-    usage = f"%(prog)s {positional} [options]"
+    positional = [_ARGUMENTS[name][1]["metavar"] for name in names if not _ARGUMENTS[name][0]]
+    usage = " ".join(["%(prog)s", *positional, "[options]"])
     parser = _ArgumentParser(prog=f"betahat {words[0]}", usage=usage, description=command.__doc__)
     for name in names:
         flags, details = _ARGUMENTS[name]

@@ -1,5 +1,6 @@
 """A first look at a table: one row about each column."""
 
+import sys
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
@@ -18,7 +19,7 @@ from betahat.runtime.errors import DataError
 from betahat.runtime.records import checked
 from betahat.runtime.threads import ROWS_WORTH_THREADS, map_columns
 
-_BARS = " ▁▂▃▄▅▆▇█"
+_BARS, _ASCII_BARS = " ▁▂▃▄▅▆▇█", " .:-=+*%#"
 _BINS = 8
 _TOP_LEVELS = 4
 _QUANTILES = {"min": 0.0, "q25": 0.25, "median": 0.5, "q75": 0.75, "max": 1.0}
@@ -145,4 +146,6 @@ def _inner_edges(ordered: Floats) -> Floats:
 
 def _bars(counts: Array) -> str:
     heights = np.ceil(counts / max(counts.max(initial=0), 1) * (len(_BARS) - 1))
-    return "".join(_BARS[height] for height in heights.astype(int))
+    # On Windows, piped output may be in an encoding that has no such bars.
+    is_unicode = (getattr(sys.stdout, "encoding", None) or "utf").lower().startswith("utf")
+    return "".join((_BARS if is_unicode else _ASCII_BARS)[height] for height in heights.astype(int))

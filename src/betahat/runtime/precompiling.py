@@ -57,13 +57,21 @@ os._exit(0)
 """
 
 
+def has_writable_cache() -> bool:
+    if USES_INTERNALS:
+        from betahat.runtime.numba_internals import cache_folders
+
+        return cache_folders(_SOURCE)[1] is not None
+    try:
+        numba.njit(cache=True)(has_writable_cache)
+    except RuntimeError:
+        return False
+    return True
+
+
 def can_precompile() -> bool:
     """Whether processes can share a cache. Stock Numba's is unsafe for several at once."""
-    if not USES_INTERNALS or numba.config.DISABLE_JIT:
-        return False
-    from betahat.runtime.numba_internals import cache_folders
-
-    return cache_folders(_SOURCE)[1] is not None
+    return USES_INTERNALS and not numba.config.DISABLE_JIT and has_writable_cache()
 
 
 def precompile(

@@ -5,12 +5,15 @@ loops cannot deadlock or oversubscribe, and an inner loop picks up the threads t
 has finished with.
 """
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from betahat.runtime.errors import OptionError
@@ -20,6 +23,7 @@ Result = TypeVar("Result")
 
 # Below this, working on a column takes less time than handing it to a thread.
 ROWS_WORTH_THREADS = 50_000
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 class _Budget:
@@ -47,7 +51,12 @@ def _default_threads() -> int:
     for variable in ("BETAHAT_THREADS", "OMP_NUM_THREADS"):
         if (value := os.environ.get(variable, "")).isdecimal() and int(value) > 0:
             return int(value)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # A container sees all of its host's cores, whatever its share of their time.
+    with suppress(OSError, ValueError):
+        quota, period = map(int, _CPU_QUOTA.read_bytes().split())
+        return min(cores or 1, math.ceil(quota / period))
+    return cores or 1
 
 
 _budget = _Budget(_default_threads())
