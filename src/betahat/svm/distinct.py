@@ -15,6 +15,7 @@ from betahat.numerics.moments import ColumnMoments, point_moments
 from betahat.runtime.arrays import Floats, frozen
 from betahat.runtime.kernel import kernel
 from betahat.runtime.seeds import generator
+from betahat.runtime.threads import row_ranges
 
 # Rows are ranked by their distance from here, where symmetric rows are not equally far.
 _OFF_CENTER = 0.37
@@ -38,10 +39,12 @@ def distinct_rows(encoding: PointEncoding, frame: Frame) -> DistinctRows:
     # In float32, the rounding that a change of units brings is lost.
     ranked = np.argsort(ranks[repeats.firsts].astype(np.float32), kind="stable")
     repeats = repeats.reordered(generator(0, "rows").permutation(ranked))
-    points = points.take(repeats.firsts, axis=0)
-    return DistinctRows(
-        points, frame.y[repeats.firsts], repeats, point_moments(points, repeats.counts)
-    )
+    firsts = repeats.firsts
+    # In place, by quarters of the columns, as a second copy would set the fit's peak of memory.
+    for part in row_ranges(encoding.stored, -(-encoding.stored // 4)):
+        points[: len(firsts), slice(*part)] = points[firsts, slice(*part)]
+    points = points[: len(firsts)]
+    return DistinctRows(points, frame.y[firsts], repeats, point_moments(points, repeats.counts))
 
 
 @kernel(reorder=True, allocates=False)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Floats
+from betahat.runtime.kernel import helper, kernel
 
 
 class DualProblem(NamedTuple):
@@ -23,31 +24,33 @@ class DualProblem(NamedTuple):
     upper: Floats
     epsilon: float
 
-    def take(self, rows: Ints) -> "DualProblem":
-        points = self.points.take(rows, axis=0)
-        return DualProblem(
-            points, self.targets[rows], self.lower[rows], self.upper[rows], self.epsilon
-        )
-
-    def gains_and_losses(self, duals: Floats, residuals: Floats) -> tuple[Floats, Floats]:
-        """The gain from raising each dual a little, and the loss from lowering it.
-
-        `residuals` are `targets - Kb`. The KKT conditions say that no gain exceeds any loss.
-        """
-        rise = fall = residuals
-        if self.epsilon:
-            rise = residuals - np.where(duals < 0, -self.epsilon, self.epsilon)
-            fall = residuals - np.where(duals > 0, self.epsilon, -self.epsilon)
-        return (
-            np.where(duals < self.upper, rise, -np.inf),
-            np.where(duals > self.lower, fall, np.inf),
-        )
-
     def intercept(self, duals: Floats, residuals: Floats) -> float:
         """What the rows on the margin agree on, or else the middle of the values that will do."""
-        gains, losses = self.gains_and_losses(duals, residuals)
+        gains, losses = gains_and_losses(duals, residuals, self.lower, self.upper, self.epsilon)
         on_margin = gains[gains == losses]
         return float(on_margin.mean() if len(on_margin) else (gains.max() + losses.min()) / 2)
+
+
+@helper
+def bound_offsets(dual: float, lower: float, upper: float, epsilon: float) -> tuple[float, float]:
+    """What a row's gain, and its loss, add to its residual."""
+    rise, fall = epsilon if dual < 0 else -epsilon, -epsilon if dual > 0 else epsilon
+    return -np.inf if dual >= upper else rise, np.inf if dual <= lower else fall
+
+
+@kernel
+def gains_and_losses(
+    duals: Floats, residuals: Floats, lower: Floats, upper: Floats, epsilon: float
+) -> Floats:
+    """The gain from raising each dual a little, and the loss from lowering it.
+
+    `residuals` are `targets - Kb`. The KKT conditions say that no gain exceeds any loss.
+    """
+    found = np.empty((2, len(duals)))
+    for row in range(len(duals)):
+        rise, fall = bound_offsets(duals[row], lower[row], upper[row], epsilon)
+        found[0, row], found[1, row] = residuals[row] + rise, residuals[row] + fall
+    return found
 
 
 class StoppingRule(NamedTuple):

@@ -30,9 +30,9 @@ def rounded(kernel: Kernel, points: Floats) -> Array:
     return result
 
 
-def rounding_error(points: Array, duals: Floats) -> float:
+def rounding_error(half_squares: Array, duals: Floats) -> float:
     """About the most that rounding does to a decision value."""
-    return 2.0**-23 * float(np.linalg.norm(duals * (1 + 2 * points[:, -1])))
+    return 2.0**-23 * float(np.linalg.norm(duals * (1 + 2 * half_squares)))
 
 
 def kernel_matrix(left: Array, right: Array) -> Array:

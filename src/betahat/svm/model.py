@@ -1,6 +1,6 @@
 """Support vector machines (Cortes and Vapnik 1995), with the conventions of e1071 and LIBSVM."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, Self
@@ -11,23 +11,16 @@ import polars as pl
 from betahat.core.capabilities import Capabilities, task_of
 from betahat.core.class_weights import ClassWeights, row_class_weights
 from betahat.core.display import Summary, frame_grid, named_values
-from betahat.core.fit import Fit
 from betahat.core.fit_function import fit_function
 from betahat.core.numbers import format_number
-from betahat.core.points import (
-    PointEncoding,
-    averaged_over_levels,
-    encoding_of,
-    reading_seconds,
-    suits_points,
-)
+from betahat.core.points import PointEncoding, encoding_of, reading_seconds, suits_points
 from betahat.core.prediction import Prediction
 from betahat.core.spec import Candidate, Model
 from betahat.core.training import Training
-from betahat.data.factor import MISSING, Factor, Level, level_names
+from betahat.data.factor import MISSING, Factor, level_names
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
-from betahat.runtime.arrays import Array, Codes, Floats, Ints, frozen
+from betahat.runtime.arrays import Floats, Ints, frozen
 from betahat.runtime.errors import ConvergenceWarning, DataError, OptionError, counted, warn
 from betahat.runtime.records import Count, NonNegative, Positive, Range, Seed, require
 from betahat.runtime.threads import serial_blas
@@ -35,23 +28,8 @@ from betahat.svm.calibration import calibrate, probabilities
 from betahat.svm.distinct import distinct_rows
 from betahat.svm.kernel_functions import KINDS, Kernel
 from betahat.svm.machines import Machines, SolverSettings, train
-from betahat.svm.pairs import (
-    MOST_CLASSES,
-    by_pair,
-    in_blocks,
-    level_pairs,
-    plane_dicts,
-    plane_table,
-    require_few_classes,
-    vote,
-)
-from betahat.svm.training_points import (
-    SVMScaling,
-    TrainingPoints,
-    learn_scaling,
-)
-
-_BLOCK_ROWS = 1024
+from betahat.svm.pairs import MOST_CLASSES, PairwiseFit, require_few_classes, vote
+from betahat.svm.training_points import SVMScaling, TrainingPoints, learn_scaling
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -179,7 +157,7 @@ class SVM(Model["SVMFit"], tag="svm"):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class SVMFit(Fit, tag="svm.fit"):
+class SVMFit(PairwiseFit, tag="svm.fit"):
     """A decision value is positive for the later class of its pair."""
 
     spec: SVM
@@ -202,11 +180,6 @@ class SVMFit(Fit, tag="svm.fit"):
     @cached_property
     def _encoding(self) -> PointEncoding:
         return encoding_of(self.blueprint, as_in_r=True)
-
-    @property
-    def pairs(self) -> list[tuple[Level, Level]]:
-        """The negative and positive class of each machine: the columns of `type="link"`."""
-        return level_pairs(self.classes)
 
     @property
     def dual_coef(self) -> pl.DataFrame:
@@ -244,27 +217,15 @@ class SVMFit(Fit, tag="svm.fit"):
     def for_saving(self) -> Self:
         return self if self.classes is None else replace(self, calibration=self._sigmoids())
 
-    def _decide(self, frame: Frame, finish: Callable[[Floats], Array]) -> Array:
-        if frame.unseen:
-            # A linear kernel predicts so quickly that it can try many more levels.
-            most = 1024 if self.spec.kernel == "linear" else 64
-            decisions = partial(self._decide_as_given, finish=np.asarray)
-            return finish(averaged_over_levels(frame, decisions, most))
-        return self._decide_as_given(frame, finish)
+    @property
+    def _is_linear(self) -> bool:
+        return self.spec.kernel == "linear"
 
-    def _decide_as_given(self, frame: Frame, finish: Callable[[Floats], Array]) -> Array:
-        points = self.scaling.apply(self._encoding.points(frame))
-        decide, pairs = partial(self.machines.decide, self._settings), len(self.machines.intercepts)
-        return in_blocks(lambda block: finish(decide(block)), points, pairs, _BLOCK_ROWS)
-
-    def _link(self, frame: Frame) -> Floats:
-        values = self._decide(frame, np.asarray)
-        if values.shape[1] > 1:
-            return values
-        return values[:, 0] * self.scaling.response_sd + self.scaling.response_center
-
-    def _classify(self, frame: Frame, **options: Any) -> Codes:
-        return self._decide(frame, partial(vote, classes=len(self.classes or ())))
+    def _decisions(self, points: Floats) -> Floats:
+        values = self.machines.decide(self._settings, self.scaling.apply(points))
+        if self.classes is None:
+            return values * self.scaling.response_sd + self.scaling.response_center
+        return values
 
     def _predict(self, frame: Frame) -> Floats:
         if self.classes is None:
@@ -285,9 +246,8 @@ class SVMFit(Fit, tag="svm.fit"):
         codes = frame.spread(both[:, -1].astype(np.int32), MISSING)
         return Prediction(frame.spread(both[:, :-1]), Factor(codes, self.classes))
 
-    def _hyperplanes(self) -> Floats:
-        """For each machine, its intercept and weights in the columns' own units."""
-        if self.spec.kernel != "linear":
+    def _planes(self) -> Floats:
+        if not self._is_linear:
             raise _NotLinearError(
                 f"Only the linear kernel has weights and a margin, not the {self.spec.kernel} one."
             )
@@ -302,31 +262,25 @@ class SVMFit(Fit, tag="svm.fit"):
         return self.scaling.center[self._encoding.source], self.scaling.scale[self._encoding.source]
 
     @property
-    def coef(self) -> Any:
-        """The linear kernel's weights by term. With several machines, such a dict for each pair."""
-        return plane_dicts(self.classes, self._encoding.names, self._hyperplanes())
-
-    @property
     def margin(self) -> Any:
         """From a linear boundary to either edge of its margin, in the columns' own units."""
-        lengths = np.linalg.norm(self._hyperplanes()[:, 1:], axis=1)
+        lengths = np.linalg.norm(self._planes()[:, 1:], axis=1)
         if self.classes is None:
             raise _NotLinearError("A margin lies between classes, and this fit is a regression.")
         with np.errstate(divide="ignore"):
-            return by_pair(self.classes, (1 / lengths).tolist())
+            return self._by_pair((1 / lengths).tolist())
 
     def tidy(self) -> pl.DataFrame:
         """The linear kernel's weights; for the others, how each column was scaled."""
-        names = self._encoding.names
-        if self.spec.kernel == "linear":
-            return plane_table(self.classes, names, self._hyperplanes())
+        if self._is_linear:
+            return super().tidy()
         center, scale = self._column_scaling()
-        return pl.DataFrame({"term": names, "center": center, "scale": scale})
+        return pl.DataFrame({"term": self._encoding.names, "center": center, "scale": scale})
 
     def glance(self) -> pl.DataFrame:
         row = {"nobs": self.nobs, "kernel": self.spec.kernel, **self._parameters()}
         row["support_vectors"] = len(self.support)
-        if self.spec.kernel == "linear" and len(self.pairs) == 1:
+        if self._is_linear and len(self.pairs) == 1:
             row["margin"] = self.margin
         return pl.DataFrame({**row, "iterations": self.iterations, "converged": self.converged})
 
@@ -360,7 +314,7 @@ class SVMFit(Fit, tag="svm.fit"):
         parts: list[Any] = []
         if self.classes is not None:
             parts += ["", *named_values(level_names(self.classes), self.support_counts)]
-        if self.spec.kernel == "linear":
+        if self._is_linear:
             parts += ["", "Coefficients:", frame_grid(self.tidy())]
             if len(self.pairs) == 1:
                 parts += ["", f"Margin on each side:  {format_number(self.margin)}"]
@@ -376,7 +330,7 @@ class SVMFit(Fit, tag="svm.fit"):
             require(self.support_duals.shape == (len(self.support), max(classes, 2) - 1), "duals")
             is_class = np.isin(codes, range(max(classes, 1)))
             require(codes.shape == self.support.shape and is_class.all(), "duals")
-        self.machines.require_shape(classes, self._encoding, self.spec.kernel == "linear")
+        self.machines.require_shape(classes, self._encoding, self._is_linear)
         shape = None if self.calibration is None else self.calibration.shape
         require(shape == ((len(self.pairs), 2) if classes else None), "calibration")
 

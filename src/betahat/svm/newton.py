@@ -128,18 +128,12 @@ class _NewtonSolver:
     def _minimize(self, stage: _Stage, enough: float) -> float:
         """Take steps until one moves no decision value by more than `enough`. Return its size."""
         points, duals, residuals = self.problem.points, self.duals, self.residuals
-        is_smoothed, negative_gradient = (
-            np.empty(len(duals), dtype=np.bool_),
-            np.empty(len(self.weights) + 1),
-        )
+        is_smoothed = np.empty(len(duals), dtype=np.bool_)
         _duals(stage, residuals, duals, is_smoothed)
         size = np.inf
         while size > enough and self.steps < self.stopping.steps:
             self.stopping.tick()
-            negative_gradient[:-1], negative_gradient[-1] = (
-                duals @ points - self.weights,
-                duals.sum(),
-            )
+            negative_gradient = np.append(duals @ points - self.weights, duals.sum())
             step = _newton_step(points, is_smoothed, stage.penalty, negative_gradient)
             direction = step[:-1]
             changes = points @ direction + step[-1]

@@ -1,45 +1,30 @@
 """The perceptron (Rosenblatt 1958), which keeps the best weights that it sees (Gallant 1990)."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary, frame_grid, named_values
-from betahat.core.fit import Fit
 from betahat.core.fit_function import fit_function
-from betahat.core.points import PointEncoding, averaged_over_levels, encoding_of
+from betahat.core.points import PointEncoding, encoding_of
 from betahat.core.spec import Model
 from betahat.core.training import Training
-from betahat.data.factor import Level
 from betahat.formula.frame import Frame
 from betahat.numerics.distances import in_panels
-from betahat.runtime.arrays import Array, Codes, Floats
+from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import ConvergenceWarning, counted, warn
 from betahat.runtime.records import Count, require
 from betahat.runtime.threads import parallel_map
 from betahat.svm.distinct import DistinctRows, distinct_rows
-from betahat.svm.pairs import (
-    MOST_CLASSES,
-    class_pairs,
-    in_blocks,
-    level_pairs,
-    plane_dicts,
-    plane_table,
-    require_few_classes,
-    vote,
-)
+from betahat.svm.pairs import MOST_CLASSES, PairwiseFit, class_pairs, require_few_classes
 from betahat.svm.pocket import pocket_weights
-
-_BLOCK_ROWS = 16_384
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class PerceptronFit(Fit, tag="perceptron.fit"):
+class PerceptronFit(PairwiseFit, tag="perceptron.fit"):
     # For each pair of classes in turn: the intercept, then each column's weight in its own units.
     coefficients: Floats
     # The training rows that these weights get wrong.
@@ -58,50 +43,21 @@ class PerceptronFit(Fit, tag="perceptron.fit"):
         """Whether the weights separate the classes."""
         return self.errors == 0
 
-    @property
-    def pairs(self) -> list[tuple[Level, Level]]:
-        """The negative and positive class of each decision: the columns of `type="link"`."""
-        return level_pairs(self.classes)
-
-    @property
     def _planes(self) -> Floats:
         return self.coefficients.reshape(-1, 1 + self._encoding.width)
 
-    @property
-    def coef(self) -> Any:
-        """The weights by term. With more than two classes, such a dict for each pair."""
-        return plane_dicts(self.classes, self._encoding.names, self._planes)
-
-    def _decided(self, frame: Frame, finish: Callable[[Floats], Array] = np.asarray) -> Array:
-        if frame.unseen:
-            return finish(averaged_over_levels(frame, self._as_given))
-        return self._as_given(frame, finish)
-
-    def _as_given(self, frame: Frame, finish: Callable[[Floats], Array] = np.asarray) -> Array:
-        return _decide(self._encoding, self._planes, self._encoding.points(frame), finish)
-
-    def _link(self, frame: Frame) -> Floats:
-        values = self._decided(frame)
-        return values if values.shape[1] > 1 else values[:, 0]
-
-    def _classify(self, frame: Frame, **options: Any) -> Codes:
-        winner = partial(vote, classes=len(self.classes or ()))
-        return self._decided(frame, winner)
-
-    def tidy(self) -> pl.DataFrame:
-        return plane_table(self.classes, self._encoding.names, self._planes)
+    def _decisions(self, points: Floats) -> Floats:
+        planes = self._planes()
+        return self._encoding.matrix(points) @ planes[:, 1:].T + planes[:, 0]
 
     def glance(self) -> pl.DataFrame:
         names = ("nobs", "errors", "iterations", "converged")
         return pl.DataFrame({name: getattr(self, name) for name in names})
 
     def summary(self) -> Summary:
-        several = len(self._planes) > 1
-        weights = (
-            [frame_grid(self.tidy())]
-            if several
-            else named_values(list(self.coef), self.coefficients)
-        )
+        weights = [frame_grid(self.tidy())]
+        if len(self.pairs) == 1:
+            weights = named_values(list(self.coef), self.coefficients)
         return Summary(self.heading(), "Coefficients:", *weights, "", self.outcome())
 
     def outcome(self) -> str:
@@ -146,16 +102,15 @@ class Perceptron(Model[PerceptronFit], tag="perceptron"):
         rows = distinct_rows(encoding, frame)
         encoding.report_constants(encoding.scale(rows.moments.sd), frame)
         separate = partial(_separate, encoding, rows, self.max_iter)
-        each_plane, passes = zip(*parallel_map(separate, class_pairs(classes)), strict=True)
-        planes = np.array(each_plane)
-        winners = _decide(encoding, planes, rows.points, partial(vote, classes=classes))
+        planes, passes = zip(*parallel_map(separate, class_pairs(classes)), strict=True)
         fit = PerceptronFit(
             spec=self,
             training=Training.of(frame),
-            coefficients=planes.ravel(),
-            errors=int(rows.repeats.counts @ (winners != rows.responses)),
+            coefficients=np.concatenate(planes),
+            errors=0,
             iterations=max(passes),
         )
+        fit = replace(fit, errors=int(np.count_nonzero(fit._classify(frame) != frame.y)))
         if not fit.converged:
             way_out = "The classes may overlap; svm with kernel='linear' allows for that."
             warn(f"{fit.outcome()} {way_out}", ConvergenceWarning)
@@ -184,15 +139,6 @@ def _separate(
     weights[1 : 1 + plain] *= scale
     intercept = weights[0] - weights[1 : 1 + plain] @ mean
     return np.append(intercept, weights[1 + np.argsort(columns)]), passes
-
-
-def _decide(
-    encoding: PointEncoding, planes: Floats, points: Floats, finish: Callable[[Floats], Array]
-) -> Array:
-    def work(block: Floats) -> Array:
-        return finish(encoding.matrix(block) @ planes[:, 1:].T + planes[:, 0])
-
-    return in_blocks(work, points, len(planes), _BLOCK_ROWS)
 
 
 perceptron = fit_function(Perceptron, "perceptron")

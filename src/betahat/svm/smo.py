@@ -12,22 +12,14 @@ from betahat.numerics.distances import TILE_ROWS
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.intrinsics import lowest_bit
 from betahat.runtime.kernel import helper, kernel
-from betahat.runtime.lanes import (
-    DOUBLES,
-    false_bits,
-    filled,
-    lane,
-    largest,
-    load,
-    store,
-    where,
-)
+from betahat.runtime.lanes import DOUBLES, false_bits, filled, lane, largest, load, store, where
+from betahat.svm.dual import bound_offsets
 from betahat.svm.kernel_functions import Kernel, fill_tile
 
 # Stands in where two points coincide, or the sigmoid kernel curves the wrong way.
 _LEAST_CURVATURE = 1e-12
 # The rows of `state`, which is padded to whole panels. A row's gain is its residual plus its RISE,
-# and its loss is its residual plus its FALL; see `DualProblem.gains_and_losses`.
+# and its loss is its residual plus its FALL; see `gains_and_losses`.
 DUAL, RESIDUAL, LOWER, UPPER, _RISE, _FALL, _DIAGONAL = range(7)
 STATE_ROWS = 7
 
@@ -64,9 +56,8 @@ def _slot(cache: KernelRowCache, row: int) -> int:
 
 @helper
 def _set_bound_offsets(state: Floats, row: int, epsilon: float) -> None:
-    dual = state[DUAL, row]
-    state[_RISE, row] = -np.inf if dual >= state[UPPER, row] else epsilon if dual < 0 else -epsilon
-    state[_FALL, row] = np.inf if dual <= state[LOWER, row] else -epsilon if dual > 0 else epsilon
+    dual, lower, upper = state[DUAL, row], state[LOWER, row], state[UPPER, row]
+    state[_RISE, row], state[_FALL, row] = bound_offsets(dual, lower, upper, epsilon)
 
 
 @helper
@@ -87,10 +78,8 @@ def _update_and_select(
         change = (load(raised, start) - load(lowered, start)) * step
         residuals = load(state, (RESIDUAL, start)) - change
         store(state, (RESIDUAL, start), residuals)
-        gain, loss = (
-            residuals + load(state, (_RISE, start)),
-            residuals + load(state, (_FALL, start)),
-        )
+        gain = residuals + load(state, (_RISE, start))
+        loss = residuals + load(state, (_FALL, start))
         starts, gains = where(gain > gains, start, starts), where(gain > gains, gain, gains)
         losses = where(loss < losses, loss, losses)
     row, top = _best(gains, starts)

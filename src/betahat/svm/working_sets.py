@@ -9,18 +9,16 @@ brings them up to date later.
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from betahat.numerics.distances import TILE_ROWS, in_panels
-from betahat.runtime.arrays import Floats, Ints, aligned, frozen
+from betahat.runtime.arrays import Array, Floats, Ints, aligned, frozen
 from betahat.runtime.errors import DataError
 from betahat.runtime.lanes import DOUBLES
-from betahat.svm import float32 as float32
-from betahat.svm import smo
-from betahat.svm.dual import DualProblem, DualSolution, StoppingRule
+from betahat.svm import float32, smo
+from betahat.svm.dual import DualProblem, DualSolution, StoppingRule, gains_and_losses
 from betahat.svm.kernel_functions import LINEAR, Kernel, kernel_expansion
 
 # Their kernel values take 2 MB, and mostly stay in the processor's cache.
@@ -37,51 +35,47 @@ _STEPS_PER_CALL = 200_000
 _ROUNDING_SHARE = 0.1
 
 
-@dataclass
-class _Subproblem:
+class _Subproblem(NamedTuple):
     """Some of the problem's rows, with all the other duals held still."""
 
-    problem: DualProblem
+    rows: Ints
     duals: Floats
     residuals: Floats
-    _panels: Floats | None = None
+    lower: Floats
+    upper: Floats
 
-    @property
-    def panels(self) -> Floats:
-        if self._panels is None:
-            self._panels = in_panels(self.problem.points, np.arange(len(self.duals)))
-        return self._panels
-
-    def outside(self, rows: Ints) -> Ints:
-        return np.delete(np.arange(len(self.duals)), rows)
-
-    def take(self, rows: Ints) -> "_Subproblem":
-        return _Subproblem(self.problem.take(rows), self.duals[rows], self.residuals[rows])
+    def take(self, places: Ints) -> "_Subproblem":
+        return _Subproblem(*(cast(Array, values)[places] for values in self))
 
 
 class _DecompositionSolver:
-    def __init__(self, kernel: Kernel, stopping: StoppingRule, cache_bytes: float) -> None:
-        self.kernel, self.steps_left, self.tick = kernel, stopping.steps, stopping.tick
-        self.storage = np.empty(0)
-        # The most rows whose square of kernel values fits in the cache.
-        self.capacity = math.isqrt(int(cache_bytes) // 8) // DOUBLES * DOUBLES
+    def __init__(
+        self, problem: DualProblem, kernel: Kernel, stopping: StoppingRule, cache_bytes: float
+    ) -> None:
+        self.problem, self.points, self.kernel = problem, problem.points, kernel
+        self.steps_left, self.tick = stopping.steps, stopping.tick
+        # The square of a working set's kernel values must fit in the cache.
+        most = math.isqrt(int(cache_bytes) // 8) // DOUBLES * DOUBLES
+        self.size = min(_WORKING_ROWS, most, _padded(len(self.points)))
+        self.storage = aligned(self.size**2, zeroed=False)
+        # The rows whose residuals were last updated, and their panels.
+        self._panels: tuple[Ints, Floats] | None = None
 
-    def solve(self, problem: DualProblem, tolerance: float) -> DualSolution:
-        whole = _Subproblem(problem, np.zeros(len(problem.targets)), problem.targets.copy())
-        steps = self.steps_left
+    def solve(self, tolerance: float) -> DualSolution:
+        _, targets, lower, upper, _ = self.problem
+        count, steps = len(targets), self.steps_left
+        whole = _Subproblem(np.arange(count), np.zeros(count), targets.copy(), lower, upper)
         with np.errstate(invalid="ignore", over="ignore"):
             converged = self.improve(whole, tolerance)
-        intercept = problem.intercept(whole.duals, whole.residuals)
+        intercept = self.problem.intercept(whole.duals, whole.residuals)
         return DualSolution(whole.duals, intercept, None, steps - self.steps_left, converged)
 
     def improve(self, subproblem: _Subproblem, tolerance: float) -> bool:
         """Bring the largest KKT violation within `tolerance`, and say whether that was done."""
-        recent, size = np.empty(0, dtype=np.int64), min(_WORKING_ROWS, self.capacity)
+        recent = np.empty(0, dtype=np.int64)
         while True:
             self.tick()
-            gains, losses = subproblem.problem.gains_and_losses(
-                subproblem.duals, subproblem.residuals
-            )
+            gains, losses = self._gains_and_losses(subproblem)
             top, bottom = gains.max(), losses.min()
             gap, count = top - bottom, len(gains)
             if not np.isfinite(subproblem.residuals).all():
@@ -91,43 +85,41 @@ class _DecompositionSolver:
             if gap <= tolerance or self.steps_left <= 0:
                 return bool(gap <= tolerance)
             active = (gains >= bottom) | (losses <= top)
-            if count <= size:
+            if count <= self.size:
                 self._optimize(subproblem, tolerance)
             elif np.count_nonzero(active) <= _WORTH_SHRINKING * count:
-                rows = np.flatnonzero(active)
-                self._solve_subset(
-                    subproblem, rows, self.improve, max(tolerance, _SHRUNK_PROGRESS * gap)
-                )
+                enough = max(tolerance, _SHRUNK_PROGRESS * gap)
+                self._solve_subset(subproblem, np.flatnonzero(active), self.improve, enough)
             else:
-                rows = _working_set(gains, losses, recent, size)
-                recent = self._round(subproblem, rows, max(tolerance / 2, _ROUND_PROGRESS * gap))
+                places = _working_set(gains, losses, recent, self.size)
+                recent = self._round(subproblem, places, max(tolerance / 2, _ROUND_PROGRESS * gap))
 
-    def _round(self, subproblem: _Subproblem, rows: Ints, tolerance: float) -> Ints:
+    def _gains_and_losses(self, subproblem: _Subproblem) -> Floats:
+        _, duals, residuals, lower, upper = subproblem
+        return gains_and_losses(duals, residuals, lower, upper, self.problem.epsilon)
+
+    def _round(self, subproblem: _Subproblem, places: Ints, tolerance: float) -> Ints:
         """Solve a working set. Return its rows on the margin, those that moved most first."""
-        before = subproblem.duals[rows]
-        chosen = self._solve_subset(subproblem, rows, self._optimize, tolerance)
-        free = np.flatnonzero(
-            np.equal(*chosen.problem.gains_and_losses(chosen.duals, chosen.residuals))
-        )
-        return rows[free[np.argsort(-np.abs(chosen.duals - before)[free], kind="stable")]]
+        changes = self._solve_subset(subproblem, places, self._optimize, tolerance)
+        free = np.flatnonzero(np.equal(*self._gains_and_losses(subproblem.take(places))))
+        return places[free[np.argsort(-np.abs(changes[free]), kind="stable")]]
 
     def _solve_subset(
         self,
         subproblem: _Subproblem,
-        rows: Ints,
+        places: Ints,
         solve: Callable[[_Subproblem, float], object],
         tolerance: float,
-    ) -> _Subproblem:
-        """Solve some rows by themselves, and bring the others up to date."""
-        chosen = subproblem.take(rows)
+    ) -> Floats:
+        """Solve some rows by themselves, and bring the others up to date. Return the changes."""
+        chosen = subproblem.take(places)
         solve(chosen, tolerance)
-        changes = chosen.duals - subproblem.duals[rows]
+        changes = chosen.duals - subproblem.duals[places]
         moved = np.flatnonzero(changes)
-        self._update_residuals(
-            chosen.problem.points.take(moved, axis=0), changes[moved], subproblem, rows
-        )
-        subproblem.duals[rows], subproblem.residuals[rows] = chosen.duals, chosen.residuals
-        return chosen
+        points = self.points.take(chosen.rows[moved], axis=0)
+        self._update_residuals(points, changes[moved], subproblem, places)
+        subproblem.duals[places], subproblem.residuals[places] = chosen.duals, chosen.residuals
+        return changes
 
     def _update_residuals(
         self, points: Floats, changes: Floats, subproblem: _Subproblem, solved: Ints
@@ -135,44 +127,30 @@ class _DecompositionSolver:
         """Update the residuals, at least outside `solved`, for changes in some points' duals."""
         if self.kernel.kind == LINEAR and not self.kernel.keys:
             points, changes = (changes @ points)[None], np.ones(1)
-        effect = partial(kernel_expansion, self.kernel, points, changes[:, None])
-        if len(solved) <= _WORKING_ROWS:
-            subproblem.residuals -= effect(subproblem.panels)[: len(subproblem.duals), 0]
-        else:
-            others = subproblem.outside(solved)
-            subproblem.residuals[others] -= effect(in_panels(subproblem.problem.points, others))[
-                : len(others), 0
-            ]
+        # Round after round updates all the rows, so that the same panels serve.
+        is_round = len(solved) <= self.size
+        places = slice(None) if is_round else np.delete(np.arange(len(subproblem.rows)), solved)
+        rows = subproblem.rows if is_round else subproblem.rows[places]
+        if self._panels is None or self._panels[0] is not rows:
+            self._panels = None  # Freed before the next are made.
+            self._panels = rows, in_panels(self.points, rows)
+        effects = kernel_expansion(self.kernel, points, changes[:, None], self._panels[1])
+        subproblem.residuals[places] -= effects[: len(rows), 0]
 
-    def _cache(self, subproblem: _Subproblem, slots: Floats) -> smo.KernelRowCache:
+    def _cache(self, rows: Ints, slots: Floats) -> smo.KernelRowCache:
         """An empty one."""
+        points, panels = frozen(self.points.take(rows, axis=0)), in_panels(self.points, rows)
         slot_of = np.append(np.full(len(slots), -1), 0)
-        return smo.KernelRowCache(
-            self.kernel, frozen(subproblem.problem.points), subproblem.panels, slots, slot_of
-        )
+        return smo.KernelRowCache(self.kernel, points, panels, slots, slot_of)
 
     def _optimize(self, subproblem: _Subproblem, tolerance: float) -> None:
-        problem, count = subproblem.problem, len(subproblem.duals)
-        width = count + -count % DOUBLES
+        count, width = len(subproblem.rows), _padded(len(subproblem.rows))
         state = aligned(smo.STATE_ROWS, width)
-        state[smo.DUAL, :count], state[smo.RESIDUAL, :count] = (
-            subproblem.duals,
-            subproblem.residuals,
-        )
-        state[smo.LOWER, :count], state[smo.UPPER, :count] = problem.lower, problem.upper
-        tiles = -(-count // TILE_ROWS)
-        needed = tiles * TILE_ROWS * width
-        if len(self.storage) < needed:
-            # Release the old cache first, so that the two never count against the cap together.
-            del self.storage
-            self.storage = aligned(needed, zeroed=False)
-        cache = self._cache(subproblem, self.storage[:needed].reshape(tiles, TILE_ROWS, width))
-        most = min(self.steps_left, _STEPS_PER_CALL)
-        self.steps_left -= max(1, smo.optimize(cache, state, problem.epsilon, tolerance, most))
-        subproblem.duals, subproblem.residuals = (
-            state[smo.DUAL, :count],
-            state[smo.RESIDUAL, :count],
-        )
+        state[[smo.DUAL, smo.RESIDUAL, smo.LOWER, smo.UPPER], :count] = subproblem[1:]
+        slots = self.storage[: width**2].reshape(-1, TILE_ROWS, width)
+        cache, most = self._cache(subproblem.rows, slots), min(self.steps_left, _STEPS_PER_CALL)
+        self.steps_left -= max(1, smo.optimize(cache, state, self.problem.epsilon, tolerance, most))
+        subproblem.duals[:], subproblem.residuals[:] = state[[smo.DUAL, smo.RESIDUAL], :count]
 
 
 class _PrecisionError(Exception):
@@ -180,27 +158,25 @@ class _PrecisionError(Exception):
 
 
 class _Float32Solver(_DecompositionSolver):
-    """For points that are `float32.rounded`."""
-
-    def __init__(self, kernel: Kernel, stopping: StoppingRule, cache_bytes: float) -> None:
-        super().__init__(kernel, stopping, cache_bytes)
-        self.allowance = _ROUNDING_SHARE * stopping.tolerance
+    def solve(self, tolerance: float) -> DualSolution:
+        self.points = float32.rounded(self.kernel, self.problem.points)
+        self.allowance = _ROUNDING_SHARE * tolerance
+        return super().solve(tolerance - self.allowance)
 
     def _update_residuals(
         self, points: Floats, changes: Floats, subproblem: _Subproblem, solved: Ints
     ) -> None:
         self._require_precision(subproblem)
-        others = subproblem.outside(solved)
-        subproblem.residuals[others] -= float32.kernel_expansion(
-            points, changes, subproblem.problem.points, others
-        )
+        others = np.delete(np.arange(len(subproblem.rows)), solved)
+        effects = float32.kernel_expansion(points, changes, self.points, subproblem.rows[others])
+        subproblem.residuals[others] -= effects
 
-    def _cache(self, subproblem: _Subproblem, slots: Floats) -> smo.KernelRowCache:
+    def _cache(self, rows: Ints, slots: Floats) -> smo.KernelRowCache:
         """A full one, which never looks at its points."""
-        count, square = len(subproblem.duals), slots.reshape(-1, slots.shape[2])
-        float32.fill_kernel_matrix(subproblem.problem.points, square)
-        square[:, count:] = 0
-        points, panels = frozen(np.empty((count, 0))), np.empty((0, 0, DOUBLES))
+        square = slots.reshape(-1, slots.shape[2])
+        float32.fill_kernel_matrix(self.points.take(rows, axis=0), square)
+        square[:, len(rows) :] = 0
+        points, panels = frozen(np.empty((len(rows), 0))), np.empty((0, 0, DOUBLES))
         return smo.KernelRowCache(self.kernel, points, panels, slots, np.arange(len(slots) + 1))
 
     def _optimize(self, subproblem: _Subproblem, tolerance: float) -> None:
@@ -208,11 +184,13 @@ class _Float32Solver(_DecompositionSolver):
         self._require_precision(subproblem)
 
     def _require_precision(self, subproblem: _Subproblem) -> None:
-        if (
-            not float32.rounding_error(subproblem.problem.points, subproblem.duals)
-            <= self.allowance
-        ):
+        error = float32.rounding_error(self.points[subproblem.rows, -1], subproblem.duals)
+        if not error <= self.allowance:
             raise _PrecisionError
+
+
+def _padded(count: int) -> int:
+    return count + -count % DOUBLES
 
 
 def _working_set(gains: Floats, losses: Floats, recent: Ints, size: int) -> Ints:
@@ -231,8 +209,5 @@ def solve_dual(
 ) -> DualSolution:
     if float32.is_worthwhile(kernel, problem.points):
         with suppress(_PrecisionError):
-            return _Float32Solver(kernel, stopping, cache_bytes).solve(
-                problem._replace(points=float32.rounded(kernel, problem.points)),
-                stopping.tolerance * (1 - _ROUNDING_SHARE),
-            )
-    return _DecompositionSolver(kernel, stopping, cache_bytes).solve(problem, stopping.tolerance)
+            return _Float32Solver(problem, kernel, stopping, cache_bytes).solve(stopping.tolerance)
+    return _DecompositionSolver(problem, kernel, stopping, cache_bytes).solve(stopping.tolerance)
