@@ -141,9 +141,14 @@ PATHS = {
         *(coefficients(bh.multinom), shape(5, levels=100, classes=4), 50_000, 20_000, 1e-5),
     ),
     "svm-in-float32": FastPath(
-        "svm.float32.rounded",
+        "svm.float32.kernel_matrix",
         {"svm.float32._LEAST_COLUMNS": np.inf},
         *(predictions(bh.svm), shape(300, classes=2), 5_000, 1_000, 1e-2),
+    ),
+    "svm-by-products": FastPath(
+        "svm.kernel_functions._lifted",
+        {"svm.kernel_functions._NEAR_ORIGIN": 0},
+        *(predictions(bh.svm, tolerance=1e-8), shape(80, classes=2), 5_000, 700, 1e-6),
     ),
     "linear-svm-by-newton": FastPath(
         "svm.machines.solve_linear",

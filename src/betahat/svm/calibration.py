@@ -91,7 +91,7 @@ def _decisions(
         solution = settings.solve(problem, advance)
         support = [np.flatnonzero(solution.duals)]
         machine = assemble([solution], problem.points, solution.duals[:, None], support)
-        decisions = np.append(decisions, machine.decide(settings, training.points[test]))
+        decisions = np.append(decisions, machine.decision_function(settings)(training.points[test]))
         class_counts = np.vstack(
             [class_counts, (training.responses[test, None] == pair) * test_counts[test, None]]
         )

@@ -1,14 +1,13 @@
 """The radial kernel in float32, which halves the work where the columns are many.
 
-Points here are multiplied by the root of twice gamma, and end with half of their squared length.
-The logarithm of a kernel value is then a dot product less two of those halves.
+Points here are `Kernel.lifted`.
 """
 
 import numpy as np
 
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.threads import parallel_map, row_ranges
-from betahat.svm.kernel_functions import RADIAL, Kernel
+from betahat.svm.kernel_functions import LIFTED, Kernel
 
 # With fewer columns the exponentials cost more than the products, and few rows are quick anyway.
 _LEAST_COLUMNS, _LEAST_ROWS = 100, 1000
@@ -20,19 +19,12 @@ _LEAST_EXPONENT = -50.0
 
 def is_worthwhile(kernel: Kernel, points: Floats) -> bool:
     large = len(points) >= _LEAST_ROWS and points.shape[1] >= _LEAST_COLUMNS
-    return large and kernel.kind == RADIAL and not kernel.keys
+    return large and kernel.kind == LIFTED
 
 
-def rounded(kernel: Kernel, points: Floats) -> Array:
-    result = np.empty((len(points), points.shape[1] + 1), dtype=np.float32)
-    np.multiply(points, np.sqrt(2 * kernel.gamma), out=result[:, :-1])
-    result[:, -1] = kernel.gamma * np.einsum("ij,ij->i", points, points)
-    return result
-
-
-def rounding_error(half_squares: Array, duals: Floats) -> float:
+def rounding_error(exponents: Array, duals: Floats) -> float:
     """About the most that rounding does to a decision value."""
-    return 2.0**-23 * float(np.linalg.norm(duals * (1 + 2 * half_squares)))
+    return 2.0**-23 * float(np.linalg.norm(duals * (1 + 2 * exponents)))
 
 
 def kernel_matrix(left: Array, right: Array) -> Array:

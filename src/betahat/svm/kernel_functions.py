@@ -6,18 +6,21 @@ import numpy as np
 
 from betahat.numerics.distances import TILE_ROWS, tile_distances, tile_products, tile_rows
 from betahat.numerics.exponential import LOG2_E, exp2
-from betahat.runtime.arrays import Floats, aligned, frozen
+from betahat.runtime.arrays import Array, Floats, aligned, frozen
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.lanes import DOUBLES, filled, greater, load, store, where
 from betahat.runtime.threads import parallel_map, row_ranges
 
 KINDS = ("linear", "polynomial", "radial", "sigmoid")
-LINEAR, POLYNOMIAL, RADIAL, SIGMOID = range(4)
+# The last is the radial kernel, of points that are `lifted`.
+LINEAR, POLYNOMIAL, RADIAL, SIGMOID, LIFTED = range(5)
 
 # Far enough from the end of float64's range that no product becomes slow and subnormal.
 _LARGEST_EXPONENT = 500.0
+# Up to this gamma times squared length, products lose about 1e-12 of a kernel value.
+_NEAR_ORIGIN = 1000.0
 # Multiplications in a task: enough to be worth a thread, and few enough for Ctrl-C.
-_LEAST_WORK, _MOST_WORK, _TASKS = 1 << 23, 1 << 31, 16
+_LEAST_WORK, _MOST_WORK, _TASKS = 1 << 22, 1 << 31, 8
 
 
 class Kernel(NamedTuple):
@@ -28,6 +31,32 @@ class Kernel(NamedTuple):
     # How many columns of the points are keys; see `PointEncoding`.
     keys: int
 
+    def for_points(self, points: Floats) -> "Kernel":
+        """An equivalent that compares these points with any others, once both are `lifted`.
+
+        Dot products take half the work of differences, but far from the origin they lose digits.
+        """
+        suits = self.kind == RADIAL and not self.keys
+        suits = suits and _exponents(points, self.gamma).max(initial=0) <= _NEAR_ORIGIN
+        return self._replace(kind=LIFTED) if suits else self
+
+    def lifted(self, points: Floats, dtype: type = np.float64) -> Array:
+        return _lifted(points, self.gamma, dtype) if self.kind == LIFTED else points
+
+
+@np.errstate(over="ignore")
+def _exponents(points: Floats, gamma: float) -> Floats:
+    return gamma * np.einsum("ij,ij->i", points, points)
+
+
+@np.errstate(over="ignore")
+def _lifted(points: Floats, gamma: float, dtype: type) -> Array:
+    """Such that log K is a dot product, less the last column of each of the two points."""
+    result: Array = np.empty((len(points), points.shape[1] + 1), dtype)
+    np.multiply(points, np.sqrt(2 * gamma), out=result[:, :-1])
+    result[:, -1] = _exponents(points, gamma)
+    return result
+
 
 @helper
 def _exp2(power: Any) -> Any:
@@ -36,9 +65,9 @@ def _exp2(power: Any) -> Any:
 
 @helper
 def _kernel_values(kernel: Kernel, sums: Any) -> Any:
-    """From dot products or, for the radial kernel, from squared distances."""
-    if kernel.kind == RADIAL:
-        return _exp2(sums * (-kernel.gamma * LOG2_E))
+    """From dot products; for the radial kernel, from squared distances or its logarithm."""
+    if kernel.kind == RADIAL or kernel.kind == LIFTED:
+        return _exp2(sums * (LOG2_E if kernel.kind == LIFTED else -kernel.gamma * LOG2_E))
     if kernel.kind == LINEAR:
         return sums
     base = sums * kernel.gamma + kernel.coef0
@@ -75,6 +104,11 @@ def fill_tile(
     plain, (i, j, k, m) = width - kernel.keys, tile_rows(first, len(rows))
     if kernel.kind == RADIAL:
         a, b, c, d = tile_distances(rows[:, :plain], first, panels, panel)
+    elif kernel.kind == LIFTED:
+        last = width - 1
+        offsets = 0.0 - load(panels, (panel, last, 0))
+        a, b, c, d = tile_products(rows, first, panels, panel, last, offsets)
+        a, b, c, d = a - rows[i, last], b - rows[j, last], c - rows[k, last], d - rows[m, last]
     else:
         a, b, c, d = tile_products(rows, first, panels, panel, plain, filled(0.0))
     for key in range(plain, width):
@@ -100,9 +134,10 @@ def kernel_expansion(kernel: Kernel, rows: Floats, duals: Floats, panels: Floats
         part = slice(*span)
         _add_expansion(kernel, rows, padded, panels[part], aligned(TILE_ROWS, DOUBLES), sums[part])
 
-    per_panel = 1 + len(rows) * DOUBLES * (rows.shape[1] + outputs + 10)
-    work = min(max(per_panel * len(panels) // _TASKS, _LEAST_WORK), _MOST_WORK)
-    parallel_map(add_up, row_ranges(len(panels), 1 + work // per_panel))
+    work = len(panels) * len(rows) * DOUBLES * (rows.shape[1] + outputs + 10)
+    # An even number, so that one thread does not finish alone.
+    tasks = max(min(work // _LEAST_WORK, _TASKS), work // _MOST_WORK) // 2 * 2 or 1
+    parallel_map(add_up, row_ranges(len(panels), -(-len(panels) // tasks)))
     return sums.transpose(0, 2, 1).reshape(-1, outputs)
 
 

@@ -57,12 +57,19 @@ class Machines(Record, tag="svm.machines"):
     bounds: Ints
     intercepts: Floats
 
-    def decide(self, settings: SolverSettings, points: Floats) -> Floats:
-        """A row per point, and a column per machine."""
+    def decision_function(self, settings: SolverSettings) -> Callable[[Floats], Floats]:
+        """It gives a row per point, and a column per machine."""
         if self.duals is None:
-            return settings.encoding.matrix(points) @ self.vectors.T + self.intercepts
-        count, kernel, vectors = len(points), settings.kernel, self.vectors
-        panels = in_panels(points, np.arange(count))
+            return partial(self._by_weights, settings.encoding)
+        kernel = settings.kernel.for_points(self.vectors)
+        return partial(self._by_expansion, kernel, kernel.lifted(self.vectors))
+
+    def _by_weights(self, encoding: PointEncoding, points: Floats) -> Floats:
+        return encoding.matrix(points) @ self.vectors.T + self.intercepts
+
+    def _by_expansion(self, kernel: Kernel, vectors: Floats, points: Floats) -> Floats:
+        assert self.duals is not None
+        count, panels = len(points), in_panels(kernel.lifted(points), np.arange(len(points)))
         if len(self.intercepts) == 1:
             return kernel_expansion(kernel, vectors, self.duals, panels)[:count] + self.intercepts
         # A support vector's kernel values serve all the machines of its class.

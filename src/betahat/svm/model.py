@@ -1,6 +1,6 @@
 """Support vector machines (Cortes and Vapnik 1995), with the conventions of e1071 and LIBSVM."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, Self
@@ -221,8 +221,12 @@ class SVMFit(PairwiseFit, tag="svm.fit"):
     def _is_linear(self) -> bool:
         return self.spec.kernel == "linear"
 
+    @cached_property
+    def _decision_function(self) -> Callable[[Floats], Floats]:
+        return self.machines.decision_function(self._settings)
+
     def _decisions(self, points: Floats) -> Floats:
-        values = self.machines.decide(self._settings, self.scaling.apply(points))
+        values = self._decision_function(self.scaling.apply(points))
         if self.classes is None:
             return values * self.scaling.response_sd + self.scaling.response_center
         return values

@@ -49,10 +49,13 @@ class _Subproblem(NamedTuple):
 
 
 class _DecompositionSolver:
+    dtype: type = np.float64
+
     def __init__(
         self, problem: DualProblem, kernel: Kernel, stopping: StoppingRule, cache_bytes: float
     ) -> None:
-        self.problem, self.points, self.kernel = problem, problem.points, kernel
+        self.problem, self.kernel = problem, kernel
+        self.points = kernel.lifted(problem.points, self.dtype)
         self.steps_left, self.tick = stopping.steps, stopping.tick
         # The square of a working set's kernel values must fit in the cache.
         most = math.isqrt(int(cache_bytes) // 8) // DOUBLES * DOUBLES
@@ -158,8 +161,9 @@ class _PrecisionError(Exception):
 
 
 class _Float32Solver(_DecompositionSolver):
+    dtype = np.float32
+
     def solve(self, tolerance: float) -> DualSolution:
-        self.points = float32.rounded(self.kernel, self.problem.points)
         self.allowance = _ROUNDING_SHARE * tolerance
         return super().solve(tolerance - self.allowance)
 
@@ -207,6 +211,7 @@ def _working_set(gains: Floats, losses: Floats, recent: Ints, size: int) -> Ints
 def solve_dual(
     problem: DualProblem, kernel: Kernel, stopping: StoppingRule, cache_bytes: float
 ) -> DualSolution:
+    kernel = kernel.for_points(problem.points)
     if float32.is_worthwhile(kernel, problem.points):
         with suppress(_PrecisionError):
             return _Float32Solver(problem, kernel, stopping, cache_bytes).solve(stopping.tolerance)
