@@ -95,44 +95,45 @@ def _observed_sums(values: Floats) -> tuple[float, float, float]:
 @kernel(allocates=False)
 def multiply(
     reader: ColumnReader,
-    weights: Floats,
+    panels: Floats,
     start: int,
-    panel: Floats,
+    block: Floats,
     room: Floats,
     out: Floats,
     squares: Floats,
 ) -> None:
-    """The rows from `start` on times `weights.T` into `out`, and their squared lengths.
+    """The rows from `start` on times a matrix, into `out`, and add their squares to `squares`.
 
-    BLAS would wait for each block to load. Here the coming rows are fetched between the tiles.
+    `panels` holds the matrix's columns, and `room` has a row for each of a block's. BLAS would wait
+    for each block to load. Here the coming rows are fetched between the tiles.
     """
-    outputs, width = weights.shape
-    fetched = width * TILE_ROWS // max(outputs, 1) + 1
-    products = floats_at(room.ctypes.data, 0, room.size)
-    for first in range(0, len(out), DOUBLES):
-        count, unfetched = min(DOUBLES, len(out) - first), 0
-        load_block(reader, integer(0), start + first, count, panel[0])
-        for top in range(0, outputs, TILE_ROWS):
-            for column in range(unfetched, min(unfetched + fetched, width)):
-                fetch_panel(reader, column, start + first + 2 * DOUBLES)
-            unfetched += fetched
-            tile = tile_products(weights, top, panel, 0, width, filled(0.0))
-            for place in range(TILE_ROWS):
-                store(room, (top + place, 0), tile[place])
-        store(room, (outputs, 0), _squared_lengths(panel))
+    width, size = block.shape
+    fetches = width * TILE_ROWS // max(len(panels) * DOUBLES, 1) + 1
+    for first in range(0, len(out), size):
+        count, column, coming = min(size, len(out) - first), 0, start + first + size
+        load_block(reader, integer(0), start + first, count, block)
+        for panel in range(len(panels)):
+            for top in range(0, count, TILE_ROWS):
+                for _ in range(fetches):
+                    fetch_panel(reader, column, coming)
+                    column, coming = (
+                        (column + 1, coming) if column + 1 < width else (0, coming + DOUBLES)
+                    )
+                tile = tile_products(block.T, top, panels, panel, width, filled(0.0))
+                for place in range(TILE_ROWS):
+                    store(room, (top + place, panel * DOUBLES), tile[place])
         for row in range(count):
-            target, squares[first + row] = out[first + row], room[outputs, row]
-            for output in range(outputs):
-                target[index(output)] = products[index(output * DOUBLES + row)]
+            target = out[first + row]
+            for output in range(len(target)):
+                target[output] = room[row, output]
+        _add_squares(block, squares[first : first + count])
 
 
 @helper
-def _squared_lengths(panel: Floats) -> Any:
-    total = filled(0.0)
-    for column in range(panel.shape[1]):
-        values = load(panel, (0, column, 0))
-        total = total + values * values
-    return total
+def _add_squares(block: Floats, squares: Floats) -> None:
+    for column in range(len(block)):
+        for row in range(len(squares)):
+            squares[row] += block[column, row] * block[column, row]
 
 
 @kernel(allocates=False)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from betahat.numerics import column_kernels as kernels
-from betahat.numerics.distances import TILE_ROWS
+from betahat.numerics.distances import in_panels
 from betahat.runtime.addresses import addresses
 from betahat.runtime.arrays import Floats, Ints, aligned
 from betahat.runtime.folding import folded
@@ -19,6 +19,8 @@ Measure = TypeVar("Measure")
 # A block stays in the processor's second-level cache.
 _BLOCK_VALUES = 50_000
 _LEAST_BLOCK_ROWS = 640
+# An odd number of cache lines, so that the columns of a block fall in different cache sets.
+_MULTIPLIED_ROWS = 56
 _TASK_VALUES = 400_000
 _TASK_ROWS = 32_768
 _TASK_PRODUCTS = 100_000_000
@@ -132,13 +134,13 @@ class NumericColumns:
     def times(self, center: Floats, scale: Floats, matrix: Floats) -> tuple[Floats, Floats]:
         """The standardized rows times a matrix, and the squared length of each of those rows."""
         require_room(self.height, matrix.shape[1])
-        result, squares = np.empty((self.height, matrix.shape[1])), np.empty(self.height)
-        reader, weights = self.reader(center, scale), np.array(matrix.T, order="C")
+        result, squares = np.empty((self.height, matrix.shape[1])), np.zeros(self.height)
+        reader, panels = self.reader(center, scale), in_panels(matrix.T, np.arange(matrix.shape[1]))
 
         def fill(part: tuple[int, int]) -> None:
-            rows, panel = slice(*part), aligned(1, self.width, DOUBLES)
-            room = aligned(len(weights) + TILE_ROWS, DOUBLES)
-            kernels.multiply(reader, weights, part[0], panel, room, result[rows], squares[rows])
+            rows, block = slice(*part), aligned(self.width, _MULTIPLIED_ROWS)
+            room = aligned(_MULTIPLIED_ROWS, len(panels) * DOUBLES)
+            kernels.multiply(reader, panels, part[0], block, room, result[rows], squares[rows])
 
         parallel_map(fill, self.row_ranges(matrix.size))
         return result, squares

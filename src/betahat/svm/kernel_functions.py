@@ -19,6 +19,8 @@ LINEAR, POLYNOMIAL, RADIAL, SIGMOID, LIFTED = range(5)
 _LARGEST_EXPONENT = 500.0
 # Up to this gamma times squared length, products lose about 1e-12 of a kernel value.
 _NEAR_ORIGIN = 1000.0
+# So many values of the rows stay in the cache while the panels visit them.
+_CACHED_VALUES = 1 << 15
 # Multiplications in a task: enough to be worth a thread, and few enough for Ctrl-C.
 _LEAST_WORK, _MOST_WORK, _TASKS = 1 << 22, 1 << 31, 8
 
@@ -129,10 +131,14 @@ def kernel_expansion(kernel: Kernel, rows: Floats, duals: Floats, panels: Floats
     padded = np.zeros((len(rows) + TILE_ROWS, outputs))
     padded[: len(rows)] = duals
     sums = aligned(len(panels), outputs, DOUBLES)
+    run = TILE_ROWS * (1 + _CACHED_VALUES // TILE_ROWS // rows.shape[1])
 
     def add_up(span: tuple[int, int]) -> None:
-        part = slice(*span)
-        _add_expansion(kernel, rows, padded, panels[part], aligned(TILE_ROWS, DOUBLES), sums[part])
+        part, tile = slice(*span), np.empty((TILE_ROWS, DOUBLES))
+        for top in range(0, len(rows), run):
+            _add_expansion(
+                kernel, rows[top : top + run], padded[top:], panels[part], tile, sums[part]
+            )
 
     work = len(panels) * len(rows) * DOUBLES * (rows.shape[1] + outputs + 10)
     # An even number, so that one thread does not finish alone.
