@@ -32,8 +32,8 @@ from betahat.trees.search.packed_sums import (
 FEW_ROWS = 64
 # A cut is abrupt if the two bins on each side of it differ by this many squared standard errors.
 _ABRUPT = 16
-# A group's range of the node's rows, their packed sum, and that of those with a missing value.
-GROUP = np.dtype([(name, "i8") for name in ("start", "stop", "total", "missing")])
+# A group's range of the node's rows, and their packed sum.
+GROUP = np.dtype([(name, "i8") for name in ("start", "stop", "total")])
 
 
 class Bins(NamedTuple):
@@ -49,6 +49,19 @@ class Bins(NamedTuple):
     # By group, the sum left of each cut; and for a small node, each row's bin.
     running: Ints
     keys: Ints
+
+
+class Found(NamedTuple):
+    # The node's draws times the fall in Gini's impurity; negative if no cut is allowed.
+    gain: float
+    # Cut i follows bin i, or in a small node the bin of row i.
+    position: int
+    # The draws of the missing rows, which are no longer in the running sums.
+    missing: int
+    missing_right: bool
+
+
+NOT_FOUND = Found(-1.0, 0, 0, False)
 
 
 @helper
@@ -81,83 +94,93 @@ def _is_small(node: Node, size: int, few_rows: int) -> bool:
 @helper
 def search_bins(
     node: Node, rows: Array, column: Array, size: int, min_leaf: int, bins: Bins, part: int
-) -> tuple[float, int, bool]:
-    """As `best_of_lanes`, and whether missing values go right. The column's bins are below `size`.
-
-    Cut i follows bin i, or in a small node the bin of row i.
-    """
+) -> Found:
+    """The column has each row's bin, below `size`."""
     running, keys, groups = bins.running[index(part)], bins.keys[index(part)], bins.groups
-    is_small, missing = _is_small(node, size, bins.few_rows), 0
-    if is_small:
-        # Padding follows every bin.
-        eights.store(keys, index(node.rows & -LANES), KEYS)
-        for at in range(len(rows)):
-            keys[at] = column[rows[at]]
-    for number in range(node.groups):
-        group = groups[number]
-        if is_small:
-            group.missing = _sum_by_row(keys, node.rows, group, bins.pairs, running[number])
-        else:
-            for at in range(index(group.start), index(group.stop)):
-                bins.sums[column[rows[at]]] += bins.pairs[at]
-            group.missing = _accumulate(bins.sums, size, running[number])
-        missing += hessian_of(group.missing)
-    best, position, missing_right = -1.0, integer(0), False
+    cuts, after_missing = size, integer(0)
+    if _is_small(node, size, bins.few_rows):
+        cuts, after_missing = node.rows, _load_keys(column, rows, keys)
+        for number in range(node.groups):
+            _sum_by_row(keys, cuts, groups[number], bins.pairs, running[number])
+    else:
+        for number in range(node.groups):
+            _sum_by_bin(column, rows, groups[number], bins.pairs, bins.sums, size, running[number])
+    missing = hessian_of(_sum_left(node, running, after_missing)) if after_missing >= 0 else 0
+    best = NOT_FOUND
     for side in range(1 + (missing > 0)):
+        if side:
+            _take_away(running[: node.groups], after_missing, cuts)
         # With only the missing rows on the right, a cut is the first one over again.
         least = min_leaf, max(min_leaf, side * missing + 1)
-        gain, at = _scan(node, running, node.rows if is_small else size, groups, side, least)
-        if gain > best:
-            best, position, missing_right = gain, at, side == 1
-    return best, position, missing_right
+        # Told that there is just one group, the compiler drops the loops over them.
+        if node.groups == 1:
+            gain, position = _scan(node, running, cuts, groups, integer(1), least)
+        else:
+            gain, position = _scan(node, running, cuts, groups, node.groups, least)
+        if gain > best.gain:
+            best = Found(gain, position, missing, side == 1)
+    return best
 
 
 @helper
-def _accumulate(sums: Ints, size: int, running: Ints) -> int:
-    """Move the bins' sums into running sums. Returns the sum of the missing rows."""
-    missing, carried = sums[0], eights.zeros()
-    for at in range(0, size, LANES):
-        within = eights.running_sums(eights.load(sums, at))
-        eights.store(sums, at, 0)
-        eights.store(running, at, within + carried)
+def _sum_by_bin(
+    column: Array, rows: Array, group: Any, pairs: Ints, sums: Ints, size: int, running: Ints
+) -> None:
+    for at in range(index(group.start), index(group.stop)):
+        sums[column[rows[at]]] += pairs[at]
+    carried = eights.zeros()
+    for first in range(0, size, LANES):
+        within = eights.running_sums(eights.load(sums, first))
+        eights.store(sums, first, 0)
+        eights.store(running, first, within + carried)
         carried = carried + eights.last_in_all(within)
+
+
+@helper
+def _load_keys(column: Array, rows: Array, keys: Ints) -> int:
+    """Returns the position of a row whose value is missing, or -1."""
+    # Padding follows every bin.
+    eights.store(keys, index(len(rows) & -LANES), KEYS)
+    missing = -1
+    for at in range(len(rows)):
+        keys[at] = key = column[rows[at]]
+        missing = missing if key else at
     return missing
 
 
 @helper
-def _sum_by_row(keys: Ints, rows: int, group: Any, pairs: Ints, running: Ints) -> int:
-    """For each row, the group's sum up to that row's bin. Returns the sum of the missing rows."""
-    missing = 0
+def _sum_by_row(keys: Ints, rows: int, group: Any, pairs: Ints, running: Ints) -> None:
     for first in range(0, rows, LANES):
-        own, left, missing = eights.load(keys, first), eights.zeros(), 0
+        own, left = eights.load(keys, first), eights.zeros()
         for at in range(index(group.start), index(group.stop)):
             left = left + ((own >= keys[at]) & pairs[at])
-            missing += pairs[at] * (keys[at] == 0)
         eights.store(running, first, left)
-    return missing
+
+
+@helper
+def _take_away(running: Ints, position: int, cuts: int) -> None:
+    """Take the sums left of one cut from those left of every cut."""
+    for number in range(len(running)):
+        taken = running[number, index(position)]
+        for at in range(0, cuts, LANES):
+            eights.store(running, (number, at), eights.load(running, (number, at)) - taken)
 
 
 @helper
 def _scan(
-    node: Node, running: Ints, cuts: int, groups: Array, missing_right: int, least: tuple[int, int]
+    node: Node, running: Ints, cuts: int, groups: Array, count: int, least: tuple[int, int]
 ) -> tuple[float, int]:
-    """A gain here is the node's draws times the fall in Gini's impurity.
-
-    To that formula, a number's residuals are a class, and less them is another.
-    """
+    """Gini's formula serves a number too: its residuals are one class, and less them another."""
     best, whole, per_draw = no_cuts(), integer(node.draws), 1 / node.draws
     for at in range(0, cuts, LANES):
         left = eights.zeros()
-        for number in range(node.groups):
-            left = (
-                left + eights.load(running, (number, at)) - groups[number].missing * missing_right
-            )
+        for number in range(count):
+            left = left + eights.load(running, (number, at))
         draws = eights.low_bits(left)
         share = eights.to_singles(draws) * per_draw
         squares = share * 0
-        for number in range(node.groups):
-            left = eights.load(running, (number, at)) - groups[number].missing * missing_right
-            total = groups[number].total
+        for number in range(count):
+            left, total = eights.load(running, (number, at)), groups[number].total
             second = eights.to_singles(eights.low_bits(left >> 32)) - share * gradient_of(total)
             first = eights.to_singles(eights.low_bits(left)) - share * hessian_of(total) - second
             squares = squares + first * first + second * second
@@ -167,26 +190,19 @@ def _scan(
 
 
 @helper
-def describe_cut(
-    node: Node, found: tuple[float, int, bool], size: int, bins: Bins, part: int
-) -> Cut:
+def describe_cut(node: Node, found: Found, size: int, bins: Bins, part: int) -> Cut:
     """What `search_bins` found in this part."""
-    gain, position, missing_right = found
+    gain, position, missing, missing_right = found
     running, scale = bins.running[index(part)], _scale(node)
     gain /= node.draws if node.histogram_classes else 2 * node.draws * scale * scale
     left, refinable = _sum_left(node, running, position), False
     if _is_small(node, size, bins.few_rows):
         keys = bins.keys[index(part)]
-        last_left, first_right, missing = keys[index(position)], size - 1, 0
+        last_left, first_right = keys[index(position)], size - 1
         for at in range(node.rows):
             first_right = min(first_right, keys[at] + size * (keys[at] <= last_left))
-            missing += bins.pairs[at] * (keys[at] == 0)
     else:
-        last_left, first_right, missing = (
-            position,
-            position + 1,
-            _sum_left(node, running, integer(0)),
-        )
+        last_left, first_right = position, position + 1
         while first_right < size - 1 and _sum_left(node, running, first_right) == left:
             first_right += 1
         below = left - _sum_left(node, running, max(position - 2, integer(0)))
@@ -196,7 +212,7 @@ def describe_cut(
         else:
             noise = max(node.impurity - gain, 0.0) / node.rows
             refinable = _gain_between(below, above) > _ABRUPT * noise * scale * scale
-    heavier_right = 2 * hessian_of(left - missing * missing_right) < node.draws
+    heavier_right = 2 * (hessian_of(left) + missing * (not missing_right)) < node.draws
     missing_right = missing_right if missing else heavier_right
     return Cut(gain, last_left, first_right, 0, 0, missing_right, heavier_right, refinable)
 

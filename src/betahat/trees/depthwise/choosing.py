@@ -5,7 +5,13 @@ from typing import NamedTuple
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper
-from betahat.trees.depthwise.binned_cuts import Bins, describe_cut, pack_rows, search_bins
+from betahat.trees.depthwise.binned_cuts import (
+    NOT_FOUND,
+    Bins,
+    describe_cut,
+    pack_rows,
+    search_bins,
+)
 from betahat.trees.depthwise.general_cuts import best_cut
 from betahat.trees.depthwise.node import NO_CUT, Cut, GrowthRule, Node, SplitScratch, rounded
 from betahat.trees.search.binning import KEYS, Binned
@@ -98,7 +104,7 @@ def _choose_by_bins(
     if packable:
         pack_rows(node, amounts, slots, bins)
     count = free_part = best_feature = integer(0)
-    best = -1.0, count, not packable
+    best = NOT_FOUND
     for turn in range(len(features)):
         feature = index(features[turn])
         if not packable or binned.nominal[feature] or _share_a_bin(binned, feature, rows):
@@ -107,9 +113,9 @@ def _choose_by_bins(
             continue
         column, size = binned.bins[feature], binned.sizes[feature]
         found = search_bins(node, rows, column, size, rule.min_leaf, bins, free_part)
-        if found[0] > best[0]:
+        if found.gain > best.gain:
             best, best_feature, free_part = found, integer(feature), 1 - free_part
-    if best[0] < 0:
+    if best.gain < 0:
         return Choice(0, BINS, NO_CUT), count
     cut = describe_cut(node, best, binned.sizes[index(best_feature)], bins, 1 - free_part)
     return Choice(best_feature, BINS, cut), count

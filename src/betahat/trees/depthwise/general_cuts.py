@@ -37,7 +37,9 @@ def best_cut(node: Node, rule: GrowthRule, search: SplitScratch, size: int, nomi
     listed = _list_keys(size, search.marks, order)
     has_missing = order[0] == 0 and not nominal
     if nominal and listed > 2:
-        _order_levels(node, rule, histogram, search.slots, order, search.scores, listed)
+        _order_levels(
+            node, rule, histogram, search.slots, order, search.scores, search.axes, listed
+        )
     gain, first, position = -1.0, integer(0), integer(0)
     # The missing key goes left with the lowest keys, or else is passed over and so goes right.
     for skipped in range(1 + has_missing):
@@ -169,10 +171,11 @@ def _order_levels(
     slots: Array,
     order: Array,
     scores: Floats,
+    axes: Floats | None,
     listed: int,
 ) -> None:
     """Order the levels so that some cut is the best subset (Fisher 1958), or close to it."""
-    if node.histogram_classes <= 2:
+    if axes is None or node.histogram_classes <= 2:
         for at in range(listed):
             start = order[at] * node.stride
             scores[at] = histogram[index(start + SUM)] / histogram[index(start + WEIGHT)]
@@ -181,7 +184,7 @@ def _order_levels(
         for at in range(listed):
             scores[at] = -(subset >> at & 1)
     else:
-        _score_by_main_axis(node, histogram, slots, order, scores, listed)
+        _score_by_main_axis(node, histogram, slots, order[:listed], scores, axes)
     sort_by(scores, order, listed)
 
 
@@ -210,21 +213,21 @@ def _best_subset(
 
 @helper
 def _score_by_main_axis(
-    node: Node, histogram: Floats, slots: Array, order: Array, scores: Floats, listed: int
+    node: Node, histogram: Floats, slots: Array, levels: Array, scores: Floats, axes: Floats
 ) -> None:
     """The first principal component of class shares (Coppersmith, Hong and Hosking 1999)."""
-    classes = node.histogram_classes
+    classes, axis, next_axis = node.histogram_classes, axes[0], axes[1]
     for slot in range(classes):
-        slots[slot].next_axis = 1 / (1 + slot)
+        next_axis[slot] = 1 / (1 + slot)
     for _ in range(_POWER_ITERATIONS):
         centre = 0.0
         for slot in range(classes):
-            slots[slot].axis, slots[slot].next_axis = slots[slot].next_axis / node.weight, 0.0
-            centre += slots[slot].axis * slots[slot].weight / node.weight
-        for at in range(listed):
-            start, score = order[at] * node.stride, 0.0
+            axis[slot], next_axis[slot] = next_axis[slot] / node.weight, 0.0
+            centre += axis[slot] * slots[slot].weight / node.weight
+        for at in range(len(levels)):
+            start, score = levels[at] * node.stride, 0.0
             for slot in range(classes):
-                score += slots[slot].axis * histogram[index(start + FIRST_CLASS + slot)]
+                score += axis[slot] * histogram[index(start + FIRST_CLASS + slot)]
             scores[at] = score = score / histogram[index(start + WEIGHT)] - centre
             for slot in range(classes):
-                slots[slot].next_axis += score * histogram[index(start + FIRST_CLASS + slot)]
+                next_axis[slot] += score * histogram[index(start + FIRST_CLASS + slot)]

@@ -129,6 +129,7 @@ def _scratch(
         marks=np.zeros((2, keys // 64 + 1), dtype=np.int64),
         order=np.zeros(max(keys, to_sort), dtype=np.uint32),
         scores=np.empty(to_sort),
+        axes=np.empty((2, classes)) if classes > 2 and binned.nominal.any() else None,
     )
     return candidates, bins, search
 

@@ -12,12 +12,9 @@ from betahat.runtime.kernel import helper
 AMOUNTS = np.dtype([("draws", "f8"), ("weight", "f8"), ("sum", "f8"), ("slot", "f8")])
 # Where those are in a bin. A weight for each of the node's `histogram_classes` follows them.
 DRAWS, WEIGHT, SUM, FIRST_CLASS = 0, 1, 2, 4
-# A class that occurs in the node: its code, its first row, its weight there and left of the cut
-# being tried, and its part in the direction along which levels are ordered.
-SLOT = np.dtype(
-    [("code", "i8"), ("start", "i8")]
-    + [(name, "f8") for name in ("weight", "left", "axis", "next_axis")]
-)
+# A class that occurs in the node: its code, its first row, and its weight there and left of the cut
+# being tried.
+SLOT = np.dtype([("code", "i8"), ("start", "i8"), ("weight", "f8"), ("left", "f8")])
 DRAWS_WORTH_REFINING = 12
 # Gains that differ only in these last bits are a tie, which the earlier split wins.
 TIE_BITS = 16
@@ -83,6 +80,9 @@ class SplitScratch(NamedTuple):
     # The keys that occur, and what they are sorted by.
     order: Array
     scores: Floats
+    # Two directions among the classes, along which levels are ordered. None without factors or
+    # with under three classes, which spares compiling that.
+    axes: Floats | None
 
 
 class Cut(NamedTuple):
@@ -109,7 +109,8 @@ def rounded(gain: float) -> int:
     return (float_bits(gain) + (1 << (TIE_BITS - 1))) >> TIE_BITS
 
 
-@helper
+# Apart from its caller, it keeps its sums in registers.
+@helper(inline=False)
 def summarize(
     target: TreeResponse, entropy: bool, draws: Codes, rows: Array, all_amounts: Array, slots: Array
 ) -> Node:

@@ -12,7 +12,6 @@ import numpy as np
 
 from betahat.data.factor import Column, Factor
 from betahat.runtime.arrays import Array, Bools, Floats, Ints
-from betahat.runtime.intrinsics import index
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.threads import parallel_map, row_ranges
 from betahat.trees.features import level_counts, stack
@@ -147,9 +146,20 @@ def _bin_numbers(
                 assign_bins(binned.highs, features[one], block[one], binned.bins)
     if ranked:
         binned.rank_lines[features[~quantized]] = -1
-        _assign_ranks(
-            binned, features[quantized], ascending[quantized], np.argsort(block[quantized])
-        )
+        for at in np.flatnonzero(quantized):
+            _assign_ranks(binned, features[at], block[at], ascending[at])
+
+
+def _assign_ranks(binned: Binned, feature: int, values: Floats, ascending: Floats) -> None:
+    line, size = binned.rank_lines[feature], binned.sizes[feature]
+    observed = ascending[: ascending.searchsorted(np.inf)]
+    is_new = np.concatenate([[True], observed[1:] != observed[:-1]])
+    binned.ranks[line][values.argsort()[: len(observed)]] = is_new.cumsum(dtype=np.uint32)
+    distinct = observed[is_new]
+    binned.values[line, 1 : len(distinct) + 1] = distinct
+    binned.first_ranks[line, 1 : size + 1] = 1 + distinct.searchsorted(
+        binned.highs[feature, :size], side="right"
+    )
 
 
 def _insert_edges(binned: Binned, feature: int, ascending: Floats, edges: list[float]) -> None:
@@ -242,22 +252,3 @@ def _assign_bins(
 def _count_below(bounds: Floats, first: int, value: float) -> int:
     low, high = eights.load(bounds, first) >= value, eights.load(bounds, first + 8) >= value
     return _GROUP - eights.count_true(low) - eights.count_true(high)
-
-
-@kernel(allocates=False)
-def _assign_ranks(binned: Binned, features: Ints, ascending: Floats, order: Ints) -> None:
-    """`order` has the row of each of the ascending values."""
-    for at in range(len(features)):
-        feature, line = features[at], binned.rank_lines[features[at]]
-        values, ranks, highs = binned.values[line], binned.ranks[line], binned.highs[feature]
-        rank, key, previous = 0, 0, -np.inf
-        for position in range(ascending.shape[1]):
-            value = ascending[at, position]
-            if value == np.inf:
-                break
-            rank, previous = rank + (value != previous), value
-            if value > highs[index(key)]:
-                key += 1
-                binned.first_ranks[line, key] = rank
-            values[index(rank)], ranks[index(order[at, position])] = value, rank
-        binned.first_ranks[line, key + 1] = rank + 1
