@@ -21,20 +21,29 @@ USES_INTERNALS = numba.__version__.startswith(_TESTED_NUMBA) and not os.getenv(
 def kernel(function: Function, /) -> Function: ...
 @overload
 def kernel(
-    *, reorder: bool = False, inline: bool = False, allocates: bool = True
+    *, reorder: bool = False, inline: bool = False, allocates: bool = True, unroll: bool = True
 ) -> Callable[[Function], Function]: ...
 def kernel(
-    function: Any = None, /, *, reorder: bool = False, inline: bool = False, allocates: bool = True
+    function: Any = None,
+    /,
+    *,
+    reorder: bool = False,
+    inline: bool = False,
+    allocates: bool = True,
+    unroll: bool = True,
 ) -> Any:
     """Compile a function on first call, without the GIL, and keep the result on disk.
 
     `reorder` lets the compiler regroup float arithmetic, which vectorises sums; NaN keeps its
     meaning, and nothing that it writes may be reached through two arguments. `inline` copies it
     into the kernels that call it. One that neither makes nor returns an array may say
-    `allocates=False`, which drops the reference counts on every slice.
+    `allocates=False`, which drops the reference counts on every slice. One made of many short loops
+    may say `unroll=False`, which halves its machine code and the time to optimise it.
     """
 
-    compile_lazily = partial(_jit, reorder=reorder, inline=inline, allocates=allocates)
+    compile_lazily = partial(
+        _jit, reorder=reorder, inline=inline, allocates=allocates, unroll=unroll
+    )
     return compile_lazily if function is None else compile_lazily(function)
 
 
@@ -52,7 +61,13 @@ def helper(function: Any = None, /, *, reorder: bool = False, inline: bool = Tru
 
 
 def _jit(
-    function: Any, *, reorder: bool, inline: bool, allocates: bool, is_helper: bool = False
+    function: Any,
+    *,
+    reorder: bool,
+    inline: bool,
+    allocates: bool,
+    unroll: bool = True,
+    is_helper: bool = False,
 ) -> Any:
     jit = partial(
         numba.njit,
@@ -65,7 +80,7 @@ def _jit(
     if USES_INTERNALS and not numba.config.DISABLE_JIT:
         from betahat.runtime.numba_internals import tuned
 
-        return tuned(jit, allocates=allocates, is_helper=is_helper)
+        return tuned(jit, allocates=allocates, unroll=unroll, is_helper=is_helper)
     # Numba refuses to cache where no folder is writable.
     with suppress(RuntimeError):
         return jit(cache=not is_helper)

@@ -17,6 +17,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numba
+from llvmlite import binding
 from numba.core import caching, codegen, compiler, serialize, targetconfig, untyped_passes
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
@@ -34,10 +35,10 @@ _SHARED_PARTS: dict[bool, dict[Any, Any]] = {False: {}, True: {}}
 before_compiling: ContextVar[Callable[[str], None] | None] = ContextVar("compiling", default=None)
 
 
-def tuned(jit: Callable[..., Any], *, allocates: bool, is_helper: bool) -> Any:
+def tuned(jit: Callable[..., Any], *, allocates: bool, unroll: bool, is_helper: bool) -> Any:
     """The dispatcher that `jit` makes, with our compiler and our cache."""
     dispatcher = jit(
-        pipeline_class=_Compiler,
+        pipeline_class=_Compiler if unroll else _CompilerWithoutUnrolling,
         no_cfunc_wrapper=True,
         no_cpython_wrapper=is_helper,
         _nrt=allocates,
@@ -50,6 +51,9 @@ def tuned(jit: Callable[..., Any], *, allocates: bool, is_helper: bool) -> Any:
 class _Compiler(compiler.Compiler):
     """Numba's compiler, made repeatable and spared work that nothing uses."""
 
+    def kernel_code(self) -> Any:
+        return _KernelCode
+
     def compile_extra(self, function: Any) -> Any:
         with collector_paused():
             return super().compile_extra(function)
@@ -61,7 +65,7 @@ class _Compiler(compiler.Compiler):
         state.flags.noalias = reorder
         # Numba compiles parts such as `**` once, with the arithmetic of whoever asks first.
         state.targetctx.cached_internal_func = _SHARED_PARTS[reorder]
-        code = _HelperCode if state.flags.no_cpython_wrapper else _KernelCode
+        code = _HelperCode if state.flags.no_cpython_wrapper else self.kernel_code()
         state.library = code(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
         (pipeline,) = super().define_pipelines()
@@ -70,6 +74,11 @@ class _Compiler(compiler.Compiler):
             needless = untyped_passes.InlineClosureLikes
             pipeline.passes = [step for step in pipeline.passes if step[0] is not needless]
         return [pipeline]
+
+
+class _CompilerWithoutUnrolling(_Compiler):
+    def kernel_code(self) -> Any:
+        return _CodeWithoutUnrolling
 
 
 class _KernelCode(codegen.JITCodeLibrary):
@@ -82,6 +91,14 @@ class _KernelCode(codegen.JITCodeLibrary):
                     function.attributes.add("noinline")
                     function.attributes.add("optnone")
         super().add_ir_module(module)
+
+
+class _CodeWithoutUnrolling(_KernelCode):
+    def _optimize_final_module(self) -> None:
+        options = binding.create_pipeline_tuning_options(speed_level=3)
+        options.loop_unrolling = options.loop_interleaving = options.slp_vectorization = False
+        builder = binding.create_pass_builder(self._codegen._tm, options)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _HelperCode(codegen.JITCodeLibrary):

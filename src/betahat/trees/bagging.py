@@ -62,7 +62,7 @@ def bootstrap_of(rows: Ints) -> Strata:
     return Strata(rows, np.array([0, len(rows)]), np.array([len(rows)]), np.zeros(0))
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, unroll=False)
 def _draw(strata: Strata, seeds: Array, counts: Codes) -> None:
     cumulative = strata.cumulative
     for tree in range(len(seeds)):

@@ -39,7 +39,7 @@ def totals_at_values(
     return changes[:, :-1].cumsum(axis=1)
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, unroll=False)
 def _add_changes(
     starts: Ints,
     nodes: Nodes,

@@ -91,7 +91,7 @@ def out_of_bag(fit: "TreesFit", in_bag: Array, seed: int) -> Floats:
     return sums[:-1] / sums[-1]
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, unroll=False)
 def _add_rises(
     starts: Ints,
     nodes: Nodes,

@@ -129,7 +129,7 @@ def _merge(first: int, second: int, links: Array) -> int:
     return top
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, unroll=False)
 def _weakest_links(children: Codes, links: Array) -> None:
     """Find the price of a leaf at which each split stops paying.
 

@@ -104,7 +104,7 @@ def leaves_of(tree: Ensemble, columns: Sequence[Column], height: int) -> Codes:
     return np.concatenate(map_blocks(lambda b, _: find_leaves(tree, b)[0], columns, height, 1))
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, unroll=False)
 def _route(
     starts: Ints,
     nodes: Nodes,

@@ -78,7 +78,7 @@ def _big(number: float) -> int:
     return min(max(len(str(int(abs(number)))) - 6, 0), 8)
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, unroll=False)
 def _add_children(children: Codes, figures: Floats) -> None:
     for node in range(len(children) - 1, -1, -1):
         for column in range(figures.shape[1] if children[node] else 0):

@@ -46,7 +46,7 @@ class Work(NamedTuple):
     gains: Floats
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, unroll=False)
 def grow(
     binned: Binned,
     target: TreeResponse,

@@ -170,7 +170,7 @@ def _insert_edges(binned: Binned, feature: int, ascending: Floats, edges: list[f
     binned.lows[feature, 2:size] = ascending[np.searchsorted(ascending, highs[:-1], side="right")]
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, unroll=False)
 def _choose_bins(
     binned: Binned, features: Ints, ascending: Floats, most: int, run_starts: Ints, quantized: Bools
 ) -> None:
