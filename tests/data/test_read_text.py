@@ -223,6 +223,8 @@ def test_named_decimal_mark_overrides_the_look(read):
 def test_units_and_codes(column):
     with pytest.warns(bh.BetahatWarning, match="unit '\\$'"):
         assert column(["$1,200.50", "-$3", "($4)"]) == [1200.5, -3, -4]
+    with pytest.warns(bh.BetahatWarning, match="unit 'bhp'"):
+        assert column(["74 bhp", "0", "1.5 bhp", "9 bhp", "8 bhp"]) == [74, 0, 1.5, 9, 8]
     with pytest.warns(bh.BetahatWarning, match="007"):
         assert column(["007", "7", "12"]) == ["007", "7", "12"]
     assert column(["007", "12"], types={"v": "number"}) == [7, 12]

@@ -241,6 +241,8 @@ def test_reasons_name_the_largest_effects():
     result = bh.shap(bh.lm("y ~ x1 + g", TRAIN), {"x1": [9.0, None], "g": ["oak", "oak"]})
     x1, g = result.values.row(0)
     assert result.reasons().rows() == [("x1", "9.0", x1, "g", "oak", g), (None,) * 6]
+    exact = bh.lm("I(2 * x1) ~ x1 + x2", TRAIN)
+    assert bh.shap(exact, NEW).reasons(2)["reason_2"].is_null().all()
 
 
 @pytest.mark.parametrize(

@@ -302,3 +302,14 @@ def test_row_names_that_r_wrote_are_left_out():
 def test_a_trait_of_one_class_in_three_is_no_copy():
     iris = bh.dataset("iris").with_columns(small=(pl.col("Species") == "setosa") * 1.0)
     assert suspects("Species", iris) == {}
+
+
+def test_a_model_below_a_clear_loser_is_never_advised():
+    stream = np.random.default_rng(0)
+    x, noise, wild = stream.normal(size=(3, 200))
+    # One wild row blunts the paired test of the linear model.
+    rows = {"x": x, "wild": np.append(x[:-1] + wild[:-1] / 20, 40), "y": x + noise / 2}
+    specs = {k: bh.KNN("y ~ x", k=k) for k in (15, 1)} | {"lm": bh.LM("y ~ wild")}
+    result = bh.compare(specs, rows)
+    assert result.table["model"].to_list() == ["15", "1", "lm"]
+    assert (result.tied, result.simplest) == (["lm"], "15")

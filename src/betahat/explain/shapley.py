@@ -37,6 +37,8 @@ from betahat.runtime.records import Count, Seed, checked
 from betahat.runtime.threads import serial_blas
 
 _PRINTED_TERMS = 20
+# An effect below this share of a row's largest is rounding error.
+_ROUNDING = 1e-10
 _OWN_CLASS = "the likeliest class"
 
 
@@ -134,7 +136,7 @@ class Explanation(Result):
         order = np.argsort(-np.abs(self.matrix), axis=1, kind="stable")
         for rank, at in enumerate(order.T[: checked("top", top, Count)], 1):
             effects = self.matrix[rows, at]
-            counts = np.abs(effects) > 0
+            counts = np.abs(effects) > _ROUNDING * np.abs(self.matrix[rows, order[:, 0]])
             reasons += [
                 names.gather(np.where(counts, at, -1)).alias(f"reason_{rank}"),
                 cells.gather(np.where(counts, at * len(rows) + rows, -1)).alias(f"value_{rank}"),

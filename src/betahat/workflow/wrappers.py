@@ -10,7 +10,8 @@ import polars as pl
 from betahat.core.capabilities import Capabilities
 from betahat.core.configured import Configured
 from betahat.core.display import Summary
-from betahat.core.fit import Fit
+from betahat.core.fit import Delegate, Fit
+from betahat.core.folds import fold_column, most_folds
 from betahat.core.prediction import Prediction, PredictionType, typed_predict
 from betahat.core.spec import FitT, Spec
 from betahat.data.table import Data, Table, as_table
@@ -30,7 +31,7 @@ class Composition(Spec[FitT]):
     @property
     def inner(self) -> Spec[Any]:
         """The spec that it wraps."""
-        raise NotImplementedError
+        return vars(self)["spec"]
 
     def map_inner(self, change: Callable[[Spec[Any]], Spec[Any]]) -> Self:
         """A copy in which what it wraps is changed."""
@@ -54,14 +55,17 @@ class Composition(Spec[FitT]):
         return isinstance(self.inner, Composition) and self.inner.varies_formula
 
     def prepare(self, table: Table) -> Frame:
-        return self.inner.prepare(table)
+        return self.inner.prepare(self.reserving_folds(table))
+
+    def reserving_folds(self, table: Table) -> Table:
+        return table.with_roles(reserved=fold_column(self.folds)) if self.folds else table
 
     def after_steps(self, train: Table, test: Table) -> tuple[Spec[Any], Table, Table]:
         """What is left to fit and to predict, once any steps have been learned and applied."""
         return self, train, test
 
     def estimated_seconds(self, frame: Frame) -> float:
-        return self.inner.estimated_seconds(frame)
+        return most_folds(self.folds or 1, frame) * self.inner.estimated_seconds(frame)
 
     def option_names(self) -> list[str]:
         return [*field_types(type(self)), *option_names(self.inner)]
@@ -114,6 +118,9 @@ class CompositeFit(Fit):
         return (
             self.inner.transform(table) if isinstance(self.inner, CompositeFit) else table.export()
         )
+
+    def delegate(self) -> Delegate | None:
+        return Delegate(self.inner)
 
     def for_inner(self, table: Table) -> Table:
         return table

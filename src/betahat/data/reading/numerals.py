@@ -73,7 +73,8 @@ def _without_unit(values: pl.Series, is_asked: bool) -> tuple[pl.Series, str | N
     # A bare 5 is dollars beside $6, but beside 6% it may be 5% or 500%.
     if unit and unit not in "$€£¥₹":
         is_measure = unit == "%" or is_asked or values.n_unique() >= _VALUES_OF_A_MEASURE
-        unit = unit if is_measure and len(units) == values.count() else None
+        # Zero is zero in any unit.
+        unit = unit if is_measure and len(units) == (values != "0").sum() else None
     text = values.str.replace(_UNIT, "") if unit else values
     text = text.str.normalize("NFKC").str.strip_chars().str.replace("^[−–]", "-")
     # 1, 1- and 2 are grades, and not a ledger's debts.

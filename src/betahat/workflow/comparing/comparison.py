@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -29,15 +31,15 @@ from betahat.workflow.comparing.lineup import (
     given_candidates,
 )
 from betahat.workflow.comparing.optimism import corrected_scores
-from betahat.workflow.comparing.running import affordable, compile_models, validated
+from betahat.workflow.comparing.running import affordable, compile_models
 from betahat.workflow.comparing.stack_row import validated_stack
 from betahat.workflow.pipelines.pipeline import Pipeline
 from betahat.workflow.pipelines.steps import Impute
-from betahat.workflow.resampling.cross_validation import Validation
+from betahat.workflow.resampling.cross_validation import Validation, validate_each
 from betahat.workflow.resampling.fold_predictions import OutOfTimeError
 from betahat.workflow.resampling.plan import ValidationPlan, plan_validation, table_with_roles
 from betahat.workflow.resampling.split_fits import describe_failure
-from betahat.workflow.stacking.stack import Stack, weights_by_name
+from betahat.workflow.stacking.stack import Stack, learned_weights
 from betahat.workflow.uncertainty.conformal import conformal_scores
 from betahat.workflow.wrappers import Composition
 
@@ -134,8 +136,8 @@ class Comparison(Result):
 
     @property
     def simplest(self) -> str:
-        """The plainest model that cannot be told apart from the best, or else the best."""
-        near = [self.winner[0], *self.tied]
+        """The plainest of the best and its ties, above the first model that is clearly worse."""
+        near = [name for name, _ in takewhile(itemgetter(1), self.table["model", "tied"].rows())]
         return min(near, key=lambda name: _complexity(self.validations[name].spec))
 
     def fit(self, model: str) -> Fit:
@@ -169,8 +171,7 @@ class Comparison(Result):
             return spec.fit(table)
         if not isinstance(spec, Stack):
             return _filling_gaps(spec).fit(table)
-        held_out = {name: self.validations[name].held_out[0] for name in spec.specs}
-        weights = weights_by_name(self.study.scored_truth, held_out)
+        weights = learned_weights({name: self.validations[name] for name in spec.specs})
         shares = {name: weight for name, weight in weights.items() if weight}
         members = {name: _filling_gaps(spec.specs[name]) for name in shares}
         return Stack(members, shares=shares).fit(table)
@@ -204,6 +205,10 @@ class Comparison(Result):
         columns = ["model", self.metric, f"{self.metric}_se", "difference", "difference_se"]
         columns += [name for name in others if name != "error"]
         shown = self.table[columns].hstack([self.table["seconds"].round(2)])
+        # Errors and differences get no more decimals than the best score has.
+        decimals = len(f"{shown[0, 1]:#.4g}".partition(".")[2])
+        for at in (2, 3, 4):
+            shown.replace_column(at, shown[:, at].round(decimals))
         shown.columns = [*columns[:2], "se", "behind", "(se)", *shown.columns[5:]]
         return Summary(
             f"{self.study}, ranked by {self.metric}",
@@ -305,10 +310,8 @@ def compare(
     specs, too_slow = affordable(lineup, study, budget, automatic)
     if automatic:
         compile_models(lineup, list(specs), study)
-    validations, failures = validated(specs, study, before_stack)
+    validations, failures = validate_each(specs, study, "Comparing", before_stack)
     failures = lineup.failures | failures
-    if not validations:
-        raise next(iter(failures.values()))
     skipped = {name: describe_failure(error) for name, error in failures.items()} | too_slow
     for name, reason in () if automatic else skipped.items():
         warn(f"{name} was skipped: {reason}")

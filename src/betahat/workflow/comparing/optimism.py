@@ -20,13 +20,12 @@ _DRAWS = 1000
 _SCORING_SHARE = 1 / 3
 # Leave-one-out has a fold for each row, so neighbouring folds are drawn together.
 _MOST_PARTS = 30
-# Each fold trains on the rows that the others are scored on, so they tend to be lucky together.
-# Near chance a score then varies more than its folds show: one of classes or ranks just twice as
-# much. Drawing folds misses part of the optimism there, which these multiples make up for. The
-# first was set by simulation; see `benchmarks/winner_score.py`.
-_MULTIPLE_FOR_NUMBERS, _MULTIPLE_FOR_CLASSES = 1.2, 2.0
-# Between these leads over the null model, in standard errors, a score ceases to be at chance.
-_LEADS = (0.0, 2.0)
+# Each fold trains on the rows that the others are scored on, so they tend to be lucky together. A
+# score can then have twice the variance that its folds show, and drawing folds misses part of the
+# optimism. These multiples make up for that; they were set by `benchmarks/winner_score.py`.
+_FOR_NUMBERS, _FOR_PROBABILITIES, _FOR_COUNTS = 1.35, 1.15, 1.8
+# With this lead over the null model, in standard errors, a score is no longer near chance.
+_CLEAR_LEAD = 2.0
 _SHARES = ("accuracy", "error", "auc", "average_precision", "concordance")
 
 
@@ -64,14 +63,14 @@ def corrected_scores(
 
 def _optimism(winner: Validation, score: str, regret: float, stratified: bool) -> float:
     """From the mean loss of choosing again, against keeping the winner."""
-    classes = winner.study.classes
-    of_numbers = classes is None and score not in _SHARES
-    at_chance = regret * (_MULTIPLE_FOR_NUMBERS if of_numbers else _MULTIPLE_FOR_CLASSES)
-    if score == "log_loss" and stratified and classes is not None:
+    if score in _SHARES:
+        return _FOR_COUNTS * regret
+    if (classes := winner.study.classes) is None:
+        return _FOR_NUMBERS * regret
+    optimism = _FOR_PROBABILITIES * regret
+    if score == "log_loss" and stratified:
         # Stratified folds train on the very shares of the classes that they are scored on.
-        at_chance += (len(classes.levels) - 1) / len(classes)
-    if not at_chance:
-        return 0.0
-    gap = null_validation(winner.study).measure(score).less(winner.measure(score))
-    lead = (SCORES[score].sign * gap.value - regret) / max(gap.std_error, 1e-12)
-    return float(np.interp(lead, _LEADS, (at_chance, regret)))
+        gap = null_validation(winner.study).measure(score).less(winner.measure(score))
+        lead = (gap.value - regret) / max(gap.std_error, 1e-12)
+        optimism += np.interp(lead, (0, _CLEAR_LEAD), (len(classes.levels) - 1, 0)) / len(classes)
+    return float(optimism)

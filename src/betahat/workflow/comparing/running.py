@@ -9,15 +9,11 @@ from betahat.core.capabilities import task_of
 from betahat.core.spec import Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Table
-from betahat.runtime.clock import Deadline
 from betahat.runtime.executor import runs_here
 from betahat.runtime.precompiling import precompile
 from betahat.runtime.threads import thread_count
 from betahat.workflow.comparing.lineup import Candidates
-from betahat.workflow.resampling.cross_validation import Validation
-from betahat.workflow.resampling.fold_predictions import predict_held_out
 from betahat.workflow.resampling.plan import ValidationPlan
-from betahat.workflow.resampling.split_fits import Entry
 
 # Without a budget, a default model may take this long on one core, or this long for each row. So
 # the models whose cost grows only as the rows do are never skipped for the table's height.
@@ -46,19 +42,6 @@ def compile_models(lineup: Candidates, names: list[str], study: ValidationPlan) 
 
 def _fit_and_predict(table: Table, spec: Spec[Any]) -> None:
     spec.fit(table).predict_for_scoring(table)
-
-
-def validated(
-    specs: dict[str, Spec[Any]], study: ValidationPlan, deadline: Deadline
-) -> tuple[dict[str, Validation], dict[str, Exception]]:
-    results = predict_held_out(list(map(Entry, specs.values())), study, "Comparing", deadline)
-    validations, failures = {}, {}
-    for (name, spec), (outcome,) in zip(specs.items(), results, strict=True):
-        if outcome.failure is None:
-            validations[name] = Validation(spec, study, outcome)
-        else:
-            failures[name] = outcome.failure
-    return validations, failures
 
 
 def affordable(

@@ -12,15 +12,18 @@ from betahat.core.display import Summary
 from betahat.core.prediction import PredictionType, typed_predict
 from betahat.core.spec import Spec
 from betahat.data.table import Data, Table
-from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.inference.anova import wald_table
 from betahat.inference.covariances import NeweyWest, Vcov
 from betahat.inference.parametric import ParametricFit
 from betahat.inference.terms import wald_gains, with_sum_contrasts
-from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import DataError, OptionError, collect_warnings, listing, warn
 from betahat.runtime.records import UNSAVED, require
+
+
+def _of_first(name: str) -> Any:
+    return property(lambda pooled: getattr(pooled.fits[0], name))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -187,45 +190,23 @@ class PooledFit(ParametricFit, tag="MultipleImputation.fit"):
 
     # What the fits have in common.
 
-    @property
-    def predict_options(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self.fits[0].predict_options
-
-    @property
-    def usual_new_levels(self) -> Any:  # type: ignore[override]
-        return self.fits[0].usual_new_levels
-
-    @property
-    def link_name(self) -> str:
-        return self.fits[0].link_name
-
-    @property
-    def coefficient_names(self) -> tuple[str, ...]:
-        return self.fits[0].coefficient_names
-
-    @property
-    def coefficient_terms(self) -> Ints:
-        return self.fits[0].coefficient_terms
-
-    @cached_property
-    def is_estimated(self) -> Bools:
-        return self.fits[0].is_estimated
-
-    @property
-    def aliased(self) -> list[str]:
-        return self.fits[0].aliased
+    predict_options = _of_first("predict_options")
+    usual_new_levels = _of_first("usual_new_levels")
+    link_name = _of_first("link_name")
+    coefficient_names = _of_first("coefficient_names")
+    coefficient_terms = _of_first("coefficient_terms")
+    is_estimated = _of_first("is_estimated")
+    aliased = _of_first("aliased")
+    absorbed_levels = _of_first("absorbed_levels")
+    df_residual = _of_first("df_residual")
+    link_gradient = _of_first("link_gradient")
+    unscaled_noise = _of_first("unscaled_noise")
+    _mean_bands = _of_first("_mean_bands")
+    _default_type = _of_first("_default_type")
 
     @property
     def coef(self) -> dict[str, Any]:
         return replace(self.fits[0], coefficients=self.coefficients).coef
-
-    @property
-    def absorbed_levels(self) -> dict[str, int]:
-        return self.fits[0].absorbed_levels
-
-    @property
-    def df_residual(self) -> int:
-        return self.fits[0].df_residual
 
     @property
     def vcov_label(self) -> str | None:
@@ -234,18 +215,6 @@ class PooledFit(ParametricFit, tag="MultipleImputation.fit"):
     @property
     def clusters(self) -> dict[str, int]:
         return self.fits[0].clusters if self.chosen_covariance is None else {}
-
-    def link_gradient(self, frame: Frame) -> Design:
-        return self.fits[0].link_gradient(frame)
-
-    def unscaled_noise(self, frame: Frame) -> Floats | float:
-        return self.fits[0].unscaled_noise(frame)
-
-    def _mean_bands(self, bands: Floats) -> Floats:
-        return self.fits[0]._mean_bands(bands)
-
-    def _default_type(self) -> PredictionType:
-        return self.fits[0]._default_type()
 
     def glance(self) -> pl.DataFrame:
         own = {"nobs": self.nobs, "m": len(self.fits), "imputed": sum(self.imputed.values())}

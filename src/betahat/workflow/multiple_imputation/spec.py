@@ -65,10 +65,6 @@ class MultipleImputation(Composition[PooledFit], tag="MultipleImputation"):
         )
 
     @property
-    def inner(self) -> Spec[Any]:
-        return self.spec
-
-    @property
     def capabilities(self) -> Capabilities:
         return replace(self.spec.capabilities, path=None, batches=False)
 

@@ -104,10 +104,6 @@ class Pipeline(Composition[PipelineFit], tag="Pipeline"):
         return f"Pipeline({', '.join(map(repr, [*self.steps, self.spec]))})"
 
     @property
-    def inner(self) -> Spec[Any]:
-        return self.spec
-
-    @property
     def _imputes(self) -> bool:
         return any(isinstance(step, Impute) for step in self.steps)
 

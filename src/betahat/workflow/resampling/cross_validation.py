@@ -1,5 +1,6 @@
 """Cross-validation (Stone 1974), with everything that is learned learned anew in each fold."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -31,6 +32,7 @@ from betahat.core.spec import Spec
 from betahat.data.factor import MISSING, Factor
 from betahat.data.table import Data, borrowed_table
 from betahat.runtime.arrays import Array
+from betahat.runtime.clock import NEVER, Deadline
 from betahat.runtime.errors import OptionError, suggestion
 from betahat.workflow.classification.calibration import Calibration
 from betahat.workflow.classification.confusion_table import Confusion
@@ -285,7 +287,20 @@ def null_validation(study: ValidationPlan) -> Validation:
 
 
 def validate(spec: Spec[Any], study: ValidationPlan) -> Validation:
-    ((outcome,),) = predict_held_out([Entry(spec)], study, "Cross-validating")
-    if outcome.failure is not None:
-        raise outcome.failure
-    return Validation(spec, study, outcome)
+    return validate_each({"": spec}, study, "Cross-validating")[0][""]
+
+
+def validate_each(
+    specs: Mapping[str, Spec[Any]], study: ValidationPlan, label: str, deadline: Deadline = NEVER
+) -> tuple[dict[str, Validation], dict[str, Exception]]:
+    """Those that could be validated, and why the others failed. If all fail, it raises."""
+    results = predict_held_out(list(map(Entry, specs.values())), study, label, deadline)
+    validations, failures = {}, {}
+    for (name, spec), (outcome,) in zip(specs.items(), results, strict=True):
+        if outcome.failure is None:
+            validations[name] = Validation(spec, study, outcome)
+        else:
+            failures[name] = outcome.failure
+    if not validations:
+        raise next(iter(failures.values()))
+    return validations, failures

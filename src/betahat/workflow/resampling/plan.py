@@ -1,6 +1,6 @@
 """The rows, truth and folds that one or more specs are validated on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat.core.copies import grouping_copies
-from betahat.core.folds import Folds, FoldsOption, fold_column, make_folds, stable_order
+from betahat.core.folds import Folds, FoldsOption, fold_column, holdout, make_folds, stable_order
 from betahat.core.scores import Truth
 from betahat.core.spec import Spec
 from betahat.data.factor import Column, Factor
@@ -153,15 +153,21 @@ def shared_rows(frames: Sequence[Frame]) -> Ints:
     return rows
 
 
+def on_shared_rows(frames: Sequence[Frame]) -> list[Frame]:
+    """Each with the rows that they all have, and with every reason for dropping the others."""
+    rows = shared_rows(frames)
+    causes = {name: n for frame in frames for name, n in frame.dropped.by_column.items()}
+    dropped = Dropped(frames[0].table.height - len(rows), causes)
+    taken = (
+        one if one.height == len(rows) else one.take(one.rows.searchsorted(rows)) for one in frames
+    )
+    return [replace(frame, dropped=dropped) for frame in taken]
+
+
 def shared_frame(frames: Sequence[Frame]) -> Frame:
     """One frame with the terms and offsets of them all, on the rows that they all have."""
-    rows = shared_rows(frames)
-    _shared_truth(frames, rows)
-    causes = {name: n for frame in frames for name, n in frame.dropped.by_column.items()}
-    frames = [
-        frame if frame.height == len(rows) else frame.take(np.searchsorted(frame.rows, rows))
-        for frame in frames
-    ]
+    frames = on_shared_rows(frames)
+    _shared_truth(frames, frames[0].rows)
     variables: dict[str, tuple[Variable, Column]] = {}
     terms: dict[tuple[int, ...], None] = {}
     for frame in frames:
@@ -182,8 +188,7 @@ def shared_frame(frames: Sequence[Frame]) -> Frame:
         parts=(),
     )
     predictors = tuple(column for _, column in variables.values())
-    dropped = Dropped(first.table.height - len(rows), causes)
-    return replace(first, blueprint=blueprint, predictors=predictors, dropped=dropped)
+    return replace(first, blueprint=blueprint, predictors=predictors)
 
 
 def shared_observations(frames: Sequence[Frame]) -> SharedRows:
@@ -200,26 +205,20 @@ def one_split(is_held_out: Bools) -> Folds:
     return Folds(is_held_out.astype(np.int32)[None], 2, in_time_order=True)
 
 
-def with_folds(
-    cases: SharedRows, draw_folds: Callable[[Table, Factor | None], Folds]
-) -> ValidationPlan:
-    folds = draw_folds(cases.table, cases.classes)
-    if cases.classes is not None:
-        _require_learnable(cases.truth.name, cases.classes, folds)
-    return ValidationPlan(
-        cases.frames, cases.rows, cases.table, cases.truth, cases.weightless, folds
-    )
-
-
 def plan_validation(
-    frames: Sequence[Frame], folds: FoldsOption, repeats: int, seed: int
+    frames: Sequence[Frame], folds: FoldsOption, repeats: int, seed: int, share: float | None = None
 ) -> ValidationPlan:
-    """Folds over the rows that all the frames share."""
+    """Folds over the rows that all the frames share; or one split, with this `share` held out."""
     repeats, seed = checked("repeats", repeats, Count), checked("seed", seed, Seed)
-    study = with_folds(
-        shared_observations(frames if fold_column(folds) else grouping_copies(frames)),
-        lambda table, classes: make_folds(table, folds, strata=classes, repeats=repeats, seed=seed),
-    )
+    is_given = share is None and fold_column(folds)
+    cases = shared_observations(frames if is_given else grouping_copies(frames))
+    if share is None:
+        drawn = make_folds(cases.table, folds, strata=cases.classes, repeats=repeats, seed=seed)
+    else:
+        drawn = one_split(holdout(cases.table, share, strata=cases.classes, seed=seed))
+    if cases.classes is not None:
+        _require_learnable(cases.truth.name, cases.classes, drawn)
+    study = ValidationPlan(**vars(cases), folds=drawn)
     classes, count = study.classes, study.folds.count
     is_stratified = isinstance(folds, int) and not study.folds.in_time_order
     if classes is not None and is_stratified and count < len(classes) and not study.table.resampled:

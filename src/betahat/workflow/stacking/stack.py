@@ -25,9 +25,9 @@ from betahat.runtime.arrays import Array
 from betahat.runtime.errors import DataError, OptionError, listing, warn
 from betahat.runtime.executor import run_tasks
 from betahat.runtime.records import NonNegative, Seed, checked, field_types, require
-from betahat.workflow.resampling.fold_predictions import predict_held_out
+from betahat.workflow.resampling.cross_validation import Validation, validate_each
 from betahat.workflow.resampling.plan import plan_validation, shared_frame
-from betahat.workflow.resampling.split_fits import Entry, describe_failure
+from betahat.workflow.resampling.split_fits import describe_failure
 from betahat.workflow.stacking.weights import row_fits, stacking_weights, weighted_mean
 from betahat.workflow.wrappers import Composition, in_response_units, option_names, require_options
 
@@ -174,7 +174,7 @@ class Stack(Composition[StackFit], tag="Stack"):
         return replace(self, **own).map_inner(changed)
 
     def prepare(self, table: Table) -> Frame:
-        table = table.with_roles(reserved=fold_column(self.folds))
+        table = self.reserving_folds(table)
         frame = shared_frame([spec.prepare(table) for spec in self.specs.values()])
         if frame.blueprint.response_kind == "survival":
             raise DataError("A stack averages means or probabilities. Censored times have none.")
@@ -196,18 +196,10 @@ class Stack(Composition[StackFit], tag="Stack"):
                 raise
             warn(f"The stack's weights are equal. {error}")
             return dict.fromkeys(self.specs, 1.0)
-        results = predict_held_out(list(map(Entry, self.specs.values())), study, "Stacking")
-        held_out, failures = {}, {}
-        for name, (outcome,) in zip(self.specs, results, strict=True):
-            if outcome.failure is None:
-                held_out[name] = outcome.held_out[0]
-            else:
-                failures[name] = outcome.failure
-        if not held_out:
-            raise next(iter(failures.values()))
+        validations, failures = validate_each(self.specs, study, "Stacking")
         for name, failure in failures.items():
             warn(f"'{name}' has no weight in the stack, as it failed: {describe_failure(failure)}")
-        return weights_by_name(study.scored_truth, held_out)
+        return learned_weights(validations)
 
     def estimated_seconds(self, frame: Frame) -> float:
         fits = 1 if self.shares else most_folds(self.folds, frame)
@@ -218,6 +210,8 @@ def _fitted(table: Table, spec: Spec[Fit]) -> Fit:
     return spec.fit(table)
 
 
-def weights_by_name(truth: Truth, held_out: Mapping[str, Prediction]) -> dict[str, float]:
-    weights = stacking_weights(truth, row_fits(truth, list(held_out.values())))
-    return dict(zip(held_out, weights.tolist(), strict=True))
+def learned_weights(validations: Mapping[str, Validation]) -> dict[str, float]:
+    """From the held-out predictions of the first repeat."""
+    truth = next(iter(validations.values())).truth
+    fits = row_fits(truth, [run.held_out[0] for run in validations.values()])
+    return dict(zip(validations, stacking_weights(truth, fits).tolist(), strict=True))

@@ -7,8 +7,8 @@ import numpy as np
 
 from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary
-from betahat.core.fit import Delegate, Fit
-from betahat.core.folds import FoldsOption, fold_column, most_folds
+from betahat.core.fit import Fit
+from betahat.core.folds import FoldsOption
 from betahat.core.numbers import format_number
 from betahat.core.prediction import Prediction, PredictionType, typed_predict
 from betahat.core.spec import Spec
@@ -55,9 +55,6 @@ class CutoffFit(CompositeFit, tag="Cutoff.fit"):
         if shares is None:
             return Prediction(None, Factor(self.predict_array(table, "class"), self.classes))
         return Prediction(shares, Factor(self._decided(shares[:, 1]), self.classes))
-
-    def delegate(self) -> Delegate:
-        return Delegate(self.inner)
 
     def _decided(self, scores: Floats) -> Codes:
         return np.where(np.isnan(scores), MISSING, scores >= self.threshold).astype(np.int32)
@@ -124,15 +121,11 @@ class Cutoff(Composition[CutoffFit], tag="Cutoff"):
         return self.cost_fp, self.cost_fn, self.reward_tp, self.reward_tn
 
     @property
-    def inner(self) -> Spec[Any]:
-        return self.spec
-
-    @property
     def capabilities(self) -> Capabilities:
         return replace(self.spec.capabilities, tasks=("binary",), own_decision=True, path=None)
 
     def prepare(self, table: Table) -> Frame:
-        frame = self.spec.prepare(table.with_roles(reserved=fold_column(self.folds)))
+        frame = super().prepare(table)
         _require_two_classes(frame.blueprint.classes)
         return frame
 
@@ -152,8 +145,8 @@ class Cutoff(Composition[CutoffFit], tag="Cutoff"):
         return validate(self.spec, study).roc().best_threshold(*self._stakes)
 
     def estimated_seconds(self, frame: Frame) -> float:
-        folds = most_folds(self.folds, frame)
-        return self.spec.estimated_seconds(frame) * (folds if self.threshold is None else 1)
+        once = self.spec.estimated_seconds(frame)
+        return super().estimated_seconds(frame) if self.threshold is None else once
 
 
 def _require_two_classes(classes: tuple[Any, ...] | None) -> None:

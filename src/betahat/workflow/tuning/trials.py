@@ -11,9 +11,7 @@ from betahat.core.spec import Spec
 from betahat.runtime.errors import BetahatError, warn
 from betahat.workflow.resampling.cross_validation import Validation
 from betahat.workflow.resampling.fold_predictions import predict_held_out
-from betahat.workflow.resampling.plan import (
-    ValidationPlan,
-)
+from betahat.workflow.resampling.plan import ValidationPlan
 from betahat.workflow.resampling.split_fits import Entry, describe_failure
 from betahat.workflow.tuning.search_space import (
     Between,

@@ -7,10 +7,8 @@ import numpy as np
 import polars as pl
 
 from betahat.core.capabilities import Capabilities
-from betahat.core.copies import grouping_copies
 from betahat.core.display import Summary, frame_grid
-from betahat.core.fit import Delegate
-from betahat.core.folds import FoldsOption, fold_column, holdout, most_folds
+from betahat.core.folds import FoldsOption, most_folds
 from betahat.core.function_scores import function_name
 from betahat.core.scores import SCORES, Metric, Truth, chosen_score, require_score
 from betahat.core.spec import Spec
@@ -20,14 +18,7 @@ from betahat.runtime.arrays import Floats
 from betahat.runtime.errors import BetahatError, DataError, OptionError, counted, import_extra, warn
 from betahat.runtime.progress import progress
 from betahat.runtime.records import Count, OpenShare, Record, Seed, require
-from betahat.workflow.resampling.plan import (
-    ValidationPlan,
-    one_split,
-    plan_validation,
-    shared_observations,
-    shared_rows,
-    with_folds,
-)
+from betahat.workflow.resampling.plan import ValidationPlan, on_shared_rows, plan_validation
 from betahat.workflow.resampling.split_fits import describe_failure
 from betahat.workflow.tuning.search_space import (
     Between,
@@ -65,9 +56,6 @@ class TunedFit(CompositeFit, tag="Tuned.fit"):
     def best(self) -> Any:
         """The fit with the chosen setting, to all the rows."""
         return self.inner
-
-    def delegate(self) -> Delegate:
-        return Delegate(self.inner)
 
     @property
     def higher_is_better(self) -> bool:
@@ -183,10 +171,6 @@ class Tuned(Composition[TunedFit], tag="Tuned"):
         return replace(self, metric=UnsavedMetric(function_name(self.metric)))
 
     @property
-    def inner(self) -> Spec[Any]:
-        return self.spec
-
-    @property
     def capabilities(self) -> Capabilities:
         return replace(self.spec.capabilities, path=None)
 
@@ -198,14 +182,9 @@ class Tuned(Composition[TunedFit], tag="Tuned"):
         """The rows that every formula of the grid can use."""
         if self.search == "bayes":
             import_extra("optuna", "bayes")
-        first, *others = frames = self._frames(table.with_roles(reserved=fold_column(self.folds)))
+        first, *others = frames = self._frames(self.reserving_folds(table))
         self._metric(first)
-        if not any(frame.dropped for frame in others):
-            return first
-        common = first.take(np.searchsorted(first.rows, shared_rows(frames)))
-        causes = {name: n for frame in frames for name, n in frame.dropped.by_column.items()}
-        dropped = replace(first.dropped, rows=table.height - common.height, by_column=causes)
-        return replace(common, dropped=dropped)
+        return on_shared_rows(frames)[0] if any(frame.dropped for frame in others) else first
 
     def _frames(self, table: Table) -> list[Frame]:
         """One for each formula that can be used. The search will report the others."""
@@ -242,21 +221,14 @@ class Tuned(Composition[TunedFit], tag="Tuned"):
             return grid_settings(space)
         return random_settings(space, self.trials, self.seed)
 
-    def _study(self, frame: Frame) -> ValidationPlan:
-        frames = self._frames(frame.table) if "formula" in (self.grid or {}) else [frame]
-        if (share := self.holdout) is None:
-            return plan_validation(frames, self.folds, self.repeats, self.seed)
-        return with_folds(
-            shared_observations(grouping_copies(frames)),
-            lambda table, classes: one_split(holdout(table, share, strata=classes, seed=self.seed)),
-        )
-
     def fit_frame(self, frame: Frame) -> TunedFit:
         space = self._space(frame)
         metric = self._metric(frame)
         search = SettingSearch(self.spec, metric)
         try:
-            self._run(search, space, self._study(frame))
+            frames = self._frames(frame.table) if "formula" in (self.grid or {}) else [frame]
+            study = plan_validation(frames, self.folds, self.repeats, self.seed, self.holdout)
+            self._run(search, space, study)
         except DataError as error:
             if not frame.table.resampled:
                 raise

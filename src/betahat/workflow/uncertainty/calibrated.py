@@ -14,7 +14,7 @@ from scipy.special import expit, logit
 
 from betahat.core.capabilities import Capabilities
 from betahat.core.display import Summary
-from betahat.core.folds import FoldsOption, fold_column, most_folds
+from betahat.core.folds import FoldsOption
 from betahat.core.prediction import Prediction, PredictionType, most_probable, typed_predict
 from betahat.core.scores import of_shares
 from betahat.core.spec import Spec
@@ -57,6 +57,9 @@ class CalibratedFit(CompositeFit, tag="Calibrated.fit"):
         assert shares is not None
         return most_probable(shares) if kind == "class" else shares
 
+    def delegate(self) -> None:
+        return None
+
     def own_summary(self) -> Summary:
         return Summary("Its probabilities are calibrated on held-out rows. The model before that:")
 
@@ -93,17 +96,13 @@ class Calibrated(Composition[CalibratedFit], tag="Calibrated"):
             raise OptionError(f"{type(self.spec).__name__} gives no probabilities to calibrate.")
 
     @property
-    def inner(self) -> Spec[Any]:
-        return self.spec
-
-    @property
     def capabilities(self) -> Capabilities:
         can = self.spec.capabilities
         tasks = tuple(task for task in can.tasks if task in ("binary", "multiclass"))
         return replace(can, tasks=tasks, link=False, own_decision=False, path=None, batches=False)
 
     def prepare(self, table: Table) -> Frame:
-        frame = self.spec.prepare(table.with_roles(reserved=fold_column(self.folds)))
+        frame = super().prepare(table)
         if frame.blueprint.classes is None:
             raise DataError(
                 "Calibrated needs classes, but the response holds numbers. If they are classes, "
@@ -122,9 +121,6 @@ class Calibrated(Composition[CalibratedFit], tag="Calibrated"):
             maps.append((_platt if self.method == "platt" else _isotonic)(scores, counts))
         inner = self.spec.fit(frame.table)
         return CalibratedFit(spec=self, training=inner.training, inner=inner, maps=tuple(maps))
-
-    def estimated_seconds(self, frame: Frame) -> float:
-        return most_folds(self.folds, frame) * self.spec.estimated_seconds(frame)
 
 
 def _log_odds(shares: Floats) -> Floats:

@@ -17,8 +17,8 @@ import polars as pl
 from betahat.core.capabilities import Capabilities
 from betahat.core.conformal import ConformalScores
 from betahat.core.display import Summary
-from betahat.core.fit import Delegate, Fit
-from betahat.core.folds import FoldsOption, fold_column, most_folds, role_codes
+from betahat.core.fit import Fit
+from betahat.core.folds import FoldsOption, role_codes
 from betahat.core.spec import Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Data, Table
@@ -155,9 +155,6 @@ class ConformalFit(CompositeFit, tag="Conformal.fit"):
     def bands(self) -> tuple[str, ...]:
         return ("prediction",) if self.classes is None else ()
 
-    def delegate(self) -> Delegate:
-        return Delegate(self.inner)
-
     def own_summary(self) -> Summary:
         if not isinstance(self.conformal, ScaledErrors):
             return Summary("Sets of classes come from held-out probabilities.")
@@ -185,17 +182,13 @@ class Conformal(Composition[ConformalFit], tag="Conformal"):
     seed: Seed = 0
 
     @property
-    def inner(self) -> Spec[Any]:
-        return self.spec
-
-    @property
     def capabilities(self) -> Capabilities:
         can = self.spec.capabilities
         tasks = tuple(task for task in can.tasks if task not in ("survival", "trials"))
         return replace(can, tasks=tasks, path=None, batches=False)
 
     def prepare(self, table: Table) -> Frame:
-        frame = self.spec.prepare(table.with_roles(reserved=fold_column(self.folds)))
+        frame = super().prepare(table)
         if frame.blueprint.response_kind in ("survival", "trials"):
             raise DataError("Conformal needs a response of one column, of numbers or classes.")
         if frame.blueprint.classes and not self.capabilities.probabilities:
@@ -208,6 +201,3 @@ class Conformal(Composition[ConformalFit], tag="Conformal"):
         inner = self.spec.fit(frame.table)
         scores = conformal_scores(inner, validation, self.seed)
         return ConformalFit(spec=self, training=inner.training, inner=inner, conformal=scores)
-
-    def estimated_seconds(self, frame: Frame) -> float:
-        return most_folds(self.folds, frame) * self.spec.estimated_seconds(frame)
