@@ -200,8 +200,9 @@ def test_a_round_of_several_trees_counts_as_one():
     assert fit.predict(type="prob", rounds=fit.rounds).equals(fit.predict(type="prob"))
 
 
-def test_coarse_bins_keep_every_edge_in_some_phase():
-    from betahat.trees.search.binning import PHASES, bin_columns, coarsened
+def test_coarse_bins_have_other_edges_in_each_phase():
+    from betahat.trees.leafwise.schedule import PHASES, coarsened
+    from betahat.trees.search.binning import bin_columns
 
     x = np.random.default_rng(0).normal(size=1000)
     columns = [x, np.where(x > 1, np.nan, x.round(1)), x.round()]
@@ -212,11 +213,19 @@ def test_coarse_bins_keep_every_edge_in_some_phase():
         for each in phases:
             keys = each.bins[at]
             assert np.array_equal(keys > 0, seen)
-            assert keys.max() + 1 == each.sizes[at] <= 34
+            assert keys.max() + 1 == each.sizes[at] <= 13
             assert (each.lows[at, keys] <= values)[seen].all()
             assert (values <= each.highs[at, keys])[seen].all()
-        edges = {edge for each in phases for edge in each.highs[at, 1 : each.sizes[at]]}
-        assert edges == set(fine.highs[at, 1 : fine.sizes[at]])
+    assert len({each.highs[0, 1] for each in phases}) == PHASES
+
+
+def test_defaults_learn_a_smooth_function_among_columns_of_noise():
+    """Friedman's first function. The noise alone has a variance of 1."""
+    x = np.random.default_rng(0).random((10, 6000))
+    y = 10 * np.sin(np.pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4]
+    y += np.random.default_rng(1).normal(size=6000)
+    table = pl.DataFrame({f"x{at}": column for at, column in enumerate(x)}).with_columns(y=y)
+    assert np.mean((bh.boost("y ~ .", table[:2000]).predict(table[2000:]) - y[2000:]) ** 2) < 1.45
 
 
 @pytest.mark.parametrize("response", ["price", "color"])

@@ -30,6 +30,7 @@ from betahat.trees.leafwise.histograms import lay_out
 from betahat.trees.leafwise.losses import LOSSES, Family, Loss, best_constant, means
 from betahat.trees.leafwise.monotone import column_directions
 from betahat.trees.leafwise.planning import TreeOptions
+from betahat.trees.leafwise.schedule import PHASES, Schedule, coarsened
 from betahat.trees.leafwise.stopping import (
     FEW_ROWS,
     PLENTY_OF_ROWS,
@@ -40,7 +41,7 @@ from betahat.trees.leafwise.stopping import (
 from betahat.trees.level_means import Encoded, encode_frame, has_many_levels, source_columns
 from betahat.trees.nodes import Ensemble
 from betahat.trees.noise_factors import noise_factors
-from betahat.trees.search.binning import KEYS, PHASES, ChangePointData, bin_columns, coarsened
+from betahat.trees.search.binning import KEYS, ChangePointData, bin_columns
 
 Fraction = Annotated[float, Range(above=0, at_most=1)]
 
@@ -50,7 +51,7 @@ _ROWS_TO_SAMPLE = 80
 _LEAST_ROWS_PER_BIN = 4
 _PILOT_ROUNDS = 16
 # The run on all rows divides each round among a few trees, to have about so many in all.
-_REFIT_TREES, _TREES_PER_ROUND = 500, (2, 6)
+_REFIT_TREES, _TREES_PER_ROUND = 800, (3, 5)
 # It also goes a quarter further, having a quarter more rows.
 _REFIT_LENGTH = 1.25
 # The responses that a family takes, in words and as a test.
@@ -282,6 +283,15 @@ class Boost(Model[BoostFit], tag="boost"):
             directions=directions,
         )
 
+    def _schedule(self, random: bool) -> Schedule:
+        return Schedule(
+            bins=random,
+            depth=random and self.leaves is None and self.max_depth is None,
+            learning_rate=random and self.learning_rate is None,
+            features=random and self.colsample is None,
+            symmetric=self.symmetric if random else bool(self.symmetric),
+        )
+
     def _loss(self, family: Family) -> Loss:
         loss = LOSSES[family]
         return loss._replace(parameter=self.quantile or self.power or loss.parameter)
@@ -322,7 +332,7 @@ class Boost(Model[BoostFit], tag="boost"):
             l2_rows=l2_rows,
             min_gain=self.min_gain,
             min_child_weight=_or(self.min_child_weight, 0.0 if has_units else 1e-3 * mean_weight),
-            symmetric_thirds=2 * random if self.symmetric is None else 3 * self.symmetric,
+            schedule=self._schedule(random),
             seed=self.seed,
         )
 

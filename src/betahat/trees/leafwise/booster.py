@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,10 @@ from betahat.trees.leafwise.histograms import HistogramLayout, ScaledPenalties
 from betahat.trees.leafwise.losses import Loss, Quantile
 from betahat.trees.leafwise.planning import TreeData, TreeOptions
 from betahat.trees.leafwise.quantiles import step_to_quantiles
+from betahat.trees.leafwise.schedule import Schedule, TreeKind, feature_chances
 from betahat.trees.leafwise.shared_state import Shards, SharedState, new_shared_state
 from betahat.trees.level_means import Encoded
-from betahat.trees.nodes import Ensemble, EnsembleBuilder, Nodes
+from betahat.trees.nodes import FEATURE_SHIFT, Ensemble, EnsembleBuilder, Nodes
 from betahat.trees.search.binning import Binned
 from betahat.trees.search.packed_sums import UNITS
 
@@ -26,8 +28,6 @@ _BLOCK_ROWS = 65_536
 _SHARD_VALUES = 100_000
 # Sums of derivatives outside these bounds count as being on them.
 _TINY, _HUGE = 1e-150, 1e150
-# A sum of learning rates.
-_LENGTH_ON_FINE_BINS = 1.5
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class BoostingProblem:
     """The features, the response and the options."""
 
     encoded: Encoded
-    # The finest comes first. After the first trees, the others are taken in turn.
+    # The finest comes first. Any others are taken in turn.
     binnings: list[tuple[Binned, HistogramLayout]]
     loss: Loss
     y: Floats
@@ -48,8 +48,7 @@ class BoostingProblem:
     l2_rows: float
     min_gain: float
     min_child_weight: float
-    # Of every three trees, how many are symmetric.
-    symmetric_thirds: int
+    schedule: Schedule
     seed: int
     # A round has so many trees for each output, one after another.
     trees_per_round: int = 1
@@ -90,8 +89,9 @@ class Booster:
         self._outputs_in_parallel = self._shards == 1 and values * outputs > _SHARD_VALUES
         self._idle_teams: list[tuple[SharedState, Shards, Nodes]] = []
         self._trees: list[_Grown] = []
-        self._steps = 0
+        self._steps, self._gains = 0, np.zeros(len(self._all_features))
         self._differentiate()
+        self._first_loss = self.losses[0]
 
     @property
     def losses(self) -> tuple[float, float]:
@@ -106,9 +106,18 @@ class Booster:
 
     def advance(self) -> None:
         """Add a round."""
-        for _ in range(self.problem.trees_per_round):
-            tasks = [(line, self._draw(line)) for line in range(self.problem.outputs)]
-            self._trees += (parallel_map if self._outputs_in_parallel else map)(self._grow, tasks)
+        problem, schedule = self.problem, self.problem.schedule
+        rounds, (fine, *coarse) = self._steps // problem.trees_per_round, problem.binnings
+        for _ in range(problem.trees_per_round):
+            kind = schedule.kind(self._steps)
+            binning = fine if kind.fine else coarse[self._steps % len(coarse)]
+            grow = partial(self._grow, binning, schedule.options(problem.options, kind, rounds))
+            tasks = [(line, self._draw(line, kind, rounds)) for line in range(problem.outputs)]
+            for tree in (parallel_map if self._outputs_in_parallel else map)(grow, tasks):
+                self._trees.append(tree)
+                if schedule.features:
+                    features = tree.nodes.codes >> FEATURE_SHIFT
+                    self._gains += np.bincount(features, tree.gains, len(self._gains))
             self._steps += 1
             self._differentiate()
 
@@ -122,16 +131,19 @@ class Booster:
         ensemble = joiner.ensemble()
         return ensemble, ensemble.gain_by_feature(np.concatenate(gains), len(self._all_features))
 
-    def _draw(self, line: int) -> TreeData:
+    def _draw(self, line: int, kind: TreeKind, rounds: int) -> TreeData:
         features, options = self._all_features, self.problem.options
-        if options.colsample < 1:
+        if self.problem.schedule.draws_by_gain(kind, rounds) and len(features):
+            chances = feature_chances(self._gains, self.losses[0], self._first_loss)
+            drawn = features[self._stream.random(len(features)) < chances]
+            features = drawn if len(drawn) else features
+        elif options.colsample < 1:
             count = max(1, round(options.colsample * len(features)))
             features = np.sort(self._stream.permutation(features)[:count])
         seed = int(self._stream.integers(2**63)) if options.subsample < 1 else 0
         scores = self._scores[line, : 0 if isinstance(self._loss, Quantile) else None]
-        symmetric = self._steps % 3 < self.problem.symmetric_thirds
         usual = max(self._sums[line][losses.ABSOLUTE] * self._scales[line, 0], 1.0) / self._rows
-        return TreeData(self._pairs[line], scores, features, seed, symmetric, float(usual))
+        return TreeData(self._pairs[line], scores, features, seed, kind.symmetric, float(usual))
 
     def _differentiate(self) -> None:
         """The last round's units nearly always still suit. If not, pack again in better ones."""
@@ -184,13 +196,12 @@ class Booster:
         )
         return objective, per_gain
 
-    def _binning(self) -> tuple[Binned, HistogramLayout]:
-        """The first trees fit the large effects, whose thresholds the rows can tell exactly."""
-        fine, *coarse = self.problem.binnings
-        is_early = self._steps * self.problem.options.learning_rate < _LENGTH_ON_FINE_BINS
-        return fine if is_early or not coarse else coarse[self._steps % len(coarse)]
-
-    def _grow(self, task: tuple[int, TreeData]) -> _Grown:
+    def _grow(
+        self,
+        binning: tuple[Binned, HistogramLayout],
+        options: TreeOptions,
+        task: tuple[int, TreeData],
+    ) -> _Grown:
         (line, sample), problem = task, self.problem
         objective, per_gain = self._objective(line)
         try:
@@ -200,10 +211,10 @@ class Booster:
             memory = new_shared_state(layouts, problem.options.leaves, self._shards)
         shared, _, out = memory
         shared.signals[:], shared.progress[:] = 0, 0
-        arguments = (*self._binning(), objective, problem.options, sample, *memory)
+        arguments = (*binning, objective, options, sample, *memory)
         parallel_map(lambda member: grower.grow(member, *arguments), range(self._shards))
         if isinstance(self._loss, Quantile):
-            self._step_to_quantiles(shared, out.values)
+            self._step_to_quantiles(shared, options.learning_rate, out.values)
         used = shared.progress[0]
         count = 2 * used["leaves"] - 1
         children, codes, values = out.children[:count], out.codes[:count], out.values[:count]
@@ -213,9 +224,9 @@ class Booster:
         self._idle_teams.append(memory)
         return grown
 
-    def _step_to_quantiles(self, shared: SharedState, values: Floats) -> None:
+    def _step_to_quantiles(self, shared: SharedState, rate: float, values: Floats) -> None:
         problem, leaves = self.problem, int(shared.progress[0]["leaves"])
-        inputs = (problem.loss.parameter, problem.options.learning_rate, problem.y, self.weights)
+        inputs = (problem.loss.parameter, rate, problem.y, self.weights)
 
         def on_leaves(bounds: tuple[int, int]) -> None:
             scratch = np.empty((2, shared.leaves["rows"][slice(*bounds)].max()))
