@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from betahat.neighbors import lower_bounds as screen
-from betahat.neighbors.lower_bounds import screen_tile
 from betahat.numerics import distances
+from betahat.numerics import lower_bounds as screen
 from betahat.numerics.distances import run_distances, tile_distances
+from betahat.numerics.lower_bounds import screen_tile
 from betahat.runtime.kernel import kernel
 from betahat.runtime.lanes import DOUBLES, SINGLES, store
 

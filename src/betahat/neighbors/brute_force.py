@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.neighbors.lower_bounds import Screen, screen_points, screen_rows, screen_tile
 from betahat.neighbors.nearest import OTHER_LEVEL, Nearest, offer
 from betahat.numerics.distances import TILE_ROWS, squared_distance
+from betahat.numerics.lower_bounds import Screen, screen_points, screen_rows, screen_tile
 from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.intrinsics import lowest_bit
 from betahat.runtime.kernel import helper, kernel

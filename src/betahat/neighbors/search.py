@@ -31,7 +31,7 @@ _PROBES = 16
 
 def scan_seconds(points: int, width: int) -> float:
     """Roughly, for one query."""
-    return 1e-11 * points * (width + 4)
+    return 1.5e-11 * points * (width + 4)
 
 
 class Index:

@@ -17,6 +17,7 @@ from betahat.numerics.distances import TILE_ROWS, in_panels
 from betahat.runtime.arrays import Array, Floats, Ints, aligned, frozen
 from betahat.runtime.errors import DataError
 from betahat.runtime.lanes import DOUBLES
+from betahat.runtime.threads import row_ranges
 from betahat.svm import float32, smo
 from betahat.svm.dual import DualProblem, DualSolution, StoppingRule, gains_and_losses
 from betahat.svm.kernel_functions import LINEAR, Kernel, kernel_expansion
@@ -30,6 +31,7 @@ _ROUND_PROGRESS = 0.3
 _SHRUNK_PROGRESS = 0.02
 # The most of a working set that carries over to the next. With none, the rounds zigzag.
 _CARRIED_OVER = 0.6
+_LIFTED_ROWS = 2048
 _STEPS_PER_CALL = 200_000
 # The share of the tolerance that float32 may use up.
 _ROUNDING_SHARE = 0.1
@@ -49,17 +51,14 @@ class _Subproblem(NamedTuple):
 
 
 class _DecompositionSolver:
-    dtype: type = np.float64
-
     def __init__(
         self, problem: DualProblem, kernel: Kernel, stopping: StoppingRule, cache_bytes: float
     ) -> None:
         self.problem, self.kernel = problem, kernel
-        self.points = kernel.lifted(problem.points, self.dtype)
         self.steps_left, self.tick = stopping.steps, stopping.tick
         # The square of a working set's kernel values must fit in the cache.
         most = math.isqrt(int(cache_bytes) // 8) // DOUBLES * DOUBLES
-        self.size = min(_WORKING_ROWS, most, _padded(len(self.points)))
+        self.size = min(_WORKING_ROWS, most, _padded(len(problem.points)))
         self.storage = aligned(self.size**2, zeroed=False)
         # The rows whose residuals were last updated, and their panels.
         self._panels: tuple[Ints, Floats] | None = None
@@ -119,7 +118,7 @@ class _DecompositionSolver:
         solve(chosen, tolerance)
         changes = chosen.duals - subproblem.duals[places]
         moved = np.flatnonzero(changes)
-        points = self.points.take(chosen.rows[moved], axis=0)
+        points = self._points(chosen.rows[moved])
         self._update_residuals(points, changes[moved], subproblem, places)
         subproblem.duals[places], subproblem.residuals[places] = chosen.duals, chosen.residuals
         return changes
@@ -136,14 +135,25 @@ class _DecompositionSolver:
         rows = subproblem.rows if is_round else subproblem.rows[places]
         if self._panels is None or self._panels[0] is not rows:
             self._panels = None  # Freed before the next are made.
-            self._panels = rows, in_panels(self.points, rows)
+            self._panels = rows, self._in_panels(rows)
         effects = kernel_expansion(self.kernel, points, changes[:, None], self._panels[1])
         subproblem.residuals[places] -= effects[: len(rows), 0]
 
+    def _points(self, rows: Ints) -> Array:
+        return self.kernel.lifted(self.problem.points.take(rows, axis=0))
+
+    def _in_panels(self, rows: Ints) -> Floats:
+        """A few rows at a time, so that the points are not held a third time."""
+        panels = aligned(_padded(len(rows)) // DOUBLES, self._points(rows[:1]).shape[1], DOUBLES)
+        for start, stop in row_ranges(len(panels), _LIFTED_ROWS // DOUBLES):
+            points = self._points(rows[start * DOUBLES : stop * DOUBLES])
+            panels[start:stop] = in_panels(points, np.arange(len(points)))
+        return panels
+
     def _cache(self, rows: Ints, slots: Floats) -> smo.KernelRowCache:
         """An empty one."""
-        points, panels = frozen(self.points.take(rows, axis=0)), in_panels(self.points, rows)
-        slot_of = np.append(np.full(len(slots), -1), 0)
+        points, slot_of = frozen(self._points(rows)), np.append(np.full(len(slots), -1), 0)
+        panels = in_panels(points, np.arange(len(rows)))
         return smo.KernelRowCache(self.kernel, points, panels, slots, slot_of)
 
     def _optimize(self, subproblem: _Subproblem, tolerance: float) -> None:
@@ -161,11 +171,13 @@ class _PrecisionError(Exception):
 
 
 class _Float32Solver(_DecompositionSolver):
-    dtype = np.float32
-
     def solve(self, tolerance: float) -> DualSolution:
+        self.points = self.kernel.lifted(self.problem.points, np.float32)
         self.allowance = _ROUNDING_SHARE * tolerance
         return super().solve(tolerance - self.allowance)
+
+    def _points(self, rows: Ints) -> Array:
+        return self.points.take(rows, axis=0)
 
     def _update_residuals(
         self, points: Floats, changes: Floats, subproblem: _Subproblem, solved: Ints
@@ -178,7 +190,7 @@ class _Float32Solver(_DecompositionSolver):
     def _cache(self, rows: Ints, slots: Floats) -> smo.KernelRowCache:
         """A full one, which never looks at its points."""
         square = slots.reshape(-1, slots.shape[2])
-        float32.fill_kernel_matrix(self.points.take(rows, axis=0), square)
+        float32.fill_kernel_matrix(self._points(rows), square)
         square[:, len(rows) :] = 0
         points, panels = frozen(np.empty((len(rows), 0))), np.empty((0, 0, DOUBLES))
         return smo.KernelRowCache(self.kernel, points, panels, slots, np.arange(len(slots) + 1))

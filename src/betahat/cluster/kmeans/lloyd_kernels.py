@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.numerics.column_kernels import ColumnReader, fetch_panel, load_block
-from betahat.numerics.distances import TILE_ROWS, squared_distance, tile_distances
-from betahat.runtime.arrays import Codes, Floats, Ints
+from betahat.cluster.kmeans.nearest import CenterScreen, nearest_center, screen_panel
+from betahat.numerics.distances import squared_distance
+from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.intrinsics import integer, prefetch
 from betahat.runtime.kernel import helper, kernel
-from betahat.runtime.lanes import DOUBLES, filled, lane, store, where
+from betahat.runtime.lanes import SINGLES
 
 _STRIP = 16
 
@@ -76,11 +76,10 @@ class Bounds(NamedTuple):
 @kernel(allocates=False)
 def reassign(
     points: Floats,
-    centers: Floats,
+    screen: CenterScreen,
     bounds: Bounds,
     start: int,
     to_check: Codes,
-    panel: Floats,
     changes: Floats,
 ) -> None:
     """Label `len(to_check)` rows, from `start` on, by the nearest centre.
@@ -93,13 +92,14 @@ def reassign(
         row = np.uint64(start + place)
         to_check[np.uint64(count)] = row
         count += slack[row] <= drift[np.uint32(labels[row])]
-    for first in range(0, count, DOUBLES):
-        taken = min(DOUBLES, count - first)
-        _gather(points, to_check[first:count], panel)
-        nearest, least, second = _two_nearest(centers, panel)
-        for place in range(taken):
-            row, label = np.uint64(to_check[first + place]), np.uint32(lane(nearest, place))
-            slack[row] = np.sqrt(lane(second, place)) - np.sqrt(lane(least, place)) + drift[label]
+    for first in range(0, count, SINGLES):
+        _gather(points, to_check[first:count], screen.panel)
+        screen_panel(screen)
+        for place in range(min(SINGLES, count - first)):
+            row = np.uint64(to_check[first + place])
+            nearest, least, second = nearest_center(screen, place, points, row)
+            label = np.uint32(max(nearest, 0))
+            slack[row] = np.sqrt(second) - np.sqrt(least) + drift[label]
             if label != labels[row]:
                 _add_row(points, row, -1.0, changes, np.uint32(labels[row]))
                 _add_row(points, row, 1.0, changes, label)
@@ -107,59 +107,19 @@ def reassign(
 
 
 @helper
-def _gather(points: Floats, rows: Codes, panel: Floats) -> None:
+def _gather(points: Floats, rows: Codes, panel: Array) -> None:
     """The first of some rows into a panel, by strips that fit the cache, fetching a strip ahead."""
     width = points.shape[1]
     for start in range(0, width, _STRIP):
         stop = min(start + _STRIP, width)
-        skip, next_start = (0, stop) if stop < width else (DOUBLES, 0)
-        for place in range(min(DOUBLES, len(rows))):
+        skip, next_start = (0, stop) if stop < width else (SINGLES, 0)
+        for place in range(min(SINGLES, len(rows))):
             coming = rows[np.uint64(min(place + skip, len(rows) - 1))] * width + next_start
             for line in range(0, _STRIP + 1, 8):
                 prefetch(points, coming + min(line, width - 1))
             row = np.uint64(rows[place])
             for column in range(start, stop):
                 panel[0, np.uint64(column), place] = points[row, np.uint64(column)]
-
-
-@kernel(allocates=False)
-def label_rows(reader: ColumnReader, centers: Floats, start: int, panel: Floats, out: Ints) -> None:
-    """The nearest centre to each row from `start` on; -1 if it is at no finite distance."""
-    for first in range(0, len(out), DOUBLES):
-        taken = min(DOUBLES, len(out) - first)
-        load_block(reader, integer(0), start + first, taken, panel[0])
-        for column in range(centers.shape[1]):
-            fetch_panel(reader, column, start + first + 2 * DOUBLES)
-        nearest, least, _ = _two_nearest(centers, panel)
-        # Through memory, as picking out one lane at a time would cost as much as the distances.
-        store(panel, (0, 0, 0), where(least < np.inf, nearest, -1.0))
-        for place in range(taken):
-            out[np.uint64(first + place)] = panel[0, 0, place]
-
-
-@helper
-def _two_nearest(centers: Floats, panel: Floats) -> Any:
-    """For each point of a panel: its nearest centre, and its two least squared distances."""
-    found = filled(0.0), filled(np.inf), filled(np.inf)
-    for first in range(0, len(centers), TILE_ROWS):
-        a, b, c, d = tile_distances(centers, first, panel, 0)
-        found = _ranked(found, a, first)
-        # Past the last centre, a tile repeats it.
-        if first + 1 < len(centers):
-            found = _ranked(found, b, first + 1)
-        if first + 2 < len(centers):
-            found = _ranked(found, c, first + 2)
-        if first + 3 < len(centers):
-            found = _ranked(found, d, first + 3)
-    return found
-
-
-@helper
-def _ranked(found: Any, distances: Any, center: int) -> Any:
-    nearest, least, second = found
-    closer = distances < least
-    second = where(closer, least, where(distances < second, distances, second))
-    return where(closer, center, nearest), where(closer, distances, least), second
 
 
 @helper

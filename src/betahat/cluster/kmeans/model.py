@@ -7,12 +7,8 @@ import numpy as np
 import polars as pl
 
 from betahat.cluster.distances.metrics import MetricSpace
-from betahat.cluster.kmeans.search import (
-    MOST_ROUNDS,
-    best_of_starts,
-    from_centers,
-    nearest_centers,
-)
+from betahat.cluster.kmeans.nearest import nearest_centers
+from betahat.cluster.kmeans.search import MOST_ROUNDS, best_of_starts, from_centers
 from betahat.cluster.partitions import first_appearances
 from betahat.cluster.silhouette import Silhouette, silhouette_of
 from betahat.core.analysed_columns import AnalysedColumns, Names, choose_columns

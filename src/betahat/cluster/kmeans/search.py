@@ -14,10 +14,10 @@ import numpy as np
 from betahat.cluster.kmeans import hartigan_kernels as hartigan
 from betahat.cluster.kmeans import lloyd_kernels as kernels
 from betahat.cluster.kmeans.lloyd_kernels import Bounds, Clusters
-from betahat.numerics.columns import NumericColumns
+from betahat.cluster.kmeans.nearest import CenterScreen
 from betahat.numerics.distances import in_panels
 from betahat.numerics.triangular import qr_triangle
-from betahat.runtime.arrays import Codes, Floats, Ints, aligned
+from betahat.runtime.arrays import Codes, Floats
 from betahat.runtime.folding import folded
 from betahat.runtime.lanes import DOUBLES
 from betahat.runtime.progress import progress
@@ -49,21 +49,6 @@ class Partition(NamedTuple):
     total: float
     clusters: Clusters
     converged: bool
-
-
-def nearest_centers(values: NumericColumns, center: Floats, scale: Floats, centers: Floats) -> Ints:
-    """For each row, once it is standardized; -1 if its distances are not finite."""
-    labels = np.empty(values.height, dtype=np.int64)
-    how = values.reader(center, scale), np.array(centers, order="C")
-    parallel_map(
-        lambda part: kernels.label_rows(*how, part[0], _panel(values.width), labels[slice(*part)]),
-        values.row_ranges(centers.size),
-    )
-    return labels
-
-
-def _panel(width: int) -> Floats:
-    return aligned(1, width, DOUBLES)
 
 
 def from_centers(points: Floats, centers: Floats, max_iter: int) -> Partition:
@@ -208,18 +193,17 @@ class _Lloyd:
         most = min(max(_TASK_ROWS, count // 32), max(4 * k, _CALL_WORK // (k * width)))
         worth_two = _work(points, k) > _SPLIT_WORK
         self.parts = row_ranges(count, min(most, -(-count // 2)) if worth_two else most)
-        self.panels = [_panel(width) for _ in self.parts]
 
     def assign(self, centers: Floats) -> None:
         """Move each row to its nearest centre."""
 
-        def assign_part(task: int) -> Floats:
-            (start, stop), changes = self.parts[task], np.zeros(self.sums.shape)
-            room, panel = self.to_check[start:stop], self.panels[task]
-            kernels.reassign(self.points, centers, self.bounds, start, room, panel, changes)
+        def assign_part(part: tuple[int, int]) -> Floats:
+            screen, changes = CenterScreen.of(centers), np.zeros(self.sums.shape)
+            room = self.to_check[slice(*part)]
+            kernels.reassign(self.points, screen, self.bounds, part[0], room, changes)
             return changes
 
-        self.sums += folded(assign_part, range(len(self.parts)), np.add)
+        self.sums += folded(assign_part, self.parts, np.add)
 
     def means(self) -> Floats:
         if not self.sums[:-1, -1].all():

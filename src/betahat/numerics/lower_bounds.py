@@ -45,12 +45,14 @@ def screen_points(points: Floats, center: Floats, scale: Floats) -> Screen:
     return Screen(panels, norms)
 
 
-def screen_rows(queries: Floats, center: Floats, scale: Floats) -> tuple[Array, Array]:
-    """Queries in float32, and their squared lengths less their share of the margin."""
+def screen_rows(
+    queries: Floats, center: Floats, scale: Floats, factor: float = 1.0
+) -> tuple[Array, Array]:
+    """Queries times `factor` in float32, and their squared lengths less a share of the margin."""
     rows = np.empty((*queries.shape, 1), dtype=np.float32)
     norms = np.empty(len(queries), dtype=np.float32)
     margin = rounding_margin(queries.shape[1])
-    _round(frozen(queries), frozen(center), frozen(scale), 1.0, margin, rows, norms)
+    _round(frozen(queries), frozen(center), frozen(scale), factor, margin, rows, norms)
     return rows.reshape(queries.shape), norms
 
 
