@@ -34,7 +34,7 @@ def r(setup, timed, answer):
 
 
 def our_shares(model):
-    return lambda d: lambda: model("y ~ .", d).predict(d, type="prob").to_numpy()[:100, 0]
+    return lambda d: lambda: model("y ~ .", d).predict(d, type="prob").to_series().to_numpy()[:100]
 
 
 def sklearn_shares(name, **options):

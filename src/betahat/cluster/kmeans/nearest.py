@@ -75,9 +75,9 @@ def _ranked(ranks: Any, products: Any, norms: Array, center: int) -> Any:
 @helper
 def nearest_center(screen: CenterScreen, place: int, points: Floats, row: Any) -> Any:
     """One column of `found`, whose point is `points[row]`; -1 if it is at no finite distance."""
-    least, second = np.float64(screen.found[1, place]), np.float64(screen.found[2, place])
-    if least < second:
-        return integer(screen.found[0, place]), least, second
+    found = screen.found
+    if found[1, place] < found[2, place]:
+        return integer(found[0, place]), np.float64(found[1, place]), np.float64(found[2, place])
     nearest, least, second = integer(-1), np.inf, np.inf
     for center in range(len(screen.centers)):
         distance = squared_distance(points, row, screen.centers, center)
