@@ -20,7 +20,7 @@ from betahat.runtime.threads import row_ranges
 from betahat.trees.features import stack
 from betahat.trees.new_levels import with_drawn_levels
 from betahat.trees.nodes import FEATURE_SHIFT, Nodes, has_bit, one_tree
-from betahat.trees.routing import Block, as_block, leaf_below, step_down, sum_trees
+from betahat.trees.routing import Block, as_block, step_down, sum_trees
 from betahat.trees.search.sorting import shuffle
 
 if TYPE_CHECKING:
@@ -120,7 +120,8 @@ def _add_rises(
             last_followed[variable] = -1
         for at in range(count):
             row, donor, node = rows[at], donors[at], integer(0)
-            before = _error(tree, leaf_below(tree, block, node, row), truth, row)
+            leaf = _shuffled_leaf(tree, block, node, row, row, index(0), variables)
+            before = _error(tree, leaf, truth, row)
             rises[number, -1] += truth.weights[row]
             while tree.children[index(node)]:
                 variable = _variable_at(tree, node, variables)

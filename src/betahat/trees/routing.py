@@ -1,11 +1,11 @@
 """The predictor: sending rows down trees.
 
-A tile of rows goes through one tree at a time, without branches, so that the processor has many
+A block of rows goes through one tree at a time, without branches, so that the processor has many
 rows in flight and no wrong guesses to undo. Many small trees are left to `binned_routing`.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,11 +21,11 @@ from betahat.trees.nodes import FEATURE_SHIFT, NOMINAL, Ensemble, Nodes, has_bit
 Result = TypeVar("Result")
 
 _BLOCK_VALUES = 1 << 20
-_BLOCK_VISITS = 1 << 20
+# A block has enough rows to be worth a task, and few enough to stay in the cache for many trees.
+_BLOCK_VISITS, _LEAST_ROWS, _USUAL_ROWS, _MOST_ROWS = 1 << 16, 128, 2048, 8192
 _VISITS_WORTH_THREADS = 40_000
-_LEAST_BLOCK, _MOST_BLOCK, _TILE = 128, 8192, 2048
 _PASSES_BETWEEN_DROPS = 2
-# The lines of the scratch space: the rows of a tile that are to be routed, and by row its leaf;
+# The lines of the scratch space: the rows that are to be routed, and by row its leaf;
 # during a walk, the rows still on their way, and where each is.
 _LISTED, _LEAVES, _WALKING, _PLACES = range(4)
 _NOTHING_SKIPPED = np.zeros((0, 0), dtype=np.uint8)
@@ -56,15 +56,17 @@ def map_blocks(
     work: Callable[[Block, slice], Result], columns: Sequence[Column], height: int, trees: int
 ) -> list[Result]:
     """Call `work` with each block of rows and its range, in parallel."""
-    size = min(_BLOCK_VALUES // max(len(columns), 1), _BLOCK_VISITS // max(trees, 1), _MOST_BLOCK)
+    size = min(max(_BLOCK_VISITS // max(trees, 1), _USUAL_ROWS), _MOST_ROWS)
+    size = min(size, _BLOCK_VALUES // max(len(columns), 1))
     if height * trees > _VISITS_WORTH_THREADS:
-        size = min(size, -(-height // thread_count()))
+        # So that every thread has as many blocks.
+        size = -(-height // (thread_count() * -(-height // (max(size, 1) * thread_count()))))
 
     def on_range(bounds: tuple[int, int]) -> Result:
         rows = slice(*bounds)
         return work(as_block(stack(columns, rows, rows.stop - rows.start)), rows)
 
-    return parallel_map(on_range, row_ranges(height, max(size, _LEAST_BLOCK)))
+    return parallel_map(on_range, row_ranges(height, max(size, _LEAST_ROWS)))
 
 
 def sum_trees(
@@ -84,8 +86,7 @@ def sum_trees(
     totals = np.zeros((height, ensemble.shares.shape[1] or outputs))
 
     def add_trees(block: Block, rows: slice) -> None:
-        trees, scratch = (ensemble.starts, ensemble.nodes), np.empty((4, _TILE), dtype=np.uint32)
-        _route(*trees, block, skipped, rows.start, scratch, totals[rows], _NO_LEAVES)
+        _route(ensemble, block, skipped, rows.start, totals[rows], _NO_LEAVES)
 
     map_blocks(add_trees, columns, height, len(ensemble))
     return totals
@@ -94,8 +95,7 @@ def sum_trees(
 def find_leaves(ensemble: Ensemble, block: Block) -> Codes:
     """An array row per tree, with each row's leaf counted from that tree's root."""
     leaves = np.empty((len(ensemble), block.lines.shape[1]), dtype=np.int32)
-    trees, scratch = (ensemble.starts, ensemble.nodes), np.empty((4, _TILE), dtype=np.uint32)
-    _route(*trees, block, _NOTHING_SKIPPED, 0, scratch, _NO_TOTALS, leaves)
+    _route(ensemble, block, _NOTHING_SKIPPED, 0, _NO_TOTALS, leaves)
     return leaves
 
 
@@ -104,37 +104,38 @@ def leaves_of(tree: Ensemble, columns: Sequence[Column], height: int) -> Codes:
     return np.concatenate(map_blocks(lambda b, _: find_leaves(tree, b)[0], columns, height, 1))
 
 
+def _route(ensemble: Ensemble, block: Block, *arguments: Any) -> None:
+    scratch = np.empty((4, block.lines.shape[1]), dtype=np.uint32)
+    _route_block(ensemble.starts, ensemble.nodes, block, scratch, *arguments)
+
+
 @kernel(allocates=False, unroll=False)
-def _route(
+def _route_block(
     starts: Ints,
     nodes: Nodes,
     block: Block,
+    scratch: Array,
     skipped: Array,
     first_row: int,
-    scratch: Array,
     totals: Floats,
     leaves: Codes,
 ) -> None:
     """Fill in `leaves`, or if that is empty add to `totals`."""
-    height, listed, found = block.lines.shape[1], scratch[_LISTED], scratch[_LEAVES]
-    for first in range(0, height, _TILE):
-        count = tile = min(_TILE, height - first)
-        output = integer(0)
-        for number in range(len(starts) - 1):
-            if len(skipped) or number == 0:
-                count = _list_rows(skipped, number, first_row + first, tile, listed)
-            tree = one_tree(nodes, starts, number)
-            _walk(tree, block, first, count, scratch)
-            if len(leaves):
-                for row in range(tile):
-                    leaves[number, index(first + row)] = found[row]
-            else:
-                _add_leaves(tree, listed[:count], found, totals[first:], output)
-                output = output + 1 if output + 1 < totals.shape[1] else 0
+    listed, found, count = scratch[_LISTED], scratch[_LEAVES], integer(0)
+    for number in range(len(starts) - 1):
+        if len(skipped) or number == 0:
+            count = _list_rows(skipped, number, first_row, listed)
+        tree = one_tree(nodes, starts, number)
+        _walk(tree, block, count, scratch)
+        if len(leaves):
+            for row in range(count):
+                leaves[number, row] = found[row]
+        else:
+            _add_leaves(tree, listed[:count], found, totals, number % totals.shape[1])
 
 
 @helper
-def _walk(tree: Nodes, block: Block, first: int, count: int, scratch: Array) -> None:
+def _walk(tree: Nodes, block: Block, count: int, scratch: Array) -> None:
     """Move the listed rows down two levels at a time, and now and then drop those at a leaf."""
     leaves, rows, places = scratch[_LEAVES], scratch[_WALKING], scratch[_PLACES]
     for at in range(count):
@@ -142,7 +143,7 @@ def _walk(tree: Nodes, block: Block, first: int, count: int, scratch: Array) -> 
     while count:
         for _ in range(_PASSES_BETWEEN_DROPS if tree.children[0] else 0):
             for at in range(count):
-                row = first + rows[at]
+                row = integer(rows[at])
                 child = step_down(tree, block, integer(places[at]), row)
                 places[at] = step_down(tree, block, child, row)
         kept = 0
@@ -152,13 +153,6 @@ def _walk(tree: Nodes, block: Block, first: int, count: int, scratch: Array) -> 
             rows[index(kept)] = row
             kept += tree.children[node] != 0
         count = kept
-
-
-@helper
-def leaf_below(tree: Nodes, block: Block, node: int, row: int) -> int:
-    while tree.children[index(node)]:
-        node = step_down(tree, block, node, row)
-    return node
 
 
 @helper
@@ -179,9 +173,9 @@ def step_down(tree: Nodes, block: Block, node: int, row: int) -> int:
 
 
 @helper
-def _list_rows(skipped: Array, tree: int, first: int, tile: int, rows: Array) -> int:
+def _list_rows(skipped: Array, tree: int, first: int, rows: Array) -> int:
     count = 0
-    for row in range(tile):
+    for row in range(len(rows)):
         rows[index(count)] = row
         count += 1 - has_bit(skipped[index(tree)], first + row) if len(skipped) else 1
     return count

@@ -55,18 +55,21 @@ def grow_trees(
     binned: Binned, target: TreeResponse, rule: GrowthRule, samples: Codes, seeds: Array
 ) -> tuple[Ensemble, Floats]:
     """A tree per row of `samples`, and each node's gain. Every line draws some row."""
-    trees, height = samples.shape
+    trees = len(samples)
     rule = rule._replace(mtry=min(rule.mtry, len(binned.varied)))
-    capacity = 2 * int(np.count_nonzero(samples))
+    # The most rows in a tree, and the most leaves.
+    rows = int(np.count_nonzero(samples, axis=1).max())
+    leaves = min(rows, 1 + int(samples.sum(axis=1).max()) // rule.min_leaf)
+    capacity = 2 * leaves * trees
     # Refining a cut among exact values adds a key at either end.
     keys = 3 + int(max(binned.sizes.max(initial=0), binned.first_ranks.max(initial=0)))
-    scratch = _scratch(binned, height, keys, max(target.classes, 1), rule.entropy)
+    scratch = _scratch(binned, rows, keys, max(target.classes, 1), rule.entropy)
     work = Work(
         progress=np.zeros(1, dtype=grower.PROGRESS),
-        stack=np.empty(height + 1, dtype=grower.WAITING),
+        stack=np.empty(leaves + 1, dtype=grower.WAITING),
         by_class=_in_order_of_class(target),
-        rows=np.empty(height + 1, dtype=np.uint32),
-        spare=np.empty(height, dtype=np.uint32),
+        rows=np.empty(rows + 1, dtype=np.uint32),
+        spare=np.empty(rows, dtype=np.uint32),
         starts=np.empty(trees + 1, dtype=np.int64),
         gains=np.empty(capacity),
     )
@@ -76,7 +79,7 @@ def grow_trees(
         children=np.empty(capacity, dtype=np.int32),
         codes=np.empty(capacity, dtype=np.int32),
         values=np.empty(capacity),
-        subsets=np.empty(keys + height, dtype=np.uint8),
+        subsets=np.empty(keys + rows, dtype=np.uint8),
         shares=_with_room(shares, 256),
     )
     while not grower.grow(binned, target, rule, samples, seeds, work, *scratch, out):
@@ -103,7 +106,7 @@ def _in_order_of_class(target: TreeResponse) -> Ints:
 
 
 def _scratch(
-    binned: Binned, height: int, keys: int, classes: int, entropy: bool
+    binned: Binned, rows: int, keys: int, classes: int, entropy: bool
 ) -> tuple[Candidates, Bins, SplitScratch]:
     stride = FIRST_CLASS + (classes + 3 if classes > 2 or entropy else 0)
     require_room(keys, stride)
@@ -116,14 +119,14 @@ def _scratch(
     bins = Bins(
         few_rows=FEW_ROWS,
         groups=np.empty(classes, dtype=GROUP),
-        pairs=np.empty(height, dtype=np.int64),
+        pairs=np.empty(rows, dtype=np.int64),
         sums=aligned(KEYS, dtype=np.int64),
         running=aligned(2, (classes + 1) // 2, KEYS, dtype=np.int64),
         keys=aligned(2, KEYS, dtype=np.int64),
     )
     search = SplitScratch(
-        amounts=aligned(4 * height).view(AMOUNTS),
-        keys=np.empty(height, dtype=np.uint32),
+        amounts=aligned(4 * rows).view(AMOUNTS),
+        keys=np.empty(rows, dtype=np.uint32),
         slots=np.zeros(classes + 2, dtype=SLOT),
         histogram=aligned(keys * stride),
         marks=np.zeros((2, keys // 64 + 1), dtype=np.int64),
