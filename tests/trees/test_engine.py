@@ -13,6 +13,7 @@ from betahat.core import storage
 from betahat.data.table import as_table
 from betahat.runtime.threads import thread_count
 from betahat.trees.depthwise import grower, growing
+from betahat.trees.leafwise import shared_state
 
 MODELS = {
     "tree": partial(bh.tree, cp=0, min_leaf=1),
@@ -98,6 +99,15 @@ def test_large_fits_are_the_same_on_any_number_of_threads(spec):
     for fit in fits[1:]:
         np.testing.assert_array_equal(fit.ensemble.values, fits[0].ensemble.values)
         assert fit.glance().equals(fits[0].glance())
+
+
+@pytest.mark.parametrize("options", [{}, {"symmetric": True, "subsample": 0.7, "colsample": 0.6}])
+def test_counting_leaves_again_grows_the_trees_that_kept_histograms_do(options, monkeypatch):
+    table = mixed_table(22_000).drop("g")
+    kept = bh.boost("y ~ .", table, rounds=3, leaves=255, **options)
+    monkeypatch.setattr(shared_state, "_MOST_ENTRIES", 0)
+    recounted = bh.boost("y ~ .", table, rounds=3, leaves=255, **options)
+    np.testing.assert_array_equal(recounted.predict(), kept.predict())
 
 
 def test_a_large_tree_pauses_for_interrupts(monkeypatch):

@@ -4,6 +4,7 @@ import pytest
 from support import assert_close
 
 import betahat as bh
+from betahat.trees.depthwise import growing
 
 BOSTON, IRIS = bh.dataset("Boston"), bh.dataset("iris")
 
@@ -29,6 +30,25 @@ def test_bagging_every_row_once_grows_the_exact_tree(rows, classes):
     bagged = bh.forest("y ~ .", table, mtry="all", samples=[np.arange(rows)], **options)
     single = bh.tree("y ~ .", table.cast({"y": pl.Float64}), cp=0, **options)
     assert_close(bagged.predict(type="response"), single.predict(), atol=1e-12)
+
+
+@pytest.mark.parametrize("few_rows", [0, 10**4], ids=["by bin", "by row"])
+@pytest.mark.parametrize("classes", [0, 2, 3, 4, 7])
+def test_both_searches_of_bins_find_the_exact_trees_gain(few_rows, classes, monkeypatch):
+    monkeypatch.setattr(growing, "FEW_ROWS", few_rows)
+    for seed, rows in enumerate([7, 8, 9, 15, 16] * 4):
+        stream = np.random.default_rng(seed)
+        # The rows that are not drawn give the columns enough bins for a node to count as small.
+        x, z, noise = stream.normal(size=(3, 200))
+        y = x + z * z + noise
+        x[:: 3 + seed] = np.nan
+        z[:rows] = z[:rows].round()
+        if classes:
+            y = (y.argsort().argsort() * classes // len(y)).astype(str)
+        table, options = pl.DataFrame({"x": x, "z": z, "y": y}), {"min_leaf": 2, "max_depth": 1}
+        bagged = bh.forest("y ~ .", table, mtry="all", samples=[np.arange(rows)], **options)
+        single = bh.tree("y ~ .", table[:rows], cp=0, risk="log_loss", **options)
+        assert bagged.gains.sum() == pytest.approx(single.gains.sum(), rel=1e-5)
 
 
 def test_out_of_bag_means_are_over_the_trees_that_left_a_row_out():

@@ -36,6 +36,7 @@ from betahat.trees.leafwise.shared_state import (
     Shards,
     SharedState,
     add_to_scores,
+    recount,
 )
 from betahat.trees.nodes import Nodes
 from betahat.trees.search.binning import KEYS, Binned
@@ -80,7 +81,7 @@ def grow(
                 rows = shared.rows[counted.start : counted.stop]
                 count_rows(binned, layout, rows, sample.pairs, shards.sums[shard])
             elif step == SEARCH:
-                _search(binned.nominal, layout, objective, options, sample, shared, shards, shard)
+                _search(binned, layout, objective, options, sample, shared, shards, shard)
             elif step == DIVIDE:
                 _divide(binned, shared, out.subsets, shard)
             elif len(sample.scores):
@@ -145,7 +146,7 @@ def _sample_rows(options: TreeOptions, sample: TreeData, pairs: Ints, first_row:
 
 @helper
 def _search(
-    nominal: Array,
+    binned: Binned,
     layout: HistogramLayout,
     objective: ScaledPenalties,
     options: TreeOptions,
@@ -156,7 +157,8 @@ def _search(
 ) -> None:
     """Finish the new leaves' histograms on a shard of the features, and find their best cuts."""
     progress, count, drawn = shared.progress[0], len(shards.totals), len(sample.features)
-    is_root = progress.leaves == 1
+    is_root, recounts = progress.leaves == 1, len(shared.histograms) == 1
+    numbers = progress.smaller, progress.larger
     candidates = shared.candidates[progress.smaller], shared.candidates[progress.larger]
     room = shards.order[shard], shards.scores[shard], shards.running[shard]
     smaller, larger = leaves = shared.leaves[progress.smaller], shared.leaves[progress.larger]
@@ -166,12 +168,15 @@ def _search(
         feature = index(sample.features[at])
         start, stop = layout.bounds[feature], layout.bounds[feature + index(1)]
         running = histograms[0][start:stop], histograms[1][start:stop]
-        collect(shards.sums, layout.offsets[feature], running[0], running[1], is_root)
+        if not recounts:
+            collect(shards.sums, layout.offsets[feature], running[0], running[1], is_root)
         for side in range(1 if is_root else 2):
             leaf, kept = leaves[side], candidates[side][at]
             if not can_split(options, leaf):
                 continue
-            kind = nominal[feature], options.directions[feature]
+            if recounts:
+                recount(binned.bins[feature], sample.pairs, shared, numbers[side], running[side])
+            kind = binned.nominal[feature], options.directions[feature]
             cut = best_leaf_cut(objective, leaf, least[side], running[side], *kind, room)
             kept.feature = feature
             kept.merit, kept.last_left, kept.missing_right, kept.left = cut

@@ -13,7 +13,7 @@ from betahat.runtime.arrays import Array, Floats, Ints
 from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper
 from betahat.trees.leafwise.histograms import ScaledPenalties, newton_step, order_levels
-from betahat.trees.leafwise.shared_state import IN_BAG, Shards, SharedState
+from betahat.trees.leafwise.shared_state import IN_BAG, Shards, SharedState, recount
 from betahat.trees.nodes import Nodes, split_code
 from betahat.trees.search.binning import Binned
 from betahat.trees.search.packed_sums import hessian_of
@@ -77,7 +77,7 @@ def plan(
     out: Nodes,
 ) -> int:
     """What follows the step that is just done. `bounds` are the layout's."""
-    progress = shared.progress[0]
+    progress, recounts = shared.progress[0], len(shared.histograms) == 1
     if progress.step == COUNT:
         return SEARCH
     if progress.step == SEARCH:
@@ -87,17 +87,17 @@ def plan(
     else:
         if progress.step == BEGIN:
             _start_root(progress, shared.leaves[0], shards.totals)
-        _size_new_leaves(progress, shared.leaves, shared.cuts, shared.ranges)
+        _size_new_leaves(progress, shared.leaves, shared.cuts, shared.ranges, recounts)
         _set_steps(objective, options, progress, shared.leaves)
         if progress.leaves < options.leaves and can_split(options, shared.leaves[progress.larger]):
-            return COUNT
+            return SEARCH if recounts else COUNT
     best = _best_leaf(shared.cuts, progress.leaves)
     level_is_done = sample.symmetric and shared.cuts[best].merit <= objective.min_gain
     if level_is_done and progress.leaves < options.leaves:
         _choose_feature(options, len(sample.features), shared, integer(0), progress.leaves)
         best = _best_leaf(shared.cuts, progress.leaves)
     if progress.leaves < options.leaves and shared.cuts[best].merit > objective.min_gain:
-        _write_split(binned, bounds, best, shared, shards, out)
+        _write_split(binned, bounds, sample.pairs, best, shared, shards, out)
         cut = shared.cuts[best]
         progress.direction = options.directions[cut.feature] * (cut.last_left > 0)
         _add_children(progress, shared.leaves, best, cut.left)
@@ -118,7 +118,9 @@ def _start_root(progress: Any, root: Any, totals: Ints) -> None:
 
 
 @helper
-def _size_new_leaves(progress: Any, leaves: Array, cuts: Array, ranges: Array) -> None:
+def _size_new_leaves(
+    progress: Any, leaves: Array, cuts: Array, ranges: Array, recounts: bool
+) -> None:
     """Count the rows of the two children, or of the root as both, and give them histograms."""
     left, right = progress.parent, progress.leaves - 1
     for leaf in (left, right):
@@ -130,7 +132,7 @@ def _size_new_leaves(progress: Any, leaves: Array, cuts: Array, ranges: Array) -
     progress.larger = left + right - progress.smaller
     # The larger child's histogram is its parent's, less the smaller's.
     leaves[progress.larger].histogram = leaves[left].histogram
-    leaves[progress.smaller].histogram = right
+    leaves[progress.smaller].histogram = 0 if recounts else right
 
 
 @helper
@@ -179,12 +181,20 @@ def _best_leaf(cuts: Array, leaves: int) -> int:
 
 @helper
 def _write_split(
-    binned: Binned, bounds: Ints, parent: int, shared: SharedState, shards: Shards, out: Nodes
+    binned: Binned,
+    bounds: Ints,
+    pairs: Ints,
+    parent: int,
+    shared: SharedState,
+    shards: Shards,
+    out: Nodes,
 ) -> None:
     progress, leaf, cut = shared.progress[0], shared.leaves[parent], shared.cuts[parent]
     feature, missing_right, order = cut.feature, cut.missing_right > 0, shards.order[0]
     size, nominal = binned.sizes[feature], binned.nominal[feature]
     running = shared.histograms[leaf.histogram][bounds[feature] : bounds[feature + 1]]
+    if len(shared.histograms) == 1:
+        recount(binned.bins[feature], pairs, shared, parent, running)
     progress.first_byte = first_byte = progress.subset_bytes
     if nominal:
         value, listed = 8.0 * first_byte, order_levels(leaf, running, order, shards.scores[0])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.runtime.arrays import Array, Floats, Ints, aligned
+from betahat.runtime.intrinsics import index
 from betahat.runtime.kernel import helper
 from betahat.runtime.limits import require_room
 from betahat.trees.leafwise.histograms import HistogramLayout
@@ -19,6 +20,8 @@ from betahat.trees.search.eights import LANES
 STEPS_DONE, SHARDS_DONE, FIRST_CLAIM = 0, 8, 16
 # In-bag rows are counted into the histograms. The others only get their scores.
 IN_BAG, OUT_OF_BAG = 0, 1
+# Each leaf keeps its histogram, unless that takes more entries than this and than twice the table.
+_MOST_ENTRIES = 2_000_000
 
 _PROGRESS = np.dtype(
     [
@@ -69,6 +72,7 @@ class SharedState(NamedTuple):
     ranges: Array
     rows: Array
     spare: Array
+    # One for each leaf. A wide table has just one, into which a leaf is counted again at each use.
     histograms: Ints
     # By node.
     gains: Floats
@@ -91,8 +95,11 @@ def new_shared_state(
 ) -> tuple[SharedState, Shards, Nodes]:
     """Memory for one tree at a time, on any of these layouts of the same features."""
     layout, sizes = layouts[0], np.max([np.diff(each.bounds) for each in layouts], axis=0)
-    require_room(leaves + shards, layout.length)
     height, keys = len(layout.words), int(sizes.max(initial=0)) + LANES
+    recounts = leaves * sizes.sum() > max(_MOST_ENTRIES, 2 * height * len(sizes)) and not len(
+        layout.wide
+    )
+    require_room(1 if recounts else leaves + shards, layout.length)
     shared = SharedState(
         signals=aligned(FIRST_CLAIM + shards, dtype=np.int64),
         progress=np.zeros(1, dtype=_PROGRESS),
@@ -102,12 +109,12 @@ def new_shared_state(
         ranges=np.zeros((leaves, shards, 2), dtype=_RANGE),
         rows=np.empty(height, dtype=np.uint32),
         spare=np.empty(height, dtype=np.uint32),
-        histograms=aligned(leaves, sizes.sum(), dtype=np.int64),
+        histograms=aligned(1 if recounts else leaves, sizes.sum(), dtype=np.int64),
         gains=np.zeros(2 * leaves),
     )
     by_shard = Shards(
         totals=np.zeros(shards, dtype=np.int64),
-        sums=aligned(shards, layout.length, dtype=np.int64),
+        sums=aligned(shards, 0 if recounts else layout.length, dtype=np.int64),
         order=np.empty((shards, keys), dtype=np.uint32),
         scores=np.empty((shards, keys)),
         running=aligned(shards, keys, dtype=np.int64),
@@ -120,6 +127,20 @@ def new_shared_state(
         shares=pure_shares(0),
     )
     return shared, by_shard, out
+
+
+@helper
+def recount(keys: Array, pairs: Ints, shared: SharedState, leaf: int, running: Ints) -> None:
+    """Make a leaf's running sums on one feature from its rows."""
+    for key in range(len(running)):
+        running[key] = 0
+    for shard in range(shared.ranges.shape[1]):
+        own = shared.ranges[leaf, shard, IN_BAG]
+        for at in range(index(own.start), index(own.stop)):
+            running[keys[shared.rows[at]]] += pairs[shared.rows[at]]
+    total = 0
+    for key in range(len(running)):
+        running[key] = total = total + running[key]
 
 
 @helper
