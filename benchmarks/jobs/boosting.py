@@ -26,6 +26,16 @@ def amounts(zeros=False):
     return [draw(table) for table in friedman(ROWS, COLUMNS)]
 
 
+def houses():
+    """So few rows would judge by chance, so the loss is that of the training rows."""
+    return [bh.dataset("Boston").rename({"medv": "y"})] * 2
+
+
+def diamonds():
+    numbers = bh.dataset("diamonds")[::13].select("carat", "depth", "table", "x", "z", y="price")
+    return [numbers] * 2
+
+
 def loss(options, y, said):
     from sklearn import metrics
 
@@ -38,7 +48,7 @@ def loss(options, y, said):
 
 
 def ours(options, data):
-    timing = measure(lambda: bh.boost("y ~ .", data[0], rounds=ROUNDS, **options))
+    timing = measure(lambda: bh.boost("y ~ .", data[0], rounds=ROUNDS, min_leaf=20, **options))
     said = timing.answer.predict(data[1], type="response")
     return Timing(timing.seconds, timing.peak_megabytes, loss(options, arrays(data[1])[1], said))
 
@@ -64,9 +74,9 @@ def with_lightgbm(options, data):
     return Timing(timing.seconds, timing.peak_megabytes, loss(options, y, timing.answer.predict(x)))
 
 
-def job(what, make_data, **options):
+def job(what, make_data, shape=f"{ROWS:,} x {COLUMNS}", **options):
     entrants = {"betahat": partial(ours, options), "lightgbm": partial(with_lightgbm, options)}
-    description = f"{what}; {ROUNDS} rounds, {ROWS:,} x {COLUMNS}"
+    description = f"{what}; {ROUNDS} rounds, {shape}"
     return Job(description, make_data, entrants, loss_within(0.01), {"lightgbm": 2})
 
 
@@ -74,6 +84,10 @@ JOBS = {
     "boost-gamma": job("gamma loss", amounts, family="gamma"),
     "boost-tweedie": job("Tweedie loss", partial(amounts, zeros=True), family="tweedie"),
     "boost-quantile": job("the 0.9 quantile", amounts, family="quantile", quantile=0.9),
+    "boost-gamma-small": job("gamma loss", houses, "506 x 13", family="gamma"),
+    "boost-quantile-small": job(
+        "the median", diamonds, "4,150 x 5", family="quantile", quantile=0.5
+    ),
     "boost-monotone": job(
         "two constraints", partial(friedman, ROWS, COLUMNS), monotone={"x3": 1, "x4": 1}
     ),

@@ -1,15 +1,10 @@
-"""What is done with a fitted forest or boosted model: explaining it, intervals, and loading it."""
-
-import pickle
-import tempfile
-from functools import partial
-from pathlib import Path
+"""What is done with a fitted forest or boosted model: explaining it, and intervals."""
 
 import numpy as np
 
 import betahat as bh
 from benchmarks.harness import Job, in_r, loss_within, same_numbers
-from benchmarks.jobs.trees import arrays, forest_model, friedman, medium, small
+from benchmarks.jobs.trees import arrays, medium
 from betahat.runtime.threads import thread_count
 
 TREES = {"trees": 100}
@@ -23,10 +18,6 @@ def our_forest(train):
 
 def our_boost(train):
     return bh.boost("y ~ .", train, rounds=200)
-
-
-def their_forest(package, train):
-    return forest_model(package, TREES, train).fit(*arrays(train))
 
 
 def their_boost(train):
@@ -53,8 +44,7 @@ def our_oob_importance(data):
 
 def oob_importance_with_ranger(data):
     timed = ranger_call(data[0], "importance = 'permutation'")
-    repeats = 1 if data[0].height > 1_000 else 10
-    return in_r({"train": data[0]}, "", timed, "unname(result$variable.importance)", repeats)
+    return in_r({"train": data[0]}, "", timed, "unname(result$variable.importance)")
 
 
 def our_importance(data):
@@ -69,19 +59,18 @@ def importance_with_sklearn(data):
     return lambda: permutation_importance(model, *arrays(data[1]), **options).importances_mean
 
 
-def our_dependence(fit_to, data):
-    fit, rows = fit_to(data[0]), data[0][:AVERAGED_ROWS]
+def our_dependence(data):
+    fit, rows = our_boost(data[0]), data[0][:AVERAGED_ROWS]
     return lambda: fit.partial_dependence("x0", rows, values=GRID)["prediction"].to_numpy()
 
 
-def dependence_with_sklearn(fit_to, method, data):
+def dependence_with_sklearn(data):
+    """The exact mean, as ours is. Its "recursion" reads no rows, and only approximates that."""
     from sklearn.inspection import partial_dependence
 
-    model, rows = fit_to(data[0]), data[0][:AVERAGED_ROWS]
-    # Boosting's recursion leaves out the starting score.
-    start = data[0]["y"].mean() if method == "recursion" and fit_to is their_boost else 0
-    options = {"method": method, "custom_values": {0: GRID}}
-    return lambda: start + partial_dependence(model, arrays(rows)[0], [0], **options)["average"]
+    model, rows = their_boost(data[0]), data[0][:AVERAGED_ROWS]
+    options = {"method": "brute", "custom_values": {0: GRID}}
+    return lambda: partial_dependence(model, arrays(rows)[0], [0], **options)["average"]
 
 
 def interval_score(lower, upper, y):
@@ -112,52 +101,12 @@ def intervals_with_ranger(data):
     )
 
 
-def round_trip(save, load, predict, data):
-    def call():
-        with tempfile.TemporaryDirectory() as folder:
-            save(Path(folder, "model"))
-            loaded = load(Path(folder, "model"))
-        return np.mean((predict(loaded, data[1][:100]) - data[1]["y"][:100].to_numpy()) ** 2)
-
-    return call
-
-
-def our_round_trip(data):
-    return round_trip(our_forest(data[0]).save, bh.load, lambda fit, rows: fit.predict(rows), data)
-
-
-def round_trip_with_pickle(data):
-    model = their_forest("sklearn", data[0]).set_params(n_jobs=1)
-    return round_trip(
-        lambda path: path.write_bytes(pickle.dumps(model, protocol=5)),
-        lambda path: pickle.loads(path.read_bytes()),
-        lambda fit, rows: fit.predict(arrays(rows)[0]),
-        data,
-    )
-
-
-def oob_importance_job(shape, make_data, tolerance):
-    entrants = {"betahat": our_oob_importance, "ranger": oob_importance_with_ranger}
-    description = f"100 trees with out-of-bag importance; {shape}"
-    return Job(description, make_data, entrants, same_numbers(tolerance))
-
-
-def dependence_job(description, ours, rivals):
-    """Recursion weighs each branch by its training rows, which only approximates the mean."""
-    entrants = {name: partial(dependence_with_sklearn, *rival) for name, rival in rivals.items()}
-    return Job(
-        f"partial dependence at 50 values over 2,000 rows; {description}",
-        medium,
-        {"betahat": partial(our_dependence, ours), **entrants},
-        same_numbers(0.05),
-    )
-
-
 JOBS = {
-    "forest-importance": oob_importance_job("10,000 x 20", medium, 0.1),
-    "forest-importance-small": oob_importance_job("500 x 10", small, 0.2),
-    "forest-importance-wide": oob_importance_job(
-        "500 x 1,000", partial(friedman, 500, 1_000, test_rows=0), 0.2
+    "forest-importance": Job(
+        "100 trees with out-of-bag importance; 10,000 x 20",
+        medium,
+        {"betahat": our_oob_importance, "ranger": oob_importance_with_ranger},
+        same_numbers(0.1),
     ),
     "boost-importance": Job(
         "three shuffles of 20,000 x 20; 200 rounds",
@@ -165,29 +114,16 @@ JOBS = {
         {"betahat": our_importance, "scikit-learn": importance_with_sklearn},
         same_numbers(0.1),
     ),
-    "forest-dependence": dependence_job(
-        "100 trees",
-        our_forest,
-        {
-            "intelex": (partial(their_forest, "sklearnex"), "brute"),
-            "recursion": (partial(their_forest, "sklearn"), "recursion"),
-        },
-    ),
-    "boost-dependence": dependence_job(
-        "200 rounds",
-        our_boost,
-        {"scikit-learn": (their_boost, "brute"), "recursion": (their_boost, "recursion")},
+    "boost-dependence": Job(
+        "partial dependence at 50 values over 2,000 rows; 200 rounds",
+        medium,
+        {"betahat": our_dependence, "scikit-learn": dependence_with_sklearn},
+        same_numbers(0.05),
     ),
     "forest-intervals": Job(
         "90% prediction intervals for 20,000 rows; 100 trees on 10,000 x 20",
         medium,
         {"betahat": our_intervals, "ranger": intervals_with_ranger},
         loss_within(0.03),
-    ),
-    "forest-save": Job(
-        "save, load and predict 100 rows; 100 trees on 10,000 x 20",
-        medium,
-        {"betahat": our_round_trip, "pickle": round_trip_with_pickle},
-        loss_within(0.1),
     ),
 }

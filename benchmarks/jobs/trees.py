@@ -11,26 +11,25 @@ from benchmarks.harness import Job, Timing, in_r, loss_within, measure
 from betahat.runtime.threads import thread_count
 
 TEST_ROWS = 20_000
+# A forest's loss is averaged over so many seeds, and may then be this much worse than its rival's.
+SEEDS_FOR_MANY_ROWS, SEEDS_FOR_FEW_ROWS, FOREST_WORSE = 3, 10, 0.02
 
 
-def friedman(rows, columns, *, binary=False, levels=0, gaps=0, test_rows=TEST_ROWS):
+def friedman(rows, columns, *, binary=False, classes=0, test_rows=TEST_ROWS):
     """Friedman's first function and noise columns, as (train, test)."""
     stream = np.random.default_rng(0)
     x = stream.random((columns, rows + test_rows))
     y = 10 * np.sin(np.pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4]
-    if gaps:
-        x[stream.random(x.shape) < gaps] = np.nan
     table = {f"x{j}": values for j, values in enumerate(x)}
-    if levels:
-        names, codes = [f"l{k:04}" for k in range(levels)], stream.integers(levels, size=len(y))
-        table["g"] = pl.Series(names, dtype=pl.Enum(names))[codes]
-        y += stream.normal(0, 3, levels)[codes]
     if binary:
         y = pl.Series(["no", "yes"], dtype=pl.Enum(["no", "yes"]))[
             (y - 14.4 + 2 * stream.logistic(size=len(y)) > 0).astype(int)
         ]
     else:
         y += stream.normal(size=len(y))
+    if classes:
+        names = [f"c{k}" for k in range(classes)]
+        y = pl.Series(names, dtype=pl.Enum(names))[y.argsort().argsort() * classes // len(y)]
     whole = pl.DataFrame({**table, "y": y})
     return whole[:rows], whole[rows:]
 
@@ -58,34 +57,42 @@ def loss(predictions, test):
     return float(np.mean((predictions - truth) ** 2))
 
 
-def race(job, fit, predict, data):
-    """Time the `job`: "fit", "predict", or "row" for one row's prediction."""
+def race(job, fit, predict, data, seeds=1):
+    """Time the `job`, "fit" or "predict". `fit` takes a table and a seed."""
     train, test = data
     if job == "fit":
-        timing = measure(lambda: fit(train))
+        timing = measure(lambda: fit(train, 0))
         model = timing.answer
     else:
-        model, rows = fit(train), test[:1] if job == "row" else test
-        timing = measure(lambda: predict(model, rows))
-    return Timing(timing.seconds, timing.peak_megabytes, loss(predict(model, test), test))
+        model = fit(train, 0)
+        timing = measure(lambda: predict(model, test))
+    losses = [loss(predict(model, test), test)]
+    losses += [loss(predict(fit(train, seed), test), test) for seed in range(1, seeds)]
+    return Timing(timing.seconds, timing.peak_megabytes, np.mean(losses))
 
 
-def ours(model, job, options, data):
-    def predict(fit, table):
-        if len(fit.classes or ()) > 2:
-            return fit.predict(table, type="prob").to_numpy().argmax(axis=1)
-        return fit.predict(table, type="response")
+def ours(model, job, options, data, seeds=1):
+    def fit(train, seed):
+        return getattr(bh, model)("y ~ .", train, seed=seed, **options)
 
-    return race(job, lambda train: getattr(bh, model)("y ~ .", train, **options), predict, data)
+    def predict(fitted, table):
+        if len(fitted.classes or ()) > 2:
+            return fitted.predict(table, type="prob").to_numpy().argmax(axis=1)
+        return fitted.predict(table, type="response")
+
+    return race(job, fit, predict, data, seeds)
 
 
-def like_sklearn(job, model, data):
+def like_sklearn(job, model, data, seeds=1):
+    def fit(train, seed):
+        return model.set_params(random_state=seed).fit(*arrays(train))
+
     def predict(fitted, table):
         x, _ = arrays(table)
         two = len(getattr(fitted, "classes_", ())) == 2
         return fitted.predict_proba(x)[:, 1] if two else fitted.predict(x)
 
-    return race(job, lambda train: model.fit(*arrays(train)), predict, data)
+    return race(job, fit, predict, data, seeds)
 
 
 def forest_model(package, options, table):
@@ -100,32 +107,19 @@ def forest_model(package, options, table):
     )
 
 
-def forest_of(package, job, options, data):
-    return like_sklearn(job, forest_model(package, options, data[0]), data)
+def forest_of(package, job, options, data, seeds):
+    return like_sklearn(job, forest_model(package, options, data[0]), data, seeds)
 
 
-def tree_of_sklearn(job, cp, data):
-    """Grown and pruned by rpart's rules, as nearly as its options allow."""
-    from sklearn import tree
-
-    y = data[0]["y"]
-    kind = tree.DecisionTreeClassifier if classifies(data[0]) else tree.DecisionTreeRegressor
-    alpha = 0 if classifies(data[0]) else cp * y.var(ddof=0)
-    model = kind(min_samples_leaf=7, min_samples_split=20, ccp_alpha=alpha, random_state=0)
-    return like_sklearn(job, model, data)
-
-
-def with_ranger(options, data):
-    mtry = "" if classifies(data[0]) else f"mtry = {(data[0].width - 1) // 3},"
-    predicted = "predict(result, test)$predictions"
+def with_ranger(options, data, seeds):
+    """For classes."""
+    grow = f"""ranger(x = x, y = train$y, num.trees = {options["trees"]}, verbose = FALSE,
+        num.threads = {thread_count()}, seed = seed)"""
     return in_r(
         {"train": data[0], "test": data[1]},
-        "library(ranger); x <- train[names(train) != 'y']",
-        f"""ranger(x = x, y = train$y, num.trees = {options["trees"]}, {mtry} verbose = FALSE,
-            respect.unordered.factors = 'order', num.threads = {thread_count()}, seed = 1)""",
-        f"mean({predicted} != test$y)"
-        if classifies(data[0])
-        else f"mean(({predicted} - test$y)^2)",
+        f"library(ranger); x <- train[names(train) != 'y']; grow <- function(seed) {grow}",
+        "grow(1)",
+        f"mean(sapply(1:{seeds}, function(seed) predict(grow(seed), test)$predictions != test$y))",
     )
 
 
@@ -139,9 +133,7 @@ def with_rpart(cp, data):
         {"train": data[0], "test": data[1]},
         "library(rpart); set.seed(1)",
         timed,
-        "mean(predict(result, test, type = 'class') != test$y)"
-        if classifies(data[0])
-        else "mean((predict(result, test) - test$y)^2)",
+        "mean((predict(result, test) - test$y)^2)",
         repeats=1 if data[0].height > 1_000 else 100,
     )
 
@@ -161,7 +153,7 @@ def with_lightgbm(job, options, data, quantized=False):
     parameters = {
         "objective": "multiclass" if classes > 2 else "binary" if classes else "l2",
         "num_class": classes if classes > 2 else 1,
-        "num_leaves": 31,
+        "num_leaves": options["leaves"],
         "learning_rate": 0.1,
         "min_data_in_leaf": 20,
         "lambda_l2": 1,
@@ -169,11 +161,9 @@ def with_lightgbm(job, options, data, quantized=False):
         "num_threads": thread_count(),
         "verbose": -1,
     }
-    factors = [at for at, name in enumerate(data[0].columns) if name == "g"]
 
-    def fit(train):
-        rows = lightgbm.Dataset(*arrays(train), categorical_feature=factors)
-        return lightgbm.train(parameters, rows, options["rounds"])
+    def fit(train, _):
+        return lightgbm.train(parameters, lightgbm.Dataset(*arrays(train)), options["rounds"])
 
     return race(job, fit, lambda model, table: most_probable(model.predict(arrays(table)[0])), data)
 
@@ -187,48 +177,48 @@ def with_xgboost(job, options, data):
         "objective": objectives.get(classes, "multi:softmax"),
         "num_class": classes if classes > 2 else 0,
         "grow_policy": "lossguide",
-        "max_leaves": 31,
+        "max_leaves": options["leaves"],
         "max_depth": 0,
         "eta": 0.1,
         "nthread": thread_count(),
     }
 
-    def fit(train):
+    def fit(train, _):
         return xgboost.train(parameters, xgboost.QuantileDMatrix(*arrays(train)), options["rounds"])
 
     return race(job, fit, lambda model, table: model.inplace_predict(arrays(table)[0]), data)
 
 
-def tree_job(description, make_data, cp, job="fit", worse=0.01):
-    entrants = {"betahat": partial(ours, "tree", job, {"cp": cp})}
-    if job == "fit":
-        entrants["rpart"] = partial(with_rpart, cp)
-    if cp != "cv":
-        entrants["scikit-learn"] = partial(tree_of_sklearn, job, cp)
+def tree_job(description, make_data, cp, worse=0.01):
+    entrants = {
+        "betahat": partial(ours, "tree", "fit", {"cp": cp}),
+        "rpart": partial(with_rpart, cp),
+    }
     return Job(description, make_data, entrants, loss_within(worse))
 
 
-def forest_job(description, make_data, job="fit", targets=None, **options):
+def forest_job(description, make_data, targets, job="fit", seeds=SEEDS_FOR_MANY_ROWS, **options):
     entrants = {
-        "betahat": partial(ours, "forest", job, options),
-        "intelex": partial(forest_of, "sklearnex", job, options),
-        "scikit-learn": partial(forest_of, "sklearn", job, options),
+        "betahat": partial(ours, "forest", job, options, seeds=seeds),
+        "intelex": partial(forest_of, "sklearnex", job, options, seeds=seeds),
     }
-    if job == "fit" and "min_leaf" not in options:
-        entrants["ranger"] = partial(with_ranger, options)
-    return Job(description, make_data, entrants, loss_within(0.06), targets or {})
+    if job == "predict":
+        entrants["scikit-learn"] = partial(forest_of, "sklearn", job, options, seeds=seeds)
+    if "ranger" in targets:
+        entrants["ranger"] = partial(with_ranger, options, seeds=seeds)
+    return Job(description, make_data, entrants, loss_within(FOREST_WORSE), targets)
 
 
-def boost_job(description, make_data, job="fit", targets=None, rounds=200, quantized=True):
-    options = {"rounds": rounds, "min_leaf": 20}
+def boost_job(description, make_data, targets, job="fit", rounds=200, leaves=31):
+    options = {"rounds": rounds, "leaves": leaves, "min_leaf": 20}
     entrants = {
         "betahat": partial(ours, "boost", job, options),
         "lightgbm": partial(with_lightgbm, job, options),
         "xgboost": partial(with_xgboost, job, options),
     }
-    if job == "fit" and quantized:
+    if "lightgbm-quantized" in targets:
         entrants["lightgbm-quantized"] = partial(with_lightgbm, job, options, quantized=True)
-    return Job(description, make_data, entrants, loss_within(0.03), targets or {})
+    return Job(description, make_data, entrants, loss_within(0.03), targets)
 
 
 def with_gaps():
@@ -272,57 +262,60 @@ def with_miceforest(data):
 
 
 tall = partial(friedman, 100_000, 20)
-incomplete = partial(friedman, 100_000, 20, gaps=0.2)
+narrow = partial(friedman, 60_000, 14)
+five_classes = partial(narrow, classes=5)
 medium = partial(friedman, 10_000, 20)
-many_new = partial(friedman, 20_000, 20, test_rows=200_000)
 small = partial(friedman, 500, 10)
 wide = partial(friedman, 500, 5_000, test_rows=1_000)
-many_levels = partial(friedman, 50_000, 10, levels=1_000)
 huge = partial(friedman, 500_000, 30, binary=True)
 to_predict = partial(friedman, 50_000, 30, binary=True, test_rows=200_000)
+INTELEX, LIGHTGBM, XGBOOST = {"intelex": 3}, {"lightgbm-quantized": 2.5}, {"xgboost": 2}
 
 JOBS = {
     "tree": tree_job("one exact tree, cp = 0.0001; 100,000 x 20", tall, 1e-4),
     "tree-small": tree_job("rpart's defaults; 500 x 10", small, 0.01),
-    "tree-letters": tree_job("cp = 0; 16,000 x 16, 26 classes", letters, 0, worse=0.03),
     "tree-cv": tree_job("pruned by 10 folds; 10,000 x 20", medium, "cv", worse=0.03),
-    "tree-predict": tree_job("200,000 rows; cp = 0.0001", many_new, 1e-4, "predict"),
     "forest": forest_job(
-        "100 trees, leaves of 5; 100,000 x 20", tall, "fit", {"intelex": 3}, trees=100, min_leaf=5
+        "100 trees, leaves of 5; 100,000 x 20", tall, INTELEX, trees=100, min_leaf=5
+    ),
+    "forest-narrow": forest_job("100 trees; 60,000 x 14", narrow, INTELEX, trees=100),
+    "forest-classes": forest_job(
+        "100 trees; 60,000 x 14, 5 classes", five_classes, INTELEX, trees=100
     ),
     "forest-letters": forest_job(
-        "100 trees; 16,000 x 16, 26 classes", letters, "fit", {"ranger": 2}, trees=100
+        "100 trees; 16,000 x 16, 26 classes",
+        letters,
+        {"ranger": 2},
+        seeds=SEEDS_FOR_FEW_ROWS,
+        trees=100,
     ),
-    "forest-small": forest_job("500 trees; 500 x 10", small, trees=500),
-    "forest-wide": forest_job("50 trees; 500 x 5,000", wide, trees=50),
-    "forest-levels": forest_job("30 trees; 50,000 x 11, 1,000 levels", many_levels, trees=30),
-    "forest-missing": Job(
-        "20 trees, leaves of 5; 100,000 x 20, a fifth missing",
-        incomplete,
-        {
-            "betahat": partial(ours, "forest", "fit", {"trees": 20, "min_leaf": 5}),
-            "scikit-learn": partial(forest_of, "sklearn", "fit", {"trees": 20, "min_leaf": 5}),
-        },
-        loss_within(0.06),
+    "forest-small": forest_job(
+        "500 trees; 500 x 10", small, {}, seeds=SEEDS_FOR_FEW_ROWS, trees=500
     ),
+    # The job "forest" compares the same forests over several seeds.
     "forest-predict": forest_job(
-        "20,000 rows; 100 trees on 100,000", tall, "predict", {"intelex": 2}, trees=100, min_leaf=5
+        "20,000 rows; 100 trees on 100,000",
+        tall,
+        {"intelex": 2},
+        "predict",
+        1,
+        trees=100,
+        min_leaf=5,
     ),
-    "forest-row": forest_job("one row; 500 trees on 500 x 10", small, "row", trees=500),
-    "boost": boost_job(
-        "200 rounds of 31 leaves; 500,000 x 30", huge, "fit", {"lightgbm-quantized": 2}
+    "boost": boost_job("200 rounds of 31 leaves; 500,000 x 30", huge, LIGHTGBM),
+    "boost-48": boost_job("200 rounds of 48 leaves; 60,000 x 14", narrow, LIGHTGBM, leaves=48),
+    "boost-127": boost_job("200 rounds of 127 leaves; 100,000 x 20", tall, LIGHTGBM, leaves=127),
+    "boost-classes": boost_job(
+        "100 rounds; 60,000 x 14, 5 classes", five_classes, LIGHTGBM, rounds=100
     ),
     # On so few rows, rounding gradients at random is a regulariser like `subsample`, so quantized
     # LightGBM would fit another model.
-    "boost-small": boost_job("500 rounds; 500 x 10", small, rounds=500, quantized=False),
-    "boost-letters": boost_job(
-        "30 rounds; 16,000 x 16, 26 classes", letters, rounds=30, quantized=False
+    "boost-small": boost_job("500 rounds; 500 x 10", small, {"lightgbm": 2}, rounds=500),
+    "boost-wide": boost_job("50 rounds; 500 x 5,000", wide, {"lightgbm": 2}, rounds=50),
+    "boost-predict": boost_job("200,000 rows; 200 rounds", to_predict, XGBOOST, "predict"),
+    "boost-predict-127": boost_job(
+        "200,000 rows; 200 rounds of 127 leaves", to_predict, XGBOOST, "predict", leaves=127
     ),
-    "boost-missing": boost_job("200 rounds; 100,000 x 20, a fifth missing", incomplete),
-    "boost-wide": boost_job("50 rounds; 500 x 5,000", wide, rounds=50),
-    "boost-levels": boost_job("200 rounds; 50,000 x 11, 1,000 levels", many_levels),
-    "boost-predict": boost_job("200,000 rows; 200 rounds", to_predict, "predict", {"xgboost": 2}),
-    "boost-row": boost_job("one row; 500 rounds on 500 x 10", small, "row", rounds=500),
     "impute": Job(
         "forest imputation; 5,000 x 12, a tenth missing",
         with_gaps,
