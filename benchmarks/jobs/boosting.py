@@ -26,14 +26,14 @@ def amounts(zeros=False):
     return [draw(table) for table in friedman(ROWS, COLUMNS)]
 
 
-def houses():
-    """So few rows would judge by chance, so the loss is that of the training rows."""
-    return [bh.dataset("Boston").rename({"medv": "y"})] * 2
-
-
 def diamonds():
-    numbers = bh.dataset("diamonds")[::13].select("carat", "depth", "table", "x", "z", y="price")
-    return [numbers] * 2
+    """Few new rows would judge by chance, so here the loss is that of the training rows."""
+    return [bh.dataset("diamonds")[::13].select("carat", "depth", "table", "x", "z", y="price")] * 2
+
+
+def wages():
+    table = bh.dataset("Wage").drop("logwage").rename({"wage": "y"})
+    return [table.with_columns(pl.col(pl.String).cast(pl.Categorical))] * 2
 
 
 def loss(options, y, said):
@@ -84,10 +84,8 @@ JOBS = {
     "boost-gamma": job("gamma loss", amounts, family="gamma"),
     "boost-tweedie": job("Tweedie loss", partial(amounts, zeros=True), family="tweedie"),
     "boost-quantile": job("the 0.9 quantile", amounts, family="quantile", quantile=0.9),
-    "boost-gamma-small": job("gamma loss", houses, "506 x 13", family="gamma"),
-    "boost-quantile-small": job(
-        "the median", diamonds, "4,150 x 5", family="quantile", quantile=0.5
-    ),
+    "boost-gamma-small": job("gamma loss", diamonds, "4,150 x 5", family="gamma"),
+    "boost-quantile-small": job("the median", wages, "3,000 x 9", family="quantile", quantile=0.5),
     "boost-monotone": job(
         "two constraints", partial(friedman, ROWS, COLUMNS), monotone={"x3": 1, "x4": 1}
     ),
