@@ -8,17 +8,28 @@ import pickle
 import re
 import secrets
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numba
 from llvmlite import binding
-from numba.core import caching, codegen, compiler, serialize, targetconfig, untyped_passes
+from numba.core import (
+    base,
+    caching,
+    codegen,
+    compiler,
+    postproc,
+    serialize,
+    targetconfig,
+    transforms,
+    types,
+    untyped_passes,
+)
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
@@ -30,6 +41,11 @@ from betahat.runtime.progress import announce
 _PACKAGE = Path(__file__).parent.parent
 _OWN_IMPORT = re.compile(r"^from betahat\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 _SHARED_PARTS: dict[bool, dict[Any, Any]] = {False: {}, True: {}}
+_POST_PROCESS = postproc.PostProcessor.run
+_CALL_TYPE = types.functions.BaseFunction.get_call_type
+_IMPLEMENTATION = base.BaseContext.get_function
+_OPERATOR_TYPES: dict[tuple[Any, ...], Any] = {}
+_has_loc = lru_cache(base._has_loc)
 
 # Called with the name of a kernel that Python needs and the cache lacks. It may raise to refuse.
 before_compiling: ContextVar[Callable[[str], None] | None] = ContextVar("compiling", default=None)
@@ -55,7 +71,7 @@ class _Compiler(compiler.Compiler):
         return _KernelCode
 
     def compile_extra(self, function: Any) -> Any:
-        with collector_paused():
+        with collector_paused(), _shortcuts():
             return super().compile_extra(function)
 
     def define_pipelines(self) -> Any:
@@ -119,6 +135,55 @@ class _HelperCode(codegen.JITCodeLibrary):
     def get_pointer_to_function(self, name: str) -> int:
         self._ensure_finalized()
         return 0
+
+
+@contextmanager
+def _shortcuts() -> Iterator[None]:
+    """Quicker versions of Numba's own steps, with the same results, while we hold its lock."""
+    replacements = {
+        (postproc.PostProcessor, "run"): _post_process,
+        (types.functions.BaseFunction, "get_call_type"): _call_type,
+        (base.BaseContext, "get_function"): _implementation,
+        (base, "_has_loc"): _has_loc,
+    }
+    replaced = {place: getattr(*place) for place in replacements}
+    try:
+        for place, replacement in replacements.items():
+            setattr(*place, replacement)
+        yield
+    finally:
+        for place, original in replaced.items():
+            setattr(*place, original)
+
+
+def _post_process(self: Any, emit_dels: bool = False, extend_lifetimes: bool = False) -> None:
+    """After most passes, Numba works out which variables are live, which only generators need."""
+    code = self.func_ir
+    if emit_dels or code.is_generator:
+        _POST_PROCESS(self, emit_dels, extend_lifetimes)
+    else:
+        code.blocks = transforms.canonicalize_cfg(code.blocks)
+        code.variable_lifetime, code.generator_info = postproc.VariableLifetime(code.blocks), None
+
+
+def _call_type(function: Any, context: Any, arguments: Any, keywords: Any) -> Any:
+    """Numba tries every rule for an operator again at each use, three times over."""
+    operator, use = function.typing_key, (function, *arguments)
+    if keywords or getattr(operator, "__module__", None) != "_operator":
+        return _CALL_TYPE(function, context, arguments, keywords)
+    if (signature := _OPERATOR_TYPES.get(use)) is None:
+        signature = _CALL_TYPE(function, context, arguments, keywords)
+        # If not, it is a compiled function, which depends on the caller's options.
+        if signature is not None and function.get_impl_key(signature) is operator:
+            _OPERATOR_TYPES[use] = signature
+    return signature
+
+
+def _implementation(context: Any, function: Any, signature: Any, _firstcall: bool = True) -> Any:
+    """At each use of an array, Numba searches at length for a way to convert it to an array."""
+    if function == "__array__" and type(signature.args[0]) is types.Array:
+        raise NotImplementedError
+    return _IMPLEMENTATION(context, function, signature, _firstcall)
 
 
 class KernelCache(caching.NullCache):

@@ -49,10 +49,7 @@ import gc, os, pickle, sys, threading
 job = pickle.load(sys.stdin.buffer)
 threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
 gc.disable()
-job = pickle.loads(job)
-gc.freeze()
-gc.enable()
-job.run()
+pickle.loads(job).run()
 os._exit(0)
 """
 

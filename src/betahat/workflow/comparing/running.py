@@ -20,7 +20,7 @@ from betahat.workflow.resampling.plan import ValidationPlan
 _MOST_SECONDS = 150.0
 _MOST_SECONDS_PER_ROW = 2.5e-3
 # The models are compiled by fitting them to about this many rows.
-_SAMPLE_ROWS = 300
+_SAMPLE_ROWS = 200
 
 
 def compile_models(lineup: Candidates, names: list[str], study: ValidationPlan) -> None:
