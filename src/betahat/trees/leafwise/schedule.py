@@ -16,21 +16,25 @@ from betahat.trees.search.binning import KEYS, Binned
 
 
 class TreeKind(NamedTuple):
-    deep: bool
+    # None for the deepest.
+    depth: int | None
     # Whether it searches all the bins, as a jump in the response needs.
     fine: bool
     symmetric: bool
 
 
-_USUAL = TreeKind(deep=True, fine=True, symmetric=False)
-_COARSE = TreeKind(deep=True, fine=False, symmetric=True)
-_SHALLOW = _COARSE._replace(deep=False)
-_CYCLE = (_COARSE, _SHALLOW, _USUAL, _SHALLOW, _COARSE, _SHALLOW._replace(fine=True))
-_SHALLOW_DEPTH = 3
+_CYCLE = (
+    TreeKind(None, fine=False, symmetric=True),
+    TreeKind(4, fine=False, symmetric=True),
+    TreeKind(None, fine=True, symmetric=False),
+    TreeKind(4, fine=False, symmetric=True),
+    TreeKind(None, fine=True, symmetric=True),
+    TreeKind(4, fine=False, symmetric=True),
+)
 # Prime to the cycle's length, so that each kind of tree meets each coarse binning.
 PHASES, _COARSE_BINS = 7, 6
 # The learning rate grows by its first value in so many rounds, up to this multiple of it.
-_ROUNDS_TO_DOUBLE, _MOST_GROWTH = 25, 3
+_ROUNDS_TO_DOUBLE, _MOST_GROWTH = 20, 4
 # Until then the gains say too little of the features.
 _EVEN_ROUNDS = 5
 # A feature is strong if its gain is this share of the average one's.
@@ -50,18 +54,18 @@ class Schedule:
     symmetric: bool | None
 
     def kind(self, step: int) -> TreeKind:
-        deep, fine, symmetric = _CYCLE[step % len(_CYCLE)]
+        depth, fine, symmetric = _CYCLE[step % len(_CYCLE)]
         symmetric = symmetric if self.symmetric is None else self.symmetric
-        return TreeKind(deep or not self.depth, fine or not self.bins, symmetric)
+        return TreeKind(depth if self.depth else None, fine or not self.bins, symmetric)
 
     def options(self, first: TreeOptions, kind: TreeKind, rounds: int) -> TreeOptions:
         """After so many rounds. Late ones change little, and can afford longer steps."""
         growth = min(1 + rounds / _ROUNDS_TO_DOUBLE, _MOST_GROWTH) if self.learning_rate else 1
-        depth = first.max_depth if kind.deep else _SHALLOW_DEPTH
+        depth = kind.depth or first.max_depth
         return first._replace(max_depth=depth, learning_rate=first.learning_rate * growth)
 
     def draws_by_gain(self, kind: TreeKind, rounds: int) -> bool:
-        return self.features and kind.deep and rounds > _EVEN_ROUNDS
+        return self.features and kind.depth is None and rounds > _EVEN_ROUNDS
 
 
 def feature_chances(gains: Floats, loss: float, first_loss: float) -> Floats:
