@@ -3,8 +3,8 @@ leaves (Chen and Guestrin 2016) and sampled rows (Friedman 2002).
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -18,19 +18,16 @@ from betahat.data.factor import Column, number_text
 from betahat.data.table import Table
 from betahat.formula.frame import Frame
 from betahat.formula.learn import with_classes
-from betahat.runtime.arrays import Bools, Floats, Ints
+from betahat.runtime.arrays import Bools, Floats
 from betahat.runtime.errors import DataError, FormulaError, OptionError, warn
 from betahat.runtime.records import Count, NonNegative, OpenShare, Range, Seed
 from betahat.trees.boost_fit import BoostFit
-from betahat.trees.depthwise.growing import UNLIMITED_DEPTH, as_target, require_room_for_classes
-from betahat.trees.depthwise.node import TreeResponse
+from betahat.trees.boost_setup import USUAL_LEAVES, Setup, in_smaller_steps
+from betahat.trees.depthwise.growing import as_target, require_room_for_classes
 from betahat.trees.fit import warn_if_unsplit
 from betahat.trees.leafwise.booster import Booster, BoostingProblem
-from betahat.trees.leafwise.histograms import lay_out
-from betahat.trees.leafwise.losses import LOSSES, Family, Loss, best_constant, means
+from betahat.trees.leafwise.losses import Family
 from betahat.trees.leafwise.monotone import column_directions
-from betahat.trees.leafwise.planning import TreeOptions
-from betahat.trees.leafwise.schedule import PHASES, Schedule, coarsened
 from betahat.trees.leafwise.stopping import (
     FEW_ROWS,
     PLENTY_OF_ROWS,
@@ -38,22 +35,14 @@ from betahat.trees.leafwise.stopping import (
     run,
     signed_weights,
 )
-from betahat.trees.level_means import Encoded, encode_frame, has_many_levels, source_columns
+from betahat.trees.level_means import Encoded, encode_frame, has_many_levels
 from betahat.trees.nodes import Ensemble
 from betahat.trees.noise_factors import noise_factors
-from betahat.trees.search.binning import KEYS, ChangePointData, bin_columns
 
 Fraction = Annotated[float, Range(above=0, at_most=1)]
 
 _MOST_ROUNDS = 5_000
-_USUAL_LEAVES, _RANDOM_DEPTH = 31, 6
-_ROWS_TO_SAMPLE = 80
-_LEAST_ROWS_PER_BIN = 4
 _PILOT_ROUNDS = 16
-# The run on all rows divides each round among a few trees, to have about so many in all.
-_REFIT_TREES, _TREES_PER_ROUND = 800, (3, 5)
-# It also goes a quarter further, having a quarter more rows.
-_REFIT_LENGTH = 1.25
 # The responses that a family takes, in words and as a test.
 _DOMAINS = {
     "binomial": ("between 0 and 1", lambda y: (y >= 0) & (y <= 1)),
@@ -63,20 +52,13 @@ _DOMAINS = {
 }
 
 
-class _Response(NamedTuple):
-    target: TreeResponse
-    family: Family
-    offset: Floats | None
-    weights: Floats
-
-
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Boost(Model[BoostFit], tag="boost"):
     """Gradient-boosted trees. Options left at None are chosen by the number of rows.
 
     Args:
         rounds: Given alone, exactly so many. By default rows are held out, to stop early.
-        learning_rate: The share of each tree's step that is taken.
+        learning_rate: The share of each tree's step that is taken. By default it starts at 0.1.
         leaves: The most leaves in a tree.
         max_depth: The most splits from the root to a leaf.
         min_leaf: The fewest rows in a leaf.
@@ -177,26 +159,25 @@ class Boost(Model[BoostFit], tag="boost"):
         return frame
 
     def fit_frame(self, frame: Frame) -> BoostFit:
+        assert frame.response is not None
         # For the scores and the derivatives.
         require_room_for_classes(2 * frame.height, len(frame.blueprint.classes or ()))
         weights = self._row_weights(frame)
         stops_early = self.rounds is None or bool(self.early_stopping)
         signed = signed_weights(frame, weights, self.seed) if stops_early else [weights]
-        assert frame.response is not None
-        family, rows = self._family(frame, weights), int(np.count_nonzero(weights))
+        family, encodes = self._family(frame, weights), has_many_levels(frame)
         directions = column_directions(frame, self.monotone or {})
-        response = _Response(as_target(frame.response), family, frame.offset, weights)
-        noise, encodes = [], has_many_levels(frame)
+        setup = Setup(self, family, as_target(frame.response), frame.offset, weights, directions)
+        noise = []
         # With plenty of rows, boosted trees are too shallow to run out of real splits.
-        if rows < PLENTY_OF_ROWS:
-            target = self._less_offset(response, weights)
-            noise = noise_factors(frame, target, weights, self.seed, _pilot)
+        if setup.rows < PLENTY_OF_ROWS:
+            noise = noise_factors(frame, setup.less_offset(weights), weights, self.seed, _pilot)
 
         def problem_of(trained_on: Bools, never_held_out: Bools) -> BoostingProblem:
             training = weights * trained_on
-            target = self._less_offset(response, training)
+            target = setup.less_offset(training)
             encoded = encode_frame(frame, target, training, self.seed, left_out=noise)
-            return self._problem(response, encoded, directions, never_held_out)
+            return setup.problem(encoded, never_held_out)
 
         problem, boosters = None, []
         for each in signed:
@@ -214,11 +195,11 @@ class Boost(Model[BoostFit], tag="boost"):
                 "Raise learning_rate, or set rounds."
             )
         # In time order the held-out rows are the latest, which the future is most like.
-        if stops_early and (rows < PLENTY_OF_ROWS or frame.table.time):
+        if stops_early and (setup.rows < PLENTY_OF_ROWS or frame.table.time):
             if encodes:
                 problem = problem_of(weights > 0, weights > 0)
-            if self._randomizes(rows) and self.learning_rate is None:
-                problem = _in_smaller_steps(problem, rounds)
+            if problem.schedule.learning_rate:
+                problem = in_smaller_steps(problem, rounds)
             boosters = [Booster(problem, weights)]
             run(boosters, rounds)
         ensemble, gains = boosters[0].result(rounds)
@@ -257,85 +238,6 @@ class Boost(Model[BoostFit], tag="boost"):
         are_flags = y.min() == 0 and y.max() == 1 and np.array_equal(y, y > 0)
         return self.family or ("binomial" if are_flags else "gaussian")
 
-    def _randomizes(self, rows: int) -> bool:
-        """Few rows gain from many weak and unlike trees, if the rounds can grow to suit."""
-        return self.rounds is None and _ROWS_TO_SAMPLE <= rows < PLENTY_OF_ROWS
-
-    def _tree_options(self, rows: int, family: Family, directions: Ints) -> TreeOptions:
-        random = self._randomizes(rows)
-        # A leaf's quantile needs enough rows, drawn evenly. Other steps can be smoothed instead.
-        smoothed = random and family != "quantile"
-        counts_rows = self.min_child_weight is None and not smoothed
-        leaves = self.leaves or (2**_RANDOM_DEPTH if random else _USUAL_LEAVES)
-        depth = max((leaves - 1).bit_length(), _RANDOM_DEPTH) if random else UNLIMITED_DEPTH
-        return TreeOptions(
-            leaves=min(leaves, rows + 1),
-            max_depth=min(self.max_depth or depth, UNLIMITED_DEPTH),
-            min_leaf=min(
-                self.min_leaf or (min(max(rows // 40, 1), 20) if counts_rows else 1), rows
-            ),
-            learning_rate=self.learning_rate or 0.1,
-            longest_step=LOSSES[family].longest_step,
-            subsample=self.subsample or (0.6 if random else 1.0),
-            by_gradient=0.5 if smoothed and self.subsample is None else 0.0,
-            colsample=self.colsample or (0.8 if random else 1.0),
-            path_smoothing=_or(self.path_smoothing, 6.0 if smoothed else 0.0),
-            directions=directions,
-        )
-
-    def _schedule(self, random: bool) -> Schedule:
-        return Schedule(
-            bins=random,
-            depth=random and self.leaves is None and self.max_depth is None,
-            learning_rate=random and self.learning_rate is None,
-            features=random and self.colsample is None,
-            symmetric=self.symmetric if random else bool(self.symmetric),
-        )
-
-    def _loss(self, family: Family) -> Loss:
-        loss = LOSSES[family]
-        return loss._replace(parameter=self.quantile or self.power or loss.parameter)
-
-    def _less_offset(self, response: _Response, weights: Floats) -> TreeResponse:
-        """Levels are judged by what an offset leaves unexplained."""
-        target, family, offset, _ = response
-        if offset is None:
-            return target
-        start = best_constant(self._loss(family), target.response, weights, offset, 1)
-        return target._replace(response=target.response - means(family, start + offset[:, None]))
-
-    def _problem(
-        self, response: _Response, encoded: Encoded, directions: Ints, never_held_out: Bools
-    ) -> BoostingProblem:
-        (y, _, classes), family, offset, weights = response
-        directions = directions[source_columns(encoded.means, len(directions))]
-        rows = int(np.count_nonzero(weights))
-        random, mean_weight = self._randomizes(rows), float(weights.sum()) / rows
-        guide = ChangePointData(y, np.flatnonzero(never_held_out))
-        # Every bin costs time at every split, so few rows get fewer.
-        columns, most = encoded.columns, min(KEYS, len(y) // _LEAST_ROWS_PER_BIN)
-        binned = bin_columns(columns, len(y), ranked=False, most=most, guide=guide)
-        binnings = [binned, *(coarsened(binned, phase) for phase in range(PHASES * random))]
-        # These hessians have the response's units, so no fixed amount of them is small.
-        has_units = family in ("poisson", "tweedie")
-        l2_rows = 0.0 if self.l2 is not None else 2.0 if random else float(family == "tweedie")
-        return BoostingProblem(
-            encoded=encoded,
-            binnings=[(each, lay_out(each)) for each in binnings],
-            loss=self._loss(family),
-            y=y,
-            offset=offset,
-            outputs=classes if classes > 2 else 1,
-            options=self._tree_options(rows, family, directions),
-            l1=self.l1,
-            l2=_or(self.l2, 0.0 if l2_rows else mean_weight),
-            l2_rows=l2_rows,
-            min_gain=self.min_gain,
-            min_child_weight=_or(self.min_child_weight, 0.0 if has_units else 1e-3 * mean_weight),
-            schedule=self._schedule(random),
-            seed=self.seed,
-        )
-
     def predict_path(self, train: Table, test: Table, values: Sequence[Any]) -> list[Prediction]:
         specs = [self.with_options(rounds=value) for value in values]
         if self.early_stopping or None in values:
@@ -357,7 +259,7 @@ class Boost(Model[BoostFit], tag="boost"):
 
     def estimated_seconds(self, frame: Frame) -> float:
         classes, features = len(frame.blueprint.classes or ()), len(frame.predictors)
-        rounds = self.rounds or 20 / (self.learning_rate or 0.07)
+        rounds = self.rounds or 20 / (self.learning_rate or 0.1)
         stops_early = self.rounds is None or bool(self.early_stopping)
         passes = 1 + stops_early * (
             (frame.height < PLENTY_OF_ROWS)
@@ -365,7 +267,7 @@ class Boost(Model[BoostFit], tag="boost"):
             + 2 * (frame.height < VERY_FEW_ROWS)
         )
         searched = (
-            min(self.leaves or _USUAL_LEAVES, frame.height / 10)
+            min(self.leaves or USUAL_LEAVES, frame.height / 10)
             * min(frame.height, 256)
             * (self.colsample or 1)
         )
@@ -376,23 +278,11 @@ class Boost(Model[BoostFit], tag="boost"):
 def _pilot(columns: Sequence[Column], y: Floats, weights: Floats) -> Ensemble:
     spec = Boost("y ~ .", rounds=_PILOT_ROUNDS, learning_rate=0.3, min_leaf=3, colsample=0.8)
     directions = np.zeros(len(columns), dtype=np.int64)
-    response = _Response(as_target(y), "gaussian", None, weights)
-    problem = spec._problem(response, Encoded((), list(columns)), directions, weights > 0)
-    booster = Booster(problem, weights)
+    setup = Setup(spec, "gaussian", as_target(y), None, weights, directions)
+    booster = Booster(setup.problem(Encoded((), list(columns)), weights > 0), weights)
     for _ in range(_PILOT_ROUNDS):
         booster.advance()
     return booster.result(_PILOT_ROUNDS)[0]
-
-
-def _in_smaller_steps(problem: BoostingProblem, rounds: int) -> BoostingProblem:
-    trees = int(np.clip(_REFIT_TREES // rounds, *_TREES_PER_ROUND))
-    step = problem.options.learning_rate * _REFIT_LENGTH / trees
-    options = problem.options._replace(learning_rate=step)
-    return replace(problem, options=options, trees_per_round=trees)
-
-
-def _or(given: float | None, default: float) -> float:
-    return default if given is None else given
 
 
 boost = fit_function(Boost, "boost")

@@ -19,8 +19,6 @@ from betahat.trees.search import eights
 from betahat.trees.search.change_points import MOST_CHANGE_POINTS, find_change_points
 
 KEYS = 256
-PHASES = 8
-_MOST_COARSE_KEYS = KEYS // PHASES + 2
 # The share of a quantized column's bins that shrink geometrically towards its extremes, where
 # equal counts would lump the most unlike values of a heavy tail together.
 _TAIL_SHARE = 0.2
@@ -99,28 +97,6 @@ def bin_columns(
     parallel_map(bin_batch, row_ranges(len(numeric), _BATCH_VALUES // height))
     varied = (binned.bins.min(axis=1) < binned.bins.max(axis=1)) | (levels >= KEYS)
     return binned._replace(varied=np.flatnonzero(varied))
-
-
-def coarsened(binned: Binned, phase: int) -> Binned:
-    """With each number's bins merged in runs of up to `PHASES`, so that about 16 to 32 are left.
-
-    The runs start elsewhere in each phase, and every edge is kept in some phase.
-    """
-    widths = np.where(binned.nominal, 0, np.log2(np.maximum(binned.sizes - 2, 1) / 16))
-    shifts = np.clip(widths, 0, np.log2(PHASES)).astype(np.uint16)[:, None]
-    runs = 1 << shifts
-    starts = ((phase + np.arange(len(runs))[:, None]) % runs).astype(np.uint16)
-    # Key 0 stays alone, for the missing values.
-    bins = ((binned.bins + (starts + runs - 1)) >> shifts).astype(np.uint8) * (binned.bins > 0)
-    sizes, keys = binned.sizes[:, None], np.arange(_MOST_COARSE_KEYS)
-    firsts = (keys - 1) * runs - starts + 1
-    lasts = np.minimum(firsts + runs, sizes) - 1
-    return binned._replace(
-        bins=bins,
-        sizes=(((sizes - 2 + starts) >> shifts) + 2).ravel(),
-        lows=np.take_along_axis(binned.lows, firsts.clip(1, KEYS - 1), axis=1),
-        highs=np.take_along_axis(binned.highs, lasts.clip(0, KEYS - 1), axis=1),
-    )
 
 
 def _bin_numbers(
