@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from betahat.core.capabilities import task_of
+from betahat.core.null import Null
 from betahat.core.spec import Spec
 from betahat.data.factor import Factor
 from betahat.data.table import Table
@@ -13,14 +14,15 @@ from betahat.runtime.executor import runs_here
 from betahat.runtime.precompiling import precompile
 from betahat.runtime.threads import thread_count
 from betahat.workflow.comparing.lineup import Candidates
+from betahat.workflow.resampling.cross_validation import cv
 from betahat.workflow.resampling.plan import ValidationPlan
 
 # Without a budget, a default model may take this long on one core, or this long for each row. So
 # the models whose cost grows only as the rows do are never skipped for the table's height.
 _MOST_SECONDS = 150.0
 _MOST_SECONDS_PER_ROW = 2.5e-3
-# The models are compiled by fitting them to about this many rows.
-_SAMPLE_ROWS = 200
+# The models are compiled by fitting them to at most this many rows.
+_SAMPLE_ROWS = 1_500
 
 
 def compile_models(lineup: Candidates, names: list[str], study: ValidationPlan) -> None:
@@ -31,17 +33,19 @@ def compile_models(lineup: Candidates, names: list[str], study: ValidationPlan) 
     # The slowest to fit are mostly the slowest to compile.
     for name in reversed(names):
         frame = lineup.frames[name]
-        has_factors = any(isinstance(column, Factor) for column in frame.predictors)
-        tasks[f"{name} {task_of(frame)} {has_factors}"] = lineup.untuned.get(
-            name, lineup.specs[name]
-        )
+        kind = "factors" if any(isinstance(x, Factor) for x in frame.predictors) else "numbers"
+        tasks[f"{name} {task_of(frame)} {kind}"] = lineup.untuned.get(name, lineup.specs[name])
     height = study.table.height
-    rows = np.arange(0, height, max(1, height // _SAMPLE_ROWS))
-    precompile(_fit_and_predict, study.table.take(rows), tasks)
+    rows = np.arange(0, height, math.ceil(height / _SAMPLE_ROWS))
+    precompile(_use_model, study.table.take(rows), tasks)
 
 
-def _fit_and_predict(table: Table, spec: Spec[Any]) -> None:
-    spec.fit(table).predict_for_scoring(table)
+def _use_model(table: Table, spec: Spec[Any]) -> None:
+    """The baseline, which has no kernels, serves for those of the folds and the scores."""
+    if isinstance(spec, Null):
+        cv(spec, table).summary()
+    else:
+        spec.fit(table).predict_for_scoring(table)
 
 
 def affordable(
