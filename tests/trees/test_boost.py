@@ -230,16 +230,16 @@ def test_defaults_learn_a_smooth_function_among_columns_of_noise():
 
 @pytest.mark.parametrize("response", ["price", "color"])
 def test_many_rows_are_predicted_as_few_are(response):
-    from betahat.trees.binned_routing import BinnedTrees
+    from betahat.trees.binned_routing import sum_small_trees
 
     rows = bh.dataset("diamonds")[::18].with_columns(pl.col("cut", "clarity").cast(str))
     is_gap = pl.int_range(pl.len()) % 5 == 0
     rows = rows.with_columns(pl.when(~is_gap).then(pl.col(name)) for name in ("carat", "cut"))
     rows = rows.with_columns(pl.col("price") + 3000 * is_gap)
     fit = bh.boost(f"{response} ~ .", rows, rounds=12, leaves=128, min_leaf=2)
-    assert BinnedTrees.of(fit.ensemble, fit.training_columns(), 10**6)
+    assert sum_small_trees(fit.ensemble, fit.training_columns(), rows.height, 7) is not None
     # Values on a threshold, and missing ones where training had none.
     edges = fit.nodes().filter(term="depth")["threshold"].append(pl.Series([None], dtype=float))
     new = rows.with_columns(depth=edges[np.arange(rows.height) % len(edges)])
-    parts = [np.asarray(fit.predict(part, type="link")) for part in new.iter_slices(1000)]
+    parts = [np.asarray(fit.predict(part, type="link")) for part in new.iter_slices(100)]
     assert np.array_equal(fit.predict(new, type="link"), np.concatenate(parts))

@@ -5,8 +5,8 @@ row's place in a tree both fit in a byte, so one vector instruction puts a split
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -28,13 +28,11 @@ from betahat.trees.nodes import (
 from betahat.trees.search.binning import KEYS, assign_bins
 
 # With fewer, ranking the thresholds and the values costs more than it saves.
-_LEAST_ROWS, _LEAST_VISITS, _LEAST_SPLITS_PER_FEATURE = 128, 100_000, 20
+_LEAST_ROWS, _LEAST_VISITS, _LEAST_SPLITS_PER_FEATURE = 128, 20_000, 10
 _BLOCK_ROWS = 4_096
 
 
-@dataclass(frozen=True)
-class BinnedTrees:
-    ensemble: Ensemble
+class _BinnedSplits(NamedTuple):
     # The features that are split on, and for each its levels or else its bins' upper bounds.
     features: Ints
     levels: Ints
@@ -43,60 +41,58 @@ class BinnedTrees:
     lines: Ints
     first_right: Ints
 
-    @classmethod
-    def of(cls, ensemble: Ensemble, columns: Sequence[Column], height: int) -> Self | None:
-        """None if the trees do not fit in bytes, or would not gain."""
-        if height < _LEAST_ROWS or height * len(ensemble) < _LEAST_VISITS:
-            return None
-        if ensemble.shares.size or np.diff(ensemble.starts).max() > KEYS:
-            return None
-        splits = np.flatnonzero(ensemble.children)
-        features, split_lines = np.unique(
-            ensemble.codes[splits] >> FEATURE_SHIFT, return_inverse=True
-        )
-        levels, highs = level_counts(columns)[features], np.full((len(features), KEYS), np.inf)
-        if len(splits) <= _LEAST_SPLITS_PER_FEATURE * len(features) or levels.max() >= KEYS:
-            return None
-        lines, first_right = np.zeros((2, len(ensemble.values)), dtype=np.int64)
-        lines[splits] = split_lines
-        for line in np.flatnonzero(levels == 0):
-            own = splits[split_lines == line]
-            thresholds = np.union1d(ensemble.values[own], -np.inf)
-            if len(thresholds) >= KEYS:
-                return None
-            highs[line, : len(thresholds)] = np.nextafter(thresholds, -np.inf)
-            first_right[own] = 1 + np.searchsorted(thresholds, ensemble.values[own])
-        return cls(ensemble, features, levels, highs, lines, first_right)
 
-    def totals(self, columns: Sequence[Column], height: int, outputs: int) -> Floats:
-        """Each row's sum of leaf values. The trees take the outputs in turn."""
-        used, trees = [columns[feature] for feature in self.features], self.ensemble
-        numeric, nominal = np.flatnonzero(self.levels == 0), np.flatnonzero(self.levels)
+_KNOWN: WeakKeyDictionary[Ensemble, _BinnedSplits | None] = WeakKeyDictionary()
 
-        def on_block(bounds: tuple[int, int]) -> Floats:
-            rows, count = slice(*bounds), bounds[1] - bounds[0]
-            bins, totals = np.empty((len(used), count), np.uint8), np.zeros((outputs, count))
-            bins[nominal] = stack([used[line] for line in nominal], rows, count)
-            assign_bins(
-                self.highs, numeric, stack([used[line] for line in numeric], rows, count), bins
-            )
-            splits, places = (self.lines, self.first_right), np.empty(count, np.uint8)
-            _add_trees(trees.starts, trees.nodes, *splits, self.levels, bins, places, totals)
-            return totals.T
 
-        return np.concatenate(parallel_map(on_block, row_ranges(height, _BLOCK_ROWS)))
+def sum_small_trees(
+    trees: Ensemble, columns: Sequence[Column], height: int, outputs: int
+) -> Floats | None:
+    """As `sum_trees`. None if the trees do not fit in bytes, or would not gain."""
+    if height < _LEAST_ROWS or height * len(trees) < _LEAST_VISITS:
+        return None
+    if trees not in _KNOWN:
+        _KNOWN[trees] = _bin_splits(trees, level_counts(columns))
+    if (splits := _KNOWN[trees]) is None:
+        return None
+    used = [columns[feature] for feature in splits.features]
+    numeric, nominal = np.flatnonzero(splits.levels == 0), np.flatnonzero(splits.levels)
+
+    def on_block(bounds: tuple[int, int]) -> Floats:
+        rows, count = slice(*bounds), bounds[1] - bounds[0]
+        bins, totals = np.empty((len(used), count), np.uint8), np.zeros((outputs, count))
+        bins[nominal] = stack([used[line] for line in nominal], rows, count)
+        assign_bins(splits.highs, numeric, stack([used[at] for at in numeric], rows, count), bins)
+        _add_trees(trees.starts, trees.nodes, splits, bins, np.empty(count, np.uint8), totals)
+        return totals.T
+
+    return np.concatenate(parallel_map(on_block, row_ranges(height, _BLOCK_ROWS)))
+
+
+def _bin_splits(trees: Ensemble, all_levels: Ints) -> _BinnedSplits | None:
+    if trees.shares.size or np.diff(trees.starts).max() > KEYS:
+        return None
+    splits = np.flatnonzero(trees.children)
+    features, split_lines = np.unique(trees.codes[splits] >> FEATURE_SHIFT, return_inverse=True)
+    levels = all_levels[features]
+    if len(splits) <= _LEAST_SPLITS_PER_FEATURE * len(features) or levels.max() >= KEYS:
+        return None
+    highs = np.full((len(features), KEYS), np.inf)
+    lines, first_right = np.zeros((2, len(trees.values)), dtype=np.int64)
+    lines[splits] = split_lines
+    for line in np.flatnonzero(levels == 0):
+        own = splits[split_lines == line]
+        thresholds = np.union1d(trees.values[own], -np.inf)
+        if len(thresholds) >= KEYS:
+            return None
+        highs[line, : len(thresholds)] = np.nextafter(thresholds, -np.inf)
+        first_right[own] = 1 + np.searchsorted(thresholds, trees.values[own])
+    return _BinnedSplits(features, levels, highs, lines, first_right)
 
 
 @kernel(allocates=False)
 def _add_trees(
-    starts: Ints,
-    nodes: Nodes,
-    lines: Ints,
-    first_right: Ints,
-    levels: Ints,
-    bins: Array,
-    places: Array,
-    totals: Floats,
+    starts: Ints, nodes: Nodes, splits: _BinnedSplits, bins: Array, places: Array, totals: Floats
 ) -> None:
     for number in range(len(starts) - 1):
         tree, first = one_tree(nodes, starts, number), starts[number]
@@ -104,8 +100,8 @@ def _add_trees(
             places[row] = 0
         for node in range(len(tree.children)):
             if tree.children[node]:
-                line = lines[first + node]
-                _split(tree, node, first_right[first + node], levels[line], bins[line], places)
+                line, first_right = splits.lines[first + node], splits.first_right[first + node]
+                _split(tree, node, first_right, splits.levels[line], bins[line], places)
         sums = totals[number % len(totals)]
         for row in range(len(places)):
             sums[row] += tree.values[index(places[row])]

@@ -14,7 +14,7 @@ from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.threads import parallel_map, row_ranges, thread_count
-from betahat.trees.binned_routing import BinnedTrees
+from betahat.trees.binned_routing import sum_small_trees
 from betahat.trees.features import stack
 from betahat.trees.nodes import FEATURE_SHIFT, NOMINAL, Ensemble, Nodes, has_bit, one_tree
 
@@ -81,8 +81,9 @@ def sum_trees(
 
     `skipped` has a bitset per tree, set for the rows that it must not judge.
     """
-    if not len(skipped) and (binned := BinnedTrees.of(ensemble, columns, height)):
-        return binned.totals(columns, height, outputs)
+    found = None if len(skipped) else sum_small_trees(ensemble, columns, height, outputs)
+    if found is not None:
+        return found
     totals = np.zeros((height, ensemble.shares.shape[1] or outputs))
 
     def add_trees(block: Block, rows: slice) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper
-from betahat.trees.depthwise.node import DRAWS_WORTH_REFINING, Cut, Node
+from betahat.trees.depthwise.node import DRAWS, DRAWS_WORTH_REFINING, SUM, Cut, Node
 from betahat.trees.search import eights
 from betahat.trees.search.binning import KEYS
 from betahat.trees.search.eights import LANES
@@ -29,7 +29,7 @@ from betahat.trees.search.packed_sums import (
     with_cuts,
 )
 
-FEW_ROWS = 64
+FEW_ROWS = 32
 # A cut is abrupt if the two bins on each side of it differ by this many squared standard errors.
 _ABRUPT = 16
 # A group's range of the node's rows, and their packed sum.
@@ -73,9 +73,9 @@ def pack_rows(node: Node, amounts: Array, slots: Array, bins: Bins) -> None:
         group.stop = slots[2 * number + 2].start
         for at in range(group.start, group.stop):
             row = amounts[index(at)]
-            residual = (row.sum - row.draws * node.mean) * scale
-            value = row.draws * (at >= second) if node.histogram_classes else residual
-            pairs[index(at)] = pair = pack(value, row.draws)
+            residual = (row[SUM] - row[DRAWS] * node.mean) * scale
+            value = row[DRAWS] * (at >= second) if node.histogram_classes else residual
+            pairs[index(at)] = pair = pack(value, row[DRAWS])
             total += pair
         group.total = total
 

@@ -13,6 +13,7 @@ from betahat.trees.depthwise.node import (
     DRAWS,
     DRAWS_WORTH_REFINING,
     FIRST_CLASS,
+    OWN_SLOT,
     SUM,
     TIE_BITS,
     WEIGHT,
@@ -22,7 +23,7 @@ from betahat.trees.depthwise.node import (
     SplitScratch,
     rounded,
 )
-from betahat.trees.search.eights import add_four, clear_four
+from betahat.trees.search.eights import load_four, store_four
 from betahat.trees.search.sorting import sort_by
 
 _MOST_LEVELS_TO_ENUMERATE = 16
@@ -73,9 +74,10 @@ def _fill_histogram(
     for at in range(node.rows):
         key = integer(keys[at])
         start = key * node.stride
-        add_four(histogram, start, amounts, at)
+        store_four(histogram, start, load_four(histogram, start) + load_four(amounts, (at, 0)))
         if node.histogram_classes:
-            histogram[index(start + FIRST_CLASS + integer(amounts[at].slot))] += amounts[at].weight
+            slot = integer(amounts[at, OWN_SLOT])
+            histogram[index(start + FIRST_CLASS + slot)] += amounts[at, WEIGHT]
         marks[0, index(key >> 6)] |= 1 << (key & 63)
         marks[1, index(key >> 12)] |= 1 << (key >> 6 & 63)
 
@@ -90,9 +92,9 @@ def _clear(
         start = order[at] * node.stride
         weight += histogram[index(start + WEIGHT)] * ((at >= first) & (at < stop))
         # Most bins are only four floats long, and as a whole loop it would become a slower call.
-        clear_four(histogram, start)
+        store_four(histogram, start, 0)
         for quarter in range(1, node.stride >> 2):
-            clear_four(histogram, start + 4 * quarter)
+            store_four(histogram, start + 4 * quarter, 0)
     return weight
 
 

@@ -12,7 +12,6 @@ from betahat.trees.depthwise.binned_cuts import FEW_ROWS, GROUP, Bins
 from betahat.trees.depthwise.choosing import Candidates
 from betahat.trees.depthwise.grower import Work
 from betahat.trees.depthwise.node import (
-    AMOUNTS,
     FIRST_CLASS,
     SLOT,
     GrowthRule,
@@ -125,7 +124,7 @@ def _scratch(
         keys=aligned(2, KEYS, dtype=np.int64),
     )
     search = SplitScratch(
-        amounts=aligned(4 * rows).view(AMOUNTS),
+        amounts=aligned(rows, FIRST_CLASS),
         keys=np.empty(rows, dtype=np.uint32),
         slots=np.zeros(classes + 2, dtype=SLOT),
         histogram=aligned(keys * stride),

@@ -8,10 +8,9 @@ from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.intrinsics import float_bits, index
 from betahat.runtime.kernel import helper
 
-# What one row adds to a histogram's bin, as one vector; and its class's slot.
-AMOUNTS = np.dtype([("draws", "f8"), ("weight", "f8"), ("sum", "f8"), ("slot", "f8")])
-# Where those are in a bin. A weight for each of the node's `histogram_classes` follows them.
-DRAWS, WEIGHT, SUM, FIRST_CLASS = 0, 1, 2, 4
+# What one row adds to a histogram's bin, as one vector of four; the last is just its class's slot.
+# In a bin, a weight for each of the node's `histogram_classes` follows them.
+DRAWS, WEIGHT, SUM, OWN_SLOT, FIRST_CLASS = range(5)
 # A class that occurs in the node: its code, its first row, and its weight there and left of the cut
 # being tried.
 SLOT = np.dtype([("code", "i8"), ("start", "i8"), ("weight", "f8"), ("left", "f8")])
@@ -69,8 +68,8 @@ class Node(NamedTuple):
 class SplitScratch(NamedTuple):
     """Scratch space."""
 
-    # For each of the node's rows: its `AMOUNTS`, and its key.
-    amounts: Array
+    # For each of the node's rows: what it adds to a bin, and its key.
+    amounts: Floats
     keys: Array
     # A `SLOT` for each class in the node, and two more that start after its last row.
     slots: Array
@@ -112,7 +111,12 @@ def rounded(gain: float) -> int:
 # Apart from its caller, it keeps its sums in registers.
 @helper(inline=False)
 def summarize(
-    target: TreeResponse, entropy: bool, draws: Codes, rows: Array, all_amounts: Array, slots: Array
+    target: TreeResponse,
+    entropy: bool,
+    draws: Codes,
+    rows: Array,
+    all_amounts: Floats,
+    slots: Array,
 ) -> Node:
     """Fill in the rows' amounts and the classes' slots. The rows are ordered by class."""
     origin = target.response[rows[0]]
@@ -128,8 +132,8 @@ def summarize(
             drawn = float(draws[row])
             value = 1.0 * (present > 0) if target.classes else target.response[row] - origin
             mass = drawn * target.weights[row] if len(target.weights) else drawn
-            amounts.draws, amounts.weight = drawn, mass
-            amounts.sum, amounts.slot = mass * value, present
+            amounts[DRAWS], amounts[WEIGHT] = drawn, mass
+            amounts[SUM], amounts[OWN_SLOT] = mass * value, present
             count, own_weight, at = count + drawn, own_weight + mass, at + 1
             total, squares = total + mass * value, squares + mass * value * value
         slot.weight, weight, present = own_weight, weight + own_weight, present + 1

@@ -10,40 +10,16 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from betahat.runtime.lanes import Lanes, address, load_and_store
+from betahat.runtime.lanes import Lanes, load_and_store
 
 LANES = 8
 load, store = load_and_store(lambda dtype: Lanes(dtype, LANES))
-_FOUR_FLOATS = Lanes(types.float64, 4)
+load_four, store_four = load_and_store(lambda dtype: Lanes(dtype, 4))
 _LONGS, _INTS = Lanes(types.int64, LANES), Lanes(types.int32, LANES)
 _SINGLES, _TRUTHS = Lanes(types.float32, LANES), Lanes(types.boolean, LANES)
 _LONG_VECTOR, _INT_VECTOR, _SINGLE_VECTOR = (
     ir.VectorType(element, LANES) for element in (ir.IntType(64), ir.IntType(32), ir.FloatType())
 )
-
-
-@intrinsic
-def add_four(typing: Any, target: Any, at: Any, records: Any, record: Any) -> Any:
-    """Add a record of four floats to `target[at : at + 4]`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        sums = address(context, builder, signature.args, arguments, _FOUR_FLOATS)
-        terms = address(context, builder, signature.args[2:], arguments[2:], _FOUR_FLOATS)
-        total = builder.fadd(builder.load(sums, align=8), builder.load(terms, align=8))
-        builder.store(total, sums, align=8)
-
-    return types.void(target, types.intp, records, types.intp), generate
-
-
-@intrinsic
-def clear_four(typing: Any, target: Any, at: Any) -> Any:
-    """Zero `target[at : at + 4]`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        sums = address(context, builder, signature.args, arguments, _FOUR_FLOATS)
-        builder.store(sums.type.pointee(None), sums, align=8)
-
-    return types.void(target, types.intp), generate
 
 
 def padded(count: Any) -> Any:
