@@ -51,10 +51,10 @@ class Scenario(NamedTuple):
 
 
 SCENARIOS = {
-    "default-rmse-none": Scenario(DEFAULT, nothing, "rmse", 100),
-    "default-rmse-curved": Scenario(DEFAULT, curved, "rmse", 150),
-    "default-log_loss-none": Scenario(DEFAULT, nothing, "log_loss", 250),
-    "default-log_loss-curved": Scenario(DEFAULT, curved, "log_loss", 150),
+    "default-rmse-none": Scenario(DEFAULT, nothing, "rmse", 60),
+    "default-rmse-curved": Scenario(DEFAULT, curved, "rmse", 100),
+    "default-log_loss-none": Scenario(DEFAULT, nothing, "log_loss", 150),
+    "default-log_loss-curved": Scenario(DEFAULT, curved, "log_loss", 100),
     "lines-rmse-none": Scenario(LINES, nothing, "rmse", 400),
     "lines-rmse-weak": Scenario(LINES, shared, "rmse", 400),
     "logits-log_loss-none": Scenario(LOGITS, nothing, "log_loss", 400),

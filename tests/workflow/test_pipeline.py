@@ -203,3 +203,19 @@ def test_cv_of_a_large_pipeline_holds_under_three_copies():
         assert tracemalloc.get_traced_memory()[1] < 3 * x.nbytes
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "term", ["is.na(lstat)", "as.numeric(text)", "poly(age * is.na(lstat), 2)"]
+)
+def test_a_term_that_the_filling_rewrites_is_saved_explained_and_updated(term, tmp_path):
+    rows = bh.dataset("Boston").with_columns(
+        pl.when(pl.col("tax") < 600).then("lstat"),
+        text=pl.when(pl.col("age") > 90).then(pl.lit("<5")).otherwise(pl.col("dis").cast(str)),
+    )
+    fit = bh.Pipeline(bh.Impute(), bh.LM(f"medv ~ rm * lstat + {term}")).fit(rows)
+    fit.save(tmp_path / "model.bh")
+    loaded = bh.load(tmp_path / "model.bh")
+    np.testing.assert_allclose(bh.shap(loaded, rows).prediction, fit.predict(rows))
+    assert loaded.importance(rows).equals(fit.importance(rows))
+    assert fit.update(". ~ . + nox").blueprint.columns == (*fit.blueprint.columns, "nox")

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from betahat.core.prediction import Prediction
-from betahat.core.scores import of_shares
-from betahat.runtime.arrays import Floats, Ints
+from betahat.core.scores import Truth, of_shares
+from betahat.runtime.arrays import Bools, Floats, Ints
 from betahat.runtime.clock import NEVER, Deadline
 from betahat.workflow.resampling.cross_validation import Validation
 from betahat.workflow.resampling.fold_predictions import Outcome, OutOfTimeError, predict_held_out
@@ -23,11 +23,14 @@ from betahat.workflow.stacking.weights import row_fits, stacking_weights, weight
 
 # Leave-one-out has a fold for each row, so neighbouring folds share their weights.
 _MOST_PARTS = 20
+# Fitted to fewer rows, these lose more than the rest. So the weights are drawn towards theirs
+# alone, by half if they rest on so many rows.
+_FLEXIBLE, _PRIOR_ROWS = ("forest", "boost", "svm"), 600
 
 
 def validated_stack(members: Mapping[str, Validation], deadline: Deadline = NEVER) -> Validation:
     """Its predictions are weighted means of the members' held-out ones."""
-    runs = list(members.values())
+    runs, flexible = list(members.values()), np.isin(list(members), _FLEXIBLE)
     study, by_repeat = runs[0].study, []
     truth, folds = study.scored_truth, study.folds
     levels = None if study.classes is None else study.classes.levels
@@ -41,11 +44,20 @@ def validated_stack(members: Mapping[str, Validation], deadline: Deadline = NEVE
             sources = list(_from_halves(runs, study, parts, deadline))
         weights = np.zeros((len(runs), len(parts)))
         for part, rows, fits in sources:
-            weights[:, parts == part] = stacking_weights(truth.take(rows), fits[rows])[:, None]
+            weights[:, parts == part] = _weights(truth.take(rows), fits[rows], flexible)[:, None]
         values = weighted_mean(predictions, weights)
         by_repeat.append(of_shares(values, levels) if levels else Prediction(values))
     outcome = Outcome(tuple(by_repeat), seconds=sum(run.outcome.seconds for run in runs))
     return Validation(Stack({name: run.spec for name, run in members.items()}), study, outcome)
+
+
+def _weights(truth: Truth, fits: Floats, flexible: Bools) -> Floats:
+    weights = stacking_weights(truth, fits)
+    if flexible.any():
+        pull = _PRIOR_ROWS / (_PRIOR_ROWS + len(fits))
+        weights *= 1 - pull
+        weights[flexible] += pull * stacking_weights(truth, fits[:, flexible])
+    return weights
 
 
 def _from_halves(

@@ -1,7 +1,7 @@
 """Steps and then a model, as one spec, so that the steps too are learned inside each fold."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,12 +15,13 @@ from betahat.core.prediction import Prediction
 from betahat.core.spec import Spec
 from betahat.core.training import Training
 from betahat.data.table import Table
+from betahat.formula.blueprint import Variable
 from betahat.formula.frame import Frame, find_gaps
 from betahat.formula.syntax import names_in
 from betahat.runtime.errors import OptionError, collect_warnings
 from betahat.runtime.records import require
 from betahat.workflow.pipelines.encoding import EncodeLevels
-from betahat.workflow.pipelines.learned_steps import Transform
+from betahat.workflow.pipelines.learned_steps import Imputation, Transform
 from betahat.workflow.pipelines.steps import Impute, PipelineStep, Stage, spelled_columns
 from betahat.workflow.wrappers import CompositeFit, Composition, option_names, require_options
 
@@ -145,20 +146,18 @@ class Pipeline(Composition[PipelineFit], tag="Pipeline"):
         if not self._imputes:
             return self.spec.prepare(table)
         # To find the usable rows, bare numbers need no filling. Any complete column can stand in.
-        stage = self._stage(table)
-        bare = dict.fromkeys(stage.bare_numbers, np.arange(table.height, dtype=np.float64))
-        stage = stage._replace(table=table.with_columns(bare))
-        if _has_gaps(stage):
+        given = self._stage(table)
+        bare = dict.fromkeys(given.bare_numbers, np.arange(table.height, dtype=np.float64))
+        filled = given._replace(table=table.with_columns(bare))
+        computed: dict[str, Variable] = {}
+        if _has_gaps(filled):
             with collect_warnings():
-                _, stage = Impute().learn(stage)
-        frame = self.spec.with_options(formula=stage.formula).prepare(stage.table)
-        given = table if frame.kept is None else table.take(frame.kept)
-        predictors = tuple(
-            given.column(variable.name) if variable.name in bare else column
-            for variable, column in zip(frame.blueprint.variables, frame.predictors, strict=True)
-        )
-        table = table.with_roles(reserved=frame.table.reserved)
-        return replace(frame, table=table, predictors=predictors)
+                filling, filled = Impute().learn(filled)
+            assert isinstance(filling, Imputation)
+            computed = {name: part.variable for part in filling.computed for name in part.names}
+        frame = self.spec.with_options(formula=filled.formula).prepare(filled.table)
+        frame = replace(frame, table=table.with_roles(reserved=frame.table.reserved))
+        return _as_given(frame, given, bare, computed)
 
     def _stage(self, table: Table) -> Stage:
         return Stage(table, self.formula, self.weights, self.formula)
@@ -218,6 +217,24 @@ class Pipeline(Composition[PipelineFit], tag="Pipeline"):
         for step in self.steps:
             space |= {_full_name(step, name): v for name, v in step.search_space(frame).items()}
         return space
+
+
+def _as_given(
+    frame: Frame, given: Stage, bare: Collection[str], computed: Mapping[str, Variable]
+) -> Frame:
+    """A frame of filled rows, with the caller's columns in place of those that the filling made."""
+    used, spelled = frame.used_table, spelled_columns(given)
+    variables, predictors = list(frame.blueprint.variables), list(frame.predictors)
+    for at, one in enumerate(variables):
+        if one.name in bare:
+            predictors[at] = used.column(one.name)
+        elif one.name in computed:
+            variables[at] = computed[one.name]
+        elif any(name in spelled for name in one.columns):
+            with collect_warnings():
+                (variables[at],) = given.frame(f"~ {one.label}").blueprint.variables
+    blueprint = replace(frame.blueprint, variables=tuple(variables))
+    return replace(frame, blueprint=blueprint, predictors=tuple(predictors))
 
 
 def _has_gaps(stage: Stage) -> bool:

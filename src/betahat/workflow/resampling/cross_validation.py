@@ -30,7 +30,7 @@ from betahat.core.scores import (
 )
 from betahat.core.spec import Spec
 from betahat.data.factor import MISSING, Factor
-from betahat.data.table import Data, borrowed_table
+from betahat.data.table import Data
 from betahat.runtime.arrays import Array
 from betahat.runtime.clock import NEVER, Deadline
 from betahat.runtime.errors import OptionError, suggestion
@@ -273,7 +273,7 @@ def cv(
         >>> bh.cv(bh.LM("medv ~ ."), bh.dataset("Boston"), repeats=3).scores
         >>> bh.cv(bh.LM("lifeExp ~ log(gdpPercap)"), bh.dataset("gapminder"), groups="country")
     """
-    frame = require_spec(spec).prepare(table_with_roles(borrowed_table(data), folds, groups, time))
+    frame = require_spec(spec).prepare(table_with_roles(data, folds, groups, time).borrowed())
     study = plan_validation([frame], folds, repeats, seed)
     if metric is not None:
         metric = chosen_score(metric, study.truth, spec.capabilities.probabilities)
