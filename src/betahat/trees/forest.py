@@ -135,6 +135,7 @@ class Forest(Model[ForestFit], tag="forest"):
         if self.mtry == "oob" and not (frame.table.groups or frame.table.time):
             rule = _with_best_mtry(binned, target, rule, sampler, columns)
         bag = grow_bag(binned, target, rule, sampler)
+        del binned  # It is larger than the table.
         limits = {"min_leaf": self.min_leaf, "sample_size": self.sample_size}
         too_few = sampler.most_draws < rule.min_split and self.min_leaf is None
         advice = "By default a node needs more than five rows to be split; min_leaf=1 lifts that."
