@@ -4,7 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.numerics.distances import TILE_ROWS, tile_distances, tile_products, tile_rows
+from betahat.numerics.distances import (
+    TILE_ROWS,
+    in_panels,
+    tile_distances,
+    tile_products,
+    tile_rows,
+)
 from betahat.numerics.exponential import LOG2_E, exp2
 from betahat.runtime.arrays import Array, Floats, aligned, frozen
 from betahat.runtime.kernel import helper, kernel
@@ -92,16 +98,8 @@ def _indicator_term(kernel: Kernel, own: float, others: Any) -> Any:
 
 
 @helper
-def fill_tile(
-    kernel: Kernel,
-    rows: Floats,
-    first: int,
-    panels: Floats,
-    panel: int,
-    out: Floats,
-    start: int,
-) -> None:
-    """Write a tile of the kernel matrix to the rows of `out`, from column `start`."""
+def _tile(kernel: Kernel, rows: Floats, first: int, panels: Floats, panel: int) -> Any:
+    """For each row of a tile, lanes of its kernel values with a panel's points."""
     width = rows.shape[1]
     plain, (i, j, k, m) = width - kernel.keys, tile_rows(first, len(rows))
     if kernel.kind == RADIAL:
@@ -119,10 +117,22 @@ def fill_tile(
         b = b + _indicator_term(kernel, rows[j, key], others)
         c = c + _indicator_term(kernel, rows[k, key], others)
         d = d + _indicator_term(kernel, rows[m, key], others)
-    store(out, (0, start), _kernel_values(kernel, a))
-    store(out, (1, start), _kernel_values(kernel, b))
-    store(out, (2, start), _kernel_values(kernel, c))
-    store(out, (3, start), _kernel_values(kernel, d))
+    a, b = _kernel_values(kernel, a), _kernel_values(kernel, b)
+    return a, b, _kernel_values(kernel, c), _kernel_values(kernel, d)
+
+
+def fill_kernel_matrix(kernel: Kernel, points: Floats, out: Floats) -> None:
+    """`out` is padded to whole panels, both ways."""
+    _fill_matrix(kernel, frozen(points), in_panels(points, np.arange(len(points))), out)
+
+
+@kernel(allocates=False)
+def _fill_matrix(kernel: Kernel, rows: Floats, panels: Floats, out: Floats) -> None:
+    for first in range(0, len(rows), TILE_ROWS):
+        for panel in range(len(panels)):
+            tile = _tile(kernel, rows, first, panels, panel)
+            for place in range(TILE_ROWS):
+                store(out, (first + place, panel * DOUBLES), tile[place])
 
 
 def kernel_expansion(kernel: Kernel, rows: Floats, duals: Floats, panels: Floats) -> Floats:
@@ -134,11 +144,9 @@ def kernel_expansion(kernel: Kernel, rows: Floats, duals: Floats, panels: Floats
     run = TILE_ROWS * (1 + _CACHED_VALUES // TILE_ROWS // rows.shape[1])
 
     def add_up(span: tuple[int, int]) -> None:
-        part, tile = slice(*span), np.empty((TILE_ROWS, DOUBLES))
+        part = slice(*span)
         for top in range(0, len(rows), run):
-            _add_expansion(
-                kernel, rows[top : top + run], padded[top:], panels[part], tile, sums[part]
-            )
+            _add_expansion(kernel, rows[top : top + run], padded[top:], panels[part], sums[part])
 
     work = len(panels) * len(rows) * DOUBLES * (rows.shape[1] + outputs + 10)
     # An even number, so that one thread does not finish alone.
@@ -149,13 +157,11 @@ def kernel_expansion(kernel: Kernel, rows: Floats, duals: Floats, panels: Floats
 
 @kernel(allocates=False)
 def _add_expansion(
-    kernel: Kernel, rows: Floats, duals: Floats, panels: Floats, tile: Floats, sums: Floats
+    kernel: Kernel, rows: Floats, duals: Floats, panels: Floats, sums: Floats
 ) -> None:
     for panel in range(len(panels)):
         for first in range(0, len(rows), TILE_ROWS):
-            fill_tile(kernel, rows, first, panels, panel, tile, 0)
-            a, b = load(tile, (0, 0)), load(tile, (1, 0))
-            c, d = load(tile, (2, 0)), load(tile, (3, 0))
+            a, b, c, d = _tile(kernel, rows, first, panels, panel)
             four = duals[first:]
             for output in range(duals.shape[1]):
                 total = load(sums, (panel, output, 0)) + a * four[0, output] + b * four[1, output]

@@ -1,20 +1,18 @@
-"""Sequential minimal optimisation (SMO; Platt 1998) on a working set, with a cache of kernel rows.
+"""Sequential minimal optimisation (SMO; Platt 1998) on a working set, whose kernel matrix is given.
 
 Pairs are chosen by their second-order gain (Fan, Chen and Lin 2005, "Working set selection using
 second order information for training support vector machines").
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from betahat.numerics.distances import TILE_ROWS
-from betahat.runtime.arrays import Floats, Ints
+from betahat.runtime.arrays import Floats
 from betahat.runtime.intrinsics import lowest_bit
 from betahat.runtime.kernel import helper, kernel
 from betahat.runtime.lanes import DOUBLES, false_bits, filled, lane, largest, load, store, where
 from betahat.svm.dual import bound_offsets
-from betahat.svm.kernel_functions import Kernel, fill_tile
 
 # Stands in where two points coincide, or the sigmoid kernel curves the wrong way.
 _LEAST_CURVATURE = 1e-12
@@ -22,36 +20,6 @@ _LEAST_CURVATURE = 1e-12
 # and its loss is its residual plus its FALL; see `gains_and_losses`.
 DUAL, RESIDUAL, LOWER, UPPER, _RISE, _FALL, _DIAGONAL = range(7)
 STATE_ROWS = 7
-
-
-class KernelRowCache(NamedTuple):
-    kernel: Kernel
-    points: Floats
-    panels: Floats
-    # Kernel rows, a tile's worth in each slot, filled from the front.
-    slots: Floats
-    # The slot that holds each tile, or -1. The last entry counts the slots in use.
-    slot_of: Ints
-
-
-@helper(inline=False)
-def _fill(cache: KernelRowCache, tile: int, panels: range) -> None:
-    """Compute some panels of a tile's rows, in the first free slot."""
-    out = cache.slots[cache.slot_of[-1]]
-    for panel in panels:
-        first = tile * TILE_ROWS
-        fill_tile(cache.kernel, cache.points, first, cache.panels, panel, out, panel * DOUBLES)
-
-
-@helper
-def _slot(cache: KernelRowCache, row: int) -> int:
-    """Where a kernel row is, after computing it if need be."""
-    tile = row // TILE_ROWS
-    if cache.slot_of[tile] < 0:
-        _fill(cache, tile, range(len(cache.panels)))
-        cache.slot_of[tile] = cache.slot_of[-1]
-        cache.slot_of[-1] += 1
-    return cache.slot_of[tile]
 
 
 @helper
@@ -114,27 +82,24 @@ def _step(state: Floats, up: int, down: int, slope: float, between: float) -> fl
 
 
 @kernel(allocates=False)
-def optimize(
-    cache: KernelRowCache, state: Floats, epsilon: float, tolerance: float, most: int
-) -> int:
-    """Take steps until no gain exceeds a loss by more than `tolerance`. Return how many."""
+def optimize(matrix: Floats, state: Floats, epsilon: float, tolerance: float, most: int) -> int:
+    """Take steps until no gain exceeds a loss by more than `tolerance`. Return how many.
+
+    `matrix` has a row for each point, padded as `state` is.
+    """
     for row in range(state.shape[1]):
         _set_bound_offsets(state, row, epsilon)
-    for row in range(len(cache.points)):
-        slot = cache.slot_of[row // TILE_ROWS]
-        if slot < 0 and row % TILE_ROWS == 0:
-            _fill(cache, row // TILE_ROWS, range(row // DOUBLES, row // DOUBLES + 1))
-        slot = cache.slot_of[-1] if slot < 0 else slot
-        state[_DIAGONAL, row] = cache.slots[slot, row % TILE_ROWS, row]
+    for row in range(len(matrix)):
+        state[_DIAGONAL, row] = matrix[row, row]
     raised = lowered = state[_DIAGONAL]
     step = 0.0
     for steps in range(most + 1):
         up, gain, loss = _update_and_select(state, raised, lowered, step)
-        if steps == most or not gain - loss > tolerance or up >= len(cache.points):
+        if steps == most or not gain - loss > tolerance or up >= len(matrix):
             return steps
-        raised = cache.slots[_slot(cache, up), up % TILE_ROWS]
-        down = min(_select_second(state, raised, up, gain), len(cache.points) - 1)
-        lowered = cache.slots[_slot(cache, down), down % TILE_ROWS]
+        raised = matrix[up]
+        down = min(_select_second(state, raised, up, gain), len(matrix) - 1)
+        lowered = matrix[down]
         slope = gain - (state[RESIDUAL, down] + state[_FALL, down])
         step = _step(state, up, down, slope, raised[down])
         _set_bound_offsets(state, up, epsilon)

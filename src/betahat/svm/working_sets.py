@@ -13,14 +13,14 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from betahat.numerics.distances import TILE_ROWS, in_panels
-from betahat.runtime.arrays import Array, Floats, Ints, aligned, frozen
+from betahat.numerics.distances import in_panels
+from betahat.runtime.arrays import Array, Floats, Ints, aligned
 from betahat.runtime.errors import DataError
 from betahat.runtime.lanes import DOUBLES
 from betahat.runtime.threads import row_ranges
 from betahat.svm import float32, smo
 from betahat.svm.dual import DualProblem, DualSolution, StoppingRule, gains_and_losses
-from betahat.svm.kernel_functions import LINEAR, Kernel, kernel_expansion
+from betahat.svm.kernel_functions import LINEAR, Kernel, fill_kernel_matrix, kernel_expansion
 
 # Their kernel values take 2 MB, and mostly stay in the processor's cache.
 _WORKING_ROWS = 512
@@ -150,19 +150,18 @@ class _DecompositionSolver:
             panels[start:stop] = in_panels(points, np.arange(len(points)))
         return panels
 
-    def _cache(self, rows: Ints, slots: Floats) -> smo.KernelRowCache:
-        """An empty one."""
-        points, slot_of = frozen(self._points(rows)), np.append(np.full(len(slots), -1), 0)
-        panels = in_panels(points, np.arange(len(rows)))
-        return smo.KernelRowCache(self.kernel, points, panels, slots, slot_of)
+    def _fill_matrix(self, points: Array, out: Floats) -> None:
+        fill_kernel_matrix(self.kernel, points, out)
 
     def _optimize(self, subproblem: _Subproblem, tolerance: float) -> None:
         count, width = len(subproblem.rows), _padded(len(subproblem.rows))
         state = aligned(smo.STATE_ROWS, width)
         state[[smo.DUAL, smo.RESIDUAL, smo.LOWER, smo.UPPER], :count] = subproblem[1:]
-        slots = self.storage[: width**2].reshape(-1, TILE_ROWS, width)
-        cache, most = self._cache(subproblem.rows, slots), min(self.steps_left, _STEPS_PER_CALL)
-        self.steps_left -= max(1, smo.optimize(cache, state, self.problem.epsilon, tolerance, most))
+        matrix = self.storage[: width**2].reshape(width, width)
+        most = min(self.steps_left, _STEPS_PER_CALL)
+        self._fill_matrix(self._points(subproblem.rows), matrix)
+        steps = smo.optimize(matrix[:count], state, self.problem.epsilon, tolerance, most)
+        self.steps_left -= max(1, steps)
         subproblem.duals[:], subproblem.residuals[:] = state[[smo.DUAL, smo.RESIDUAL], :count]
 
 
@@ -187,13 +186,9 @@ class _Float32Solver(_DecompositionSolver):
         effects = float32.kernel_expansion(points, changes, self.points, subproblem.rows[others])
         subproblem.residuals[others] -= effects
 
-    def _cache(self, rows: Ints, slots: Floats) -> smo.KernelRowCache:
-        """A full one, which never looks at its points."""
-        square = slots.reshape(-1, slots.shape[2])
-        float32.fill_kernel_matrix(self._points(rows), square)
-        square[:, len(rows) :] = 0
-        points, panels = frozen(np.empty((len(rows), 0))), np.empty((0, 0, DOUBLES))
-        return smo.KernelRowCache(self.kernel, points, panels, slots, np.arange(len(slots) + 1))
+    def _fill_matrix(self, points: Array, out: Floats) -> None:
+        float32.fill_kernel_matrix(points, out)
+        out[:, len(points) :] = 0
 
     def _optimize(self, subproblem: _Subproblem, tolerance: float) -> None:
         super()._optimize(subproblem, tolerance)
