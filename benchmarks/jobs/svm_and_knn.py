@@ -205,6 +205,13 @@ JOBS = {
         "kNN, fit and predict; 200,000 x 4, 20,000 queries", FEW, "pykdtree", "scipy"
     ),
     "knn-large-k": neighbours("the same with k = 200", FEW, "pykdtree", "scipy", k=200),
+    "knn-2": neighbours(
+        "kNN, k = 15; 200,000 x 2, 50,000 queries",
+        partial(points, 200_000, 2, 50_000),
+        "pykdtree",
+        "scipy",
+        k=15,
+    ),
     "knn-8": neighbours(
         "kNN; 100,000 x 8, 10,000 queries",
         partial(points, 100_000, 8, 10_000),
@@ -244,6 +251,8 @@ JOBS = {
     "svm-predict": machine("its prediction of 20,000 rows", classes, predicting),
     "svm-cost": machine("radial SVM, cost 100; 10,000 x 20", partial(classes, 10_000), cost=100.0),
     "svm-letters": machine("radial SVM, 26 classes; 16,000 x 16", letters),
+    "svm-narrow": machine("radial SVM; 20,000 x 4", partial(classes, width=4)),
+    "svm-60": machine("radial SVM; 10,000 x 60", partial(classes, 10_000, 60)),
     "svm-wide": machine("radial SVM; 6,000 x 500", partial(classes, 6000, 500)),
     "svm-wide-predict": machine(
         "its prediction of 6,000 rows", partial(classes, 6000, 500), predicting

@@ -192,6 +192,8 @@ def against_sklearn(description, data, ours, theirs):
 TALL = partial(blobs, 500_000, 16)
 JOBS = {
     "pca-tall": pca_job(500_000, 50),
+    "pca-narrow": pca_job(1_000_000, 10),
+    "pca-200": pca_job(50_000, 200),
     "pca-array": pca_job_from("a C-ordered array", partial(pl.DataFrame.to_numpy, order="c")),
     "pca-wide": pca_job(200, 20_000),
     "pca-square-all": pca_job(1_000, 1_000),
@@ -212,6 +214,7 @@ JOBS = {
     ),
     "kmeans": kmeans_job("k-means, k = 32, same start; 500,000 x 16 in 20 groups", TALL, 32),
     "kmeans-noise": kmeans_job("the same on pure noise", partial(TALL, spread=0), 32),
+    "kmeans-few": kmeans_job("k = 4, same start; 1M x 3", partial(blobs, 10**6, 3), 4),
     "kmeans-wide": kmeans_job("k = 30, same start; 20,000 x 300", partial(blobs, 20_000, 300), 30),
     "kmeans-many": kmeans_job(
         "k = 1,000, same start; 50,000 x 32", partial(blobs, 50_000, 32), 1_000

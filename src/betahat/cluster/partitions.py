@@ -96,10 +96,9 @@ class ClusterAgreement(Result, Saveable, tag="compare_clusters"):
     def tidy(self) -> pl.DataFrame:
         """A row for each pair of clusters that share any rows."""
         rows, columns, counts = self.cells.T
-        first, second = (
-            pl.Series(x, strict=False) for x in (self.first_levels, self.second_levels)
-        )
-        return pl.DataFrame({"first": first[rows], "second": second[columns], "count": counts})
+        first = pl.Series(self.first_levels, strict=False)[rows]
+        second = pl.Series(self.second_levels, strict=False)[columns]
+        return pl.DataFrame({"first": first, "second": second, "count": counts})
 
     def glance(self) -> pl.DataFrame:
         return pl.DataFrame({n: getattr(self, n) for n in ("nobs", "rand", "adjusted_rand")})

@@ -56,10 +56,8 @@ class NaiveBayesFit(BayesFit, tag="naive_bayes.fit"):
 
     def _distributions(self) -> Iterator[tuple[str, dict[str, Floats], bool]]:
         """Each predictor's name, its parameters by class, and whether it is a factor."""
-        normals, shares = (
-            zip(self.class_means, self.deviations, strict=True),
-            iter(self.probabilities),
-        )
+        normals = zip(self.class_means, self.deviations, strict=True)
+        shares = iter(self.probabilities)
         for variable in _variables(self.blueprint):
             if variable.is_factor:
                 yield variable.name, {name: next(shares) for name in variable.level_names}, True
@@ -118,11 +116,9 @@ class NaiveBayes(BayesModel[NaiveBayesFit], tag="naive_bayes"):
         for term, label in zip(frame.blueprint.terms, frame.blueprint.term_labels, strict=True):
             if len(term) > 1:
                 raise FormulaError(f"Naive Bayes takes each predictor alone. Leave out {label}.")
-        priors, classes, (numbers, factors) = (
-            self.priors_for(frame),
-            classes_of(frame),
-            _columns(frame),
-        )
+        priors = self.priors_for(frame)
+        classes = classes_of(frame)
+        numbers, factors = _columns(frame)
         means, deviations = _normal_parameters(numbers, classes)
         shares = map_columns(partial(_level_shares, classes, self.laplace), factors, frame.height)
         return NaiveBayesFit(

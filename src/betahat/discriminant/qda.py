@@ -12,12 +12,7 @@ from betahat.core.fit_function import fit_function
 from betahat.core.folds import stable_order
 from betahat.core.training import Training
 from betahat.discriminant.bayes_rule import BayesModel, classes_of
-from betahat.discriminant.gaussian import (
-    GaussianFit,
-    dependent_columns,
-    require_columns,
-    whitening,
-)
+from betahat.discriminant.gaussian import GaussianFit, dependent_columns, require_columns, whitening
 from betahat.formula.contrasts import Contrast
 from betahat.formula.design import Design
 from betahat.formula.frame import Frame

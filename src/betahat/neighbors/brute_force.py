@@ -39,14 +39,12 @@ class BruteForce:
         spread = float((np.abs(sample - self._center) * scale).max())
         self._unit = 1 / spread if 1e-150 < spread < 1e150 else 1.0
         self._screen = screen_points(points, self._center, scale * self._unit)
-        _mask_overflow(self._screen.norms[: len(points)])
         # In sorted data, every panel would otherwise be nearer than all before it.
         self._visits = generator(0, "panels").permutation(len(self._screen.panels))
 
     def search(self, queries: Floats, scales: Floats, nearest: Nearest) -> None:
         """`scales` has one row, or one for each query."""
         rows, norms = screen_rows(queries, self._center, self._scale * self._unit)
-        _mask_overflow(norms)
         # The most by which a distance on the bounds' scale can exceed one on a query's.
         used = self._scale > 0
         stretch = (self._scale[used] / scales[:, used]).max(initial=1.0) * self._unit
@@ -55,18 +53,11 @@ class BruteForce:
         _scan(self._screen, self._points, self._keys, self._visits, asked, nearest)
 
 
-def _mask_overflow(norms: Array) -> None:
-    """NaN rules nothing out."""
-    norms[norms > 1e36] = np.nan
-
-
 @kernel(allocates=False)
 def _scan(
     screen: Screen, points: Floats, keys: int, visits: Ints, queries: _Queries, nearest: Nearest
 ) -> None:
     rows, limits = queries.rows, queries.limits
-    for query in range(len(rows)):
-        _limit(queries, query, np.inf)
     for panel in visits:
         for first in range(0, len(rows), TILE_ROWS):
             a, b, c, d = screen_tile(screen, rows, first, panel)
@@ -80,11 +71,6 @@ def _scan(
                 for query in range(first, min(first + TILE_ROWS, len(rows))):
                     near = candidates[query - first]
                     _measure(points, keys, panel * SINGLES, near, queries, query, nearest)
-
-
-@helper
-def _limit(queries: _Queries, query: int, distance: float) -> None:
-    queries.limits[query] = distance * queries.stretch - queries.norms[query]
 
 
 @helper
@@ -106,4 +92,5 @@ def _measure(
             distance = squared_distance(queries.points, query, points, point, scale)
             for key in range(len(scale) - keys, len(scale)):
                 distance += OTHER_LEVEL * (queries.points[query, key] != points[point, key])
-            _limit(queries, query, offer(nearest, np.uint64(query), distance, point))
+            bound = offer(nearest, np.uint64(query), distance, point)
+            queries.limits[query] = bound * queries.stretch - queries.norms[query]

@@ -11,6 +11,8 @@ from betahat.runtime.lanes import SINGLES, load
 
 # Covers products that underflow.
 _LEAST_MARGIN = 1e-36
+# A greater norm may have overflowed. It becomes NaN, which rules nothing out.
+_MOST_NORM = 1e36
 
 
 class Screen(NamedTuple):
@@ -73,7 +75,7 @@ def _round(
             value = (points[row, column] - center[column]) * scale[column]
             panels[panel, column, place] = factor * value
             norm += value * value
-        norms[row] = norm * (1 - margin) - _LEAST_MARGIN
+        norms[row] = norm * (1 - margin) - _LEAST_MARGIN if norm <= _MOST_NORM else np.nan
 
 
 @helper

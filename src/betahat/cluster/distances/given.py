@@ -164,10 +164,8 @@ def _from_square(
     if found.least < -found.tolerance or found.most > LARGEST:
         i, j = np.argwhere((square < -found.tolerance) | (square > LARGEST))[0]
         raise _out_of_range(f"rows {i + 1:,} and {j + 1:,}", square[i, j])
-    by_rows, size = (
-        square.T if square.flags.f_contiguous and not found.asymmetry else square,
-        len(square),
-    )
+    by_rows = square.T if square.flags.f_contiguous and not found.asymmetry else square
+    size = len(square)
     condensed = np.concatenate(
         [by_rows[row, row + 1 :] for row in range(size)], out=allocate(size, math.comb(size, 2))
     )

@@ -15,9 +15,7 @@ from betahat.cluster.distances.dist import (
 )
 from betahat.cluster.distances.given import DistanceSource, distances_or_space
 from betahat.cluster.distances.metrics import Metric, MetricSpace, unit_for_squares
-from betahat.cluster.hierarchical import dendrogram_kernels as dendrogram_kernels
-from betahat.cluster.hierarchical import matrix_kernels as matrix_kernels
-from betahat.cluster.hierarchical import point_kernels as point_kernels
+from betahat.cluster.hierarchical import dendrogram_kernels, matrix_kernels, point_kernels
 from betahat.cluster.hierarchical.dendrogram import Dendrogram
 from betahat.cluster.hierarchical.matrix_kernels import TIED_AS_IN_R, Merges
 from betahat.core.analysed_columns import Names

@@ -56,10 +56,8 @@ def merge_single(active: ActivePoints, first: int, last: int, merges: Merges) ->
         active.values[count] = least = np.inf
         nearest = integer(0)
         for start in range(0, count, DOUBLES):
-            new, old = (
-                run_distances(active.point, 0, active.columns, start),
-                load(active.values, start),
-            )
+            new = run_distances(active.point, 0, active.columns, start)
+            old = load(active.values, start)
             distances = where(new < old, new, old)
             store(active.values, start, distances)
             least, nearest = first_least(distances, start, least, nearest)

@@ -37,10 +37,8 @@ class CenterScreen(NamedTuple):
         width = centers.shape[1]
         rows, norms = screen_rows(centers, np.zeros(width), np.ones(width), -2.0)
         norms = np.append(norms, np.full(TILE_ROWS, np.inf, np.float32))
-        panel, found = (
-            aligned(1, width, SINGLES, dtype=np.float32),
-            np.empty((3, SINGLES), np.float32),
-        )
+        panel = aligned(1, width, SINGLES, dtype=np.float32)
+        found = np.empty((3, SINGLES), np.float32)
         return cls(centers, rows, norms, rounding_margin(width), panel, found)
 
 
@@ -92,10 +90,8 @@ def nearest_centers(values: NumericColumns, center: Floats, scale: Floats, cente
     labels, reader = np.empty(values.height, dtype=np.int64), values.reader(center, scale)
 
     def label(part: tuple[int, int]) -> None:
-        screen, block = (
-            CenterScreen.of(np.array(centers, order="C")),
-            aligned(values.width, SINGLES),
-        )
+        screen = CenterScreen.of(np.array(centers, order="C"))
+        block = aligned(values.width, SINGLES)
         _label_rows(reader, screen, part[0], block, labels[slice(*part)])
 
     parallel_map(label, values.row_ranges(centers.size))

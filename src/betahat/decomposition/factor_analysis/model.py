@@ -193,10 +193,8 @@ def factor_analysis(
     Examples:
         >>> bh.factor_analysis(bh.dataset("Boston"), 3, rotation="promax").loading_table
     """
-    factors, rotation = (
-        checked("factors", factors, Count),
-        checked("rotation", rotation, RotationName),
-    )
+    factors = checked("factors", factors, Count)
+    rotation = checked("rotation", rotation, RotationName)
     table = as_table(data)
     chosen = choose_columns(table, columns)
     chosen, values, kept, dropped = complete_rows(table, chosen, "factor analysis")
@@ -316,11 +314,9 @@ def _rotated(loadings: Floats, rotation: RotationName) -> tuple[Floats, Floats]:
             loadings[:, :used]
         )
     rotation_matrix = rotation_matrix @ _ordering_and_signs(loadings @ rotation_matrix)
-    factor_correlation = (
-        linalg.inv(rotation_matrix.T @ rotation_matrix)
-        if rotation == "promax"
-        else np.eye(len(rotation_matrix))
-    )
+    factor_correlation = np.eye(len(rotation_matrix))
+    if rotation == "promax":
+        factor_correlation = linalg.inv(rotation_matrix.T @ rotation_matrix)
     return loadings @ rotation_matrix, factor_correlation
 
 
