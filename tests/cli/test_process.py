@@ -22,6 +22,13 @@ def test_help_imports_nothing_heavy():
     assert not {"numba", "scipy", "numpy", "polars", "matplotlib"} & imported
 
 
+def test_a_linear_fit_imports_no_other_model():
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "fit", "iris", "Sepal.Width ~ ."]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "betahat.regression" in imported
+    assert "betahat.trees" not in imported and "scipy.special" not in imported
+
+
 def test_version():
     assert run_cli("--version").stdout == f"betahat {bh.__version__}\n"
 

@@ -21,9 +21,8 @@ from betahat.formula.syntax import names_in
 from betahat.formula.terms import expand_formula, update_formula
 from betahat.runtime.errors import OptionError, collect_warnings, listing, warn
 from betahat.runtime.records import field_types
-from betahat.workflow.comparing.lineup import screened_formula
-from betahat.workflow.pipelines.encoding import thin_factors
-from betahat.workflow.resampling.plan import table_with_roles
+from betahat.workflow.comparing.screened_formula import screened_formula
+from betahat.workflow.pipelines.thin_factors import thin_factors
 
 if TYPE_CHECKING:
     from betahat.inference.covariances import Vcov
@@ -36,6 +35,8 @@ def with_roles(data: Data, options: Mapping[str, Any], resampling: bool) -> Data
     """So that the fit treats the columns of folds, groups and time as `cv` does."""
     if not resampling:
         return data if is_stream(data) else as_table(data)
+    from betahat.workflow.resampling.plan import table_with_roles
+
     return table_with_roles(data, options["folds"], options["groups"], options["time"])
 
 
@@ -47,14 +48,16 @@ def choose_spec(
     As in `compare`, two numbers are two classes, and `.` leaves out identifiers and constants.
     """
     is_mixed = any(part.kind == "random" for part in expand_formula(formula, (".",)).parts)
-    options, chosen = dict(settings), model_named(model or ("glmer" if is_mixed else "glm"))
+    # By name, so that no model is imported but the one to fit.
+    options, name = dict(settings), model or ("glmer" if is_mixed else "glm")
     if "formula" in options:
         raise OptionError("The formula is an argument of its own, not an option for --set.")
     needs_family = "family" not in options and (model or "glm").lower() in ("glm", "step")
     notes: list[str] = []
     if not is_stream(data):
         classify = needs_family or (
-            "family" not in options and "binary" in chosen(formula, **options).capabilities.tasks
+            "family" not in options
+            and "binary" in model_named(name)(formula, **options).capabilities.tasks
         )
         formula, notes = screened_formula(formula, data, classify=classify)
     if needs_family:
@@ -65,10 +68,10 @@ def choose_spec(
         if two_numbers or task_of(frame) in ("binary", "trials"):
             options["family"] = "binomial"
         elif model is None and is_mixed:
-            chosen = bh.Lmer
+            name = "lmer"
         elif model is None:
-            usual = {"regression": "LM", "survival": "Cox"}
-            chosen = getattr(bh, usual.get(task_of(frame), "Multinom"))
+            name = {"regression": "lm", "survival": "cox"}.get(task_of(frame), "multinom")
+    chosen = model_named(name)
     if "seed" in field_types(chosen):
         options.setdefault("seed", seed)
     return chosen(formula, **options), notes

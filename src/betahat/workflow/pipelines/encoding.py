@@ -18,23 +18,9 @@ from betahat.trees.depthwise.growing import as_target
 from betahat.trees.level_means import encode_frame, source_columns
 from betahat.workflow.pipelines.learned_steps import Transform
 from betahat.workflow.pipelines.steps import PipelineStep, Stage
+from betahat.workflow.pipelines.thin_factors import thin_factors
 
-# An indicator for each level costs a linear model about levels / rows of its squared error.
-_FEW_LEVELS, _THIN_ROWS = 15, 30
-# However many rows they have, more levels than this make the linear models slow.
-_MOST_LEVELS = 500
 _LOGARITHM = re.compile(r"(?i)(?<![a-z])(log|ln)")
-
-
-def thin_factors(frame: Frame) -> list[str]:
-    """The factors that have too many levels, for their rows, to get an indicator each."""
-    return [
-        variable.name
-        for variable, column in zip(frame.blueprint.variables, frame.predictors, strict=True)
-        if isinstance(column, Factor)
-        and len(column.levels)
-        > np.clip(column.counts.sum() / _THIN_ROWS, _FEW_LEVELS, _MOST_LEVELS)
-    ]
 
 
 @dataclass(frozen=True, eq=False)
