@@ -5,7 +5,7 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -70,7 +70,7 @@ def _encode(value: Any, arrays: list[Array]) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, tuple | list):
-        return [_encode(item, arrays) for item in value]
+        return list(value) if _are_plain(value) else [_encode(item, arrays) for item in value]
     if isinstance(value, dict):
         return {"dict": [_encode(pair, arrays) for pair in value.items()]}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
@@ -88,6 +88,12 @@ def _encode(value: Any, arrays: list[Array]) -> Any:
         "record": TAGS[type(value)],
         "fields": {n: _encode(getattr(record, n), arrays) for n in names},
     }
+
+
+def _are_plain(items: Sequence[Any]) -> bool:
+    """Whether JSON holds them as they are. A factor's levels are too many to go one by one."""
+    kinds = set(map(type, items))
+    return kinds <= {str, int} or (kinds == {float} and all(map(math.isfinite, items)))
 
 
 def load(path: PathLike) -> Any:
@@ -140,7 +146,7 @@ def _require_size(path: PathLike, size: int) -> None:
 def _decode(value: Any, array_at: Callable[[int], Array]) -> Any:
     match value:
         case list():
-            return tuple(_decode(item, array_at) for item in value)
+            return tuple(value if _are_plain(value) else (_decode(v, array_at) for v in value))
         case {"float": str(text)}:
             return float(text)
         case {"dict": list(pairs)}:

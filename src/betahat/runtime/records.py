@@ -167,6 +167,9 @@ def _conform_array(value: Any, dtype: Any) -> Any:
 
 def _conform_sequence(value: Any, hints: tuple[Any, ...], repeated: bool) -> tuple[Any, ...]:
     items = tuple(_if(isinstance(value, Iterable) and not isinstance(value, str | Mapping), value))
+    allowed = typing.get_args(hints[0]) if isinstance(hints[0], types.UnionType) else hints[:1]
+    if repeated and set(map(type, items)) <= set(allowed):  # As for a factor's many levels.
+        return items
     each = hints[:1] * len(items) if repeated else hints
     return tuple(conform(item, hint) for item, hint in zip(items, each, strict=True))
 
