@@ -111,8 +111,9 @@ def test_many_classes_are_told_by_their_levels():
     assert np.mean(fit.predict(table[2000:]) == table["y"][2000:].to_numpy()) > 0.98
 
 
-def test_a_factor_that_only_changes_a_slope_is_kept():
-    table = table_of(6000, 40, spread=1).with_columns(y=pl.col("x") * pl.col("effect"))
+@pytest.mark.parametrize("shape", [pl.col("x"), pl.col("x").abs() - 0.8], ids=["slope", "curve"])
+def test_a_factor_that_only_changes_a_numbers_effect_is_kept(shape):
+    table = table_of(6000, 40, spread=1).with_columns(y=shape * pl.col("effect"))
     assert loss(bh.boost("y ~ x + g", table[:4000]), table[4000:]) < 0.1 * table["y"].var()
 
 

@@ -141,11 +141,20 @@ class LevelTests:
         for outcome in outcomes:
             within = outcome - levels.means(outcome)[levels.keys]
             for other in partners:
-                is_factor = isinstance(self.columns[other], Factor)
-                test = cell_component if is_factor else slope_component
-                found = test(levels, self.bins[other], within)
+                found = self._interaction(levels, other, within)
                 if found.p_value < self.significance / (len(outcomes) * len(partners)):
                     yield found
+
+    def _interaction(self, levels: FoldedLevels, other: int, within: Floats) -> Component:
+        """The levels' means are out of `within`."""
+        bins = self.bins[other]
+        if isinstance(self.columns[other], Factor):
+            return cell_component(levels, bins, within)
+        # How the slope on a number, or its curvature, differs between levels.
+        centred = bins.keys - bins.keys.mean()
+        shapes = (centred, np.square(centred) - centred.var())
+        products = (within * shape for shape in shapes)
+        return min(variance_component(levels, each - each.mean()) for each in products)
 
 
 def some_outcomes(outcomes: Sequence[Floats]) -> Sequence[Floats]:
@@ -231,14 +240,8 @@ def frequency_p_value(levels: Levels, centred: Floats) -> float:
     return 2 * normal_tail(abs(scores.sum()) / max(np.linalg.norm(scores), _TINY))
 
 
-def slope_component(levels: FoldedLevels, bins: Levels, within: Floats) -> Component:
-    """How the slope on a number differs between levels, whose means are out of `within`."""
-    products = within * (bins.keys - bins.keys.mean())
-    return variance_component(levels, products - products.mean())
-
-
 def cell_component(levels: FoldedLevels, other: Levels, within: Floats) -> Component:
-    """The same for another factor's effects, if there are rows enough for the combinations."""
+    """How another factor's effects differ between levels, if the combinations have rows enough."""
     size = levels.size * other.size
     if size > len(within):
         return _NO_COMPONENT

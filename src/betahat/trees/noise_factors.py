@@ -56,23 +56,9 @@ def noise_factors(
     if not suspects or rows < _LEAST_ROWS or len(columns) > PARTNERS:
         return []
     tests = LevelTests(columns, target, weights, with_copies_grouped(frame).used_table, seed)
-    suspects = [
-        at
-        for at in suspects
-        if not (tests.differs(at, tests.outcomes) or _is_confounded(tests, at))
-    ]
-    residuals = tests.outcomes
-    # Each effect that is found leaves residuals in which smaller ones show.
-    while suspects:
-        residuals = tests.residuals(suspects, tests.outcomes)
-        views = [residuals]
-        if not target.classes:
-            # Ranks show an effect that a long tail hides, and intervals follow the spread.
-            views.append(tests.residuals(suspects, [_ranks(tests.outcomes[0], tests.weights)]))
-            views.append([standardized(np.abs(residuals[0]), tests.weights)])
-        if not (found := [at for at in suspects if any(tests.differs(at, v) for v in views)]):
-            break
-        suspects = [at for at in suspects if at not in found]
+    suspects = [at for at in suspects if not tests.differs(at, tests.outcomes)]
+    suspects = [at for at in suspects if not _is_confounded(tests, at)]
+    suspects, residuals = _without_partial_effects(tests, suspects, numeric=not target.classes)
     suspects = [at for at in suspects if not any(tests.interactions(at, residuals))]
     # With no other predictor, there is none for them to crowd out.
     if len(suspects) in (0, len(columns)):
@@ -86,6 +72,25 @@ def _is_confounded(tests: LevelTests, at: int) -> bool:
     others = tests.bins[:at] + tests.bins[at + 1 :]
     effects = (bins.means(tests.outcomes[-1])[bins.keys] for bins in others)
     return tests.differs(at, [standardized(effect, tests.weights) for effect in effects])
+
+
+def _without_partial_effects(
+    tests: LevelTests, suspects: list[int], numeric: bool
+) -> tuple[list[int], list[Floats]]:
+    """Those that the residuals of the other columns do not differ by, and those residuals."""
+    residuals = tests.outcomes
+    # Each effect that is found leaves residuals in which smaller ones show.
+    while suspects:
+        residuals = tests.residuals(suspects, tests.outcomes)
+        views = [residuals]
+        if numeric:
+            # Ranks show an effect that a long tail hides, and intervals follow the spread.
+            views.append(tests.residuals(suspects, [_ranks(tests.outcomes[0], tests.weights)]))
+            views.append([standardized(np.abs(residuals[0]), tests.weights)])
+        if not (found := [at for at in suspects if any(tests.differs(at, v) for v in views)]):
+            break
+        suspects = [at for at in suspects if at not in found]
+    return suspects, residuals
 
 
 def _ranks(values: Floats, weights: Floats) -> Floats:
