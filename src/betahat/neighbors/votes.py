@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.neighbors.nearest import TIED, Nearest
+from betahat.neighbors.nearest import FIRST, TIED, Nearest
 from betahat.runtime.arrays import Codes, Floats, Ints
 from betahat.runtime.kernel import helper, kernel
 
@@ -49,7 +49,8 @@ def _count(
     width, sums, total_distance = spare.shape[1], spare[0], spare[1]
     for query in range(len(rows)):
         row, size = rows[query], nearest.sizes[query]
-        distances, points = nearest.distances[query, :size], nearest.points[query, :size]
+        entries = slice(FIRST, FIRST + size)
+        distances, points = nearest.distances[query, entries], nearest.points[query, entries]
         own = excluded.points[row]
         closest = _kth_distance(voters.counts, own, distances, points, 1.0)
         for which in range(len(votes.ks)):
