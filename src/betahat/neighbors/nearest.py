@@ -1,6 +1,6 @@
 """The nearest points found so far for each query: the k nearest, and all that tie with the last."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 

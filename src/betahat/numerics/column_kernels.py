@@ -102,12 +102,12 @@ def multiply(
     out: Floats,
     squares: Floats,
 ) -> None:
-    """The rows from `start` on times a matrix, into `out`, and add their squares to `squares`.
+    """The rows from `start` on times a matrix, into `out`, and their squared lengths.
 
     `panels` holds the matrix's columns, and `room` has a row for each of a block's. BLAS would wait
     for each block to load. Here the coming rows are fetched between the tiles.
     """
-    width, size = block.shape
+    (width, size), whole = block.shape, out.shape[1] // DOUBLES * DOUBLES
     fetches = width * TILE_ROWS // max(len(panels) * DOUBLES, 1) + 1
     for first in range(0, len(out), size):
         count, column, coming = min(size, len(out) - first), 0, start + first + size
@@ -122,18 +122,23 @@ def multiply(
                 tile = tile_products(block.T, top, panels, panel, width, filled(0.0))
                 for place in range(TILE_ROWS):
                     store(room, (top + place, panel * DOUBLES), tile[place])
+        _square_rows(block)
         for row in range(count):
-            target = out[first + row]
-            for output in range(len(target)):
-                target[output] = room[row, output]
-        _add_squares(block, squares[first : first + count])
+            squares[first + row] = block[0, row]
+            for output in range(0, whole, DOUBLES):
+                store(out, (first + row, output), load(room, (row, output)))
+            for output in range(whole, out.shape[1]):
+                out[index(first + row), index(output)] = room[row, index(output)]
 
 
 @helper
-def _add_squares(block: Floats, squares: Floats) -> None:
-    for column in range(len(block)):
-        for row in range(len(squares)):
-            squares[row] += block[column, row] * block[column, row]
+def _square_rows(block: Floats) -> None:
+    """Each row's squared length, in place of its first value."""
+    for row in range(0, block.shape[1], DOUBLES):
+        total = filled(0.0)
+        for column in range(len(block)):
+            total = total + load(block, (column, row)) * load(block, (column, row))
+        store(block, (0, row), total)
 
 
 @kernel(allocates=False)

@@ -19,8 +19,8 @@ Measure = TypeVar("Measure")
 # A block stays in the processor's second-level cache.
 _BLOCK_VALUES = 50_000
 _LEAST_BLOCK_ROWS = 640
-# An odd number of cache lines, so that the columns of a block fall in different cache sets.
-_MULTIPLIED_ROWS = 56
+# An odd number of vectors, so that the columns of a block fall in different cache sets.
+_MULTIPLIED_ROWS = 7 * DOUBLES
 _TASK_VALUES = 400_000
 _TASK_ROWS = 32_768
 _TASK_PRODUCTS = 100_000_000
@@ -134,7 +134,7 @@ class NumericColumns:
     def times(self, center: Floats, scale: Floats, matrix: Floats) -> tuple[Floats, Floats]:
         """The standardized rows times a matrix, and the squared length of each of those rows."""
         require_room(self.height, matrix.shape[1])
-        result, squares = np.empty((self.height, matrix.shape[1])), np.zeros(self.height)
+        result, squares = np.empty((self.height, matrix.shape[1])), np.empty(self.height)
         reader, panels = self.reader(center, scale), in_panels(matrix.T, np.arange(matrix.shape[1]))
 
         def fill(part: tuple[int, int]) -> None:
