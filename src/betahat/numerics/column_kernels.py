@@ -104,10 +104,10 @@ def multiply(
 ) -> None:
     """The rows from `start` on times a matrix, into `out`, and their squared lengths.
 
-    `panels` holds the matrix's columns, and `room` has a row for each of a block's. BLAS would wait
+    `panels` holds the matrix's columns, and `room` has space for a tile. BLAS would wait
     for each block to load. Here the coming rows are fetched between the tiles.
     """
-    (width, size), whole = block.shape, out.shape[1] // DOUBLES * DOUBLES
+    width, size = block.shape
     fetches = width * TILE_ROWS // max(len(panels) * DOUBLES, 1) + 1
     for first in range(0, len(out), size):
         count, column, coming = min(size, len(out) - first), 0, start + first + size
@@ -116,19 +116,27 @@ def multiply(
             for top in range(0, count, TILE_ROWS):
                 for _ in range(fetches):
                     fetch_panel(reader, column, coming)
-                    column, coming = (
-                        (column + 1, coming) if column + 1 < width else (0, coming + DOUBLES)
-                    )
+                    is_last = column + 1 == width
+                    column, coming = (0, coming + DOUBLES) if is_last else (column + 1, coming)
                 tile = tile_products(block.T, top, panels, panel, width, filled(0.0))
-                for place in range(TILE_ROWS):
-                    store(room, (top + place, panel * DOUBLES), tile[place])
+                _store_tile(tile, out, first + top, panel * DOUBLES, room)
         _square_rows(block)
         for row in range(count):
-            squares[first + row] = block[0, row]
-            for output in range(0, whole, DOUBLES):
-                store(out, (first + row, output), load(room, (row, output)))
-            for output in range(whole, out.shape[1]):
-                out[index(first + row), index(output)] = room[row, index(output)]
+            squares[index(first + row)] = block[0, row]
+
+
+@helper
+def _store_tile(tile: Any, out: Floats, top: int, left: int, room: Floats) -> None:
+    """At an edge of `out`, only the part that fits."""
+    if top + TILE_ROWS <= len(out) and left + DOUBLES <= out.shape[1]:
+        for place in range(TILE_ROWS):
+            store(out, (top + place, left), tile[place])
+        return
+    for place in range(TILE_ROWS):
+        store(room, (place, 0), tile[place])
+    for column in range(min(DOUBLES, out.shape[1] - left)):
+        for place in range(min(TILE_ROWS, len(out) - top)):
+            out[index(top + place), index(left + column)] = room[place, column]
 
 
 @helper

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from betahat.numerics import column_kernels as kernels
-from betahat.numerics.distances import in_panels
+from betahat.numerics.distances import TILE_ROWS, in_panels
 from betahat.runtime.addresses import addresses
 from betahat.runtime.arrays import Floats, Ints, aligned
 from betahat.runtime.folding import folded
@@ -19,8 +19,8 @@ Measure = TypeVar("Measure")
 # A block stays in the processor's second-level cache.
 _BLOCK_VALUES = 50_000
 _LEAST_BLOCK_ROWS = 640
-# An odd number of vectors, so that the columns of a block fall in different cache sets.
-_MULTIPLIED_ROWS = 7 * DOUBLES
+# Of rows, to be multiplied. Odd, so that the columns of a block fall in different cache sets.
+_MOST_VECTORS = 7
 _TASK_VALUES = 400_000
 _TASK_ROWS = 32_768
 _TASK_PRODUCTS = 100_000_000
@@ -136,10 +136,11 @@ class NumericColumns:
         require_room(self.height, matrix.shape[1])
         result, squares = np.empty((self.height, matrix.shape[1])), np.empty(self.height)
         reader, panels = self.reader(center, scale), in_panels(matrix.T, np.arange(matrix.shape[1]))
+        vectors = min(_MOST_VECTORS, 1 + _BLOCK_VALUES // (self.width * DOUBLES))
 
         def fill(part: tuple[int, int]) -> None:
-            rows, block = slice(*part), aligned(self.width, _MULTIPLIED_ROWS)
-            room = aligned(_MULTIPLIED_ROWS, len(panels) * DOUBLES)
+            rows, block = slice(*part), aligned(self.width, vectors * DOUBLES)
+            room = aligned(TILE_ROWS, DOUBLES)
             kernels.multiply(reader, panels, part[0], block, room, result[rows], squares[rows])
 
         parallel_map(fill, self.row_ranges(matrix.size))
