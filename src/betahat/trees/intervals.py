@@ -23,6 +23,7 @@ from betahat.trees.search.binning import bin_columns
 
 _TREES, _LEAF_ROWS, _LEAST_LEAVES = 60, 25, 8
 _STRATUM_ROWS, _MOST_STRATA = 500, 10
+_LEAVES_AT_ONCE = 1_000_000
 # Evenly spaced in log odds, from about 1 in 100,000.
 _PROBABILITIES = 1 / (1 + np.exp(-np.linspace(-11.5, 11.5, 231)))
 
@@ -103,4 +104,6 @@ def leaf_quantiles(
         low, high = responses[drawn[:, below]], responses[drawn[:, above]]
         return low + (high - low) * (ranks - below)
 
-    return np.concatenate(map_blocks(on_block, columns, height, len(trees)))
+    return np.concatenate(
+        map_blocks(on_block, columns, height, trees, _LEAVES_AT_ONCE // len(trees))
+    )

@@ -21,8 +21,7 @@ from betahat.trees.nodes import FEATURE_SHIFT, NOMINAL, Ensemble, Nodes, has_bit
 Result = TypeVar("Result")
 
 _BLOCK_VALUES = 1 << 20
-# A block has enough rows to be worth a task, and few enough to stay in the cache for many trees.
-_BLOCK_VISITS, _LEAST_ROWS, _USUAL_ROWS, _MOST_ROWS = 1 << 16, 128, 2048, 8192
+_LEAST_ROWS, _USUAL_ROWS, _MOST_ROWS = 128, 4096, 32_768
 _VISITS_WORTH_THREADS = 40_000
 _PASSES_BETWEEN_DROPS = 2
 # The lines of the scratch space: the rows that are to be routed, and by row its leaf;
@@ -53,12 +52,17 @@ def as_block(stacked: Floats) -> Block:
 
 
 def map_blocks(
-    work: Callable[[Block, slice], Result], columns: Sequence[Column], height: int, trees: int
+    work: Callable[[Block, slice], Result],
+    columns: Sequence[Column],
+    height: int,
+    trees: Ensemble,
+    most_rows: int = _MOST_ROWS,
 ) -> list[Result]:
     """Call `work` with each block of rows and its range, in parallel."""
-    size = min(max(_BLOCK_VISITS // max(trees, 1), _USUAL_ROWS), _MOST_ROWS)
-    size = min(size, _BLOCK_VALUES // max(len(columns), 1))
-    if height * trees > _VISITS_WORTH_THREADS:
+    # A large tree takes more rows at once, since fetching it costs more than fetching them.
+    size = max(2 * len(trees.values) // max(len(trees), 1), _USUAL_ROWS)
+    size = min(size, most_rows, _BLOCK_VALUES // max(len(columns), 1))
+    if height * len(trees) > _VISITS_WORTH_THREADS:
         # So that every thread has as many blocks.
         size = -(-height // (thread_count() * -(-height // (max(size, 1) * thread_count()))))
 
@@ -89,7 +93,7 @@ def sum_trees(
     def add_trees(block: Block, rows: slice) -> None:
         _route(ensemble, block, skipped, rows.start, totals[rows], _NO_LEAVES)
 
-    map_blocks(add_trees, columns, height, len(ensemble))
+    map_blocks(add_trees, columns, height, ensemble)
     return totals
 
 
@@ -102,7 +106,7 @@ def find_leaves(ensemble: Ensemble, block: Block) -> Codes:
 
 def leaves_of(tree: Ensemble, columns: Sequence[Column], height: int) -> Codes:
     """Each row's leaf in a single tree."""
-    return np.concatenate(map_blocks(lambda b, _: find_leaves(tree, b)[0], columns, height, 1))
+    return np.concatenate(map_blocks(lambda b, _: find_leaves(tree, b)[0], columns, height, tree))
 
 
 def _route(ensemble: Ensemble, block: Block, *arguments: Any) -> None:
