@@ -51,6 +51,15 @@ def test_both_searches_of_bins_find_the_exact_trees_gain(few_rows, classes, monk
         assert bagged.gains.sum() == pytest.approx(single.gains.sum(), rel=1e-5)
 
 
+def test_sharp_borders_between_many_classes_are_found_inside_a_bin():
+    x, z = np.random.default_rng(0).random((2, 30_000))
+    borders = np.array([0.11372, 0.31372, 0.52113, 0.80771])
+    table = {"x": x, "z": z, "y": borders.searchsorted(x).astype(str)}
+    fit = bh.forest("y ~ .", table, trees=5, mtry="all", max_depth=4)
+    new = {"x": np.r_[borders - 3e-4, borders + 3e-4], "z": np.full(8, 0.5)}
+    assert "".join(fit.predict(new)) == "01231234"
+
+
 def test_out_of_bag_means_are_over_the_trees_that_left_a_row_out():
     fit = bh.forest("medv ~ lstat", BOSTON, trees=3)
     each = [bh.forest("medv ~ lstat", BOSTON, samples=[rows]).predict() for rows in fit.samples]

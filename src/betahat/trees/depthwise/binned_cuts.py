@@ -15,7 +15,7 @@ import numpy as np
 from betahat.runtime.arrays import Array, Ints
 from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper
-from betahat.trees.depthwise.node import DRAWS, DRAWS_WORTH_REFINING, SUM, Cut, Node
+from betahat.trees.depthwise.node import DRAWS, SUM, Cut, Node
 from betahat.trees.search import eights
 from betahat.trees.search.binning import KEYS
 from betahat.trees.search.eights import LANES
@@ -194,7 +194,8 @@ def describe_cut(node: Node, found: Found, size: int, bins: Bins, part: int) -> 
     """What `search_bins` found in this part."""
     gain, position, missing, missing_right = found
     running, scale = bins.running[index(part)], _scale(node)
-    gain /= node.draws if node.histogram_classes else 2 * node.draws * scale * scale
+    per_gain = 1.0 if node.histogram_classes else 2 * scale * scale
+    gain /= node.draws * per_gain
     left, refinable = _sum_left(node, running, position), False
     if _is_small(node, size, bins.few_rows):
         keys = bins.keys[index(part)]
@@ -205,13 +206,9 @@ def describe_cut(node: Node, found: Found, size: int, bins: Bins, part: int) -> 
         last_left, first_right = position, position + 1
         while first_right < size - 1 and _sum_left(node, running, first_right) == left:
             first_right += 1
-        below = left - _sum_left(node, running, max(position - 2, integer(0)))
-        above = _sum_left(node, running, min(first_right + 1, size - 1)) - left
-        if node.histogram_classes:
-            refinable = hessian_of(below + above) >= 2 * DRAWS_WORTH_REFINING
-        else:
-            noise = max(node.impurity - gain, 0.0) / node.rows
-            refinable = _gain_between(below, above) > _ABRUPT * noise * scale * scale
+        around = max(position - 2, 0), position, min(first_right + 1, size - 1)
+        noise = max(node.impurity - gain, 0.0) / node.rows
+        refinable = _gain_between(node, running, *around) > _ABRUPT * noise * per_gain
     heavier_right = 2 * (hessian_of(left) + missing * (not missing_right)) < node.draws
     missing_right = missing_right if missing else heavier_right
     return Cut(gain, last_left, first_right, 0, 0, missing_right, heavier_right, refinable)
@@ -226,8 +223,16 @@ def _sum_left(node: Node, running: Ints, position: int) -> int:
 
 
 @helper
-def _gain_between(first: int, second: int) -> float:
-    """The sum of squares between two packed sums; NaN if either is empty."""
-    h1, h2 = float(hessian_of(first)), float(hessian_of(second))
-    contrast = gradient_of(first) * h2 - gradient_of(second) * h1
-    return contrast * contrast / (h1 * h2 * (h1 + h2))
+def _gain_between(node: Node, running: Ints, low: int, cut: int, high: int) -> float:
+    """Gini's gain from a cut, on the rows between two others; NaN if a side is empty."""
+    at_cut = _sum_left(node, running, cut)
+    below = float(hessian_of(at_cut - _sum_left(node, running, low)))
+    above = float(hessian_of(_sum_left(node, running, high) - at_cut))
+    squares = 0.0
+    for number in range(node.groups):
+        sums = running[number]
+        left, right = sums[index(cut)] - sums[index(low)], sums[index(high)] - sums[index(cut)]
+        second = gradient_of(left) * above - gradient_of(right) * below
+        first = hessian_of(left) * above - hessian_of(right) * below - second
+        squares += first * first + second * second
+    return squares / (below * above * (below + above))

@@ -11,7 +11,6 @@ from betahat.runtime.intrinsics import bits_float, index, integer, lowest_bit
 from betahat.runtime.kernel import helper
 from betahat.trees.depthwise.node import (
     DRAWS,
-    DRAWS_WORTH_REFINING,
     FIRST_CLASS,
     OWN_SLOT,
     SUM,
@@ -48,10 +47,6 @@ def best_cut(node: Node, rule: GrowthRule, search: SplitScratch, size: int, nomi
         if rounded(found) > rounded(gain):
             gain, first, position = found, skipped, at
     last_left, first_right = integer(order[max(position - 1, 0)]), integer(order[position])
-    draws_beside = (
-        histogram[index(last_left * node.stride + DRAWS)]
-        + histogram[index(first_right * node.stride + DRAWS)]
-    )
     heavier_right = 2 * _clear(node, histogram, order, listed, first, position) < node.weight
     return Cut(
         gain=gain,
@@ -62,7 +57,7 @@ def best_cut(node: Node, rule: GrowthRule, search: SplitScratch, size: int, nomi
         # If no row here is missing, new rows that are go with the larger child.
         missing_right=first == 1 if has_missing else heavier_right,
         heavier_right=heavier_right,
-        refinable=draws_beside >= DRAWS_WORTH_REFINING,
+        refinable=True,
     )
 
 

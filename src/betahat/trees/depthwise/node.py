@@ -14,7 +14,6 @@ DRAWS, WEIGHT, SUM, OWN_SLOT, FIRST_CLASS = range(5)
 # A class that occurs in the node: its code, its first row, and its weight there and left of the cut
 # being tried.
 SLOT = np.dtype([("code", "i8"), ("start", "i8"), ("weight", "f8"), ("left", "f8")])
-DRAWS_WORTH_REFINING = 12
 # Gains that differ only in these last bits are a tie, which the earlier split wins.
 TIE_BITS = 16
 
