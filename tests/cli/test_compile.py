@@ -20,7 +20,7 @@ def test_every_model_has_a_call():
 
 def test_without_workers_the_command_makes_the_calls_itself(betahat, monkeypatch):
     made = []
-    monkeypatch.setattr(compiling, "can_precompile", lambda: False)
+    monkeypatch.setattr(compiling, "precompile", lambda *_: False)
     monkeypatch.setattr(compiling, "CALLS", {"one": lambda: made.append(1)})
     assert (betahat("compile"), made) == ((0, "", ""), [1])
 

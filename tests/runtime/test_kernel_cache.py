@@ -88,3 +88,22 @@ def test_processes_that_compile_at_once_keep_each_others_code(package):
 def test_a_cache_that_another_user_filled_is_read(package):
     read_only = "import pathlib\ndef refuse(*_): raise PermissionError\npathlib.Path.touch = refuse"
     assert [run(package), run(package, before=read_only)] == ["1.0 1", "1.0 0"]
+
+
+@our_cache
+def test_an_interrupt_while_llvm_calls_back_is_not_lost(package):
+    before = """
+import numpy
+from numba.core.codegen import CPUCodeLibrary
+from betahat.sample import read
+def store(library, code):
+    if code and library.name == "read":
+        del CPUCodeLibrary._compiled_object
+        raise KeyboardInterrupt
+CPUCodeLibrary._compiled_object = property(lambda _: None, store)
+try:
+    read(numpy.zeros(1), 0)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert run(package, before=before) == "interrupted\n1.0 1"

@@ -12,7 +12,7 @@ import polars as pl
 
 import betahat as bh
 from betahat.runtime.errors import BetahatError, collect_warnings
-from betahat.runtime.precompiling import can_precompile, has_writable_cache, precompile
+from betahat.runtime.precompiling import has_writable_cache, precompile
 
 _FEW_ROWS, _MANY_ROWS = 300, 12_000
 _NUMBERS = "x1 + x2 + x3"
@@ -23,12 +23,10 @@ _RESPONSES = ("y", "two", "three")
 def compile_everything() -> None:
     if not has_writable_cache():
         raise BetahatError("No folder for compiled code is writable. Name one in NUMBA_CACHE_DIR.")
-    if can_precompile():
-        precompile(_make_call, None, {name: name for name in CALLS})
-        return
-    with collect_warnings():
-        for call in CALLS.values():
-            call()
+    if not precompile(_make_call, None, {name: name for name in CALLS}):
+        with collect_warnings():
+            for call in CALLS.values():
+                call()
 
 
 def _make_call(_: None, name: str) -> None:
@@ -86,6 +84,10 @@ def _inferred(name: str, formula: str, data: Callable[[], Any] = _table, **optio
     bh.marginal_effects(fit)
     bh.cv(fit.spec, data(), groups="h").summary()
     bh.fit_by(fit.spec, data(), by="three").tidy()
+
+
+def _compared(formula: str) -> None:
+    bh.compare(formula, _table(), folds=2).best.predict(_table())
 
 
 def _kmeans(rows: int, k: int) -> None:
@@ -159,7 +161,8 @@ CALLS: dict[str, Callable[[], object]] = {
     "factor_analysis": lambda: bh.factor_analysis(_numbers(_FEW_ROWS, 6), 1),
     "describe": _described,
     **{
-        f"compare {response}": lambda y=response: bh.compare(f"{y} ~ {_MIXED}", _table(), 2).best
+        f"compare {response} {kind}": partial(_compared, f"{response} ~ {predictors}")
         for response in _RESPONSES
+        for kind, predictors in {"numbers": _NUMBERS, "factors": _MIXED}.items()
     },
 }

@@ -8,6 +8,7 @@ import pickle
 import re
 import secrets
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -71,7 +72,7 @@ class _Compiler(compiler.Compiler):
         return _KernelCode
 
     def compile_extra(self, function: Any) -> Any:
-        with collector_paused(), _shortcuts():
+        with _interruptible(), collector_paused(), _shortcuts():
             return super().compile_extra(function)
 
     def define_pipelines(self) -> Any:
@@ -135,6 +136,26 @@ class _HelperCode(codegen.JITCodeLibrary):
     def get_pointer_to_function(self, name: str) -> int:
         self._ensure_finalized()
         return 0
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ctrl-C would be lost where it lands in one of LLVM's calls back to Python."""
+    usual, thread, lost = sys.unraisablehook, threading.get_ident(), []
+
+    def keep(report: Any) -> None:
+        if report.exc_type is KeyboardInterrupt and threading.get_ident() == thread:
+            lost.append(report.exc_type)
+        else:
+            usual(report)
+
+    sys.unraisablehook = keep
+    try:
+        yield
+    finally:
+        sys.unraisablehook = usual
+        if lost:
+            raise KeyboardInterrupt
 
 
 @contextmanager

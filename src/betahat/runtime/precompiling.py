@@ -66,21 +66,20 @@ def has_writable_cache() -> bool:
     return True
 
 
-def can_precompile() -> bool:
-    """Whether processes can share a cache. Stock Numba's is unsafe for several at once."""
-    return USES_INTERNALS and not numba.config.DISABLE_JIT and has_writable_cache()
-
-
 def precompile(
     work: Callable[[Shared, Task], object], shared: Shared, tasks: Mapping[str, Task]
-) -> None:
+) -> bool:
     """Compile what `work(shared, task)` needs, for each task whose name has no stamp yet.
 
     List the slowest to compile first. Results, warnings and errors are dropped, and the time is not
-    counted as `working_time`. Everything must pickle, as for `run_tasks`.
+    counted as `working_time`. Everything must pickle, as for `run_tasks`. Returns False, having
+    done nothing, where processes cannot share the work.
     """
-    if not can_precompile() or not (names := _unstamped(tasks)):
-        return
+    # Stock Numba's cache is unsafe for several processes at once.
+    if not USES_INTERNALS or numba.config.DISABLE_JIT or not has_writable_cache():
+        return False
+    if not (names := _unstamped(tasks)):
+        return True
     with ExitStack() as scope:
         try:
             claims = Path(scope.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)))
@@ -88,9 +87,10 @@ def precompile(
             job = _Job(work, shared, {name: pickle.dumps(tasks[name]) for name in names}, claims)
             content = pickle.dumps(job)
         except Exception:  # There is no temporary folder, or the user's table does not pickle.
-            return
+            return False
         scope.enter_context(clock.paused())
         _Leader(job, content, scope.enter_context(progress("Compiling", len(names)))).run()
+    return True
 
 
 class _ClaimedError(CancelledError):
