@@ -20,10 +20,11 @@ _DRAWS = 1000
 _SCORING_SHARE = 1 / 3
 # Leave-one-out has a fold for each row, so neighbouring folds are drawn together.
 _MOST_PARTS = 30
-# Each fold trains on the rows that the others are scored on, so they tend to be lucky together. A
-# score can then have twice the variance that its folds show, and drawing folds misses part of the
-# optimism. These multiples make up for that; they were set by `benchmarks/winner_score.py`.
-_FOR_NUMBERS, _FOR_PROBABILITIES, _FOR_COUNTS = 1.35, 1.15, 1.8
+# Each fold trains on the rows that the others are scored on, so they tend to be lucky together.
+# Near chance a score then has twice the variance that its folds show, and one that counts rows has
+# more anywhere. These multiples make up for the optimism that drawing folds misses. They were set
+# by `benchmarks/winner_score.py`.
+_FOR_NUMBERS, _FOR_PROBABILITIES, _FOR_COUNTS = 1.4, 1.15, 1.8
 # With this lead over the null model, in standard errors, a score is no longer near chance.
 _CLEAR_LEAD = 2.0
 _SHARES = ("accuracy", "error", "auc", "average_precision", "concordance")
@@ -65,12 +66,13 @@ def _optimism(winner: Validation, score: str, regret: float, stratified: bool) -
     """From the mean loss of choosing again, against keeping the winner."""
     if score in _SHARES:
         return _FOR_COUNTS * regret
-    if (classes := winner.study.classes) is None:
-        return _FOR_NUMBERS * regret
-    optimism = _FOR_PROBABILITIES * regret
-    if score == "log_loss" and stratified:
+    classes = winner.study.classes
+    at_chance = regret * (_FOR_NUMBERS if classes is None else _FOR_PROBABILITIES)
+    if score == "log_loss" and stratified and classes is not None:
         # Stratified folds train on the very shares of the classes that they are scored on.
-        gap = null_validation(winner.study).measure(score).less(winner.measure(score))
-        lead = (gap.value - regret) / max(gap.std_error, 1e-12)
-        optimism += np.interp(lead, (0, _CLEAR_LEAD), (len(classes.levels) - 1, 0)) / len(classes)
-    return float(optimism)
+        at_chance += (len(classes.levels) - 1) / len(classes)
+    if not at_chance:
+        return 0.0
+    gap = null_validation(winner.study).measure(score).less(winner.measure(score))
+    lead = (SCORES[score].sign * gap.value - regret) / max(gap.std_error, 1e-12)
+    return float(np.interp(lead, (0, _CLEAR_LEAD), (at_chance, regret)))
