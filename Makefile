@@ -31,6 +31,7 @@ test-kernels: $(VENV)/installed-dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 $(KERNEL_TESTS)
 
 test-stock: $(VENV)/installed-dev
+	BETAHAT_STOCK_NUMBA=1 $(BIN)/betahat compile
 	BETAHAT_STOCK_NUMBA=1 $(BIN)/pytest -q -n 2 $(TESTS)
 
 # The lowest version of each library that users install, and whatever test tools go with them.
@@ -39,11 +40,13 @@ test-lowest: $(VENV)/installed-uv
 	$(UV) pip compile --python $(VENV)-lowest --resolution lowest-direct --no-deps --extra all \
 		--no-header --no-annotate pyproject.toml --output-file $(VENV)-lowest/pins.txt
 	$(UV) pip install --python $(VENV)-lowest -c $(VENV)-lowest/pins.txt --editable ".[dev]"
+	$(VENV)-lowest/bin/betahat compile
 	$(VENV)-lowest/bin/pytest -q -n 2 $(TESTS)
 
 test-newest: $(VENV)/installed-uv
 	$(UV) venv --clear --python $(NEWEST_PYTHON) $(VENV)-newest
 	$(UV) pip install --python $(VENV)-newest --editable ".[dev]"
+	$(VENV)-newest/bin/betahat compile
 	$(VENV)-newest/bin/pytest -q -n 2 $(TESTS)
 
 lint: $(VENV)/installed-dev

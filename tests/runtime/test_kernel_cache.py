@@ -55,8 +55,10 @@ def test_cache_is_reused_until_anything_it_depends_on_changes(package):
     assert run(package) == "2.0 1"
 
 
-def test_stock_numba_compiles_once_too(package):
+def test_stock_numba_compiles_once_too_until_an_import_changes(package):
     assert [run(package, BETAHAT_STOCK_NUMBA="1") for _ in range(2)] == ["1.0 1", "1.0 0"]
+    (package / "constants.py").write_text("ANSWER = 2")
+    assert run(package, BETAHAT_STOCK_NUMBA="1") == "2.0 1"
 
 
 @pytest.mark.parametrize("stock", ["", "1"])

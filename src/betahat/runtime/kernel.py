@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar, overload
 
 import numba
+
+from betahat.runtime.fingerprints import fingerprint_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -81,7 +83,14 @@ def _jit(
         from betahat.runtime.numba_internals import tuned
 
         return tuned(jit, allocates=allocates, unroll=unroll, is_helper=is_helper)
-    # Numba refuses to cache where no folder is writable.
-    with suppress(RuntimeError):
-        return jit(cache=not is_helper)
-    return jit()
+    if is_helper:
+        return jit()
+    # Numba's cache sees edits to the kernel's own file alone, but names its files by the function.
+    name = function.__qualname__
+    try:
+        function.__qualname__ += f"_{fingerprint_of(Path(function.__code__.co_filename)).hex()[:8]}"
+        return jit(cache=True)
+    except (RuntimeError, OSError):  # No folder is writable, or there is no source.
+        return jit()
+    finally:
+        function.__qualname__ = name

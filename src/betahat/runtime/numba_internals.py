@@ -37,10 +37,9 @@ from numba.core.runtime import rtsys
 from betahat.runtime.collector import collector_paused
 from betahat.runtime.errors import BetahatError
 from betahat.runtime.files import atomic_write
+from betahat.runtime.fingerprints import fingerprint_of
 from betahat.runtime.progress import announce
 
-_PACKAGE = Path(__file__).parent.parent
-_OWN_IMPORT = re.compile(r"^from betahat\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 _SHARED_PARTS: dict[bool, dict[Any, Any]] = {False: {}, True: {}}
 _POST_PROCESS = postproc.PostProcessor.run
 _CALL_TYPE = types.functions.BaseFunction.get_call_type
@@ -237,7 +236,7 @@ class KernelCache(caching.NullCache):
         self._entry(signature).write(serialize.dumps((*parts, ())))
 
     def _entry(self, signature: Any) -> "CacheEntry":
-        return CacheEntry(self._source, self._name, signature, _fingerprint(self._source))
+        return CacheEntry(self._source, self._name, signature, fingerprint_of(self._source))
 
 
 class CacheEntry:
@@ -283,33 +282,3 @@ def cache_folders(source: Path) -> tuple[list[Path], Path | None]:
             probe.unlink()
             return folders, folders[-1]
     return folders, None
-
-
-@cache
-def _fingerprint(file: Path) -> bytes:
-    """A hash of Numba's version, a file and every betahat module that it imports, at any remove."""
-    reached, pending = set(), [file]
-    while pending:
-        source = pending.pop()
-        if source not in reached:
-            reached.add(source)
-            pending += _imported_files(source)
-    texts = [numba.__version__, *map(_text, sorted(reached))]
-    return hashlib.sha256("".join(texts).encode()).digest()
-
-
-@cache
-def _text(file: Path) -> str:
-    return file.read_text(encoding="utf-8")
-
-
-@cache
-def _imported_files(file: Path) -> list[Path]:
-    """The cache is left out: it and what it imports have no part in compiled code."""
-    candidates = []
-    for module, names in _OWN_IMPORT.findall(_text(file)):
-        base = _PACKAGE.joinpath(*module.split("."))
-        candidates += [base.with_suffix(".py"), base / "__init__.py"]
-        if base.is_dir():
-            candidates += [base / f"{name}.py" for name in re.findall(r"\w+", names)]
-    return [path for path in candidates if path.is_file() and path != Path(__file__)]
