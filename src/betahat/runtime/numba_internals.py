@@ -59,7 +59,7 @@ def tuned(jit: Callable[..., Any], *, allocates: bool, unroll: bool, is_helper: 
         no_cpython_wrapper=is_helper,
         _nrt=allocates,
     )
-    if not is_helper:
+    if not is_helper and Path(dispatcher.py_func.__code__.co_filename).is_file():
         dispatcher._cache = KernelCache(dispatcher.py_func)
     return dispatcher
 
