@@ -12,7 +12,7 @@ import lazy_loader
 from betahat.runtime import r_habits as _habits
 from betahat.runtime.collector import collector_paused as _collector_paused
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _R_SPELLINGS = _habits.NOT_FUNCTIONS | _habits.OTHER_FUNCTIONS | _habits.RENAMED
 _import_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
