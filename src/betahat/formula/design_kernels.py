@@ -13,8 +13,9 @@ from betahat.runtime.kernel import helper, kernel
 
 # So many rows of a few columns and vectors stay in the processor's first-level cache.
 _TILE_ROWS = 1024
-_Four = tuple[float, float, float, float]
-_Columns = tuple[Floats, Floats, Floats, Floats]
+# Three columns by three vectors fit in the sixteen registers of AVX2.
+_Three = tuple[float, float, float]
+_Columns = tuple[Floats, Floats, Floats]
 
 
 class Storage(NamedTuple):
@@ -56,54 +57,51 @@ def sampled_means(numeric: Ints, start: int, count: int, out: Floats) -> None:
 
 
 @helper
-def _four_columns(
+def _three_columns(
     storage: Storage, sources: Ints, first: int, start: int, count: int
-) -> tuple[_Columns, _Four]:
+) -> tuple[_Columns, _Three]:
     """Their values and their shifts. The last column stands in for any past the end."""
     last, at, shift = len(sources) - 1, storage.numeric, storage.shift
-    a, b = sources[first], sources[min(first + 1, last)]
-    c, d = sources[min(first + 2, last)], sources[min(first + 3, last)]
+    a, b, c = sources[first], sources[min(first + 1, last)], sources[min(first + 2, last)]
     values = (
         floats_at(at[a], start, count),
         floats_at(at[b], start, count),
         floats_at(at[c], start, count),
-        floats_at(at[d], start, count),
     )
-    return values, (shift[a], shift[b], shift[c], shift[d])
+    return values, (shift[a], shift[b], shift[c])
 
 
 @helper
-def _shifted(values: _Columns, shift: _Four, row: int) -> _Four:
+def _shifted(values: _Columns, shift: _Three, row: int) -> _Three:
     """Never reordered, since regrouping would undo the centring."""
-    a, b, c, d = values
-    return a[row] - shift[0], b[row] - shift[1], c[row] - shift[2], d[row] - shift[3]
+    a, b, c = values
+    return a[row] - shift[0], b[row] - shift[1], c[row] - shift[2]
 
 
 @helper(reorder=True)
-def _plus(sums: _Four, x: _Four, by: float) -> _Four:
-    return sums[0] + x[0] * by, sums[1] + x[1] * by, sums[2] + x[2] * by, sums[3] + x[3] * by
+def _plus(sums: _Three, x: _Three, by: float) -> _Three:
+    return sums[0] + x[0] * by, sums[1] + x[1] * by, sums[2] + x[2] * by
 
 
 @helper(reorder=True)
-def _dot(x: _Four, by: _Four) -> float:
-    return x[0] * by[0] + x[1] * by[1] + x[2] * by[2] + x[3] * by[3]
+def _dot(x: _Three, by: _Three) -> float:
+    return x[0] * by[0] + x[1] * by[1] + x[2] * by[2]
 
 
 @helper
-def _four_slopes(coefficients: Floats, places: Ints, first: int) -> _Four:
+def _three_slopes(coefficients: Floats, places: Ints, first: int) -> _Three:
     """Zeros past the end."""
     left = len(places) - first
     return (
         coefficients[places[first]],
         coefficients[places[first + 1]] if left > 1 else 0.0,
         coefficients[places[first + 2]] if left > 2 else 0.0,
-        coefficients[places[first + 3]] if left > 3 else 0.0,
     )
 
 
 @helper
-def _add_four(target: Floats, places: Ints, first: int, sums: _Four) -> None:
-    for at in range(min(4, len(places) - first)):
+def _add_three(target: Floats, places: Ints, first: int, sums: _Three) -> None:
+    for at in range(min(3, len(places) - first)):
         target[places[first + at]] += sums[at]
 
 
@@ -121,28 +119,26 @@ def _slot(
 def times(
     storage: Storage, index: BlockIndex, start: int, b: Floats, begin: int, end: int, out: Floats
 ) -> None:
-    """X b for each b, on rows `begin` to `end`: four columns by three vectors at a time."""
+    """X b for each b, on rows `begin` to `end`: three columns by three vectors at a time."""
     grouped, places = len(out) - len(out) % 3, index.places
     for tile in range(begin, end, _TILE_ROWS):
         count = min(_TILE_ROWS, end - tile)
         for vector in range(len(out)):
             _times_categorical(storage, index, start + tile, b[vector], out[vector, tile:][:count])
-        for first in range(0, len(places), 4):
-            values, shift = _four_columns(storage, index.sources, first, start + tile, count)
+        for first in range(0, len(places), 3):
+            values, shift = _three_columns(storage, index.sources, first, start + tile, count)
             for at in range(0, grouped, 3):
                 u, v, w = out[at, tile:], out[at + 1, tile:], out[at + 2, tile:]
-                by_u, by_v = (
-                    _four_slopes(b[at], places, first),
-                    _four_slopes(b[at + 1], places, first),
-                )
-                by_w = _four_slopes(b[at + 2], places, first)
+                by_u = _three_slopes(b[at], places, first)
+                by_v = _three_slopes(b[at + 1], places, first)
+                by_w = _three_slopes(b[at + 2], places, first)
                 for row in range(count):
                     x = _shifted(values, shift, row)
                     u[row] += _dot(x, by_u)
                     v[row] += _dot(x, by_v)
                     w[row] += _dot(x, by_w)
             for at in range(grouped, len(out)):
-                u, by_u = out[at, tile:], _four_slopes(b[at], places, first)
+                u, by_u = out[at, tile:], _three_slopes(b[at], places, first)
                 for row in range(count):
                     u[row] += _dot(_shifted(values, shift, row), by_u)
 
@@ -164,30 +160,30 @@ def _times_categorical(
 
 @kernel(allocates=False)
 def cross(storage: Storage, index: BlockIndex, start: int, given: Floats, out: Floats) -> None:
-    """Add X'v for each v, four columns by three vectors at a time."""
+    """Add X'v for each v, three columns by three vectors at a time."""
     grouped, places = len(given) - len(given) % 3, index.places
     for tile in range(0, given.shape[1], _TILE_ROWS):
         count = min(_TILE_ROWS, given.shape[1] - tile)
         for at in range(len(given)):
             _cross_categorical(storage, index, start + tile, given[at, tile:][:count], 1, out[at])
-        for first in range(0, len(places), 4):
-            values, shift = _four_columns(storage, index.sources, first, start + tile, count)
+        for first in range(0, len(places), 3):
+            values, shift = _three_columns(storage, index.sources, first, start + tile, count)
             for at in range(0, grouped, 3):
                 u, v, w = given[at, tile:], given[at + 1, tile:], given[at + 2, tile:]
-                by_u = by_v = by_w = (0.0, 0.0, 0.0, 0.0)
+                by_u = by_v = by_w = (0.0, 0.0, 0.0)
                 for row in range(count):
                     x = _shifted(values, shift, row)
                     by_u = _plus(by_u, x, u[row])
                     by_v = _plus(by_v, x, v[row])
                     by_w = _plus(by_w, x, w[row])
-                _add_four(out[at], places, first, by_u)
-                _add_four(out[at + 1], places, first, by_v)
-                _add_four(out[at + 2], places, first, by_w)
+                _add_three(out[at], places, first, by_u)
+                _add_three(out[at + 1], places, first, by_v)
+                _add_three(out[at + 2], places, first, by_w)
             for at in range(grouped, len(given)):
-                u, by_u = given[at, tile:], (0.0, 0.0, 0.0, 0.0)
+                u, by_u = given[at, tile:], (0.0, 0.0, 0.0)
                 for row in range(count):
                     by_u = _plus(by_u, _shifted(values, shift, row), u[row])
-                _add_four(out[at], places, first, by_u)
+                _add_three(out[at], places, first, by_u)
 
 
 @helper(reorder=True)
