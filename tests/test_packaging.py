@@ -1,7 +1,9 @@
 import os
+import re
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import betahat as bh
@@ -43,3 +45,9 @@ def test_every_public_name_imports_and_is_documented():
 def test_the_folder_svm_does_not_hide_the_function():
     code = "import betahat.svm.perceptron, betahat as bh, cloudpickle; cloudpickle.dumps(bh); "
     subprocess.run([sys.executable, "-c", code + "assert callable(bh.svm)"], check=True)
+
+
+def test_no_two_classes_have_one_name():
+    sources = (path.read_text("utf-8") for path in Path(bh.__file__).parent.rglob("*.py"))
+    names = Counter(name for text in sources for name in re.findall(r"^class (\w+)", text, re.M))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -21,7 +21,7 @@ from betahat.trees.search.splitting import discounted
 BINS = -2
 
 
-class Candidates(NamedTuple):
+class SplitCandidates(NamedTuple):
     # The features that vary, in the order of their last draw.
     features: Ints
     # Those that the search of bins has left for the general one.
@@ -55,7 +55,7 @@ def choose(
     rule: GrowthRule,
     rows: Array,
     features: Ints,
-    candidates: Candidates,
+    candidates: SplitCandidates,
     bins: Bins,
     search: SplitScratch,
 ) -> Choice:

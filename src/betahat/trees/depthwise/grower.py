@@ -8,7 +8,7 @@ from betahat.runtime.arrays import Array, Codes, Floats, Ints
 from betahat.runtime.intrinsics import index, integer
 from betahat.runtime.kernel import helper, kernel
 from betahat.trees.depthwise.binned_cuts import Bins
-from betahat.trees.depthwise.choosing import BINS, Candidates, Choice, choose
+from betahat.trees.depthwise.choosing import BINS, Choice, SplitCandidates, choose
 from betahat.trees.depthwise.node import (
     NO_CUT,
     GrowthRule,
@@ -54,7 +54,7 @@ def grow(
     samples: Codes,
     seeds: Array,
     work: Work,
-    candidates: Candidates,
+    candidates: SplitCandidates,
     bins: Bins,
     search: SplitScratch,
     out: Nodes,

@@ -9,7 +9,7 @@ from betahat.runtime.limits import require_room
 from betahat.runtime.threads import check_cancelled
 from betahat.trees.depthwise import grower
 from betahat.trees.depthwise.binned_cuts import FEW_ROWS, GROUP, Bins
-from betahat.trees.depthwise.choosing import Candidates
+from betahat.trees.depthwise.choosing import SplitCandidates
 from betahat.trees.depthwise.grower import Work
 from betahat.trees.depthwise.node import (
     FIRST_CLASS,
@@ -106,11 +106,11 @@ def _in_order_of_class(target: TreeResponse) -> Ints:
 
 def _scratch(
     binned: Binned, rows: int, keys: int, classes: int, entropy: bool
-) -> tuple[Candidates, Bins, SplitScratch]:
+) -> tuple[SplitCandidates, Bins, SplitScratch]:
     stride = FIRST_CLASS + (classes + 3 if classes > 2 or entropy else 0)
     require_room(keys, stride)
     to_sort = int(binned.sizes.max(initial=0))
-    candidates = Candidates(
+    candidates = SplitCandidates(
         features=np.empty_like(binned.varied),
         deferred=np.empty_like(binned.varied),
         best_order=np.empty(keys, dtype=np.uint32),

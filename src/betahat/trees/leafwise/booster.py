@@ -13,7 +13,7 @@ from betahat.runtime.seeds import generator
 from betahat.runtime.threads import parallel_map, row_ranges, thread_count
 from betahat.trees.leafwise import grower, losses
 from betahat.trees.leafwise.histograms import HistogramLayout, ScaledPenalties
-from betahat.trees.leafwise.losses import Loss, Quantile
+from betahat.trees.leafwise.losses import Loss, QuantileLoss
 from betahat.trees.leafwise.planning import TreeData, TreeOptions
 from betahat.trees.leafwise.quantiles import step_to_quantiles
 from betahat.trees.leafwise.schedule import Schedule, TreeKind, feature_chances
@@ -141,7 +141,7 @@ class Booster:
             count = max(1, round(options.colsample * len(features)))
             features = np.sort(self._stream.permutation(features)[:count])
         seed = int(self._stream.integers(2**63)) if options.subsample < 1 else 0
-        scores = self._scores[line, : 0 if isinstance(self._loss, Quantile) else None]
+        scores = self._scores[line, : 0 if isinstance(self._loss, QuantileLoss) else None]
         usual = max(self._sums[line][losses.ABSOLUTE] * self._scales[line, 0], 1.0) / self._rows
         return TreeData(self._pairs[line], scores, features, seed, kind.symmetric, float(usual))
 
@@ -213,7 +213,7 @@ class Booster:
         shared.signals[:], shared.progress[:] = 0, 0
         arguments = (*binning, objective, options, sample, *memory)
         parallel_map(lambda member: grower.grow(member, *arguments), range(self._shards))
-        if isinstance(self._loss, Quantile):
+        if isinstance(self._loss, QuantileLoss):
             self._step_to_quantiles(shared, options.learning_rate, out.values)
         used = shared.progress[0]
         count = 2 * used["leaves"] - 1

@@ -53,14 +53,14 @@ class Loss(_Parameter):
         return None
 
 
-class Gaussian(Loss):
+class GaussianLoss(Loss):
     name, longest_step, resolution = "mean squared error", np.inf, 1e-20
 
     def at_row(self, score: float, y: float) -> Derivatives:
         return (score - y) * (score - y), score - y, 1.0
 
 
-class Quantile(Loss):
+class QuantileLoss(Loss):
     name, longest_step, resolution = "pinball loss", np.inf, 1e-10
 
     def at_row(self, score: float, y: float) -> Derivatives:
@@ -68,7 +68,7 @@ class Quantile(Loss):
         return gradient * (score - y), gradient, 1.0
 
 
-class Binomial(Loss):
+class BinomialLoss(Loss):
     name, longest_step, resolution = "log loss", 10.0, 2e-5
 
     def at_row(self, score: float, y: float) -> Derivatives:
@@ -78,14 +78,14 @@ class Binomial(Loss):
         return loss, likelier * (1.0 if score > 0 else odds) - y, odds * likelier * likelier
 
 
-class Multinomial(Binomial):
+class MultinomialLoss(BinomialLoss):
     def at_row(self, score: float, y: float) -> Derivatives:
         """The score is one class's log probability."""
         mean = _exp(score)
         return -y * score, mean - y, mean * (1 - mean) * (self.parameter / (self.parameter - 1))
 
 
-class Poisson(Loss):
+class PoissonLoss(Loss):
     def at_row(self, score: float, y: float) -> Derivatives:
         mean = _exp(score)
         return 2 * (mean - y * score), mean - y, mean
@@ -94,7 +94,7 @@ class Poisson(Loss):
         return 2 * y * (np.log(np.where(y > 0, y, 1)) - 1)
 
 
-class Gamma(Loss):
+class GammaLoss(Loss):
     def at_row(self, score: float, y: float) -> Derivatives:
         ratio = y * _exp(-score)
         return 2 * (ratio + score), 1 - ratio, ratio
@@ -103,7 +103,7 @@ class Gamma(Loss):
         return -2 * (1 + np.log(y))
 
 
-class Tweedie(Loss):
+class TweedieLoss(Loss):
     def at_row(self, score: float, y: float) -> Derivatives:
         over_one, under_two = self.parameter - 1, 2 - self.parameter
         observed, expected = y * _exp(-over_one * score), _exp(under_two * score)
@@ -116,28 +116,28 @@ class Tweedie(Loss):
 
 
 LOSSES: dict[Family, Loss] = {
-    "gaussian": Gaussian(),
-    "binomial": Binomial(),
-    "multinomial": Multinomial(),
-    "poisson": Poisson(1.0),
-    "gamma": Gamma(2.0),
-    "tweedie": Tweedie(1.5),
-    "quantile": Quantile(0.5),
+    "gaussian": GaussianLoss(),
+    "binomial": BinomialLoss(),
+    "multinomial": MultinomialLoss(),
+    "poisson": PoissonLoss(1.0),
+    "gamma": GammaLoss(2.0),
+    "tweedie": TweedieLoss(1.5),
+    "quantile": QuantileLoss(0.5),
 }
-_LOG_LINKS = (Poisson, Gamma, Tweedie)
+_LOG_LINKS = (PoissonLoss, GammaLoss, TweedieLoss)
 
 
 def best_constant(
     loss: Loss, y: Floats, weights: Floats, offset: Floats | None, outputs: int
 ) -> Floats:
     """The scores that boosting starts from."""
-    if isinstance(loss, Multinomial):
+    if isinstance(loss, MultinomialLoss):
         totals = np.bincount(y.astype(np.int64), weights, outputs)
         return np.log(np.maximum(totals / totals.sum(), _LEAST_MEAN))
     shift = np.zeros(1) if offset is None else offset
-    if isinstance(loss, Quantile):
+    if isinstance(loss, QuantileLoss):
         return np.quantile(y - shift, [loss.parameter], weights=weights, method="inverted_cdf")
-    if isinstance(loss, Gaussian):
+    if isinstance(loss, GaussianLoss):
         # From one of the values, so that a constant response is met exactly.
         rest = y - shift
         return np.array([rest[0] + np.average(rest - rest[0], weights=weights)])

@@ -20,7 +20,7 @@ from betahat.runtime.errors import DataError, counted
 from betahat.runtime.threads import check_cancelled
 from betahat.workflow.multiple_imputation.draws import drawn_levels, drawn_numbers
 from betahat.workflow.multiple_imputation.encoded import (
-    Encoded,
+    EncodedColumn,
     encode,
     read_as_levels,
     standardised,
@@ -38,7 +38,7 @@ class ChainedEquations:
     # The rows that are filled. Others lack what cannot be imputed.
     rows: Ints
     # The response of a survival or binomial model is not imputed, and has the name "".
-    encoded: dict[str, Encoded]
+    encoded: dict[str, EncodedColumn]
     # The codes of the factors with too many levels for indicators.
     groupings: list[Ints]
     response: str
@@ -76,7 +76,9 @@ class ChainedEquations:
         }
         if not is_plain:
             outcome = _outcome(frame)[:, frame.rows.searchsorted(rows)]
-            encoded[""] = Encoded(standardised(outcome, outcome), rows[:0], np.arange(len(rows)))
+            encoded[""] = EncodedColumn(
+                standardised(outcome, outcome), rows[:0], np.arange(len(rows))
+            )
         groupings = [column.codes[rows].astype(np.int64) + 1 for column in many.values()]
         name = response.columns[0] if is_plain else ""
         interactions = _interactions(blueprint, encoded)
@@ -173,7 +175,7 @@ def _outcome(frame: Frame) -> Floats:
     return np.array([status, hazards.cumsum()[places]])
 
 
-def _interactions(blueprint: Blueprint, encoded: dict[str, Encoded]) -> list[tuple[str, ...]]:
+def _interactions(blueprint: Blueprint, encoded: dict[str, EncodedColumn]) -> list[tuple[str, ...]]:
     terms = (
         tuple(dict.fromkeys(name for at in term for name in blueprint.variables[at].columns))
         for term in blueprint.terms

@@ -19,7 +19,7 @@ _FEW_VALUES = 7
 _HEAP = 0.25
 
 
-class Scale(NamedTuple):
+class NumericScale(NamedTuple):
     """From standardised numbers back to a column's own."""
 
     centre: float
@@ -40,7 +40,7 @@ class Scale(NamedTuple):
         return np.where(is_possible, values, np.nan)
 
 
-class Encoded(NamedTuple):
+class EncodedColumn(NamedTuple):
     # Standardised, with an array row for each number or indicator. The gaps hold anything.
     values: Floats
     gaps: Ints
@@ -48,7 +48,7 @@ class Encoded(NamedTuple):
     # If it is drawn as levels: the seen rows', counted from 0 among those that occur.
     codes: Ints | None = None
     # If its gaps may take values that do not occur.
-    scale: Scale | None = None
+    scale: NumericScale | None = None
 
     def accept(self, donors: Ints, numbers: Floats | None) -> tuple[Floats, Floats | None]:
         """The gaps' standardised values; and the column's own, NaN where a donor's stands in."""
@@ -70,7 +70,7 @@ def read_as_levels(table: Table, name: str, readers: Sequence[Variable]) -> Colu
     return levels if max(counts) >= len(levels.levels) else column
 
 
-def encode(name: str, column: Column, readers: Sequence[Variable], table: Table) -> Encoded:
+def encode(name: str, column: Column, readers: Sequence[Variable], table: Table) -> EncodedColumn:
     """`readers` are the formula's variables that read it."""
     missing = is_missing(column)
     gaps, seen = np.flatnonzero(missing), np.flatnonzero(~missing)
@@ -79,9 +79,9 @@ def encode(name: str, column: Column, readers: Sequence[Variable], table: Table)
     if isinstance(column, Factor):
         levels, codes = np.unique(column.codes[seen], return_inverse=True)
         indicators = (column.codes == levels[1:, None]).astype(np.float64)
-        return Encoded(standardised(indicators, indicators[:, seen]), gaps, seen, codes)
+        return EncodedColumn(standardised(indicators, indicators[:, seen]), gaps, seen, codes)
     transform, numbers = _on_formulas_scale(column, readers, table)
-    encoded = Encoded(standardised(numbers[None], numbers[None, seen]), gaps, seen)
+    encoded = EncodedColumn(standardised(numbers[None], numbers[None, seen]), gaps, seen)
     if not len(gaps):
         return encoded
     distinct, codes, counts = np.unique(column[seen], return_inverse=True, return_counts=True)
@@ -96,7 +96,9 @@ def encode(name: str, column: Column, readers: Sequence[Variable], table: Table)
     if transform is None and any(variable.state is not None for variable in readers):
         least, greatest = distinct[[0, -1]]
     centre, spread, is_whole = numbers[seen].mean(), numbers[seen].std(), not (distinct % 1).any()
-    return encoded._replace(scale=Scale(centre, spread, transform, is_whole, least, greatest))
+    return encoded._replace(
+        scale=NumericScale(centre, spread, transform, is_whole, least, greatest)
+    )
 
 
 def _on_formulas_scale(

@@ -82,26 +82,28 @@ class MultipleImputation(Composition[PooledFit], tag="MultipleImputation"):
         auxiliary = [*self.auxiliary, *filter(None, [table.given_groups])]
         equations = ChainedEquations.of(frame, table, auxiliary)
         _require_fixed_smooths(frame.blueprint, equations)
-        first, messages = _fit_imputation(_Job(self, equations, None), 0)
+        first, messages = _fit_imputation(_Imputing(self, equations, None), 0)
         if not isinstance(first, ParametricFit):
             raise self._unsuitable()
         is_small = table.height * len(equations.encoded) < _VALUES_WORTH_THREADS
         with collect_warnings():
-            job = _Job(self, equations, self.spec.prepare(first.training_frame().table).blueprint)
+            job = _Imputing(
+                self, equations, self.spec.prepare(first.training_frame().table).blueprint
+            )
         others = run_tasks(_fit_imputation, job, range(1, self.m), "Imputing", light=is_small)
         for message in dict.fromkeys([*messages, *(each for _, own in others for each in own)]):
             warn(str(message), message.category)
         return PooledFit.of(self, [first, *(fit for fit, _ in others)], equations.gaps, table)
 
 
-class _Job(NamedTuple):
+class _Imputing(NamedTuple):
     options: MultipleImputation
     equations: ChainedEquations
     # The first table's. The others share it, so that a basis such as `ns(x)` means the same in all.
     blueprint: Blueprint | None
 
 
-def _fit_imputation(job: _Job, number: int) -> tuple[Any, list[Any]]:
+def _fit_imputation(job: _Imputing, number: int) -> tuple[Any, list[Any]]:
     options, spec = job.options, job.options.spec
     table = job.equations.completed(options.iterations, generator(options.seed, "impute", number))
     with collect_warnings() as messages:
