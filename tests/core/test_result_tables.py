@@ -68,7 +68,8 @@ def test_the_callers_settings_rule_and_stay():
         assert os.environ["POLARS_FMT_MAX_ROWS"] == "4"
 
 
-def test_a_huge_table_is_shortened():
+def test_a_huge_table_is_shortened(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
     assert len(str(FIT.diagnostics()).splitlines()) < 20
     wide = bh.cov(bh.dataset("NCI60")[:, :80])
     assert len(str(wide).splitlines()) < 40 and wide._repr_html_().count("<tr>") < 20

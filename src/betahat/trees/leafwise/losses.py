@@ -78,7 +78,7 @@ class BinomialLoss(Loss):
         return loss, likelier * (1.0 if score > 0 else odds) - y, odds * likelier * likelier
 
 
-class MultinomialLoss(BinomialLoss):
+class SoftmaxLoss(BinomialLoss):
     def at_row(self, score: float, y: float) -> Derivatives:
         """The score is one class's log probability."""
         mean = _exp(score)
@@ -118,7 +118,7 @@ class TweedieLoss(Loss):
 LOSSES: dict[Family, Loss] = {
     "gaussian": GaussianLoss(),
     "binomial": BinomialLoss(),
-    "multinomial": MultinomialLoss(),
+    "multinomial": SoftmaxLoss(),
     "poisson": PoissonLoss(1.0),
     "gamma": GammaLoss(2.0),
     "tweedie": TweedieLoss(1.5),
@@ -131,7 +131,7 @@ def best_constant(
     loss: Loss, y: Floats, weights: Floats, offset: Floats | None, outputs: int
 ) -> Floats:
     """The scores that boosting starts from."""
-    if isinstance(loss, MultinomialLoss):
+    if isinstance(loss, SoftmaxLoss):
         totals = np.bincount(y.astype(np.int64), weights, outputs)
         return np.log(np.maximum(totals / totals.sum(), _LEAST_MEAN))
     shift = np.zeros(1) if offset is None else offset
