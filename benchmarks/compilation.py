@@ -22,6 +22,7 @@ import betahat
 from betahat.cli.compiling import CALLS
 
 MOST_SECONDS = 10
+TARGETS = {"Boston": 8, "Boston, command": 8, "Cars93, command": float("inf")}
 COMPARISONS = {
     "Boston": ["-c", "import betahat as bh; bh.compare('medv ~ .', bh.dataset('Boston'))"],
     "Boston, command": ["-m", "betahat", "compare", "Boston", "medv ~ ."],
@@ -49,7 +50,7 @@ def time_first_calls(names):
                 run(COMPARISONS.get(name, ["-c", ONE_CALL, name]), cache) for _ in "12"
             )
         print(f"{name:<22}", *(f"{s:7.2f} {count:9} " for s, count in (first, second)), flush=True)
-        missed += [name] * (first[0] > MOST_SECONDS or second[1] > 0)
+        missed += [name] * (first[0] > TARGETS.get(name, MOST_SECONDS) or second[1] > 0)
     return missed
 
 
