@@ -619,3 +619,13 @@ def test_auto_matches_a_name_and_leaves_its_type_open(read):
     with pytest.warns(bh.BetahatWarning, match="spelt otherwise"):
         table = read("Order Date,n\n2024-01-31,1\n", types={"order_date": "auto"})
     assert table["order_date"][0] == date(2024, 1, 31)
+
+
+@pytest.mark.parametrize(("typed", "read"), [(" last ", "last"), ("NA", None), ("e\u0301", "é")])
+def test_one_untidy_cell_is_found_at_the_end_of_a_long_column_of_distinct_texts(
+    tmp_path, typed, read
+):
+    names = [f"k{row}" for row in range(100_000)]
+    path = tmp_path / "long.csv"
+    path.write_text("id,x\n" + "".join(f"{n},1\n" for n in [*names, typed]), encoding="utf-8")
+    assert bh.read(path)["id"].to_list() == [*names, read]

@@ -206,7 +206,7 @@ class Source:
         state = {key: value for key, value in vars(self).items() if key not in cached}
         # polars cannot pickle a column of Python objects.
         columns = [list(c) if getattr(c, "dtype", 0) == pl.Object else c for c in self._columns]
-        fresh = {"converted": {}, "_last_matrix": None, "shares_memory": False}
+        fresh: dict[str, Any] = {"converted": {}, "_last_matrix": None, "shares_memory": False}
         return state | {"_columns": columns} | fresh
 
 

@@ -14,9 +14,10 @@ from betahat.data.reading.numerals import DecimalMarkError
 from betahat.data.reading.options import PLACEHOLDERS, Options
 from betahat.data.sources import Source
 from betahat.runtime.errors import DataError, collect_warnings, warn
-from betahat.runtime.threads import map_columns
+from betahat.runtime.threads import map_columns, parallel_map, row_ranges
 
 _PROBE_ROWS = 1000
+_CACHED_CELLS = 32_768
 _ROWS_OF_A_REPORT = 10_000
 _MOST_LEVELS = 200
 _UNTIDY = r"^\s|\s$|[\u00a0\u0300-\u036f\u1100-\u11ff\u3099\u309a]"
@@ -58,18 +59,30 @@ def _tidied(column: pl.Series, options: Options, separator: str | None, width: i
         return column
     repeats = len(column) > _PROBE_ROWS and 2 * column[:_PROBE_ROWS].n_unique() < _PROBE_ROWS
     values = column.unique() if repeats else column
-    # One long string is searched many times faster than a column.
-    text = "\n" + values.str.join("\n").item() + "\n"
-    if separator and options.quote is None and width > 1 and separator in text:
+    blocks = [values[start:stop] for start, stop in row_ranges(len(values), _CACHED_CELLS)]
+    found = parallel_map(partial(_search, separator, options.missing_texts), blocks)
+    has_separator, is_padded, is_beyond_ascii, has_missing = map(any, zip(*found, strict=True))
+    if has_separator and separator and options.quote is None and width > 1:
         _refuse_swallowed_lines(column, separator, width)
-    is_padded = "\t" in text or "\r" in text or (" " in text and ("\n " in text or " \n" in text))
-    if is_padded or (not text.isascii() and column.str.contains(_UNTIDY).any()):
+    if is_padded or (is_beyond_ascii and column.str.contains(_UNTIDY).any()):
         column = column.str.strip_chars()
         untidy = column.filter(column.str.contains(_UNTIDY)).unique().to_list()
         column = column.replace(untidy, list(map(tidy_text, untidy))) if untidy else column
-    elif not any(m[:1] in text and f"\n{m}\n" in text for m in options.missing_texts):
+    elif not has_missing:
         return column
     return blanked(column, column.is_in(options.missing_texts))
+
+
+def _search(separator: str | None, missing: Sequence[str], cells: pl.Series) -> tuple[bool, ...]:
+    """Whether any cell has the separator, padding, more than ASCII, or a missing value's text."""
+    # One long string is searched many times faster than a column.
+    text = "\n" + cells.str.join("\n").item() + "\n"
+    return (
+        separator is not None and separator in text,
+        "\t" in text or "\r" in text or (" " in text and ("\n " in text or " \n" in text)),
+        not text.isascii(),
+        any(mark[:1] in text and f"\n{mark}\n" in text for mark in missing),
+    )
 
 
 def _refuse_swallowed_lines(column: pl.Series, separator: str, width: int) -> None:
