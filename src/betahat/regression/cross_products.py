@@ -1,10 +1,11 @@
 """All that least squares needs of some rows. A fold's are the whole's less the held-out rows'."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
 from operator import add
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from betahat.runtime.threads import parallel_map, row_ranges
 _FEW_DIGITS = 1e-6
 _ROUNDING = 1e-13
 _LEAST_FOLD_ROWS = 8192
+# From some columns and a row of coefficients for each fit, to the fits' weighted sums.
+SquaredErrors: TypeAlias = Callable[[Ints, Floats], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +53,7 @@ class CrossProducts(Record, tag="glmnet.cross_products"):
 
     def squared_errors(self, columns: Ints, coefficients: Floats) -> Floats:
         """The weighted sum, for each row of coefficients on these columns of the design itself."""
-        combinations = np.empty((len(coefficients), len(columns) + 1))
-        combinations[:, :-1], combinations[:, -1] = coefficients, -1
-        used = np.append(columns, len(self.sums) - 1)
-        # Only a model with an intercept is shifted, and that is then its first column.
-        combinations[:, 0] += combinations @ self.shift[used]
+        used, combinations = error_combinations(self.shift, columns, coefficients)
         whole = len(used) == len(self.sums)
         products = self.products if whole else self.products[np.ix_(used, used)]
         return np.maximum(np.einsum("ij,ij->i", combinations @ products, combinations), 0)
@@ -123,6 +122,16 @@ class CrossProducts(Record, tag="glmnet.cross_products"):
         require(
             all(np.isfinite(v).all() for v in (self.shift, self.sums, self.products)), "moments"
         )
+
+
+def error_combinations(shift: Floats, columns: Ints, coefficients: Floats) -> tuple[Ints, Floats]:
+    """Which shifted columns, the response among them, make each fit's errors, and how."""
+    combinations = np.empty((len(coefficients), len(columns) + 1))
+    combinations[:, :-1], combinations[:, -1] = coefficients, -1
+    used = np.append(columns, len(shift) - 1)
+    # Only a model with an intercept is shifted, and that is then its first column.
+    combinations[:, 0] += combinations @ shift[used]
+    return used, combinations
 
 
 def variances(shift: Floats, means: Floats, squares: Floats) -> Floats:

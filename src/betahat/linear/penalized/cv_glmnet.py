@@ -163,7 +163,8 @@ def _run_fold(study: _FoldInputs, split: Split) -> tuple[FoldScore, float | None
     problem = spec.problem(objective, frame.blueprint, lenient=True)
     tolerance = max(spec.tol, min(spec.tol * _FOLD_SLACK, _LOOSEST_SLACK))
     path = replace(problem, tolerance=tolerance).path(study.lambdas)
-    score = score_fold(frame, train, test, loss, path.parameters, path.coefficients, held)
+    errors = None if held is None else held.squared_errors
+    score = score_fold(frame, train, test, loss, path.parameters, path.coefficients, errors)
     return score, path.failed_at
 
 

@@ -10,7 +10,7 @@ from betahat.formula.design import Design
 from betahat.formula.frame import Frame
 from betahat.linear.penalized.losses import Loss
 from betahat.linear.penalized.parameters import Parameters
-from betahat.regression.cross_products import CrossProducts
+from betahat.regression.cross_products import SquaredErrors
 from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import DataError
@@ -45,15 +45,15 @@ def score_fold(
     loss: Loss,
     parameters: Ints,
     coefficients: Floats,
-    held_products: CrossProducts | None = None,
+    squared_errors: SquaredErrors | None = None,
 ) -> FoldScore:
-    """The test rows' cross products, if given, spare least squares a pass over them."""
+    """`squared_errors`, if given, spares least squares a pass over the rows."""
     batch = Batch.of(frame)
     weight = float(row_weights(batch)[test].sum())
     if shares := _shares_if_lacking(frame, train, test):
         batch = replace(batch, design=_averaging(frame, shares))
-    elif held_products is not None:
-        return FoldScore(weight, held_products.squared_errors(parameters, coefficients))
+    elif squared_errors is not None:
+        return FoldScore(weight, squared_errors(parameters, coefficients))
     used = Parameters(batch.design.layout, loss.outputs, parameters)
     total = np.zeros(len(coefficients))
     for start, stop in used.blocks(batch, len(coefficients)):

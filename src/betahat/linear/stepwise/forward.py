@@ -27,7 +27,7 @@ from betahat.linear.penalized.held_out import (
 from betahat.linear.penalized.losses import loss_named
 from betahat.linear.stepwise.by_size import FitBySize
 from betahat.linear.stepwise.greedy import ForwardPath, Products, full_model, select
-from betahat.regression.cross_products import CrossProducts
+from betahat.regression.cross_products import CrossProducts, SquaredErrors
 from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats, Ints
 from betahat.runtime.errors import counted
@@ -197,23 +197,23 @@ def _run(inputs: _ForwardFolds, split: Split | None) -> ForwardPath | FoldScore 
     weights = row_weights(Batch.of(frame))
     if not weights[train].any() or not weights[test].any():
         return None
-    products, held = _fold_products(frame, cross_products, train, test)
+    products, errors = _fold_products(frame, cross_products, train, test)
     columns, coefficients, _ = select(products, intercept, most)
     order, loss = np.argsort(columns), loss_named("gaussian", 0)
-    return score_fold(frame, train, test, loss, columns[order], coefficients[:, order], held)
+    return score_fold(frame, train, test, loss, columns[order], coefficients[:, order], errors)
 
 
 def _fold_products(
     frame: Frame, cross_products: CrossProducts | None, train: Ints, test: Ints
-) -> tuple[Products, CrossProducts | None]:
-    """Of the training rows, and of the test rows if those come at no cost."""
+) -> tuple[Products, SquaredErrors | None]:
+    """Of the training rows, with a way to score the test rows if that comes at no cost."""
     if cross_products is None:
         return Products.on_demand(weighted_to(frame, train)), None
     is_partition = len(train) + len(test) == frame.height
-    if is_partition and (products := Products.less_rows(cross_products, frame, test)):
-        return products, None
+    if is_partition and (found := Products.less_rows(cross_products, frame, test)):
+        return found
     trained, held = cross_products.split(frame, train, test)
-    return Products.stored(trained), held
+    return Products.stored(trained), held.squared_errors
 
 
 forward = fit_function(Forward, "forward")

@@ -9,7 +9,13 @@ import numpy as np
 from betahat.formula.blocks import Blocks
 from betahat.formula.frame import Frame
 from betahat.numerics.triangular import invert_upper, ordered_cholesky
-from betahat.regression.cross_products import CrossProducts, require_finite, response_centre
+from betahat.regression.cross_products import (
+    CrossProducts,
+    SquaredErrors,
+    error_combinations,
+    require_finite,
+    response_centre,
+)
 from betahat.regression.least_squares import response_less_offset
 from betahat.regression.rows import Batch, Rows, row_weights
 from betahat.runtime.arrays import Floats, Ints
@@ -47,8 +53,13 @@ class Products(NamedTuple):
         )
 
     @classmethod
-    def less_rows(cls, whole: CrossProducts, frame: Frame, test: Ints) -> "Products | None":
-        """Their part is taken from a row when that is asked for. None if that would not do."""
+    def less_rows(
+        cls, whole: CrossProducts, frame: Frame, test: Ints
+    ) -> "tuple[Products, SquaredErrors] | None":
+        """Their part is taken from a row when that is asked for. None if that would not do.
+
+        With the products comes a function that scores fits on the test rows.
+        """
         if 2 * len(test) >= len(whole.sums):
             return None
         batch = Batch.of(frame)
@@ -61,7 +72,8 @@ class Products(NamedTuple):
         squares = whole.squares_less(frame, float(roots @ roots), held @ roots, lost)
         if squares is None:
             return None
-        return cls(whole.shift, squares, lambda at: whole.products[at] - held @ held[at])
+        products = cls(whole.shift, squares, lambda at: whole.products[at] - held @ held[at])
+        return products, partial(_squared_errors, whole.shift, held)
 
     @classmethod
     def on_demand(cls, rows: Rows) -> "Products":
@@ -74,6 +86,12 @@ class Products(NamedTuple):
             squares,
             lambda column: rows.total(partial(_row, centre, column))[0],
         )
+
+
+def _squared_errors(shift: Floats, held: Floats, columns: Ints, coefficients: Floats) -> Floats:
+    used, combinations = error_combinations(shift, columns, coefficients)
+    errors = combinations @ held[used]
+    return np.vecdot(errors, errors)
 
 
 def _squares(centre: float, batch: Batch) -> tuple[Floats]:
