@@ -21,7 +21,7 @@ import numpy as np
 
 LEAST_SECONDS = 1.5
 LONG_SECONDS = 10
-# What holds Numba, NumPy, OpenBLAS (R's too) and MKL to AVX2 on a processor that has more.
+# What holds Numba, NumPy, OpenBLAS and MKL to AVX2 on a processor that has more.
 AVX2 = {
     "NUMBA_CPU_NAME": "znver3",
     "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+sse4.2,+popcnt,+lzcnt,+f16c",
@@ -84,7 +84,7 @@ def time_once(call):
     Path("/proc/self/clear_refs").write_text("5")
     held, started = _megabytes("VmRSS"), time.perf_counter()
     answer = call()
-    return Timing(time.perf_counter() - started, _megabytes("VmHWM") - held, answer)
+    return Timing(time.perf_counter() - started, max(0, _megabytes("VmHWM") - held), answer)
 
 
 def measure(call):
@@ -106,7 +106,10 @@ def rscript(*arguments):
     """What it prints. Without R or a package it raises what a failed import does."""
     if not shutil.which("Rscript"):
         raise ModuleNotFoundError("Rscript")
-    done = subprocess.run(["Rscript", *arguments], capture_output=True, text=True, check=False)
+    # R's OpenBLAS can crash when it is held to an older processor, so it chooses for itself.
+    environment = {key: value for key, value in os.environ.items() if key != "OPENBLAS_CORETYPE"}
+    command = ["Rscript", *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
         error = ModuleNotFoundError if "no package called" in done.stderr else RuntimeError
         raise error(" ".join(done.stderr.split()))
