@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 from betahat.core.display import printable
 from betahat.runtime.errors import OptionError, suggestion
@@ -33,13 +33,18 @@ def short_names(names: Sequence[object], most: int = 32) -> list[str]:
     for at, label in enumerate(labels):
         alike[label].append(at)
     for group in alike.values():
-        shared, head = commonprefix([lines[at] for at in group]), most // 3  # noqa: RUF071
+        shared, head = _shared_start([lines[at] for at in group]), most // 3
         start = max(shared.rfind(" ") + 1, len(shared) - head)
         if len({lines[at] for at in group}) > 1 and start > head:
             rests = short_names([lines[at][start:] for at in group], max(most - head - 1, 8))
             for at, rest in zip(group, rests, strict=True):
                 labels[at] = f"{shared[:head]}…{rest}"
     return labels
+
+
+def _shared_start(lines: Sequence[str]) -> str:
+    same = takewhile(lambda letters: len(set(letters)) == 1, zip(*lines, strict=False))
+    return "".join(letters[0] for letters in same)
 
 
 def _one_line(text: object) -> str:
