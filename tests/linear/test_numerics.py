@@ -11,6 +11,7 @@ from support import assert_close, fixture, floats
 from betahat.numerics.products import times_transpose
 from betahat.numerics.tails import f_tails, t_tails
 from betahat.numerics.triangular import invert_upper, solve_upper
+from betahat.runtime.kernel import USES_INTERNALS
 
 
 @pytest.mark.parametrize("df", [0.3, 1, 2, 3, 7, 46, 59, 60, 61, 500, 10**4, 10**6, 10**9, np.inf])
@@ -42,6 +43,7 @@ def test_triangular_solves_are_lapacks(size):
     assert_close(invert_upper(r) @ r, np.eye(size), atol=1e-14)
 
 
+@pytest.mark.skipif(not USES_INTERNALS, reason="stock Numba imports scipy.linalg itself")
 def test_a_plain_lm_imports_neither_of_scipys_large_modules():
     """The second process counts, since compiling imports them."""
     script = """

@@ -1,8 +1,11 @@
 """Neither where arrays lie nor what was compiled before may change a single bit of a result."""
 
 import numpy as np
+import pytest
 
-from betahat.runtime.kernel import kernel
+from betahat.runtime.kernel import USES_INTERNALS, kernel
+
+pytestmark = pytest.mark.skipif(not USES_INTERNALS, reason="with stock Numba, last bits may vary")
 
 
 @kernel(reorder=True)
